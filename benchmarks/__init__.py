@@ -1,0 +1,1 @@
+"""Experiments. Each module is one resumable command; see docs/benchmarks.md."""

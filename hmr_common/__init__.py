@@ -1,0 +1,1 @@
+"""What parties, the scheduler and the front door share. Importing it loads nothing heavy."""

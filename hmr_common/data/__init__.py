@@ -1,0 +1,1 @@
+"""Reading tables and images into rows."""

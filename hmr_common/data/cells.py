@@ -1,0 +1,205 @@
+"""Columns of cells as numbers, dates or text, in the spellings that people and spreadsheets use."""
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from dateutil import parser as date_parser
+from numpy.typing import NDArray
+
+from hmr_common.errors import InputError
+from hmr_common.settings import ColumnType, Reading
+
+Cells = Any  # a pyarrow array
+
+MISSING = frozenset(
+    "|?|-|--|\u2013|\u2014|.|na|n/a|n.a.|#n/a|#na|<na>|nan|-nan|nat|null|none|missing|\\n|inf|-inf|+inf|infinity|"
+    "-infinity|#div/0!|#value!|#ref!|#num!|#name?|#null!".split("|")
+)
+_PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_STYLES = {
+    ".": r"^[-+]?((\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?|\.\d+)([eE][-+]?\d+)?%?$",
+    ",": r"^[-+]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?|,\d+)([eE][-+]?\d+)?%?$",
+}
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\\.?"
+_DATE = (
+    rf"(?i)^(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{{4}})|\d\d?\.?[- ]?{_MONTH}[- ,]*\d{{2,4}}"
+    rf"|{_MONTH} \d\d?(st|nd|rd|th)?,? \d{{4}})([T ].*)?$"
+)
+_DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.])(\d\d?)[-/.]\d")
+_SAMPLE = 5000
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def _is_number(cells: Cells) -> bool:
+    return any(test(cells.type) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal))
+
+
+def _is_date(cells: Cells) -> bool:
+    return bool(pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type))
+
+
+def as_text(cells: Cells) -> Cells:
+    if _is_number(cells):
+        cells = pc.if_else(pc.is_null(cells, nan_is_null=True), None, cells)
+    return pc.utf8_trim_whitespace(pc.fill_null(pc.cast(cells, pa.string()), ""))
+
+
+def _count(flags: Cells) -> int:
+    return int(pc.sum(flags).as_py() or 0)
+
+
+def _without_missing(cells: Cells, codes: Sequence[str]) -> Cells:
+    text = as_text(cells)
+    words = pa.array([*MISSING, *(code.strip().lower() for code in codes)])
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), words), None, text)
+
+
+def _bare(text: Cells) -> Cells:
+    """Without currency signs, and without spaces or apostrophes between thousands."""
+    text = pc.replace_substring(pc.replace_substring_regex(text, r"[$€£¥]\s*|\s*[$€£¥]$|^'", ""), "\u2212", "-")
+    text = pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")
+    return pc.replace_substring_regex(text, "[ \u00a0\u202f\u2009'\u2019](\\d{3}|%)", r"\1")
+
+
+class CellReader:
+    """Reads one file's columns. What it learns about decimal marks and dates holds for the rest of the file."""
+
+    def __init__(self, reading: Reading, source: str, notes: list[str]) -> None:
+        self._source, self._notes = source, notes
+        self._stated_decimal = reading.decimal
+        self._file_decimal: str | None = None
+        self._decimals: dict[str, str] = {}
+        self._day_first = reading.day_first
+        self._warned: set[str] = set()
+
+    @property
+    def undecided(self) -> bool:
+        return not (self._stated_decimal or self._decimals)
+
+    def study(self, columns: Mapping[str, Cells]) -> None:
+        """Find which decimal mark each column proves. Columns that prove none follow the others."""
+        for name, cells in columns.items():
+            if name in self._decimals or not pa.types.is_string(cells.type):
+                continue
+            marked = pc.filter(cells, pc.match_substring_regex(cells, "[.,]"))[:_SAMPLE]
+            text = _bare(as_text(marked))
+            point, comma = (pc.match_substring_regex(text, _STYLES[mark]) for mark in ".,")
+            proofs = {".": _count(pc.and_not(point, comma)), ",": _count(pc.and_not(comma, point))}
+            if any(proofs.values()):
+                self._decimals[name] = max(proofs, key=lambda mark: proofs[mark])
+        marks = set(self._decimals.values())
+        self._file_decimal = marks.pop() if len(marks) == 1 else None
+
+    def infer(self, cells: Cells, codes: Sequence[str]) -> ColumnType | None:
+        """The column's type, or None if it is empty."""
+        if _is_number(cells):
+            return "number" if cells.null_count < len(cells) else None
+        if _is_date(cells):
+            return "date"
+        present = pc.drop_null(_without_missing(cells, codes))
+        if not len(present):
+            return None
+        sample = present.take(np.unique(np.linspace(0, len(present) - 1, _SAMPLE).astype(int)))
+        strays_allowed = max(0.05 * len(sample), 1 if len(sample) >= 5 else 0)
+        if len(sample) - _count(pc.match_substring_regex(sample, _DATE)) <= strays_allowed:
+            return "date"
+        numbers = _count(pc.match_substring_regex(_bare(sample), "|".join(_STYLES.values())))
+        return "number" if len(sample) - numbers <= strays_allowed else "text"
+
+    def texts(self, cells: Cells, codes: Sequence[str]) -> NDArray[Any]:
+        text = pc.replace_substring_regex(as_text(cells), r"^(-?\d+)[.,]0+$", r"\1")
+        coded = pc.fill_null(_without_missing(pc.utf8_normalize(text, "NFC"), codes), "").dictionary_encode()
+        # Through the dictionary, so that equal cells share one string.
+        return np.array(coded.dictionary.to_pylist(), object)[coded.indices.to_numpy()]
+
+    def numbers(self, name: str, cells: Cells, codes: Sequence[str], lines: NDArray[Any]) -> NDArray[np.float32]:
+        values = np.array(self._numbers(name, cells, codes, lines), np.float64)
+        coded = [float(code) for code in (c.strip().replace(",", ".") for c in codes) if re.match(_PLAIN, code)]
+        values[np.isin(values, coded) | ~np.isfinite(values)] = np.nan
+        if (huge := np.abs(values) > 1e30).any():
+            raise InputError(f"{self._where(name, lines[huge.argmax()])}: numbers beyond 1e30 are not supported")
+        return values.astype(np.float32)
+
+    def _numbers(self, name: str, cells: Cells, codes: Sequence[str], lines: NDArray[Any]) -> Any:
+        mark = self._stated_decimal or self._decimals.get(name) or self._file_decimal
+        if _is_number(cells) or (mark != "," and pa.types.is_string(cells.type)):
+            try:
+                return pc.cast(cells, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+            except pa.ArrowInvalid:
+                pass  # some cell needs the slower reading below
+        original = _without_missing(cells, codes)
+        text = _bare(original)
+        if mark is None:
+            unclear = pc.and_(pc.match_substring(text, ","), pc.match_substring_regex(text, _STYLES["."]))
+            if (place := pc.index(unclear, True).as_py()) >= 0:
+                raise InputError(
+                    f"{self._where(name, lines[place])}: the comma in {original[place].as_py()!r} may mark "
+                    "decimals or thousands; say which with --decimal ',' or --decimal '.'"
+                )
+        mark = mark or "."
+        fits = pc.match_substring_regex(text, _STYLES[mark])
+        other = pc.and_not(pc.match_substring_regex(text, _STYLES["," if mark == "." else "."]), fits)
+        if _count(other) > max(1, 0.05 * len(text)):
+            place = pc.index(other, True).as_py()
+            raise InputError(
+                f"{self._where(name, lines[place])}: {original[place].as_py()!r} does not fit the decimal mark "
+                f"{mark!r}; use one mark throughout, or change --decimal"
+            )
+        self._note_strays(name, original, pc.invert(fits), lines, "number")
+        text = pc.replace_substring(pc.if_else(fits, text, None), "," if mark == "." else ".", "")
+        values = pc.cast(pc.utf8_rtrim(pc.replace_substring(text, ",", "."), "%"), pa.float64())
+        return pc.if_else(pc.ends_with(text, "%"), pc.divide(values, 100.0), values).to_numpy(zero_copy_only=False)
+
+    def dates(self, name: str, cells: Cells, codes: Sequence[str], lines: NDArray[Any]) -> NDArray[np.float32]:
+        """Days since 1970."""
+        if _is_date(cells):
+            seconds = pc.cast(pc.cast(cells, pa.timestamp("s"), safe=False), pa.int64())
+            return np.asarray(seconds.to_numpy(zero_copy_only=False) / 86400, np.float32)
+        text = _without_missing(cells, codes)
+        coded = pc.fill_null(text, "").dictionary_encode()
+        spellings = coded.dictionary.to_pylist()
+        day_first = self._order(name, spellings)
+        days = np.array([_days(spelling, day_first) for spelling in spellings])[coded.indices.to_numpy()]
+        self._note_strays(name, text, pc.and_(pc.is_valid(text), pa.array(np.isnan(days))), lines, "date")
+        return np.asarray(days, np.float32)
+
+    def _order(self, name: str, spellings: list[str]) -> bool:
+        found = [match for match in map(_DAY_AND_MONTH.match, spellings) if match]
+        if found and self._day_first is None:
+            day_first = any(int(match[1]) > 12 or match[2] == "." for match in found)
+            if day_first == any(int(match[3]) > 12 for match in found):
+                raise InputError(
+                    f"{self._source}, column {name!r}: in dates such as {found[0].string!r} it is not clear "
+                    "whether the day comes first; say so with --day-first or --month-first"
+                )
+            self._day_first = day_first
+        return bool(self._day_first)
+
+    def _where(self, name: str, line: object) -> str:
+        return f"{self._source}, line {line}, column {name!r}"
+
+    def _note_strays(self, name: str, text: Cells, strays: Cells, lines: NDArray[Any], kind: str) -> None:
+        if not (count := _count(strays)):
+            return
+        place = pc.index(strays, True).as_py()
+        what = f"{self._where(name, lines[place])}: {text[place].as_py()!r} is not a {kind}"
+        if count > max(1, (len(text) - text.null_count) / 2):
+            raise InputError(f"{what}, nor are most cells there. Check the column, or list its codes with --missing")
+        if name not in self._warned:
+            self._warned.add(name)
+            self._notes.append(f"{what}; {count} such cell(s) read as missing. --missing or `types` settles it")
+
+
+def _days(spelling: str, day_first: bool) -> float:
+    if not re.match(_DATE, spelling):
+        return np.nan
+    try:
+        moment = date_parser.parse(spelling, dayfirst=day_first and not re.match(r"\d{4}", spelling))
+    except (ValueError, OverflowError):
+        return np.nan
+    return float((moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH).total_seconds() / 86400)

@@ -1,0 +1,98 @@
+"""What a table's columns are called, and which one is the label."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from hmr_common.data.sheets import Sheet
+from hmr_common.errors import InputError, listing
+from hmr_common.names import column_key, tidy
+from hmr_common.schema import Schema
+from hmr_common.settings import EVERY_COLUMN, Reading
+
+_EXPORTED_INDEX = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
+_USUAL_LABELS = ("label", "class", "target")
+
+
+def find(name: str, names: Sequence[str]) -> int | None:
+    key = column_key(name)
+    return next((place for place, other in enumerate(names) if other and column_key(other) == key), None)
+
+
+def require(wanted: Iterable[str], names: Sequence[str], source: str, setting: str) -> list[int]:
+    places = {name: find(name, names) for name in wanted}
+    if unknown := [name for name, place in places.items() if place is None]:
+        raise InputError(
+            f"{source} has no column {listing(unknown)}, which {setting} names. "
+            f"Its columns are {listing(filter(None, names), 20)}"
+        )
+    return [place for place in places.values() if place is not None]
+
+
+def missing_codes(name: str, reading: Reading, general: bool = True) -> list[str]:
+    return [
+        code
+        for column, codes in reading.missing.items()
+        if column_key(column) == column_key(name) or (general and column == EVERY_COLUMN)
+        for code in codes
+    ]
+
+
+def _stated_names(sheet: Sheet, reading: Reading) -> list[str] | None:
+    """Names from the settings or the header. A column that has none gets "", and is not used."""
+    if reading.columns and len(reading.columns) != sheet.width:
+        raise InputError(f"{sheet.source} has {sheet.width} columns, and `columns` names {len(reading.columns)}")
+    if not (stated := reading.columns or sheet.header):
+        return None
+    names = ["" if _EXPORTED_INDEX.fullmatch(tidy(name)) else tidy(name) for name in stated]
+    if twice := [key for key, count in Counter(column_key(n) for n in names if n).items() if count > 1]:
+        raise InputError(f"{sheet.source} has more than one column called {listing(twice)}; rename one")
+    return names
+
+
+def label_place(label: str, names: Sequence[str] | None, sheet: Sheet) -> int:
+    """By name, or else by position: 1 is the first column, -1 the last."""
+    if names and (place := find(label, names)) is not None:
+        return place
+    position = {"first": "1", "last": "-1"}.get(label, label)
+    if re.fullmatch(r"-?\d+", position) and 1 <= abs(int(position)) <= sheet.width:
+        return int(position) - 1 if int(position) > 0 else sheet.width + int(position)
+    if names is None:
+        raise InputError(
+            f"{sheet.source} seems to have no header, so there is no column {label!r}. Give --label a position "
+            f"from 1 to {sheet.width}, name the columns with `columns`, or pass --header"
+        )
+    return require([label], names, sheet.source, "--label")[0]
+
+
+def training_names(sheet: Sheet, reading: Reading, notes: list[str]) -> tuple[list[str], int]:
+    """The columns' names and the label's place. Without a header they are x1, x2, ... and `label`."""
+    names = _stated_names(sheet, reading)
+    if reading.label is not None:
+        place = label_place(reading.label, names, sheet)
+    else:
+        usual = [place for name in _USUAL_LABELS if (place := find(name, names or ())) is not None]
+        place = usual[0] if usual else sheet.width - 1
+        if names and not usual:
+            notes.append(f"{sheet.source}: took the last column, {names[place]!r}, as the label; see --label")
+    if names is None:
+        names = [f"x{number}" for number in range(1, sheet.width)]
+        names.insert(place, "label")
+    names[place] = names[place] or "label"
+    return names, place
+
+
+def query_names(sheet: Sheet, reading: Reading, schema: Schema) -> list[str]:
+    """The columns' names in a table to predict for. Without a header they follow the training data's order."""
+    if names := _stated_names(sheet, reading):
+        return names
+    features = [name for name in schema.layout if name != schema.label]
+    used = [column.name for column in schema.columns]
+    for names in (features, used):
+        if sheet.width == len(names):
+            return names
+        if sheet.width == len(names) + 1 and names is features:
+            by_position = reading.label is not None and find(reading.label, [schema.label]) is None
+            place = label_place(reading.label or "", None, sheet) if by_position else schema.layout.index(schema.label)
+            return [*names[:place], schema.label, *names[place:]]
+    raise InputError(f"{sheet.source} has {sheet.width} columns and no header; the model needs {listing(used, 20)}")

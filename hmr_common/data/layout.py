@@ -1,0 +1,123 @@
+"""Finding the table in a grid of text: title rows, the header, blank rows and ragged ones."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from hmr_common import limits
+from hmr_common.data.cells import MISSING
+from hmr_common.data.grid import Line
+from hmr_common.errors import InputError
+from hmr_common.names import column_key
+from hmr_common.settings import Reading
+
+_NUMERIC = re.compile(r"[-+\u2212$€£]?\s*[.,]?\d[\d.,'\s/:T-]*([eE][-+]?\d+)?\s*[%$€£]?")
+_SAMPLE = 200
+_MOST_TITLE_ROWS = 30
+
+
+@dataclass(frozen=True)
+class Layout:
+    header: list[str] | None
+    width: int
+    lines: Iterator[Line]
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _reach(cells: list[str]) -> int:
+    return max((place + 1 for place, cell in enumerate(cells) if cell.strip()), default=0)
+
+
+def _is_numeric(cell: str) -> bool:
+    return bool(_NUMERIC.fullmatch(cell.strip()))
+
+
+def _looks_like_header(first: list[str], below: list[list[str]]) -> bool:
+    cells = [cell.strip() for cell in first]
+    if len(cells) > 3 and any(c == [str(i) for i in range(len(c))] for c in (cells, cells[1:], cells[:-1])):
+        return True  # pandas' default names
+    words_over_numbers = numbers = repeats = 0
+    for place, cell in enumerate(cells):
+        if cell.casefold() in MISSING:
+            continue
+        column = [row[place].strip() for row in below if place < len(row)]
+        column = [value for value in column if value.casefold() not in MISSING]
+        numbers += _is_numeric(cell)
+        repeats += cell in column and not _is_numeric(cell)
+        words_over_numbers += not _is_numeric(cell) and sum(map(_is_numeric, column)) > 0.8 * len(column) > 0
+    if words_over_numbers:
+        return words_over_numbers > 1 or numbers == 0 or (repeats == 0 and not _is_numeric(cells[-1]))
+    return numbers == 0 and repeats < max(1, len(cells) / 2)
+
+
+def find_layout(
+    lines: Iterator[Line], reading: Reading, known: Collection[str], source: str, notes: list[str], padded: bool
+) -> Layout:
+    """`known` are names that a header is expected to hold. `padded` is for workbooks, which omit last blanks."""
+    lines = (line for line in lines if any(line[1]) and (line[1][0].strip() or _filled(line[1])))
+    sample = list(itertools.islice(lines, _SAMPLE))
+    rows = [cells for _, cells in sample]
+    if not rows:
+        raise InputError(f"{source} is empty")
+    wide = [row for row in rows if _filled(row) > 1] or rows
+    width = max(map(_reach, wide)) if padded else Counter(map(len, reversed(wide))).most_common(1)[0][0]
+    if width > limits.COLUMNS:
+        raise InputError(f"{source} has {width:,} columns, and the limit is {limits.COLUMNS:,}")
+    start, has_header = _first_row(rows, width, reading, {column_key(name) for name in known if not _is_numeric(name)})
+    if start:
+        notes.append(f"{source}: skipped {start} title row(s) above line {sample[start][0]}")
+    header = None
+    if has_header:
+        header = [cell.strip() for cell in rows[start]]
+        header = ["", *header] if len(header) == width - 1 and not padded and _has_row_names(rows[start + 1 :]) else header
+        width = max(width, _reach(header))
+        header = (header + [""] * width)[:width]
+    used = max(map(_reach, [*rows[start:], header or []]))
+    if header or used == width - 1:  # a separator at the end of every line makes no column
+        width, header = min(width, used), header and header[:used]
+    body = itertools.chain(sample[start + has_header :], lines)
+    return Layout(header, width, _even(body, header, width, source, notes, padded))
+
+
+def _has_row_names(rows: list[list[str]]) -> bool:
+    """R writes row names under no heading at all."""
+    return len({row[0] for row in rows}) == len(rows) and any(row[-1].strip() for row in rows)
+
+
+def _first_row(rows: list[list[str]], width: int, reading: Reading, known: set[str]) -> tuple[int, bool]:
+    top = rows[:_MOST_TITLE_ROWS]
+    fullest = max(map(_filled, rows))
+    full = [place for place, row in enumerate(top) if _filled(row) > 0.6 * fullest and len(row) >= width - 1]
+    if reading.header is not False:
+        for place in full[:3]:
+            if known & {column_key(cell) for cell in top[place]}:
+                return place, True
+        if full and (reading.header or _looks_like_header(top[full[0]], rows[full[0] + 1 :])):
+            return full[0], True
+    data = (p for p, row in enumerate(top) if p in full or (_filled(row) > 1 and any(map(_is_numeric, row))))
+    return next(data, 0), bool(reading.header)
+
+
+def _even(
+    lines: Iterator[Line], header: list[str] | None, width: int, source: str, notes: list[str], padded: bool
+) -> Iterator[Line]:
+    remarks = 0
+    for number, cells in lines:
+        if len(cells) != width:
+            if not padded and len(cells) == 1 and not _is_numeric(cells[0]):
+                if not (remarks := remarks + 1) > 1:
+                    notes.append(f"{source}: skipped line {number} and any others that hold only a remark")
+                continue
+            if _reach(cells) > width or (len(cells) < width and not padded):
+                raise InputError(
+                    f"{source}, line {number}: {len(cells)} fields where the table has {width}. Mend the line, "
+                    "quote cells that hold the separator, or set --separator or --skip-rows"
+                )
+            cells = (cells + [""] * width)[:width]
+        if header is None or cells[-1].strip() != header[-1] or [cell.strip() for cell in cells] != header:
+            yield number, cells

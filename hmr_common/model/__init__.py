@@ -1,0 +1,1 @@
+"""The published model format, and scoring with it."""

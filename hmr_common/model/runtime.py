@@ -1,0 +1,100 @@
+"""The scoring interface: rows in; scores, and an embedding where the base offers one, out."""
+
+import threading
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from hmr_common import limits
+from hmr_common.errors import Refused
+from hmr_common.model.parts import Parts
+from hmr_common.rows import PIXELS, Array, Rows
+
+SCORES, EMBEDDING = "scores", "embedding"
+
+
+@dataclass(frozen=True)
+class Outputs:
+    scores: Array
+    embedding: Array
+
+    @staticmethod
+    def checked(arrays: dict[str, Any], count: int) -> "Outputs":
+        scores, embedding = arrays.get(SCORES), arrays.get(EMBEDDING, np.zeros((count, 0), np.float32))
+        for array, most in ((scores, limits.CLASSES), (embedding, limits.JOINT_WIDTH)):
+            if not isinstance(array, np.ndarray) or array.dtype != np.float32 or array.ndim != 2:
+                raise Refused("the model's outputs must be float32 matrices, one of them called 'scores'")
+            if len(array) != count or array.shape[1] > most:
+                raise Refused(f"the model gave an output of shape {array.shape} for {count} rows")
+            if not np.isfinite(array).all():
+                raise Refused("the model gave numbers that are not finite")
+        assert scores is not None
+        if scores.size and (scores.min() < -1e-4 or scores.max() > 1 + 1e-4):
+            raise Refused("the model gave scores outside [0, 1]")
+        return Outputs(scores.clip(0, 1), embedding)
+
+    @staticmethod
+    def join(batches: list["Outputs"]) -> "Outputs":
+        if len({(batch.scores.shape[1], batch.embedding.shape[1]) for batch in batches}) > 1:
+            raise Refused("the width of the model's outputs changes from batch to batch")
+        return Outputs(np.concatenate([b.scores for b in batches]), np.concatenate([b.embedding for b in batches]))
+
+
+class Runtime(Protocol):
+    def run(self, base: str, parts: Parts, rows: Rows) -> Outputs: ...
+    def keep(self, bases: set[str]) -> None: ...
+    def close(self) -> None: ...
+
+
+def open_session(content: bytes, threads: int = 1) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    options.log_severity_level = 4
+    options.enable_cpu_mem_arena = False  # one arena a base would keep each base's peak
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+
+
+def batch_size(rows: Rows) -> int:
+    if PIXELS in rows.inputs:
+        return max(1, 50_000 // int(np.prod(rows.inputs[PIXELS].shape[1:3])))
+    return 2048
+
+
+class LocalRuntime:
+    """Runs bases in this process."""
+
+    def __init__(self, threads: int = 1) -> None:
+        self._threads = threads
+        self._sessions: dict[str, Any] = {}
+        self._lock = threading.Lock()
+
+    def run(self, base: str, parts: Parts, rows: Rows) -> Outputs:
+        from hmr_common.model.inspection import inspect_base
+
+        try:
+            with self._lock:
+                if base not in self._sessions:
+                    inspect_base(content := parts[base])
+                    self._sessions[base] = open_session(content, self._threads)
+                session = self._sessions[base]
+            names = [output.name for output in session.get_outputs()]
+            batches = []
+            for batch in rows.batches(batch_size(rows)):
+                arrays = session.run(names, batch.inputs)
+                batches.append(Outputs.checked(dict(zip(names, arrays, strict=True)), len(batch)))
+        except Refused:
+            raise
+        except Exception as error:  # onnxruntime's errors share no narrower base, and may quote a cell
+            raise Refused(f"the model does not run ({type(error).__name__})") from error
+        return Outputs.join(batches)
+
+    def keep(self, bases: set[str]) -> None:
+        with self._lock:
+            self._sessions = {base: session for base, session in self._sessions.items() if base in bases}
+
+    def close(self) -> None:
+        self.keep(set())

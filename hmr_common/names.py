@@ -1,0 +1,65 @@
+"""When two spellings are the same label, column or party."""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Iterable
+from decimal import Decimal
+
+SCHEDULER = "scheduler"
+_NUMBER = re.compile(r"[+-]?(\d{1,30}([.,]\d{0,30})?|\.\d{1,30})", re.ASCII)
+_HOST_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?")
+
+
+def tidy(text: object) -> str:
+    return " ".join(unicodedata.normalize("NFC", str(text)).split())
+
+
+def label_number(label: str) -> Decimal | None:
+    return Decimal(label.replace(",", ".")) if _NUMBER.fullmatch(label) else None
+
+
+def label_key(label: object) -> str:
+    """`1`, `1.0` and ` 1` share a key, as do `Flu` and `flu`."""
+    text = tidy(label)
+    number = label_number(text)
+    if number is None:
+        return text.casefold()
+    return str(int(number)) if number == int(number) else format(number, "f").rstrip("0")
+
+
+def label_spelling(label: object) -> str:
+    """The label as it is shown: as written, except that `1.0` is `1`."""
+    text = tidy(label)
+    return label_key(text) if re.fullmatch(r"[+-]?\d+[.,]0*", text) else text
+
+
+def sorted_labels(labels: Iterable[str]) -> list[str]:
+    """Numbers in numeric order, then words in alphabetical order."""
+
+    def rank(label: str) -> tuple[bool, Decimal, str]:
+        number = label_number(label)
+        return number is None, number or Decimal(0), label_key(label)
+
+    return sorted(labels, key=rank)
+
+
+def column_key(name: object) -> str:
+    """Case, spaces and underscores do not tell columns apart."""
+    return tidy(str(name).replace("_", " ")).casefold() or str(name).strip()
+
+
+def check_party_name(name: str) -> str:
+    """A party's name is also the name of its folder."""
+    if not name.strip(". ") or len(name.encode()) > 100 or not name.isprintable() or set(name) & set("/\\"):
+        raise ValueError(f"{name!r} cannot name a party: use 1 to 100 printable characters, without slashes")
+    return name
+
+
+def is_host_name(name: str) -> bool:
+    return bool(_HOST_NAME.fullmatch(name.lower())) and ".." not in name and not name.replace(".", "").isdigit()
+
+
+def certificate_name(name: str) -> str:
+    """The DNS name that stands for `name` in a certificate."""
+    return name.lower() if is_host_name(name) else "p-" + hashlib.sha256(name.encode()).hexdigest()[:32]

@@ -1,0 +1,200 @@
+"""The messages of protos/hmr/v1/hmr.proto as validated values, and the two services as interfaces.
+
+The .proto file documents each field. A test holds the two to the same names.
+"""
+
+from typing import Annotated, Literal, Protocol
+
+from pydantic import Field
+
+from hmr_common import limits
+from hmr_common.records import Record, digest
+from hmr_common.schema import Profile
+from hmr_common.settings import RunSettings
+
+Digest = Annotated[str, Field(pattern=r"^([0-9a-f]{64})?$")]
+Short = Annotated[str, Field(max_length=300)]
+Count = Annotated[int, Field(ge=0, lt=2**62)]
+
+TaskKind = Literal["agree", "train", "summarise", "adapt", "measure", "turn", "learn", "settle", "finish", "collect"]
+# How a turn ended. The last five found nothing to send.
+Outcome = Literal["", "sent", "repaired", "more", "review", "no_violations", "no_progress", "policy", "absence"]
+StopReason = Literal["", "budget", "no_violations", "no_progress", "policy", "absence"]
+
+
+class Version(Record):
+    party: Short
+    number: Count
+    manifest: Digest
+
+
+class Task(Record):
+    number: Count
+    kind: TaskKind
+    versions: tuple[Version, ...] = ()
+    epoch: Count = 0
+    attempt: Count = 0
+
+
+class HeldBack(Record):
+    rows: Count
+    combined_right: Count
+    own_right: Count
+
+
+class LogHead(Record):
+    entries: Count = 0
+    hash: Digest = ""
+
+
+class Report(Record):
+    task: Count
+    schema_digest: Digest = ""
+    version: Version | None = None
+    outcome: Outcome = ""
+    learners: tuple[Short, ...] = Field((), max_length=3)
+    held_back: HeldBack | None = None
+
+
+class SyncRequest(Record):
+    run: Short = ""
+    address: Short = ""
+    rows: Count = 0
+    log: LogHead = LogHead()
+    bytes_sent: Count = 0
+    report: Report | None = None
+    wait: bool = False
+
+
+class Member(Record):
+    name: Short
+    address: Short = ""
+    tls_name: Short = ""
+    rows: Count = 0
+    present: bool = False
+
+
+class Board(Record):
+    run: Short
+    settings: RunSettings
+    members: tuple[Member, ...] = Field(max_length=limits.PARTIES)
+    revoked: tuple[Short, ...] = ()
+    task: Task | None = None
+    finished: bool = False
+
+
+class GrantRequest(Record):
+    exchange: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+    turn: Count
+    receivers: tuple[Short, ...] = Field(min_length=1, max_length=2)
+    commitment: Digest
+
+
+class Confirmation(Record):
+    exchange: Short
+    sender: Short
+    commitment: Digest
+
+
+class Cells(Record):
+    rows: Count
+    numbers: bytes = b""
+    texts: tuple[str, ...] = ()
+    pixels: bytes = b""
+
+
+class Example(Record):
+    exchange: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+    cells: Cells
+    label: str
+    wrong_label: str
+    i_plus: Short
+    i_minus: Short
+    salt: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+
+    def commitment(self) -> str:
+        """A salted hash of the whole example. It ties a grant to the row and says nothing about it."""
+        cells = self.cells
+        parts = [self.salt, self.exchange, self.label, self.wrong_label, self.i_plus, self.i_minus, *cells.texts]
+        pieces = [cells.numbers, cells.pixels, *(part.encode() for part in parts)]
+        return digest(b"".join(len(piece).to_bytes(8, "big") + piece for piece in pieces))
+
+
+class Prediction(Record):
+    classes: tuple[str, ...]
+    scores: bytes
+    version: Count
+
+
+class Cell(Record):
+    label: str
+    predicted: str
+    rows: Count
+
+
+class Tally(Record):
+    learner: Short
+    rows_sent: Count
+    rows_received: Count
+    rows_in_model: Count = 0
+    summary_classes: Count = 0
+    epsilon: float | None = None
+    delta: float | None = None
+    balanced_own: float | None = None
+    balanced_initial: float | None = None
+    balanced_final: float | None = None
+    confusion: tuple[Cell, ...] = ()
+    stale: tuple[Short, ...] = ()
+
+
+class Mark(Record):
+    examples: Count
+    violations: Count
+    seconds: float
+    bytes_sent: Count
+    versions: tuple[Version, ...]
+    held_back: dict[str, HeldBack] = Field(default_factory=dict)
+
+
+class Flow(Record):
+    sender: Short
+    receiver: Short
+    examples: Count
+
+
+class Status(Record):
+    run: Short
+    settings: RunSettings
+    members: tuple[Member, ...]
+    stage: Short
+    awaited: tuple[Short, ...]
+    absent: tuple[Short, ...]
+    spent: Count
+    violations: Count
+    stop_reason: StopReason
+    finished: bool
+    failure: str
+    seconds_train: float
+    seconds_exchange: float
+    bytes_sent: Count
+    marks: tuple[Mark, ...]
+    flows: tuple[Flow, ...]
+
+
+class SchedulerLink(Protocol):
+    """The scheduler, as one party sees it."""
+
+    def sync(self, request: SyncRequest) -> Board: ...
+    def grant(self, request: GrantRequest) -> None: ...
+    def confirm(self, request: Confirmation) -> None: ...
+    def status(self) -> Status: ...
+
+
+class PeerLink(Protocol):
+    """One party, as another sees it."""
+
+    def ping(self) -> None: ...
+    def describe(self) -> Profile: ...
+    def get_part(self, part: str, most_bytes: int) -> bytes: ...
+    def calibrate(self, example: Example) -> None: ...
+    def tally(self) -> Tally: ...

@@ -1,0 +1,156 @@
+"""Settings: for reading data, for one party and its policy, and for a run."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from hmr_common import limits
+from hmr_common.errors import InputError
+from hmr_common.names import check_party_name
+from hmr_common.records import Record, check_format
+
+ColumnType = Literal["number", "text", "date"]
+Strategy = Literal["paper", "tuned"]
+EVERY_COLUMN = "*"
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+def _by_column(value: Any) -> Any:
+    return value if isinstance(value, dict) else {EVERY_COLUMN: value}
+
+
+def _text(value: Any) -> Any:
+    return str(value) if isinstance(value, int | float) or hasattr(value, "item") else value
+
+
+Text = Annotated[str, BeforeValidator(_text)]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
+PartyName = Annotated[str, AfterValidator(check_party_name)]
+Side = Annotated[int, Field(ge=4, le=limits.IMAGE_SIDE)]
+Finite = Annotated[float, Field(allow_inf_nan=False)]
+
+
+class Reading(Record):
+    """How to read a file. Whatever is left unset is worked out from the file."""
+
+    label: Text | None = None
+    header: bool | None = None
+    columns: Texts = ()
+    types: dict[Text, ColumnType] = Field(default_factory=dict)
+    missing: Annotated[dict[Text, Texts], BeforeValidator(_by_column)] = Field(default_factory=dict)
+    labels: dict[Text, Text] = Field(default_factory=dict)
+    ignore: Texts = ()
+    separator: str | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    skip_rows: int = Field(0, ge=0)
+    day_first: bool | None = None
+    image_size: Annotated[
+        tuple[Side, Side] | None, BeforeValidator(lambda v: (v, v) if isinstance(v, int) else v)
+    ] = None
+
+
+class Policy(Record):
+    """What a party lets out. Its own process enforces this, whatever the scheduler says."""
+
+    max_rows: int | None = Field(None, ge=0)
+    receivers: Texts | None = None
+    never_classes: Texts = ()
+    consent_column: str | None = None
+    withhold: Texts = ()
+    not_identifiers: Texts = ()
+    review: bool = False
+    summaries: bool | None = None
+    min_summary_rows: int = Field(10, ge=5)
+    min_category_rows: int = Field(5, ge=2)
+    epsilon: Finite | None = Field(None, gt=0)
+    delta: float = Field(1e-6, gt=0, lt=1)
+    max_epsilon: Finite | None = Field(None, ge=0)
+    class_counts: bool | None = None
+    rows_in_model: bool = False
+    clients: Texts = ()
+    client_rows_per_minute: int = Field(10_000, ge=1)
+
+
+class PartySettings(Reading):
+    name: PartyName
+    data: Path
+    model: str | None = None
+    options: dict[str, Any] = Field(default_factory=dict)
+    trained: bool | None = None
+    classes: Texts = ()
+    inputs: Texts = ()
+    selection: str | None = None
+    calibration: str | None = None
+    bounds: dict[Text, tuple[Finite, Finite]] = Field(default_factory=dict)
+    publish_every: int = Field(3, ge=1)
+    device: str = "auto"
+    threads: int | None = Field(None, ge=1)
+    policy: Policy = Policy()
+
+    @model_validator(mode="after")
+    def _bounds_are_ordered(self) -> Self:
+        for column, (low, high) in self.bounds.items():
+            if low >= high:
+                raise ValueError(f"the bounds of {column!r} must be [low, high] with low below high")
+        return self
+
+
+class RunSettings(Record):
+    """What all parties share. The scheduler holds these and hands them out."""
+
+    strategy: Strategy = "tuned"
+    budget: int = Field(50, ge=0, le=1_000_000)
+    seed: int = Field(0, ge=0, lt=2**63)
+    summaries: bool = False
+    holdout: float = Field(0.2, ge=0, le=0.9)
+    deadline: Finite = Field(600.0, gt=0)
+    start_deadline: Finite = Field(86_400.0, gt=0)
+
+    @model_validator(mode="after")
+    def _summaries_need_heads(self) -> Self:
+        if self.summaries and self.strategy == "paper":
+            raise ValueError("summaries need strategy 'tuned'")
+        return self
+
+
+def changes(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    return [f"{key} was {was!r} and is now {after.get(key)!r}" for key, was in before.items() if was != after.get(key)]
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """A settings file's content. A file that states no `format` has format 1."""
+    try:
+        content = tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from None
+    check_format(content.pop("format", 1), 1, path)
+    return content
+
+
+MODEL_SUFFIXES = (".onnx", ".pkl", ".pickle", ".joblib")
+
+
+def anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Make the paths in a settings file relative to the file, not to the working directory."""
+    fields = dict(fields)
+    for key in ("data", "test", "out"):
+        if isinstance(fields.get(key), str):
+            fields[key] = folder / Path(fields[key]).expanduser()
+    for key in ("model", "selection", "calibration"):
+        value = fields.get(key)
+        if isinstance(value, str):
+            module, _, attribute = value.rpartition(":")
+            if value.endswith(MODEL_SUFFIXES) or module.endswith(".py"):
+                fields[key] = str(folder / Path(value).expanduser())
+            elif module and (folder / f"{module}.py").exists():
+                fields[key] = f"{folder / module}.py:{attribute}"
+    return fields

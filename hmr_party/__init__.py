@@ -1,0 +1,1 @@
+"""One party: its learner, what it publishes, selects, sends and records."""

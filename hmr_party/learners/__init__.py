@@ -1,0 +1,1 @@
+"""Models that a party can train, calibrate and export. `catalogue` lists them."""

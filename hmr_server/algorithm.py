@@ -1,0 +1,218 @@
+"""Algorithm 1 as the scheduler sees it: whose turn it is, what it costs, and when to stop.
+
+A run is a sequence of numbered tasks, each given to some parties. `advance` chooses the next one when the
+last is done. Nothing here touches a socket, a file or a clock.
+
+    agree -> train -> measure -> [summarise] -> [adapt] -> (turn -> learn -> [measure])* -> settle
+          -> finish -> collect
+"""
+
+import random
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from hmr_common.errors import Refused
+from hmr_common.protocol import GrantRequest, Outcome, Report, StopReason, Task, TaskKind, Version
+from hmr_common.settings import RunSettings
+
+FREE_REPAIRS = 3  # a party
+MOST_SEARCHES = 10_000  # turns that one party may spend on one pass over its rows
+BEFORE_EXCHANGE = ("join", "agree", "train")
+# When several parties have nothing to send, the run reports the first of these that any of them gave.
+_REASONS: tuple[StopReason, ...] = ("absence", "policy", "no_progress", "no_violations")
+
+
+class Run(BaseModel):
+    """Everything needed to carry on after a restart."""
+
+    id: str
+    settings: RunSettings
+    parties: list[str]
+    rows: dict[str, int] = Field(default_factory=dict)
+    stage: TaskKind | Literal["join", "done"] = "join"
+    number: int = 0
+    awaited: list[str] = Field(default_factory=list)
+    reports: dict[str, Report] = Field(default_factory=dict)
+    versions: dict[str, Version] = Field(default_factory=dict)
+    task_versions: tuple[Version, ...] = ()
+    agenda: list[TaskKind] = Field(default_factory=list)
+    absent: list[str] = Field(default_factory=list)
+    returned: list[str] = Field(default_factory=list)
+    granted: GrantRequest | None = None
+    spent: int = 0
+    repairs: dict[str, int] = Field(default_factory=dict)
+    epoch: int = 0
+    searches: dict[str, int] = Field(default_factory=dict)
+    dry: dict[str, Outcome] = Field(default_factory=dict)
+    settled: bool = True
+    marked: tuple[int, int] = (0, 0)
+    disagreements: int = 0
+    stop_reason: StopReason = ""
+    failure: str = ""
+
+    @property
+    def violations(self) -> int:
+        return self.spent + sum(self.repairs.values())
+
+    @property
+    def present(self) -> list[str]:
+        return [party for party in self.parties if party not in self.absent]
+
+    @property
+    def only_review_is_left(self) -> bool:
+        return "review" in self.dry.values() and all(party in self.dry for party in self.present)
+
+    def task_for(self, party: str) -> Task | None:
+        if party not in self.awaited or self.stage == "join" or self.stage == "done":
+            return None
+        attempt = self.searches.get(party, 0)
+        return Task(number=self.number, kind=self.stage, versions=self.task_versions, epoch=self.epoch, attempt=attempt)
+
+
+def draw_party(parties: Sequence[str], rows: dict[str, int], rng: random.Random) -> str:
+    """With probability proportional to its number of rows."""
+    return rng.choices(parties, [max(rows[party], 1) for party in parties])[0]
+
+
+def grant(run: Run, sender: str, request: GrantRequest) -> None:
+    """Debit one unit, whether the example goes to one receiver or two."""
+    if run.stage != "turn" or run.number != request.turn or run.awaited != [sender]:
+        raise Refused(f"turn {request.turn} is stale, or is not {sender!r}'s")
+    if run.granted:
+        raise Refused("this turn has had its grant")
+    if run.spent >= run.settings.budget:
+        raise Refused("the budget is spent")
+    if len(set(request.receivers) & set(run.parties) - {sender}) != len(request.receivers):
+        raise Refused("the receivers must be other parties of this run, each named once")
+    run.granted, run.settled = request, False
+    run.spent += 1
+
+
+def accept(run: Run, party: str, report: Report) -> bool:
+    """Take a party's report. A late one still brings its model up to date. Returns whether anything changed."""
+    version, known = report.version, run.versions.get(party)
+    newer = bool(version and version.party == party and (not known or version.number > known.number))
+    if version and newer:
+        run.versions[party] = version
+        _new_epoch(run)
+    if report.task != run.number or party not in run.awaited:
+        return newer
+    if run.stage == "train" and party not in run.versions:
+        raise Refused("a report on training must name a model")
+    run.awaited.remove(party)
+    run.reports[party] = report
+    return True
+
+
+def welcome_back(run: Run, party: str) -> None:
+    run.absent.remove(party)
+    run.returned.append(party)
+    _new_epoch(run)
+
+
+def give_up_waiting(run: Run) -> None:
+    """The deadline has passed. Before there are models, nobody can be done without."""
+    if run.stage in BEFORE_EXCHANGE:
+        run.failure = f"gave up waiting for {', '.join(run.awaited)} to {run.stage}; the same command resumes"
+    else:
+        run.absent += run.awaited
+        run.awaited = []
+
+
+def reopen(run: Run) -> None:
+    """Carry on with a run that had ended or was about to."""
+    run.stop_reason, run.agenda = "", []
+    _new_epoch(run)
+    if run.stage == "done":
+        run.absent = []
+        _assign(run, "learn", run.parties)
+
+
+def is_mark(count: int) -> bool:
+    """The counts of examples or violations at which the accuracy curve has a point."""
+    step = next(step for limit, step in ((5, 1), (50, 5), (100, 10), (500, 50), (count, 250)) if count <= limit)
+    return count % step == 0
+
+
+def advance(run: Run, rng: random.Random, review_is_over: bool = False) -> None:
+    """Close the current task, which nobody is awaited for any more, and assign the next."""
+    if run.stage == "join":
+        return _assign(run, "agree", run.parties)
+    if run.stage == "agree":
+        return _after_agreeing(run)
+    if run.stage == "collect":
+        run.stage = "done"
+        return None
+    if run.stage == "train":
+        run.agenda = ["measure"]
+        run.agenda += ["summarise"] if run.settings.summaries else []
+        run.agenda += ["adapt", "measure"] if run.settings.strategy == "tuned" else []
+    if run.stage == "turn" and (learners := _close_turn(run)):
+        return _assign(run, "learn", learners)
+    if run.agenda:
+        return _assign(run, run.agenda.pop(0), run.present)
+    if run.returned:
+        returned, run.returned, run.settled = run.returned, [], False
+        return _assign(run, "learn", returned)
+    counts = run.spent, run.violations
+    if any(now != before and is_mark(now) for now, before in zip(counts, run.marked, strict=True)):
+        run.marked = counts
+        return _assign(run, "measure", run.present)
+    return _next_turn(run, rng, review_is_over)
+
+
+def _after_agreeing(run: Run) -> None:
+    agreed = len({report.schema_digest for report in run.reports.values()}) == 1
+    run.disagreements += not agreed
+    _assign(run, "train" if agreed else "agree", run.parties)
+    if run.disagreements >= 3:
+        run.disagreements, run.failure = 0, "the parties work out different schemas; do all run the same HMR?"
+
+
+def _close_turn(run: Run) -> list[str]:
+    """Book the turn's outcome. Returns the parties that have an example to learn."""
+    party, report = next(iter(run.reports.items()), ("", None))
+    if run.granted:
+        _new_epoch(run)
+        entitled = {*run.granted.receivers, party}
+        return [name for name in run.present if name in entitled and (not report or name in report.learners)]
+    if report is None:
+        return []
+    if report.outcome == "repaired" and run.repairs.get(party, 0) < FREE_REPAIRS:
+        run.repairs[party] = run.repairs.get(party, 0) + 1
+    elif report.outcome == "more" and run.searches.get(party, 0) < MOST_SEARCHES:
+        run.searches[party] = run.searches.get(party, 0) + 1
+    else:
+        run.dry[party] = report.outcome if report.outcome in (*_REASONS, "review") else "no_progress"
+    return []
+
+
+def _next_turn(run: Run, rng: random.Random, review_is_over: bool) -> None:
+    able = [party for party in run.present if party not in run.dry]
+    if not able and run.settled and not review_is_over:
+        able = [party for party in run.present if run.dry[party] == "review"]
+    if able and run.spent < run.settings.budget:
+        return _assign(run, "turn", [draw_party(able, run.rows, rng)])
+    if not run.settled:  # receivers may be holding examples back, to publish several at once
+        run.settled = True
+        return _assign(run, "settle", run.present)
+    reasons = {"policy" if outcome == "review" else outcome for outcome in run.dry.values()}
+    reasons |= {"absence"} if run.absent else set()
+    run.stop_reason = "budget" if run.spent >= run.settings.budget else next(r for r in _REASONS if r in reasons)
+    run.agenda = ["collect"]
+    return _assign(run, "finish", run.present)
+
+
+def _new_epoch(run: Run) -> None:
+    """Something changed, so every party may find something to send again."""
+    run.epoch, run.dry, run.searches = run.number, {}, {}
+
+
+def _assign(run: Run, kind: TaskKind, parties: Sequence[str]) -> None:
+    run.number += 1
+    run.stage, run.reports, run.granted = kind, {}, None
+    run.awaited = [party for party in parties if party not in run.absent]
+    if kind != "collect":
+        run.task_versions = tuple(run.versions[party] for party in run.parties if party in run.versions)

@@ -1,0 +1,114 @@
+"""The scheduler's SQLite file: runs, grants, receipts, the parties' log heads, and the accuracy curve."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel, Field
+
+from hmr_common import logs
+from hmr_common.database import Database
+from hmr_common.protocol import Flow, GrantRequest, LogHead, Mark, Member
+from hmr_server.algorithm import Run
+
+LEDGER_FILE = "ledger.db"
+_TABLES = """
+CREATE TABLE runs (id TEXT PRIMARY KEY, state TEXT NOT NULL);
+CREATE TABLE grants (
+    exchange TEXT PRIMARY KEY, run TEXT NOT NULL, turn INTEGER NOT NULL, sender TEXT NOT NULL,
+    receivers TEXT NOT NULL, commitment TEXT NOT NULL, time TEXT NOT NULL, UNIQUE (run, turn));
+CREATE TABLE receipts (exchange TEXT, receiver TEXT, PRIMARY KEY (exchange, receiver));
+CREATE TABLE heads (party TEXT, entries INTEGER, hash TEXT, PRIMARY KEY (party, entries, hash));
+CREATE TABLE marks (run TEXT, task INTEGER, mark TEXT NOT NULL, PRIMARY KEY (run, task));
+"""
+
+
+class State(BaseModel):
+    """A run, and what is kept about it besides the algorithm's own state."""
+
+    run: Run
+    members: dict[str, Member] = Field(default_factory=dict)
+    bytes_sent: dict[str, int] = Field(default_factory=dict)
+    seconds_train: float = 0.0
+    seconds_exchange: float = 0.0
+    told_finished: list[str] = Field(default_factory=list)
+
+    @property
+    def roster(self) -> tuple[Member, ...]:
+        return tuple(
+            self.members[name].but(present=name not in self.run.absent) if name in self.members else Member(name=name)
+            for name in self.run.parties
+        )
+
+
+@dataclass(frozen=True)
+class Granted:
+    run: str
+    sender: str
+    request: GrantRequest
+
+
+class Ledger:
+    def __init__(self, folder: Path, create: bool = True) -> None:
+        self.database = Database(folder / LEDGER_FILE, _TABLES, version=1, create=create)
+
+    def states(self) -> list[State]:
+        """Every run, oldest first."""
+        return [State.model_validate_json(row[0]) for row in self.database.query("SELECT state FROM runs ORDER BY rowid")]
+
+    def save(self, state: State) -> None:
+        statement = "INSERT INTO runs VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET state = excluded.state"
+        self.database.query(statement, state.run.id, state.model_dump_json())
+
+    def add_grant(self, run: str, sender: str, request: GrantRequest) -> None:
+        values = request.exchange, run, request.turn, sender, json.dumps(request.receivers), request.commitment
+        self.database.query("INSERT INTO grants VALUES (?, ?, ?, ?, ?, ?, ?)", *values, logs.now())
+
+    def grants(self, exchange: str | None = None) -> list[Granted]:
+        """All of them, or the one with this id."""
+        where, values = ("WHERE exchange = ?", [exchange]) if exchange is not None else ("", [])
+        return [
+            Granted(
+                row["run"],
+                row["sender"],
+                GrantRequest.model_construct(
+                    exchange=row["exchange"],
+                    turn=row["turn"],
+                    receivers=tuple(json.loads(row["receivers"])),
+                    commitment=row["commitment"],
+                ),
+            )
+            for row in self.database.query(f"SELECT * FROM grants {where} ORDER BY rowid", *values)
+        ]
+
+    def add_receipt(self, exchange: str, receiver: str) -> None:
+        self.database.query("INSERT OR IGNORE INTO receipts VALUES (?, ?)", exchange, receiver)
+
+    def receipts(self) -> set[tuple[str, str]]:
+        return {(exchange, receiver) for exchange, receiver in self.database.query("SELECT * FROM receipts")}
+
+    def flows(self, run: str) -> tuple[Flow, ...]:
+        statement = "SELECT sender, receiver FROM receipts JOIN grants USING (exchange) WHERE run = ?"
+        counts = Counter(map(tuple, self.database.query(statement, run)))
+        return tuple(Flow(sender=pair[0], receiver=pair[1], examples=count) for pair, count in sorted(counts.items()))
+
+    def lodge(self, party: str, head: LogHead) -> None:
+        if head.entries:
+            self.database.query("INSERT OR IGNORE INTO heads VALUES (?, ?, ?)", party, head.entries, head.hash)
+
+    def heads(self, party: str) -> list[LogHead]:
+        rows = self.database.query("SELECT entries, hash FROM heads WHERE party = ? ORDER BY entries", party)
+        return [LogHead(entries=entries, hash=head) for entries, head in rows]
+
+    def add_mark(self, run: str, task: int, mark: Mark) -> None:
+        self.database.query("INSERT INTO marks VALUES (?, ?, ?)", run, task, mark.model_dump_json())
+
+    def marks(self, run: str, most: int) -> tuple[Mark, ...]:
+        """The curve, thinned to `most` points. A later point replaces one at the same counts, save the first."""
+        rows = self.database.query("SELECT mark FROM marks WHERE run = ? ORDER BY task", run)
+        marks = [Mark.model_validate_json(row[0]) for row in rows]
+        marks = marks[:1] + list({(mark.examples, mark.violations): mark for mark in marks[1:]}.values())
+        if len(marks) > most:
+            marks = [marks[round(place * (len(marks) - 1) / (most - 1))] for place in range(most)]
+        return tuple(marks)
