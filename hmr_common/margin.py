@@ -56,7 +56,9 @@ def max_model(scores: Sequence[ArrayLike], classes: Sequence[ArrayLike]) -> MaxM
     owner = np.zeros(best.shape, np.intp)
     for party, (matrix, labels) in enumerate(zip(matrices, known, strict=True)):
         if matrix.shape != (len(best), len(labels)):
-            raise InputError(f"party {party}'s scores have shape {matrix.shape}, not {len(best), len(labels)}")
+            raise InputError(
+                f"party {party}'s scores have shape {matrix.shape}, not {len(best), len(labels)}"
+            )
         columns = np.searchsorted(everything, labels)
         higher = matrix > best[:, columns]
         best[:, columns] = np.where(higher, matrix, best[:, columns])

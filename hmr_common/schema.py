@@ -45,6 +45,7 @@ class Profile(Record):
     image_size_fixed: bool = False
     allows_summaries: bool = False
     private_summaries: bool = False
+    text_labels: bool = False
 
 
 class Column(Record):
@@ -63,6 +64,8 @@ class Schema(Stored):
     layout: tuple[str, ...] = ()
     aliases: dict[str, str] = Field(default_factory=dict)
     private_summaries: bool = False
+    # The labels were typed as text at their source, so "1" is not to be given back as a number.
+    text_labels: bool = False
 
     @cached_property
     def digest(self) -> str:
@@ -93,7 +96,9 @@ class Schema(Stored):
 def agree(profiles: Sequence[Profile], summaries: bool = False) -> Schema:
     """The schema that fits every party. Each party works it out for itself from the same profiles."""
     if summaries and (refusing := [p.party for p in profiles if not p.allows_summaries]):
-        raise InputError(f"summaries need every party's consent, and the policy of {listing(refusing)} withholds it")
+        raise InputError(
+            f"summaries need every party's consent, and the policy of {listing(refusing)} withholds it"
+        )
     images = [p.party for p in profiles if p.image]
     if images and len(images) < len(profiles):
         raise InputError(f"{listing(images)} hold images while the other parties hold tables")
@@ -110,6 +115,7 @@ def agree(profiles: Sequence[Profile], summaries: bool = False) -> Schema:
         layout=profiles[0].layout,
         aliases={k: v for p in profiles for k, v in sorted(p.aliases.items()) if claims[k] == 1},
         private_summaries=private,
+        text_labels=all(p.text_labels for p in profiles),
     )
 
 
@@ -119,7 +125,9 @@ def _agree_classes(profiles: Sequence[Profile]) -> tuple[str, ...]:
         for label in profile.classes:
             spellings.setdefault(label_key(label), label_spelling(label))
     if len(spellings) < 2:
-        raise InputError(f"the parties have only the class {listing(spellings.values())}; is the label column right?")
+        raise InputError(
+            f"the parties have only the class {listing(spellings.values())}; is the label column right?"
+        )
     if len(spellings) > limits.CLASSES:
         raise InputError(f"the parties have {len(spellings)} classes, and the limit is {limits.CLASSES}")
     return tuple(sorted_labels(spellings.values()))
@@ -165,7 +173,9 @@ def _agree_image(profiles: Sequence[Profile]) -> ImageShape:
     height = median_low(shape.height for shape in shapes.values())
     width = median_low(shape.width for shape in shapes.values())
     shrink = min(1.0, DEFAULT_IMAGE_SIDE / max(height, width))
-    height, width = next(iter(fixed.values()), (max(4, round(height * shrink)), max(4, round(width * shrink))))
+    height, width = next(
+        iter(fixed.values()), (max(4, round(height * shrink)), max(4, round(width * shrink)))
+    )
     return ImageShape(height=height, width=width, channels=max(shape.channels for shape in shapes.values()))
 
 

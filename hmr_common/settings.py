@@ -121,7 +121,11 @@ class RunSettings(Record):
 
 
 def changes(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
-    return [f"{key} was {was!r} and is now {after.get(key)!r}" for key, was in before.items() if was != after.get(key)]
+    return [
+        f"{key} was {was!r} and is now {after.get(key)!r}"
+        for key, was in before.items()
+        if was != after.get(key)
+    ]
 
 
 def read_toml(path: Path) -> dict[str, Any]:

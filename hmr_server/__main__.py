@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from hmr_common import logs
+from hmr_common import files, logs
 from hmr_common.children import Ask, Tell, run_child
 from hmr_common.net.certificates import Credentials
 from hmr_common.settings import RunSettings
@@ -13,7 +13,12 @@ from hmr_server.scheduler import Scheduler
 def main(ask: Ask, tell: Tell) -> None:
     order = ask()
     logs.log_as_json("scheduler")
-    scheduler = Scheduler(Path(order["folder"]), RunSettings(**order["settings"]), order["parties"], order["new_run"])
+    scheduler = Scheduler(
+        files.private_folder(Path(order["folder"])),
+        RunSettings(**order["settings"]),
+        order["parties"],
+        order["new_run"],
+    )
     server, port = service.listen(scheduler, "127.0.0.1:0", Credentials(**order["credentials"]))
     tell(address=f"127.0.0.1:{port}")
     service.supervise(scheduler, lambda: tell(progress=scheduler.status(curve=False).model_dump(mode="json")))

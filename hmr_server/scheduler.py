@@ -136,7 +136,9 @@ class Scheduler:
         run = self.state.run
         task = run.task_for(party) if party else None
         finished = party is not None and run.stage == "done"
-        return Board(run=run.id, settings=run.settings, members=self.state.roster, task=task, finished=finished)
+        return Board(
+            run=run.id, settings=run.settings, members=self.state.roster, task=task, finished=finished
+        )
 
     def grant(self, sender: str, request: GrantRequest) -> None:
         with self._changing() as run:
@@ -151,7 +153,10 @@ class Scheduler:
     def confirm(self, receiver: str, request: Confirmation) -> None:
         for granted in self.ledger.grants(request.exchange):
             terms = granted.run, granted.sender, granted.request.commitment
-            if terms == (self.state.run.id, request.sender, request.commitment) and receiver in granted.request.receivers:
+            if (
+                terms == (self.state.run.id, request.sender, request.commitment)
+                and receiver in granted.request.receivers
+            ):
                 return self.ledger.add_receipt(request.exchange, receiver)
         raise Refused("no grant matches this example")
 

@@ -61,7 +61,9 @@ def _without_missing(cells: Cells, codes: Sequence[str]) -> Cells:
 
 def _bare(text: Cells) -> Cells:
     """Without currency signs, and without spaces or apostrophes between thousands."""
-    text = pc.replace_substring(pc.replace_substring_regex(text, r"[$€£¥]\s*|\s*[$€£¥]$|^'", ""), "\u2212", "-")
+    text = pc.replace_substring(
+        pc.replace_substring_regex(text, r"[$€£¥]\s*|\s*[$€£¥]$|^'", ""), "\u2212", "-"
+    )
     text = pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")
     return pc.replace_substring_regex(text, "[ \u00a0\u202f\u2009'\u2019](\\d{3}|%)", r"\1")
 
@@ -117,12 +119,18 @@ class CellReader:
         # Through the dictionary, so that equal cells share one string.
         return np.array(coded.dictionary.to_pylist(), object)[coded.indices.to_numpy()]
 
-    def numbers(self, name: str, cells: Cells, codes: Sequence[str], lines: NDArray[Any]) -> NDArray[np.float32]:
+    def numbers(
+        self, name: str, cells: Cells, codes: Sequence[str], lines: NDArray[Any]
+    ) -> NDArray[np.float32]:
         values = np.array(self._numbers(name, cells, codes, lines), np.float64)
-        coded = [float(code) for code in (c.strip().replace(",", ".") for c in codes) if re.match(_PLAIN, code)]
+        coded = [
+            float(code) for code in (c.strip().replace(",", ".") for c in codes) if re.match(_PLAIN, code)
+        ]
         values[np.isin(values, coded) | ~np.isfinite(values)] = np.nan
         if (huge := np.abs(values) > 1e30).any():
-            raise InputError(f"{self._where(name, lines[huge.argmax()])}: numbers beyond 1e30 are not supported")
+            raise InputError(
+                f"{self._where(name, lines[huge.argmax()])}: numbers beyond 1e30 are not supported"
+            )
         return values.astype(np.float32)
 
     def _numbers(self, name: str, cells: Cells, codes: Sequence[str], lines: NDArray[Any]) -> Any:
@@ -153,9 +161,13 @@ class CellReader:
         self._note_strays(name, original, pc.invert(fits), lines, "number")
         text = pc.replace_substring(pc.if_else(fits, text, None), "," if mark == "." else ".", "")
         values = pc.cast(pc.utf8_rtrim(pc.replace_substring(text, ",", "."), "%"), pa.float64())
-        return pc.if_else(pc.ends_with(text, "%"), pc.divide(values, 100.0), values).to_numpy(zero_copy_only=False)
+        return pc.if_else(pc.ends_with(text, "%"), pc.divide(values, 100.0), values).to_numpy(
+            zero_copy_only=False
+        )
 
-    def dates(self, name: str, cells: Cells, codes: Sequence[str], lines: NDArray[Any]) -> NDArray[np.float32]:
+    def dates(
+        self, name: str, cells: Cells, codes: Sequence[str], lines: NDArray[Any]
+    ) -> NDArray[np.float32]:
         """Days since 1970."""
         if _is_date(cells):
             seconds = pc.cast(pc.cast(cells, pa.timestamp("s"), safe=False), pa.int64())
@@ -189,10 +201,14 @@ class CellReader:
         place = pc.index(strays, True).as_py()
         what = f"{self._where(name, lines[place])}: {text[place].as_py()!r} is not a {kind}"
         if count > max(1, (len(text) - text.null_count) / 2):
-            raise InputError(f"{what}, nor are most cells there. Check the column, or list its codes with --missing")
+            raise InputError(
+                f"{what}, nor are most cells there. Check the column, or list its codes with --missing"
+            )
         if name not in self._warned:
             self._warned.add(name)
-            self._notes.append(f"{what}; {count} such cell(s) read as missing. --missing or `types` settles it")
+            self._notes.append(
+                f"{what}; {count} such cell(s) read as missing. --missing or `types` settles it"
+            )
 
 
 def _days(spelling: str, day_first: bool) -> float:

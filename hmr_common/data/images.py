@@ -19,7 +19,20 @@ from hmr_common.schema import ImageShape, Profile, Schema
 from hmr_common.settings import PartySettings, Reading
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-_SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pbm"}
+_SUFFIXES = {
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".pgm",
+    ".ppm",
+    ".pbm",
+}
 _GREY_MODES = {"1", "L", "LA", "I", "F", "I;16", "I;16B", "I;16L"}
 _BATCH = 512
 
@@ -42,7 +55,9 @@ def _open(path: Path) -> Image.Image:
 def _fit(image: Image.Image, shape: ImageShape) -> NDArray[np.uint8]:
     if image.mode.startswith(("I", "F")):
         values = np.asarray(image)
-        full = 65535 if image.mode != "F" and (image.mode != "I" or values.max() > 255) else _full_scale(values)
+        full = (
+            65535 if image.mode != "F" and (image.mode != "I" or values.max() > 255) else _full_scale(values)
+        )
         image = Image.fromarray(np.clip(np.rint(values * (255 / full)), 0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
@@ -69,7 +84,9 @@ def as_pixels(x: Any, source: object) -> NDArray[np.uint8]:
     """(n, height, width, channels) in 8 bits, from any usual arrangement and range."""
     x = np.asarray(x)
     if x.ndim not in (3, 4) or x.dtype.kind not in "uifb" or 0 in x.shape[1:]:
-        raise InputError(f"{source}: images must be numbers of shape (n, height, width[, channels]), not {x.shape}")
+        raise InputError(
+            f"{source}: images must be numbers of shape (n, height, width[, channels]), not {x.shape}"
+        )
     if x.ndim == 3:
         x = x[..., None]
     elif x.shape[3] > 4 and x.shape[1] <= 4:
@@ -90,14 +107,17 @@ def as_pixels(x: Any, source: object) -> NDArray[np.uint8]:
 def _fit_all(pixels: NDArray[np.uint8], shape: ImageShape) -> NDArray[np.uint8]:
     if pixels.shape[1:] == (shape.height, shape.width, shape.channels):
         return pixels
-    return np.stack([_fit(Image.fromarray(one[..., 0] if one.shape[2] == 1 else one), shape) for one in pixels])
+    return np.stack(
+        [_fit(Image.fromarray(one[..., 0] if one.shape[2] == 1 else one), shape) for one in pixels]
+    )
 
 
 def image_files(folder: Path, notes: list[str]) -> list[Path]:
     visible = [
         path
         for path in sorted(folder.rglob("*"))
-        if path.is_file() and not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
+        if path.is_file()
+        and not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
     ]
     if strays := [path.name for path in visible if path.suffix.lower() not in _SUFFIXES]:
         notes.append(f"{folder}: skipped {len(strays)} file(s) that are not images: {listing(strays, 3)}")
@@ -106,7 +126,9 @@ def image_files(folder: Path, notes: list[str]) -> list[Path]:
     return files
 
 
-def _clean(spellings: Sequence[str] | NDArray[Any], reading: Reading, source: Path, notes: list[str]) -> NDArray[Any]:
+def _clean(
+    spellings: Sequence[str] | NDArray[Any], reading: Reading, source: Path, notes: list[str]
+) -> NDArray[Any]:
     distinct, index = np.unique(np.asarray(spellings, str), return_inverse=True)
     return clean_labels(distinct.tolist(), reading, [], str(source), notes)[index]
 
@@ -120,7 +142,7 @@ class Images(Dataset):
         path = settings.data
         if settings.policy.consent_column or settings.policy.withhold:
             raise InputError(f"{path} holds images, which have no columns for `consent_column` or `withhold`")
-        self._size = settings.image_size
+        self._size, self._text_labels = settings.image_size, False
         self._pixels: NDArray[np.uint8] | None = None
         if path.is_dir():
             files = image_files(path, notes)
@@ -129,6 +151,7 @@ class Images(Dataset):
         else:
             x, y = load_npz(path, labelled=True)
             assert y is not None
+            self._text_labels = y.dtype.kind in "SU"
             labels, sources = _clean(y, settings, path, notes), np.arange(len(x)) + 1
             self._pixels = as_pixels(x, path) if (labels != "").all() else as_pixels(x, path)[labels != ""]
         if unlabelled := int((labels == "").sum()):
@@ -143,7 +166,12 @@ class Images(Dataset):
             yield self._pixels.shape[1], self._pixels.shape[2], self._pixels.shape[3] > 2
         for path in self._files:
             with _open(path) as image:
-                turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+                turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (
+                    5,
+                    6,
+                    7,
+                    8,
+                )
                 height, width = image.size if turned else image.size[::-1]
                 yield height, width, image.mode not in _GREY_MODES
 
@@ -154,7 +182,12 @@ class Images(Dataset):
         height, width = self._size or (max(4, round(side * shrink)) for side in natural)
         shape = ImageShape(height=height, width=width, channels=3 if any(colours) else 1)
         return Profile(
-            party=party, rows=len(self.labels), classes=self.classes, image=shape, image_size_fixed=bool(self._size)
+            party=party,
+            rows=len(self.labels),
+            classes=self.classes,
+            image=shape,
+            image_size_fixed=bool(self._size),
+            text_labels=self._text_labels,
         )
 
     def rows(self, schema: Schema) -> Rows:
@@ -184,6 +217,10 @@ def image_queries(
     pixels = None if files else as_pixels(x, data if isinstance(data, Path) else "the array")
     for start in range(0, len(files if pixels is None else pixels), _BATCH):
         part = slice(start, start + _BATCH)
-        batch = np.stack([_decode(f, shape) for f in files[part]]) if pixels is None else _fit_all(pixels[part], shape)
+        batch = (
+            np.stack([_decode(f, shape) for f in files[part]])
+            if pixels is None
+            else _fit_all(pixels[part], shape)
+        )
         kept = {"file": [str(file) for file in files[part]]} if files else {}
         yield Query(Rows({PIXELS: batch}), None if labels is None else labels[part], kept)

@@ -33,6 +33,7 @@ class Sheet:
     header: list[str] | None
     width: int
     chunks: Iterator[Chunk]
+    typed: bool = False  # the source states its columns' types
 
 
 def _chunk_rows(width: int) -> int:
@@ -67,7 +68,7 @@ def _from_batches(batches: Iterator[Any], schema: Any, source: str) -> Sheet:
     if len(schema) > limits.COLUMNS:
         raise InputError(f"{source} has {len(schema):,} columns, and the limit is {limits.COLUMNS:,}")
     unnamed = b"hmr.unnamed" in (schema.metadata or {})
-    return Sheet(source, None if unnamed else list(schema.names), len(schema), chunks())
+    return Sheet(source, None if unnamed else list(schema.names), len(schema), chunks(), typed=True)
 
 
 def _text(path: Path, reading: Reading, known: Collection[str], notes: list[str]) -> Sheet:
@@ -125,16 +126,22 @@ def to_arrow(data: Any) -> Any:
         except (pa.ArrowException, OverflowError):  # mixed types
             columns.append(pa.array([None if pd.isna(cell) else str(cell) for cell in column], pa.string()))
     named = named and list(frame.columns) != list(range(frame.shape[1]))
-    return pa.table(columns, names=list(map(str, frame.columns)), metadata=None if named else {"hmr.unnamed": "1"})
+    return pa.table(
+        columns, names=list(map(str, frame.columns)), metadata=None if named else {"hmr.unnamed": "1"}
+    )
 
 
 def open_sheet(data: Any, reading: Reading, known: Collection[str], notes: list[str]) -> Sheet:
     """`data` is a path, a DataFrame or an array. Remarks on what was skipped or assumed go to `notes`."""
     if not isinstance(data, Path):
         table = to_arrow(data)
-        return _from_batches(iter(table.to_batches(_chunk_rows(table.num_columns))), table.schema, "the table")
+        return _from_batches(
+            iter(table.to_batches(_chunk_rows(table.num_columns))), table.schema, "the table"
+        )
     if data.exists() and not data.is_file():
-        raise InputError(f"{data} is not a regular file; a table is read more than once, so it cannot be a pipe")
+        raise InputError(
+            f"{data} is not a regular file; a table is read more than once, so it cannot be a pipe"
+        )
     try:
         with data.open("rb") as file:
             start = file.read(4)

@@ -62,14 +62,20 @@ class Table(Dataset):
             raise InputError(f"{path} has no rows")
         cells = [pa.concat_arrays([chunk.columns[place] for chunk in chunks]) for place in range(sheet.width)]
         labels = _labels(cells[self._label], self._names[self._label], settings, sheet.source, notes)
+        self._text_labels = sheet.typed and pa.types.is_string(cells[self._label].type)
         labelled = labels != ""
         if not labelled.all():
             notes.append(f"{path}: left out {(~labelled).sum()} row(s) with no label")
             cells = [column.filter(labelled) for column in cells]
-        self.labels, self.sources = labels[labelled], np.concatenate([chunk.lines for chunk in chunks])[labelled]
+        self.labels, self.sources = (
+            labels[labelled],
+            np.concatenate([chunk.lines for chunk in chunks])[labelled],
+        )
         check_labels(self.labels, sheet.source)
         if len(set(self.labels)) > max(30, 0.6 * len(self.labels)):
-            raise InputError(f"{path}: most rows have a {self._names[self._label]!r} of their own; check --label")
+            raise InputError(
+                f"{path}: most rows have a {self._names[self._label]!r} of their own; check --label"
+            )
         # A misspelt name in a policy must fail loudly, or the column that it meant would be sent.
         barred = columns.require(policy.withhold, self._names, sheet.source, "`withhold`")
         self.consent = np.ones(len(self.labels), bool)
@@ -80,7 +86,9 @@ class Table(Dataset):
         columns.require(set(settings.missing) - {EVERY_COLUMN}, self._names, sheet.source, "`missing`")
         if unknown := [name for name in settings.ignore if columns.find(name, self._names) is None]:
             notes.append(f"{path} has no column {listing(unknown)} to ignore")
-        withheld = {column_key(name) for name in (*settings.ignore, *(self._names[place] for place in barred))}
+        withheld = {
+            column_key(name) for name in (*settings.ignore, *(self._names[place] for place in barred))
+        }
         self._read_columns(cells, withheld)
 
     def _read_consent(self, cells: Cells) -> NDArray[np.bool_]:
@@ -92,7 +100,9 @@ class Table(Dataset):
 
     def _read_columns(self, cells: list[Cells], withheld: set[str]) -> None:
         settings = self._settings
-        features = {name: cells[place] for place, name in enumerate(self._names) if name and place != self._label}
+        features = {
+            name: cells[place] for place, name in enumerate(self._names) if name and place != self._label
+        }
         if "" in self._names:
             self._notes.append(f"{settings.data}: left out a column with no name, such as an exported index")
         reader = CellReader(settings, str(settings.data), self._notes)
@@ -129,6 +139,7 @@ class Table(Dataset):
             label=self._names[self._label],
             layout=tuple(filter(None, self._names)),
             columns=tuple(self._columns),
+            text_labels=self._text_labels,
         )
 
     def rows(self, schema: Schema) -> Rows:
@@ -152,7 +163,9 @@ def table_queries(
         values = {}
         for column, cells in found:
             codes = [*column.missing, *columns.missing_codes(column.name, reading)]
-            values[column_key(column.name)] = _convert(reader, column.type, column.name, cells, codes, chunk.lines)
+            values[column_key(column.name)] = _convert(
+                reader, column.type, column.name, cells, codes, chunk.lines
+            )
         yield Query(
             _assemble(schema, values, len(chunk.lines)),
             None if label is None else _labels(chunk.columns[label], names[label], reading, sheet.source, []),

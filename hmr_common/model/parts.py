@@ -54,7 +54,9 @@ class Manifest(Stored):
 def pack(arrays: Mapping[str, Array], **fields: Any) -> bytes:
     """Arrays and a few JSON fields as one safetensors file, which holds no code."""
     header = {"hmr": json.dumps({"format": 1, **fields}, separators=(",", ":"))}
-    return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()}, header)
+    return safetensors.numpy.save(
+        {name: np.ascontiguousarray(array) for name, array in arrays.items()}, header
+    )
 
 
 def unpack(content: bytes) -> tuple[dict[str, Array], dict[str, Any]]:
@@ -94,7 +96,9 @@ class Head:
     blend: float
 
     def logits(self, joint: Array) -> Array:
-        return np.asarray(np.maximum(joint @ self.hidden + self.hidden_bias, 0) @ self.output + self.output_bias)
+        return np.asarray(
+            np.maximum(joint @ self.hidden + self.hidden_bias, 0) @ self.output + self.output_bias
+        )
 
     def scores(self, joint: Array, base_scores: Array) -> Array:
         logits = self.logits(joint)
@@ -110,7 +114,9 @@ class Head:
     def from_bytes(content: bytes, classes: int) -> "Head":
         arrays, fields = unpack(content)
         try:
-            head = Head(tuple(map(Source.model_validate, fields["sources"])), blend=float(fields["blend"]), **arrays)
+            head = Head(
+                tuple(map(Source.model_validate, fields["sources"])), blend=float(fields["blend"]), **arrays
+            )
             width, units = head.hidden.shape
         except (KeyError, TypeError, ValueError):
             raise Refused("a head lacks one of its arrays or fields") from None

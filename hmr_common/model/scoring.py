@@ -47,7 +47,10 @@ class Scorer:
             for source, embedding in zip(sources, embeddings, strict=True):
                 if max(source.columns) >= embedding.shape[1]:
                     raise BadBase(source.base, "the embedding is narrower than a head expects")
-            self._joint = sources, np.hstack([e[:, list(s.columns)] for s, e in zip(sources, embeddings, strict=True)])
+            self._joint = (
+                sources,
+                np.hstack([e[:, list(s.columns)] for s, e in zip(sources, embeddings, strict=True)]),
+            )
         return self._joint[1]
 
     def scores(self, model: Published) -> Array:

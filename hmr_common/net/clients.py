@@ -1,5 +1,6 @@
 """The scheduler and the parties, reached over gRPC."""
 
+import time
 from collections.abc import Callable
 
 from hmr_common import protocol
@@ -13,6 +14,7 @@ from hmr_common.schema import Profile
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_common.stubs import hmr_pb2_grpc as stubs
 
+_PING_SECONDS = 5.0
 _TRANSFER_SECONDS = 600.0
 
 
@@ -54,10 +56,12 @@ class PeerClient:
         self._stub = stubs.PartyStub(self.channel)
         self._whom = f"party {member.name!r} at {member.address}"
         self._count = count
+        self._answered = 0.0
 
     def ping(self) -> None:
         with calling(self._whom):
-            self._stub.Ping(pb.Empty(), timeout=5)
+            self._stub.Ping(pb.Empty(), timeout=_PING_SECONDS)
+        self._answered = time.monotonic()
 
     def describe(self) -> Profile:
         with calling(self._whom):
@@ -66,6 +70,8 @@ class PeerClient:
         return from_wire(reply, Profile)
 
     def get_part(self, part: str, most_bytes: int) -> bytes:
+        if part != "schema" and time.monotonic() - self._answered > _PING_SECONDS:
+            self.ping()  # a transfer may take minutes, so its own deadline is no way to find a dead peer
         content, claimed = bytearray(), ""
         with calling(self._whom):
             stream = self._stub.GetModel(pb.PartRequest(digest=part), timeout=_TRANSFER_SECONDS)

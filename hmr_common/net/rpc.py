@@ -55,7 +55,9 @@ def connect(address: str, name: str, authority: str, credentials: Credentials | 
     split_address(address)
     own = (credentials.key.encode(), credentials.certificate.encode()) if credentials else ()
     trust = grpc.ssl_channel_credentials(authority.encode(), *own)
-    return grpc.secure_channel(f"dns:///{address}", trust, [*_CLIENT, ("grpc.ssl_target_name_override", name)])
+    return grpc.secure_channel(
+        f"dns:///{address}", trust, [*_CLIENT, ("grpc.ssl_target_name_override", name)]
+    )
 
 
 @contextmanager
@@ -122,7 +124,9 @@ def start(server: grpc.Server, address: str, credentials: Credentials, mutual: b
     try:
         port = server.add_secure_port(address, trust)
     except RuntimeError:
-        raise HmrError(f"cannot listen on {address}: the port is in use, or the address is not this host's") from None
+        raise HmrError(
+            f"cannot listen on {address}: the port is in use, or the address is not this host's"
+        ) from None
     server.start()
     return port
 

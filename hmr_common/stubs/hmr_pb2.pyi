@@ -702,6 +702,7 @@ class Profile(_message.Message):
     IMAGE_SIZE_FIXED_FIELD_NUMBER: _builtins.int
     ALLOWS_SUMMARIES_FIELD_NUMBER: _builtins.int
     PRIVATE_SUMMARIES_FIELD_NUMBER: _builtins.int
+    TEXT_LABELS_FIELD_NUMBER: _builtins.int
     party: _builtins.str
     rows: _builtins.int
     label: _builtins.str
@@ -709,6 +710,8 @@ class Profile(_message.Message):
     image_size_fixed: _builtins.bool
     allows_summaries: _builtins.bool
     private_summaries: _builtins.bool
+    text_labels: _builtins.bool
+    """the label column is typed as text, as Parquet can say"""
     @_builtins.property
     def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -737,10 +740,11 @@ class Profile(_message.Message):
         image_size_fixed: _builtins.bool = ...,
         allows_summaries: _builtins.bool = ...,
         private_summaries: _builtins.bool = ...,
+        text_labels: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["image", b"image"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "allows_summaries", b"allows_summaries", "classes", b"classes", "columns", b"columns", "image", b"image", "image_size_fixed", b"image_size_fixed", "label", b"label", "layout", b"layout", "party", b"party", "private_summaries", b"private_summaries", "rows", b"rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "allows_summaries", b"allows_summaries", "classes", b"classes", "columns", b"columns", "image", b"image", "image_size_fixed", b"image_size_fixed", "label", b"label", "layout", b"layout", "party", b"party", "private_summaries", b"private_summaries", "rows", b"rows", "text_labels", b"text_labels"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

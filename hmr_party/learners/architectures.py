@@ -1,5 +1,6 @@
 """The built-in networks. Each takes (input shape, classes) and returns logits from a last linear layer."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -54,8 +55,8 @@ def script(shape: Shape, classes: int, stages: Sequence[Sequence[int]], dense: i
 
 
 def mlp(shape: Shape, classes: int, hidden: Sequence[int] = (128, 64)) -> nn.Module:
-    layers: list[nn.Module] = []
-    for fan_in, width in zip((shape[0], *hidden), hidden, strict=False):
+    layers: list[nn.Module] = [nn.Flatten()]
+    for fan_in, width in zip((math.prod(shape), *hidden), hidden, strict=False):
         layers += [nn.Linear(fan_in, width), nn.ReLU()]
     return nn.Sequential(*layers, nn.Linear(hidden[-1], classes))
 

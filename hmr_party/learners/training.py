@@ -57,23 +57,28 @@ def fit_network(
     """Train in place, and leave the network on the CPU in evaluation mode."""
     rng = np.random.default_rng(seed)
     torch.manual_seed(seed)
+    y = y.astype(np.int64 if y.ndim == 1 else np.float32)
     network.to(device).train()
-    if x.ndim == 4 and isinstance(network, nn.Sequential):  # other modules may call view(), which this breaks
+    if x.ndim == 4 and isinstance(getattr(network, "body", network), nn.Sequential):  # others may call view()
         for layer in network.modules():
             if isinstance(layer, nn.Conv2d):
                 layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
     # Batches of even size: batch norm cannot take a last batch of one row.
     batches = math.ceil(len(y) / recipe.batch_size)
-    optimiser = torch.optim.AdamW(network.parameters(), recipe.learning_rate, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimiser, recipe.learning_rate, total_steps=max(recipe.epochs * batches, 10)
-    ) if recipe.one_cycle else None
+    optimiser = torch.optim.AdamW(network.parameters(), recipe.learning_rate, fused=device != "mps")
+    schedule = (
+        torch.optim.lr_scheduler.OneCycleLR(
+            optimiser, recipe.learning_rate, total_steps=max(recipe.epochs * batches, 10)
+        )
+        if recipe.one_cycle
+        else None
+    )
     for _ in range(recipe.epochs):
         for batch in np.array_split(rng.permutation(len(y)), batches):
             inputs = as_input(x[batch], device)
             if recipe.augment and x.ndim == 4:
                 inputs = _distort(inputs)
-            loss = functional.cross_entropy(network(inputs), torch.from_numpy(y[batch]).long().to(device))
+            loss = functional.cross_entropy(network(inputs), torch.from_numpy(y[batch]).to(device))
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()

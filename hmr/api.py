@@ -1,0 +1,188 @@
+"""`hmr.run`: the same run as the command's, from Python objects."""
+
+import html
+import os
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from hmr.job import job_from_file, make_job
+from hmr.model import Model, load
+from hmr.runner import REPORT_FILE, run_job
+from hmr.watching import Watcher
+from hmr_common.errors import InputError
+from hmr_party.disclosure_log import DisclosureLog
+from hmr_party.store import open_state
+
+_TRACED = ("turn", "source", "receivers", "margin", "i_plus", "i_minus", "y", "y_minus")
+
+
+class Party:
+    """One party's data and its own settings, which are those of a [[party]] table in a settings file.
+
+    `data` is a path, a DataFrame, or an array of rows or images. `y` gives the labels, unless `data` holds them.
+    """
+
+    def __init__(
+        self, data: Any, y: Any = None, *, name: str | None = None, model: Any = None, **settings: Any
+    ) -> None:
+        self._data, self._y = data, y
+        self._settings = {
+            key: value
+            for key, value in {"name": name, "model": model, **settings}.items()
+            if value is not None
+        }
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    model: Model
+    summary: dict[str, Any]  # the content of result.json
+    report: str  # the content of report.html
+    trace: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def accuracy(self) -> float | None:
+        """The final accuracy, on the test data or the held-back rows."""
+        return self.summary["accuracy"]["final"]  # type: ignore[no-any-return]
+
+    def __repr__(self) -> str:
+        accuracy = "not measured" if self.accuracy is None else f"{self.accuracy:.1%}"
+        return f"<hmr.Result: accuracy {accuracy}, {self.summary['rows_disclosed']} rows disclosed>"
+
+    def _repr_html_(self) -> str:
+        return f'<iframe sandbox srcdoc="{html.escape(self.report)}" style="width:100%;height:40em;border:0"></iframe>'
+
+
+class _Staging:
+    """Objects reach the parties' processes as files, in a private folder that is removed afterwards."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._count = folder, 0
+
+    def _path(self, suffix: str) -> Path:
+        self._count += 1
+        return self._folder / f"{self._count}{suffix}"
+
+    def data(self, data: Any, y: Any, label: Any) -> dict[str, Any]:
+        import pyarrow.parquet as pq
+
+        from hmr_common.data.sheets import to_arrow
+
+        if isinstance(data, str | os.PathLike):
+            if y is not None:
+                raise InputError("`y` goes with a DataFrame or an array; a file holds its own labels")
+            return {"data": Path(data)}
+        if y is not None and len(y) != len(data):
+            raise InputError(f"there are {len(data)} rows and {len(y)} labels")
+        if not hasattr(data, "columns") and np.ndim(data) > 2:
+            if y is None:
+                raise InputError("an array of images needs its labels: give (images, labels)")
+            labels = np.asarray(y)
+            np.savez(
+                path := self._path(".npz"),
+                x=np.asarray(data),
+                y=labels.astype(str) if labels.dtype == object else labels,
+            )
+            return {"data": path}
+        table, settings = to_arrow(data), {}
+        if y is not None:
+            name = str(label or "label") if table.schema.metadata is None else "label"
+            if name in table.column_names:
+                raise InputError(
+                    f"the table has a column {name!r} and there is a `y` too; give only one of them"
+                )
+            labels = y.to_frame() if hasattr(y, "to_frame") else np.asarray(y, object).reshape(len(y), 1)
+            table, settings = table.append_column(name, to_arrow(labels).column(0)), {"label": "last"}
+        pq.write_table(table, path := self._path(".parquet"))
+        return {"data": path, **settings}
+
+    def code(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [self.code(item) for item in value]
+        if value is None or isinstance(value, str | os.PathLike):
+            return value and os.fspath(value)
+        import cloudpickle
+
+        (path := self._path(".pkl")).write_bytes(cloudpickle.dumps(value))
+        return str(path)
+
+    def settings(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            k: self.code(v) if k in ("model", "selection", "calibration") else v for k, v in settings.items()
+        }
+
+    def party(self, party: Any, name: str, named: bool, label: Any) -> dict[str, Any]:
+        party = (
+            party if isinstance(party, Party) else Party(*party) if isinstance(party, tuple) else Party(party)
+        )
+        own = self.settings(party._settings)
+        from_file = isinstance(party._data, str | os.PathLike)
+        return (
+            ({"name": name} if named or not from_file else {})
+            | own
+            | self.data(party._data, party._y, own.get("label", label))
+        )
+
+
+def _trace(out: Path, names: Sequence[str]) -> list[dict[str, Any]]:
+    steps = []
+    for name in names:
+        database = open_state(out / "parties" / name, create=False)
+        entries = DisclosureLog(database).entries()
+        database.close()
+        of_last_run = [
+            e for e in entries if e["run"] == entries[-1]["run"] and e["kind"] in ("sent", "repaired")
+        ]
+        steps += [{"sender": name} | {key: entry.get(key, []) for key in _TRACED} for entry in of_last_run]
+    return sorted(steps, key=lambda step: step["turn"])
+
+
+def run(
+    parties: Sequence[Any] | Mapping[str, Any] | str | os.PathLike[str],
+    *,
+    test: Any = None,
+    out: str | os.PathLike[str] | None = None,
+    transport: Literal["grpc", "in-process"] = "grpc",
+    trace: bool = False,
+    new_run: bool = False,
+    **settings: Any,
+) -> Result:
+    """Combine the parties' models.
+
+    `parties` is a list, or a dict by name, of paths, DataFrames, `(X, y)` pairs or `hmr.Party` objects; or the
+    path of a settings file. `settings` are the top-level keys of such a file: `label`, `model`, `budget`,
+    `strategy`, `seed`, `summaries`, `ignore`, `policy` and the rest. Without `out`, nothing stays on disk.
+    """
+    if transport not in ("grpc", "in-process"):
+        raise InputError(f"transport must be 'grpc' or 'in-process', not {transport!r}")
+    if "pandas" in sys.modules and isinstance(parties, sys.modules["pandas"].DataFrame | np.ndarray):
+        raise InputError("`parties` must be a list or a dict, with an item for each party")
+    with tempfile.TemporaryDirectory(prefix="hmr-") as scratch:
+        staging, label = _Staging(Path(scratch)), settings.get("label")
+        general = staging.settings({key: value for key, value in settings.items() if value is not None})
+        staged_test = {}
+        if test is not None:
+            staged_test = staging.data(*(test if isinstance(test, tuple) else (test, None)), label)
+            general["test"] = staged_test.pop("data")
+        if isinstance(parties, str | os.PathLike):
+            job = job_from_file(Path(parties), general)
+        else:
+            named = (
+                parties
+                if isinstance(parties, Mapping)
+                else {f"party{n + 1}": p for n, p in enumerate(parties)}
+            )
+            job = make_job(
+                [staging.party(p, str(name), named is parties, label) for name, p in named.items()], general
+            )
+        job = replace(job, test_reading=job.test_reading.but(**staged_test))
+        folder = Path(out or job.out or Path(scratch, "out"))
+        summary = run_job(job, folder, Watcher(), new_run, in_process=transport == "in-process")
+        steps = _trace(folder, [party.name for party in job.parties]) if trace else []
+        return Result(load(folder), summary, (folder / REPORT_FILE).read_text("utf-8"), steps)

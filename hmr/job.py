@@ -1,0 +1,107 @@
+"""A run on one machine, put together from flags, keyword arguments or a settings file."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hmr_common import limits
+from hmr_common.errors import InputError, listing
+from hmr_common.names import SCHEDULER
+from hmr_common.settings import PartySettings, Reading, RunSettings, anchored, read_toml
+
+Fields = Mapping[str, Any]
+_LOCAL_DEADLINE = (
+    86_400.0  # here a party that dies is noticed at once, and one that is slow is worth waiting for
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    parties: Sequence[PartySettings]
+    settings: RunSettings
+    test: Any  # a path, rows with labels, or None
+    test_reading: Reading
+    out: Path | None
+
+
+def merge(general: Fields, own: Fields) -> dict[str, Any]:
+    """A party's own settings win. Tables merge key by key, and columns to ignore add up."""
+    merged = {**general, **own}
+    for key in set(general) & set(own):
+        if key == "missing":
+            tables = [
+                side[key] if isinstance(side[key], dict) else {"*": side[key]} for side in (general, own)
+            ]
+            merged[key] = tables[0] | tables[1]
+        elif isinstance(general[key], dict) and isinstance(own[key], dict):
+            merged[key] = merge(general[key], own[key])
+        elif key in ("ignore", "withhold", "never_classes"):
+            sides = (general[key], own[key])
+            merged[key] = [
+                item for side in sides for item in (side if isinstance(side, list | tuple) else [side])
+            ]
+    return merged
+
+
+def _names(parties: Sequence[Fields]) -> list[str]:
+    """A party is named after its file, or after folder and file where that alone tells two apart."""
+    paths = [Path(str(party.get("data", ""))).absolute() for party in parties]
+    stems = [path.resolve().name if path.is_dir() else path.stem for path in paths]
+    repeated = Counter(stem.casefold() for stem in stems)
+    longer = [
+        f"{path.parent.name}-{stem}" if repeated[stem.casefold()] > 1 else stem
+        for path, stem in zip(paths, stems, strict=True)
+    ]
+    names = [str(party.get("name", name)) for party, name in zip(parties, longer, strict=True)]
+    if twice := [
+        name for name, count in Counter(map(str.casefold, [*names, SCHEDULER])).items() if count > 1
+    ]:
+        raise InputError(
+            f"more than one member would be called {listing(twice)}; rename a file, or set `name`"
+        )
+    return names
+
+
+def make_job(parties: Sequence[Fields], general: Fields, source: object = "settings") -> Job:
+    """`general` holds the run's settings, and whatever speaks for every party."""
+    if not 1 <= len(parties) <= limits.PARTIES:
+        raise InputError(f"a run takes 1 to {limits.PARTIES} parties, not {len(parties)}")
+    general = dict(general)
+    test, out, models = general.pop("test", None), general.pop("out", None), general.pop("model", None)
+    run = {key: general.pop(key) for key in list(general) if key in RunSettings.model_fields}
+    reviewed = any(merge(general, party).get("policy", {}).get("review") for party in parties)
+    defaults = {"holdout": 0.0} if test is not None else {}
+    settings = RunSettings.parse(defaults | ({} if reviewed else {"deadline": _LOCAL_DEADLINE}) | run, source)
+    models = models if isinstance(models, list | tuple) else [models]
+    if len(models) not in (1, len(parties)):
+        raise InputError(
+            f"--model names {len(models)} models for {len(parties)} parties; give one, or one each"
+        )
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    general = merge(
+        {"threads": max(1, cores // len(parties)), "policy": {"summaries": settings.summaries}}, general
+    )
+    described = [
+        PartySettings.parse(
+            merge(general | {"model": models[number % len(models)]}, party) | {"name": name},
+            f"{source}, party {name!r}",
+        )
+        for number, (party, name) in enumerate(zip(parties, _names(parties), strict=True))
+    ]
+    reading = Reading.parse(
+        {key: value for key, value in general.items() if key in Reading.model_fields}, source
+    )
+    return Job(described, settings, Path(test) if isinstance(test, str) else test, reading, out and Path(out))
+
+
+def job_from_file(path: Path, overrides: Fields) -> Job:
+    general = anchored(read_toml(path), path.parent)
+    parties = general.pop("party", None)
+    if not isinstance(parties, list) or not all(isinstance(party, dict) for party in parties):
+        raise InputError(f"{path} must have a [[party]] table for each party, with its `data`")
+    if any("address" in party for party in parties):
+        raise InputError(f"{path} describes separate hosts; start it with `hmr scheduler`")
+    return make_job([anchored(party, path.parent) for party in parties], merge(general, overrides), path)

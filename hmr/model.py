@@ -1,0 +1,146 @@
+"""The combined model, for prediction. Loading and using it imports neither torch nor scikit-learn."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hmr_common import files
+from hmr_common.data.reading import queries
+from hmr_common.errors import InputError, Refused
+from hmr_common.margin import MaxModel
+from hmr_common.model.bundle import Bundle
+from hmr_common.model.runtime import LocalRuntime
+from hmr_common.model.scoring import Scorer
+from hmr_common.names import label_key, label_number
+from hmr_common.rows import Rows
+from hmr_common.schema import Schema
+from hmr_common.settings import Reading
+
+_SCORES_AT_ONCE = 4_000_000
+
+
+def _typed_classes(schema: Schema) -> NDArray[Any]:
+    """Numbers as numbers, so that predictions compare equal to the labels that pandas reads."""
+    labels = schema.classes
+    if not schema.text_labels:
+        if {label.lower() for label in labels} == {"true", "false"}:
+            return np.array([label.lower() == "true" for label in labels])
+        if all(label_number(label) is not None for label in labels):
+            keys = list(map(label_key, labels))
+            return np.array(
+                [float(key) for key in keys] if any("." in key for key in keys) else list(map(int, keys))
+            )
+    return np.array(labels, object)
+
+
+class Combiner:
+    """The max-model predictor of a bundle, on rows that are already in its schema."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self.bundle, self.schema = bundle, bundle.schema
+        self.parties = [model.manifest.party for model in bundle.models]
+        self._runtime = LocalRuntime(min(os.cpu_count() or 1, 4))
+
+    def __call__(self, rows: Rows) -> Iterator[MaxModel]:
+        width = sum(
+            len(model.manifest.classes) + model.manifest.embedding_width for model in self.bundle.models
+        )
+        for batch in rows.batches(max(1, _SCORES_AT_ONCE // width)):
+            try:
+                yield Scorer(batch, self.schema, self.bundle.parts, self._runtime).combined(
+                    self.bundle.models
+                )
+            except Refused as refusal:
+                raise InputError(f"the model cannot score these rows: {refusal}") from refusal
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Combiner, (self.bundle,)
+
+
+class Model:
+    """A combined classifier, from `hmr.load` or `Result.model`.
+
+    `X` is a DataFrame, an array or a path. Keyword arguments are reading settings, such as `missing` or `decimal`.
+    """
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._combiner = Combiner(bundle)
+        known = sorted(
+            {bundle.schema.positions[label] for model in bundle.models for label in model.manifest.classes}
+        )
+        labels = _typed_classes(bundle.schema)[known]
+        # scikit-learn's metrics expect the columns of probabilities in NumPy's sorted order.
+        self._order = np.argsort(labels, kind="stable")
+        self._labels = labels
+        self.classes_: NDArray[Any] = labels[self._order]
+        self.parties_: list[str] = self._combiner.parties
+        self.feature_names_in_: NDArray[Any] = np.array(
+            [column.name for column in bundle.schema.columns], object
+        )
+
+    def _combined(self, X: Any, reading: dict[str, Any]) -> MaxModel:
+        notes: list[str] = []
+        batches = queries(X, self._combiner.schema, Reading.parse(reading, "the arguments"), notes)
+        parts = [part for batch in batches for part in self._combiner(batch.rows)]
+        for note in notes:
+            warnings.warn(note, stacklevel=3)
+        nothing = np.zeros((0, len(self._labels)), np.float32)
+        scores = np.concatenate([nothing, *(part.scores for part in parts)])
+        return MaxModel(
+            self._labels, scores, np.concatenate([nothing.astype(np.intp), *(p.parties for p in parts)])
+        )
+
+    def predict(self, X: Any, *, abstain_below: float | None = None, **reading: Any) -> NDArray[Any]:
+        """Each row's label. With `abstain_below`, None where no party scores any class that high."""
+        combined = self._combined(X, reading)
+        if abstain_below is None:
+            return combined.labels
+        labels = combined.labels.astype(object)
+        labels[combined.scores.max(axis=1) < abstain_below] = None
+        return labels
+
+    def predict_scores(self, X: Any, **reading: Any) -> NDArray[Any]:
+        """The raw max-model scores, in [0, 1], with a column for each of `classes_`."""
+        return self._combined(X, reading).scores[:, self._order]
+
+    def predict_proba(self, X: Any, **reading: Any) -> NDArray[Any]:
+        """The scores, scaled so that each row sums to 1. They rank classes; they are not calibrated probabilities."""
+        scores = self.predict_scores(X, **reading).astype(np.float64) + 1e-12
+        return np.asarray(scores / scores.sum(axis=1, keepdims=True))
+
+    def predict_party(self, X: Any, **reading: Any) -> NDArray[Any]:
+        """The name of the party whose score decided each row."""
+        return np.array(self.parties_, object)[self._combined(X, reading).deciding_party]
+
+    def score(self, X: Any, y: Any, **reading: Any) -> float:
+        """Accuracy."""
+        pairs = zip(self.predict(X, **reading), y, strict=True)
+        return float(np.mean([label_key(predicted) == label_key(true) for predicted, true in pairs]))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        self._combiner.bundle.save(Path(path))
+
+    def export_onnx(self, path: str | os.PathLike[str]) -> None:
+        from hmr_common.model.export import to_onnx
+
+        files.write(Path(path), to_onnx(self._combiner.bundle).SerializeToString())
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags, Tags, TargetTags
+
+        return Tags(
+            "classifier", TargetTags(required=False), classifier_tags=ClassifierTags(), requires_fit=False
+        )
+
+    def __repr__(self) -> str:
+        return f"<hmr.Model: {len(self.classes_)} classes from {', '.join(self.parties_)}>"
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Open a model.hmr file, or the folder that holds one. Nothing in it is unpickled or executed."""
+    return Model(Bundle.load(Path(path)))

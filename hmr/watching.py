@@ -1,0 +1,18 @@
+"""How a run tells its caller what is happening."""
+
+import warnings
+
+from hmr_common.protocol import Status
+
+
+class Watcher:
+    """For Python callers: notes become warnings, and there is no progress display."""
+
+    def note(self, text: str) -> None:
+        warnings.warn(text, stacklevel=2)
+
+    def progress(self, status: Status) -> None:
+        pass
+
+    def doing(self, what: str) -> None:
+        pass

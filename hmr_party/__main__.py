@@ -1,0 +1,32 @@
+"""A party of `hmr run`."""
+
+from pathlib import Path
+
+from hmr_common import logs
+from hmr_common.children import Ask, Tell, run_child
+from hmr_common.names import SCHEDULER
+from hmr_common.net.certificates import Credentials
+from hmr_common.settings import PartySettings
+from hmr_party import service
+from hmr_party.preparation import Preparation
+
+
+def main(ask: Ask, tell: Tell) -> None:
+    order = ask()
+    settings = PartySettings(**order["settings"])
+    logs.log_as_json(settings.name)
+    prepared = Preparation(settings, lambda note: tell(note=note))
+    prepared.check_strategy(order["strategy"])
+    tell(profile=prepared.profile.model_dump(mode="json"))
+    order = ask()
+    scheduler = order["scheduler"], SCHEDULER
+    with service.serving(
+        prepared, Path(order["folder"]), Credentials(**order["credentials"]), scheduler, "127.0.0.1:0"
+    ) as party:
+        service.take_part(party, order["patience"])
+        tell(done=True)
+        ask()  # keep serving until the parent ends us: a peer may still be collecting
+
+
+if __name__ == "__main__":
+    run_child(main)

@@ -1,0 +1,90 @@
+"""Looking for rows, and rare categories, inside what is about to be published."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from hmr_common.model.inspection import graphs, tensors
+from hmr_common.model.runtime import open_session
+from hmr_common.rows import TEXTS, Array, Rows
+
+_TOLERANCE = 1e-5
+_ROWS_THROUGH_GRAPH = 256
+
+
+def constants(model: onnx.ModelProto) -> Iterator[Array]:
+    """Every array in a model, except the thresholds and leaves of trees, which are not laid out as rows."""
+    yield from map(numpy_helper.to_array, tensors(model.graph))
+    for node in (node for graph in graphs(model.graph) for node in graph.node):
+        for attribute in () if node.op_type.startswith("TreeEnsemble") else node.attribute:
+            if attribute.floats:
+                yield np.array(attribute.floats)
+            if attribute.strings:
+                yield np.array([text.decode(errors="replace") for text in attribute.strings], object)
+
+
+def holds_any(arrays: Iterable[Array], rows: Array) -> bool:
+    """Whether one of `rows` stands in one of the arrays, along its rows or down its columns."""
+    rows = np.nan_to_num(rows.reshape(len(rows), -1).astype(np.float32))
+    # A row of zeros and ones, or of one repeated value, turns up in weights by chance.
+    rows = rows[(~np.isin(rows, (-1, 0, 1)) & (rows != rows[:, :1])).any(axis=1)]
+    width = rows.shape[1]
+    if not len(rows):
+        return False
+    direction = np.random.default_rng(0).uniform(0.5, 1.5, width)
+    order = np.argsort(keys := rows @ direction)
+    keys = keys[order]
+    for array in arrays:
+        if array.dtype.kind not in "fiu" or not array.size or array.size % width:
+            continue
+        for stored in (array.reshape(-1, width), array.reshape(width, -1).T):
+            stored = np.nan_to_num(stored.astype(np.float64))
+            slack = _TOLERANCE * (np.abs(stored) @ direction + width / 100)
+            low, high = np.searchsorted(keys, [stored @ direction - slack, stored @ direction + slack])
+            for place in np.flatnonzero(high > low):
+                near = rows[order[low[place] : high[place]]]
+                if np.isclose(near, stored[place], rtol=_TOLERANCE, atol=_TOLERANCE / 100).all(axis=1).any():
+                    return True
+    return False
+
+
+def inner_forms(model: onnx.ModelProto, rows: Rows) -> Iterator[Array]:
+    """Some rows as they look at each stage inside the model, so that no preprocessing can hide them."""
+    opened = onnx.ModelProto()
+    opened.CopyFrom(model)
+    known = {output.name for output in model.graph.output}
+    opened.graph.output.extend(
+        onnx.ValueInfoProto(name=name)
+        for node in model.graph.node
+        for name in node.output
+        if name and name not in known
+    )
+    session = open_session(opened.SerializeToString())
+    picked = np.unique(np.r_[np.linspace(0, len(rows) - 1, _ROWS_THROUGH_GRAPH), len(rows) - 1].astype(int))
+    for batch in rows[picked].batches(64):
+        for form in session.run(None, batch.inputs):
+            if (
+                isinstance(form, np.ndarray)
+                and form.dtype.kind == "f"
+                and form.ndim == 2
+                and len(form) == len(batch)
+            ):
+                # What is the same for every row is the model's own constant, not a row.
+                yield from [form] if (form != form[0]).any() else []
+
+
+def holds_rare_category(
+    arrays: Iterable[Array], own: Rows, everything: Rows, least: int, labels: Iterable[str]
+) -> bool:
+    if TEXTS not in own.inputs:
+        return False
+    common = {""} | {label.lower() for label in labels}
+    for column in own.inputs[TEXTS].T:
+        common |= {text for text, count in Counter(cell.lower() for cell in column).items() if count >= least}
+    rare = {cell.lower() for cell in set(everything.inputs[TEXTS].ravel())} - common
+    return any(
+        str(text).lower() in rare for array in arrays if array.dtype.kind in "OSU" for text in array.ravel()
+    )

@@ -1,0 +1,110 @@
+"""What every learner is given, and what it must do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from hmr_common.errors import InputError, listing
+from hmr_common.model.graphs import Graph
+from hmr_common.rows import Array, Labelled, Rows
+from hmr_common.schema import Schema
+from hmr_common.settings import PartySettings
+
+
+@dataclass(frozen=True)
+class Setup:
+    """`classes` are the party's own. Targets count through them, and the next number is the reserved class."""
+
+    schema: Schema
+    classes: tuple[str, ...]
+    settings: PartySettings
+    layout: tuple[str, ...] = ()  # the party's own names for its columns, in file order
+
+    @property
+    def reserved(self) -> int:
+        return len(self.classes)
+
+    def options(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
+        if unknown := set(self.settings.options) - set(defaults):
+            raise InputError(
+                f"the model has no option {listing(unknown)}; it has {listing(defaults) or 'none'}"
+            )
+        return {**defaults, **self.settings.options}
+
+
+@dataclass(frozen=True)
+class Step:
+    """A new example in the paper's terms: i+ raises `target`, and i- lowers `wrong`. None: not this party's role."""
+
+    row: Rows
+    target: int | None
+    wrong: int | None
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """The party's rows followed by every example so far, and the steps for the new ones."""
+
+    data: Labelled
+    own: int
+    steps: Sequence[Step]
+
+    def repeated(self, classes: int) -> Labelled:
+        """Among thousands of rows a single one moves nothing, so each example stands for a few."""
+        copies = np.ones(len(self.data), int)
+        copies[self.own :] = np.clip(self.own // (25 * classes), 3, 20)
+        return self.data[np.repeat(np.arange(len(copies)), copies)]
+
+
+class View(Protocol):
+    """Preprocessing, fitted once on the party's own rows: in Python, and as ONNX nodes."""
+
+    def __call__(self, rows: Rows) -> Any: ...
+    def emit(self, graph: Graph) -> str: ...
+
+
+class CannotExport(Exception):
+    """The model has no ONNX form, so a stand-in is published."""
+
+
+class Learner(ABC):
+    name: str
+    view: View
+    model: Any = None
+    supplied = False  # by the user, so not known to be safe to publish as it is
+    pretrained = False
+    online = False
+    costly = False  # to calibrate
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+
+    @abstractmethod
+    def train(self, own: Labelled, rng: np.random.Generator) -> None: ...
+
+    @abstractmethod
+    def calibrate(self, lesson: Lesson, rng: np.random.Generator) -> None: ...
+
+    @abstractmethod
+    def scores(self, rows: Rows) -> Array:
+        """A column for each own class. The reserved class is left out, with no renormalising."""
+
+    @abstractmethod
+    def emit(self, graph: Graph) -> tuple[str, str | None]:
+        """Add the nodes that compute `scores`, and `features` if the model has any."""
+
+    def features(self, rows: Rows) -> Array | None:
+        """What the model has learnt to see in an image."""
+        return None
+
+
+def seed_from(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**31))
+
+
+def gather_classes(targets: Sequence[int] | Array, classes: int) -> Array:
+    """The 0/1 matrix that takes a model's columns to the own classes. Targets beyond them are dropped."""
+    return (np.asarray(targets)[:, None] == np.arange(classes)).astype(np.float32)

@@ -1,0 +1,109 @@
+"""Any torch module as logits with a reserved unit, and its way into ONNX."""
+
+import io
+import warnings
+from typing import Any
+
+import onnx
+import torch
+from torch import nn
+
+from hmr_common.model.graphs import OPSET
+from hmr_party.learners.base import CannotExport
+
+
+class Classifier(nn.Module):
+    """Any network as logits, with room for the reserved unit beside its last linear layer."""
+
+    def __init__(self, body: nn.Module, probe: torch.Tensor, single: bool) -> None:
+        """One output is taken as the odds of two classes, unless the party has a `single` class."""
+        super().__init__()
+        self.body = body.eval()
+        self.reserved: nn.Linear | None = None
+        with torch.no_grad():
+            output, calls = self._run(probe)
+        self._odds = output.shape[1] == 1 and not single
+        self._gives_probabilities = bool(output.min() >= 0 and output.max() <= 1) and (
+            bool(torch.allclose(output.sum(1), torch.ones(len(output)), atol=1e-4))
+            or (output.shape[1] == 1 and bool(calls) and not torch.equal(calls[-1][2], output))
+        )
+        logits = self._logits(output)
+        self.outputs = logits.shape[1]
+        # Whether the last linear layer gives the logits, up to a softmax. If not, the outputs are the features.
+        self._ends_linear = (
+            bool(calls)
+            and calls[-1][2].shape == logits.shape
+            and torch.allclose(calls[-1][2].softmax(1), logits.softmax(1), atol=1e-4)
+        )
+        self._last = [calls[-1][0]] if self._ends_linear else []  # in a list, so as not to register it twice
+
+    def _run(self, x: torch.Tensor) -> tuple[torch.Tensor, list[tuple[Any, torch.Tensor, torch.Tensor]]]:
+        calls: list[tuple[Any, torch.Tensor, torch.Tensor]] = []
+        linear = [layer for layer in self.body.modules() if isinstance(layer, nn.Linear)]
+        hooks = [layer.register_forward_hook(lambda m, i, o: calls.append((m, i[0], o))) for layer in linear]
+        try:
+            # A module of the user's own may call view(), which needs the plain memory layout.
+            plain = isinstance(self.body, nn.Sequential) or x.ndim != 4
+            output = self.body(x if plain else x.clone(memory_format=torch.contiguous_format))
+        finally:
+            for hook in hooks:
+                hook.remove()
+        output = getattr(output, "logits", output[0] if isinstance(output, tuple) else output)
+        return (output[:, None] if output.ndim == 1 else output), calls
+
+    def _logits(self, output: torch.Tensor) -> torch.Tensor:
+        if self._odds:
+            other = 1 - output if self._gives_probabilities else torch.zeros_like(output)
+            output = torch.cat([other, output], 1)
+        return output.clamp_min(1e-30).log() if self._gives_probabilities else output
+
+    def logits_and_features(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        output, calls = self._run(x)
+        logits = calls[-1][2] if self._ends_linear else self._logits(output)
+        last = calls[-1][1] if self._ends_linear else logits
+        # The input of the first dense layer has not yet been narrowed to this party's classes.
+        features = torch.cat([calls[0][1], last], 1) if len(calls) > 1 and calls[0][1].ndim == 2 else last
+        return (logits if self.reserved is None else torch.cat([logits, self.reserved(last)], 1)), features
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.logits_and_features(x)[0]
+
+    def reserve(self) -> None:
+        """Add the reserved unit, with the mean of the other units' weights."""
+        last = self._last[0] if self._last else None
+        weights = last.weight.data if last else torch.eye(self.outputs)
+        self.reserved = nn.Linear(weights.shape[1], 1)
+        self.reserved.weight.data = weights.mean(0, keepdim=True)
+        self.reserved.bias.data = (
+            last.bias.data.mean(0, True) if last and last.bias is not None else torch.zeros(1)
+        )
+
+
+class Exported(nn.Module):
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__()
+        self.classifier = classifier
+
+    def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        logits, features = self.classifier.logits_and_features(x)
+        return logits.softmax(1), features
+
+
+def export(module: nn.Module, example: torch.Tensor) -> onnx.ModelProto:
+    """By tracing, which takes milliseconds. Torch's newer exporter takes seconds, and is the fallback."""
+    names: dict[str, Any] = {"input_names": ["x"], "output_names": ["p", "f"], "opset_version": OPSET}
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            file: Any = io.BytesIO()
+            axes = {name: {0: "rows"} for name in "xpf"}
+            torch.onnx.export(module.eval(), (example,), file, dynamo=False, dynamic_axes=axes, **names)
+            return onnx.load_from_string(file.getvalue())
+        except Exception:  # a user's module can fail in any way
+            try:
+                program = torch.onnx.export(
+                    module, (example,), dynamic_shapes=({0: "rows"},), verbose=False, **names
+                )
+            except Exception as error:
+                raise CannotExport("torch cannot export it") from error
+    assert program
+    return program.model_proto

@@ -1,0 +1,42 @@
+"""A random forest of bounded size."""
+
+from typing import Any, ClassVar
+
+from sklearn.ensemble import RandomForestClassifier
+
+from hmr_common.model.graphs import Graph
+from hmr_common.rows import Array
+from hmr_party.learners.classical import Classical
+from hmr_party.learners.trees import Tree, emit_sum
+
+_ROWS_A_TREE = 20_000
+
+
+class Forest(Classical):
+    name = "forest"
+    OPTIONS: ClassVar[dict[str, Any]] = {
+        "n_estimators": 100,
+        "min_samples_leaf": 3,
+        "max_leaf_nodes": 512,
+        "max_depth": None,
+        "max_features": "sqrt",
+    }
+
+    def fit(self, x: Array, y: Array, seed: int) -> Any:
+        drawn = _ROWS_A_TREE if len(y) > _ROWS_A_TREE else None
+        return RandomForestClassifier(**self.options, max_samples=drawn, random_state=seed).fit(x, y)
+
+    def emit_probabilities(self, graph: Graph, x: str) -> str:
+        fitted = [estimator.tree_ for estimator in self.model.estimators_]
+        trees = [
+            Tree(
+                t.feature,
+                t.threshold,
+                t.children_left,
+                t.children_right,
+                t.children_left < 0,
+                t.value[:, 0] / len(fitted),
+            )
+            for t in fitted
+        ]
+        return emit_sum(graph, x, trees, len(self.model.classes_))

@@ -1,0 +1,76 @@
+"""A user's torch module, or a function that builds one."""
+
+import copy
+import inspect
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from hmr_common.errors import InputError
+from hmr_common.rows import Labelled
+from hmr_party.learners.base import Setup
+from hmr_party.learners.encoders import Planes, TableEncoder
+from hmr_party.learners.network import Network
+from hmr_party.learners.raw import RawColumns, output_targets
+from hmr_party.learners.training import as_input
+
+
+class Module(Network):
+    supplied = True
+
+    def __init__(self, setup: Setup, source: Any) -> None:
+        super().__init__(setup, type(source).__name__ if isinstance(source, nn.Module) else "module")
+        self._source = source
+        self.pretrained = bool(setup.settings.trained)
+
+    def _build(self, own: Labelled) -> nn.Module:
+        setup = self.setup
+        if setup.schema.image:
+            self.view = Planes()
+        else:
+            self.view = (
+                RawColumns(setup)
+                if self.pretrained or setup.settings.inputs
+                else TableEncoder(setup, own.rows)
+            )
+        if isinstance(self.view, RawColumns) and not self.view.numeric:
+            raise InputError("a trained torch module takes numbers only; name its columns under `inputs`")
+        if isinstance(self._source, nn.Module):
+            return copy.deepcopy(self._source).float().cpu()
+        shape = tuple(as_input(self.view(own.rows[:1])).shape[1:])
+        built = (
+            self._source(shape, setup.reserved)
+            if inspect.signature(self._source).parameters
+            else self._source()
+        )
+        if not isinstance(built, nn.Module):
+            raise InputError("a factory that takes (shape, classes) must return a torch.nn.Module")
+        return built
+
+    def prepare(self, own: Labelled, rng: np.random.Generator) -> None:
+        super().prepare(own, rng)
+        self._targets = output_targets(self.setup, self.setup.settings.classes or self.setup.classes)
+        if self.model.outputs != len(self._targets):
+            raise InputError(
+                f"the module has {self.model.outputs} outputs, and the party has {len(self._targets)} classes; "
+                "list the label of each output, in order, under `classes`"
+            )
+
+    def _already_fits(self, own: Labelled, rng: np.random.Generator) -> bool:
+        """A module does not say whether it is trained. One whose loss is well below guessing's is."""
+        self.pretrained = True
+        try:
+            self.prepare(own, rng)
+        except (InputError, RuntimeError):
+            return False
+        sample = own[rng.permutation(len(own))[:1000]]
+        loss = -np.log(self.scores(sample.rows)[np.arange(len(sample)), sample.y] + 1e-9)
+        by_class = [np.median(loss[sample.y == target]) for target in np.unique(sample.y)]
+        return bool(np.mean(by_class) < 0.8 * np.log(max(self.model.outputs, 2)))
+
+    def train(self, own: Labelled, rng: np.random.Generator) -> None:
+        if self.setup.settings.trained is None and isinstance(self._source, nn.Module):
+            self.pretrained = self._already_fits(own, rng)
+        super().train(own, rng)
+        self._source = None

@@ -1,0 +1,115 @@
+"""Torch networks as learners: the built-in ones, and a user's module."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from hmr_common.errors import InputError
+from hmr_common.model.graphs import Graph
+from hmr_common.rows import Array, Labelled, Rows
+from hmr_party.learners import architectures
+from hmr_party.learners.base import Learner, Lesson, Setup, gather_classes, seed_from
+from hmr_party.learners.classifier import Classifier, Exported, export
+from hmr_party.learners.encoders import Planes, TableEncoder
+from hmr_party.learners.training import Recipe, as_input, fit_network
+
+
+def pick_device(wanted: str) -> str:
+    if wanted == "auto":
+        return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        torch.zeros(1, device=wanted).cpu()
+    except (RuntimeError, AssertionError, ImportError):
+        raise InputError(f"the device {wanted!r} is not available here; use --device auto or cpu") from None
+    return wanted
+
+
+class Network(Learner):
+    costly = True
+    model: Classifier
+
+    def __init__(self, setup: Setup, name: str) -> None:
+        super().__init__(setup)
+        self.name = name
+        self._shape_options = {
+            "cnn": {"widths": (16, 32, 64), "dense": 128},
+            "mlp": {"hidden": (128, 64)},
+        }.get(name, {})
+        tuning = dict.fromkeys(("epochs", "batch_size", "learning_rate", "augment"))
+        self._options = setup.options(tuning | self._shape_options)
+        self._targets: Array = np.arange(setup.reserved)  # the class of each of the network's outputs
+        if not setup.schema.image and (name == "cnn" or name in architectures.PRESETS):
+            raise InputError(f"the model {name!r} is for images, and this party holds a table")
+        pick_device(setup.settings.device)
+
+    def _recipe(self, rows: int) -> Recipe:
+        recipe = Recipe.for_size(rows)
+        if self.name in architectures.PRESETS:
+            batch_size = 256 if self.name == "paper-fashion" else 128
+            recipe = Recipe(50, batch_size, 1e-4, augment=False, one_cycle=False)
+        chosen = {k: v for k, v in self._options.items() if v is not None and k not in self._shape_options}
+        return replace(recipe, **chosen)
+
+    def _build(self, own: Labelled) -> nn.Module:
+        self.view = Planes() if self.setup.schema.image else TableEncoder(self.setup, own.rows)
+        shape = tuple(as_input(self.view(own.rows[:1])).shape[1:])
+        built: dict[str, Any] = {
+            "cnn": architectures.compact,
+            "mlp": architectures.mlp,
+            **architectures.PRESETS,
+        }
+        arguments = {key: self._options[key] for key in self._shape_options}
+        network: nn.Module = built[self.name](shape, self.setup.reserved, **arguments)
+        return network
+
+    def prepare(self, own: Labelled, rng: np.random.Generator) -> None:
+        torch.set_num_threads(self.setup.settings.threads or torch.get_num_threads())
+        torch.manual_seed(seed_from(rng))
+        body = self._build(own)
+        self.model = Classifier(body, as_input(self.view(own.rows[:8])), single=self.setup.reserved == 1)
+
+    def fit(self, rows: Rows, y: Array, recipe: Recipe, rng: np.random.Generator) -> None:
+        """`y` holds the numbers of the network's outputs, or a distribution over them."""
+        device = pick_device(self.setup.settings.device)
+        fit_network(self.model, self.view(rows), y, recipe, seed_from(rng), device)
+
+    def _outputs_for(self, y: Array) -> Array:
+        outputs = [*self._targets.tolist(), self.setup.reserved]
+        return np.array([outputs.index(target) for target in range(self.setup.reserved + 1)])[y]
+
+    def train(self, own: Labelled, rng: np.random.Generator) -> None:
+        self.prepare(own, rng)
+        if not self.pretrained and self.model.outputs > 1:
+            self.fit(own.rows, self._outputs_for(own.y), self._recipe(len(own)), rng)
+
+    def calibrate(self, lesson: Lesson, rng: np.random.Generator) -> None:
+        torch.set_num_threads(self.setup.settings.threads or torch.get_num_threads())
+        if self.model.reserved is None and (lesson.data.y == self.setup.reserved).any():
+            self.model.reserve()
+        recipe = self._recipe(lesson.own).for_calibration(len(lesson.data))
+        self.fit(lesson.data.rows, self._outputs_for(lesson.data.y), recipe, rng)
+
+    def _gather(self) -> Array:
+        reserved = [self.setup.reserved] if self.model.reserved else []
+        return gather_classes([*self._targets, *reserved], self.setup.reserved)
+
+    def _apply(self, rows: Rows, output: int) -> Array:
+        with torch.no_grad():
+            exported = Exported(self.model).eval()
+            return np.concatenate(
+                [exported(as_input(self.view(b)))[output].numpy() for b in rows.batches(256)]
+            )
+
+    def scores(self, rows: Rows) -> Array:
+        return np.asarray(self._apply(rows, 0) @ self._gather())
+
+    def features(self, rows: Rows) -> Array:
+        return self._apply(rows, 1)
+
+    def emit(self, graph: Graph) -> tuple[str, str]:
+        example = as_input(self.view(Rows.synthetic(self.setup.schema, 2))).contiguous()
+        outputs = graph.include(export(Exported(self.model), example), {"x": self.view.emit(graph)})
+        return graph.op("MatMul", outputs["p"], self._gather()), outputs["f"]

@@ -1,0 +1,65 @@
+"""Trees as one ONNX node. `paper` exports after every example, and a general converter takes seconds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hmr_common.model.graphs import ML, Graph
+from hmr_common.rows import Array
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Arrays with an entry a node. A row goes left when its feature is at most the threshold."""
+
+    feature: Array
+    threshold: Array
+    left: Array
+    right: Array
+    is_leaf: Array
+    values: Array  # nodes x outputs
+    first_output: int = 0
+
+
+def _rounded_down(thresholds: Array) -> Array:
+    """The float32 that splits float32 features exactly as the float64 threshold does."""
+    rounded = thresholds.astype(np.float32)
+    return np.where(rounded > thresholds, np.nextafter(rounded, np.float32(-np.inf)), rounded)
+
+
+def emit_sum(graph: Graph, x: str, trees: Sequence[Tree], outputs: int) -> str:
+    """The sum of the values of the leaves that each row reaches."""
+    leaf = np.concatenate([tree.is_leaf for tree in trees])
+
+    def of_branches(field: str) -> Array:
+        return np.where(leaf, 0, np.concatenate([getattr(tree, field) for tree in trees]))
+
+    targets = []
+    for number, tree in enumerate(trees):
+        wanted = (tree.values != 0) | (np.arange(tree.values.shape[1]) == 0)
+        nodes, columns = np.nonzero(wanted & tree.is_leaf[:, None])
+        targets.append(
+            (np.full(len(nodes), number), nodes, columns + tree.first_output, tree.values[nodes, columns])
+        )
+    tree_ids, node_ids, target_ids, weights = (
+        np.concatenate(part).tolist() for part in zip(*targets, strict=True)
+    )
+    sizes = [len(tree.is_leaf) for tree in trees]
+    return graph.op(
+        "TreeEnsembleRegressor",
+        x,
+        domain=ML,
+        n_targets=outputs,
+        nodes_treeids=np.repeat(np.arange(len(trees)), sizes).tolist(),
+        nodes_nodeids=np.concatenate([np.arange(size) for size in sizes]).tolist(),
+        nodes_featureids=of_branches("feature").tolist(),
+        nodes_values=_rounded_down(of_branches("threshold")).tolist(),
+        nodes_modes=np.where(leaf, "LEAF", "BRANCH_LEQ").tolist(),
+        nodes_truenodeids=of_branches("left").tolist(),
+        nodes_falsenodeids=of_branches("right").tolist(),
+        target_treeids=tree_ids,
+        target_nodeids=node_ids,
+        target_ids=target_ids,
+        target_weights=weights,
+    )

@@ -1,0 +1,60 @@
+"""A party's data and model, loaded and described before anything is stored or sent."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from hmr_common import files
+from hmr_common.data.reading import holds_images, open_dataset
+from hmr_common.errors import InputError
+from hmr_common.names import label_key
+from hmr_common.records import digest
+from hmr_common.settings import MODEL_SUFFIXES, PartySettings
+from hmr_party.learners import catalogue
+from hmr_party.user_code import load_object
+
+
+class Preparation:
+    def __init__(self, settings: PartySettings, note: Callable[[str], None]) -> None:
+        notes: list[str] = []
+        self.settings, self.note = settings, note
+        try:
+            self.dataset = open_dataset(settings, notes)
+        finally:
+            for text in dict.fromkeys(notes):
+                note(text)
+        self.model = catalogue.load_model(settings, holds_images(settings.data))
+        for plugin in filter(None, (settings.selection, settings.calibration)):
+            load_object(plugin)
+        profile = self.dataset.profile(settings.name)
+        aliases = {label_key(old): new for old, new in settings.labels.items()}
+        known = [
+            aliases.get(label_key(label), label) for label in catalogue.known_classes(self.model, settings)
+        ]
+        have = set(map(label_key, profile.classes))
+        # A model whose classes are not even the party's is refused later, with the remedy.
+        extra = (
+            [label for label in known if label_key(label) not in have]
+            if have <= set(map(label_key, known))
+            else []
+        )
+        self.profile = profile.but(
+            classes=(*profile.classes, *dict.fromkeys(extra)),
+            aliases=aliases,
+            allows_summaries=bool(settings.policy.summaries),
+            private_summaries=settings.policy.epsilon is not None,
+        )
+
+    def check_strategy(self, strategy: str) -> None:
+        if strategy == "paper" and not catalogue.can_retrain(self.model) and not self.settings.calibration:
+            raise InputError(
+                f"{self.settings.model} cannot be retrained, which `paper` needs; use --strategy tuned"
+            )
+
+    def fixed_settings(self) -> dict[str, Any]:
+        """What must not change within a run. The policy may, and files may move."""
+        fixed = self.settings.model_dump(mode="json", exclude={"data", "device", "threads", "policy"})
+        for key in ("model", "selection", "calibration"):
+            if (spec := fixed[key]) and spec.endswith(MODEL_SUFFIXES):
+                fixed[key] = f"a file with digest {digest(files.read(Path(spec)))[:12]}"
+        return fixed

@@ -1,0 +1,172 @@
+"""A party's gRPC shell: who may call what, protobuf in and out, and the loop that drives the party."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import grpc
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from hmr_common import limits, logs, protocol
+from hmr_common.errors import Denied, Throttled, Unreachable
+from hmr_common.model.runtime import Runtime
+from hmr_common.model.sandbox import Sandbox
+from hmr_common.net import rpc
+from hmr_common.net.certificates import Credentials
+from hmr_common.net.clients import PeerClient, SchedulerClient
+from hmr_common.net.rpc import answering
+from hmr_common.net.wire import from_wire, to_wire
+from hmr_common.records import digest
+from hmr_common.rows import Rows
+from hmr_common.stubs import hmr_pb2 as pb
+from hmr_common.stubs import hmr_pb2_grpc as stubs
+from hmr_party.party import Party
+from hmr_party.preparation import Preparation
+
+CHUNK_BYTES = limits.MB
+_RETRY_SECONDS = 0.5
+
+
+class RateLimit:
+    """A bucket of rows for each client, which refills over a minute."""
+
+    def __init__(self, per_minute: int, clock: Callable[[], float] = time.monotonic) -> None:
+        self._most, self._clock = per_minute, clock
+        self._used: dict[str, tuple[float, float]] = {}
+        self._lock = threading.Lock()
+
+    def take(self, client: str, rows: int) -> None:
+        with self._lock:
+            now = self._clock()
+            used, then = self._used.get(client, (0.0, now))
+            used = max(0.0, used - (now - then) * self._most / 60) + rows
+            if used > self._most:
+                raise Throttled(f"the limit is {self._most} rows a minute")
+            self._used[client] = used, now
+
+
+class PartyService(stubs.PartyServicer):
+    def __init__(self, party: Party) -> None:
+        self._party = party
+        self._policy = party.prepared.settings.policy
+        self._limit = RateLimit(self._policy.client_rows_per_minute)
+
+    def _admit(self, context: grpc.ServicerContext, parties: bool = True, clients: bool = False) -> str:
+        identity, board = rpc.caller(context), self._party.board
+        if board is None:
+            raise Unreachable("this party has not yet heard from the scheduler")
+        if {identity.fingerprint, *identity.names} & set(board.revoked):
+            raise Denied("the certificate has been revoked")
+        allowed = {member.name for member in board.members if parties} | set(
+            self._policy.clients if clients else ()
+        )
+        if (name := rpc.only_name(identity, allowed)) is None:
+            raise Denied("the certificate does not name exactly one member that may make this call")
+        return name
+
+    def Ping(self, request: pb.Empty, context: grpc.ServicerContext) -> pb.Empty:
+        with answering(context, "Ping"):
+            self._admit(context)
+            self._party.running()
+            return pb.Empty()
+
+    def Describe(self, request: pb.Empty, context: grpc.ServicerContext) -> pb.Profile:
+        with answering(context, "Describe"):
+            self._admit(context)
+            return to_wire(self._party.prepared.profile, pb.Profile)
+
+    def GetModel(self, request: pb.PartRequest, context: grpc.ServicerContext) -> Iterator[pb.Chunk]:
+        with answering(context, "GetModel"):
+            self._admit(context, clients=request.digest == "schema")
+            run = self._party.running()
+            assert run.own
+            if request.digest == "schema":
+                content = run.site.setup.schema.to_bytes()
+            else:
+                content = self._party.shelf[
+                    run.own.manifest.digest if request.digest == "current" else request.digest
+                ]
+        whole = digest(content)
+        for start in range(0, len(content), CHUNK_BYTES):
+            yield pb.Chunk(
+                content=content[start : start + CHUNK_BYTES], total_bytes=len(content), digest=whole
+            )
+
+    def Calibrate(self, request: pb.Example, context: grpc.ServicerContext) -> pb.Empty:
+        with answering(context, "Calibrate"):
+            sender = self._admit(context)
+            self._party.running().receive(sender, from_wire(request, protocol.Example))
+            return pb.Empty()
+
+    def Predict(self, request: pb.Cells, context: grpc.ServicerContext) -> pb.Prediction:
+        with answering(context, "Predict"):
+            client, run = self._admit(context, parties=False, clients=True), self._party.running()
+            model = run.own
+            assert model
+            rows = Rows.from_cells(from_wire(request, protocol.Cells), run.site.setup.schema)
+            self._limit.take(client, len(rows))
+            scores = np.asarray(run.site.scorer(rows).scores(model), "<f4")
+            return pb.Prediction(
+                classes=model.manifest.classes, scores=scores.tobytes(), version=model.manifest.version
+            )
+
+    def GetTally(self, request: pb.Empty, context: grpc.ServicerContext) -> pb.Tally:
+        with answering(context, "GetTally"):
+            self._admit(context)
+            return to_wire(self._party.tally(), pb.Tally)
+
+
+@contextlib.contextmanager
+def serving(
+    prepared: Preparation,
+    folder: Path,
+    credentials: Credentials,
+    scheduler: tuple[str, str],
+    listen: str,
+    advertise: str = "",
+) -> Iterator[Party]:
+    """A party that answers its peers. `scheduler` is its address and the name in its certificate."""
+
+    def count(size: int) -> None:
+        party.bytes_sent += size
+
+    def connect(member: protocol.Member) -> PeerClient:
+        return PeerClient(member, credentials, count)
+
+    threads = prepared.settings.threads
+    runtime: Runtime = Sandbox(threads or 1)
+    server = rpc.new_server("hmr.v1.Party", workers=16)
+    try:
+        party = Party(prepared, folder, SchedulerClient(*scheduler, credentials, count), connect, runtime)
+        stubs.add_PartyServicer_to_server(PartyService(party), server)
+        port = rpc.start(server, listen, credentials)
+        party.address = advertise or f"{rpc.split_address(listen)[0]}:{port}"
+        logs.event("listening", address=listen, advertised=party.address)
+        with threadpool_limits(threads):
+            yield party
+    finally:
+        server.stop(grace=2).wait()
+        runtime.close()
+
+
+def take_part(party: Party, patience: float) -> None:
+    """Do tasks until the run ends. Gives up when a peer or the scheduler stays out of reach for `patience`."""
+    failing_since, last_complaint = None, 0.0
+    while not party.finished:
+        try:
+            report = party.step(wait=True)
+            failing_since = None
+            if report and report.outcome == "review":
+                time.sleep(_RETRY_SECONDS)
+        except Unreachable as error:
+            now = time.monotonic()
+            failing_since = failing_since or now
+            if now - failing_since > patience:
+                raise Unreachable(f"gave up after {patience:g} s: {error}") from None
+            if now - failing_since > 2 and now - last_complaint > 30:
+                logs.warning("waiting", reason=str(error))
+                last_complaint = now
+            time.sleep(min(_RETRY_SECONDS, 0.05 + now - failing_since))
