@@ -26,22 +26,33 @@ def constants(model: onnx.ModelProto) -> Iterator[Array]:
                 yield np.array([text.decode(errors="replace") for text in attribute.strings], object)
 
 
+def _is_data(array: Array) -> bool:
+    """A vector of integers is a shape or a list of columns."""
+    return array.dtype.kind == "f" or (array.dtype.kind in "iu" and array.ndim > 1)
+
+
+def _could_be_rows(stored: Array) -> Array:
+    """Leave out what is in any model by design: one repeated value, zeros, and the rows of an identity matrix."""
+    plain = (np.abs(stored) < 1e-6) | (np.abs(stored) == 1)
+    wide_pattern = (stored.shape[1] >= 12) & ((np.abs(stored) == 1).sum(axis=1) >= 3)
+    return np.asarray(stored[(~plain.all(axis=1) | wide_pattern) & (stored != stored[:, :1]).any(axis=1)])
+
+
 def holds_any(arrays: Iterable[Array], rows: Array) -> bool:
     """Whether one of `rows` stands in one of the arrays, along its rows or down its columns."""
-    rows = np.nan_to_num(rows.reshape(len(rows), -1).astype(np.float32))
-    # A row of zeros and ones, or of one repeated value, turns up in weights by chance.
-    rows = rows[(~np.isin(rows, (-1, 0, 1)) & (rows != rows[:, :1])).any(axis=1)]
+    rows = rows.reshape(len(rows), -1)
     width = rows.shape[1]
-    if not len(rows):
+    fitting = [a for a in arrays if _is_data(a) and a.size and a.size % width == 0]
+    if not fitting:
         return False
+    rows = np.nan_to_num(rows.astype(np.float64), copy=False) if rows.dtype.kind == "f" else rows
+    # Sorting by a random projection finds the few rows that are worth comparing.
     direction = np.random.default_rng(0).uniform(0.5, 1.5, width)
     order = np.argsort(keys := rows @ direction)
     keys = keys[order]
-    for array in arrays:
-        if array.dtype.kind not in "fiu" or not array.size or array.size % width:
-            continue
+    for array in fitting:
         for stored in (array.reshape(-1, width), array.reshape(width, -1).T):
-            stored = np.nan_to_num(stored.astype(np.float64))
+            stored = _could_be_rows(np.nan_to_num(stored.astype(np.float64), posinf=0, neginf=0))
             slack = _TOLERANCE * (np.abs(stored) @ direction + width / 100)
             low, high = np.searchsorted(keys, [stored @ direction - slack, stored @ direction + slack])
             for place in np.flatnonzero(high > low):

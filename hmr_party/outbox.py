@@ -49,6 +49,10 @@ class Outbox:
         if intent and intent["turn"] == task.number:
             return Choice(**intent["choice"] | {"receivers": tuple(intent["choice"]["receivers"])})
         parties = [model.manifest.party for model in models]
+        versions = {version.party: version.number for version in task.versions}
+        pending = [
+            (index, to) for index, to, seen in self._store.get("pending", []) if versions.get(to) == seen
+        ]
         away = {member.name for member in members if not member.present}
 
         def search(reviewed: Callable[[Array], Array | bool], only: Array | None = None) -> Choice | Outcome:
@@ -60,7 +64,11 @@ class Outbox:
                 )
 
             bounds = Limits(
-                lambda rows: self.gate.already_has(rows, parties), permits, may_repair and only is None, only
+                lambda rows: self.gate.already_has(rows, parties),
+                permits,
+                may_repair and only is None,
+                pending,
+                only,
             )
             while isinstance(choice := strategy.choose(task, models, bounds), Choice):
                 silent = {receiver for receiver in choice.receivers if not self._answers(receiver)}
@@ -164,7 +172,7 @@ class Outbox:
         except Refused as refusal:
             logs.warning("no grant", reason=str(refusal))
             return "no_progress", []
-        self._log_attempt(request, choice, example)
+        self._log_attempt(task, request, choice, example)
         learners = [self._site.name] if choice.sender_learns else []
         for receiver in choice.receivers:
             try:
@@ -183,13 +191,19 @@ class Outbox:
         }
         return not self._policy.review or set(choice.receivers) <= cleared
 
-    def _log_attempt(self, request: GrantRequest, choice: Choice, example: Example) -> None:
+    def _log_attempt(self, task: Task, request: GrantRequest, choice: Choice, example: Example) -> None:
         """From here on the row counts as disclosed, whether or not it arrives."""
         with self._store.database.transaction():
             if self._store.get("logged") != request.exchange:
                 row = {"row": self.gate.identity(choice.index)[0], "index": choice.index}
                 self._log.add("sent", self._store.run, **request.model_dump(), **row, **self.describe(choice))
                 self._store.put("logged", request.exchange)
+                versions = {version.party: version.number for version in task.versions}
+                pending = [
+                    *self._store.get("pending", []),
+                    *((choice.index, to, versions.get(to)) for to in choice.receivers),
+                ]
+                self._store.put("pending", [sent for sent in pending if versions.get(sent[1]) == sent[2]])
                 if choice.sender_learns:
                     self._store.add_example(self._site.name, example)
         self.gate.note_sent(choice.index, choice.receivers)

@@ -74,9 +74,8 @@ class Paper:
         )
 
     def learn(self, task: Task, models: Sequence[Published], examples: Sequence[Held]) -> Update | None:
-        return self.repair(task, models, examples) if not all(held.learned for held in examples) else None
-
-    def repair(self, task: Task, models: Sequence[Published], examples: Sequence[Held]) -> Update:
+        if task.kind != "turn" and all(held.learned for held in examples):
+            return None
         site, holdings, learner = self._site, self._site.holdings, self._learner()
         rng, new = site.rng("calibrate", task.number), [held for held in examples if not held.learned]
         data = Labelled.join([holdings.training, site.labelled(examples)]) if examples else holdings.training
@@ -91,7 +90,9 @@ class Paper:
             base = export_base(learner, holdings.for_learner(holdings.training), data.rows, False, rng)
         learned = [held.example.exchange for held in new]
         fields = base.fields | {"base": digest(base.content)}
-        return Update(fields, [base.content], learned, cloudpickle.dumps(learner), base.holds_rows)
+        return Update(
+            fields, [base.content], learned, cloudpickle.dumps(learner), base.holds_rows, base.notes
+        )
 
     def _step(self, held: Held) -> Step:
         site, example = self._site, held.example

@@ -33,13 +33,11 @@ from hmr_party.learners.catalogue import make_learner
 from hmr_party.outbox import Outbox
 from hmr_party.paper import Paper
 from hmr_party.publishing import export_base
-from hmr_party.store import RunStore
+from hmr_party.store import CHECKPOINTS_FOLDER, RunStore
 from hmr_party.strategy import Choice, Site, Strategy, Update
 from hmr_party.tally import HeldBackRows
 from hmr_party.tuned import Tuned
 from hmr_party.user_code import blaming
-
-CHECKPOINTS_FOLDER = "checkpoints"
 
 
 class Participation:
@@ -196,7 +194,7 @@ class Participation:
             outcome, learners = self._outbox.send(task, choice)
             return Report(task=task.number, outcome=outcome, learners=tuple(learners))
         with warnings.catch_warnings(action="ignore"):
-            update = self._strategy.repair(task, models, self._store.examples())
+            update = self._strategy.learn(task, models, self._store.examples())
         entry = "repaired", {"turn": task.number, **self._outbox.describe(choice)}
         self._publish(update and update.logging(entry), repairs=[*repairs, task.number])
         return Report(task=task.number, outcome="repaired")

@@ -84,15 +84,27 @@ class Party:
         self.board = board
         if self.run:
             self.run.gallery.members = board.members
+        if board.task and self.has_results:
+            self.database.put("last board", None)
         if board.task:
             self._report = self._perform(board.task).but(version=self.run.version if self.run else None)
-        elif board.finished and self.run and not self._store.get("collected"):
+        elif board.finished and self.run and not self.has_results:
             self._catch_up(self.run)
         return self._report
 
     @property
     def finished(self) -> bool:
         return bool(self.board and self.board.finished)
+
+    @property
+    def has_results(self) -> bool:
+        """Whether the last thing that this party did was to see a run to its end."""
+        return self.database.get("last board") is not None
+
+    def resume_alone(self) -> None:
+        """Serve the finished run's model without a scheduler."""
+        if self.board is None:
+            self._join(Board(**self.database.get("last board")))
 
     def _join(self, board: Board) -> None:
         self.prepared.check_strategy(board.settings.strategy)
@@ -108,6 +120,8 @@ class Party:
             self._enter(Schema.model_validate_json(schema), board)
         if self.run and self.run.version:
             self._report = Report(task=0, version=self.run.version)
+        if (self.database.get("last board") or {}).get("run") not in (None, board.run):
+            self.database.put("last board", None)
         logs.event("joined", run=board.run, resumed=self.run is not None)
 
     def _enter(self, schema: Schema, board: Board) -> None:
@@ -161,9 +175,7 @@ class Party:
             self._collect(patient=True)
             return Report(task=task.number)
         if task.kind in ("measure", "finish"):
-            with self.database.transaction():
-                self._store.put("bytes", self.bytes_sent)
-                self._store.put("collected", False)
+            self._store.put("bytes", self.bytes_sent)
         return self.run.perform(task)
 
     def _profile_of(self, member: Member) -> Profile:
@@ -198,7 +210,7 @@ class Party:
                     raise Unreachable(f"party {member.name!r} has not shared its results") from None
         shared = Shared(status=self._scheduler.status(), tallies=tallies)
         files.write(self.folder / SHARED_FILE, shared.to_bytes(), private=True)
-        self._store.put("collected", True)
+        self.database.put("last board", self.board.but(task=None, finished=True).model_dump())
 
     def _catch_up(self, run: Participation) -> None:
         """The run ended while this party was away. Take the final models from whoever still serves them."""

@@ -51,7 +51,9 @@ def _check(content: bytes, learner: Learner, rows: Rows) -> None:
 
 
 def _holds_rows(model: onnx.ModelProto, learner: Learner, rows: Rows) -> bool:
-    nodes = (node for graph in graphs(model.graph) for node in graph.node)
+    nodes = [node for graph in graphs(model.graph) for node in graph.node]
+    if any(node.op_type == "TopK" for node in nodes):  # a search for nearest neighbours
+        return True
     if any(
         attribute.name == "support_vectors" and attribute.floats for n in nodes for attribute in n.attribute
     ):

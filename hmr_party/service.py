@@ -28,6 +28,7 @@ from hmr_party.preparation import Preparation
 
 CHUNK_BYTES = limits.MB
 _RETRY_SECONDS = 0.5
+_PATIENCE_WHEN_FINISHED = 10.0
 
 
 class RateLimit:
@@ -164,7 +165,10 @@ def take_part(party: Party, patience: float) -> None:
         except Unreachable as error:
             now = time.monotonic()
             failing_since = failing_since or now
-            if now - failing_since > patience:
+            # A scheduler leaves once its run has ended, so a party that has the results need not wait long.
+            if now - failing_since > (
+                min(patience, _PATIENCE_WHEN_FINISHED) if party.has_results else patience
+            ):
                 raise Unreachable(f"gave up after {patience:g} s: {error}") from None
             if now - failing_since > 2 and now - last_complaint > 30:
                 logs.warning("waiting", reason=str(error))

@@ -10,6 +10,7 @@ from hmr_common.protocol import Example
 from hmr_common.stubs import hmr_pb2 as pb
 
 STATE_FILE = "state.db"
+CHECKPOINTS_FOLDER = "checkpoints"
 _TABLES = """
 CREATE TABLE log (number INTEGER PRIMARY KEY, entry TEXT NOT NULL, hash TEXT NOT NULL);
 CREATE TABLE examples (

@@ -74,6 +74,7 @@ class Limits:
     already_has: Callable[[Array], Array]
     permits: Callable[[Array], Array]
     may_repair: bool
+    pending: Sequence[tuple[int, str]] = ()  # rows sent, and to whom, since that receiver last published
     only: Array | None = None  # search these rows and no others
 
 
@@ -97,10 +98,10 @@ class Strategy(Protocol):
     def choose(self, task: Task, models: Sequence[Published], limits: Limits) -> Choice | Outcome: ...
 
     def learn(self, task: Task, models: Sequence[Published], examples: Sequence[Held]) -> Update | None:
-        """Calibrate on the examples that are not yet learned, or leave them for later."""
+        """Calibrate on the examples that are not yet learned, or leave them for later.
 
-    def repair(self, task: Task, models: Sequence[Published], examples: Sequence[Held]) -> Update | None:
-        """Retrain on all the party's rows, so that no single row drives the change."""
+        In a turn this is a free repair, which retrains on all the party's rows so that no single one drives it.
+        """
 
 
 def ask_rule(

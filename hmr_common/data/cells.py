@@ -46,7 +46,10 @@ def _is_date(cells: Cells) -> bool:
 def as_text(cells: Cells) -> Cells:
     if _is_number(cells):
         cells = pc.if_else(pc.is_null(cells, nan_is_null=True), None, cells)
-    return pc.utf8_trim_whitespace(pc.fill_null(pc.cast(cells, pa.string()), ""))
+    text = pc.utf8_trim_whitespace(pc.fill_null(pc.cast(cells, pa.string()), ""))
+    if _count(pc.starts_with(text, "'")):  # how a spreadsheet is told that this is no formula
+        text = pc.replace_substring_regex(text, r"^'([=+@-])", r"\1")
+    return text
 
 
 def _count(flags: Cells) -> int:

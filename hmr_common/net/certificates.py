@@ -104,6 +104,17 @@ class Credentials:
         return loaded
 
 
+def read_authority(path: Path) -> str:
+    try:
+        return "".join(
+            root.public_bytes(_PEM).decode() for root in x509.load_pem_x509_certificates(files.read(path))
+        )
+    except InputError:
+        raise
+    except ValueError:
+        raise InputError(f"{path} holds no certificate in PEM form") from None
+
+
 def _issued_by(certificate: x509.Certificate, issuer: x509.Certificate) -> bool:
     try:
         certificate.verify_directly_issued_by(issuer)
@@ -178,3 +189,4 @@ class Invitation(Stored):
     enrolment: str = ""
     secret: str = ""
     expires: str = ""
+    keys: str = ""  # in the member's copy, the prefix of its key files

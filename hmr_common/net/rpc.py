@@ -50,6 +50,12 @@ def split_address(address: str) -> tuple[str, int]:
     return match[1], int(match[2])
 
 
+def every_interface(address: str) -> str:
+    """Where to listen, to be reached at `address`. A loopback address stays one."""
+    host, port = split_address(address)
+    return address if host.startswith("127.") or host in ("localhost", "[::1]") else f"0.0.0.0:{port}"
+
+
 def connect(address: str, name: str, authority: str, credentials: Credentials | None) -> grpc.Channel:
     """The server must hold a certificate for `name`, whatever its address."""
     split_address(address)

@@ -1,0 +1,3 @@
+from hmr.cli import main
+
+main()

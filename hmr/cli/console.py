@@ -1,0 +1,120 @@
+"""Results on standard output; progress and warnings on standard error. Users' text is never markup."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from hmr.watching import Watcher
+from hmr_common.protocol import Status
+
+_STAGES = {
+    "join": "Waiting for the parties",
+    "agree": "Agreeing on the data",
+    "train": "Training the parties' own models",
+    "summarise": "Summarising classes",
+    "adapt": "Fitting heads",
+    "finish": "Finishing",
+    "collect": "Finishing",
+    "done": "Done",
+}
+
+
+def _console(stderr: bool) -> Console:
+    piped = not (sys.stderr if stderr else sys.stdout).isatty()
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=200 if piped else None)
+
+
+out, err = _console(False), _console(True)
+
+
+def plain(text: object) -> str:
+    """Control characters in a name could drive the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
+
+
+def say(text: object = "") -> None:
+    out.print(plain(text), soft_wrap=True)
+
+
+def say_json(value: Any) -> None:
+    print(json.dumps(value, indent=1))
+
+
+def complain(kind: str, message: str) -> None:
+    err.print(
+        Text.assemble((f"{kind}: ", "bold red" if kind == "error" else "yellow"), plain(message)),
+        soft_wrap=True,
+    )
+
+
+@contextmanager
+def noting() -> Iterator[list[str]]:
+    """A list whose entries are shown as warnings at the end, whether or not the block fails."""
+    notes: list[str] = []
+    try:
+        yield notes
+    finally:
+        for note in dict.fromkeys(notes):
+            complain("warning", note)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> Table:
+    """The first `left` columns are text, and the rest figures."""
+    built = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for place, heading in enumerate(headings):
+        built.add_column(Text(plain(heading)), justify="left" if place < left else "right", overflow="fold")
+    for row in rows:
+        built.add_row(*(Text(plain(cell)) for cell in row))
+    return built
+
+
+def stage_in_words(status: Status) -> str:
+    return _STAGES.get(status.stage, "Exchanging examples")
+
+
+class Terminal(Watcher):
+    def __init__(self, bar: Progress) -> None:
+        self._bar, self._task = bar, bar.add_task("Starting", total=None, count="")
+        self._noted: set[str] = set()
+
+    def note(self, text: str) -> None:
+        if text not in self._noted:
+            self._noted.add(text)
+            complain("warning", text)
+
+    def doing(self, what: str) -> None:
+        self._bar.update(self._task, description=what)
+
+    def progress(self, status: Status) -> None:
+        early = status.stage in ("join", "agree", "train")
+        total = len(status.members) if early else status.settings.budget
+        done = total - len(status.awaited) if early else status.spent
+        self._bar.update(
+            self._task,
+            description=stage_in_words(status),
+            total=total + 1e-9,
+            completed=done,
+            count=f"{done}/{total}",
+        )
+
+
+@contextmanager
+def progress() -> Iterator[Terminal]:
+    columns = (
+        SpinnerColumn(),
+        TextColumn("{task.description}"),
+        BarColumn(),
+        TextColumn("{task.fields[count]}"),
+    )
+    with Progress(
+        *columns, TimeElapsedColumn(), console=err, transient=True, disable=not sys.stderr.isatty()
+    ) as bar:
+        yield Terminal(bar)

@@ -1,0 +1,333 @@
+"""Commands for a federation whose members run on separate hosts."""
+
+import contextlib
+import shlex
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hmr.cli import options
+from hmr.cli.local import NewRun
+from hmr.cli.options import Settings, with_groups
+from hmr_common.errors import HmrError, InputError
+
+members = typer.Typer(no_args_is_help=True, help="Add, revoke and renew members, between runs.")
+
+FederationFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The federation's folder.")]
+AnyFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The scheduler's folder, or a member's.")]
+Hours = Annotated[float, typer.Option(min=0, help="How long an invitation is good for.")]
+Listen = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Default: the advertised port, on every interface.")
+]
+Metrics = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve Prometheus metrics here.")]
+Serve = Annotated[bool, typer.Option("--serve", help="Keep serving after the run has ended.")]
+Certificate = Annotated[
+    Path | None, typer.Option(metavar="PEM", help="A certificate of your own, with --key.")
+]
+Key = Annotated[Path | None, typer.Option(metavar="PEM", help="That certificate's key.")]
+
+
+def _brought(certificate: Path | None, key: Path | None) -> tuple[Path, Path] | None:
+    if bool(certificate) != bool(key):
+        raise InputError("--certificate and --key go together")
+    return (certificate, key) if certificate and key else None
+
+
+@contextlib.contextmanager
+def _as_service(name: str) -> Iterator[None]:
+    from hmr_common import logs
+    from hmr_common.net import rpc
+
+    logs.log_as_json(name)
+    rpc.stop_on_sigterm()
+    try:
+        yield
+    except rpc.Stopped:
+        logs.event("stopped")
+
+
+@with_groups(options.run)
+def init(
+    folder: FederationFolder,
+    scheduler: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where the parties reach the scheduler.")
+    ],
+    party: Annotated[
+        list[str],
+        typer.Option(metavar="NAME=HOST:PORT", help="A party, and where its peers reach it. Repeat it."),
+    ],
+    enrolment: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Default: the scheduler's next port.")
+    ] = None,
+    hours: Hours = 168,
+    trust: Annotated[
+        list[Path] | None, typer.Option(metavar="PEM", help="Also trust this authority. Repeatable.")
+    ] = None,
+    certificate: Certificate = None,
+    key: Key = None,
+    scheduler_name: Annotated[
+        str, typer.Option(help="The name in the scheduler's certificate.")
+    ] = "scheduler",
+    *,
+    settings: Settings,
+) -> None:
+    """Make a federation: its settings, its certificate authority, and an invitation for each party.
+
+    Example: hmr init fed --scheduler hub.example:7400 --party north=north.example:7410 --party south=south.example:7410
+    """
+    from hmr.cli import console
+    from hmr_common.net.certificates import Credentials
+    from hmr_common.net.rpc import split_address
+    from hmr_server.federation import Federation, FederationSettings
+
+    host, port = split_address(scheduler)
+    sites = [{"name": name, "address": address} for name, address in options.pairs(party, "--party").items()]
+    where = {
+        "scheduler": scheduler,
+        "enrolment": enrolment or f"{host}:{port + 1}",
+        "scheduler_name": scheduler_name,
+    }
+    described = FederationSettings.parse(settings | where | {"party": sites}, "the command line")
+    if (brought := _brought(certificate, key)) and not trust:
+        raise InputError("with --certificate, the first --trust must be the authority that issued it")
+    own = Credentials.load(trust[0], *brought) if brought and trust else None
+    federation = Federation.create(folder, described, own, trust or ())
+    console.say(f"Start the scheduler with: hmr scheduler {shlex.quote(str(folder))}\n")
+    console.say(
+        "Send each party its invitation, privately. On its own host it runs: hmr party NAME.invite DATA"
+    )
+    for site in described.party:
+        console.say(f"  {federation.invite(site.name, hours)}")
+    hub = f"{described.scheduler}, {described.enrolment} (until enrolled)"
+    rules = [("scheduler", f"{hub}; from every party", "none")]
+    for site in described.party:
+        peers = [other.address for other in described.party if other is not site]
+        rules.append((site.name, f"{site.address}; from the other parties", ", ".join([hub, *peers])))
+    console.say("\nFirewall rules, all TCP:")
+    console.out.print(console.table(("site", "allow inbound to", "allow outbound to"), rules, left=3))
+
+
+@with_groups(options.run)
+def scheduler(
+    folder: FederationFolder,
+    listen: Listen = None,
+    enrol_listen: Listen = None,
+    metrics: Metrics = None,
+    serve: Serve = False,
+    new_run: NewRun = False,
+    *,
+    settings: Settings,
+) -> None:
+    """Run a federation's scheduler. The same command again resumes.
+
+    Example: hmr scheduler fed
+    """
+    from hmr_common.settings import RunSettings
+    from hmr_server import host
+    from hmr_server.federation import Federation
+
+    federation = Federation(folder)
+    run = RunSettings.parse(federation.settings.run.model_dump() | settings, "the command line")
+    with _as_service("scheduler"):
+        ended = host.serve(federation, run, listen, enrol_listen, metrics, new_run, serve)
+        from hmr.cli import console, views
+
+        console.out.print(views.status_view(ended.status()))
+
+
+@with_groups(options.reading, options.party)
+def party(
+    invitation: Annotated[
+        Path, typer.Argument(help="The party's invitation, or its folder once it has enrolled.")
+    ],
+    data: Annotated[
+        Path, typer.Argument(help="Its table, image folder or .npz, or a .toml file of its settings.")
+    ],
+    model: Annotated[str | None, typer.Option(metavar="M", help="As for `hmr run`.")] = None,
+    state: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Its private folder. Default: hmr-NAME.")
+    ] = None,
+    listen: Listen = None,
+    advertise: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Default: the invitation's address.")
+    ] = None,
+    allow_summaries: Annotated[
+        bool, typer.Option("--allow-summaries", help="Consent to class summaries.")
+    ] = False,
+    allow_client: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Answer this client's queries.")
+    ] = None,
+    certificate: Certificate = None,
+    key: Key = None,
+    patience: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="How long to wait for the others.")
+    ] = 86_400,
+    metrics: Metrics = None,
+    serve: Serve = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Test data, model, certificate and network. No row is sent.")
+    ] = False,
+    *,
+    settings: Settings,
+) -> None:
+    """Run one party on its own host. The same command again resumes.
+
+    Example: hmr party north.invite north.csv --label species --max-rows 20
+    """
+    from hmr_common import logs
+    from hmr_common.net import rpc
+    from hmr_common.net.enrolment import Enrolled, enrol, read_invitation, state_folder
+
+    invited = read_invitation(invitation)
+    with _as_service(invited.name):
+        from hmr import runner
+        from hmr.cli import console, views
+        from hmr.job import merge
+        from hmr_common.settings import PartySettings, anchored, read_toml
+        from hmr_party import host
+        from hmr_party.preparation import Preparation
+
+        folder, advertise = state_folder(invitation, state), advertise or invited.address
+        if not advertise:
+            raise InputError(f"{invitation} is a client's invitation; use it with `hmr predict --live`")
+        listen = listen or rpc.every_interface(advertise)
+        own = anchored(read_toml(data), data.parent) if data.suffix.lower() == ".toml" else {"data": data}
+        policy = options.given(summaries=allow_summaries or None, clients=options.commas(allow_client))
+        flags = merge(settings, options.given(model=model, policy=policy))
+        described = PartySettings.parse(merge(own, flags) | {"name": invited.name}, data)
+        prepared = Preparation(described, lambda text: console.complain("warning", text))
+
+        def enrolled() -> Enrolled:
+            return enrol(invitation, folder, 5 if check else patience, _brought(certificate, key))
+
+        if check:
+            logs.LOGGER.disabled = True
+            found = list(host.check(prepared, enrolled, listen))
+            console.out.print(
+                console.table(("test", "", ""), [(w, "ok" if ok else "FAILED", d) for w, ok, d in found], 3)
+            )
+            if failed := [what for what, passed, _ in found if not passed]:
+                raise (InputError if "model" in failed else HmrError)(
+                    f"failed: {', '.join(failed)}. No row was sent"
+                )
+            return
+        hosting = host.Hosting(folder, listen, advertise, patience, metrics, serve)
+        host.serve(
+            prepared,
+            enrolled(),
+            hosting,
+            lambda: views.show_result(runner.write_results(folder, folder), folder),
+        )
+
+
+def status(
+    folder: AnyFolder,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date until the run ends.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON; with --watch, a line at each change.")
+    ] = False,
+) -> None:
+    """Show who is in, who is awaited, the budget and the held-back accuracy.
+
+    Example: hmr status fed --watch
+    """
+    import json
+
+    from rich.live import Live
+
+    from hmr.cli import console, views
+    from hmr.standing import status_reader
+
+    read, shown = status_reader(folder), None
+    with contextlib.ExitStack() as stack:
+        live = stack.enter_context(Live(console=console.out)) if watch and not as_json else None
+        while True:
+            if (now := read()) != shown and as_json:
+                accuracy = views.held_back_accuracy(now.marks[-1] if now.marks else None)
+                extra = {"format": 1, "budget": now.settings.budget, "held_back_accuracy": accuracy}
+                print(json.dumps(extra | now.model_dump(mode="json", exclude={"marks"})), flush=True)
+            elif now != shown:
+                (live.update if live else console.out.print)(views.status_view(now))
+            if not watch or now.finished or now.failure:
+                return
+            shown = now
+            time.sleep(1)
+
+
+def health(
+    folder: AnyFolder,
+    address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Default: the advertised address.")
+    ] = None,
+) -> None:
+    """Exit with status 0 if this folder's service answers a gRPC health check.
+
+    Example: hmr health hmr-north --address 127.0.0.1:7410
+    """
+    from hmr.standing import check_health
+
+    check_health(folder, address)
+    print("serving")
+
+
+@members.command()
+def add(
+    folder: FederationFolder,
+    name: str,
+    address: Annotated[
+        str | None, typer.Argument(help="HOST:PORT for a party. Leave it out for a client.")
+    ] = None,
+    hours: Hours = 168,
+) -> None:
+    """Add a party, or a client that may ask the parties for predictions, and write its invitation."""
+    from hmr_server.federation import Federation
+
+    federation = Federation(folder)
+    federation.add(name, address)
+    print(federation.invite(name, hours))
+
+
+@members.command()
+def revoke(folder: FederationFolder, name: str) -> None:
+    """Remove a member. Its certificate is refused from now on."""
+    from hmr_server.federation import Federation
+
+    Federation(folder).revoke(name)
+    print(f"Revoked {name}. After a change of parties, start the scheduler with --new-run.")
+
+
+@members.command()
+def renew(folder: FederationFolder, name: str, hours: Hours = 168) -> None:
+    """Write a new invitation. Enrolling with it revokes the old certificate. Also renews the scheduler's own."""
+    from hmr_server.federation import Federation
+
+    federation = Federation(folder)
+    if name == federation.settings.scheduler_name:
+        federation.renew_scheduler()
+        print("Renewed the scheduler's certificate. Restart the scheduler to use it.")
+    else:
+        print(federation.invite(name, hours))
+
+
+@members.command("list")
+def list_members(folder: FederationFolder) -> None:
+    """Show the members and when their certificates expire."""
+    from hmr.cli import console
+    from hmr_common.net.certificates import identify
+    from hmr_server.federation import Federation
+
+    federation, rows = Federation(folder), []
+    addresses = {site.name: site.address for site in federation.settings.party}
+    for name, address in (addresses | dict.fromkeys(federation.settings.clients, "(client)")).items():
+        issued = federation.certificates(name)
+        rows.append(
+            (
+                name,
+                address,
+                f"until {identify(issued[-1]).expires:%Y-%m-%d}" if issued else "none issued here",
+            )
+        )
+    console.out.print(console.table(("member", "address", "certificate"), rows, left=3))

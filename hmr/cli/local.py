@@ -1,0 +1,154 @@
+"""Commands that run a federation on this machine."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hmr.cli import options
+from hmr.cli.options import Settings, with_groups
+
+NewRun = Annotated[
+    bool, typer.Option("--new-run", help="Start afresh in a used folder, keeping its logs and caps.")
+]
+
+
+class Demo(StrEnum):
+    digits = "digits"
+    toy = "toy"
+
+
+@with_groups(options.run, options.reading, options.party)
+def run(
+    data: Annotated[
+        list[Path], typer.Argument(help="A table, image folder or .npz for each party, or one .toml file.")
+    ],
+    model: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="M,...",
+            help="One for all, or one each: logistic, linear, svm, forest, boosting, mlp, cnn, module:factory, or a model file. Default: forest, or cnn for images.",
+        ),
+    ] = None,
+    test: Annotated[Path | None, typer.Option(help="Labelled data to measure accuracy on.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: hmr-out.")] = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Compare the parties' data and stop. Nothing is sent.")
+    ] = False,
+    new_run: NewRun = False,
+    *,
+    settings: Settings,
+) -> None:
+    """Combine the parties' models into one classifier. The same command again resumes.
+
+    Example: hmr run north.csv south.csv east.csv --label species --budget 50 --out out
+    """
+    from hmr import runner
+    from hmr.cli import console, views
+    from hmr.job import job_from_file, make_job
+    from hmr_common.schema import agree
+
+    settings |= options.given(model=options.commas(model), test=test, out=out)
+    if len(data) == 1 and data[0].suffix.lower() == ".toml":
+        job = job_from_file(data[0], settings)
+    else:
+        job = make_job([{"data": path} for path in data], settings, "the command line")
+    if check:
+        with console.progress() as watcher:
+            profiles = runner.compare(job, watcher)
+        views.show_profiles(profiles)
+        schema = agree(profiles, job.settings.summaries)
+        shape = (
+            f"images of {schema.image.height}x{schema.image.width}"
+            if schema.image
+            else f"{len(schema.columns)} columns"
+        )
+        console.say(f"\nThe parties agree on {shape} and {len(schema.classes)} classes. Nothing was sent.")
+        return
+    folder = job.out or Path("hmr-out")
+    with console.progress() as watcher:
+        result = runner.run_job(job, folder, watcher, new_run)
+    views.show_result(result, folder)
+
+
+@with_groups(options.run)
+def demo(
+    name: Annotated[
+        Demo, typer.Argument(help="Handwritten digits, or the paper's toy with its pictures.")
+    ] = Demo.digits,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Default: hmr-demo, or hmr-demo-toy.")
+    ] = None,
+    *,
+    settings: Settings,
+) -> None:
+    """Run three parties on built-in data. Nothing is downloaded.
+
+    Example: hmr demo toy --out toy
+    """
+    import filecmp
+    import tempfile
+
+    from hmr import folders, runner
+    from hmr.cli import console, views
+    from hmr.demos import digits, toy
+    from hmr.job import job_from_file
+    from hmr_common.errors import InputError
+    from hmr_common.settings import RunSettings
+
+    out = out or Path("hmr-demo-toy" if name is Demo.toy else "hmr-demo")
+    write, seed = (
+        toy.write if name is Demo.toy else digits.write,
+        RunSettings.parse(settings, "the command line").seed,
+    )
+    folders.check_usable(out)
+    if (out / "scheduler").exists() or (out / "data").exists():
+        with tempfile.TemporaryDirectory() as scratch:
+            names = [path.name for path in write(Path(scratch), seed).parent.iterdir()]
+            if filecmp.cmpfiles(scratch, out / "data", names, shallow=False)[0] != names:
+                raise InputError(f"{out} holds other work, which is never overwritten; choose another --out")
+    path = write(folders.claim(out) / "data", seed)
+    with console.progress() as watcher:
+        result = runner.run_job(job_from_file(path, settings), out, watcher)
+    views.show_result(result, out)
+    if name is Demo.toy:
+        console.say(f"The decision regions are in {toy.draw(out, result)}")
+    console.say(f"The parties' files and their settings are in {path.parent}, as a pattern for your own.")
+
+
+@with_groups(options.reading)
+def split(
+    data: Annotated[Path, typer.Argument(help="A table, image folder or .npz.")],
+    out: Annotated[Path, typer.Option(metavar="DIR")] = Path("parties"),
+    parties: Annotated[int, typer.Option(min=1, help="Deal the classes out to this many.")] = 3,
+    classes: Annotated[
+        list[str] | None, typer.Option(metavar="A,B,...", help="One party's classes. Repeat it.")
+    ] = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="COL", help="Make a party of each value of this column.")
+    ] = None,
+    overlap: Annotated[
+        float, typer.Option(min=0, max=1, help="The share of rows that go to a random party.")
+    ] = 0.0,
+    test_share: Annotated[
+        float, typer.Option(min=0, max=0.9, help="The share of rows for the test file.")
+    ] = 0.2,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    *,
+    settings: Settings,
+) -> None:
+    """Cut one data set into parties and a test file, to try things out.
+
+    Example: hmr split penguins.csv --label species --by island --out islands
+    """
+    from hmr import splitting
+    from hmr.cli import console
+    from hmr_common.settings import Reading
+
+    reading = Reading.parse(settings, "the command line")
+    with console.noting() as notes:
+        written = splitting.split(
+            data, out, reading, parties, classes or (), by, overlap, test_share, seed, notes
+        )
+    console.out.print(console.table(("file", "rows", "classes"), written))

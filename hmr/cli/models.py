@@ -1,0 +1,131 @@
+"""Commands that use a finished model."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hmr.cli import options
+from hmr.cli.options import Settings, with_groups
+from hmr_common.errors import InputError
+
+ModelPath = Annotated[Path, typer.Argument(help="A model.hmr file.")]
+
+
+def _check_target(out: Path, *inputs: Path) -> None:
+    if out.is_dir():
+        raise InputError(f"{out} is a folder; name a file to write")
+    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
+        raise InputError(f"{out} is one of the inputs, and would be lost; name another file")
+
+
+@with_groups(options.reading)
+def predict(
+    model: Annotated[
+        Path, typer.Argument(help="A model.hmr file; or, with --live, a client's invitation or folder.")
+    ],
+    data: Annotated[
+        list[Path], typer.Argument(help="A table, an .npz, a folder of images, or single images.")
+    ],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: standard output.")] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COL,...", help="Input columns to copy, such as an id.")
+    ] = None,
+    abstain_below: Annotated[
+        float, typer.Option(min=0, max=1, help="Leave the label empty below this score.")
+    ] = 0.0,
+    live: Annotated[
+        bool, typer.Option("--live", help="Ask the running parties. They see your rows.")
+    ] = False,
+    state: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="With --live, where the client's key is kept.")
+    ] = None,
+    *,
+    settings: Settings,
+) -> None:
+    """Write CSV with label, score and party: a row for each input row, in order.
+
+    Example: hmr predict out/model.hmr new.csv --keep patient_id --out predictions.csv
+    """
+    from hmr import predicting
+    from hmr.cli import console
+    from hmr.model import Combiner
+    from hmr_common import files
+    from hmr_common.model.bundle import Bundle
+    from hmr_common.settings import Reading
+
+    predictor: predicting.Predictor
+    if live or model.suffix == ".invite":
+        from hmr.live import LiveParties
+        from hmr_common.net.enrolment import enrol, state_folder
+
+        folder = state_folder(model, state)
+        predictor = LiveParties(
+            enrol(model, folder, patience=5), folder, lambda text: console.complain("warning", text)
+        )
+    else:
+        predictor = Combiner(Bundle.load(model))
+    arguments = (
+        predictor,
+        data,
+        Reading.parse(settings, "the command line"),
+        options.commas(keep),
+        abstain_below,
+    )
+    with console.noting() as notes:
+        if out is None or out == Path("/dev/stdout"):
+            predicting.write_predictions(*arguments, sys.stdout, notes)
+            return
+        _check_target(out, model, *data)
+        with files.replacing(out) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+            predicting.write_predictions(*arguments, file, notes)
+
+
+@with_groups(options.reading)
+def evaluate(
+    model: ModelPath,
+    data: Annotated[Path, typer.Argument(help="Labelled data.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    *,
+    settings: Settings,
+) -> None:
+    """Measure a model on labelled data.
+
+    Example: hmr evaluate out/model.hmr test.csv --json
+    """
+    from hmr import predicting
+    from hmr.cli import console
+    from hmr.model import Combiner
+    from hmr_common.model.bundle import Bundle
+    from hmr_common.settings import Reading
+
+    with console.noting() as notes:
+        found = predicting.evaluate(
+            Combiner(Bundle.load(model)), data, Reading.parse(settings, "the command line"), notes
+        )
+    if as_json:
+        console.say_json(found)
+        return
+    low, high = found["interval"]
+    console.say(
+        f"Accuracy: {found['accuracy']:.1%} on {found['rows']:,} rows (95% interval {low:.1%} to {high:.1%})."
+    )
+    console.say(f"Balanced accuracy: {found['balanced_accuracy']:.1%}.\n")
+    rows = [(each["label"], each["rows"], f"{each['recall']:.1%}") for each in found["classes"]]
+    console.out.print(console.table(("class", "rows", "recall"), rows))
+
+
+def export(
+    model: ModelPath, onnx: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")]
+) -> None:
+    """Write the combined model as one ONNX file, for use without HMR.
+
+    Example: hmr export out/model.hmr --onnx model.onnx
+    """
+    from hmr.cli import console
+    from hmr.model import load
+
+    _check_target(onnx, model)
+    load(model).export_onnx(onnx)
+    console.say(f"Wrote {onnx}. Its metadata lists the classes and the input columns.")

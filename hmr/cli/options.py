@@ -1,0 +1,150 @@
+"""Flags that several commands share. Each group becomes one dictionary of settings, without the unset ones."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from hmr_common.errors import InputError
+
+Settings = dict[str, Any]
+
+
+class StrategyName(StrEnum):
+    paper = "paper"
+    tuned = "tuned"
+
+
+def _option(panel: str, text: str, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
+
+
+_file = functools.partial(_option, "Reading files")
+_run = functools.partial(_option, "The run")
+_policy = functools.partial(_option, "Privacy")
+
+
+def given(**settings: Any) -> Settings:
+    return {
+        key: value for key, value in settings.items() if value is not None and value != [] and value != {}
+    }
+
+
+def commas(values: Iterable[str] | None) -> list[str]:
+    return [item.strip() for value in values or () for item in value.split(",") if item.strip()]
+
+
+def pairs(values: Iterable[str] | None, flag: str) -> dict[str, str]:
+    if odd := [value for value in values or () if "=" not in value]:
+        raise InputError(f"{flag} takes two parts joined by '=', not {odd[0]!r}")
+    if len(found := dict(value.rsplit("=", 1) for value in values or ())) < len(list(values or ())):
+        raise InputError(f"{flag} gives the same name twice")
+    return found
+
+
+def reading(
+    label: Annotated[
+        str | None,
+        _file(
+            "The label column: a name, or a position from 1. Default: one called label, class or target, else the last.",
+            metavar="COL",
+        ),
+    ] = None,
+    header: Annotated[
+        bool | None, _file("Whether the first row names the columns.", "--header/--no-header")
+    ] = None,
+    columns: Annotated[list[str] | None, _file("Names for the columns, in order.", metavar="COL,...")] = None,
+    types: Annotated[list[str] | None, _file("number, text or date.", "--type", metavar="COL=TYPE")] = None,
+    missing: Annotated[list[str] | None, _file("A code for a missing cell.", metavar="[COL=]CODE")] = None,
+    relabel: Annotated[list[str] | None, _file("Read one label as another.", metavar="OLD=NEW")] = None,
+    separator: Annotated[str | None, _file("One character, 'tab' or 'space'.", metavar="CHAR")] = None,
+    decimal: Annotated[str | None, _file("The decimal mark, '.' or ','.", metavar="CHAR")] = None,
+    encoding: Annotated[str | None, _file("Such as cp1250.", metavar="NAME")] = None,
+    sheet: Annotated[str | None, _file("The workbook's sheet.", metavar="NAME")] = None,
+    skip_rows: Annotated[int | None, _file("Lines to skip at the top.", metavar="N")] = None,
+    day_first: Annotated[bool | None, _file("How to read 01/02/2024.", "--day-first/--month-first")] = None,
+) -> Settings:
+    codes: dict[str, list[str]] = {}
+    for item in missing or ():
+        column, _, code = item.rpartition("=")
+        codes.setdefault(column or "*", []).append(code)
+    mapped = given(
+        types=pairs(types, "--type"),
+        labels=pairs(relabel, "--relabel"),
+        missing=codes,
+        columns=commas(columns),
+    )
+    text = given(separator=separator, decimal=decimal, encoding=encoding, day_first=day_first)
+    return given(label=label, header=header, sheet=sheet, skip_rows=skip_rows) | mapped | text
+
+
+def run(
+    budget: Annotated[
+        int | None, _run("How many examples may be sent in all. Default: 50.", metavar="N")
+    ] = None,
+    strategy: Annotated[StrategyName | None, _run("Default: tuned.")] = None,
+    summaries: Annotated[bool, _run("Also share per-class statistics.", "--summaries")] = False,
+    seed: Annotated[int | None, _run("Default: 0.", metavar="S")] = None,
+    holdout: Annotated[
+        float | None, _run("The share of rows held back. Default: 0.2, or 0 with --test.", metavar="SHARE")
+    ] = None,
+    deadline: Annotated[float | None, _run("How long to wait for a slow party.", metavar="SECONDS")] = None,
+) -> Settings:
+    named = strategy and strategy.value
+    return given(
+        budget=budget,
+        strategy=named,
+        summaries=summaries or None,
+        seed=seed,
+        holdout=holdout,
+        deadline=deadline,
+    )
+
+
+def party(
+    ignore: Annotated[list[str] | None, _file("Columns to leave out.", metavar="COL,...")] = None,
+    image_size: Annotated[int | None, _file("Default: the images' own, up to 32.", metavar="PIXELS")] = None,
+    device: Annotated[
+        str | None, _run("Where networks train: auto, cpu, cuda or mps.", metavar="NAME")
+    ] = None,
+    threads: Annotated[int | None, _run("Threads for each party.", metavar="N")] = None,
+    max_rows: Annotated[
+        int | None, _policy("The most distinct rows that a party ever sends.", metavar="N")
+    ] = None,
+    consent_column: Annotated[
+        str | None, _policy("Only rows with yes here may leave.", metavar="COL")
+    ] = None,
+    review: Annotated[bool, _policy("Each row waits for `hmr review`.", "--review")] = False,
+    class_counts: Annotated[bool, _policy("Share held-back results by class.", "--class-counts")] = False,
+) -> Settings:
+    policy = given(
+        max_rows=max_rows,
+        consent_column=consent_column,
+        review=review or None,
+        class_counts=class_counts or None,
+    )
+    return given(ignore=commas(ignore), image_size=image_size, device=device, threads=threads, policy=policy)
+
+
+def with_groups(*groups: Callable[..., Settings]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the groups' flags. It receives them together, as its keyword argument `settings`."""
+    flags = {group: inspect.signature(group).parameters for group in groups}
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def wrapper(**arguments: Any) -> None:
+            settings: Settings = {}
+            for group, names in flags.items():
+                settings |= group(**{name: arguments.pop(name) for name in names})
+            command(**arguments, settings=settings)
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
+        everything = [*own, *(parameter for names in flags.values() for parameter in names.values())]
+        wrapper.__signature__ = inspect.Signature(everything)  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in everything}
+        return wrapper
+
+    return decorate

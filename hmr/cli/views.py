@@ -1,0 +1,128 @@
+"""Results, profiles and status as they are shown in a terminal."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from rich.console import Group
+from rich.text import Text
+
+from hmr import advice
+from hmr.cli.console import complain, out, plain, say, stage_in_words, table
+from hmr_common.errors import listing
+from hmr_common.names import column_key, label_key, sorted_labels
+from hmr_common.protocol import Mark, Status
+from hmr_common.schema import ColumnProfile, Profile
+
+_MOST_LABELS = 40
+
+
+def _percent(figure: dict[str, Any] | None) -> str:
+    return f"{figure['accuracy']:.1%}" if figure else "-"
+
+
+def show_result(result: dict[str, Any], folder: Path) -> None:
+    if final := result["final"]:
+        basis = "test rows" if result["measured_on"] == "test" else "held-back rows"
+        say(
+            f"Accuracy: {_percent(result['initial'])} before, {_percent(final)} after, on {final['rows']:,} {basis}."
+        )
+    say(
+        f"Disclosed: {result['rows_disclosed']:,} rows, in {result['examples_sent']} examples of a budget of {result['budget']}."
+    )
+    if result["summaries"]:
+        say(
+            f"Also shared: summaries of {sum(p.get('summary_classes', 0) for p in result['parties'])} classes."
+        )
+    say(f"Stopped because {advice.STOPPED[result['stop_reason']]}.\n")
+    rows = [
+        (
+            p["name"],
+            p["model"],
+            f"{p['rows']:,}",
+            len(p["classes"]),
+            _percent(p["own"]),
+            _percent(p["final"]),
+            p.get("rows_sent", "?"),
+            p.get("rows_received", "?"),
+        )
+        for p in result["parties"]
+    ]
+    out.print(
+        table(
+            ("party", "model", "rows", "classes", "own model", "combined", "sent", "received"), rows, left=2
+        )
+    )
+    if final:
+        say(
+            f"Each party is measured on {'its own classes' if result['measured_on'] == 'test' else 'its own rows'}."
+        )
+    say(f"\nWrote model.hmr, report.html and result.json in {folder}")
+    for caution in advice.cautions(result):
+        complain("warning", caution)
+
+
+def _describe(column: ColumnProfile | None) -> str:
+    return "ABSENT" if column is None else column.type + (", constant" if column.constant else "")
+
+
+def show_profiles(profiles: Sequence[Profile]) -> None:
+    rows = [
+        ["rows", *(f"{p.rows:,}" for p in profiles)],
+        ["classes", *(str(len(p.classes)) for p in profiles)],
+    ]
+    if any(p.image for p in profiles):
+        shapes = (
+            f"{p.image.height}x{p.image.width}x{p.image.channels}" if p.image else "none" for p in profiles
+        )
+        rows.append(["images", *shapes])
+    columns = [{column_key(column.name): column for column in p.columns} for p in profiles]
+    for key, column in {key: c for own in reversed(columns) for key, c in own.items()}.items():
+        rows.append([f"column {column.name}", *(_describe(own.get(key)) for own in columns)])
+    held = [set(map(label_key, p.classes)) for p in profiles]
+    labels = sorted_labels(
+        {label_key(label): label for p in reversed(profiles) for label in p.classes}.values()
+    )
+    rows += [
+        [f"label {x}", *("yes" if label_key(x) in own else "-" for own in held)]
+        for x in labels[:_MOST_LABELS]
+    ]
+    out.print(table(["", *(p.party for p in profiles)], rows, left=len(profiles) + 1))
+    if differing := [label for label in labels if not all(label_key(label) in own for own in held)]:
+        say(f"\nThe label sets differ: not every party has {listing(differing)}.")
+        say("If two labels mean the same, map one to the other with `labels` or --relabel.")
+
+
+def held_back_accuracy(mark: Mark | None) -> float | None:
+    counts = mark.held_back.values() if mark else ()
+    rows = sum(count.rows for count in counts)
+    return sum(count.combined_right for count in counts) / rows if rows else None
+
+
+def status_view(status: Status) -> Group:
+    first, last = (held_back_accuracy(status.marks[place] if status.marks else None) for place in (0, -1))
+    lines = [f"{stage_in_words(status)}. Budget: {status.spent} of {status.settings.budget} spent."]
+    lines += (
+        [f"Held-back accuracy: {last:.1%} ({first:.1%} at the start)."]
+        if first is not None and last is not None
+        else []
+    )
+    lines += [f"Stopped because {advice.STOPPED[status.stop_reason]}."] if status.stop_reason else []
+    lines += [f"Failed: {status.failure}"] if status.failure else []
+    rows = []
+    for member in status.members:
+        state = (
+            "absent"
+            if member.name in status.absent
+            else "in, working"
+            if member.name in status.awaited
+            else "in"
+        )
+        sent = sum(flow.examples for flow in status.flows if flow.sender == member.name)
+        rows.append(
+            (member.name, state if member.address else "awaited", member.address, member.rows or "", sent)
+        )
+    return Group(
+        Text(plain("\n".join(lines))),
+        table(("party", "state", "address", "rows", "deliveries"), rows, left=3),
+    )

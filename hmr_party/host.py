@@ -1,0 +1,151 @@
+"""`hmr party`: a party on a host of its own."""
+
+import socket
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from hmr_common import files, logs
+from hmr_common.errors import HmrError, InputError, Unreachable
+from hmr_common.net import rpc
+from hmr_common.net.certificates import identify
+from hmr_common.net.clients import PeerClient
+from hmr_common.net.enrolment import Enrolled
+from hmr_common.net.metrics import serve_metrics
+from hmr_common.protocol import SyncRequest
+from hmr_common.schema import agree
+from hmr_party import service
+from hmr_party.holdings import Holdings
+from hmr_party.learners.base import Setup
+from hmr_party.learners.catalogue import make_learner
+from hmr_party.party import Party
+from hmr_party.preparation import Preparation
+from hmr_party.publishing import export_base
+from hmr_party.user_code import blaming
+
+_TRIAL_ROWS = 500
+
+
+@dataclass(frozen=True)
+class Hosting:
+    folder: Path
+    listen: str
+    advertise: str
+    patience: float
+    metrics: str | None = None
+    keep_serving: bool = False
+
+
+def _gauges(party: Party, address: str) -> None:
+    serve_metrics(
+        address,
+        {
+            "rows_disclosed": ("Distinct rows that ever left", lambda: len(party.log.rows_disclosed())),
+            "examples_received": ("Examples that ever arrived", lambda: len(party.log.entries("received"))),
+            "versions_published": (
+                "Model versions ever published",
+                lambda: len(party.log.entries("published")),
+            ),
+            "bytes": ("Bytes in the calls that this party made", lambda: party.bytes_sent),
+            "finished": ("1 once the run has ended", lambda: party.finished),
+        },
+    )
+
+
+def serve(prepared: Preparation, member: Enrolled, hosting: Hosting, at_end: Callable[[], None]) -> None:
+    """Take part until the run ends, or with `keep_serving` until stopped. `at_end` follows each run."""
+    addresses = hosting.listen, hosting.advertise
+    with (
+        files.owning(hosting.folder),
+        service.serving(prepared, hosting.folder, member.credentials, member.scheduler, *addresses) as party,
+    ):
+        if hosting.metrics:
+            _gauges(party, hosting.metrics)
+        try:
+            service.take_part(party, hosting.patience)
+        except Unreachable:
+            if not party.has_results:
+                raise
+            logs.event("the run has ended, and the scheduler is not there to continue it")
+            party.resume_alone()
+        except InputError:
+            time.sleep(3)  # so that the peers can still read our profile, and name the same fault
+            raise
+        at_end()
+        while hosting.keep_serving:
+            time.sleep(1)
+            try:
+                party.step()  # hears of revocations, a raised budget or a new run
+            except Unreachable:
+                continue
+            if not party.finished:
+                service.take_part(party, hosting.patience)
+                at_end()
+
+
+def _trial(prepared: Preparation) -> str:
+    """Train and export on a sample, as if the other parties' columns were ours."""
+    profile = prepared.profile
+    schema = agree([profile.but(classes=(*profile.classes, "(another party's class)"))])
+    rng = np.random.default_rng(0)
+    holdings = Holdings.of(prepared.dataset, schema, profile.classes, 0, rng)
+    own = holdings.for_learner(holdings.training)
+    own = own[np.union1d(np.unique(own.y, return_index=True)[1], rng.permutation(len(own))[:_TRIAL_ROWS])]
+    with blaming("the model failed on a sample of the rows"):
+        learner = make_learner(
+            prepared.model, Setup(schema, holdings.classes, prepared.settings, profile.layout)
+        )
+        learner.train(own, rng)
+        base = export_base(learner, own, own.rows, False, rng)
+    return ". ".join([f"{learner.name} trains and exports", *base.notes])
+
+
+def _can_listen(address: str) -> str:
+    host, port = rpc.split_address(address)
+    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+    try:
+        socket.create_server((host.strip("[]"), port), family=family).close()
+    except OSError as error:
+        raise HmrError(f"cannot listen on {address}: {error.strerror}") from None
+    return f"{address} is free"
+
+
+def check(
+    prepared: Preparation, enrol: Callable[[], Enrolled], listen: str
+) -> Iterator[tuple[str, bool, str]]:
+    """What was tested, whether it passed, and the detail. No row is sent, and the run is not joined."""
+    profile = prepared.profile
+    yield "data", True, f"{profile.rows:,} rows, {len(profile.classes)} classes"
+    for what, test in (("model", lambda: _trial(prepared)), ("port", lambda: _can_listen(listen))):
+        try:
+            yield what, True, test()
+        except HmrError as error:
+            yield what, False, str(error)
+    what = "certificate"
+    try:
+        member = enrol()
+        yield (
+            what,
+            True,
+            f"for {profile.party}, until {identify(member.credentials.certificate).expires:%Y-%m-%d}",
+        )
+        what, board = "scheduler", member.scheduler_client().sync(SyncRequest())
+        prepared.check_strategy(board.settings.strategy)
+        yield what, True, f"answers at {member.invitation.scheduler}, and accepts the certificate"
+    except HmrError as error:
+        yield what, False, str(error)
+        return
+    for peer in (peer for peer in board.members if peer.name != profile.party):
+        try:
+            if peer.address:
+                PeerClient(peer, member.credentials).describe()
+            yield (
+                f"party {peer.name}",
+                True,
+                f"answers at {peer.address}" if peer.address else "has not joined; not tested",
+            )
+        except HmrError as error:
+            yield f"party {peer.name}", False, str(error)

@@ -1,0 +1,83 @@
+"""What a head trains on: the party's own rows, variations of the examples, and synthetic rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hmr_common.rows import Array
+from hmr_party.head_training import Batch, Geometry
+from hmr_party.summaries import Summary
+
+EXAMPLES_SHARE = 0.3  # the weight of all the examples together, against 1 for the own rows
+JITTER = 1.0
+BLENDING = 0.5
+_OWN_ROWS = 128
+_EXAMPLE_ROWS = 96
+_SYNTHETIC_ROWS = 192
+_SYNTHETIC_POOL = 12_000
+
+
+class Rehearsal:
+    """All rows here are whitened. `targets` takes the schema's classes to the head's outputs."""
+
+    def __init__(self, geometry: Geometry, own: Array, y: Array, targets: Array) -> None:
+        self._geometry, self._own, self._y, self._targets = geometry, own, y, targets
+        self._synthetic: tuple[Array, Array, float] | None = None
+
+    def add_summaries(
+        self, others: Sequence[Summary], own: Summary | None, own_rows: int, rng: np.random.Generator
+    ) -> None:
+        """Each class weighs as many rows as it has.
+
+        Part of the party's own weight goes to rows from its own summary. Otherwise the head would learn that
+        whatever looks Gaussian is foreign, and keep the foreign rows that are real.
+        """
+        weighted = [(summary, summary.rows.astype(float)) for summary in others if len(summary.rows)]
+        if not weighted:
+            return
+        weighted += [(own, own.rows / 2)] if own and len(own.rows) else []
+        total = sum(rows.sum() for _, rows in weighted)
+        drawn, labels = [], []
+        for summary, rows in weighted:
+            components = np.repeat(np.arange(len(rows)), np.ceil(_SYNTHETIC_POOL * rows / total).astype(int))
+            drawn.append(self._geometry(summary.draw(components, rng)))
+            labels.append(summary.classes[components])
+        real = own_rows - (own.rows.sum() / 2 if own else 0)
+        self._synthetic = np.concatenate(drawn), np.concatenate(labels), min(total / max(real, 1), 30.0)
+
+    @property
+    def has_summaries(self) -> bool:
+        return self._synthetic is not None
+
+    def batch(
+        self, examples: Array, labels: Array, rng: np.random.Generator, among: Array | None = None
+    ) -> Batch:
+        """`among` restricts the own rows."""
+        picked = (
+            rng.integers(len(self._own), size=_OWN_ROWS) if among is None else rng.choice(among, _OWN_ROWS)
+        )
+        parts = [(self._own[picked], self._y[picked], 1.0)]
+        if len(examples):
+            parts.append((*self._vary(examples, labels, rng), EXAMPLES_SHARE))
+        if self._synthetic:
+            rows, classes, weight = self._synthetic
+            picked = rng.integers(len(rows), size=_SYNTHETIC_ROWS)
+            parts.append((rows[picked], classes[picked], weight))
+        weights = np.concatenate([np.full(len(y), weight / len(y)) for _, y, weight in parts])
+        return (
+            np.concatenate([x for x, _, _ in parts]),
+            self._targets[np.concatenate([y for _, y, _ in parts])],
+            weights,
+        )
+
+    def _vary(self, examples: Array, labels: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Move each example towards another of its class, then as far as an own row strays from its class's mean."""
+        first = rng.integers(len(examples), size=_EXAMPLE_ROWS)
+        second = ((labels[first, None] == labels) * (1 + rng.random((_EXAMPLE_ROWS, len(labels))))).argmax(
+            axis=1
+        )
+        rows = examples[first] + BLENDING * rng.random((_EXAMPLE_ROWS, 1), np.float32) * (
+            examples[second] - examples[first]
+        )
+        residuals = self._geometry.residuals
+        return rows + JITTER * residuals[rng.integers(len(residuals), size=_EXAMPLE_ROWS)], labels[first]

@@ -1,0 +1,73 @@
+"""`hmr scheduler`: a federation's scheduler on a host of its own."""
+
+import contextlib
+import threading
+
+import grpc
+
+from hmr_common import files, logs
+from hmr_common.net import rpc
+from hmr_common.net.metrics import serve_metrics
+from hmr_common.settings import RunSettings
+from hmr_common.stubs import hmr_pb2 as pb
+from hmr_common.stubs import hmr_pb2_grpc as stubs
+from hmr_server import service
+from hmr_server.federation import Federation
+from hmr_server.scheduler import Scheduler
+
+
+class EnrolmentService(stubs.EnrolmentServicer):
+    def __init__(self, federation: Federation) -> None:
+        self._federation = federation
+
+    def Enrol(self, request: pb.EnrolRequest, context: grpc.ServicerContext) -> pb.EnrolReply:
+        with rpc.answering(context, "Enrol"):
+            certificate = self._federation.enrol(request.name, request.secret, request.signing_request)
+            logs.event("enrolled", member=request.name)
+            return pb.EnrolReply(certificate=certificate)
+
+
+def _gauges(scheduler: Scheduler, address: str) -> None:
+    serve_metrics(
+        address,
+        {
+            "budget": ("Examples allowed", lambda: scheduler.state.run.settings.budget),
+            "examples_sent": ("Budget spent", lambda: scheduler.state.run.spent),
+            "parties_joined": ("Parties that have joined", lambda: len(scheduler.state.members)),
+            "parties_absent": ("Parties that missed a deadline", lambda: len(scheduler.state.run.absent)),
+            "task": ("The current task's number", lambda: scheduler.state.run.number),
+            "finished": ("1 once the run has ended", lambda: scheduler.state.run.stage == "done"),
+        },
+    )
+
+
+def serve(
+    federation: Federation,
+    settings: RunSettings,
+    listen: str | None = None,
+    enrol_listen: str | None = None,
+    metrics: str | None = None,
+    new_run: bool = False,
+    keep_serving: bool = False,
+) -> Scheduler:
+    """Run to the end, or with `keep_serving` until stopped."""
+    credentials, own = federation.credentials(), federation.settings
+    listen = listen or rpc.every_interface(own.scheduler)
+    enrol_listen = enrol_listen or rpc.every_interface(own.enrolment)
+    with files.owning(federation.folder), contextlib.ExitStack() as stack:
+        scheduler = Scheduler(federation.folder, settings, own.parties, new_run)
+        server, _ = service.listen(scheduler, listen, credentials, federation)
+        stack.callback(lambda: server.stop(grace=1).wait())
+        # A port either demands a client certificate or never sees one, so enrolment has its own.
+        enrolment = rpc.new_server("hmr.v1.Enrolment", workers=2)
+        stubs.add_EnrolmentServicer_to_server(EnrolmentService(federation), enrolment)
+        rpc.start(enrolment, enrol_listen, credentials, mutual=False)
+        stack.callback(lambda: enrolment.stop(grace=1).wait())
+        if metrics:
+            _gauges(scheduler, metrics)
+        logs.event("listening", address=listen, enrolment=enrol_listen, awaited=scheduler.state.run.awaited)
+        service.supervise(scheduler)
+        logs.event("finished", stop_reason=scheduler.state.run.stop_reason, absent=scheduler.state.run.absent)
+        if keep_serving:
+            threading.Event().wait()
+    return scheduler
