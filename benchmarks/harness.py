@@ -126,3 +126,15 @@ def save(name: str, content: Result) -> None:
     lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in sorted(merged.items()))
     path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
     print(f"wrote {path}")
+
+
+def mode_settings(mode: str, budget: int) -> Result:
+    """`paper`, `tuned`, or `summaries`, which is `tuned` with summaries and no examples."""
+    if mode == "summaries":
+        return {"strategy": "tuned", "summaries": True, "budget": 0}
+    return {"strategy": mode, "budget": budget}
+
+
+def finished(pattern: str) -> list[Result]:
+    """Every cached run whose key matches, whichever invocation made it."""
+    return [json.loads(path.read_text()) for path in sorted((WORK / "cache").glob(f"{pattern}.json"))]

@@ -42,7 +42,9 @@ def emit_embedding(
     # Far fewer directions than rows: as many would span the rows themselves.
     axes, variances = principal_axes(values - values.mean(axis=0), min(WIDTH, max(1, len(sample) // 4)))
     axes = axes / np.sqrt(variances.mean() + 1e-9)
-    return graph.affine(features, axes, -values.mean(axis=0) @ axes), {"embedding_width": axes.shape[1]}
+    spread = tuple(np.sqrt(variances / (variances.mean() + 1e-9)).round(2).tolist())
+    described = {"embedding_width": len(spread), "embedding_spread": spread}
+    return graph.affine(features, axes, -values.mean(axis=0) @ axes), described
 
 
 def joint_sources(manifests: Sequence[Manifest]) -> tuple[Source, ...]:

@@ -10,9 +10,9 @@ from hmr_common.rows import Array
 
 UNITS = 64
 BLEND = 0.5
-_RATE = 0.01
-_DECAY = 0.1
-_SHRINKAGE = 0.3
+_RATE = 0.004
+_DECAY = 1.5
+_SHRINKAGE = 0.5
 
 # Rows, their targets (class numbers, or a distribution over them) and their weights.
 Batch = tuple[Array, Array, Array]

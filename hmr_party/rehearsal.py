@@ -8,9 +8,11 @@ from hmr_common.rows import Array
 from hmr_party.head_training import Batch, Geometry
 from hmr_party.summaries import Summary
 
-EXAMPLES_SHARE = 0.3  # the weight of all the examples together, against 1 for the own rows
+EXAMPLES_SHARE = 0.6  # the weight of all the examples together, against 1 for the own rows
 JITTER = 1.0
-BLENDING = 0.5
+BLENDING = 1.0
+OUTLIERS_SHARE = 0.1
+_OUTLIER_ROWS = 32
 _OWN_ROWS = 128
 _EXAMPLE_ROWS = 96
 _SYNTHETIC_ROWS = 192
@@ -23,6 +25,7 @@ class Rehearsal:
     def __init__(self, geometry: Geometry, own: Array, y: Array, targets: Array) -> None:
         self._geometry, self._own, self._y, self._targets = geometry, own, y, targets
         self._synthetic: tuple[Array, Array, float] | None = None
+        self._outliers: Array | None = None
 
     def add_summaries(
         self, others: Sequence[Summary], own: Summary | None, own_rows: int, rng: np.random.Generator
@@ -45,6 +48,13 @@ class Rehearsal:
         real = own_rows - (own.rows.sum() / 2 if own else 0)
         self._synthetic = np.concatenate(drawn), np.concatenate(labels), min(total / max(real, 1), 30.0)
 
+    def add_outliers(self, rows: Array) -> None:
+        self._outliers = self._geometry(rows) if len(rows) else None
+
+    @property
+    def has_outliers(self) -> bool:
+        return self._outliers is not None and OUTLIERS_SHARE > 0
+
     @property
     def has_summaries(self) -> bool:
         return self._synthetic is not None
@@ -56,19 +66,19 @@ class Rehearsal:
         picked = (
             rng.integers(len(self._own), size=_OWN_ROWS) if among is None else rng.choice(among, _OWN_ROWS)
         )
-        parts = [(self._own[picked], self._y[picked], 1.0)]
+        parts = [(self._own[picked], self._targets[self._y[picked]], 1.0)]
         if len(examples):
-            parts.append((*self._vary(examples, labels, rng), EXAMPLES_SHARE))
+            rows, classes = self._vary(examples, labels, rng)
+            parts.append((rows, self._targets[classes], EXAMPLES_SHARE))
         if self._synthetic:
             rows, classes, weight = self._synthetic
             picked = rng.integers(len(rows), size=_SYNTHETIC_ROWS)
-            parts.append((rows[picked], classes[picked], weight))
+            parts.append((rows[picked], self._targets[classes[picked]], weight))
+        if self._outliers is not None and OUTLIERS_SHARE:
+            reserved = np.full(_OUTLIER_ROWS, self._targets.max())
+            parts.append((self._outliers[rng.integers(len(self._outliers), size=_OUTLIER_ROWS)], reserved, OUTLIERS_SHARE))
         weights = np.concatenate([np.full(len(y), weight / len(y)) for _, y, weight in parts])
-        return (
-            np.concatenate([x for x, _, _ in parts]),
-            self._targets[np.concatenate([y for _, y, _ in parts])],
-            weights,
-        )
+        return np.concatenate([x for x, _, _ in parts]), np.concatenate([y for _, y, _ in parts]), weights
 
     def _vary(self, examples: Array, labels: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Move each example towards another of its class, then as far as an own row strays from its class's mean."""

@@ -49,7 +49,8 @@ class Tuned:
                 "no column has a value that enough rows share, so there is nothing to learn from"
             )
         if self._pool is None or self._pool.sources != sources:
-            self._pool, self._summaries, self._embedded = Pool(site, sources), set(), {}
+            self._pool = Pool(site, sources, self._own(models).manifest, [model.manifest for model in models])
+            self._summaries, self._embedded = set(), {}
         return self._pool
 
     def choose(self, task: Task, models: Sequence[Published], limits: Limits) -> Choice | Outcome:
@@ -102,7 +103,7 @@ class Tuned:
         previous = own.head if own.head and own.head.sources == pool.sources else None
         if site.setup.settings.calibration:
             head = self._imitate(pool, joint, labels, rng) if examples else None
-        elif examples or pool.rehearsal.has_summaries:
+        elif examples or pool.rehearsal.has_summaries or pool.rehearsal.has_outliers:
             whitened = pool.geometry(joint)
             steps = STEPS if previous else SUMMARY_STEPS if pool.rehearsal.has_summaries else FIRST_STEPS
             head = pool.trainer.fit(previous, lambda: pool.rehearsal.batch(whitened, labels, rng), steps, rng)

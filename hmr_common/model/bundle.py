@@ -32,8 +32,8 @@ def check_manifest(manifest: Manifest, schema: Schema) -> Manifest:
         schema.classes
     ):
         raise Refused("the model's classes are not among the agreed ones")
-    if len(manifest.embedding_names) not in (0, manifest.embedding_width):
-        raise Refused("the names of the model's embedding do not match its width")
+    if not {len(manifest.embedding_names), len(manifest.embedding_spread)} <= {0, manifest.embedding_width}:
+        raise Refused("the description of the model's embedding does not match its width")
     return manifest
 
 

@@ -38,6 +38,8 @@ class Manifest(Stored):
     # The embedding's width, and its columns' names where they mean the same at every party.
     embedding_width: int = Field(0, ge=0, le=limits.JOINT_WIDTH)
     embedding_names: tuple[str, ...] = ()
+    # For principal components, the standard deviation of each on the owner's rows.
+    embedding_spread: tuple[Annotated[float, Field(ge=0, le=1e3)], ...] = ()
     # For a stand-in, the share of rows on which it predicts as the original does.
     agreement: float | None = None
     head: Digest = ""
