@@ -22,13 +22,22 @@ BUDGET = 300
 
 def bases(name: str, folders: list[Path], side: int, seed: int) -> tuple[list[hmr.Party], Any]:
     """The parties with their trained networks, and one party that holds everything."""
-    data = [Images(PartySettings(name="party", data=folder, image_size=(side, side)), []) for folder in folders]
+    data = [
+        Images(PartySettings(name="party", data=folder, image_size=(side, side)), []) for folder in folders
+    ]
     schema = agree([images.profile(str(number)) for number, images in enumerate(data)])
     pixels, shapes = [images.rows(schema).inputs[PIXELS] for images in data], list(SCRIPTS.values())
     parties = []
     for number, (folder, images, x) in enumerate(zip(folders, data, pixels, strict=True)):
         widths, dense = shapes[number % len(shapes)]
-        path = trained_base(WORK / name / f"seed{seed}" / f"{number}.pkl", x, images.labels, 100 * seed + number, widths=widths, dense=dense)
+        path = trained_base(
+            WORK / name / f"seed{seed}" / f"{number}.pkl",
+            x,
+            images.labels,
+            100 * seed + number,
+            widths=widths,
+            dense=dense,
+        )
         parties.append(hmr.Party(folder, model=path, trained=True, classes=images.classes))
     x, y = np.concatenate(pixels), np.concatenate([images.labels for images in data])
 
@@ -61,16 +70,31 @@ def main() -> None:
     for seed in range(options.seeds):
         parties, pooled = bases(name, folders, options.image_size, seed)
         for mode in filter(None, options.modes.split(",")):
-            harness.run(f"{name}-{mode}-{seed}", parties.copy, seed=seed, **harness.mode_settings(mode, BUDGET), **shared)
+            harness.run(
+                f"{name}-{mode}-{seed}",
+                parties.copy,
+                seed=seed,
+                **harness.mode_settings(mode, BUDGET),
+                **shared,
+            )
         if seed == 0:
             harness.run(f"{name}-pooled-0", pooled, strategy="paper", budget=0, **shared)
-    runs = {mode: results for mode in ("paper", "tuned", "summaries") if (results := harness.finished(f"{name}-{mode}-*"))}
+    runs = {
+        mode: results
+        for mode in ("paper", "tuned", "summaries")
+        if (results := harness.finished(f"{name}-{mode}-*"))
+    }
     summary = {"pooled": harness.summarise(harness.finished(f"{name}-pooled-*"), [])}
     for mode, results in runs.items():
-        summary[mode] = harness.summarise(results, (0, 50, 100, BUDGET)) | {"oracle": harness.spread(list(map(oracle, results)))}
+        summary[mode] = harness.summarise(results, (0, 50, 100, BUDGET)) | {
+            "oracle": harness.spread(list(map(oracle, results)))
+        }
     harness.save(name, summary)
     figure, axes = plots.panels(["Six scripts"])
-    levels = {"pooled": summary["pooled"]["start"]["mean"], "oracle": summary[list(runs)[-1]]["oracle"]["mean"]}
+    levels = {
+        "pooled": summary["pooled"]["start"]["mean"],
+        "oracle": summary[list(runs)[-1]]["oracle"]["mean"],
+    }
     plots.curves(axes["Six scripts"], runs, levels, BUDGET)
     plots.save_figure(figure, name)
 

@@ -21,7 +21,14 @@ def run(name: str, variant: str, mode: str, seed: int) -> None:
 
     harness.cached(f"tables-{name}-{variant}-pooled-{seed}", pooled)
     settings = harness.mode_settings(mode, BUDGET) | {"model": MIXED if variant == "mixed" else "forest"}
-    harness.run(f"tables-{name}-{variant}-{mode}-{seed}", parties.copy, test=test, label="label", seed=seed, **settings)
+    harness.run(
+        f"tables-{name}-{variant}-{mode}-{seed}",
+        parties.copy,
+        test=test,
+        label="label",
+        seed=seed,
+        **settings,
+    )
 
 
 def report() -> None:
@@ -29,10 +36,18 @@ def report() -> None:
     summary = {}
     for name in datasets.DISJOINT:
         for variant in VARIANTS:
-            found = {mode: harness.finished(f"tables-{name}-{variant}-{mode}-*") for mode in ("paper", "tuned", "summaries")}
+            found = {
+                mode: harness.finished(f"tables-{name}-{variant}-{mode}-*")
+                for mode in ("paper", "tuned", "summaries")
+            }
             if runs := {mode: results for mode, results in found.items() if results}:
-                pooled = harness.spread([r["accuracy"] for r in harness.finished(f"tables-{name}-{variant}-pooled-*")])
-                summary |= {f"{name} {variant} {mode}": harness.summarise(r, (0, 20, 50, BUDGET)) for mode, r in runs.items()}
+                pooled = harness.spread(
+                    [r["accuracy"] for r in harness.finished(f"tables-{name}-{variant}-pooled-*")]
+                )
+                summary |= {
+                    f"{name} {variant} {mode}": harness.summarise(r, (0, 20, 50, BUDGET))
+                    for mode, r in runs.items()
+                }
                 summary[f"{name} {variant} pooled"] = pooled
                 if variant == "disjoint":
                     plots.curves(axes[name], runs, {"pooled forest": pooled["mean"]}, BUDGET)

@@ -9,7 +9,7 @@ from hmr_common.model.parts import Manifest, Source
 from hmr_common.records import digest
 from hmr_common.rows import Array
 from hmr_party.head_training import Geometry, HeadTrainer
-from hmr_party.outliers import foreign_regions
+from hmr_party.outliers import foreign_rows
 from hmr_party.rehearsal import Rehearsal
 from hmr_party.selection import Neighbourhoods
 from hmr_party.strategy import Site
@@ -17,7 +17,6 @@ from hmr_party.strategy import Site
 ROWS = 5000
 ROWS_FOR_SUMMARIES = 10_000
 _LEAST_OF_A_CLASS = 20
-_OUTLIERS = 4000
 
 
 def _sample(y: Array, size: int, rng: np.random.Generator) -> Array:
@@ -29,7 +28,9 @@ def _sample(y: Array, size: int, rng: np.random.Generator) -> Array:
 
 
 class Pool:
-    def __init__(self, site: Site, sources: tuple[Source, ...], own: Manifest, manifests: Sequence[Manifest]) -> None:
+    def __init__(
+        self, site: Site, sources: tuple[Source, ...], own: Manifest, manifests: Sequence[Manifest]
+    ) -> None:
         training, holdings = site.holdings.training, site.holdings
         self.sources = sources
         self.indices = _sample(
@@ -42,10 +43,7 @@ class Pool:
         self.whitened = self.geometry(self.joint)
         self.trainer = HeadTrainer(self.geometry, sources, site.setup.reserved)
         self.rehearsal = Rehearsal(self.geometry, self.whitened, self.y, holdings.targets)
-        if regions := foreign_regions(own, manifests, sources, self.scorer):
-            rng, size = site.rng("outliers"), _OUTLIERS // len(regions)
-            drawn = [region.draw(self.joint[rng.integers(len(self.y), size=size)], rng) for region in regions]
-            self.rehearsal.add_outliers(np.concatenate(drawn))
+        self.rehearsal.add_outliers(*foreign_rows(own, manifests, sources, self.scorer, site.rng("outliers")))
         # Peers know the run's seed. Mixed with this, it does not tell them the noise in a head.
         self.secret = digest(self.y.tobytes() + np.round(self.joint[:64], 1).tobytes())
 

@@ -11,8 +11,7 @@ from hmr_party.summaries import Summary
 EXAMPLES_SHARE = 0.6  # the weight of all the examples together, against 1 for the own rows
 JITTER = 1.0
 BLENDING = 1.0
-OUTLIERS_SHARE = 0.1
-_OUTLIER_ROWS = 32
+_OUTLIER_ROWS = 64
 _OWN_ROWS = 128
 _EXAMPLE_ROWS = 96
 _SYNTHETIC_ROWS = 192
@@ -25,7 +24,7 @@ class Rehearsal:
     def __init__(self, geometry: Geometry, own: Array, y: Array, targets: Array) -> None:
         self._geometry, self._own, self._y, self._targets = geometry, own, y, targets
         self._synthetic: tuple[Array, Array, float] | None = None
-        self._outliers: Array | None = None
+        self._outliers: tuple[Array, float] | None = None
 
     def add_summaries(
         self, others: Sequence[Summary], own: Summary | None, own_rows: int, rng: np.random.Generator
@@ -48,12 +47,12 @@ class Rehearsal:
         real = own_rows - (own.rows.sum() / 2 if own else 0)
         self._synthetic = np.concatenate(drawn), np.concatenate(labels), min(total / max(real, 1), 30.0)
 
-    def add_outliers(self, rows: Array) -> None:
-        self._outliers = self._geometry(rows) if len(rows) else None
+    def add_outliers(self, rows: Array, weight: float) -> None:
+        self._outliers = (self._geometry(rows), weight) if len(rows) else None
 
     @property
     def has_outliers(self) -> bool:
-        return self._outliers is not None and OUTLIERS_SHARE > 0
+        return self._outliers is not None
 
     @property
     def has_summaries(self) -> bool:
@@ -74,9 +73,13 @@ class Rehearsal:
             rows, classes, weight = self._synthetic
             picked = rng.integers(len(rows), size=_SYNTHETIC_ROWS)
             parts.append((rows[picked], self._targets[classes[picked]], weight))
-        if self._outliers is not None and OUTLIERS_SHARE:
-            reserved = np.full(_OUTLIER_ROWS, self._targets.max())
-            parts.append((self._outliers[rng.integers(len(self._outliers), size=_OUTLIER_ROWS)], reserved, OUTLIERS_SHARE))
+        if self._outliers:
+            rows, weight = self._outliers
+            picked, reserved = (
+                rng.integers(len(rows), size=_OUTLIER_ROWS),
+                np.full(_OUTLIER_ROWS, self._targets.max()),
+            )
+            parts.append((rows[picked], reserved, weight / 4 if self._synthetic else weight))
         weights = np.concatenate([np.full(len(y), weight / len(y)) for _, y, weight in parts])
         return np.concatenate([x for x, _, _ in parts]), np.concatenate([y for _, y, _ in parts]), weights
 

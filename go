@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Set up .venv if need be, then: ./go demo | ./go test [pytest arguments] | ./go lint | ./go setup
+set -euo pipefail
+root=$(cd "$(dirname "$0")" && pwd)
+bin=$root/.venv/bin
+
+install() {
+    local target=$1 stamp
+    stamp=$root/.venv/installed-$( (echo "$root$target"; cat "$root/pyproject.toml") | cksum | cut -d' ' -f1)
+    [ -e "$stamp" ] && return
+    "${PYTHON:-python3}" -c 'import sys; sys.exit(sys.version_info < (3, 11) and "HMR needs Python 3.11 or newer; set PYTHON")'
+    [ -x "$bin/pip" ] || "${PYTHON:-python3}" -m venv "$root/.venv"
+    echo "Installing into $root/.venv. This takes a few minutes, once." >&2
+    "$bin/pip" install --quiet --editable "$root$target"
+    touch "$stamp"
+}
+
+case "${1:-}" in
+    setup) install "[dev]" ;;
+    demo) install ""; exec "$bin/hmr" "$@" ;;
+    test) install "[dev]"; shift; cd "$root"; exec "$bin/pytest" -n auto --maxprocesses 4 --dist worksteal "$@" ;;
+    lint) install "[dev]"; cd "$root"; "$bin/ruff" check .; "$bin/ruff" format --check .; "$bin/mypy" ;;
+    *) echo "usage: ./go demo | test | lint | setup" >&2; exit 2 ;;
+esac

@@ -1,0 +1,58 @@
+import ast
+import subprocess
+import sys
+
+import pytest
+
+import hmr
+from hmr_common import protocol, schema, settings
+from hmr_common.stubs import hmr_pb2
+from tests.support.data import ROOT
+
+
+def test_the_stubs_are_current():
+    assert subprocess.run([sys.executable, ROOT / "protos" / "generate.py", "--check"]).returncode == 0
+
+
+def test_messages_and_values_have_the_same_fields():
+    values = vars(settings) | vars(schema) | vars(protocol)
+    messages = {name: m for name, m in hmr_pb2.DESCRIPTOR.message_types_by_name.items() if name in values}
+    assert len(messages) > 15
+    for name, message in messages.items():
+        assert set(message.fields_by_name) == set(values[name].model_fields), name
+
+
+@pytest.mark.parametrize(
+    ("package", "barred"),
+    [
+        ("hmr_common", {"hmr", "hmr_party", "hmr_server"}),
+        ("hmr_party", {"hmr", "hmr_server"}),
+        ("hmr_server", {"hmr", "hmr_party"}),
+    ],
+)
+def test_imports_point_one_way(package, barred):
+    nodes = [
+        node for path in (ROOT / package).rglob("*.py") for node in ast.walk(ast.parse(path.read_text()))
+    ]
+    names = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+    names += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    assert not barred & {name.partition(".")[0] for name in names}
+
+
+@pytest.mark.parametrize(
+    ("modules", "barred"),
+    [
+        ("hmr_server.__main__, hmr_server.host, hmr.cli", "torch sklearn pandas onnxruntime numpy"),
+        ("hmr.cli", "grpc pydantic numpy"),
+        ("hmr.predicting, hmr.model, hmr_common.model.export", "torch sklearn"),
+    ],
+)
+def test_light_processes_load_nothing_heavy(modules, barred):
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", f"import sys, {modules}; print(*sys.modules)"], text=True
+    )
+    assert not set(barred.split()) & set(loaded.split())
+
+
+def test_every_public_name_exists():
+    assert all(getattr(hmr, name).__doc__ for name in hmr.__all__)

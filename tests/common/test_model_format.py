@@ -1,0 +1,114 @@
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+import hmr
+from hmr_common.errors import Refused
+from hmr_common.model.graphs import Graph, integers
+from hmr_common.model.parts import Head, Source, pack
+from hmr_common.model.runtime import LocalRuntime
+from hmr_common.model.sandbox import Sandbox
+from hmr_common.rows import Rows
+from hmr_common.schema import Column, Schema
+from tests.support.data import ring, simulate
+
+SCHEMA = Schema(
+    classes=("a", "b"), columns=(Column(name="x", type="number"), Column(name="y", type="number"))
+)
+ROWS = Rows.synthetic(SCHEMA, 4)
+
+
+def base(build=lambda graph: graph.op("Softmax", "numbers")):
+    graph = Graph(SCHEMA)
+    return graph.finish({"scores": build(graph)})
+
+
+def external_data_in_a_subgraph(graph):
+    tensor = onnx.TensorProto(name="t", data_type=1, dims=[4, 2], data_location=onnx.TensorProto.EXTERNAL)
+    tensor.external_data.add(key="location", value="secret.bin")
+    branch = helper.make_graph([], "branch", [], [helper.make_tensor_value_info("t", 1, None)], [tensor])
+    return graph.op("If", np.array(True), then_branch=branch, else_branch=branch)
+
+
+def square(graph, side):
+    """Its size depends on the input, so that nothing is folded away at load."""
+    seed = graph.op("ReduceMean", "numbers")
+    return graph.op("Expand", seed, integers(side, side))
+
+
+def runs_for_hours(graph):
+    matrix = square(graph, 4000)
+    for _ in range(3000):
+        matrix = graph.op("Tanh", graph.op("MatMul", matrix, matrix))
+    return graph.op("Softmax", graph.op("Add", "numbers", graph.op("ReduceMean", matrix)))
+
+
+BAD = {
+    "not an ONNX file": b"\xff" * 50,
+    "external files": base(external_data_in_a_subgraph).SerializeToString(),
+    "not allowed": base(lambda graph: graph.op("RandomUniformLike", "numbers")).SerializeToString(),
+    "not finite": base(lambda graph: graph.op("Div", "numbers", 0.0)).SerializeToString(),
+    "outside": base(lambda graph: "numbers").SerializeToString(),
+    "shape": base(lambda graph: graph.op("Softmax", graph.op("Transpose", "numbers"))).SerializeToString(),
+    "does not run": base(lambda graph: graph.columns("numbers", [7])).SerializeToString(),
+}
+
+
+@pytest.mark.parametrize("reason", BAD)
+def test_a_bad_base_is_refused(reason):
+    with pytest.raises(Refused, match=reason):
+        LocalRuntime().run("b", {"b": BAD[reason]}, ROWS)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the memory limit is Linux's")
+def test_a_base_that_runs_or_allocates_without_bound_is_refused_and_the_next_one_runs():
+    parts = {
+        "good": base().SerializeToString(),
+        "slow": base(runs_for_hours).SerializeToString(),
+        "greedy": base(lambda graph: graph.op("Softmax", square(graph, 40_000))).SerializeToString(),
+    }
+    sandbox = Sandbox(seconds=3)
+    try:
+        for name, reason in (("slow", "ran for over"), ("greedy", "does not run")):
+            with pytest.raises(Refused, match=reason):
+                sandbox.run(name, parts, ROWS)
+            assert sandbox.run("good", parts, ROWS).scores.shape == (4, 2)
+    finally:
+        sandbox.close()
+
+
+def test_a_misshapen_head_is_refused():
+    sources = (Source(base="0" * 64, columns=(0, 1)),)
+    head = Head(sources, np.ones((2, 3)), np.ones(3), np.ones((3, 3)), np.ones(3), 0.5)
+    assert Head.from_bytes(head.to_bytes(), classes=2).sources == sources
+    for content, classes in [
+        (head.to_bytes(), 5),
+        (b"junk" * 9, 2),
+        (pack({"hidden": np.array([np.nan])}), 2),
+        (pack({}), 2),
+    ]:
+        with pytest.raises(Refused):
+            Head.from_bytes(content, classes)
+
+
+def test_a_model_file_survives_saving_and_its_damage_is_named():
+    model = simulate(budget=3).model
+    model.save("m.hmr")
+    np.testing.assert_array_equal(hmr.load("m.hmr").predict_scores(ring()), model.predict_scores(ring()))
+    with zipfile.ZipFile("m.hmr") as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    edits = {"damaged": {list(members)[-1]: b"edited"}, "upgrade HMR": {"model.json": b'{"format": 2}'}}
+    for message, edit in edits.items():
+        with zipfile.ZipFile("bad.hmr", "w") as archive:
+            for name, content in (members | edit).items():
+                archive.writestr(name, content)
+        with pytest.raises(hmr.InputError, match=message):
+            hmr.load("bad.hmr")
+    Path("bad.hmr").write_bytes(Path("m.hmr").read_bytes()[:500])
+    with pytest.raises(hmr.InputError, match="cut short"):
+        hmr.load("bad.hmr")

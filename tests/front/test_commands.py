@@ -1,0 +1,220 @@
+import csv
+import io
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from PIL import Image
+
+import hmr
+from hmr.audit import audit
+from tests.support.data import ROOT, command, grants, result, ring, simulate, stripes, three, wait_for, write
+
+LONG_RUN = ["--strategy=paper", "--model=logistic", "--budget=60", "--out=out"]
+
+
+def rows(done):
+    return list(csv.DictReader(io.StringIO(done.stdout)))
+
+
+def test_run_predict_and_evaluate():
+    done = command(
+        "run", *write(three()), "--label=label", "--model=logistic,forest,svm", "--budget=10", "--out=out"
+    )
+    found = result("out")
+    fixed = (
+        "strategy budget examples_sent rows_disclosed stop_reason accuracy curve seconds bytes_sent parties"
+    )
+    assert set(fixed.split()) <= set(found)
+    assert (found["strategy"], found["examples_sent"], set(found["seconds"])) == (
+        "tuned",
+        10,
+        {"train", "exchange"},
+    )
+    assert f"{found['accuracy']['initial']:.1%} before, {found['accuracy']['final']:.1%} after" in done.stdout
+    assert "would do better alone" in done.stderr
+    assert "\x1b" not in done.stdout + done.stderr
+    new = (
+        ring(seed=2)
+        .sample(frac=1, random_state=0)
+        .assign(id=lambda frame: [f"=id{n}" for n in range(len(frame))])
+    )
+    write({"new": new})
+    predicted = rows(command("predict", "out/model.hmr", "new.csv", "--keep=id", "--abstain-below=0.5"))
+    assert list(predicted[0]) == ["label", "score", "party", "id"]
+    assert [row["id"] for row in predicted] == [f"'{name}" for name in new["id"]]
+    assert [row["label"] or None for row in predicted] == list(
+        hmr.load("out").predict(new, abstain_below=0.5)
+    )
+    evaluated = json.loads(command("evaluate", "out/model.hmr", "new.csv", "--json").stdout)
+    assert evaluated["accuracy"] == hmr.load("out").score(new, new["label"]) > 0.75
+
+
+def test_a_failed_prediction_loses_nothing():
+    simulate(budget=0).model.save("m.hmr")
+    write({"new": ring().drop(columns="b")})
+    Path("kept.csv").write_text("earlier work")
+    assert "no column 'b'" in command("predict", "m.hmr", "new.csv", "--out=kept.csv", status=2).stderr
+    assert "would be lost" in command("predict", "m.hmr", "new.csv", "--out=new.csv", status=2).stderr
+    assert Path("kept.csv").read_text() == "earlier work"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["north.csv", "absent.csv"], "party 'absent': cannot read absent.csv"),
+        (["north.csv", "--label=species"], "no column 'species'"),
+        (["north.csv", "--model=tree"], "no model 'tree'"),
+        (["north.csv", "south.csv", "--model=svm,svm,svm"], "3 models for 2 parties"),
+        (["north.csv", "--budget=-1"], "budget"),
+        (["north.csv", "--strategy=paper", "--summaries"], "summaries need"),
+        (["north.csv", "narrow.csv"], "party 'narrow' lacks 'b'"),
+        (["north.csv", "--test=narrow.csv"], "narrow.csv has no column 'b'"),
+        (["north.csv", "--out=."], "holds other work"),
+        (["typo.toml"], "budgit: not a known setting"),
+    ],
+)
+def test_wrong_input_exits_with_2_names_the_cause_and_writes_nothing(arguments, message):
+    write(three() | {"narrow": ring().drop(columns="b")})
+    Path("typo.toml").write_text('budgit = 3\n[[party]]\ndata = "north.csv"')
+    before = set(Path().iterdir())
+    assert message in command("run", *arguments, status=2).stderr
+    assert set(Path().iterdir()) == before
+
+
+def test_a_traceback_needs_debug():
+    assert "Traceback" in command("predict", "none.hmr", "x.csv", "--debug", status=2).stderr
+
+
+@pytest.mark.parametrize("how", ["ctrl-c", "a party dies", "the parent dies"])
+def test_an_interrupted_run_leaves_no_process_and_the_same_command_resumes(how, processes):
+    data = write(three(rows=200, noise=0.4))
+    running = processes.hmr("run", *data, *LONG_RUN)
+    wait_for(lambda: grants("out/scheduler") >= 3)
+    children = psutil.Process(running.pid).children(recursive=True)
+    assert len(children) == 7
+    if how == "ctrl-c":
+        os.killpg(running.pid, signal.SIGINT)
+    else:
+        (children[0] if how == "a party dies" else running).kill()
+    assert running.wait(60) != 0
+    assert how != "a party dies" or re.search("party '.*' was killed by SIGKILL", running.output())
+    assert "Traceback" not in running.output()
+
+    def alive(child):
+        try:
+            return child.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    wait_for(lambda: not any(map(alive, children)), 30)
+    command("run", *data, *LONG_RUN)
+    assert result("out")["examples_sent"] == 60
+    assert not audit([Path("out")]).faults
+
+
+def test_resuming_refuses_a_change_by_name_and_a_raised_budget_continues():
+    data = write(three())
+    first = simulate(data, budget=4, out="out")
+    assert simulate(data, budget=4, out="out").trace == first.trace
+    for change, message in [
+        ({"seed": 1}, "seed was 0"),
+        ({"model": "svm"}, "model was 'logistic'"),
+        ({"budget": 3}, "below the 4"),
+    ]:
+        with pytest.raises(hmr.InputError, match=message):
+            simulate(data, **{"budget": 4, "out": "out"} | change)
+    write({"east": three(seed=1)["east"]})
+    with pytest.raises(hmr.InputError, match=r"content of east\.csv has changed"):
+        simulate(data, budget=4, out="out")
+    write(three())
+    longer = simulate(data, budget=7, out="out")
+    assert (longer.trace[:4], len(longer.trace)) == (first.trace, 7)
+
+
+def test_the_heart_hospitals_work_as_they_are_with_settings_only(shared):
+    for path in [*(shared / "heart").iterdir(), ROOT / "examples" / "heart.toml"]:
+        shutil.copyfile(path, path.name)
+    shown = command("run", "heart.toml", "--check").stdout
+    assert re.search("column chol +number +number +empty +number", shown)
+    assert not Path("hmr-out").exists()
+    found = simulate("heart.toml")
+    assert (list(found.model.classes_), sum(party["rows"] for party in found.summary["parties"])) == (
+        ["disease", "none"],
+        920,
+    )
+    found.model.save("m.hmr")
+    assert (
+        json.loads(command("evaluate", "m.hmr", "processed.cleveland.data", "--json").stdout)["accuracy"]
+        > 0.7
+    )
+
+
+def test_split_penguins_by_island_and_check(shared):
+    command("split", shared / "penguins" / "penguins.csv", "--label=species", "--by=island")
+    assert sum(len(pd.read_csv(path)) for path in Path("parties").iterdir()) == 344
+    shown = command("run", "parties/Dream.csv", "parties/Torgersen.csv", "--label=species", "--check").stdout
+    assert re.search("column island +text, constant", shown)
+    assert re.search("label Chinstrap +yes +-", shown)
+
+
+def test_split_and_predict_with_folders_of_images():
+    for number, (image, label) in enumerate(zip(*stripes(range(4), 20), strict=True)):
+        Path(f"all/c{label}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).resize((12 + number % 3, 12)).save(f"all/c{label}/{number}.png")
+    command("split", "all", "--classes=c0,c3", "--classes=c1,c2")
+    found = simulate(
+        ["parties/party1", "parties/party2"],
+        model=None,
+        options={"epochs": 25},
+        test="parties/test",
+        out="out",
+    )
+    assert (found.summary["parties"][0]["model"], found.accuracy > 0.8) == ("cnn", True)
+    assert len(rows(command("predict", "out", "parties/test"))) == 16
+    assert [row["label"] for row in rows(command("predict", "out", "all/c0/0.png", "all/c3/79.png"))] == [
+        "c0",
+        "c3",
+    ]
+
+
+def test_the_toy_demo_draws_its_regions():
+    command("demo", "toy", "--out=toy")
+    assert result("toy")["accuracy"]["final"] > 0.95
+    assert len(np.unique(np.asarray(Image.open("toy/regions.png")).reshape(-1, 4), axis=0)) > 50
+    assert "other work" in command("demo", "--out=toy", status=2).stderr
+
+
+def test_help_version_and_completion():
+    assert "hmr predict out/model.hmr" in command("--help").stdout
+    assert command("--version").stdout == f"hmr {hmr.__version__}\n"
+    asking = {"_HMR_COMPLETE": "complete_bash", "COMP_WORDS": "hmr pre", "COMP_CWORD": "1"}
+    assert command(env=os.environ | asking).stdout.split() == ["predict"]
+
+
+def test_a_wheel_holds_everything_that_a_run_needs(tmp_path):
+    ignored = shutil.ignore_patterns(".*", "benchmarks", "*.egg-info", "__pycache__", "build")
+    shutil.copytree(ROOT, "source", ignore=ignored)
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    subprocess.run(
+        [*pip, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir=wheels", "./source"], check=True
+    )
+    subprocess.run(
+        [*pip, "install", "--no-deps", "--no-compile", "--target=site", *Path("wheels").iterdir()], check=True
+    )
+    script = "import hmr.cli; assert 'site/hmr' in hmr.cli.__file__; hmr.cli.main()"
+    subprocess.run(
+        [sys.executable, "-c", script, "demo"],
+        check=True,
+        env=os.environ | {"PYTHONPATH": str(tmp_path / "site")},
+    )
+    assert result("hmr-demo")["accuracy"]["final"] > 0.9

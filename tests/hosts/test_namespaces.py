@@ -1,0 +1,175 @@
+import json
+import os
+import random
+import re
+import shlex
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+import hmr
+from hmr.audit import audit
+from tests.support.data import ROOT, grants, result, ring, sql, three, wait_for
+from tests.support.hosts import require, succeed
+
+HOSTS = [f"{name}.example" for name in ("hub", "north", "south", "east")]
+LISTINGS = re.findall(r"```sh\n(# on .*?)```", (ROOT / "docs" / "hosts.md").read_text(), re.DOTALL)
+KILLS = int(os.environ.get("HMR_KILLS", "8"))
+
+
+def commands(listing):
+    for line in listing.splitlines():
+        if line.startswith("# on "):
+            host = line.removeprefix("# on ")
+        else:
+            yield host, shlex.split(line)
+
+
+def set_up(lan, processes, listing, **data):
+    """Run `init`, post the invitations, and return the commands that remain."""
+    (hub, init), *rest = commands(listing)
+    for host in HOSTS:
+        Path(host).mkdir()
+    succeed(processes.start(lan.on(hub, *init), cwd=hub))
+    for name, frame in three(**data).items():
+        frame.rename(columns={"label": "species"}).to_csv(f"{name}.example/{name}.csv", index=False)
+        shutil.copy(f"{hub}/fed/invitations/{name}.invite", f"{name}.example")
+    return rest
+
+
+def assert_usable_and_agreeing():
+    folders = [Path(f"{name}.example", f"hmr-{name}") for name in three()]
+    found = audit([Path("hub.example/fed"), *folders])
+    assert (found.reconciled, found.faults) == (True, [])
+    assert len({(folder / "model.hmr").read_bytes() for folder in folders}) == 1
+    assert hmr.load(folders[0]).score(test := ring(seed=5), test["label"]) > 0.75
+    assert all(result(folder)["rows_disclosed"] > 0 for folder in folders)
+    private = [path for folder in folders for path in [folder, folder / "state.db", *folder.glob("keys/*")]]
+    assert not any(
+        path.stat().st_mode & 0o077 for path in [*private, *Path("hub.example/fed/keys").iterdir()]
+    )
+
+
+def test_the_five_commands_as_written_with_the_scheduler_started_last(network, processes):
+    lan = network(*HOSTS)
+    scheduler, *parties = set_up(lan, processes, LISTINGS[0])
+    assert len(parties) == 3
+    running = [processes.start(lan.on(host, *words), cwd=host) for host, words in parties]
+    wait_for(lambda: "waiting" in running[0].output())
+    succeed(processes.start(lan.on(scheduler[0], *scheduler[1]), cwd=scheduler[0]), *running)
+    assert_usable_and_agreeing()
+
+
+def test_a_party_that_drops_all_inbound_connections_joins_through_the_documented_tunnel(network, processes):
+    require("ssh", "sshd")
+    lan, here = network(*HOSTS), Path.cwd()
+    lan.firewall("east.example", "iif lo accept\nct state established,related accept\ndrop")
+    for key in ("host", "user"):
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+    Path("known").write_text(f"hub.example {Path('host.pub').read_text()}")
+    Path("/run/sshd").mkdir(exist_ok=True)
+    server = (
+        f"HostKey {here}/host\nAuthorizedKeysFile {here}/user.pub\nStrictModes no\nPidFile none\nUsePAM yes\n"
+    )
+    Path("sshd_config").write_text(server + "GatewayPorts clientspecified\n")
+    (client := lan.etc("east.example") / "ssh").mkdir()
+    (client / "ssh_config").write_text(
+        f"IdentityFile {here}/user\nUserKnownHostsFile {here}/known\nBatchMode yes\n"
+    )
+    sshd = processes.start(
+        lan.on("hub.example", shutil.which("sshd"), "-D", "-e", "-f", here / "sshd_config")
+    )
+    wait_for(lambda: "listening" in sshd.output())
+    running = [
+        (words[0], processes.start(lan.on(host, *words), cwd=host))
+        for host, words in set_up(lan, processes, LISTINGS[1])
+    ]
+    wait_for(lambda: "Accepted publickey" in sshd.output(), 60)
+    succeed(*(process for program, process in running if program == "hmr"))
+    assert_usable_and_agreeing()
+    assert result("east.example/hmr-east")["parties"][2]["rows_received"] > 0
+
+
+def test_kills_and_a_partition_end_in_a_usable_model_and_agreeing_records(network, processes):
+    """HMR_KILLS sets how many. Each comes in the middle of the exchange."""
+    lan, rng, ledger = network(*HOSTS), random.Random(0), "hub.example/fed"
+    members = dict(set_up(lan, processes, LISTINGS[0], rows=500, noise=0.33))
+    budget = 6 * KILLS + 30
+    members["hub.example"] += ["--strategy", "paper", "--deadline", "12", "--budget", str(budget)]
+    for host in HOSTS[1:]:
+        members[host] += ["--model", "logistic", "--threads", "1"]
+    running = {host: processes.start(lan.on(host, *words), cwd=host) for host, words in members.items()}
+
+    def state():
+        return json.loads(sql(f"{ledger}/ledger.db", "SELECT state FROM runs")[0][0])["run"]
+
+    for _ in range(KILLS):
+        before = grants(ledger)
+        wait_for(lambda before=before: grants(ledger) > before)
+        time.sleep(rng.uniform(0, 0.05))
+        assert running[host := rng.choice(HOSTS)].poll() is None, running[host].output()
+        running[host].kill()
+        running[host].wait()
+        running[host] = processes.start(lan.on(host, *members[host]), cwd=host)
+    before = grants(ledger)
+    wait_for(lambda: grants(ledger) > before + 1)
+    lan.firewall("east.example", "iif eth0 drop")
+    wait_for(lambda: "east" in state()["absent"])
+    lan.firewall("east.example", "accept")
+    wait_for(lambda: running["hub.example"].poll() is not None, 400)
+    succeed(running["hub.example"])
+    if state()["absent"]:  # the others finished first: the same commands, with more budget, let it catch up
+        processes.close()
+        members["hub.example"][-1] = str(budget + 5)
+        running = {host: processes.start(lan.on(host, *words), cwd=host) for host, words in members.items()}
+    succeed(*running.values())
+    assert_usable_and_agreeing()
+
+
+@pytest.fixture
+def compose():
+    require("docker-compose")
+    return json.loads(subprocess.check_output(["docker-compose", "config", "--format", "json"], cwd=ROOT))
+
+
+def test_the_compose_files_own_commands_run_the_demo_each_seeing_only_its_volumes(
+    compose, network, processes
+):
+    services, volumes = compose["services"], Path("volumes").absolute()
+    lan = network(*services)
+    for volume in compose["volumes"]:
+        (volumes / volume).mkdir(parents=True)
+
+    def inside(name, words):
+        script = ["mount -t tmpfs none /srv"]
+        script += [
+            f"mount --mkdir --bind {volumes / v['source']} {v['target']}" for v in services[name]["volumes"]
+        ]
+        script += [f"mount -t tmpfs none {volumes}", f"exec {shlex.join(words)}"]
+        return processes.start(lan.on(name, "unshare", "--mount", "sh", "-ec", "\n".join(script)), cwd=ROOT)
+
+    def is_healthy(name):
+        return inside(name, services[name]["healthcheck"]["test"][1:]).wait() == 0
+
+    succeed(
+        inside("setup", services["setup"]["command"]),
+        listing := inside("north", ["find", "/srv", str(volumes), "-type", "f"]),
+    )
+    assert sorted(listing.output().split()) == [
+        "/srv/hmr/data.csv",
+        "/srv/hmr/party.invite",
+        "/srv/hmr/party.toml",
+    ]
+    assert not is_healthy("scheduler")
+    running = []
+    for name in ("scheduler", "north"):
+        running.append(inside(name, services[name]["command"]))
+        wait_for(lambda name=name: is_healthy(name))
+    succeed(*running, *[inside(name, services[name]["command"]) for name in ("south", "east")])
+    assert all(
+        result(volumes / name / "state")["accuracy"]["final"] > 0.9 for name in ("north", "south", "east")
+    )
+    assert "USER hmr" in (ROOT / "Dockerfile").read_text()

@@ -1,0 +1,136 @@
+import json
+import shutil
+from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import hmr
+from hmr.audit import audit
+from hmr_party.review import review
+from hmr_server import algorithm
+from tests.support.data import command, grants, simulate, three, wait_for
+from tests.support.logs import entries
+
+both = pytest.mark.parametrize("strategy", ["paper", "tuned"])
+
+
+@both
+@pytest.mark.parametrize("cap", [0, 2])
+def test_the_cap_holds_across_a_raised_budget_and_a_later_run(strategy, cap):
+    run = {"strategy": strategy, "policy": {"max_rows": cap}, "out": "out"}
+    assert simulate(**run, budget=30).summary["stop_reason"] == "policy"
+    simulate(**run, budget=60)
+    simulate(**run, budget=60, seed=5, new_run=True)
+    found = audit([Path("out")])
+    assert ([party.rows_disclosed for party in found.parties], found.faults) == ([cap] * 3, [])
+
+
+@both
+def test_a_scheduler_that_grants_too_much_and_asks_again_gets_nothing_beyond_the_cap(strategy, monkeypatch):
+    honest, turns = algorithm._next_turn, []
+
+    def insatiable(run, rng, review_is_over):
+        turns.append(run.number)
+        run.spent, run.dry = 0, {} if len(turns) < 80 else run.dry
+        honest(run, rng, review_is_over)
+
+    monkeypatch.setattr(algorithm, "_next_turn", insatiable)
+    simulate(strategy=strategy, budget=2, policy={"max_rows": 2}, out="out")
+    assert len(turns) >= 80
+    assert [
+        len({entry["source"] for entry in entries(f"out/parties/{name}", "sent")}) for name in three()
+    ] == [2] * 3
+
+
+@both
+def test_receivers_classes_and_consent_are_obeyed(strategy):
+    north = three()["north"].assign(agreed=["yes", "no", "", "maybe"] * 20)
+    policy = {"receivers": ["east"], "never_classes": ["DELTA"], "consent_column": "agreed"}
+    found = simulate(
+        three() | {"north": hmr.Party(north, policy=policy)}, label="label", strategy=strategy, budget=40
+    )
+    steps = [step for step in found.trace if step["sender"] == "north" and step["receivers"]]
+    assert {(*step["receivers"], step["y"], north["agreed"][int(step["source"]) - 1]) for step in steps} == {
+        ("east", "alpha", "yes")
+    }
+    assert "agreed" not in found.model.feature_names_in_
+
+
+def test_a_misspelt_class_in_a_policy_is_an_error():
+    with pytest.raises(hmr.InputError, match="never_classes"):
+        simulate(policy={"never_classes": ["alfa"]})
+
+
+def test_a_copy_of_a_row_does_not_go_to_a_party_that_has_it():
+    copies = {name: pd.concat([frame.iloc[[0, -1]]] * 20) for name, frame in three().items()}
+    simulate(copies, strategy="paper", model="linear", options={"eta": 1e-3}, budget=40, out="out")
+    pairs = [
+        (entry["row"], to)
+        for name in copies
+        for entry in entries(f"out/parties/{name}", "sent")
+        for to in entry["receivers"]
+    ]
+    assert 0 < len(pairs) == len(set(pairs))
+
+
+@both
+def test_under_review_only_approved_rows_leave_while_the_others_go_on(strategy):
+    parties, folder = (
+        three() | {"north": hmr.Party(three()["north"], policy={"review": True})},
+        Path("out/parties/north"),
+    )
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(simulate, parties, strategy=strategy, budget=500, deadline=8, out="out")
+        wait_for(lambda: grants("out/scheduler") and len(review(folder)) >= 5)
+        assert not entries(folder, "sent")
+        declined, *approved = review(folder)
+        review(folder, [row["id"] for row in approved], [declined["id"]])
+        assert running.result().summary["stop_reason"] == "policy"
+    assert (
+        set() < {entry["source"] for entry in entries(folder, "sent")} <= {row["source"] for row in approved}
+    )
+    assert all(row["id"] > 5 for row in json.loads(command("review", folder, "--json").stdout))
+
+
+def test_a_full_disk_stops_a_party_before_it_sends(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda _: namedtuple("usage", "free")(0))
+        with pytest.raises(hmr.HmrError, match="is full"):
+            simulate(budget=3, out="out")
+    assert grants("out/scheduler") == 0
+    assert simulate(budget=3, out="out").summary["examples_sent"] == 3
+
+
+def test_counts_by_class_are_shared_only_on_request_and_without_small_cells():
+    parties = three(rows=150, noise=0.5)
+    assert simulate(parties, budget=0).summary["confusion"] == []
+    assert (
+        min(
+            cell["rows"]
+            for cell in simulate(parties, budget=0, policy={"class_counts": True}).summary["confusion"]
+        )
+        >= 5
+    )
+
+
+@both
+def test_erasing_leaves_no_received_row_in_the_folder_and_the_run_can_go_on(strategy):
+    run = {"strategy": strategy, "out": "out", "model": "logistic"}
+    simulate(**run, budget=9)
+    others = pd.concat([three()["south"], three()["east"]])[["a", "b", "c"]].to_numpy()
+
+    def found():
+        content = b"".join(
+            path.read_bytes() for path in Path("out/parties/north").rglob("*") if path.is_file()
+        )
+        return sum(row.tobytes() in content for row in others)
+
+    assert found() == len(entries("out/parties/north", "received")) > 0
+    assert "What remains" in command("erase", "out/parties/north").stdout
+    assert found() == 0
+    assert not list(Path("out/parties/north").glob("checkpoints/*"))
+    assert not audit([Path("out")]).faults
+    assert simulate(**run, budget=11).summary["examples_sent"] == 11

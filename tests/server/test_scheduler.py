@@ -1,0 +1,142 @@
+import random
+import secrets
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hmr_common.errors import InputError, Refused
+from hmr_common.protocol import Confirmation, GrantRequest, Report, SyncRequest, Version
+from hmr_common.settings import RunSettings
+from hmr_server import algorithm
+from hmr_server.scheduler import Scheduler
+
+PARTIES = ["a", "b", "c"]
+OUTCOMES = ["sent", "repaired", "no_violations", "no_progress", "policy", "absence", "", "silent"]
+
+
+def request(turn, receivers=("b",)):
+    return GrantRequest(exchange=secrets.token_hex(16), turn=turn, receivers=receivers, commitment="c" * 64)
+
+
+def play(budget, behave, seed=0):
+    run = algorithm.Run(
+        id="r", settings=RunSettings(budget=budget), parties=PARTIES, rows=dict.fromkeys(PARTIES, 9)
+    )
+    rng = random.Random(seed)
+    for _ in range(5000):
+        algorithm.advance(run, rng)
+        if run.stage == "done":
+            return run
+        for party in list(run.awaited):
+            outcome = behave(rng) if run.stage == "turn" else ""
+            if outcome == "sent":
+                algorithm.grant(run, party, request(run.number, tuple(p for p in PARTIES if p != party)))
+            if outcome == "silent":
+                algorithm.give_up_waiting(run)
+            else:
+                version = Version(party=party, number=0, manifest="")
+                algorithm.accept(run, party, Report(task=run.number, outcome=outcome, version=version))
+    raise AssertionError("the run does not end")
+
+
+@given(st.integers(0, 12), st.lists(st.sampled_from(OUTCOMES), min_size=1, max_size=6), st.integers())
+def test_whatever_the_parties_do_the_run_ends_with_a_reason_and_within_the_budget(budget, outcomes, seed):
+    run = play(budget, lambda rng: rng.choice(outcomes), seed)
+    assert run.spent <= budget
+    assert run.stop_reason
+    assert (run.stop_reason == "budget") == (run.spent == budget)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "reason"),
+    [
+        ("sent", "budget"),
+        ("no_violations", "no_violations"),
+        ("repaired", "no_progress"),
+        ("policy", "policy"),
+        ("silent", "absence"),
+    ],
+)
+def test_the_stop_reasons_are_told_apart(outcome, reason):
+    assert play(5, lambda _: outcome).stop_reason == reason
+
+
+def test_turns_are_in_proportion_to_size():
+    rng = random.Random(0)
+    turns = Counter(algorithm.draw_party(PARTIES, {"a": 100, "b": 300, "c": 600}, rng) for _ in range(10_000))
+    assert [turns[party] / 10_000 for party in PARTIES] == pytest.approx([0.1, 0.3, 0.6], abs=0.02)
+
+
+def at_a_turn(**options):
+    scheduler = Scheduler(Path(), RunSettings(budget=2), PARTIES, **options)
+    while (run := scheduler.state.run).stage != "turn":
+        party = run.awaited[0]
+        report = Report(task=run.number, version=Version(party=party, number=0, manifest=""))
+        scheduler.sync(party, SyncRequest(run=run.id, address="h:1", rows=5, report=report))
+    sender = run.awaited[0]
+    return scheduler, sender, request(run.number, (next(party for party in PARTIES if party != sender),))
+
+
+def test_a_grant_is_durable_before_it_is_answered_and_a_retry_is_free():
+    scheduler, sender, asked = at_a_turn()
+    scheduler.grant(sender, asked)
+    restarted = Scheduler(Path(), RunSettings(budget=2), PARTIES)
+    restarted.grant(sender, asked)
+    assert restarted.status().spent == 1
+    with pytest.raises(Refused, match="has had its grant"):
+        restarted.grant(sender, request(asked.turn, asked.receivers))
+
+
+def test_stale_forged_and_replayed_grants_are_refused():
+    scheduler, sender, asked = at_a_turn()
+    (receiver,), (bystander,) = asked.receivers, set(PARTIES) - {sender, *asked.receivers}
+    for who, bad in [
+        (sender, asked.but(turn=asked.turn - 1)),
+        (bystander, asked),
+        (sender, asked.but(receivers=(sender,))),
+    ]:
+        with pytest.raises(Refused):
+            scheduler.grant(who, bad)
+    assert scheduler.status().spent == 0
+    scheduler.grant(sender, asked)
+    with pytest.raises(Refused, match="has been used"):
+        scheduler.grant(sender, asked.but(receivers=(bystander,)))
+    honest = Confirmation(exchange=asked.exchange, sender=sender, commitment=asked.commitment)
+    scheduler.confirm(receiver, honest)
+    for who, bad in [
+        (bystander, honest),
+        (receiver, honest.but(commitment="d" * 64)),
+        (receiver, honest.but(sender=bystander)),
+    ]:
+        with pytest.raises(Refused, match="no grant"):
+            scheduler.confirm(who, bad)
+
+
+def test_a_party_that_misses_its_deadline_is_left_behind_and_catches_up():
+    now = [0.0]
+    scheduler, slow, _ = at_a_turn(clock=lambda: now[0])
+    now[0] = 601
+    scheduler.tick()
+    assert scheduler.status().absent == (slow,)
+    assert slow not in scheduler.status().awaited
+    scheduler.sync(slow, SyncRequest(run=scheduler.state.run.id, address="h:1"))
+    assert (scheduler.status().absent, scheduler.state.run.returned) == ((), [slow])
+
+
+def test_waiting_for_parties_to_join_ends_and_names_them():
+    now = [0.0]
+    scheduler = Scheduler(Path(), RunSettings(start_deadline=5), PARTIES, clock=lambda: now[0])
+    scheduler.sync("a", SyncRequest(run=scheduler.state.run.id, address="h:1"))
+    now[0] = 6
+    scheduler.tick()
+    assert "b, c" in scheduler.status().failure
+
+
+def test_resuming_with_other_settings_names_the_change():
+    at_a_turn()
+    with pytest.raises(InputError, match="seed was 0 and is now 4"):
+        Scheduler(Path(), RunSettings(budget=2, seed=4), PARTIES)
+    assert Scheduler(Path(), RunSettings(seed=4), PARTIES, new_run=True).status().stage == "join"
