@@ -1,11 +1,14 @@
 """What the experiments share: cached runs through the product's real processes, and what they use."""
 
 import argparse
+import contextlib
 import json
+import os
 import shutil
 import threading
 import time
 import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -38,18 +41,20 @@ class Usage:
         self._thread.start()
 
     def _watch(self) -> None:
-        while not self._stop.wait(0.25):
-            total = 0.0
-            for child in psutil.Process().children():
-                try:
-                    family = [child, *child.children()]
-                    size = sum(process.memory_info().rss for process in family) / 2**20
-                    self._seconds |= {process.pid: sum(process.cpu_times()[:2]) for process in family}
-                    role = "scheduler" if "hmr_server" in child.cmdline() else "party"
-                except psutil.Error:
-                    continue
-                self.peak_mb[role], total = max(self.peak_mb[role], size), total + size
-            self.peak_mb["all"] = max(self.peak_mb["all"], total)
+        while not self._stop.wait(0.5):
+            sizes: Counter[int] = Counter()
+            roles = {}
+            for process in psutil.Process().children(recursive=True):
+                with contextlib.suppress(psutil.Error), process.oneshot():
+                    owner = process.pid if process.ppid() == os.getpid() else process.ppid()
+                    sizes[owner] += process.memory_info().rss
+                    self._seconds[process.pid] = sum(process.cpu_times()[:2])
+                    roles[process.pid] = "scheduler" if "hmr_server" in process.cmdline() else "party"
+            for role, size in [
+                *((roles.get(pid, "party"), size) for pid, size in sizes.items()),
+                ("all", sizes.total()),
+            ]:
+                self.peak_mb[role] = max(self.peak_mb[role], size / 2**20)
 
     def finish(self) -> Result:
         self._stop.set()

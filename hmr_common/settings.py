@@ -69,7 +69,7 @@ class Policy(Record):
     summaries: bool | None = None
     min_summary_rows: int = Field(10, ge=5)
     min_category_rows: int = Field(5, ge=2)
-    epsilon: Finite | None = Field(None, gt=0)
+    epsilon: Finite | None = Field(None, ge=0.001, le=100)
     delta: float = Field(1e-6, gt=0, lt=1)
     max_epsilon: Finite | None = Field(None, ge=0)
     class_counts: bool | None = None

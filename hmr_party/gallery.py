@@ -27,10 +27,12 @@ class Gallery:
         self.members: Sequence[Member] = ()
         self.models: dict[str, Published] = {}
         self.stale: set[str] = set()
+        self._introduced = False
         self._refused: set[str] = set()
         self._failures: dict[str, int] = {}
 
     def restore(self, manifests: dict[str, str]) -> None:
+        self._introduced = bool(manifests)
         for party, part in manifests.items():
             try:
                 model = Published.load(Manifest.from_bytes(self._shelf[part], part), self._shelf)
@@ -92,6 +94,8 @@ class Gallery:
                 self.models[version.party] = self._load(version)
                 self._failures[version.party] = 0
             except Unreachable as error:
+                if not self._introduced:  # there is no earlier model to fall back on
+                    raise
                 self._failures[version.party] = self._failures.get(version.party, 0) + 1
                 if self._failures[version.party] <= _TRIES and any(
                     m.present for m in self.members if m.name == version.party
@@ -101,6 +105,7 @@ class Gallery:
             except (Refused, InputError) as error:
                 self._refused.add(version.manifest)
                 self._go_on_without(version, error)
+        self._introduced = True
         models = [self.models[member.name] for member in self.members if member.name in self.models]
         self._probe.all_scores(models)  # drops what older versions left in the cache
         self._runtime.keep({base for model in models for base in model.bases})

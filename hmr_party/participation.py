@@ -258,6 +258,7 @@ class Participation:
             balanced = {"balanced_own": first["own"], "balanced_initial": first["initial"]}
             tally = tally.but(**balanced, balanced_final=held.balanced(predicted), confusion=confusion)
         store.put("tally", tally.model_dump())
+        store.put("finished in", task.number)
         return report
 
     def receive(self, sender: str, example: Example) -> None:

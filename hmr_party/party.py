@@ -172,6 +172,8 @@ class Party:
                 f"{self.folder} holds nothing of this run; give the folder used before, or start a new run"
             )
         if task.kind == "collect":
+            if self._store.get("finished in") != task.number - 1:  # it was away for that task
+                self.run.perform(task.but(number=task.number - 1, kind="finish"))
             self._collect(patient=True)
             return Report(task=task.number)
         if task.kind in ("measure", "finish"):

@@ -57,7 +57,7 @@ def unit_scale(epsilon: float, delta: float) -> float:
             dp.c.make_fix_delta(dp.c.make_zCDP_to_approxDP(_gaussian(scale)), delta).map(1.0)[0] <= epsilon
         )
 
-    return float(dp.binary_search(is_enough, bounds=(1e-3, 1e7)))
+    return float(dp.binary_search(is_enough, bounds=(0.05, 1e7)))
 
 
 def statistics(view: Array, y: Array, classes: Array, centres: Array) -> dict[str, tuple[Array, float]]:

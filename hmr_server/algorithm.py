@@ -55,6 +55,7 @@ class Run(BaseModel):
     searches: dict[str, int] = Field(default_factory=dict)
     dry: dict[str, Outcome] = Field(default_factory=dict)
     settled: bool = True
+    introduced: bool = False  # every party has fetched every first model
     marked: tuple[int, int] = (0, 0)
     disagreements: int = 0
     stop_reason: StopReason = ""
@@ -127,8 +128,8 @@ def welcome_back(run: Run, party: str) -> None:
 
 
 def give_up_waiting(run: Run) -> None:
-    """The deadline has passed. Before there are models, nobody can be done without."""
-    if run.stage in BEFORE_EXCHANGE:
+    """The deadline has passed. Until all have each other's models, nobody can be done without."""
+    if not run.introduced:
         run.failure = f"gave up waiting for {', '.join(run.awaited)} to {run.stage}; the same command resumes"
     else:
         run.absent += run.awaited
@@ -158,6 +159,7 @@ def advance(run: Run, rng: random.Random, review_is_over: bool = False) -> None:
         return _assign(run, "agree", run.parties)
     if run.stage == "agree":
         return _after_agreeing(run)
+    run.introduced |= run.stage == "measure"
     if run.stage == "collect":
         run.stage = "done"
         return None

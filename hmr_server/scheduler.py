@@ -164,7 +164,7 @@ class Scheduler:
         """Enforce the deadline. Call it often."""
         with self._changed:
             run = self.state.run
-            allowed = run.settings.start_deadline if run.stage in BEFORE_EXCHANGE else run.settings.deadline
+            allowed = run.settings.deadline if run.introduced else run.settings.start_deadline
             if run.awaited and not run.failure and self._clock() - self._task_started > allowed:
                 logs.warning("deadline passed", stage=run.stage, missing=list(run.awaited))
                 with self._changing():

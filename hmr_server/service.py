@@ -95,4 +95,4 @@ def supervise(scheduler: Scheduler, each_tick: Callable[[], None] = lambda: None
                 or time.monotonic() - ended > _LINGER_SECONDS
             ):
                 return
-        time.sleep(0.1)
+        time.sleep(0.2)

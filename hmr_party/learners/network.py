@@ -89,8 +89,9 @@ class Network(Learner):
         torch.set_num_threads(self.setup.settings.threads or torch.get_num_threads())
         if self.model.reserved is None and (lesson.data.y == self.setup.reserved).any():
             self.model.reserve()
-        recipe = self._recipe(lesson.own).for_calibration(len(lesson.data))
-        self.fit(lesson.data.rows, self._outputs_for(lesson.data.y), recipe, rng)
+        data = lesson.data if self.setup.schema.image else lesson.repeated(self.setup.reserved)
+        recipe = self._recipe(lesson.own).for_calibration(len(data), gentle=bool(self.setup.schema.image))
+        self.fit(data.rows, self._outputs_for(data.y), recipe, rng)
 
     def _gather(self) -> Array:
         reserved = [self.setup.reserved] if self.model.reserved else []

@@ -30,10 +30,13 @@ class Recipe:
         epochs = min(max(5, math.ceil(_SAMPLES_TO_SEE / rows)), 100)
         return cls(epochs, batch_size=32 if small else 128, learning_rate=4e-3, augment=small)
 
-    def for_calibration(self, rows: int) -> "Recipe":
-        """One epoch, as in the paper, repeated only where it would be too few steps to learn from."""
-        epochs = math.ceil(_CALIBRATION_STEPS / math.ceil(rows / self.batch_size))
-        rate = self.learning_rate / 4 if self.one_cycle else self.learning_rate
+    def for_calibration(self, rows: int, gentle: bool) -> "Recipe":
+        """One epoch, as in the paper, repeated only where it would be too few steps to learn from.
+
+        A convolutional network is treated gently. A table's is cheap, and gets more and larger steps.
+        """
+        epochs = math.ceil(_CALIBRATION_STEPS * (1 if gentle else 4) / math.ceil(rows / self.batch_size))
+        rate = self.learning_rate / 4 if self.one_cycle and gentle else self.learning_rate
         return replace(self, epochs=epochs, learning_rate=rate)
 
 

@@ -89,7 +89,9 @@ def test_with_images_each_finds_exactly_what_the_log_says_and_no_name_or_metadat
 
     markers, parties = {}, {"north": (0, 3), "south": (1, 2)}
     for name, classes in parties.items():
-        for number, (image, label) in enumerate(zip(*stripes(classes, 15), strict=True)):
+        x, y = stripes(classes, 15)
+        x[:2] = stripes(parties["south" if name == "north" else "north"], 2, seed=1)[0][:2]  # sure to violate
+        for number, (image, label) in enumerate(zip(x, y, strict=True)):
             path = Path(name, CLASSES[label], f"private-name-{number}.png")
             path.parent.mkdir(parents=True, exist_ok=True)
             (info := PngImagePlugin.PngInfo()).add_text("Author", "private-author")

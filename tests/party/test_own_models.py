@@ -49,7 +49,7 @@ def fitted(model, data=None):
     ids=lambda model: type(model).__name__,
 )
 def test_an_untrained_estimator_is_trained_calibrated_and_exported_as_itself(model):
-    found, north = with_north(model, run={"strategy": "paper"})
+    found, north = with_north(model, run={"strategy": "paper", "budget": 24})
     assert north["stand_in_agreement"] is None
     assert north["own"]["accuracy"] > 0.9
     assert north["rows_received"] > 0

@@ -65,8 +65,10 @@ def test_a_misspelt_class_in_a_policy_is_an_error():
 
 
 def test_a_copy_of_a_row_does_not_go_to_a_party_that_has_it():
-    copies = {name: pd.concat([frame.iloc[[0, -1]]] * 20) for name, frame in three().items()}
-    simulate(copies, strategy="paper", model="linear", options={"eta": 1e-3}, budget=40, out="out")
+    copies = {name: pd.concat([frame.iloc[::5]] * 5) for name, frame in three().items()}
+    simulate(
+        copies, strategy="paper", model="linear", options={"eta": 1e-3}, budget=40, out="out", label="label"
+    )
     pairs = [
         (entry["row"], to)
         for name in copies

@@ -1,0 +1,214 @@
+"""What still leaks: membership inference, subtracting successive versions, and accuracy against epsilon.
+
+These are measurements of particular attacks. A better attack may find more.
+"""
+
+import itertools
+import pickle
+import tempfile
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import onnx
+import pandas as pd
+from sklearn.datasets import load_digits
+from sklearn.metrics import roc_auc_score, roc_curve
+
+import hmr
+from benchmarks import datasets, harness
+from hmr.history import History
+from hmr_common.data.reading import queries
+from hmr_common.model.bundle import Bundle
+from hmr_common.model.parts import Manifest, Published
+from hmr_common.model.runtime import LocalRuntime
+from hmr_common.model.scoring import Scorer
+from hmr_common.rows import Array, Rows
+from hmr_common.settings import Reading
+from hmr_party import leaks
+from hmr_party.disclosure_log import DisclosureLog
+from hmr_party.learners.linear import unit_rows
+from hmr_party.shelf import Shelf
+from hmr_party.store import open_state
+
+Data = tuple[Any, Array]
+LEARNERS: dict[str, dict[str, Any]] = {
+    **{name: {"model": name} for name in ("logistic", "linear", "svm", "boosting", "mlp", "forest")},
+    **{f"forest, leaves of {n}": {"model": "forest", "options": {"min_samples_leaf": n}} for n in (1, 3, 10)},
+    "cnn": {"model": "cnn", "options": {"epochs": 30}},
+}
+# Round figures from what a bean can be, in pixels and ratios. They are not the data's own range.
+BEAN_BOUNDS = {
+    **dict.fromkeys(("Area", "ConvexArea"), (0, 300_000)),
+    **dict.fromkeys(("MajorAxisLength", "MinorAxisLength", "EquivDiameter"), (0, 800)),
+    **dict.fromkeys(("Eccentricity", "Extent", "roundness", "Compactness", "ShapeFactor3"), (0, 1)),
+    **dict.fromkeys(("Solidity", "ShapeFactor4"), (0.9, 1)),
+    "Perimeter": (0, 2500),
+    "AspectRation": (1, 3),
+    "ShapeFactor1": (0, 0.02),
+    "ShapeFactor2": (0, 0.005),
+}
+
+
+def simulate(parties: Sequence[Any], out: Path, **settings: Any) -> hmr.Result:
+    return hmr.run(parties, out=out, transport="in-process", holdout=0, threads=1, **settings)
+
+
+def rows_of(x: Any, bundle: Bundle) -> Rows:
+    return Rows.join([batch.rows for batch in queries(x, bundle.schema, Reading(), [])])
+
+
+def thirds(images: bool, seed: int) -> list[list[Data]]:
+    """For each party: members, non-members, and the attacker's own rows of the same classes."""
+    if images:
+        x, y = load_digits(return_X_y=True)
+        x, owner = x.reshape(-1, 8, 8) / 16, y // 5
+    else:
+        beans = datasets.load("drybean", seed)[0].drop_duplicates().sample(6000, random_state=seed)
+        x, y = beans.drop(columns="label").to_numpy(), beans["label"].to_numpy(str)
+        owner = np.array(datasets.DISJOINT["drybean"])[np.unique(y, return_inverse=True)[1]]
+    third = np.random.default_rng(seed).integers(3, size=len(y))
+    return [
+        [(x[rows], y[rows]) for rows in ((owner == p) & (third == t) for t in range(3))]
+        for p in np.unique(owner)
+    ]
+
+
+def confidence(folder: Path, party: int, data: Data) -> Array:
+    """The log odds that the party's published model gives each row's true class."""
+    bundle = Bundle.load(folder)
+    model = bundle.models[party]
+    scores = Scorer(rows_of(data[0], bundle), bundle.schema, bundle.parts, LocalRuntime()).scores(model)
+    true = scores[np.arange(len(scores)), [model.manifest.classes.index(str(label)) for label in data[1]]]
+    return np.asarray(np.log(true + 1e-6) - np.log(1 + 1e-6 - true))
+
+
+def membership(learner: str, mode: str, seed: int) -> harness.Result:
+    """The better of two attacks: the model's confidence, and that less a reference model's."""
+    shares = thirds(learner == "cnn", seed)
+    settings = LEARNERS[learner] | harness.mode_settings(mode, 20) | {"seed": seed}
+    test = tuple(np.concatenate([share[1][part] for share in shares]) for part in (0, 1))
+    with tempfile.TemporaryDirectory() as scratch:
+        target, reference = Path(scratch, "target"), Path(scratch, "reference")
+        accuracy = simulate([share[0] for share in shares], target, test=test, **settings).accuracy
+        simulate([share[2] for share in shares], reference, **settings | {"budget": 0})
+        asked = [(party, share[side], 1 - side) for party, share in enumerate(shares) for side in (0, 1)]
+        seen, expected = (
+            np.concatenate([confidence(f, p, data) for p, data, _ in asked]) for f in (target, reference)
+        )
+    member = np.concatenate([np.full(len(data[1]), flag) for _, data, flag in asked])
+    attacks = seen, seen - expected
+    found = [float(np.interp(0.01, *roc_curve(member, attack)[:2])) for attack in attacks]
+    auc = max(float(roc_auc_score(member, attack)) for attack in attacks)
+    return {"auc": auc, "found_at_1_percent": 100 * max(found), "accuracy": 100 * (accuracy or 0)}
+
+
+def _weights(model: Published, history: History, width: int) -> Array | None:
+    if model.head:
+        return model.head.hidden
+    arrays = leaks.constants(onnx.load_from_string(history[model.manifest.base]))
+    return (
+        next((a for a in arrays if a.ndim == 2 and len(a) == width), None)
+        if model.manifest.learner == "linear"
+        else None
+    )
+
+
+def _guesses(
+    before: Published, after: Published, scorer: Scorer, history: History, folder: Path
+) -> dict[str, int]:
+    """The candidate whose scores fell most, and the one that points most nearly along the change in weights."""
+    fall = np.log(scorer.scores(before).sum(axis=1) + 1e-6) - np.log(scorer.scores(after).sum(axis=1) + 1e-6)
+    guesses = {"scores": int(fall.argmax())}
+    if after.head:
+        features = scorer.joint(after.head.sources)
+    else:  # the preprocessing is in the published graph; the checkpoint is only a handier copy of it
+        features = unit_rows(pickle.loads(next(folder.glob("checkpoints/*")).read_bytes()).view(scorer.rows))
+    old, new = (_weights(model, history, features.shape[1]) for model in (before, after))
+    if old is not None and new is not None:
+        direction = np.linalg.svd(new[:, : old.shape[1]] - old)[0][:, 0]
+        guesses["weights"] = int((np.abs(features @ direction) / np.linalg.norm(features, axis=1)).argmax())
+    return guesses
+
+
+def subtraction(settings: dict[str, Any], seed: int) -> harness.Result:
+    """A bystander who even holds the senders' rows, as a line-up, picks one for each new version."""
+    parties = datasets.deal(
+        datasets.load("pendigits", 0)[0].sample(1500, random_state=seed), datasets.DISJOINT["pendigits"], seed
+    )
+    hits: dict[str, list[bool]] = {"scores": [], "weights": [], "first": []}
+    with tempfile.TemporaryDirectory() as scratch, mock.patch.object(Shelf, "keep_only"):
+        simulate(parties, Path(scratch), budget=24, seed=seed, **settings)
+        folders, bundle = sorted(Path(scratch, "parties").iterdir()), Bundle.load(Path(scratch))
+        history, logs = History(folders), [DisclosureLog(open_state(folder)) for folder in folders]
+        starts = np.cumsum([0, *map(len, parties)])
+        line = {
+            e["exchange"]: starts[p] + int(e["source"]) - 1
+            for p, log in enumerate(logs)
+            for e in log.entries("sent")
+        }
+        everyone = rows_of(pd.concat(parties), bundle)
+        for party, (folder, log) in enumerate(zip(folders, logs, strict=True)):
+            others = np.r_[: starts[party], starts[party + 1] : starts[-1]]
+            scorer, first = Scorer(everyone[others], bundle.schema, history, LocalRuntime()), True
+            for pair in itertools.pairwise(log.entries("published")):
+                if received := {line[exchange] for exchange in pair[1]["learned"]} & set(others):
+                    old, new = (
+                        Published.load(Manifest.from_bytes(history[e["manifest"]], ""), history) for e in pair
+                    )
+                    right = {
+                        k: others[guess] in received
+                        for k, guess in _guesses(old, new, scorer, history, folder).items()
+                    }
+                    for attack, hit in (right | ({"first": any(right.values())} if first else {})).items():
+                        hits[attack].append(hit)
+                    first = False
+    return {attack: [sum(found), len(found)] for attack, found in hits.items()}
+
+
+def private_accuracy(epsilon: float | None, seed: int) -> harness.Result:
+    """With no epsilon there are no summaries: the level that they have to beat."""
+    train, test = datasets.load("drybean", seed)
+    private = {"summaries": True, "bounds": BEAN_BOUNDS, "policy": {"epsilon": epsilon}} if epsilon else {}
+    with tempfile.TemporaryDirectory() as scratch:
+        parties = datasets.deal(train, datasets.DISJOINT["drybean"], seed)
+        found = simulate(parties, Path(scratch), test=test, budget=0, seed=seed, model="logistic", **private)
+    return {"accuracy": 100 * (found.accuracy or 0)}
+
+
+def main() -> None:
+    parser = harness.arguments(__doc__)
+    parser.add_argument("--parts", default="membership,subtraction,epsilon")
+    parser.add_argument("--learners", default=";".join(LEARNERS), help="separated by semicolons")
+    options = parser.parse_args()
+
+    def over_seeds(key: str, compute: Any, seeds: int = options.seeds) -> list[harness.Result]:
+        return [harness.cached(f"leakage-{key}-{seed}", partial(compute, seed)) for seed in range(seeds)]
+
+    summary: harness.Result = {}
+    for learner in options.learners.split(";") if "membership" in options.parts else ():
+        for mode in ("tuned",) if "leaves" in learner else ("paper", "tuned", "summaries"):
+            results = over_seeds(f"{learner}-{mode}", partial(membership, learner, mode))
+            means = {key: round(float(np.mean([result[key] for result in results])), 3) for key in results[0]}
+            summary[f"membership {learner} {mode}"] = means | {"seeds": options.seeds}
+    variants: dict[str, dict[str, Any]] = {
+        "paper linear": {"strategy": "paper", "model": "linear"},
+        "paper logistic": {"strategy": "paper", "model": "logistic"},
+        **{f"tuned every {n}": {"model": "logistic", "publish_every": n} for n in (1, 3)},
+    }
+    for name, settings in variants.items() if "subtraction" in options.parts else ():
+        results = over_seeds(f"subtraction-{name}", partial(subtraction, settings), 10)
+        summary[f"subtraction {name}"] = {
+            key: np.sum([r[key] for r in results], axis=0).tolist() for key in results[0]
+        }
+    for epsilon in (None, 0.1, 0.3, 1, 3, 10) if "epsilon" in options.parts else ():
+        results = over_seeds(f"epsilon-{epsilon}", partial(private_accuracy, epsilon))
+        summary[f"epsilon {epsilon}"] = harness.spread([result["accuracy"] for result in results])
+    harness.save("leakage", summary)
+
+
+if __name__ == "__main__":
+    main()
