@@ -14,9 +14,7 @@ SPLITS = ("3B", "7")
 
 
 def main() -> None:
-    figure, axes = plots.panels(
-        [f"{split}: {cost}" for split in SPLITS for cost in ("time", "bytes")], columns=2
-    )
+    figure, axes = plots.panels([f"{split}: {cost}" for split in SPLITS for cost in ("time", "bytes")], columns=2)
     for split in SPLITS:
         tuning = json.loads((WORK / f"fedavg-{split}.json").read_text())
         theirs = {
@@ -26,10 +24,7 @@ def main() -> None:
         best = 100 * np.maximum.accumulate(theirs["accuracy"])
         runs = harness.finished(f"fashion-{split}-tuned-200-*")
         training = [
-            sum(
-                float(p.read_text())
-                for p in (WORK / "fashion" / split / f"seed{r['seed']}").glob("*.seconds")
-            )
+            sum(float(p.read_text()) for p in (WORK / "fashion" / split / f"seed{r['seed']}").glob("*.seconds"))
             for r in runs
         ]
         seconds = float(np.mean([r["cpu_seconds"] + spent for r, spent in zip(runs, training, strict=True)]))
@@ -40,20 +35,14 @@ def main() -> None:
         by_then = min(int(np.searchsorted(theirs["cpu_seconds"], seconds)), len(best) - 1)
         caught_up = np.flatnonzero(best >= accuracy)
         summary = {
-            "hmr": {
-                "accuracy": round(accuracy, 1),
-                "cpu_seconds": round(seconds),
-                "megabytes": round(sent / 1e6, 1),
-            },
+            "hmr": {"accuracy": round(accuracy, 1), "cpu_seconds": round(seconds), "megabytes": round(sent / 1e6, 1)},
             "fedavg_by_then": {"accuracy": round(best[by_then], 1), "rounds": by_then + 1},
             "fedavg_best": {
                 "accuracy": round(best[-1], 1),
                 "rounds": len(best),
                 "megabytes": round(theirs["bytes"][-1] / 1e6),
             },
-            "fedavg_megabytes_to_catch_up": round(theirs["bytes"][caught_up[0]] / 1e6)
-            if len(caught_up)
-            else None,
+            "fedavg_megabytes_to_catch_up": round(theirs["bytes"][caught_up[0]] / 1e6) if len(caught_up) else None,
             "fedavg_rate": tuning["rate"],
             "fedavg_tuning": tuning["tuning"],
         }
@@ -69,9 +58,7 @@ def main() -> None:
         ):
             panel = axes[f"{split}: {cost}"]
             panel.plot(values, 100 * theirs["accuracy"], color="#ee7733", label="FedAvg")
-            panel.plot(
-                ours[cost], [100 * point["accuracy"] for point in curve], color="#0077bb", label="tuned"
-            )
+            panel.plot(ours[cost], [100 * point["accuracy"] for point in curve], color="#0077bb", label="tuned")
             panel.set(xlabel=unit, ylabel="accuracy, %", xlim=(0, None))
             panel.legend(loc="lower right")
     plots.save_figure(figure, "fedavg")

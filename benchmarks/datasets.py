@@ -22,16 +22,12 @@ def load(name: str, seed: int) -> Frames:
         names = [*(f"x{number}" for number in range(1, 17)), "label"]
         train, test = (pd.read_csv(DATA / name / f"pendigits.{end}", names=names) for end in ("tra", "tes"))
         return train, test
-    beans = pd.read_csv(DATA / "drybean" / "drybean_semicolon.csv", sep=";").rename(
-        columns={"Class": "label"}
-    )
+    beans = pd.read_csv(DATA / "drybean" / "drybean_semicolon.csv", sep=";").rename(columns={"Class": "label"})
     train, test = train_test_split(beans, test_size=0.25, stratify=beans["label"], random_state=seed)
     return train, test
 
 
-def deal(
-    train: pd.DataFrame, owners: Sequence[int], seed: int, variant: str = "disjoint"
-) -> list[pd.DataFrame]:
+def deal(train: pd.DataFrame, owners: Sequence[int], seed: int, variant: str = "disjoint") -> list[pd.DataFrame]:
     """`overlapping`: a third of each class goes to the next party. `unequal`: the parties keep 100%, 30% and 10%.
 
     `noisy`: a tenth of the rows get another label of their party's. `noisy-any`: any other label at all.
@@ -43,8 +39,7 @@ def deal(
     parties = [train[owner == number].copy() for number in range(3)]
     if variant == "unequal":
         return [
-            party.sample(frac=share, random_state=seed)
-            for party, share in zip(parties, (1, 0.3, 0.1), strict=True)
+            party.sample(frac=share, random_state=seed) for party, share in zip(parties, (1, 0.3, 0.1), strict=True)
         ]
     for party in parties if variant.startswith("noisy") else ():
         labels = classes if variant == "noisy-any" else np.unique(party["label"])
@@ -61,14 +56,8 @@ def heart() -> dict[str, Any]:
         "labels": {2: 1, 3: 1, 4: 1},
     }
     sites = ("cleveland", "hungarian", "switzerland", "va")
-    return {
-        site: hmr.Party(DATA / "heart" / f"processed.{site}.data", label="disease", **settings)
-        for site in sites
-    }
+    return {site: hmr.Party(DATA / "heart" / f"processed.{site}.data", label="disease", **settings) for site in sites}
 
 
 def penguins() -> dict[str, pd.DataFrame]:
-    return {
-        str(island): rows
-        for island, rows in pd.read_csv(DATA / "penguins" / "penguins.csv").groupby("island")
-    }
+    return {str(island): rows for island, rows in pd.read_csv(DATA / "penguins" / "penguins.csv").groupby("island")}

@@ -25,14 +25,10 @@ def report() -> None:
     figure, axes = plots.panels(PAPER_SPLITS)
     summary = {"pooled": pooled}
     for split in PAPER_SPLITS:
-        runs = {
-            mode: harness.finished(f"fashion-{split}-{mode}-*") for mode in ("paper", "tuned", "summaries")
-        }
+        runs = {mode: harness.finished(f"fashion-{split}-{mode}-*") for mode in ("paper", "tuned", "summaries")}
         runs = {mode: results for mode, results in runs.items() if results}
         for mode, results in runs.items():
-            budgets = [
-                n for n in (0, 20, 50, 100, BUDGET) if n <= min(result["budget"] for result in results)
-            ]
+            budgets = [n for n in (0, 20, 50, 100, BUDGET) if n <= min(result["budget"] for result in results)]
             summary[f"{split} {mode}"] = harness.summarise(results, budgets)
         plots.curves(axes[split], runs, {"pooled": pooled["start"]["mean"]}, BUDGET)
     harness.save("fashion", summary)

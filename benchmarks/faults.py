@@ -175,9 +175,7 @@ def simulate(data: list[Path], out: Path, seed: int) -> Counter[str]:
         world.play()
     world.close()
     assert len(world.scheduler_grants()) == world.scheduler.state.run.spent <= BUDGET
-    assert all(len(exchanges) == 1 for exchanges in world.on_the_wire.values()), (
-        "a row went twice to one receiver"
-    )
+    assert all(len(exchanges) == 1 for exchanges in world.on_the_wire.values()), "a row went twice to one receiver"
     assert not (faults := audit([out]).faults), faults  # which includes counting or learning anything twice
     assert all(len(Bundle.load(out / "parties" / name).models) == len(data) for name in world.parties)
     return world.injected + Counter({"examples": world.scheduler.state.run.spent})
@@ -198,9 +196,7 @@ def main() -> None:
 
     total: Counter[str] = Counter()
     for start in range(0, options.seeds, 100):
-        total += Counter(
-            harness.cached(f"faults-{start}-{min(start + 100, options.seeds)}", partial(hundred, start))
-        )
+        total += Counter(harness.cached(f"faults-{start}-{min(start + 100, options.seeds)}", partial(hundred, start)))
     harness.save("faults", {"simulation": {"schedules": options.seeds, **total}})
 
 

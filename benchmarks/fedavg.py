@@ -59,9 +59,7 @@ class Client(ClientProxy):  # type: ignore[misc]
         network = network_with(ins.parameters).train()
         optimiser = torch.optim.SGD(network.parameters(), self.rate, momentum=0.9)
         for batch in torch.randperm(len(y)).split(128):
-            loss = torch.nn.functional.cross_entropy(
-                network(as_input(x[batch])), torch.tensor(y[batch]).long()
-            )
+            loss = torch.nn.functional.cross_entropy(network(as_input(x[batch])), torch.tensor(y[batch]).long())
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
@@ -115,9 +113,7 @@ def main() -> None:
         for rate in RATES:
             if str(rate) not in result["tuning"]:
                 tried = zip(range(TUNING_ROUNDS), rounds(parties, rate, 0), strict=False)
-                result["tuning"][str(rate)] = max(
-                    accuracy(parameters, pooled) for _, (parameters, _, _) in tried
-                )
+                result["tuning"][str(rate)] = max(accuracy(parameters, pooled) for _, (parameters, _, _) in tried)
                 path.write_text(json.dumps(result))
         result["rate"] = max(RATES, key=lambda rate: result["tuning"][str(rate)])
         for seed in range(options.seeds):

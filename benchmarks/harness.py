@@ -81,14 +81,7 @@ def run(key: str, parties: Callable[[], Any], **settings: Any) -> Result:
         result = hmr.run(members, out=out, **settings).summary | {"wall_seconds": time.monotonic() - started}
         result |= usage.finish()
         shutil.rmtree(out)
-        print(
-            key,
-            result["accuracy"],
-            result["examples_sent"],
-            result["stop_reason"],
-            result["seconds"],
-            flush=True,
-        )
+        print(key, result["accuracy"], result["examples_sent"], result["stop_reason"], result["seconds"], flush=True)
         return result
 
     return cached(key, compute)
@@ -100,11 +93,7 @@ def accuracy_at(result: Result, examples: int) -> float:
 
 
 def spread(values: Sequence[float]) -> Result:
-    return {
-        "mean": round(float(np.mean(values)), 2),
-        "min": round(min(values), 2),
-        "max": round(max(values), 2),
-    }
+    return {"mean": round(float(np.mean(values)), 2), "min": round(min(values), 2), "max": round(max(values), 2)}
 
 
 def summarise(results: Sequence[Result], budgets: Sequence[int]) -> Result:
@@ -112,9 +101,7 @@ def summarise(results: Sequence[Result], budgets: Sequence[int]) -> Result:
     return {
         "seeds": len(results),
         "start": spread([100 * result["accuracy"]["initial"] for result in results]),
-        "at": {
-            str(budget): spread([accuracy_at(result, budget) for result in results]) for budget in budgets
-        },
+        "at": {str(budget): spread([accuracy_at(result, budget) for result in results]) for budget in budgets},
         "examples_sent": spread([result["examples_sent"] for result in results]),
         "stop_reasons": sorted({result["stop_reason"] for result in results}),
         "exchange_seconds": spread([result["seconds"]["exchange"] for result in results]),

@@ -45,9 +45,7 @@ SCRIPTS = {
 
 
 def _idx(name: str, offset: int) -> NDArray[np.uint8]:
-    return np.frombuffer(
-        gzip.decompress((FASHION / f"{name}-ubyte.gz").read_bytes()), np.uint8, offset=offset
-    )
+    return np.frombuffer(gzip.decompress((FASHION / f"{name}-ubyte.gz").read_bytes()), np.uint8, offset=offset)
 
 
 def _save(path: Path, x: NDArray[Any], y: NDArray[Any]) -> None:

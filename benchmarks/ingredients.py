@@ -40,9 +40,7 @@ def run(data: str, left_out: str, seed: int) -> harness.Result:
     with contextlib.ExitStack() as stack:
         for patch in LEFT_OUT[left_out]:
             stack.enter_context(patch)
-        return hmr.run(
-            parties, test=test, budget=BUDGET, seed=seed, transport="in-process", threads=1
-        ).summary
+        return hmr.run(parties, test=test, budget=BUDGET, seed=seed, transport="in-process", threads=1).summary
 
 
 def main() -> None:
@@ -54,9 +52,7 @@ def main() -> None:
                 harness.cached(f"ingredients-{data}-{left_out}-{s}", partial(run, data, left_out, s))
                 for s in range(options.seeds)
             ]
-            row[data] = {
-                n: harness.spread([harness.accuracy_at(r, n) for r in runs])["mean"] for n in (0, 10, BUDGET)
-            }
+            row[data] = {n: harness.spread([harness.accuracy_at(r, n) for r in runs])["mean"] for n in (0, 10, BUDGET)}
         harness.save("ingredients", {left_out: row})
 
 

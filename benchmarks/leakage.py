@@ -71,10 +71,7 @@ def thirds(images: bool, seed: int) -> list[list[Data]]:
         x, y = beans.drop(columns="label").to_numpy(), beans["label"].to_numpy(str)
         owner = np.array(datasets.DISJOINT["drybean"])[np.unique(y, return_inverse=True)[1]]
     third = np.random.default_rng(seed).integers(3, size=len(y))
-    return [
-        [(x[rows], y[rows]) for rows in ((owner == p) & (third == t) for t in range(3))]
-        for p in np.unique(owner)
-    ]
+    return [[(x[rows], y[rows]) for rows in ((owner == p) & (third == t) for t in range(3))] for p in np.unique(owner)]
 
 
 def confidence(folder: Path, party: int, data: Data) -> Array:
@@ -96,9 +93,7 @@ def membership(learner: str, mode: str, seed: int) -> harness.Result:
         accuracy = simulate([share[0] for share in shares], target, test=test, **settings).accuracy
         simulate([share[2] for share in shares], reference, **settings | {"budget": 0})
         asked = [(party, share[side], 1 - side) for party, share in enumerate(shares) for side in (0, 1)]
-        seen, expected = (
-            np.concatenate([confidence(f, p, data) for p, data, _ in asked]) for f in (target, reference)
-        )
+        seen, expected = (np.concatenate([confidence(f, p, data) for p, data, _ in asked]) for f in (target, reference))
     member = np.concatenate([np.full(len(data[1]), flag) for _, data, flag in asked])
     attacks = seen, seen - expected
     found = [float(np.interp(0.01, *roc_curve(member, attack)[:2])) for attack in attacks]
@@ -117,9 +112,7 @@ def _weights(model: Published, history: History, width: int) -> Array | None:
     )
 
 
-def _guesses(
-    before: Published, after: Published, scorer: Scorer, history: History, folder: Path
-) -> dict[str, int]:
+def _guesses(before: Published, after: Published, scorer: Scorer, history: History, folder: Path) -> dict[str, int]:
     """The candidate whose scores fell most, and the one that points most nearly along the change in weights."""
     fall = np.log(scorer.scores(before).sum(axis=1) + 1e-6) - np.log(scorer.scores(after).sum(axis=1) + 1e-6)
     guesses = {"scores": int(fall.argmax())}
@@ -146,9 +139,7 @@ def subtraction(settings: dict[str, Any], seed: int) -> harness.Result:
         history, logs = History(folders), [DisclosureLog(open_state(folder)) for folder in folders]
         starts = np.cumsum([0, *map(len, parties)])
         line = {
-            e["exchange"]: starts[p] + int(e["source"]) - 1
-            for p, log in enumerate(logs)
-            for e in log.entries("sent")
+            e["exchange"]: starts[p] + int(e["source"]) - 1 for p, log in enumerate(logs) for e in log.entries("sent")
         }
         everyone = rows_of(pd.concat(parties), bundle)
         for party, (folder, log) in enumerate(zip(folders, logs, strict=True)):
@@ -156,12 +147,9 @@ def subtraction(settings: dict[str, Any], seed: int) -> harness.Result:
             scorer, first = Scorer(everyone[others], bundle.schema, history, LocalRuntime()), True
             for pair in itertools.pairwise(log.entries("published")):
                 if received := {line[exchange] for exchange in pair[1]["learned"]} & set(others):
-                    old, new = (
-                        Published.load(Manifest.from_bytes(history[e["manifest"]], ""), history) for e in pair
-                    )
+                    old, new = (Published.load(Manifest.from_bytes(history[e["manifest"]], ""), history) for e in pair)
                     right = {
-                        k: others[guess] in received
-                        for k, guess in _guesses(old, new, scorer, history, folder).items()
+                        k: others[guess] in received for k, guess in _guesses(old, new, scorer, history, folder).items()
                     }
                     for attack, hit in (right | ({"first": any(right.values())} if first else {})).items():
                         hits[attack].append(hit)
@@ -201,9 +189,7 @@ def main() -> None:
     }
     for name, settings in variants.items() if "subtraction" in options.parts else ():
         results = over_seeds(f"subtraction-{name}", partial(subtraction, settings), 10)
-        summary[f"subtraction {name}"] = {
-            key: np.sum([r[key] for r in results], axis=0).tolist() for key in results[0]
-        }
+        summary[f"subtraction {name}"] = {key: np.sum([r[key] for r in results], axis=0).tolist() for key in results[0]}
     for epsilon in (None, 0.1, 0.3, 1, 3, 10) if "epsilon" in options.parts else ():
         results = over_seeds(f"epsilon-{epsilon}", partial(private_accuracy, epsilon))
         summary[f"epsilon {epsilon}"] = harness.spread([result["accuracy"] for result in results])

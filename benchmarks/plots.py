@@ -15,9 +15,7 @@ def panels(titles: Sequence[str], columns: int = 3) -> tuple[Figure, dict[str, A
     columns = min(columns, len(titles))
     rows = -(-len(titles) // columns)
     figure = Figure(figsize=(max(4.2 * columns, 6), 3.2 * rows), layout="constrained")
-    return figure, {
-        title: figure.add_subplot(rows, columns, n + 1, title=title) for n, title in enumerate(titles)
-    }
+    return figure, {title: figure.add_subplot(rows, columns, n + 1, title=title) for n, title in enumerate(titles)}
 
 
 def curves(axes: Axes, runs: Mapping[str, Sequence[Result]], levels: Mapping[str, float], most: int) -> None:

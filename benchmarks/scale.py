@@ -33,9 +33,7 @@ def costs(result: harness.Result) -> harness.Result:
         "peak_mb": {k: round(v) for k, v in result["peak_mb"].items()},
     }
     return (
-        seconds
-        | sizes
-        | {"examples": result["examples_sent"], "accuracy": round(100 * result["accuracy"]["final"], 1)}
+        seconds | sizes | {"examples": result["examples_sent"], "accuracy": round(100 * result["accuracy"]["final"], 1)}
     )
 
 
@@ -46,22 +44,15 @@ def parties_of(count: int, rows: int) -> list[pd.DataFrame]:
 def transport(name: str, seed: int) -> harness.Result:
     train, test = datasets.load("drybean", seed)
     parties = datasets.deal(train, datasets.DISJOINT["drybean"], seed)
-    found = hmr.run(
-        parties, test=test, budget=100, seed=seed, transport="grpc" if name == "grpc" else "in-process"
-    )
+    found = hmr.run(parties, test=test, budget=100, seed=seed, transport="grpc" if name == "grpc" else "in-process")
     return {"seconds": found.summary["seconds"]["exchange"]}
 
 
 def timed(*arguments: object) -> harness.Result:
     usage, started = harness.Usage(), time.monotonic()
-    subprocess.run(
-        [*HMR, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
+    subprocess.run([*HMR, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     seconds, used = time.monotonic() - started, usage.finish()
-    return {
-        "seconds": round(seconds, 2),
-        "peak_mb": {role: round(size) for role, size in used["peak_mb"].items()},
-    }
+    return {"seconds": round(seconds, 2), "peak_mb": {role: round(size) for role, size in used["peak_mb"].items()}}
 
 
 def streaming(rows: int) -> harness.Result:
@@ -86,10 +77,7 @@ def main() -> None:
         summary[f"parties {count:2}"] = costs(run)
     if "transport" in options.parts:
         times = [
-            {
-                n: harness.cached(f"scale-{n}-{s}", partial(transport, n, s))["seconds"]
-                for n in ("grpc", "local")
-            }
+            {n: harness.cached(f"scale-{n}-{s}", partial(transport, n, s))["seconds"] for n in ("grpc", "local")}
             for s in range(options.seeds)
         ]
         summary["transport"] = {name: harness.spread([pair[name] for pair in times]) for name in times[0]}

@@ -22,9 +22,7 @@ BUDGET = 300
 
 def bases(name: str, folders: list[Path], side: int, seed: int) -> tuple[list[hmr.Party], Any]:
     """The parties with their trained networks, and one party that holds everything."""
-    data = [
-        Images(PartySettings(name="party", data=folder, image_size=(side, side)), []) for folder in folders
-    ]
+    data = [Images(PartySettings(name="party", data=folder, image_size=(side, side)), []) for folder in folders]
     schema = agree([images.profile(str(number)) for number, images in enumerate(data)])
     pixels, shapes = [images.rows(schema).inputs[PIXELS] for images in data], list(SCRIPTS.values())
     parties = []
@@ -71,18 +69,12 @@ def main() -> None:
         parties, pooled = bases(name, folders, options.image_size, seed)
         for mode in filter(None, options.modes.split(",")):
             harness.run(
-                f"{name}-{mode}-{seed}",
-                parties.copy,
-                seed=seed,
-                **harness.mode_settings(mode, BUDGET),
-                **shared,
+                f"{name}-{mode}-{seed}", parties.copy, seed=seed, **harness.mode_settings(mode, BUDGET), **shared
             )
         if seed == 0:
             harness.run(f"{name}-pooled-0", pooled, strategy="paper", budget=0, **shared)
     runs = {
-        mode: results
-        for mode in ("paper", "tuned", "summaries")
-        if (results := harness.finished(f"{name}-{mode}-*"))
+        mode: results for mode in ("paper", "tuned", "summaries") if (results := harness.finished(f"{name}-{mode}-*"))
     }
     summary = {"pooled": harness.summarise(harness.finished(f"{name}-pooled-*"), [])}
     for mode, results in runs.items():
@@ -91,10 +83,7 @@ def main() -> None:
         }
     harness.save(name, summary)
     figure, axes = plots.panels(["Six scripts"])
-    levels = {
-        "pooled": summary["pooled"]["start"]["mean"],
-        "oracle": summary[list(runs)[-1]]["oracle"]["mean"],
-    }
+    levels = {"pooled": summary["pooled"]["start"]["mean"], "oracle": summary[list(runs)[-1]]["oracle"]["mean"]}
     plots.curves(axes["Six scripts"], runs, levels, BUDGET)
     plots.save_figure(figure, name)
 

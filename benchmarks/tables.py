@@ -21,32 +21,21 @@ def run(name: str, variant: str, mode: str, seed: int) -> None:
 
     harness.cached(f"tables-{name}-{variant}-pooled-{seed}", pooled)
     settings = harness.mode_settings(mode, BUDGET) | {"model": MIXED if variant == "mixed" else "forest"}
-    harness.run(
-        f"tables-{name}-{variant}-{mode}-{seed}",
-        parties.copy,
-        test=test,
-        label="label",
-        seed=seed,
-        **settings,
-    )
+    harness.run(f"tables-{name}-{variant}-{mode}-{seed}", parties.copy, test=test, label="label", seed=seed, **settings)
 
 
 def report() -> None:
     figure, axes = plots.panels(list(datasets.DISJOINT))
-    summary = {}
+    summary: harness.Result = {}
     for name in datasets.DISJOINT:
         for variant in VARIANTS:
             found = {
-                mode: harness.finished(f"tables-{name}-{variant}-{mode}-*")
-                for mode in ("paper", "tuned", "summaries")
+                mode: harness.finished(f"tables-{name}-{variant}-{mode}-*") for mode in ("paper", "tuned", "summaries")
             }
             if runs := {mode: results for mode, results in found.items() if results}:
-                pooled = harness.spread(
-                    [r["accuracy"] for r in harness.finished(f"tables-{name}-{variant}-pooled-*")]
-                )
+                pooled = harness.spread([r["accuracy"] for r in harness.finished(f"tables-{name}-{variant}-pooled-*")])
                 summary |= {
-                    f"{name} {variant} {mode}": harness.summarise(r, (0, 20, 50, BUDGET))
-                    for mode, r in runs.items()
+                    f"{name} {variant} {mode}": harness.summarise(r, (0, 20, 50, BUDGET)) for mode, r in runs.items()
                 }
                 summary[f"{name} {variant} pooled"] = pooled
                 if variant == "disjoint":

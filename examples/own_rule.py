@@ -18,9 +18,7 @@ def heavier_examples(lesson: hmr.Calibration) -> Any:
 
 north, south, test = digits()
 plugins: dict[str, Any] = {"selection": worst_first, "calibration": heavier_examples}
-result = hmr.run(
-    [north, south], model="logistic", strategy="paper", budget=25, test=test, trace=True, **plugins
-)
+result = hmr.run([north, south], model="logistic", strategy="paper", budget=25, test=test, trace=True, **plugins)
 print(result)
 for step in result.trace[:3]:
     print({key: step[key] for key in ("margin", "i_plus", "i_minus", "y_minus")})

@@ -15,11 +15,7 @@ STOPPED = {
 
 def better_alone(result: Result) -> list[Result]:
     """The parties whose own model beats the combination on their own classes or rows."""
-    return [
-        p
-        for p in result["parties"]
-        if p["own"] and p["final"] and p["own"]["accuracy"] > p["final"]["accuracy"]
-    ]
+    return [p for p in result["parties"] if p["own"] and p["final"] and p["own"]["accuracy"] > p["final"]["accuracy"]]
 
 
 def cautions(result: Result) -> list[str]:
@@ -29,30 +25,22 @@ def cautions(result: Result) -> list[str]:
         each = ", ".join(
             f"{p['name']} ({p['own']['accuracy']:.1%} against {p['final']['accuracy']:.1%})" for p in alone
         )
-        found.append(
-            f"A party that only ever meets its own cases would do better alone. On the {rows}: {each}."
-        )
+        found.append(f"A party that only ever meets its own cases would do better alone. On the {rows}: {each}.")
     for party in result["parties"]:
         if not party["present"]:
             found.append(f"{party['name']} was absent at the end; its last published model is used.")
         if party.get("stale"):
             found.append(f"{party['name']} could not get the final model of {', '.join(party['stale'])}.")
         if party.get("rows_in_model"):
-            found.append(
-                f"{party['name']} chose to publish a model that holds {party['rows_in_model']:,} of its rows."
-            )
+            found.append(f"{party['name']} chose to publish a model that holds {party['rows_in_model']:,} of its rows.")
     return found
 
 
 def next_steps(result: Result) -> list[str]:
     steps = {
         "budget": ["Run the same command with a larger --budget. It continues from here."],
-        "no_violations": [
-            "A larger budget would not be used. To go further, improve the parties' own models or data."
-        ],
-        "no_progress": [
-            "A larger budget would not be used. Try another --model, and look for mislabelled rows."
-        ],
+        "no_violations": ["A larger budget would not be used. To go further, improve the parties' own models or data."],
+        "no_progress": ["A larger budget would not be used. Try another --model, and look for mislabelled rows."],
         "policy": [
             "If the parties agree, raise their caps or decide the waiting rows, then raise --budget to continue."
         ],
@@ -61,11 +49,7 @@ def next_steps(result: Result) -> list[str]:
     if result["strategy"] == "paper":
         steps.append("--strategy tuned is faster, and usually gains more from each row.")
     elif not result["summaries"]:
-        steps.append(
-            "If every party allows it, --summaries shares class statistics, often in place of any rows."
-        )
+        steps.append("If every party allows it, --summaries shares class statistics, often in place of any rows.")
     if result["final"] and result["final"]["rows"] < 200:
-        steps.append(
-            f"Accuracy rests on only {result['final']['rows']} rows. Try other seeds before relying on it."
-        )
+        steps.append(f"Accuracy rests on only {result['final']['rows']} rows. Try other seeds before relying on it.")
     return steps

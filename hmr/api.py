@@ -33,9 +33,7 @@ class Party:
     ) -> None:
         self._data, self._y = data, y
         self._settings = {
-            key: value
-            for key, value in {"name": name, "model": model, **settings}.items()
-            if value is not None
+            key: value for key, value in {"name": name, "model": model, **settings}.items() if value is not None
         }
 
 
@@ -94,9 +92,7 @@ class _Staging:
         if y is not None:
             name = str(label or "label") if table.schema.metadata is None else "label"
             if name in table.column_names:
-                raise InputError(
-                    f"the table has a column {name!r} and there is a `y` too; give only one of them"
-                )
+                raise InputError(f"the table has a column {name!r} and there is a `y` too; give only one of them")
             labels = y.to_frame() if hasattr(y, "to_frame") else np.asarray(y, object).reshape(len(y), 1)
             table, settings = table.append_column(name, to_arrow(labels).column(0)), {"label": "last"}
         pq.write_table(table, path := self._path(".parquet"))
@@ -113,14 +109,10 @@ class _Staging:
         return str(path)
 
     def settings(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            k: self.code(v) if k in ("model", "selection", "calibration") else v for k, v in settings.items()
-        }
+        return {k: self.code(v) if k in ("model", "selection", "calibration") else v for k, v in settings.items()}
 
     def party(self, party: Any, name: str, named: bool, label: Any) -> dict[str, Any]:
-        party = (
-            party if isinstance(party, Party) else Party(*party) if isinstance(party, tuple) else Party(party)
-        )
+        party = party if isinstance(party, Party) else Party(*party) if isinstance(party, tuple) else Party(party)
         own = self.settings(party._settings)
         from_file = isinstance(party._data, str | os.PathLike)
         return (
@@ -136,9 +128,7 @@ def _trace(out: Path, names: Sequence[str]) -> list[dict[str, Any]]:
         database = open_state(out / "parties" / name, create=False)
         entries = DisclosureLog(database).entries()
         database.close()
-        of_last_run = [
-            e for e in entries if e["run"] == entries[-1]["run"] and e["kind"] in ("sent", "repaired")
-        ]
+        of_last_run = [e for e in entries if e["run"] == entries[-1]["run"] and e["kind"] in ("sent", "repaired")]
         steps += [{"sender": name} | {key: entry.get(key, []) for key in _TRACED} for entry in of_last_run]
     return sorted(steps, key=lambda step: step["turn"])
 
@@ -168,19 +158,14 @@ def run(
         general = staging.settings({key: value for key, value in settings.items() if value is not None})
         staged_test = {}
         if test is not None:
-            staged_test = staging.data(*(test if isinstance(test, tuple) else (test, None)), label)
+            rows, y = test if isinstance(test, tuple) else (test, None)
+            staged_test = staging.data(rows, y, label)
             general["test"] = staged_test.pop("data")
         if isinstance(parties, str | os.PathLike):
             job = job_from_file(Path(parties), general)
         else:
-            named = (
-                parties
-                if isinstance(parties, Mapping)
-                else {f"party{n + 1}": p for n, p in enumerate(parties)}
-            )
-            job = make_job(
-                [staging.party(p, str(name), named is parties, label) for name, p in named.items()], general
-            )
+            named = parties if isinstance(parties, Mapping) else {f"party{n + 1}": p for n, p in enumerate(parties)}
+            job = make_job([staging.party(p, str(name), named is parties, label) for name, p in named.items()], general)
         job = replace(job, test_reading=job.test_reading.but(**staged_test))
         folder = Path(out or job.out or Path(scratch, "out"))
         summary = run_job(job, folder, Watcher(), new_run, in_process=transport == "in-process")

@@ -38,9 +38,7 @@ def _read_party(folder: Path) -> PartyRecord:
         with database.transaction():
             log, name = DisclosureLog(database), database.get("name", folder.name)
             faults = log.faults()
-            stored = {
-                row[0] for row in database.query("SELECT exchange FROM examples WHERE sender != ?", name)
-            }
+            stored = {row[0] for row in database.query("SELECT exchange FROM examples WHERE sender != ?", name)}
             return PartyRecord(
                 name, log.entries(), log.links(), faults, 0 if faults else len(log.rows_disclosed()), stored
             )
@@ -54,12 +52,8 @@ def _own_faults(party: PartyRecord) -> Iterator[str]:
         yield f"its log and its store disagree on whether example {exchange} arrived"
     for kind in ("sent", "received"):
         counts = Counter(entry.get("exchange") for entry in party.of_kind(kind))
-        yield from (
-            f"example {exchange} is logged as {kind} twice" for exchange, count in counts.items() if count > 1
-        )
-    learned = Counter(
-        exchange for entry in party.of_kind("published") for exchange in entry.get("learned", ())
-    )
+        yield from (f"example {exchange} is logged as {kind} twice" for exchange, count in counts.items() if count > 1)
+    learned = Counter(exchange for entry in party.of_kind("published") for exchange in entry.get("learned", ()))
     yield from (f"example {exchange} was learned twice" for exchange, count in learned.items() if count > 1)
 
 
@@ -70,16 +64,12 @@ def _reconcile(audit: Audit, ledger: Ledger) -> None:
     for run, state in states.items():
         granted = sum(grant.run == run for grant in grants.values())
         if granted != state.run.spent or granted > state.run.settings.budget:
-            audit.faults.append(
-                f"the ledger has {granted} grants for run {run}, which spent {state.run.spent}"
-            )
+            audit.faults.append(f"the ledger has {granted} grants for run {run}, which spent {state.run.spent}")
     sent = {(party.name, e.get("exchange")) for party in audit.parties for e in party.of_kind("sent")}
     for party in audit.parties:
         heads = ledger.heads(party.name)
         if broken := [head.entries for head in heads if party.links.get(head.entries) != head.hash]:
-            audit.faults.append(
-                f"{party.name}: entry {broken[0]} is not the one whose hash the scheduler holds"
-            )
+            audit.faults.append(f"{party.name}: entry {broken[0]} is not the one whose hash the scheduler holds")
         lodged = max((head.entries for head in heads), default=0)
         for entry in (entry for entry in party.entries if entry.get("run") in states):
             where, grant = f"{party.name}: entry {entry.get('number')}", grants.get(entry.get("exchange", ""))
@@ -92,25 +82,19 @@ def _reconcile(audit: Audit, ledger: Ledger) -> None:
                 if terms != claimed or (entry["exchange"], party.name) not in receipts:
                     audit.faults.append(f"{where} receives an example without a matching grant")
                 elif claimed[1] in parties and (claimed[1], entry["exchange"]) not in sent:
-                    audit.faults.append(
-                        f"{where} receives an example that {claimed[1]} has not logged as sent"
-                    )
+                    audit.faults.append(f"{where} receives an example that {claimed[1]} has not logged as sent")
             if entry.get("number", 0) > lodged and party.name in states[entry["run"]].told_finished:
                 audit.faults.append(f"{where} was added after the run had ended")
     for exchange, grant in grants.items():
         if grant.sender in parties and (grant.sender, exchange) not in sent:
             if any((exchange, receiver) in receipts for receiver in grant.request.receivers):
-                audit.faults.append(
-                    f"{grant.sender}: example {exchange} was delivered, but is not in its log"
-                )
+                audit.faults.append(f"{grant.sender}: example {exchange} was delivered, but is not in its log")
             else:
                 audit.unfinished.append(f"grant {exchange} to {grant.sender} was never used")
             continue
         for receiver in grant.request.receivers:
             if receiver in parties and exchange not in parties[receiver].stored:
-                audit.unfinished.append(
-                    f"example {exchange} did not reach {receiver}; it counts as disclosed"
-                )
+                audit.unfinished.append(f"example {exchange} did not reach {receiver}; it counts as disclosed")
 
 
 def audit(folders: Sequence[Path]) -> Audit:
@@ -138,15 +122,10 @@ def audit(folders: Sequence[Path]) -> Audit:
     elif ledgers:
         ledger, found.reconciled = Ledger(ledgers[0], create=False), True
         _reconcile(found, ledger)
-        joined, here = (
-            {name for state in ledger.states() for name in state.members},
-            {p.name for p in found.parties},
-        )
+        joined, here = ({name for state in ledger.states() for name in state.members}, {p.name for p in found.parties})
         found.faults += [f"{name}: its state is missing" for name in sorted(joined - here) if whole_run]
         found.faults += [
-            f"{p.name}: the ledger does not know it"
-            for p in found.parties
-            if p.entries and p.name not in joined
+            f"{p.name}: the ledger does not know it" for p in found.parties if p.entries and p.name not in joined
         ]
         ledger.database.close()
     return found

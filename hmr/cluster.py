@@ -26,32 +26,18 @@ Message = dict[str, Any]
 
 
 class _Child:
-    def __init__(
-        self, name: str, package: str, threads: int, inbox: "queue.Queue[tuple[_Child, Message]]"
-    ) -> None:
+    def __init__(self, name: str, package: str, threads: int, inbox: "queue.Queue[tuple[_Child, Message]]") -> None:
         self.name = name
         self.title = "the scheduler" if package == "hmr_server" else f"party {name!r}"
         self.last_words: deque[str] = deque(maxlen=5)
         limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
         # The caller's import path, so that a child can unpickle the caller's own classes.
-        env = {
-            "GRPC_VERBOSITY": "NONE",
-            **os.environ,
-            **limits,
-            "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
-        }
+        env = {"GRPC_VERBOSITY": "NONE", **os.environ, **limits, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", package],
-            stdin=pipe,
-            stdout=pipe,
-            stderr=pipe,
-            env=env,
-            errors="replace",
+            [sys.executable, "-P", "-m", package], stdin=pipe, stdout=pipe, stderr=pipe, env=env, errors="replace"
         )
-        self._listeners = [
-            threading.Thread(target=t, args=(inbox,), daemon=True) for t in (self._logs, self._messages)
-        ]
+        self._listeners = [threading.Thread(target=t, args=(inbox,), daemon=True) for t in (self._logs, self._messages)]
         for listener in self._listeners:
             listener.start()
 
@@ -104,9 +90,7 @@ class Cluster:
         while len(answers) < len(children):
             child, message = self._inbox.get()
             if "error" in message:
-                error = (InputError if message["status"] == 2 else HmrError)(
-                    f"{child.title}: {message['error']}"
-                )
+                error = (InputError if message["status"] == 2 else HmrError)(f"{child.title}: {message['error']}")
                 raise error from RuntimeError(message["traceback"])
             if "ended" in message:
                 raise HmrError(f"{child.title} {message['ended']}. The same command resumes the run")
@@ -115,9 +99,7 @@ class Cluster:
             if "progress" in message:
                 self._watcher.progress(Status(**message["progress"]))
             if "log" in message and "command" in message["log"]:
-                self._watcher.note(
-                    f"{child.name}: {message['log']['event']}; run `{message['log']['command']}`"
-                )
+                self._watcher.note(f"{child.name}: {message['log']['event']}; run `{message['log']['command']}`")
             if key in message and child in children:
                 answers[child] = message[key]
         return [answers[child] for child in children]
@@ -140,13 +122,8 @@ class Cluster:
         )
         (address,) = self._await([scheduler], "address")
         for party in parties:
-            folder, credentials = (
-                str(out / "parties" / party.name),
-                asdict(authority.issue(party.name, days=30)),
-            )
-            party.order(
-                folder=folder, scheduler=address, credentials=credentials, patience=settings.start_deadline
-            )
+            folder, credentials = (str(out / "parties" / party.name), asdict(authority.issue(party.name, days=30)))
+            party.order(folder=folder, scheduler=address, credentials=credentials, patience=settings.start_deadline)
         self._await(parties, "done")
 
     def close(self) -> None:

@@ -22,6 +22,4 @@ class History:
         raise Refused("a published part is no longer in the parties' folders")
 
     def at(self, mark: Mark) -> list[Published]:
-        return [
-            Published.load(Manifest.from_bytes(self[v.manifest], v.manifest), self) for v in mark.versions
-        ]
+        return [Published.load(Manifest.from_bytes(self[v.manifest], v.manifest), self) for v in mark.versions]

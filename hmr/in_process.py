@@ -97,9 +97,7 @@ class InProcess:
     def start_party(self, name: str, out: Path) -> None:
         prepared, link = self.prepared[name], self.scheduler_link(name)
         runtime = LocalRuntime(prepared.settings.threads or 1)
-        party = Party(
-            prepared, out / "parties" / name, link, lambda member: self.peer_link(name, member.name), runtime
-        )
+        party = Party(prepared, out / "parties" / name, link, lambda member: self.peer_link(name, member.name), runtime)
         party.address = f"{name}:0"
         self.parties[name] = party
 

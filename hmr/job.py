@@ -13,9 +13,7 @@ from hmr_common.names import SCHEDULER
 from hmr_common.settings import PartySettings, Reading, RunSettings, anchored, read_toml
 
 Fields = Mapping[str, Any]
-_LOCAL_DEADLINE = (
-    86_400.0  # here a party that dies is noticed at once, and one that is slow is worth waiting for
-)
+_LOCAL_DEADLINE = 86_400.0  # here a party that dies is noticed at once, and one that is slow is worth waiting for
 
 
 @dataclass(frozen=True)
@@ -32,17 +30,13 @@ def merge(general: Fields, own: Fields) -> dict[str, Any]:
     merged = {**general, **own}
     for key in set(general) & set(own):
         if key == "missing":
-            tables = [
-                side[key] if isinstance(side[key], dict) else {"*": side[key]} for side in (general, own)
-            ]
+            tables = [side[key] if isinstance(side[key], dict) else {"*": side[key]} for side in (general, own)]
             merged[key] = tables[0] | tables[1]
         elif isinstance(general[key], dict) and isinstance(own[key], dict):
             merged[key] = merge(general[key], own[key])
         elif key in ("ignore", "withhold", "never_classes"):
             sides = (general[key], own[key])
-            merged[key] = [
-                item for side in sides for item in (side if isinstance(side, list | tuple) else [side])
-            ]
+            merged[key] = [item for side in sides for item in (side if isinstance(side, list | tuple) else [side])]
     return merged
 
 
@@ -56,12 +50,8 @@ def _names(parties: Sequence[Fields]) -> list[str]:
         for path, stem in zip(paths, stems, strict=True)
     ]
     names = [str(party.get("name", name)) for party, name in zip(parties, longer, strict=True)]
-    if twice := [
-        name for name, count in Counter(map(str.casefold, [*names, SCHEDULER])).items() if count > 1
-    ]:
-        raise InputError(
-            f"more than one member would be called {listing(twice)}; rename a file, or set `name`"
-        )
+    if twice := [name for name, count in Counter(map(str.casefold, [*names, SCHEDULER])).items() if count > 1]:
+        raise InputError(f"more than one member would be called {listing(twice)}; rename a file, or set `name`")
     return names
 
 
@@ -77,13 +67,9 @@ def make_job(parties: Sequence[Fields], general: Fields, source: object = "setti
     settings = RunSettings.parse(defaults | ({} if reviewed else {"deadline": _LOCAL_DEADLINE}) | run, source)
     models = models if isinstance(models, list | tuple) else [models]
     if len(models) not in (1, len(parties)):
-        raise InputError(
-            f"--model names {len(models)} models for {len(parties)} parties; give one, or one each"
-        )
+        raise InputError(f"--model names {len(models)} models for {len(parties)} parties; give one, or one each")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    general = merge(
-        {"threads": max(1, cores // len(parties)), "policy": {"summaries": settings.summaries}}, general
-    )
+    general = merge({"threads": max(1, cores // len(parties)), "policy": {"summaries": settings.summaries}}, general)
     described = [
         PartySettings.parse(
             merge(general | {"model": models[number % len(models)]}, party) | {"name": name},
@@ -91,9 +77,7 @@ def make_job(parties: Sequence[Fields], general: Fields, source: object = "setti
         )
         for number, (party, name) in enumerate(zip(parties, _names(parties), strict=True))
     ]
-    reading = Reading.parse(
-        {key: value for key, value in general.items() if key in Reading.model_fields}, source
-    )
+    reading = Reading.parse({key: value for key, value in general.items() if key in Reading.model_fields}, source)
     return Job(described, settings, Path(test) if isinstance(test, str) else test, reading, out and Path(out))
 
 

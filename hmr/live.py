@@ -40,16 +40,12 @@ def _roster(client: Enrolled, folder: Path) -> tuple[Member, ...]:
 
 class LiveParties:
     def __init__(self, client: Enrolled, folder: Path, note: Callable[[str], None]) -> None:
-        self._peers = {
-            member.name: PeerClient(member, client.credentials) for member in _roster(client, folder)
-        }
+        self._peers = {member.name: PeerClient(member, client.credentials) for member in _roster(client, folder)}
         self._note = note
         self.parties = list(self._peers)
         content = self._peers[self.parties[0]].get_part("schema", limits.MANIFEST_BYTES)
         self.schema = Schema.from_bytes(content, "the parties' schema")
-        row_bytes = 4 * max(
-            len(self.schema.classes), sum(int(np.prod(s)) for s in input_shapes(self.schema).values())
-        )
+        row_bytes = 4 * max(len(self.schema.classes), sum(int(np.prod(s)) for s in input_shapes(self.schema).values()))
         self._rows_a_call = max(1, min(1000, limits.MB // row_bytes))
 
     def _ask(self, party: str, rows: Rows, waits: int = _WAITS_FOR_RATE_LIMIT) -> tuple[Array, Array]:

@@ -32,9 +32,7 @@ def _typed_classes(schema: Schema) -> NDArray[Any]:
             return np.array([label.lower() == "true" for label in labels])
         if all(label_number(label) is not None for label in labels):
             keys = list(map(label_key, labels))
-            return np.array(
-                [float(key) for key in keys] if any("." in key for key in keys) else list(map(int, keys))
-            )
+            return np.array([float(key) for key in keys] if any("." in key for key in keys) else list(map(int, keys)))
     return np.array(labels, object)
 
 
@@ -47,14 +45,10 @@ class Combiner:
         self._runtime = LocalRuntime(min(os.cpu_count() or 1, 4))
 
     def __call__(self, rows: Rows) -> Iterator[MaxModel]:
-        width = sum(
-            len(model.manifest.classes) + model.manifest.embedding_width for model in self.bundle.models
-        )
+        width = sum(len(model.manifest.classes) + model.manifest.embedding_width for model in self.bundle.models)
         for batch in rows.batches(max(1, _SCORES_AT_ONCE // width)):
             try:
-                yield Scorer(batch, self.schema, self.bundle.parts, self._runtime).combined(
-                    self.bundle.models
-                )
+                yield Scorer(batch, self.schema, self.bundle.parts, self._runtime).combined(self.bundle.models)
             except Refused as refusal:
                 raise InputError(f"the model cannot score these rows: {refusal}") from refusal
 
@@ -70,18 +64,14 @@ class Model:
 
     def __init__(self, bundle: Bundle) -> None:
         self._combiner = Combiner(bundle)
-        known = sorted(
-            {bundle.schema.positions[label] for model in bundle.models for label in model.manifest.classes}
-        )
+        known = sorted({bundle.schema.positions[label] for model in bundle.models for label in model.manifest.classes})
         labels = _typed_classes(bundle.schema)[known]
         # scikit-learn's metrics expect the columns of probabilities in NumPy's sorted order.
         self._order = np.argsort(labels, kind="stable")
         self._labels = labels
         self.classes_: NDArray[Any] = labels[self._order]
         self.parties_: list[str] = self._combiner.parties
-        self.feature_names_in_: NDArray[Any] = np.array(
-            [column.name for column in bundle.schema.columns], object
-        )
+        self.feature_names_in_: NDArray[Any] = np.array([column.name for column in bundle.schema.columns], object)
 
     def _combined(self, X: Any, reading: dict[str, Any]) -> MaxModel:
         notes: list[str] = []
@@ -91,9 +81,7 @@ class Model:
             warnings.warn(note, stacklevel=3)
         nothing = np.zeros((0, len(self._labels)), np.float32)
         scores = np.concatenate([nothing, *(part.scores for part in parts)])
-        return MaxModel(
-            self._labels, scores, np.concatenate([nothing.astype(np.intp), *(p.parties for p in parts)])
-        )
+        return MaxModel(self._labels, scores, np.concatenate([nothing.astype(np.intp), *(p.parties for p in parts)]))
 
     def predict(self, X: Any, *, abstain_below: float | None = None, **reading: Any) -> NDArray[Any]:
         """Each row's label. With `abstain_below`, None where no party scores any class that high."""
@@ -133,9 +121,7 @@ class Model:
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags, Tags, TargetTags
 
-        return Tags(
-            "classifier", TargetTags(required=False), classifier_tags=ClassifierTags(), requires_fit=False
-        )
+        return Tags("classifier", TargetTags(required=False), classifier_tags=ClassifierTags(), requires_fit=False)
 
     def __repr__(self) -> str:
         return f"<hmr.Model: {len(self.classes_)} classes from {', '.join(self.parties_)}>"

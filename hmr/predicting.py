@@ -39,9 +39,7 @@ def write_predictions(
     """A row for each input row, in order, in constant memory. Returns how many."""
     classes, parties = np.array(predictor.schema.classes, object), np.array(predictor.parties, object)
     count, header = 0, None
-    for batch in itertools.chain.from_iterable(
-        queries(path, predictor.schema, reading, notes, keep) for path in data
-    ):
+    for batch in itertools.chain.from_iterable(queries(path, predictor.schema, reading, notes, keep) for path in data):
         if header is None:
             header = [*COLUMNS, *(f"input {name}" if name in COLUMNS else name for name in batch.kept)]
             write_rows(out, [header])
@@ -73,7 +71,5 @@ def evaluate(predictor: Predictor, data: Path, reading: Reading, notes: list[str
     if unlabelled:
         notes.append(f"{data}: left out {unlabelled} row(s) with no label")
     if unknown := set(confusion.by_class()) - set(schema.classes):
-        notes.append(
-            f"{data}: the model does not know the class {listing(sorted(unknown))}; those rows count as wrong"
-        )
+        notes.append(f"{data}: the model does not know the class {listing(sorted(unknown))}; those rows count as wrong")
     return {"format": 1, **confusion.figure(), "unlabelled": unlabelled, **confusion.details()}

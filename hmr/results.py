@@ -40,9 +40,7 @@ class TestSet:
         self.rows = Rows.join([batch.rows for batch in batches])[labelled]
         self.labels = true_labels(labels[labelled], schema)
         if unknown := set(self.labels) - set(schema.classes):
-            notes.append(
-                f"no party has the test data's class {listing(sorted(unknown))}; those rows count as wrong"
-            )
+            notes.append(f"no party has the test data's class {listing(sorted(unknown))}; those rows count as wrong")
 
 
 class _OnTestSet:
@@ -64,7 +62,7 @@ class _OnTestSet:
 
     def _predict(self, models: Sequence[Published]) -> Array:
         self._runtime.keep({base for model in models for base in model.bases})
-        return self._classes[self._scorer.combined(models).labels]
+        return np.take(self._classes, self._scorer.combined(models).labels)
 
     def _figure(self, predicted: Array, rows: Array | slice = slice(None)) -> Figures | None:
         labels = self._labels[rows]
@@ -126,9 +124,7 @@ def build_result(
     shared: Shared, bundle: Bundle, test: TestSet | None = None, history: History | None = None
 ) -> Figures:
     status, tallies = shared.status, shared.tallies
-    measured = (
-        _OnTestSet(test, bundle.schema, history, status) if test and history else _OnHeldBackRows(shared)
-    )
+    measured = _OnTestSet(test, bundle.schema, history, status) if test and history else _OnHeldBackRows(shared)
     points = [measured.at(place) for place in range(len(status.marks))]
     manifests = {model.manifest.party: model.manifest for model in bundle.models}
     parties = []
@@ -136,15 +132,7 @@ def build_result(
         manifest, tally = manifests.get(member.name), tallies.get(member.name)
         counts = (
             tally.model_dump(
-                include={
-                    "rows_sent",
-                    "rows_received",
-                    "rows_in_model",
-                    "summary_classes",
-                    "epsilon",
-                    "delta",
-                    "stale",
-                }
+                include={"rows_sent", "rows_received", "rows_in_model", "summary_classes", "epsilon", "delta", "stale"}
             )
             if tally
             else {}
@@ -171,10 +159,7 @@ def build_result(
         "free_repairs": status.violations - status.spent,
         "stop_reason": status.stop_reason,
         "measured_on": measured.basis if points[-1] else None,
-        "accuracy": {
-            "initial": points[0] and points[0]["accuracy"],
-            "final": points[-1] and points[-1]["accuracy"],
-        },
+        "accuracy": {"initial": points[0] and points[0]["accuracy"], "final": points[-1] and points[-1]["accuracy"]},
         "initial": points[0],
         "final": points[-1],
         "curve": [

@@ -25,9 +25,7 @@ def compare(job: Job, watcher: Watcher) -> list[Profile]:
         return cluster.profiles()
 
 
-def write_results(
-    party: Path, out: Path, test: TestSet | None = None, history: History | None = None
-) -> Figures:
+def write_results(party: Path, out: Path, test: TestSet | None = None, history: History | None = None) -> Figures:
     """From one party's copy of the model and of the shared figures."""
     from hmr.report.page import render
 
@@ -43,9 +41,7 @@ def write_results(
     return result
 
 
-def run_job(
-    job: Job, out: Path, watcher: Watcher, new_run: bool = False, in_process: bool = False
-) -> Figures:
+def run_job(job: Job, out: Path, watcher: Watcher, new_run: bool = False, in_process: bool = False) -> Figures:
     folders.check_usable(out)
     if in_process:
         from hmr.in_process import InProcess
@@ -68,8 +64,6 @@ def run_job(
             parties = [out / "parties" / party.name for party in job.parties]
             latest = max(
                 parties,
-                key=lambda party: (
-                    (party / SHARED_FILE).stat().st_mtime if (party / SHARED_FILE).exists() else 0
-                ),
+                key=lambda party: (party / SHARED_FILE).stat().st_mtime if (party / SHARED_FILE).exists() else 0,
             )
             return write_results(latest, out, test, History(parties))

@@ -19,12 +19,7 @@ def wilson(right: int, rows: int) -> tuple[float, float]:
 
 
 def figure(right: int, rows: int, balanced: float | None = None) -> dict[str, Any]:
-    return {
-        "accuracy": right / rows,
-        "interval": wilson(right, rows),
-        "balanced_accuracy": balanced,
-        "rows": rows,
-    }
+    return {"accuracy": right / rows, "interval": wilson(right, rows), "balanced_accuracy": balanced, "rows": rows}
 
 
 @dataclass
@@ -55,10 +50,6 @@ class Confusion:
 
     def details(self) -> dict[str, Any]:
         return {
-            "classes": [
-                {"label": k, "rows": n, "recall": right / n} for k, (right, n) in self.by_class().items()
-            ],
-            "confusion": [
-                {"label": a, "predicted": b, "rows": n} for (a, b), n in sorted(self.counts.items())
-            ],
+            "classes": [{"label": k, "rows": n, "recall": right / n} for k, (right, n) in self.by_class().items()],
+            "confusion": [{"label": a, "predicted": b, "rows": n} for (a, b), n in sorted(self.counts.items())],
         }

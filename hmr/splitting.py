@@ -23,9 +23,7 @@ from hmr_party.holdings import hold_back
 Writer = Callable[[Path, Array], Path]
 
 
-def _open(
-    data: Path, reading: Reading, by: str | None, notes: list[str]
-) -> tuple[Array, Array | None, Writer]:
+def _open(data: Path, reading: Reading, by: str | None, notes: list[str]) -> tuple[Array, Array | None, Writer]:
     """Each row's label, its value in the column `by`, and a way to write some of the rows in the same form."""
     if by and (data.is_dir() or data.suffix == ".npz"):
         raise InputError(f"--by needs a table with named columns, and {data} is not one")
@@ -50,9 +48,7 @@ def _open(
         return labels.astype(str), None, save
     sheet = open_sheet(data, reading, [reading.label] if reading.label else [], notes)
     names, label = columns.training_names(sheet, reading, notes)
-    blocks = [
-        np.array([as_text(cells).to_pylist() for cells in chunk.columns], object).T for chunk in sheet.chunks
-    ]
+    blocks = [np.array([as_text(cells).to_pylist() for cells in chunk.columns], object).T for chunk in sheet.chunks]
     table = np.concatenate([np.zeros((0, sheet.width), object), *blocks])
 
     def write(target: Path, rows: Array) -> Path:
@@ -60,11 +56,7 @@ def _open(
             write_rows(file, [names, *table[rows]])
         return path
 
-    return (
-        table[:, label],
-        table[:, columns.require([by], names, sheet.source, "--by")[0]] if by else None,
-        write,
-    )
+    return (table[:, label], table[:, columns.require([by], names, sheet.source, "--by")[0]] if by else None, write)
 
 
 def _by_class(keys: Array, parties: int, groups: Sequence[str], rng: np.random.Generator) -> Array:
@@ -74,9 +66,7 @@ def _by_class(keys: Array, parties: int, groups: Sequence[str], rng: np.random.G
         if unknown := {key for share in shares for key in share} - set(classes):
             raise InputError(f"--classes names {listing(sorted(unknown))}; the data has {listing(classes)}")
     elif parties > len(classes):
-        raise InputError(
-            f"{len(classes)} classes cannot be dealt to {parties} parties; use --classes or --by"
-        )
+        raise InputError(f"{len(classes)} classes cannot be dealt to {parties} parties; use --classes or --by")
     else:
         shares = [list(share) for share in np.array_split(np.array(classes, object), parties)]
     owners = np.full(len(keys), -1)

@@ -55,8 +55,6 @@ def check_health(folder: Path, address: str | None) -> None:
     else:
         member = enrolled_in(folder)
         name, advertised, credentials = member.invitation.name, member.invitation.address, member.credentials
-    with rpc.connect(
-        address or advertised, certificate_name(name), credentials.authority, credentials
-    ) as channel:
+    with rpc.connect(address or advertised, certificate_name(name), credentials.authority, credentials) as channel:
         if not rpc.is_healthy(channel, f"{name} at {address or advertised}"):
             raise Unreachable(f"{name} is not serving")

@@ -30,13 +30,9 @@ class Database:
             if found or not create:
                 check_format(found, version, path)
             # secure_delete zeroes freed pages, so that an erased example is gone from the file.
-            self._connection.executescript(
-                "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON"
-            )
+            self._connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON")
             if not found:
-                self._connection.executescript(
-                    f"BEGIN; {_VALUES} {tables} PRAGMA user_version={version}; COMMIT;"
-                )
+                self._connection.executescript(f"BEGIN; {_VALUES} {tables} PRAGMA user_version={version}; COMMIT;")
         except sqlite3.OperationalError:
             raise
         except sqlite3.DatabaseError as error:

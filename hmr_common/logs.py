@@ -27,12 +27,7 @@ class _JsonLines(logging.Formatter):
         self._process = process
 
     def format(self, record: logging.LogRecord) -> str:
-        head = {
-            "time": now(),
-            "level": record.levelname.lower(),
-            "process": self._process,
-            "event": record.msg,
-        }
+        head = {"time": now(), "level": record.levelname.lower(), "process": self._process, "event": record.msg}
         return json.dumps(head | getattr(record, "fields", {}), default=str)
 
 

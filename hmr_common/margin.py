@@ -24,11 +24,11 @@ class MaxModel:
     @property
     def labels(self) -> NDArray[Any]:
         """The prediction: the class with the highest score."""
-        return self.classes[self.scores.argmax(axis=1)]
+        return np.take(self.classes, self.scores.argmax(axis=1))
 
     @property
     def deciding_party(self) -> NDArray[np.intp]:
-        return self.parties[np.arange(len(self.scores)), self.scores.argmax(axis=1)]
+        return np.asarray(self.parties[np.arange(len(self.scores)), self.scores.argmax(axis=1)])
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,7 @@ def max_model(scores: Sequence[ArrayLike], classes: Sequence[ArrayLike]) -> MaxM
     owner = np.zeros(best.shape, np.intp)
     for party, (matrix, labels) in enumerate(zip(matrices, known, strict=True)):
         if matrix.shape != (len(best), len(labels)):
-            raise InputError(
-                f"party {party}'s scores have shape {matrix.shape}, not {len(best), len(labels)}"
-            )
+            raise InputError(f"party {party}'s scores have shape {matrix.shape}, not {len(best), len(labels)}")
         columns = np.searchsorted(everything, labels)
         higher = matrix > best[:, columns]
         best[:, columns] = np.where(higher, matrix, best[:, columns])

@@ -57,9 +57,7 @@ def check_party_name(name: str) -> str:
 
 
 def is_host_name(name: str) -> bool:
-    return (
-        bool(_HOST_NAME.fullmatch(name.lower())) and ".." not in name and not name.replace(".", "").isdigit()
-    )
+    return bool(_HOST_NAME.fullmatch(name.lower())) and ".." not in name and not name.replace(".", "").isdigit()
 
 
 def certificate_name(name: str) -> str:

@@ -18,13 +18,9 @@ Digest = Annotated[str, Field(pattern=r"^([0-9a-f]{64})?$")]
 Short = Annotated[str, Field(max_length=300)]
 Count = Annotated[int, Field(ge=0, lt=2**62)]
 
-TaskKind = Literal[
-    "agree", "train", "summarise", "adapt", "measure", "turn", "learn", "settle", "finish", "collect"
-]
+TaskKind = Literal["agree", "train", "summarise", "adapt", "measure", "turn", "learn", "settle", "finish", "collect"]
 # How a turn ended. The last five found nothing to send.
-Outcome = Literal[
-    "", "sent", "repaired", "more", "review", "no_violations", "no_progress", "policy", "absence"
-]
+Outcome = Literal["", "sent", "repaired", "more", "review", "no_violations", "no_progress", "policy", "absence"]
 StopReason = Literal["", "budget", "no_violations", "no_progress", "policy", "absence"]
 
 
@@ -58,7 +54,7 @@ class Report(Record):
     schema_digest: Digest = ""
     version: Version | None = None
     outcome: Outcome = ""
-    learners: tuple[Short, ...] = Field((), max_length=3)
+    learners: tuple[Short, ...] = Field(default=(), max_length=3)
     held_back: HeldBack | None = None
 
 
@@ -121,15 +117,7 @@ class Example(Record):
     def commitment(self) -> str:
         """A salted hash of the whole example. It ties a grant to the row and says nothing about it."""
         cells = self.cells
-        parts = [
-            self.salt,
-            self.exchange,
-            self.label,
-            self.wrong_label,
-            self.i_plus,
-            self.i_minus,
-            *cells.texts,
-        ]
+        parts = [self.salt, self.exchange, self.label, self.wrong_label, self.i_plus, self.i_minus, *cells.texts]
         pieces = [cells.numbers, cells.pixels, *(part.encode() for part in parts)]
         return digest(b"".join(len(piece).to_bytes(8, "big") + piece for piece in pieces))
 

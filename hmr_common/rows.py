@@ -48,9 +48,7 @@ class Rows:
     def fingerprint(self) -> str:
         state = hashlib.sha256()
         for name, array in sorted(self.inputs.items()):
-            state.update(
-                json.dumps(array.tolist()).encode() if name == TEXTS else np.ascontiguousarray(array).data
-            )
+            state.update(json.dumps(array.tolist()).encode() if name == TEXTS else np.ascontiguousarray(array).data)
         return state.hexdigest()
 
     def to_cells(self) -> Cells:

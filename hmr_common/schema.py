@@ -22,7 +22,7 @@ class ColumnProfile(Record):
     type: ColumnType | Literal["empty", "withheld"]
     constant: bool = False
     missing: tuple[str, ...] = ()
-    bounds: tuple[Finite, ...] = Field((), max_length=2)
+    bounds: tuple[Finite, ...] = Field(default=(), max_length=2)
 
 
 class ImageShape(Record):
@@ -40,7 +40,7 @@ class Profile(Record):
     label: str = ""
     layout: tuple[str, ...] = ()
     aliases: dict[str, str] = Field(default_factory=dict)
-    columns: tuple[ColumnProfile, ...] = Field((), max_length=limits.COLUMNS)
+    columns: tuple[ColumnProfile, ...] = Field(default=(), max_length=limits.COLUMNS)
     image: ImageShape | None = None
     image_size_fixed: bool = False
     allows_summaries: bool = False
@@ -96,9 +96,7 @@ class Schema(Stored):
 def agree(profiles: Sequence[Profile], summaries: bool = False) -> Schema:
     """The schema that fits every party. Each party works it out for itself from the same profiles."""
     if summaries and (refusing := [p.party for p in profiles if not p.allows_summaries]):
-        raise InputError(
-            f"summaries need every party's consent, and the policy of {listing(refusing)} withholds it"
-        )
+        raise InputError(f"summaries need every party's consent, and the policy of {listing(refusing)} withholds it")
     images = [p.party for p in profiles if p.image]
     if images and len(images) < len(profiles):
         raise InputError(f"{listing(images)} hold images while the other parties hold tables")
@@ -125,9 +123,7 @@ def _agree_classes(profiles: Sequence[Profile]) -> tuple[str, ...]:
         for label in profile.classes:
             spellings.setdefault(label_key(label), label_spelling(label))
     if len(spellings) < 2:
-        raise InputError(
-            f"the parties have only the class {listing(spellings.values())}; is the label column right?"
-        )
+        raise InputError(f"the parties have only the class {listing(spellings.values())}; is the label column right?")
     if len(spellings) > limits.CLASSES:
         raise InputError(f"the parties have {len(spellings)} classes, and the limit is {limits.CLASSES}")
     return tuple(sorted_labels(spellings.values()))
@@ -173,9 +169,7 @@ def _agree_image(profiles: Sequence[Profile]) -> ImageShape:
     height = median_low(shape.height for shape in shapes.values())
     width = median_low(shape.width for shape in shapes.values())
     shrink = min(1.0, DEFAULT_IMAGE_SIDE / max(height, width))
-    height, width = next(
-        iter(fixed.values()), (max(4, round(height * shrink)), max(4, round(width * shrink)))
-    )
+    height, width = next(iter(fixed.values()), (max(4, round(height * shrink)), max(4, round(width * shrink))))
     return ImageShape(height=height, width=width, channels=max(shape.channels for shape in shapes.values()))
 
 

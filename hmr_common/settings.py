@@ -49,17 +49,17 @@ class Reading(Record):
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
     sheet: str | None = None
-    skip_rows: int = Field(0, ge=0)
+    skip_rows: int = Field(default=0, ge=0)
     day_first: bool | None = None
-    image_size: Annotated[
-        tuple[Side, Side] | None, BeforeValidator(lambda v: (v, v) if isinstance(v, int) else v)
-    ] = None
+    image_size: Annotated[tuple[Side, Side] | None, BeforeValidator(lambda v: (v, v) if isinstance(v, int) else v)] = (
+        None
+    )
 
 
 class Policy(Record):
     """What a party lets out. Its own process enforces this, whatever the scheduler says."""
 
-    max_rows: int | None = Field(None, ge=0)
+    max_rows: int | None = Field(default=None, ge=0)
     receivers: Texts | None = None
     never_classes: Texts = ()
     consent_column: str | None = None
@@ -67,15 +67,15 @@ class Policy(Record):
     not_identifiers: Texts = ()
     review: bool = False
     summaries: bool | None = None
-    min_summary_rows: int = Field(10, ge=5)
-    min_category_rows: int = Field(5, ge=2)
-    epsilon: Finite | None = Field(None, ge=0.001, le=100)
-    delta: float = Field(1e-6, gt=0, lt=1)
-    max_epsilon: Finite | None = Field(None, ge=0)
+    min_summary_rows: int = Field(default=10, ge=5)
+    min_category_rows: int = Field(default=5, ge=2)
+    epsilon: Finite | None = Field(default=None, ge=0.001, le=100)
+    delta: float = Field(default=1e-6, gt=0, lt=1)
+    max_epsilon: Finite | None = Field(default=None, ge=0)
     class_counts: bool | None = None
     rows_in_model: bool = False
     clients: Texts = ()
-    client_rows_per_minute: int = Field(10_000, ge=1)
+    client_rows_per_minute: int = Field(default=10_000, ge=1)
 
 
 class PartySettings(Reading):
@@ -89,9 +89,9 @@ class PartySettings(Reading):
     selection: str | None = None
     calibration: str | None = None
     bounds: dict[Text, tuple[Finite, Finite]] = Field(default_factory=dict)
-    publish_every: int = Field(3, ge=1)
+    publish_every: int = Field(default=3, ge=1)
     device: str = "auto"
-    threads: int | None = Field(None, ge=1)
+    threads: int | None = Field(default=None, ge=1)
     policy: Policy = Policy()
 
     @model_validator(mode="after")
@@ -106,12 +106,12 @@ class RunSettings(Record):
     """What all parties share. The scheduler holds these and hands them out."""
 
     strategy: Strategy = "tuned"
-    budget: int = Field(50, ge=0, le=1_000_000)
-    seed: int = Field(0, ge=0, lt=2**63)
+    budget: int = Field(default=50, ge=0, le=1_000_000)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     summaries: bool = False
-    holdout: float = Field(0.2, ge=0, le=0.9)
-    deadline: Finite = Field(600.0, gt=0)
-    start_deadline: Finite = Field(86_400.0, gt=0)
+    holdout: float = Field(default=0.2, ge=0, le=0.9)
+    deadline: Finite = Field(default=600.0, gt=0)
+    start_deadline: Finite = Field(default=86_400.0, gt=0)
 
     @model_validator(mode="after")
     def _summaries_need_heads(self) -> Self:
@@ -121,11 +121,7 @@ class RunSettings(Record):
 
 
 def changes(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
-    return [
-        f"{key} was {was!r} and is now {after.get(key)!r}"
-        for key, was in before.items()
-        if was != after.get(key)
-    ]
+    return [f"{key} was {was!r} and is now {after.get(key)!r}" for key, was in before.items() if was != after.get(key)]
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -31,13 +31,11 @@ class DisclosureLog:
         statement = "SELECT entry FROM log WHERE json_valid(entry) ORDER BY number"
         found = [json.loads(row[0]) for row in self.database.query(statement)]
         return [
-            e
-            for e in found
-            if isinstance(e, dict) and kind in (None, e.get("kind")) and run in (None, e.get("run"))
+            e for e in found if isinstance(e, dict) and kind in (None, e.get("kind")) and run in (None, e.get("run"))
         ]
 
     def links(self) -> dict[int, str]:
-        return {number: link for number, link in self.database.query("SELECT number, hash FROM log")}
+        return {row["number"]: row["hash"] for row in self.database.query("SELECT number, hash FROM log")}
 
     def faults(self) -> list[str]:
         """Where the chain is broken."""
@@ -57,6 +55,4 @@ class DisclosureLog:
     def rows_disclosed(self, run: str | None = None) -> set[tuple[str, str]]:
         """Each distinct row that was sent, or published inside a model, by its keyed hash and its source."""
         rows = {(entry["row"], entry["source"]) for entry in self.entries("sent", run)}
-        return rows | {
-            (row, source) for entry in self.entries("rows in model", run) for row, source in entry["rows"]
-        }
+        return rows | {(row, source) for entry in self.entries("rows in model", run) for row, source in entry["rows"]}

@@ -53,9 +53,7 @@ def joint_sources(manifests: Sequence[Manifest]) -> tuple[Source, ...]:
     wanted: dict[str, list[int]] = {}
     for manifest in manifests:
         names = manifest.embedding_names
-        fresh = [
-            place for place, name in enumerate(names) if name not in seen and not name.startswith("unused:")
-        ]
+        fresh = [place for place, name in enumerate(names) if name not in seen and not name.startswith("unused:")]
         seen |= set(names)
         if columns := fresh if names else list(range(manifest.embedding_width)):
             wanted.setdefault(manifest.base, columns)

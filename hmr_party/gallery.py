@@ -63,11 +63,7 @@ class Gallery:
     def _load(self, version: Version) -> Published:
         content = self.fetch(version.party, version.manifest, limits.MANIFEST_BYTES)
         manifest = check_manifest(Manifest.from_bytes(content, "the manifest"), self._schema)
-        if (manifest.party, manifest.version, manifest.digest) != (
-            version.party,
-            version.number,
-            version.manifest,
-        ):
+        if (manifest.party, manifest.version, manifest.digest) != (version.party, version.number, version.manifest):
             raise Refused("the manifest is not that of this party and version")
         head = {manifest.head: self.fetch(version.party, manifest.head)} if manifest.head else {}
         model = Published.load(manifest, head)
@@ -114,14 +110,10 @@ class Gallery:
     def _go_on_without(self, version: Version, error: HmrError) -> None:
         self.stale.add(version.party)
         fallback = "its last good model" if version.party in self.models else "no model from it"
-        logs.warning(
-            "model not taken", party=version.party, version=version.number, reason=str(error), using=fallback
-        )
+        logs.warning("model not taken", party=version.party, version=version.number, reason=str(error), using=fallback)
 
     def refuse(self, part: str, reason: str) -> None:
         """A part passed the probe, then failed on real rows. Every model that rests on it goes."""
         logs.warning("model refused", part=part, reason=reason)
         self._refused.add(part)
-        self.models = {
-            party: m for party, m in self.models.items() if part not in (m.manifest.head, *m.bases)
-        }
+        self.models = {party: m for party, m in self.models.items() if part not in (m.manifest.head, *m.bases)}

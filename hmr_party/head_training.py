@@ -29,19 +29,14 @@ class Geometry:
     @staticmethod
     def of(joint: Array, y: Array) -> "Geometry":
         means = np.stack(
-            [
-                joint[y == target].mean(axis=0) if (y == target).any() else joint[0]
-                for target in range(y.max() + 1)
-            ]
+            [joint[y == target].mean(axis=0) if (y == target).any() else joint[0] for target in range(y.max() + 1)]
         )
         residuals = (joint - means[y]).astype(np.float64)
         scale = np.sqrt(residuals.var(axis=0) + 0.1 * residuals.var(axis=0).mean() + 1e-3)
         values, vectors = np.linalg.eigh((residuals / scale).T @ (residuals / scale) / len(joint))
         shrinkage = _SHRINKAGE + joint.shape[1] / len(joint)
         whitening = (vectors / np.sqrt(values.clip(0) + shrinkage)) @ vectors.T / scale[:, None]
-        return Geometry(
-            joint.mean(axis=0), whitening.astype(np.float32), (residuals @ whitening).astype(np.float32)
-        )
+        return Geometry(joint.mean(axis=0), whitening.astype(np.float32), (residuals @ whitening).astype(np.float32))
 
     def __call__(self, joint: Array) -> Array:
         return np.asarray((joint - self.centre) @ self.whitening, np.float32)
@@ -78,9 +73,7 @@ class HeadTrainer:
             ]
         return [array.astype(np.float32) for array in weights]
 
-    def fit(
-        self, previous: Head | None, batches: Callable[[], Batch], steps: int, rng: np.random.Generator
-    ) -> Head:
+    def fit(self, previous: Head | None, batches: Callable[[], Batch], steps: int, rng: np.random.Generator) -> Head:
         """AdamW on the weighted cross-entropy, with a rate that falls to nothing."""
         weights = self._start(previous, rng)
         first, second = ([np.zeros_like(array) for array in weights] for _ in range(2))
@@ -97,15 +90,11 @@ class HeadTrainer:
             back = (error @ weights[2].T) * (hidden > 0)
             gradients = [x.T @ back, back.sum(axis=0), hidden.T @ error, error.sum(axis=0)]
             rate = _RATE * min(step / 5, 1 - (step - 1) / steps)
-            for array, gradient, mean, square, scale in zip(
-                weights, gradients, first, second, scales, strict=True
-            ):
+            for array, gradient, mean, square, scale in zip(weights, gradients, first, second, scales, strict=True):
                 mean += 0.1 * (gradient - mean)
                 square += 0.01 * (gradient * gradient - square)
                 size = float(rate * scale * np.sqrt(1 - 0.99**step) / (1 - 0.9**step))
                 array *= 1 - rate * _DECAY
                 array -= size * mean / (np.sqrt(square) + 1e-6)
         hidden = self._geometry.whitening @ weights[0]
-        return Head(
-            self._sources, hidden, weights[1] - self._geometry.centre @ hidden, weights[2], weights[3], BLEND
-        )
+        return Head(self._sources, hidden, weights[1] - self._geometry.centre @ hidden, weights[2], weights[3], BLEND)

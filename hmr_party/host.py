@@ -4,6 +4,7 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -45,10 +46,7 @@ def _gauges(party: Party, address: str) -> None:
         {
             "rows_disclosed": ("Distinct rows that ever left", lambda: len(party.log.rows_disclosed())),
             "examples_received": ("Examples that ever arrived", lambda: len(party.log.entries("received"))),
-            "versions_published": (
-                "Model versions ever published",
-                lambda: len(party.log.entries("published")),
-            ),
+            "versions_published": ("Model versions ever published", lambda: len(party.log.entries("published"))),
             "bytes": ("Bytes in the calls that this party made", lambda: party.bytes_sent),
             "finished": ("1 once the run has ended", lambda: party.finished),
         },
@@ -95,9 +93,7 @@ def _trial(prepared: Preparation) -> str:
     own = holdings.for_learner(holdings.training)
     own = own[np.union1d(np.unique(own.y, return_index=True)[1], rng.permutation(len(own))[:_TRIAL_ROWS])]
     with blaming("the model failed on a sample of the rows"):
-        learner = make_learner(
-            prepared.model, Setup(schema, holdings.classes, prepared.settings, profile.layout)
-        )
+        learner = make_learner(prepared.model, Setup(schema, holdings.classes, prepared.settings, profile.layout))
         learner.train(own, rng)
         base = export_base(learner, own, own.rows, False, rng)
     return ". ".join([f"{learner.name} trains and exports", *base.notes])
@@ -113,13 +109,11 @@ def _can_listen(address: str) -> str:
     return f"{address} is free"
 
 
-def check(
-    prepared: Preparation, enrol: Callable[[], Enrolled], listen: str
-) -> Iterator[tuple[str, bool, str]]:
+def check(prepared: Preparation, enrol: Callable[[], Enrolled], listen: str) -> Iterator[tuple[str, bool, str]]:
     """What was tested, whether it passed, and the detail. No row is sent, and the run is not joined."""
     profile = prepared.profile
     yield "data", True, f"{profile.rows:,} rows, {len(profile.classes)} classes"
-    for what, test in (("model", lambda: _trial(prepared)), ("port", lambda: _can_listen(listen))):
+    for what, test in (("model", partial(_trial, prepared)), ("port", partial(_can_listen, listen))):
         try:
             yield what, True, test()
         except HmrError as error:
@@ -127,11 +121,7 @@ def check(
     what = "certificate"
     try:
         member = enrol()
-        yield (
-            what,
-            True,
-            f"for {profile.party}, until {identify(member.credentials.certificate).expires:%Y-%m-%d}",
-        )
+        yield (what, True, f"for {profile.party}, until {identify(member.credentials.certificate).expires:%Y-%m-%d}")
         what, board = "scheduler", member.scheduler_client().sync(SyncRequest())
         prepared.check_strategy(board.settings.strategy)
         yield what, True, f"answers at {member.invitation.scheduler}, and accepts the certificate"

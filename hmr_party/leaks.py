@@ -77,12 +77,7 @@ def inner_forms(model: onnx.ModelProto, rows: Rows) -> Iterator[Array]:
     picked = np.unique(np.r_[np.linspace(0, len(rows) - 1, _ROWS_THROUGH_GRAPH), len(rows) - 1].astype(int))
     for batch in rows[picked].batches(64):
         for form in session.run(None, batch.inputs):
-            if (
-                isinstance(form, np.ndarray)
-                and form.dtype.kind == "f"
-                and form.ndim == 2
-                and len(form) == len(batch)
-            ):
+            if isinstance(form, np.ndarray) and form.dtype.kind == "f" and form.ndim == 2 and len(form) == len(batch):
                 # What is the same for every row is the model's own constant, not a row.
                 yield from [form] if (form != form[0]).any() else []
 
@@ -96,6 +91,4 @@ def holds_rare_category(
     for column in own.inputs[TEXTS].T:
         common |= {text for text, count in Counter(cell.lower() for cell in column).items() if count >= least}
     rare = {cell.lower() for cell in set(everything.inputs[TEXTS].ravel())} - common
-    return any(
-        str(text).lower() in rare for array in arrays if array.dtype.kind in "OSU" for text in array.ravel()
-    )
+    return any(str(text).lower() in rare for array in arrays if array.dtype.kind in "OSU" for text in array.ravel())

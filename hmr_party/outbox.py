@@ -37,12 +37,7 @@ class Outbox:
         self.gate = Gate(self._policy, site.setup.schema, site.holdings, log, store.run)
 
     def select(
-        self,
-        task: Task,
-        strategy: Strategy,
-        models: Sequence[Published],
-        members: Sequence[Member],
-        may_repair: bool,
+        self, task: Task, strategy: Strategy, models: Sequence[Published], members: Sequence[Member], may_repair: bool
     ) -> Choice | Outcome:
         """The strategy's choice, among the rows that the policy lets go to receivers that answer."""
         intent = self._store.get("intent")
@@ -50,25 +45,15 @@ class Outbox:
             return Choice(**intent["choice"] | {"receivers": tuple(intent["choice"]["receivers"])})
         parties = [model.manifest.party for model in models]
         versions = {version.party: version.number for version in task.versions}
-        pending = [
-            (index, to) for index, to, seen in self._store.get("pending", []) if versions.get(to) == seen
-        ]
+        pending = [(index, to) for index, to, seen in self._store.get("pending", []) if versions.get(to) == seen]
         away = {member.name for member in members if not member.present}
 
         def search(reviewed: Callable[[Array], Array | bool], only: Array | None = None) -> Choice | Outcome:
             def permits(rows: Array) -> Array:
-                return (
-                    self.gate.permits(rows, parties)
-                    & [party not in away for party in parties]
-                    & reviewed(rows)
-                )
+                return self.gate.permits(rows, parties) & [party not in away for party in parties] & reviewed(rows)
 
             bounds = Limits(
-                lambda rows: self.gate.already_has(rows, parties),
-                permits,
-                may_repair and only is None,
-                pending,
-                only,
+                lambda rows: self.gate.already_has(rows, parties), permits, may_repair and only is None, pending, only
             )
             while isinstance(choice := strategy.choose(task, models, bounds), Choice):
                 silent = {receiver for receiver in choice.receivers if not self._answers(receiver)}
@@ -79,9 +64,7 @@ class Outbox:
 
         return self._under_review(search, parties) if self._policy.review else search(lambda rows: True)
 
-    def _under_review(
-        self, search: Callable[..., Choice | Outcome], parties: Sequence[str]
-    ) -> Choice | Outcome:
+    def _under_review(self, search: Callable[..., Choice | Outcome], parties: Sequence[str]) -> Choice | Outcome:
         """Send an approved row that still violates. Failing that, ask about another."""
         approved = self.gate.reviews("approved")
 
@@ -105,9 +88,7 @@ class Outbox:
         if not choice.receivers:
             return choice
         self.gate.queue(choice.index, choice.receivers)
-        logs.warning(
-            "a row waits for review", receivers=choice.receivers, command=f"hmr review {self._folder}"
-        )
+        logs.warning("a row waits for review", receivers=choice.receivers, command=f"hmr review {self._folder}")
         return "review"
 
     def _answers(self, party: str) -> bool:
@@ -137,9 +118,7 @@ class Outbox:
         intent = self._store.get("intent")
         if not intent or intent["turn"] != task.number:
             if shutil.disk_usage(self._folder).free < _LEAST_FREE_BYTES:
-                raise HmrError(
-                    f"the disk that holds {self._folder} is full, so no row is sent; free space and restart"
-                )
+                raise HmrError(f"the disk that holds {self._folder} is full, so no row is sent; free space and restart")
             secret = {"exchange": secrets.token_hex(16), "salt": secrets.token_hex(16)}
             self._store.put("intent", intent := {"turn": task.number, "choice": asdict(choice), **secret})
         row, classes = self._site.holdings.training[[choice.index]], self._site.setup.schema.classes
@@ -156,16 +135,11 @@ class Outbox:
     def send(self, task: Task, choice: Choice) -> tuple[Outcome, list[str]]:
         """Returns the outcome, and the parties that now have the example to learn. Safe to repeat."""
         # Asked again here: the policy may have been tightened between an intent and its retry.
-        if not self.gate.permits(np.array([choice.index]), choice.receivers).all() or not self._is_cleared(
-            choice
-        ):
+        if not self.gate.permits(np.array([choice.index]), choice.receivers).all() or not self._is_cleared(choice):
             return "policy", []
         example = self._intend(task, choice)
         request = GrantRequest(
-            exchange=example.exchange,
-            turn=task.number,
-            receivers=choice.receivers,
-            commitment=example.commitment(),
+            exchange=example.exchange, turn=task.number, receivers=choice.receivers, commitment=example.commitment()
         )
         try:
             self._scheduler.grant(request)
@@ -179,16 +153,12 @@ class Outbox:
                 self._peer(receiver).calibrate(example)
                 learners.append(receiver)
             except (Unreachable, Refused) as error:
-                logs.warning(
-                    "delivery failed", exchange=example.exchange, receiver=receiver, reason=str(error)
-                )
+                logs.warning("delivery failed", exchange=example.exchange, receiver=receiver, reason=str(error))
                 learners += [receiver] if isinstance(error, Unreachable) else []  # only the reply may be lost
         return "sent", learners
 
     def _is_cleared(self, choice: Choice) -> bool:
-        cleared = {
-            name for index, names in self.gate.reviews("approved") if index == choice.index for name in names
-        }
+        cleared = {name for index, names in self.gate.reviews("approved") if index == choice.index for name in names}
         return not self._policy.review or set(choice.receivers) <= cleared
 
     def _log_attempt(self, task: Task, request: GrantRequest, choice: Choice, example: Example) -> None:

@@ -21,13 +21,7 @@ _RIDGE = 0.1
 
 
 def _from_components(
-    own: Manifest,
-    theirs: Manifest,
-    joint: Array,
-    block: Array,
-    scores: Array,
-    count: int,
-    rng: np.random.Generator,
+    own: Manifest, theirs: Manifest, joint: Array, block: Array, scores: Array, count: int, rng: np.random.Generator
 ) -> Array:
     """Draw their block of columns. Our rows show how the other columns, and their scores, vary with it."""
     centred = joint - joint.mean(axis=0)
@@ -48,9 +42,7 @@ def _from_components(
     return np.asarray(rows)
 
 
-def _from_columns(
-    joint: Array, places: Array, embedding: Array, count: int, rng: np.random.Generator
-) -> Array:
+def _from_columns(joint: Array, places: Array, embedding: Array, count: int, rng: np.random.Generator) -> Array:
     """A table's column is read once, in one party's units. Our rows show how another party's units relate."""
     varies = embedding.std(axis=0) > 1e-4
     places, embedding = places[varies], embedding[:, varies]
@@ -62,35 +54,21 @@ def _from_columns(
 
 
 def foreign_rows(
-    own: Manifest,
-    manifests: Sequence[Manifest],
-    sources: tuple[Source, ...],
-    scorer: Scorer,
-    rng: np.random.Generator,
+    own: Manifest, manifests: Sequence[Manifest], sources: tuple[Source, ...], scorer: Scorer, rng: np.random.Generator
 ) -> tuple[Array, float]:
     """Rows of the joint space, and their weight. Only a party with a class that we lack counts as foreign."""
     joint, by_base = scorer.joint(sources), {manifest.base: manifest for manifest in manifests}
     read = [(by_base.get(source.base), column) for source in sources for column in source.columns]
-    named = {
-        m.embedding_names[column]: place for place, (m, column) in enumerate(read) if m and m.embedding_names
-    }
+    named = {m.embedding_names[column]: place for place, (m, column) in enumerate(read) if m and m.embedding_names}
     foreign = [manifest for manifest in manifests if not set(manifest.classes) <= set(own.classes)]
     made = [joint[:0]]
     for theirs in foreign:
         count = _ROWS // len(foreign)
         block = np.array([place for place, (manifest, _) in enumerate(read) if manifest is theirs], int)
-        pairs = [
-            (c, named[n])
-            for c, n in enumerate(theirs.embedding_names)
-            if n.startswith("number:") and n in named
-        ]
+        pairs = [(c, named[n]) for c, n in enumerate(theirs.embedding_names) if n.startswith("number:") and n in named]
         if theirs.embedding_spread and len(block):
-            made.append(
-                _from_components(own, theirs, joint, block, scorer.outputs(theirs.base).scores, count, rng)
-            )
+            made.append(_from_components(own, theirs, joint, block, scorer.outputs(theirs.base).scores, count, rng))
         elif pairs:
             columns, places = np.array(pairs).T
-            made.append(
-                _from_columns(joint, places, scorer.outputs(theirs.base).embedding[:, columns], count, rng)
-            )
+            made.append(_from_columns(joint, places, scorer.outputs(theirs.base).embedding[:, columns], count, rng))
     return np.concatenate(made), COLUMNS_SHARE if named else COMPONENTS_SHARE

@@ -42,17 +42,13 @@ class Paper:
                 return choice
         return "more" if (task.attempt + 1) * ROWS_A_TURN < len(order) else self._obstacle[1]
 
-    def _search(
-        self, task: Task, indices: Array, models: Sequence[Published], limits: Limits
-    ) -> Choice | None:
+    def _search(self, task: Task, indices: Array, models: Sequence[Published], limits: Limits) -> Choice | None:
         site, parties = self._site, [model.manifest.party for model in models]
         me, sample = parties.index(site.name), site.holdings.training[indices]
         scorer = site.scorer(sample.rows)
         margins = scorer.margins(models, sample.y)
         each = np.arange(len(parties))
-        involved = margins.violated[:, None] & (
-            (margins.i_plus[:, None] == each) | (margins.i_minus[:, None] == each)
-        )
+        involved = margins.violated[:, None] & ((margins.i_plus[:, None] == each) | (margins.i_minus[:, None] == each))
         others = involved & (each != me)
         wanted = others & ~limits.already_has(indices)
         allowed = wanted & limits.permits(indices)
@@ -69,9 +65,7 @@ class Paper:
         choice = Choice.at(place, indices[place], margins, parties, np.flatnonzero(allowed[place]).tolist())
         # The sender calibrates too. A network skips that epoch when it already scores the row well.
         scores_well = scorer.scores(models[me])[place, site.holdings.targets[sample.y[place]]] > 0.5
-        return replace(
-            choice, sender_learns=bool(involved[place, me] and not (learner.costly and scores_well))
-        )
+        return replace(choice, sender_learns=bool(involved[place, me] and not (learner.costly and scores_well)))
 
     def learn(self, task: Task, models: Sequence[Published], examples: Sequence[Held]) -> Update | None:
         if task.kind != "turn" and all(held.learned for held in examples):
@@ -79,9 +73,7 @@ class Paper:
         site, holdings, learner = self._site, self._site.holdings, self._learner()
         rng, new = site.rng("calibrate", task.number), [held for held in examples if not held.learned]
         data = Labelled.join([holdings.training, site.labelled(examples)]) if examples else holdings.training
-        lesson = Lesson(
-            holdings.for_learner(data), len(holdings.training), [self._step(held) for held in new]
-        )
+        lesson = Lesson(holdings.for_learner(data), len(holdings.training), [self._step(held) for held in new])
         with blaming(f"calibrating the {learner.name} model failed"):
             if site.setup.settings.calibration:
                 learner = self._custom(learner, lesson, rng)
@@ -90,9 +82,7 @@ class Paper:
             base = export_base(learner, holdings.for_learner(holdings.training), data.rows, False, rng)
         learned = [held.example.exchange for held in new]
         fields = base.fields | {"base": digest(base.content)}
-        return Update(
-            fields, [base.content], learned, cloudpickle.dumps(learner), base.holds_rows, base.notes
-        )
+        return Update(fields, [base.content], learned, cloudpickle.dumps(learner), base.holds_rows, base.notes)
 
     def _step(self, held: Held) -> Step:
         site, example = self._site, held.example
@@ -108,9 +98,7 @@ class Paper:
         setup, y = self._site.setup, lesson.data.y
         if len(np.unique(y)) < 2:
             return learner
-        given = Calibration(
-            learner.view(lesson.data.rows), y, np.arange(len(y)) >= lesson.own, setup.reserved, rng
-        )
+        given = Calibration(learner.view(lesson.data.rows), y, np.arange(len(y)) >= lesson.own, setup.reserved, rng)
         fitted = load_object(setup.settings.calibration or "")(given)
         adopted = Estimator(replace(setup, settings=setup.settings.but(options={})), fitted)
         adopted.view, adopted.targets = learner.view, np.asarray(getattr(fitted, "classes_", np.unique(y)))

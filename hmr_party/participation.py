@@ -51,13 +51,7 @@ class Participation:
         peer: Callable[[str], PeerLink],
         note: Callable[[str], None],
     ) -> None:
-        self.site, self._model, self._folder, self._store, self._scheduler = (
-            site,
-            model,
-            folder,
-            store,
-            scheduler,
-        )
+        self.site, self._model, self._folder, self._store, self._scheduler = (site, model, folder, store, scheduler)
         self._note = note
         self._log = DisclosureLog(store.database)
         self._outbox = Outbox(site, folder, store, self._log, scheduler, peer)
@@ -66,9 +60,7 @@ class Participation:
         self._held_back = HeldBackRows(site)
         self._learner: Learner | None = None
         tuned = site.run.strategy == "tuned"
-        self._strategy: Strategy = (
-            Tuned(site, self.gallery.fetch) if tuned else Paper(site, self._current_learner)
-        )
+        self._strategy: Strategy = Tuned(site, self.gallery.fetch) if tuned else Paper(site, self._current_learner)
         self.own = self._load_own(store.get("manifest")) if store.get("manifest") else None
 
     def _load_own(self, part: str) -> Published:
@@ -76,8 +68,10 @@ class Participation:
 
     @property
     def version(self) -> Version | None:
-        manifest = self.own.manifest if self.own else None
-        return manifest and Version(party=manifest.party, number=manifest.version, manifest=manifest.digest)
+        if self.own is None:
+            return None
+        manifest = self.own.manifest
+        return Version(party=manifest.party, number=manifest.version, manifest=manifest.digest)
 
     def perform(self, task: Task) -> Report:
         """Each task commits its effects at once, and may be done again after a crash."""
@@ -124,9 +118,7 @@ class Participation:
             with blaming("scoring with the model failed"), warnings.catch_warnings(action="ignore"):
                 base = export_base(learner, own, own.rows, tuned, site.rng("export"))
             if learner.pretrained and len(self._held_back):
-                self._note(
-                    "the model came trained, perhaps on the rows now held back, which would flatter it"
-                )
+                self._note("the model came trained, perhaps on the rows now held back, which would flatter it")
             checkpoint = b"" if tuned else cloudpickle.dumps(learner)
             fields = base.fields | {"base": digest(base.content)}
             self._publish(Update(fields, [base.content], (), checkpoint, base.holds_rows, base.notes))
@@ -138,18 +130,14 @@ class Participation:
             return
         site, store, gate = self.site, self._store, self._outbox.gate
         if update.holds_rows and not gate.permits_all_rows():
-            raise InputError(
-                "the model holds its training rows, and the policy does not let all of them leave"
-            )
+            raise InputError("the model holds its training rows, and the policy does not let all of them leave")
         first = {
             "party": site.name,
             "version": 0,
             "schema_digest": site.setup.schema.digest,
             "classes": site.setup.classes,
         }
-        before = (
-            self.own.manifest.model_dump() | {"version": self.own.manifest.version + 1} if self.own else first
-        )
+        before = self.own.manifest.model_dump() | {"version": self.own.manifest.version + 1} if self.own else first
         manifest = Manifest(**before | update.fields)
         checkpoints = files.private_folder(self._folder / CHECKPOINTS_FOLDER)
         if update.checkpoint:
@@ -163,9 +151,7 @@ class Participation:
                 self._log.add("rows in model", store.run, rows=rows)
                 gate.disclosed.update(rows)
             parts = {"manifest": manifest.digest, "base": manifest.base, "head": manifest.head}
-            self._log.add(
-                "published", store.run, version=manifest.version, **parts, learned=list(update.learned)
-            )
+            self._log.add("published", store.run, version=manifest.version, **parts, learned=list(update.learned))
             for kind, fields in update.entries:
                 self._log.add(kind, store.run, **fields)
             store.mark_learned(list(update.learned))
@@ -185,9 +171,7 @@ class Participation:
         repairs = self._store.get("repairs", [])
         if task.number in repairs:
             return Report(task=task.number, outcome="repaired")
-        choice = self._outbox.select(
-            task, self._strategy, models, self.gallery.members, len(repairs) < FREE_REPAIRS
-        )
+        choice = self._outbox.select(task, self._strategy, models, self.gallery.members, len(repairs) < FREE_REPAIRS)
         if not isinstance(choice, Choice):
             return Report(task=task.number, outcome=choice)
         if choice.receivers:
@@ -223,11 +207,7 @@ class Participation:
         if len(held):
             if (first := store.get("first")) is None:
                 alone, combined = held.predict([self.own]), held.predict(models)
-                first = {
-                    "right": held.right(alone),
-                    "own": held.balanced(alone),
-                    "initial": held.balanced(combined),
-                }
+                first = {"right": held.right(alone), "own": held.balanced(alone), "initial": held.balanced(combined)}
                 store.put("first", first)
             counts = held.counts(held.predict(models), first["right"])
         # Own versions on the curve stay, to be scored on a test file later. All else that is old goes.
@@ -272,9 +252,7 @@ class Participation:
         with store.database.transaction():
             if (known := store.commitment_of(example.exchange)) is None:
                 store.add_example(sender, example)
-                self._log.add(
-                    "received", store.run, exchange=example.exchange, sender=sender, commitment=commitment
-                )
+                self._log.add("received", store.run, exchange=example.exchange, sender=sender, commitment=commitment)
                 logs.event("received", exchange=example.exchange, sender=sender)
             elif known != commitment:
                 raise Refused("this exchange id has been used")

@@ -39,9 +39,7 @@ class Party:
         if faults := self.log.faults():  # the cap on rows is counted from the log
             raise InputError(f"the log in {folder} is not intact ({faults[0]}); see `hmr audit`")
         if self.database.get("name", self.name) != self.name:
-            raise InputError(
-                f"{folder} holds the state of party {self.database.get('name')!r}; choose another folder"
-            )
+            raise InputError(f"{folder} holds the state of party {self.database.get('name')!r}; choose another folder")
         self.database.put("name", self.name)
         self.shelf = Shelf(files.private_folder(folder / PARTS_FOLDER))
         self.address = ""
@@ -54,11 +52,7 @@ class Party:
         self._collect_tries = 0
 
     def peer(self, name: str) -> PeerLink:
-        member = (
-            next((member for member in self.board.members if member.name == name), None)
-            if self.board
-            else None
-        )
+        member = next((member for member in self.board.members if member.name == name), None) if self.board else None
         if member is None or not member.address:
             raise Unreachable(f"party {name!r} has not joined")
         if (key := (member.address, member.tls_name)) not in self._links:
@@ -110,9 +104,7 @@ class Party:
         self.prepared.check_strategy(board.settings.strategy)
         receivers = self.prepared.settings.policy.receivers or ()
         if strangers := set(receivers) - {member.name for member in board.members}:
-            self.prepared.note(
-                f"the policy's `receivers` names {listing(strangers)}, who are not in this run"
-            )
+            self.prepared.note(f"the policy's `receivers` names {listing(strangers)}, who are not in this run")
         store, self.run, self.board = RunStore(self.database, board.run), None, board
         self._store = store
         self.bytes_sent = store.get("bytes", 0)
@@ -127,9 +119,7 @@ class Party:
     def _enter(self, schema: Schema, board: Board) -> None:
         """Put the data in the agreed schema. Once a model is out, any change of data or settings is refused."""
         prepared, store, run = self.prepared, self._store, board.settings
-        fixed = prepared.fixed_settings() | run.model_dump(
-            include={"strategy", "seed", "summaries", "holdout"}
-        )
+        fixed = prepared.fixed_settings() | run.model_dump(include={"strategy", "seed", "summaries", "holdout"})
         described = prepared.profile.model_dump(mode="json", include={"classes", "columns", "image", "rows"})
         agreed, before = store.get("fixed"), store.get("fixed") if store.get("manifest") else None
         changed = changes(before["settings"], fixed) if before else []
@@ -139,9 +129,7 @@ class Party:
             rng = derive_rng(run.seed, self.name, "hold back")
             holdings = Holdings.of(prepared.dataset, schema, prepared.profile.classes, run.holdout, rng)
             parts = (holdings.training, holdings.held_back)
-            fingerprint = digest(
-                b"".join(part.rows.fingerprint().encode() + part.y.tobytes() for part in parts)
-            )
+            fingerprint = digest(b"".join(part.rows.fingerprint().encode() + part.y.tobytes() for part in parts))
             if before and before["data"] != fingerprint:
                 changed.append(f"the content of {prepared.settings.data} has changed")
         if changed:
@@ -153,16 +141,12 @@ class Party:
             store.put("schema", schema.to_bytes().decode())
         setup = Setup(schema, holdings.classes, prepared.settings, prepared.profile.layout)
         site = Site(setup, run, holdings, self.shelf, self._runtime)
-        self.run = Participation(
-            site, prepared.model, self.folder, store, self._scheduler, self.peer, prepared.note
-        )
+        self.run = Participation(site, prepared.model, self.folder, store, self._scheduler, self.peer, prepared.note)
 
     def _perform(self, task: Task) -> Report:
         assert self.board
         if task.kind == "agree":
-            schema = agree(
-                [self._profile_of(member) for member in self.board.members], self.board.settings.summaries
-            )
+            schema = agree([self._profile_of(member) for member in self.board.members], self.board.settings.summaries)
             if self.run and self.run.own and schema != self.run.site.setup.schema:
                 raise InputError("the parties' columns or classes changed after training; start a new run")
             self._enter(schema, self.board)
@@ -201,9 +185,7 @@ class Party:
         """Gather what the parties share about the run, for result.json and the report."""
         assert self.board
         tallies = {self.name: self.tally()} if self._store.get("tally") else {}
-        for member in (
-            member for member in self.board.members if member.present and member.name != self.name
-        ):
+        for member in (member for member in self.board.members if member.present and member.name != self.name):
             try:
                 tallies[member.name] = self.peer(member.name).tally()
             except (Unreachable, Refused):

@@ -19,20 +19,14 @@ MOST_WAITING = 5  # rows in the review queue
 
 
 class Gate:
-    def __init__(
-        self, policy: Policy, schema: Schema, holdings: Holdings, log: DisclosureLog, run: str
-    ) -> None:
+    def __init__(self, policy: Policy, schema: Schema, holdings: Holdings, log: DisclosureLog, run: str) -> None:
         self._policy, self._schema, self._holdings, self._database = policy, schema, holdings, log.database
         if self._database.get("secret") is None:
             self._database.put("secret", secrets.token_hex(32))
         self._secret = bytes.fromhex(self._database.get("secret"))
         barred = [schema.class_index(label) for label in policy.never_classes]
-        if unknown := [
-            label for label, number in zip(policy.never_classes, barred, strict=True) if number < 0
-        ]:
-            raise InputError(
-                f"`never_classes` names {listing(unknown)}, which no party has; check the spelling"
-            )
+        if unknown := [label for label, number in zip(policy.never_classes, barred, strict=True) if number < 0]:
+            raise InputError(f"`never_classes` names {listing(unknown)}, which no party has; check the spelling")
         self.may_leave = holdings.consent & ~np.isin(holdings.training.y, barred)
         self.disclosed = log.rows_disclosed()
         self._sent: dict[int, set[str]] = {}
@@ -44,9 +38,7 @@ class Gate:
         """A keyed hash of the row's content, which outlasts a run, and where the row stands in its file."""
         row = self._holdings.training[[index]]
         content = row.rows.fingerprint() + self._schema.classes[row.y[0]]
-        return hmac.new(self._secret, content.encode(), "sha256").hexdigest()[:32], str(
-            self._holdings.sources[index]
-        )
+        return hmac.new(self._secret, content.encode(), "sha256").hexdigest()[:32], str(self._holdings.sources[index])
 
     def note_sent(self, index: int, receivers: Sequence[str]) -> None:
         self.disclosed.add(identity := self.identity(index))
@@ -79,12 +71,7 @@ class Gate:
         """Whether every row may be published inside a model, which every party receives."""
         everything = self.disclosed | set(map(self.identity, range(len(self.may_leave))))
         within_cap = self._policy.max_rows is None or len(everything) <= self._policy.max_rows
-        return (
-            bool(self.may_leave.all())
-            and within_cap
-            and self._policy.receivers is None
-            and not self._policy.review
-        )
+        return bool(self.may_leave.all()) and within_cap and self._policy.receivers is None and not self._policy.review
 
     # The review queue. `hmr review` writes the decisions, from another process.
 
@@ -96,14 +83,10 @@ class Gate:
             sources = self._holdings.sources
             for key, source, receivers in listed:
                 matches = np.flatnonzero(sources == (source if sources.dtype == object else int(source)))
-                found += [(int(i), set(json.loads(receivers))) for i in matches if self.identity(i)[0] == key]
+                found += [(int(i), set(json.loads(receivers))) for i in matches if self.identity(int(i))[0] == key]
         return found
 
     def queue(self, index: int, receivers: Sequence[str]) -> None:
         label = self._schema.classes[self._holdings.training.y[index]]
-        statement = (
-            "INSERT OR IGNORE INTO reviews (row, source, label, receivers, time) VALUES (?, ?, ?, ?, ?)"
-        )
-        self._database.query(
-            statement, *self.identity(index), label, json.dumps(sorted(receivers)), logs.now()
-        )
+        statement = "INSERT OR IGNORE INTO reviews (row, source, label, receivers, time) VALUES (?, ?, ?, ?, ?)"
+        self._database.query(statement, *self.identity(index), label, json.dumps(sorted(receivers)), logs.now())

@@ -28,14 +28,10 @@ def _sample(y: Array, size: int, rng: np.random.Generator) -> Array:
 
 
 class Pool:
-    def __init__(
-        self, site: Site, sources: tuple[Source, ...], own: Manifest, manifests: Sequence[Manifest]
-    ) -> None:
+    def __init__(self, site: Site, sources: tuple[Source, ...], own: Manifest, manifests: Sequence[Manifest]) -> None:
         training, holdings = site.holdings.training, site.holdings
         self.sources = sources
-        self.indices = _sample(
-            training.y, ROWS_FOR_SUMMARIES if site.run.summaries else ROWS, site.rng("pool")
-        )
+        self.indices = _sample(training.y, ROWS_FOR_SUMMARIES if site.run.summaries else ROWS, site.rng("pool"))
         self.y = training.y[self.indices]
         self.scorer = site.scorer(training.rows[self.indices])
         self.joint = self.scorer.joint(sources)

@@ -28,16 +28,10 @@ class Preparation:
             load_object(plugin)
         profile = self.dataset.profile(settings.name)
         aliases = {label_key(old): new for old, new in settings.labels.items()}
-        known = [
-            aliases.get(label_key(label), label) for label in catalogue.known_classes(self.model, settings)
-        ]
+        known = [aliases.get(label_key(label), label) for label in catalogue.known_classes(self.model, settings)]
         have = set(map(label_key, profile.classes))
         # A model whose classes are not even the party's is refused later, with the remedy.
-        extra = (
-            [label for label in known if label_key(label) not in have]
-            if have <= set(map(label_key, known))
-            else []
-        )
+        extra = [label for label in known if label_key(label) not in have] if have <= set(map(label_key, known)) else []
         self.profile = profile.but(
             classes=(*profile.classes, *dict.fromkeys(extra)),
             aliases=aliases,
@@ -47,9 +41,7 @@ class Preparation:
 
     def check_strategy(self, strategy: str) -> None:
         if strategy == "paper" and not catalogue.can_retrain(self.model) and not self.settings.calibration:
-            raise InputError(
-                f"{self.settings.model} cannot be retrained, which `paper` needs; use --strategy tuned"
-            )
+            raise InputError(f"{self.settings.model} cannot be retrained, which `paper` needs; use --strategy tuned")
 
     def fixed_settings(self) -> dict[str, Any]:
         """What must not change within a run. The policy may, and files may move."""

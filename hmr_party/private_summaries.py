@@ -43,9 +43,7 @@ def _gaussian(scale: float) -> Any:
     import opendp.prelude as dp
 
     dp.enable_features("contrib")
-    return dp.m.make_gaussian(
-        dp.vector_domain(dp.atom_domain(T=float, nan=False)), dp.l2_distance(T=float), scale
-    )
+    return dp.m.make_gaussian(dp.vector_domain(dp.atom_domain(T=float, nan=False)), dp.l2_distance(T=float), scale)
 
 
 def unit_scale(epsilon: float, delta: float) -> float:
@@ -53,9 +51,7 @@ def unit_scale(epsilon: float, delta: float) -> float:
     import opendp.prelude as dp
 
     def is_enough(scale: float) -> bool:
-        return bool(
-            dp.c.make_fix_delta(dp.c.make_zCDP_to_approxDP(_gaussian(scale)), delta).map(1.0)[0] <= epsilon
-        )
+        return bool(dp.c.make_fix_delta(dp.c.make_zCDP_to_approxDP(_gaussian(scale)), delta).map(1.0)[0] <= epsilon)
 
     return float(dp.binary_search(is_enough, bounds=(0.05, 1e7)))
 
@@ -73,13 +69,7 @@ def statistics(view: Array, y: Array, classes: Array, centres: Array) -> dict[st
 
 
 def summarise_privately(
-    sources: tuple[Source, ...],
-    view: Array,
-    y: Array,
-    classes: Array,
-    least: int,
-    epsilon: float,
-    delta: float,
+    sources: tuple[Source, ...], view: Array, y: Array, classes: Array, least: int, epsilon: float, delta: float
 ) -> Summary:
     """`classes` are the party's, sorted, which its peers know already."""
     width, unit = view.shape[1], unit_scale(epsilon, delta)
@@ -100,6 +90,4 @@ def summarise_privately(
     factor = (vectors * np.sqrt(values.clip(min(moment_noise / total, 0.1), 1))).T
     kept = counts >= max(least, 3 * count_noise)
     sizes = np.rint(counts[kept]).astype(np.int64)
-    return Summary(
-        sources, classes[kept], sizes, means[kept], np.zeros_like(sizes), [Spread(factor, np.zeros(width))]
-    )
+    return Summary(sources, classes[kept], sizes, means[kept], np.zeros_like(sizes), [Spread(factor, np.zeros(width))])

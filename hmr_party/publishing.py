@@ -36,9 +36,7 @@ def _check(content: bytes, learner: Learner, rows: Rows) -> None:
         raise CannotExport(f"its export is over {limits.PART_BYTES // limits.MB} MB")
     try:
         found = [
-            runtime.run("", {"": content}, part).scores
-            for part in (sample[:1], sample[1:3], sample[3:])
-            if len(part)
+            runtime.run("", {"": content}, part).scores for part in (sample[:1], sample[1:3], sample[3:]) if len(part)
         ]
     except Refused as refusal:
         raise CannotExport(f"its export is refused: {refusal}") from refusal
@@ -54,9 +52,7 @@ def _holds_rows(model: onnx.ModelProto, learner: Learner, rows: Rows) -> bool:
     nodes = [node for graph in graphs(model.graph) for node in graph.node]
     if any(node.op_type == "TopK" for node in nodes):  # a search for nearest neighbours
         return True
-    if any(
-        attribute.name == "support_vectors" and attribute.floats for n in nodes for attribute in n.attribute
-    ):
+    if any(attribute.name == "support_vectors" and attribute.floats for n in nodes for attribute in n.attribute):
         return True
     arrays = list(leaks.constants(model))
     cells = sum(array[0].size for array in rows.inputs.values())
@@ -79,9 +75,7 @@ def _export(learner: Learner, own: Labelled, everything: Rows, embed: bool, rng:
         fields |= described
     model = graph.finish(outputs)
     _check(content := model.SerializeToString(), learner, everything)
-    if leaks.holds_rare_category(
-        leaks.constants(model), own.rows, everything, policy.min_category_rows, setup.classes
-    ):
+    if leaks.holds_rare_category(leaks.constants(model), own.rows, everything, policy.min_category_rows, setup.classes):
         raise CannotExport("it names rare categories")
     holds_rows = _holds_rows(model, learner, everything)
     # A party may let its own rows out, but never those that it was sent.
@@ -90,9 +84,7 @@ def _export(learner: Learner, own: Labelled, everything: Rows, embed: bool, rng:
     return Base(content, fields, holds_rows)
 
 
-def export_base(
-    learner: Learner, own: Labelled, everything: Rows, embed: bool, rng: np.random.Generator
-) -> Base:
+def export_base(learner: Learner, own: Labelled, everything: Rows, embed: bool, rng: np.random.Generator) -> Base:
     """`everything` is the party's rows and the examples that it has. `embed` adds an embedding for heads."""
     try:
         return _export(learner, own, everything, embed, rng)
@@ -106,7 +98,5 @@ def export_base(
     base = export_base(student, own, everything, embed, rng)
     note = f"{learner.name} is published as a stand-in, because {why}. The two agree on {agreement:.1%} of its rows"
     return Base(
-        base.content,
-        base.fields | {"learner": f"{learner.name} (stand-in)", "agreement": agreement},
-        notes=[note],
+        base.content, base.fields | {"learner": f"{learner.name} (stand-in)", "agreement": agreement}, notes=[note]
     )

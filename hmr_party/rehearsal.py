@@ -58,13 +58,9 @@ class Rehearsal:
     def has_summaries(self) -> bool:
         return self._synthetic is not None
 
-    def batch(
-        self, examples: Array, labels: Array, rng: np.random.Generator, among: Array | None = None
-    ) -> Batch:
+    def batch(self, examples: Array, labels: Array, rng: np.random.Generator, among: Array | None = None) -> Batch:
         """`among` restricts the own rows."""
-        picked = (
-            rng.integers(len(self._own), size=_OWN_ROWS) if among is None else rng.choice(among, _OWN_ROWS)
-        )
+        picked = rng.integers(len(self._own), size=_OWN_ROWS) if among is None else rng.choice(among, _OWN_ROWS)
         parts = [(self._own[picked], self._targets[self._y[picked]], 1.0)]
         if len(examples):
             rows, classes = self._vary(examples, labels, rng)
@@ -86,9 +82,7 @@ class Rehearsal:
     def _vary(self, examples: Array, labels: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Move each example towards another of its class, then as far as an own row strays from its class's mean."""
         first = rng.integers(len(examples), size=_EXAMPLE_ROWS)
-        second = ((labels[first, None] == labels) * (1 + rng.random((_EXAMPLE_ROWS, len(labels))))).argmax(
-            axis=1
-        )
+        second = ((labels[first, None] == labels) * (1 + rng.random((_EXAMPLE_ROWS, len(labels))))).argmax(axis=1)
         rows = examples[first] + BLENDING * rng.random((_EXAMPLE_ROWS, 1), np.float32) * (
             examples[second] - examples[first]
         )

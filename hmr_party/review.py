@@ -22,9 +22,7 @@ def review(folder: Path, approve: Sequence[int] = (), decline: Sequence[int] = (
                     statement = "UPDATE reviews SET decision = ?, time = ? WHERE id = ? RETURNING id"
                     if not database.query(statement, decision, logs.now(), number):
                         raise InputError(f"the queue has no entry {number}")
-        waiting = database.query(
-            "SELECT id, source, label, receivers, time FROM reviews WHERE decision = 'waiting'"
-        )
+        waiting = database.query("SELECT id, source, label, receivers, time FROM reviews WHERE decision = 'waiting'")
         return [dict(row) | {"receivers": json.loads(row["receivers"])} for row in waiting]
     finally:
         database.close()

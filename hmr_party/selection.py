@@ -30,9 +30,7 @@ class Neighbourhoods:
             distances = _squared_distances(rows[start : start + 512], rows)
             distances[np.arange(len(distances)), np.arange(start, start + len(distances))] = np.inf
             near = np.argpartition(distances, count, axis=1)[:, :count]
-            nearest.append(
-                np.take_along_axis(near, np.take_along_axis(distances, near, 1).argsort(axis=1), 1)
-            )
+            nearest.append(np.take_along_axis(near, np.take_along_axis(distances, near, 1).argsort(axis=1), 1))
         self._nearest = np.concatenate(nearest)
         self._counts = np.minimum(count, np.bincount(y)[y] // 3)
         self._alike = (y[self._nearest] == y[:, None]) & (np.arange(count) < self._counts[:, None])
@@ -50,8 +48,7 @@ def excess(scores: Sequence[Array], classes: Sequence[Array], y: Array) -> Array
     combined = max_model(scores, classes)
     true = combined.scores[np.arange(len(y)), np.searchsorted(combined.classes, y)]
     wrong = [
-        np.where(known == y[:, None], -1, matrix).max(axis=1)
-        for matrix, known in zip(scores, classes, strict=True)
+        np.where(known == y[:, None], -1, matrix).max(axis=1) for matrix, known in zip(scores, classes, strict=True)
     ]
     return np.asarray(np.stack(wrong, axis=1) - true[:, None])
 

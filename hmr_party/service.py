@@ -61,9 +61,7 @@ class PartyService(stubs.PartyServicer):
             raise Unreachable("this party has not yet heard from the scheduler")
         if {identity.fingerprint, *identity.names} & set(board.revoked):
             raise Denied("the certificate has been revoked")
-        allowed = {member.name for member in board.members if parties} | set(
-            self._policy.clients if clients else ()
-        )
+        allowed = {member.name for member in board.members if parties} | set(self._policy.clients if clients else ())
         if (name := rpc.only_name(identity, allowed)) is None:
             raise Denied("the certificate does not name exactly one member that may make this call")
         return name
@@ -87,14 +85,10 @@ class PartyService(stubs.PartyServicer):
             if request.digest == "schema":
                 content = run.site.setup.schema.to_bytes()
             else:
-                content = self._party.shelf[
-                    run.own.manifest.digest if request.digest == "current" else request.digest
-                ]
+                content = self._party.shelf[run.own.manifest.digest if request.digest == "current" else request.digest]
         whole = digest(content)
         for start in range(0, len(content), CHUNK_BYTES):
-            yield pb.Chunk(
-                content=content[start : start + CHUNK_BYTES], total_bytes=len(content), digest=whole
-            )
+            yield pb.Chunk(content=content[start : start + CHUNK_BYTES], total_bytes=len(content), digest=whole)
 
     def Calibrate(self, request: pb.Example, context: grpc.ServicerContext) -> pb.Empty:
         with answering(context, "Calibrate"):
@@ -166,9 +160,7 @@ def take_part(party: Party, patience: float) -> None:
             now = time.monotonic()
             failing_since = failing_since or now
             # A scheduler leaves once its run has ended, so a party that has the results need not wait long.
-            if now - failing_since > (
-                min(patience, _PATIENCE_WHEN_FINISHED) if party.has_results else patience
-            ):
+            if now - failing_since > (min(patience, _PATIENCE_WHEN_FINISHED) if party.has_results else patience):
                 raise Unreachable(f"gave up after {patience:g} s: {error}") from None
             if now - failing_since > 2 and now - last_complaint > 30:
                 logs.warning("waiting", reason=str(error))

@@ -58,9 +58,7 @@ class RunStore:
 
     def examples(self) -> list[Held]:
         """Those that have not been erased, oldest first."""
-        statement = (
-            "SELECT content, sender, learned FROM examples WHERE run = ? AND content NOT NULL ORDER BY rowid"
-        )
+        statement = "SELECT content, sender, learned FROM examples WHERE run = ? AND content NOT NULL ORDER BY rowid"
         return [
             Held(from_wire(pb.Example.FromString(content), Example), sender, bool(learned))
             for content, sender, learned in self.database.query(statement, self.run)

@@ -62,9 +62,7 @@ class Choice:
     def at(place: int, index: int, margins: Margins, parties: Sequence[str], to: Sequence[int]) -> "Choice":
         plus, minus = parties[margins.i_plus[place]], parties[margins.i_minus[place]]
         receivers = tuple(parties[party] for party in to)
-        return Choice(
-            int(index), receivers, float(margins.rho[place]), plus, minus, int(margins.y_minus[place])
-        )
+        return Choice(int(index), receivers, float(margins.rho[place]), plus, minus, int(margins.y_minus[place]))
 
 
 @dataclass(frozen=True)
@@ -125,7 +123,5 @@ def ask_rule(
     with blaming(f"the selection rule {spec} failed"):
         picked = load_object(spec)(violations)
     if picked is not None and (not isinstance(picked, int | np.integer) or not 0 <= picked < len(places)):
-        raise InputError(
-            f"the selection rule must return None or a position below {len(places)}, not {picked!r}"
-        )
+        raise InputError(f"the selection rule must return None or a position below {len(places)}, not {picked!r}")
     return None if picked is None else int(places[picked])

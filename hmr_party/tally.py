@@ -46,6 +46,4 @@ class HeldBackRows:
         for (label, guess), count in cells.items():
             if count >= SMALLEST_CELL or label != guess:
                 shared[self._classes[label], self._classes[guess] if count >= SMALLEST_CELL else ""] += count
-        return tuple(
-            Cell(label=a, predicted=b, rows=n) for (a, b), n in sorted(shared.items()) if n >= SMALLEST_CELL
-        )
+        return tuple(Cell(label=a, predicted=b, rows=n) for (a, b), n in sorted(shared.items()) if n >= SMALLEST_CELL)

@@ -45,9 +45,7 @@ class Tuned:
             view = digest(content) if digest(content) in site.shelf else site.shelf.add(content)
             sources: tuple[Source, ...] = (Source(base=view, columns=tuple(range(width))),)
         elif not (sources := joint_sources([model.manifest for model in models])):
-            raise InputError(
-                "no column has a value that enough rows share, so there is nothing to learn from"
-            )
+            raise InputError("no column has a value that enough rows share, so there is nothing to learn from")
         if self._pool is None or self._pool.sources != sources:
             self._pool = Pool(site, sources, self._own(models).manifest, [model.manifest for model in models])
             self._summaries, self._embedded = set(), {}
@@ -78,23 +76,17 @@ class Tuned:
             return "more"
         else:
             pending = [
-                (int(np.searchsorted(pool.indices, i)), parties.index(to))
-                for i, to in limits.pending
-                if to in parties
+                (int(np.searchsorted(pool.indices, i)), parties.index(to)) for i, to in limits.pending if to in parties
             ]
             place = selection.most_useful(pool.neighbourhoods, allowed, pending, rng)
-        receivers = [
-            int(party) for party in np.argsort(-beaten_by[place], kind="stable") if allowed[place, party]
-        ]
+        receivers = [int(party) for party in np.argsort(-beaten_by[place], kind="stable") if allowed[place, party]]
         return Choice.at(place, pool.indices[place], margins, parties, receivers[:2])
 
     def learn(self, task: Task, models: Sequence[Published], examples: Sequence[Held]) -> Update | None:
         """Examples are learned several at a time, so that no version differs from the last by one row's doing."""
         site, own = self._site, self._own(models)
         new = [held.example.exchange for held in examples if not held.learned]
-        if task.kind != "adapt" and len(new) < (
-            site.setup.settings.publish_every if task.kind == "learn" else 1
-        ):
+        if task.kind != "adapt" and len(new) < (site.setup.settings.publish_every if task.kind == "learn" else 1):
             return None
         pool = self._prepare(models)
         self._take_summaries(pool, models)
@@ -120,12 +112,8 @@ class Tuned:
         site = self._site
         for held in examples:
             if held.example.exchange not in self._embedded:
-                self._embedded[held.example.exchange] = site.scorer(site.labelled([held]).rows).joint(
-                    pool.sources
-                )
-        joint = np.concatenate(
-            [pool.joint[:0], *(self._embedded[held.example.exchange] for held in examples)]
-        )
+                self._embedded[held.example.exchange] = site.scorer(site.labelled([held]).rows).joint(pool.sources)
+        joint = np.concatenate([pool.joint[:0], *(self._embedded[held.example.exchange] for held in examples)])
         return joint, np.array([site.setup.schema.positions[held.example.label] for held in examples], int)
 
     def _mend_locally(self, pool: Pool, own: Published, rng: np.random.Generator) -> Head | None:
@@ -175,9 +163,7 @@ class Tuned:
             if summary.sources == pool.sources:
                 taken[party] = summary
         self._summaries, own = {offered[party] for party in taken}, taken.pop(site.name, None)
-        pool.rehearsal.add_summaries(
-            list(taken.values()), own, len(site.holdings.training), site.rng("synthetic")
-        )
+        pool.rehearsal.add_summaries(list(taken.values()), own, len(site.holdings.training), site.rng("synthetic"))
 
     def summarise(self, models: Sequence[Published], may_leave: Array, epsilon_spent: float) -> Update:
         """Rows and classes that may not leave are left out of the summary too."""
@@ -185,32 +171,19 @@ class Tuned:
         training, schema = site.holdings.training, site.setup.schema
         if not policy.summaries:
             raise InputError("the run asks for summaries, and this party's policy does not allow them")
-        if (
-            policy.max_epsilon is not None
-            and epsilon_spent + (policy.epsilon or np.inf) > policy.max_epsilon + 1e-9
-        ):
-            raise InputError(
-                f"a summary would pass `max_epsilon`, {policy.max_epsilon:g}; {epsilon_spent:g} is spent"
-            )
+        if policy.max_epsilon is not None and epsilon_spent + (policy.epsilon or np.inf) > policy.max_epsilon + 1e-9:
+            raise InputError(f"a summary would pass `max_epsilon`, {policy.max_epsilon:g}; {epsilon_spent:g} is spent")
         if policy.epsilon:
             view = site.scorer(training.rows).joint(pool.sources)[may_leave]
             classes = np.flatnonzero(site.holdings.targets < site.setup.reserved)
             terms = policy.min_summary_rows, policy.epsilon, policy.delta
-            summary = private_summaries.summarise_privately(
-                pool.sources, view, training.y[may_leave], classes, *terms
-            )
+            summary = private_summaries.summarise_privately(pool.sources, view, training.y[may_leave], classes, *terms)
         else:
             usable, counts = may_leave[pool.indices], np.bincount(training.y[may_leave])
             row_width = sum(int(np.prod(shape)) for shape in input_shapes(schema).values())
             seed = seed_from(site.rng("summary"))
             summary = summarise(
-                pool.sources,
-                pool.joint[usable],
-                pool.y[usable],
-                counts,
-                row_width,
-                policy.min_summary_rows,
-                seed,
+                pool.sources, pool.joint[usable], pool.y[usable], counts, row_width, policy.min_summary_rows, seed
             )
         content = summary.to_bytes()
         entry = {

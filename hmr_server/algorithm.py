@@ -14,16 +14,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from hmr_common.errors import Refused
-from hmr_common.protocol import (
-    FREE_REPAIRS,
-    GrantRequest,
-    Outcome,
-    Report,
-    StopReason,
-    Task,
-    TaskKind,
-    Version,
-)
+from hmr_common.protocol import FREE_REPAIRS, GrantRequest, Outcome, Report, StopReason, Task, TaskKind, Version
 from hmr_common.settings import RunSettings
 
 MOST_SEARCHES = 10_000  # turns that one party may spend on one pass over its rows
@@ -77,13 +68,7 @@ class Run(BaseModel):
         if party not in self.awaited or self.stage == "join" or self.stage == "done":
             return None
         attempt = self.searches.get(party, 0)
-        return Task(
-            number=self.number,
-            kind=self.stage,
-            versions=self.task_versions,
-            epoch=self.epoch,
-            attempt=attempt,
-        )
+        return Task(number=self.number, kind=self.stage, versions=self.task_versions, epoch=self.epoch, attempt=attempt)
 
 
 def draw_party(parties: Sequence[str], rows: dict[str, int], rng: random.Random) -> str:
@@ -147,9 +132,7 @@ def reopen(run: Run) -> None:
 
 def is_mark(count: int) -> bool:
     """The counts of examples or violations at which the accuracy curve has a point."""
-    step = next(
-        step for limit, step in ((5, 1), (50, 5), (100, 10), (500, 50), (count, 250)) if count <= limit
-    )
+    step = next(step for limit, step in ((5, 1), (50, 5), (100, 10), (500, 50), (count, 250)) if count <= limit)
     return count % step == 0
 
 
@@ -218,9 +201,7 @@ def _next_turn(run: Run, rng: random.Random, review_is_over: bool) -> None:
         return _assign(run, "settle", run.present)
     reasons = {"policy" if outcome == "review" else outcome for outcome in run.dry.values()}
     reasons |= {"absence"} if run.absent else set()
-    run.stop_reason = (
-        "budget" if run.spent >= run.settings.budget else next(r for r in _REASONS if r in reasons)
-    )
+    run.stop_reason = "budget" if run.spent >= run.settings.budget else next(r for r in _REASONS if r in reasons)
     run.agenda = ["collect"]
     return _assign(run, "finish", run.present)
 

@@ -35,9 +35,7 @@ def _address(address: str) -> str:
 
 def _name(name: str) -> str:
     if not is_host_name(name) or name != name.lower():
-        raise ValueError(
-            f"{name!r} cannot name a member: use up to 63 lower-case letters, digits, dots and hyphens"
-        )
+        raise ValueError(f"{name!r} cannot name a member: use up to 63 lower-case letters, digits, dots and hyphens")
     return name
 
 
@@ -107,19 +105,13 @@ class Federation:
         return Federation(folder)
 
     def _authority(self) -> Authority:
-        return Authority(
-            *(files.read(self._keys / name).decode() for name in ("authority.pem", "authority.key"))
-        )
+        return Authority(*(files.read(self._keys / name).decode() for name in ("authority.pem", "authority.key")))
 
     def credentials(self) -> Credentials:
-        return Credentials.load(
-            *(self._keys / name for name in ("authority.pem", "certificate.pem", "key.pem"))
-        )
+        return Credentials.load(*(self._keys / name for name in ("authority.pem", "certificate.pem", "key.pem")))
 
     def _change(self, **changes: Any) -> None:
-        self.settings = FederationSettings.parse(
-            self.settings.model_dump() | changes, self.folder / SETTINGS_FILE
-        )
+        self.settings = FederationSettings.parse(self.settings.model_dump() | changes, self.folder / SETTINGS_FILE)
         _save(self.folder, self.settings)
 
     def _require(self, name: str) -> None:
@@ -160,34 +152,25 @@ class Federation:
 
     def _revoke_certificates(self, name: str) -> None:
         for certificate in self.certificates(name):
-            self._database.query(
-                "INSERT OR IGNORE INTO revoked VALUES (?)", identify(certificate).fingerprint
-            )
+            self._database.query("INSERT OR IGNORE INTO revoked VALUES (?)", identify(certificate).fingerprint)
 
     def revoke(self, name: str) -> None:
         self._require(name)
         with self._database.transaction():
             self._revoke_certificates(name)
-            self._database.query(
-                "INSERT OR IGNORE INTO revoked VALUES (?)", name
-            )  # covers a certificate of its own
+            self._database.query("INSERT OR IGNORE INTO revoked VALUES (?)", name)  # covers a certificate of its own
             self._database.query("DELETE FROM invitations WHERE name = ? AND certificate IS NULL", name)
             staying = [site.model_dump() for site in self.settings.party if site.name != name]
-            self._change(
-                party=staying, clients=[client for client in self.settings.clients if client != name]
-            )
+            self._change(party=staying, clients=[client for client in self.settings.clients if client != name])
 
     def renew_scheduler(self) -> None:
         renewed = self._authority().sign(
-            self.settings.scheduler_name,
-            certificates.signing_request(files.read(self._keys / "key.pem").decode()),
+            self.settings.scheduler_name, certificates.signing_request(files.read(self._keys / "key.pem").decode())
         )
         files.write(self._keys / "certificate.pem", renewed.encode(), private=True)
 
     def certificates(self, name: str) -> list[str]:
-        statement = (
-            "SELECT certificate FROM invitations WHERE name = ? AND certificate NOT NULL ORDER BY rowid"
-        )
+        statement = "SELECT certificate FROM invitations WHERE name = ? AND certificate NOT NULL ORDER BY rowid"
         return [row[0] for row in self._database.query(statement, name)]
 
     def enrol(self, name: str, secret: str, request: str) -> str:
@@ -209,9 +192,7 @@ class Federation:
                 raise Denied("the invitation has expired; ask for `hmr members renew`")
             certificate = self._authority().sign(name, request)
             self._revoke_certificates(name)
-            self._database.query(
-                "UPDATE invitations SET certificate = ? WHERE secret = ?", certificate, offered
-            )
+            self._database.query("UPDATE invitations SET certificate = ? WHERE secret = ?", certificate, offered)
             return certificate
 
     def revoked(self) -> tuple[str, ...]:
@@ -222,6 +203,4 @@ class Federation:
 
 
 def _save(folder: Path, settings: FederationSettings) -> None:
-    files.write(
-        folder / SETTINGS_FILE, tomli_w.dumps({"format": 1, **settings.model_dump(mode="json")}).encode()
-    )
+    files.write(folder / SETTINGS_FILE, tomli_w.dumps({"format": 1, **settings.model_dump(mode="json")}).encode())

@@ -37,9 +37,7 @@ class State(BaseModel):
     @property
     def roster(self) -> tuple[Member, ...]:
         return tuple(
-            self.members[name].but(present=name not in self.run.absent)
-            if name in self.members
-            else Member(name=name)
+            self.members[name].but(present=name not in self.run.absent) if name in self.members else Member(name=name)
             for name in self.run.parties
         )
 
@@ -58,8 +56,7 @@ class Ledger:
     def states(self) -> list[State]:
         """Every run, oldest first."""
         return [
-            State.model_validate_json(row[0])
-            for row in self.database.query("SELECT state FROM runs ORDER BY rowid")
+            State.model_validate_json(row[0]) for row in self.database.query("SELECT state FROM runs ORDER BY rowid")
         ]
 
     def save(self, state: State) -> None:
@@ -67,14 +64,7 @@ class Ledger:
         self.database.query(statement, state.run.id, state.model_dump_json())
 
     def add_grant(self, run: str, sender: str, request: GrantRequest) -> None:
-        values = (
-            request.exchange,
-            run,
-            request.turn,
-            sender,
-            json.dumps(request.receivers),
-            request.commitment,
-        )
+        values = (request.exchange, run, request.turn, sender, json.dumps(request.receivers), request.commitment)
         self.database.query("INSERT INTO grants VALUES (?, ?, ?, ?, ?, ?, ?)", *values, logs.now())
 
     def grants(self, exchange: str | None = None) -> list[Granted]:
@@ -103,15 +93,11 @@ class Ledger:
     def flows(self, run: str) -> tuple[Flow, ...]:
         statement = "SELECT sender, receiver FROM receipts JOIN grants USING (exchange) WHERE run = ?"
         counts = Counter(map(tuple, self.database.query(statement, run)))
-        return tuple(
-            Flow(sender=pair[0], receiver=pair[1], examples=count) for pair, count in sorted(counts.items())
-        )
+        return tuple(Flow(sender=pair[0], receiver=pair[1], examples=count) for pair, count in sorted(counts.items()))
 
     def lodge(self, party: str, head: LogHead) -> None:
         if head.entries:
-            self.database.query(
-                "INSERT OR IGNORE INTO heads VALUES (?, ?, ?)", party, head.entries, head.hash
-            )
+            self.database.query("INSERT OR IGNORE INTO heads VALUES (?, ?, ?)", party, head.entries, head.hash)
 
     def heads(self, party: str) -> list[LogHead]:
         rows = self.database.query("SELECT entries, hash FROM heads WHERE party = ? ORDER BY entries", party)

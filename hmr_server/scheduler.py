@@ -136,9 +136,7 @@ class Scheduler:
         run = self.state.run
         task = run.task_for(party) if party else None
         finished = party is not None and run.stage == "done"
-        return Board(
-            run=run.id, settings=run.settings, members=self.state.roster, task=task, finished=finished
-        )
+        return Board(run=run.id, settings=run.settings, members=self.state.roster, task=task, finished=finished)
 
     def grant(self, sender: str, request: GrantRequest) -> None:
         with self._changing() as run:

@@ -90,9 +90,6 @@ def supervise(scheduler: Scheduler, each_tick: Callable[[], None] = lambda: None
             raise HmrError(state.run.failure)
         if state.run.stage == "done":
             ended = ended or time.monotonic()
-            if (
-                set(state.run.present) <= set(state.told_finished)
-                or time.monotonic() - ended > _LINGER_SECONDS
-            ):
+            if set(state.run.present) <= set(state.told_finished) or time.monotonic() - ended > _LINGER_SECONDS:
                 return
         time.sleep(0.2)

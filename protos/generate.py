@@ -27,11 +27,7 @@ def generate() -> dict[str, str]:
 
 
 def main() -> None:
-    stale = {
-        n: text
-        for n, text in generate().items()
-        if not (STUBS / n).exists() or (STUBS / n).read_text() != text
-    }
+    stale = {n: text for n, text in generate().items() if not (STUBS / n).exists() or (STUBS / n).read_text() != text}
     if stale and "--check" in sys.argv:
         sys.exit(f"out of date: {', '.join(sorted(stale))}; run python protos/generate.py")
     for name, text in stale.items():

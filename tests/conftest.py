@@ -17,9 +17,7 @@ settings.load_profile("quick")
 @pytest.fixture
 def shared():
     if not SHARED.is_dir():
-        (pytest.fail if os.environ.get("HMR_REQUIRE_ALL") else pytest.skip)(
-            f"no public data in {SHARED}; set HMR_DATA"
-        )
+        (pytest.fail if os.environ.get("HMR_REQUIRE_ALL") else pytest.skip)(f"no public data in {SHARED}; set HMR_DATA")
     return SHARED
 
 

@@ -39,9 +39,7 @@ def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
     ] = False,
-    debug: Annotated[
-        bool, typer.Option("--debug", help="Show a traceback on failure. Goes with any command.")
-    ] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Show a traceback on failure. Goes with any command.")] = False,
 ) -> None:
     """One classifier from several parties' private models, for a few dozen disclosed rows."""
 
@@ -51,10 +49,7 @@ def main() -> None:
     end = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     debug = "--debug" in sys.argv[:end]
     try:
-        app(
-            [word for place, word in enumerate(sys.argv) if place and (word != "--debug" or place > end)],
-            "hmr",
-        )
+        app([word for place, word in enumerate(sys.argv) if place and (word != "--debug" or place > end)], "hmr")
     except Exception as error:
         import traceback
 

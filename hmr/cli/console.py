@@ -49,10 +49,7 @@ def say_json(value: Any) -> None:
 
 
 def complain(kind: str, message: str) -> None:
-    err.print(
-        Text.assemble((f"{kind}: ", "bold red" if kind == "error" else "yellow"), plain(message)),
-        soft_wrap=True,
-    )
+    err.print(Text.assemble((f"{kind}: ", "bold red" if kind == "error" else "yellow"), plain(message)), soft_wrap=True)
 
 
 @contextmanager
@@ -98,23 +95,12 @@ class Terminal(Watcher):
         total = len(status.members) if early else status.settings.budget
         done = total - len(status.awaited) if early else status.spent
         self._bar.update(
-            self._task,
-            description=stage_in_words(status),
-            total=total + 1e-9,
-            completed=done,
-            count=f"{done}/{total}",
+            self._task, description=stage_in_words(status), total=total + 1e-9, completed=done, count=f"{done}/{total}"
         )
 
 
 @contextmanager
 def progress() -> Iterator[Terminal]:
-    columns = (
-        SpinnerColumn(),
-        TextColumn("{task.description}"),
-        BarColumn(),
-        TextColumn("{task.fields[count]}"),
-    )
-    with Progress(
-        *columns, TimeElapsedColumn(), console=err, transient=True, disable=not sys.stderr.isatty()
-    ) as bar:
+    columns = (SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[count]}"))
+    with Progress(*columns, TimeElapsedColumn(), console=err, transient=True, disable=not sys.stderr.isatty()) as bar:
         yield Terminal(bar)

@@ -24,9 +24,7 @@ Listen = Annotated[
 ]
 Metrics = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve Prometheus metrics here.")]
 Serve = Annotated[bool, typer.Option("--serve", help="Keep serving after the run has ended.")]
-Certificate = Annotated[
-    Path | None, typer.Option(metavar="PEM", help="A certificate of your own, with --key.")
-]
+Certificate = Annotated[Path | None, typer.Option(metavar="PEM", help="A certificate of your own, with --key.")]
 Key = Annotated[Path | None, typer.Option(metavar="PEM", help="That certificate's key.")]
 
 
@@ -52,12 +50,9 @@ def _as_service(name: str) -> Iterator[None]:
 @with_groups(options.run)
 def init(
     folder: FederationFolder,
-    scheduler: Annotated[
-        str, typer.Option(metavar="HOST:PORT", help="Where the parties reach the scheduler.")
-    ],
+    scheduler: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where the parties reach the scheduler.")],
     party: Annotated[
-        list[str],
-        typer.Option(metavar="NAME=HOST:PORT", help="A party, and where its peers reach it. Repeat it."),
+        list[str], typer.Option(metavar="NAME=HOST:PORT", help="A party, and where its peers reach it. Repeat it.")
     ],
     enrolment: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Default: the scheduler's next port.")
@@ -68,9 +63,7 @@ def init(
     ] = None,
     certificate: Certificate = None,
     key: Key = None,
-    scheduler_name: Annotated[
-        str, typer.Option(help="The name in the scheduler's certificate.")
-    ] = "scheduler",
+    scheduler_name: Annotated[str, typer.Option(help="The name in the scheduler's certificate.")] = "scheduler",
     *,
     settings: Settings,
 ) -> None:
@@ -85,20 +78,14 @@ def init(
 
     host, port = split_address(scheduler)
     sites = [{"name": name, "address": address} for name, address in options.pairs(party, "--party").items()]
-    where = {
-        "scheduler": scheduler,
-        "enrolment": enrolment or f"{host}:{port + 1}",
-        "scheduler_name": scheduler_name,
-    }
+    where = {"scheduler": scheduler, "enrolment": enrolment or f"{host}:{port + 1}", "scheduler_name": scheduler_name}
     described = FederationSettings.parse(settings | where | {"party": sites}, "the command line")
     if (brought := _brought(certificate, key)) and not trust:
         raise InputError("with --certificate, the first --trust must be the authority that issued it")
     own = Credentials.load(trust[0], *brought) if brought and trust else None
     federation = Federation.create(folder, described, own, trust or ())
     console.say(f"Start the scheduler with: hmr scheduler {shlex.quote(str(folder))}\n")
-    console.say(
-        "Send each party its invitation, privately. On its own host it runs: hmr party NAME.invite DATA"
-    )
+    console.say("Send each party its invitation, privately. On its own host it runs: hmr party NAME.invite DATA")
     for site in described.party:
         console.say(f"  {federation.invite(site.name, hours)}")
     hub = f"{described.scheduler}, {described.enrolment} (until enrolled)"
@@ -140,23 +127,15 @@ def scheduler(
 
 @with_groups(options.reading, options.party)
 def party(
-    invitation: Annotated[
-        Path, typer.Argument(help="The party's invitation, or its folder once it has enrolled.")
-    ],
-    data: Annotated[
-        Path, typer.Argument(help="Its table, image folder or .npz, or a .toml file of its settings.")
-    ],
+    invitation: Annotated[Path, typer.Argument(help="The party's invitation, or its folder once it has enrolled.")],
+    data: Annotated[Path, typer.Argument(help="Its table, image folder or .npz, or a .toml file of its settings.")],
     model: Annotated[str | None, typer.Option(metavar="M", help="As for `hmr run`.")] = None,
-    state: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Its private folder. Default: hmr-NAME.")
-    ] = None,
+    state: Annotated[Path | None, typer.Option(metavar="DIR", help="Its private folder. Default: hmr-NAME.")] = None,
     listen: Listen = None,
     advertise: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Default: the invitation's address.")
     ] = None,
-    allow_summaries: Annotated[
-        bool, typer.Option("--allow-summaries", help="Consent to class summaries.")
-    ] = False,
+    allow_summaries: Annotated[bool, typer.Option("--allow-summaries", help="Consent to class summaries.")] = False,
     allow_client: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Answer this client's queries.")
     ] = None,
@@ -210,25 +189,18 @@ def party(
                 console.table(("test", "", ""), [(w, "ok" if ok else "FAILED", d) for w, ok, d in found], 3)
             )
             if failed := [what for what, passed, _ in found if not passed]:
-                raise (InputError if "model" in failed else HmrError)(
-                    f"failed: {', '.join(failed)}. No row was sent"
-                )
+                raise (InputError if "model" in failed else HmrError)(f"failed: {', '.join(failed)}. No row was sent")
             return
         hosting = host.Hosting(folder, listen, advertise, patience, metrics, serve)
         host.serve(
-            prepared,
-            enrolled(),
-            hosting,
-            lambda: views.show_result(runner.write_results(folder, folder), folder),
+            prepared, enrolled(), hosting, lambda: views.show_result(runner.write_results(folder, folder), folder)
         )
 
 
 def status(
     folder: AnyFolder,
     watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date until the run ends.")] = False,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print JSON; with --watch, a line at each change.")
-    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON; with --watch, a line at each change.")] = False,
 ) -> None:
     """Show who is in, who is awaited, the budget and the held-back accuracy.
 
@@ -259,9 +231,7 @@ def status(
 
 def health(
     folder: AnyFolder,
-    address: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Default: the advertised address.")
-    ] = None,
+    address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Default: the advertised address.")] = None,
 ) -> None:
     """Exit with status 0 if this folder's service answers a gRPC health check.
 
@@ -277,9 +247,7 @@ def health(
 def add(
     folder: FederationFolder,
     name: str,
-    address: Annotated[
-        str | None, typer.Argument(help="HOST:PORT for a party. Leave it out for a client.")
-    ] = None,
+    address: Annotated[str | None, typer.Argument(help="HOST:PORT for a party. Leave it out for a client.")] = None,
     hours: Hours = 168,
 ) -> None:
     """Add a party, or a client that may ask the parties for predictions, and write its invitation."""
@@ -323,11 +291,5 @@ def list_members(folder: FederationFolder) -> None:
     addresses = {site.name: site.address for site in federation.settings.party}
     for name, address in (addresses | dict.fromkeys(federation.settings.clients, "(client)")).items():
         issued = federation.certificates(name)
-        rows.append(
-            (
-                name,
-                address,
-                f"until {identify(issued[-1]).expires:%Y-%m-%d}" if issued else "none issued here",
-            )
-        )
+        rows.append((name, address, f"until {identify(issued[-1]).expires:%Y-%m-%d}" if issued else "none issued here"))
     console.out.print(console.table(("member", "address", "certificate"), rows, left=3))

@@ -9,9 +9,7 @@ import typer
 from hmr.cli import options
 from hmr.cli.options import Settings, with_groups
 
-NewRun = Annotated[
-    bool, typer.Option("--new-run", help="Start afresh in a used folder, keeping its logs and caps.")
-]
+NewRun = Annotated[bool, typer.Option("--new-run", help="Start afresh in a used folder, keeping its logs and caps.")]
 
 
 class Demo(StrEnum):
@@ -28,7 +26,8 @@ def run(
         list[str] | None,
         typer.Option(
             metavar="M,...",
-            help="One for all, or one each: logistic, linear, svm, forest, boosting, mlp, cnn, module:factory, or a model file. Default: forest, or cnn for images.",
+            help="One for all, or one each: logistic, linear, svm, forest, boosting, mlp, cnn, "
+            "module:factory, or a model file. Default: forest, or cnn for images.",
         ),
     ] = None,
     test: Annotated[Path | None, typer.Option(help="Labelled data to measure accuracy on.")] = None,
@@ -77,9 +76,7 @@ def demo(
     name: Annotated[
         Demo, typer.Argument(help="Handwritten digits, or the paper's toy with its pictures.")
     ] = Demo.digits,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Default: hmr-demo, or hmr-demo-toy.")
-    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: hmr-demo, or hmr-demo-toy.")] = None,
     *,
     settings: Settings,
 ) -> None:
@@ -125,15 +122,9 @@ def split(
     classes: Annotated[
         list[str] | None, typer.Option(metavar="A,B,...", help="One party's classes. Repeat it.")
     ] = None,
-    by: Annotated[
-        str | None, typer.Option(metavar="COL", help="Make a party of each value of this column.")
-    ] = None,
-    overlap: Annotated[
-        float, typer.Option(min=0, max=1, help="The share of rows that go to a random party.")
-    ] = 0.0,
-    test_share: Annotated[
-        float, typer.Option(min=0, max=0.9, help="The share of rows for the test file.")
-    ] = 0.2,
+    by: Annotated[str | None, typer.Option(metavar="COL", help="Make a party of each value of this column.")] = None,
+    overlap: Annotated[float, typer.Option(min=0, max=1, help="The share of rows that go to a random party.")] = 0.0,
+    test_share: Annotated[float, typer.Option(min=0, max=0.9, help="The share of rows for the test file.")] = 0.2,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     *,
     settings: Settings,
@@ -148,7 +139,5 @@ def split(
 
     reading = Reading.parse(settings, "the command line")
     with console.noting() as notes:
-        written = splitting.split(
-            data, out, reading, parties, classes or (), by, overlap, test_share, seed, notes
-        )
+        written = splitting.split(data, out, reading, parties, classes or (), by, overlap, test_share, seed, notes)
     console.out.print(console.table(("file", "rows", "classes"), written))

@@ -22,22 +22,14 @@ def _check_target(out: Path, *inputs: Path) -> None:
 
 @with_groups(options.reading)
 def predict(
-    model: Annotated[
-        Path, typer.Argument(help="A model.hmr file; or, with --live, a client's invitation or folder.")
-    ],
-    data: Annotated[
-        list[Path], typer.Argument(help="A table, an .npz, a folder of images, or single images.")
-    ],
+    model: Annotated[Path, typer.Argument(help="A model.hmr file; or, with --live, a client's invitation or folder.")],
+    data: Annotated[list[Path], typer.Argument(help="A table, an .npz, a folder of images, or single images.")],
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: standard output.")] = None,
     keep: Annotated[
         list[str] | None, typer.Option(metavar="COL,...", help="Input columns to copy, such as an id.")
     ] = None,
-    abstain_below: Annotated[
-        float, typer.Option(min=0, max=1, help="Leave the label empty below this score.")
-    ] = 0.0,
-    live: Annotated[
-        bool, typer.Option("--live", help="Ask the running parties. They see your rows.")
-    ] = False,
+    abstain_below: Annotated[float, typer.Option(min=0, max=1, help="Leave the label empty below this score.")] = 0.0,
+    live: Annotated[bool, typer.Option("--live", help="Ask the running parties. They see your rows.")] = False,
     state: Annotated[
         Path | None, typer.Option(metavar="DIR", help="With --live, where the client's key is kept.")
     ] = None,
@@ -66,13 +58,7 @@ def predict(
         )
     else:
         predictor = Combiner(Bundle.load(model))
-    arguments = (
-        predictor,
-        data,
-        Reading.parse(settings, "the command line"),
-        options.commas(keep),
-        abstain_below,
-    )
+    arguments = (predictor, data, Reading.parse(settings, "the command line"), options.commas(keep), abstain_below)
     with console.noting() as notes:
         if out is None or out == Path("/dev/stdout"):
             predicting.write_predictions(*arguments, sys.stdout, notes)
@@ -108,17 +94,13 @@ def evaluate(
         console.say_json(found)
         return
     low, high = found["interval"]
-    console.say(
-        f"Accuracy: {found['accuracy']:.1%} on {found['rows']:,} rows (95% interval {low:.1%} to {high:.1%})."
-    )
+    console.say(f"Accuracy: {found['accuracy']:.1%} on {found['rows']:,} rows (95% interval {low:.1%} to {high:.1%}).")
     console.say(f"Balanced accuracy: {found['balanced_accuracy']:.1%}.\n")
     rows = [(each["label"], each["rows"], f"{each['recall']:.1%}") for each in found["classes"]]
     console.out.print(console.table(("class", "rows", "recall"), rows))
 
 
-def export(
-    model: ModelPath, onnx: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")]
-) -> None:
+def export(model: ModelPath, onnx: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")]) -> None:
     """Write the combined model as one ONNX file, for use without HMR.
 
     Example: hmr export out/model.hmr --onnx model.onnx

@@ -28,9 +28,7 @@ _policy = functools.partial(_option, "Privacy")
 
 
 def given(**settings: Any) -> Settings:
-    return {
-        key: value for key, value in settings.items() if value is not None and value != [] and value != {}
-    }
+    return {key: value for key, value in settings.items() if value is not None and value != [] and value != {}}
 
 
 def commas(values: Iterable[str] | None) -> list[str]:
@@ -49,13 +47,11 @@ def reading(
     label: Annotated[
         str | None,
         _file(
-            "The label column: a name, or a position from 1. Default: one called label, class or target, else the last.",
+            "The label column: a name, or a position from 1. Default: label, class or target, else the last.",
             metavar="COL",
         ),
     ] = None,
-    header: Annotated[
-        bool | None, _file("Whether the first row names the columns.", "--header/--no-header")
-    ] = None,
+    header: Annotated[bool | None, _file("Whether the first row names the columns.", "--header/--no-header")] = None,
     columns: Annotated[list[str] | None, _file("Names for the columns, in order.", metavar="COL,...")] = None,
     types: Annotated[list[str] | None, _file("number, text or date.", "--type", metavar="COL=TYPE")] = None,
     missing: Annotated[list[str] | None, _file("A code for a missing cell.", metavar="[COL=]CODE")] = None,
@@ -72,19 +68,14 @@ def reading(
         column, _, code = item.rpartition("=")
         codes.setdefault(column or "*", []).append(code)
     mapped = given(
-        types=pairs(types, "--type"),
-        labels=pairs(relabel, "--relabel"),
-        missing=codes,
-        columns=commas(columns),
+        types=pairs(types, "--type"), labels=pairs(relabel, "--relabel"), missing=codes, columns=commas(columns)
     )
     text = given(separator=separator, decimal=decimal, encoding=encoding, day_first=day_first)
     return given(label=label, header=header, sheet=sheet, skip_rows=skip_rows) | mapped | text
 
 
 def run(
-    budget: Annotated[
-        int | None, _run("How many examples may be sent in all. Default: 50.", metavar="N")
-    ] = None,
+    budget: Annotated[int | None, _run("How many examples may be sent in all. Default: 50.", metavar="N")] = None,
     strategy: Annotated[StrategyName | None, _run("Default: tuned.")] = None,
     summaries: Annotated[bool, _run("Also share per-class statistics.", "--summaries")] = False,
     seed: Annotated[int | None, _run("Default: 0.", metavar="S")] = None,
@@ -95,36 +86,22 @@ def run(
 ) -> Settings:
     named = strategy and strategy.value
     return given(
-        budget=budget,
-        strategy=named,
-        summaries=summaries or None,
-        seed=seed,
-        holdout=holdout,
-        deadline=deadline,
+        budget=budget, strategy=named, summaries=summaries or None, seed=seed, holdout=holdout, deadline=deadline
     )
 
 
 def party(
     ignore: Annotated[list[str] | None, _file("Columns to leave out.", metavar="COL,...")] = None,
     image_size: Annotated[int | None, _file("Default: the images' own, up to 32.", metavar="PIXELS")] = None,
-    device: Annotated[
-        str | None, _run("Where networks train: auto, cpu, cuda or mps.", metavar="NAME")
-    ] = None,
+    device: Annotated[str | None, _run("Where networks train: auto, cpu, cuda or mps.", metavar="NAME")] = None,
     threads: Annotated[int | None, _run("Threads for each party.", metavar="N")] = None,
-    max_rows: Annotated[
-        int | None, _policy("The most distinct rows that a party ever sends.", metavar="N")
-    ] = None,
-    consent_column: Annotated[
-        str | None, _policy("Only rows with yes here may leave.", metavar="COL")
-    ] = None,
+    max_rows: Annotated[int | None, _policy("The most distinct rows that a party ever sends.", metavar="N")] = None,
+    consent_column: Annotated[str | None, _policy("Only rows with yes here may leave.", metavar="COL")] = None,
     review: Annotated[bool, _policy("Each row waits for `hmr review`.", "--review")] = False,
     class_counts: Annotated[bool, _policy("Share held-back results by class.", "--class-counts")] = False,
 ) -> Settings:
     policy = given(
-        max_rows=max_rows,
-        consent_column=consent_column,
-        review=review or None,
-        class_counts=class_counts or None,
+        max_rows=max_rows, consent_column=consent_column, review=review or None, class_counts=class_counts or None
     )
     return given(ignore=commas(ignore), image_size=image_size, device=device, threads=threads, policy=policy)
 

@@ -9,19 +9,7 @@ import typer
 from hmr_common.errors import HmrError
 
 PartyFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A party's folder.")]
-_CSV_COLUMNS = (
-    "party",
-    "number",
-    "time",
-    "run",
-    "kind",
-    "source",
-    "y",
-    "receivers",
-    "sender",
-    "exchange",
-    "margin",
-)
+_CSV_COLUMNS = ("party", "number", "time", "run", "kind", "source", "y", "receivers", "sender", "exchange", "margin")
 
 
 def _in_words(entry: dict[str, Any]) -> str:
@@ -33,7 +21,9 @@ def _in_words(entry: dict[str, Any]) -> str:
         case "received":
             return f"an example from {get('sender')}, grant {get('exchange', '')[:8]}"
         case "published":
-            return f"model version {get('version')} ({get('manifest', '')[:8]}), {len(get('learned', ()))} new example(s)"
+            return (
+                f"model version {get('version')} ({get('manifest', '')[:8]}), {len(get('learned', ()))} new example(s)"
+            )
         case "summary":
             noise = f"epsilon {get('epsilon')}, delta {get('delta')}" if get("epsilon") else "no noise"
             return f"{get('classes')} classes in {get('numbers')} numbers, {noise}"
@@ -61,9 +51,7 @@ def audit(
 
     found = auditing.audit(folders)
     if as_json:
-        parties = [
-            {"name": p.name, "rows_disclosed": p.rows_disclosed, "entries": p.entries} for p in found.parties
-        ]
+        parties = [{"name": p.name, "rows_disclosed": p.rows_disclosed, "entries": p.entries} for p in found.parties]
         verdict = {"ok": not found.faults, "reconciled": found.reconciled, "faults": found.faults}
         console.say_json({"format": 1, **verdict, "unfinished": found.unfinished, "parties": parties})
     elif as_csv:
@@ -72,9 +60,7 @@ def audit(
             for p in found.parties
             for e in p.entries
         ]
-        write_rows(
-            sys.stdout, [(*_CSV_COLUMNS, "what"), *([*map(e.get, _CSV_COLUMNS), _in_words(e)] for e in flat)]
-        )
+        write_rows(sys.stdout, [(*_CSV_COLUMNS, "what"), *([*map(e.get, _CSV_COLUMNS), _in_words(e)] for e in flat)])
     else:
         for party in found.parties:
             console.say(
@@ -102,12 +88,8 @@ def audit(
 
 def review(
     folder: PartyFolder,
-    approve: Annotated[
-        list[int] | None, typer.Option(metavar="ID", help="Let this row go. Repeatable.")
-    ] = None,
-    decline: Annotated[
-        list[int] | None, typer.Option(metavar="ID", help="Never send this row. Repeatable.")
-    ] = None,
+    approve: Annotated[list[int] | None, typer.Option(metavar="ID", help="Let this row go. Repeatable.")] = None,
+    decline: Annotated[list[int] | None, typer.Option(metavar="ID", help="Never send this row. Repeatable.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """List the rows that wait for approval, and decide them. The party may keep running.
@@ -137,7 +119,8 @@ def erase(folder: PartyFolder) -> None:
 
     erased = erasure.erase(folder)
     console.say(
-        f"Erased {erased.examples} received example(s) from the database and its journal, and {erased.checkpoints} checkpoint(s)."
+        f"Erased {erased.examples} received example(s) from the database and its journal, "
+        f"and {erased.checkpoints} checkpoint(s)."
     )
     console.say(
         f"What remains: the log, which holds no cell of them, and what published models learned from {erased.learned} "

@@ -24,16 +24,13 @@ def _percent(figure: dict[str, Any] | None) -> str:
 def show_result(result: dict[str, Any], folder: Path) -> None:
     if final := result["final"]:
         basis = "test rows" if result["measured_on"] == "test" else "held-back rows"
-        say(
-            f"Accuracy: {_percent(result['initial'])} before, {_percent(final)} after, on {final['rows']:,} {basis}."
-        )
+        say(f"Accuracy: {_percent(result['initial'])} before, {_percent(final)} after, on {final['rows']:,} {basis}.")
     say(
-        f"Disclosed: {result['rows_disclosed']:,} rows, in {result['examples_sent']} examples of a budget of {result['budget']}."
+        f"Disclosed: {result['rows_disclosed']:,} rows, "
+        f"in {result['examples_sent']} examples of a budget of {result['budget']}."
     )
     if result["summaries"]:
-        say(
-            f"Also shared: summaries of {sum(p.get('summary_classes', 0) for p in result['parties'])} classes."
-        )
+        say(f"Also shared: summaries of {sum(p.get('summary_classes', 0) for p in result['parties'])} classes.")
     say(f"Stopped because {advice.STOPPED[result['stop_reason']]}.\n")
     rows = [
         (
@@ -48,15 +45,9 @@ def show_result(result: dict[str, Any], folder: Path) -> None:
         )
         for p in result["parties"]
     ]
-    out.print(
-        table(
-            ("party", "model", "rows", "classes", "own model", "combined", "sent", "received"), rows, left=2
-        )
-    )
+    out.print(table(("party", "model", "rows", "classes", "own model", "combined", "sent", "received"), rows, left=2))
     if final:
-        say(
-            f"Each party is measured on {'its own classes' if result['measured_on'] == 'test' else 'its own rows'}."
-        )
+        say(f"Each party is measured on {'its own classes' if result['measured_on'] == 'test' else 'its own rows'}.")
     say(f"\nWrote model.hmr, report.html and result.json in {folder}")
     for caution in advice.cautions(result):
         complain("warning", caution)
@@ -67,26 +58,16 @@ def _describe(column: ColumnProfile | None) -> str:
 
 
 def show_profiles(profiles: Sequence[Profile]) -> None:
-    rows = [
-        ["rows", *(f"{p.rows:,}" for p in profiles)],
-        ["classes", *(str(len(p.classes)) for p in profiles)],
-    ]
+    rows = [["rows", *(f"{p.rows:,}" for p in profiles)], ["classes", *(str(len(p.classes)) for p in profiles)]]
     if any(p.image for p in profiles):
-        shapes = (
-            f"{p.image.height}x{p.image.width}x{p.image.channels}" if p.image else "none" for p in profiles
-        )
+        shapes = (f"{p.image.height}x{p.image.width}x{p.image.channels}" if p.image else "none" for p in profiles)
         rows.append(["images", *shapes])
     columns = [{column_key(column.name): column for column in p.columns} for p in profiles]
     for key, column in {key: c for own in reversed(columns) for key, c in own.items()}.items():
         rows.append([f"column {column.name}", *(_describe(own.get(key)) for own in columns)])
     held = [set(map(label_key, p.classes)) for p in profiles]
-    labels = sorted_labels(
-        {label_key(label): label for p in reversed(profiles) for label in p.classes}.values()
-    )
-    rows += [
-        [f"label {x}", *("yes" if label_key(x) in own else "-" for own in held)]
-        for x in labels[:_MOST_LABELS]
-    ]
+    labels = sorted_labels({label_key(label): label for p in reversed(profiles) for label in p.classes}.values())
+    rows += [[f"label {x}", *("yes" if label_key(x) in own else "-" for own in held)] for x in labels[:_MOST_LABELS]]
     out.print(table(["", *(p.party for p in profiles)], rows, left=len(profiles) + 1))
     if differing := [label for label in labels if not all(label_key(label) in own for own in held)]:
         say(f"\nThe label sets differ: not every party has {listing(differing)}.")
@@ -111,18 +92,9 @@ def status_view(status: Status) -> Group:
     lines += [f"Failed: {status.failure}"] if status.failure else []
     rows = []
     for member in status.members:
-        state = (
-            "absent"
-            if member.name in status.absent
-            else "in, working"
-            if member.name in status.awaited
-            else "in"
-        )
+        state = "absent" if member.name in status.absent else "in, working" if member.name in status.awaited else "in"
         sent = sum(flow.examples for flow in status.flows if flow.sender == member.name)
-        rows.append(
-            (member.name, state if member.address else "awaited", member.address, member.rows or "", sent)
-        )
+        rows.append((member.name, state if member.address else "awaited", member.address, member.rows or "", sent))
     return Group(
-        Text(plain("\n".join(lines))),
-        table(("party", "state", "address", "rows", "deliveries"), rows, left=3),
+        Text(plain("\n".join(lines))), table(("party", "state", "address", "rows", "deliveries"), rows, left=3)
     )

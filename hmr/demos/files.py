@@ -22,10 +22,7 @@ def write_demo(
     """`tables` has an entry for each party in `models`, and one called `test`. The label is the last column."""
     folder.mkdir(parents=True, exist_ok=True)
     for name, (x, y) in tables.items():
-        write_rows(
-            text := io.StringIO(),
-            [columns, *([*row, label] for row, label in zip(x.tolist(), y, strict=True))],
-        )
+        write_rows(text := io.StringIO(), [columns, *([*row, label] for row, label in zip(x.tolist(), y, strict=True))])
         files.write(folder / f"{name}.csv", text.getvalue().encode())
     general = tomli_w.dumps({"format": 1, "label": columns[-1], "test": "test.csv", **settings})
     parties = [tomli_w.dumps({"data": f"{name}.csv", "model": model}) for name, model in models.items()]

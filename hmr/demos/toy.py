@@ -34,15 +34,9 @@ def write(folder: Path, seed: int = 0) -> Path:
     rng = np.random.default_rng(seed)
     x, y = points(1000, rng)
     first_half = rng.random(len(y)) < 0.5
-    shares = {
-        "left": y < 2,
-        "right": (y == 2) | ((y == 3) & first_half),
-        "top": (y == 4) | ((y == 3) & ~first_half),
-    }
+    shares = {"left": y < 2, "right": (y == 2) | ((y == 3) & first_half), "top": (y == 4) | ((y == 3) & ~first_half)}
     tables = {name: (x[rows], y[rows]) for name, rows in shares.items()} | {"test": points(1000, rng)}
-    return write_demo(
-        folder, ["x", "y", "class"], tables, MODELS, {"strategy": "paper", "budget": 50, "seed": seed}
-    )
+    return write_demo(folder, ["x", "y", "class"], tables, MODELS, {"strategy": "paper", "budget": 50, "seed": seed})
 
 
 def draw(out: Path, result: dict[str, Any]) -> Path:
@@ -59,8 +53,7 @@ def draw(out: Path, result: dict[str, Any]) -> Path:
     )
     panels: list[tuple[str, Any, str]] = [("The test points", None, "test")]
     panels += [
-        (f"{m.manifest.party} alone ({m.manifest.learner})", [m], m.manifest.party)
-        for m in history.at(marks[0])
+        (f"{m.manifest.party} alone ({m.manifest.learner})", [m], m.manifest.party) for m in history.at(marks[0])
     ]
     shown = {next((p for p, m in enumerate(marks) if m.violations >= count), 0) for count in (0, 5, 10)} | {
         len(marks) - 1
@@ -70,9 +63,7 @@ def draw(out: Path, result: dict[str, Any]) -> Path:
         panels.append((title, history.at(marks[place]), "test"))
     figure, colours = Figure(figsize=(14, 5.2), layout="constrained"), ListedColormap(_COLOURS)
     for number, (title, models, table) in enumerate(panels):
-        axes = figure.add_subplot(
-            2, 4, number + 1, title=title, xticks=[], yticks=[], xlim=(-2, 2), ylim=(-1, 1.5)
-        )
+        axes = figure.add_subplot(2, 4, number + 1, title=title, xticks=[], yticks=[], xlim=(-2, 2), ylim=(-1, 1.5))
         if models:
             regions = scorer.combined(models).labels.reshape(across.shape)
             axes.imshow(

@@ -26,16 +26,10 @@ def _chart(result: Result) -> Result | None:
 
     def place(examples: float, accuracy: float) -> tuple[float, float]:
         height = (10 * accuracy - floor) / (10 - floor)
-        return round(_LEFT + (_RIGHT - _LEFT) * examples / most, 1), round(
-            _BOTTOM - (_BOTTOM - _TOP) * height, 1
-        )
+        return round(_LEFT + (_RIGHT - _LEFT) * examples / most, 1), round(_BOTTOM - (_BOTTOM - _TOP) * height, 1)
 
     line = [place(point["examples"], point["accuracy"]) for point in points]
-    band = [
-        place(p["examples"], p["interval"][side])
-        for side, run in ((0, points), (1, points[::-1]))
-        for p in run
-    ]
+    band = [place(p["examples"], p["interval"][side]) for side, run in ((0, points), (1, points[::-1])) for p in run]
     step = next(s * 10**power for power in range(7) for s in (1, 2, 5) if most / (s * 10**power) <= 10)
     return {
         "line": line,
@@ -61,8 +55,7 @@ def render(result: Result) -> str:
         chart=_chart(result),
         held=sorted_labels({label for party in result["parties"] for label in party["classes"]}),
         cells=cells,
-        guesses=sorted_labels({label for pair in cells for label in pair} - {""})
-        + [""] * any(not b for _, b in cells),
+        guesses=sorted_labels({label for pair in cells for label in pair} - {""}) + [""] * any(not b for _, b in cells),
         mistakes=sorted(((n, a, b) for (a, b), n in cells.items() if a != b), key=lambda m: -m[0])[:15],
         grid_classes=GRID_CLASSES,
         stopped=advice.STOPPED[result["stop_reason"]],

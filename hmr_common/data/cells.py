@@ -16,10 +16,11 @@ from hmr_common.settings import ColumnType, Reading
 
 Cells = Any  # a pyarrow array
 
-MISSING = frozenset(
-    "|?|-|--|\u2013|\u2014|.|na|n/a|n.a.|#n/a|#na|<na>|nan|-nan|nat|null|none|missing|\\n|inf|-inf|+inf|infinity|"
-    "-infinity|#div/0!|#value!|#ref!|#num!|#name?|#null!".split("|")
-)
+_MISSING_WORDS = """
+    ? - -- \u2013 \u2014 . na n/a n.a. #n/a #na <na> nan -nan nat null none missing \\n
+    inf -inf +inf infinity -infinity #div/0! #value! #ref! #num! #name? #null!
+"""
+MISSING = frozenset(["", *_MISSING_WORDS.split()])
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _STYLES = {
     ".": r"^[-+]?((\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?|\.\d+)([eE][-+]?\d+)?%?$",
@@ -52,6 +53,11 @@ def as_text(cells: Cells) -> Cells:
     return text
 
 
+def for_each_row(values: NDArray[Any], coded: Cells) -> NDArray[Any]:
+    """Spread one value for each distinct cell of a dictionary-encoded column over its rows."""
+    return np.asarray(values[coded.indices.to_numpy()])
+
+
 def _count(flags: Cells) -> int:
     return int(pc.sum(flags).as_py() or 0)
 
@@ -64,9 +70,7 @@ def _without_missing(cells: Cells, codes: Sequence[str]) -> Cells:
 
 def _bare(text: Cells) -> Cells:
     """Without currency signs, and without spaces or apostrophes between thousands."""
-    text = pc.replace_substring(
-        pc.replace_substring_regex(text, r"[$€£¥]\s*|\s*[$€£¥]$|^'", ""), "\u2212", "-"
-    )
+    text = pc.replace_substring(pc.replace_substring_regex(text, r"[$€£¥]\s*|\s*[$€£¥]$|^'", ""), "\u2212", "-")
     text = pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")
     return pc.replace_substring_regex(text, "[ \u00a0\u202f\u2009'\u2019](\\d{3}|%)", r"\1")
 
@@ -120,20 +124,14 @@ class CellReader:
         text = pc.replace_substring_regex(as_text(cells), r"^(-?\d+)[.,]0+$", r"\1")
         coded = pc.fill_null(_without_missing(pc.utf8_normalize(text, "NFC"), codes), "").dictionary_encode()
         # Through the dictionary, so that equal cells share one string.
-        return np.array(coded.dictionary.to_pylist(), object)[coded.indices.to_numpy()]
+        return for_each_row(np.array(coded.dictionary.to_pylist(), object), coded)
 
-    def numbers(
-        self, name: str, cells: Cells, codes: Sequence[str], lines: NDArray[Any]
-    ) -> NDArray[np.float32]:
+    def numbers(self, name: str, cells: Cells, codes: Sequence[str], lines: NDArray[Any]) -> NDArray[np.float32]:
         values = np.array(self._numbers(name, cells, codes, lines), np.float64)
-        coded = [
-            float(code) for code in (c.strip().replace(",", ".") for c in codes) if re.match(_PLAIN, code)
-        ]
+        coded = [float(code) for code in (c.strip().replace(",", ".") for c in codes) if re.match(_PLAIN, code)]
         values[np.isin(values, coded) | ~np.isfinite(values)] = np.nan
         if (huge := np.abs(values) > 1e30).any():
-            raise InputError(
-                f"{self._where(name, lines[huge.argmax()])}: numbers beyond 1e30 are not supported"
-            )
+            raise InputError(f"{self._where(name, lines[huge.argmax()])}: numbers beyond 1e30 are not supported")
         return values.astype(np.float32)
 
     def _numbers(self, name: str, cells: Cells, codes: Sequence[str], lines: NDArray[Any]) -> Any:
@@ -164,13 +162,9 @@ class CellReader:
         self._note_strays(name, original, pc.invert(fits), lines, "number")
         text = pc.replace_substring(pc.if_else(fits, text, None), "," if mark == "." else ".", "")
         values = pc.cast(pc.utf8_rtrim(pc.replace_substring(text, ",", "."), "%"), pa.float64())
-        return pc.if_else(pc.ends_with(text, "%"), pc.divide(values, 100.0), values).to_numpy(
-            zero_copy_only=False
-        )
+        return pc.if_else(pc.ends_with(text, "%"), pc.divide(values, 100.0), values).to_numpy(zero_copy_only=False)
 
-    def dates(
-        self, name: str, cells: Cells, codes: Sequence[str], lines: NDArray[Any]
-    ) -> NDArray[np.float32]:
+    def dates(self, name: str, cells: Cells, codes: Sequence[str], lines: NDArray[Any]) -> NDArray[np.float32]:
         """Days since 1970."""
         if _is_date(cells):
             seconds = pc.cast(pc.cast(cells, pa.timestamp("s"), safe=False), pa.int64())
@@ -179,7 +173,7 @@ class CellReader:
         coded = pc.fill_null(text, "").dictionary_encode()
         spellings = coded.dictionary.to_pylist()
         day_first = self._order(name, spellings)
-        days = np.array([_days(spelling, day_first) for spelling in spellings])[coded.indices.to_numpy()]
+        days = for_each_row(np.array([_days(spelling, day_first) for spelling in spellings]), coded)
         self._note_strays(name, text, pc.and_(pc.is_valid(text), pa.array(np.isnan(days))), lines, "date")
         return np.asarray(days, np.float32)
 
@@ -204,14 +198,10 @@ class CellReader:
         place = pc.index(strays, True).as_py()
         what = f"{self._where(name, lines[place])}: {text[place].as_py()!r} is not a {kind}"
         if count > max(1, (len(text) - text.null_count) / 2):
-            raise InputError(
-                f"{what}, nor are most cells there. Check the column, or list its codes with --missing"
-            )
+            raise InputError(f"{what}, nor are most cells there. Check the column, or list its codes with --missing")
         if name not in self._warned:
             self._warned.add(name)
-            self._notes.append(
-                f"{what}; {count} such cell(s) read as missing. --missing or `types` settles it"
-            )
+            self._notes.append(f"{what}; {count} such cell(s) read as missing. --missing or `types` settles it")
 
 
 def _days(spelling: str, day_first: bool) -> float:

@@ -41,9 +41,7 @@ def missing_codes(name: str, reading: Reading, general: bool = True) -> list[str
 def _stated_names(sheet: Sheet, reading: Reading) -> list[str] | None:
     """Names from the settings or the header. A column that has none gets "", and is not used."""
     if reading.columns and len(reading.columns) != sheet.width:
-        raise InputError(
-            f"{sheet.source} has {sheet.width} columns, and `columns` names {len(reading.columns)}"
-        )
+        raise InputError(f"{sheet.source} has {sheet.width} columns, and `columns` names {len(reading.columns)}")
     if not (stated := reading.columns or sheet.header):
         return None
     names = ["" if _EXPORTED_INDEX.fullmatch(tidy(name)) else tidy(name) for name in stated]
@@ -73,7 +71,7 @@ def training_names(sheet: Sheet, reading: Reading, notes: list[str]) -> tuple[li
     if reading.label is not None:
         place = label_place(reading.label, names, sheet)
     else:
-        usual = [place for name in _USUAL_LABELS if (place := find(name, names or ())) is not None]
+        usual = [found for name in _USUAL_LABELS if (found := find(name, names or ())) is not None]
         place = usual[0] if usual else sheet.width - 1
         if names and not usual:
             notes.append(f"{sheet.source}: took the last column, {names[place]!r}, as the label; see --label")
@@ -95,12 +93,6 @@ def query_names(sheet: Sheet, reading: Reading, schema: Schema) -> list[str]:
             return names
         if sheet.width == len(names) + 1 and names is features:
             by_position = reading.label is not None and find(reading.label, [schema.label]) is None
-            place = (
-                label_place(reading.label or "", None, sheet)
-                if by_position
-                else schema.layout.index(schema.label)
-            )
+            place = label_place(reading.label or "", None, sheet) if by_position else schema.layout.index(schema.label)
             return [*names[:place], schema.label, *names[place:]]
-    raise InputError(
-        f"{sheet.source} has {sheet.width} columns and no header; the model needs {listing(used, 20)}"
-    )
+    raise InputError(f"{sheet.source} has {sheet.width} columns and no header; the model needs {listing(used, 20)}")

@@ -56,17 +56,13 @@ def clean_labels(
     if doubtful and keys - doubtful and all(label_number(key) is not None for key in keys - doubtful):
         absent |= doubtful
     elif doubtful:
-        notes.append(
-            f"{source}: {listing(sorted(doubtful))} is kept as a class. If it means no label, use --missing"
-        )
+        notes.append(f"{source}: {listing(sorted(doubtful))} is kept as a class. If it means no label, use --missing")
     chosen: dict[str, str] = {}
     labels = []
     for spelling in spellings:
         label = reading.labels.get(tidy(spelling), by_key.get(label_key(spelling), spelling))
         if len(label) > limits.LABEL_CHARACTERS:
-            raise InputError(
-                f"{source} has a label of over {limits.LABEL_CHARACTERS} characters; check --label"
-            )
+            raise InputError(f"{source} has a label of over {limits.LABEL_CHARACTERS} characters; check --label")
         first = chosen.setdefault(label_key(label), label_spelling(label))
         if first != label_spelling(label) and label_key(label) not in absent:
             notes.append(f"{source}: the labels {first!r} and {label!r} are read as one class")
@@ -79,8 +75,6 @@ def check_labels(labels: NDArray[Any], source: str) -> None:
     if not classes:
         raise InputError(f"{source} has no labelled rows")
     if len(classes) > limits.CLASSES:
-        raise InputError(
-            f"{source} has {len(classes):,} classes, and the limit is {limits.CLASSES:,}; check --label"
-        )
+        raise InputError(f"{source} has {len(classes):,} classes, and the limit is {limits.CLASSES:,}; check --label")
     if len(labels) > limits.ROWS:
         raise InputError(f"{source} has over {limits.ROWS:,} rows, which is the limit for one party")

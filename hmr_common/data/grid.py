@@ -78,9 +78,7 @@ def text_lines(path: Path, reading: Reading) -> Iterator[Line]:
                 source = (line.strip() for line in source)
             reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
             for cells in reader:
-                if reader.line_num - number > 1 and any(
-                    cell.count(separator) >= len(cells) + 2 for cell in cells
-                ):
+                if reader.line_num - number > 1 and any(cell.count(separator) >= len(cells) + 2 for cell in cells):
                     _refuse_open_quote(path, number + 1 + reading.skip_rows, cells, separator)
                 yield number + 1 + reading.skip_rows, cells
                 number = reader.line_num
@@ -104,9 +102,7 @@ def workbook_lines(path: Path, reading: Reading) -> Iterator[Line]:
     with path.open("rb") as file:
         try:
             if sum(member.file_size for member in zipfile.ZipFile(file).infolist()) > limits.WORKBOOK_BYTES:
-                raise InputError(
-                    f"{path} unpacks to over {limits.WORKBOOK_BYTES // limits.MB} MB; save it as CSV"
-                )
+                raise InputError(f"{path} unpacks to over {limits.WORKBOOK_BYTES // limits.MB} MB; save it as CSV")
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
         except (zipfile.BadZipFile, KeyError, OSError, SyntaxError):
             raise InputError(f"{path} is damaged, or is not an .xlsx workbook") from None
@@ -118,10 +114,7 @@ def workbook_lines(path: Path, reading: Reading) -> Iterator[Line]:
                 name
                 for name, sheet in sheets.items()
                 if sheet.sheet_state == "visible"
-                and sum(
-                    sum(c is not None for c in row) > 1
-                    for row in sheet.iter_rows(max_row=50, values_only=True)
-                )
+                and sum(sum(c is not None for c in row) > 1 for row in sheet.iter_rows(max_row=50, values_only=True))
                 > 1
             ] or list(sheets)[:1]
         else:

@@ -25,17 +25,13 @@ def identifier_reason(name: str, values: NDArray[Any]) -> str | None:
         if distinct and all(_EMAIL.fullmatch(value) for value in distinct):
             return "it holds email addresses"
         return (
-            "it is named like one and has many values"
-            if named and len(distinct) > max(20, len(present) / 20)
-            else None
+            "it is named like one and has many values" if named and len(distinct) > max(20, len(present) / 20) else None
         )
     present = values[~np.isnan(values)]
     if len(present) < 5 or (present != np.round(present)).any():
         return None
     if len(present) >= 10 and (np.diff(present) == 1).all():
         return "it counts the rows"
-    if named and len(np.unique(present)) > (
-        0.9 * len(present) if "index" in words else max(4, len(present) / 5)
-    ):
+    if named and len(np.unique(present)) > (0.9 * len(present) if "index" in words else max(4, len(present) / 5)):
         return "it is named like one and has many whole numbers"
     return None

@@ -19,20 +19,7 @@ from hmr_common.schema import ImageShape, Profile, Schema
 from hmr_common.settings import PartySettings, Reading
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-_SUFFIXES = {
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".pgm",
-    ".ppm",
-    ".pbm",
-}
+_SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pbm"}
 _GREY_MODES = {"1", "L", "LA", "I", "F", "I;16", "I;16B", "I;16L"}
 _BATCH = 512
 
@@ -55,9 +42,7 @@ def _open(path: Path) -> Image.Image:
 def _fit(image: Image.Image, shape: ImageShape) -> NDArray[np.uint8]:
     if image.mode.startswith(("I", "F")):
         values = np.asarray(image)
-        full = (
-            65535 if image.mode != "F" and (image.mode != "I" or values.max() > 255) else _full_scale(values)
-        )
+        full = 65535 if image.mode != "F" and (image.mode != "I" or values.max() > 255) else _full_scale(values)
         image = Image.fromarray(np.clip(np.rint(values * (255 / full)), 0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
@@ -84,9 +69,7 @@ def as_pixels(x: Any, source: object) -> NDArray[np.uint8]:
     """(n, height, width, channels) in 8 bits, from any usual arrangement and range."""
     x = np.asarray(x)
     if x.ndim not in (3, 4) or x.dtype.kind not in "uifb" or 0 in x.shape[1:]:
-        raise InputError(
-            f"{source}: images must be numbers of shape (n, height, width[, channels]), not {x.shape}"
-        )
+        raise InputError(f"{source}: images must be numbers of shape (n, height, width[, channels]), not {x.shape}")
     if x.ndim == 3:
         x = x[..., None]
     elif x.shape[3] > 4 and x.shape[1] <= 4:
@@ -107,17 +90,14 @@ def as_pixels(x: Any, source: object) -> NDArray[np.uint8]:
 def _fit_all(pixels: NDArray[np.uint8], shape: ImageShape) -> NDArray[np.uint8]:
     if pixels.shape[1:] == (shape.height, shape.width, shape.channels):
         return pixels
-    return np.stack(
-        [_fit(Image.fromarray(one[..., 0] if one.shape[2] == 1 else one), shape) for one in pixels]
-    )
+    return np.stack([_fit(Image.fromarray(one[..., 0] if one.shape[2] == 1 else one), shape) for one in pixels])
 
 
 def image_files(folder: Path, notes: list[str]) -> list[Path]:
     visible = [
         path
         for path in sorted(folder.rglob("*"))
-        if path.is_file()
-        and not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
+        if path.is_file() and not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
     ]
     if strays := [path.name for path in visible if path.suffix.lower() not in _SUFFIXES]:
         notes.append(f"{folder}: skipped {len(strays)} file(s) that are not images: {listing(strays, 3)}")
@@ -126,9 +106,7 @@ def image_files(folder: Path, notes: list[str]) -> list[Path]:
     return files
 
 
-def _clean(
-    spellings: Sequence[str] | NDArray[Any], reading: Reading, source: Path, notes: list[str]
-) -> NDArray[Any]:
+def _clean(spellings: Sequence[str] | NDArray[Any], reading: Reading, source: Path, notes: list[str]) -> NDArray[Any]:
     distinct, index = np.unique(np.asarray(spellings, str), return_inverse=True)
     return clean_labels(distinct.tolist(), reading, [], str(source), notes)[index]
 
@@ -166,12 +144,7 @@ class Images(Dataset):
             yield self._pixels.shape[1], self._pixels.shape[2], self._pixels.shape[3] > 2
         for path in self._files:
             with _open(path) as image:
-                turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (
-                    5,
-                    6,
-                    7,
-                    8,
-                )
+                turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
                 height, width = image.size if turned else image.size[::-1]
                 yield height, width, image.mode not in _GREY_MODES
 
@@ -217,10 +190,6 @@ def image_queries(
     pixels = None if files else as_pixels(x, data if isinstance(data, Path) else "the array")
     for start in range(0, len(files if pixels is None else pixels), _BATCH):
         part = slice(start, start + _BATCH)
-        batch = (
-            np.stack([_decode(f, shape) for f in files[part]])
-            if pixels is None
-            else _fit_all(pixels[part], shape)
-        )
+        batch = np.stack([_decode(f, shape) for f in files[part]]) if pixels is None else _fit_all(pixels[part], shape)
         kept = {"file": [str(file) for file in files[part]]} if files else {}
         yield Query(Rows({PIXELS: batch}), None if labels is None else labels[part], kept)

@@ -56,12 +56,7 @@ def _looks_like_header(first: list[str], below: list[list[str]]) -> bool:
 
 
 def find_layout(
-    lines: Iterator[Line],
-    reading: Reading,
-    known: Collection[str],
-    source: str,
-    notes: list[str],
-    padded: bool,
+    lines: Iterator[Line], reading: Reading, known: Collection[str], source: str, notes: list[str], padded: bool
 ) -> Layout:
     """`known` are names that a header is expected to hold. `padded` is for workbooks, which omit last blanks."""
     lines = (line for line in lines if any(line[1]) and (line[1][0].strip() or _filled(line[1])))
@@ -73,18 +68,14 @@ def find_layout(
     width = max(map(_reach, wide)) if padded else Counter(map(len, reversed(wide))).most_common(1)[0][0]
     if width > limits.COLUMNS:
         raise InputError(f"{source} has {width:,} columns, and the limit is {limits.COLUMNS:,}")
-    start, has_header = _first_row(
-        rows, width, reading, {column_key(name) for name in known if not _is_numeric(name)}
-    )
+    start, has_header = _first_row(rows, width, reading, {column_key(name) for name in known if not _is_numeric(name)})
     if start:
         notes.append(f"{source}: skipped {start} title row(s) above line {sample[start][0]}")
     header = None
     if has_header:
         header = [cell.strip() for cell in rows[start]]
         header = (
-            ["", *header]
-            if len(header) == width - 1 and not padded and _has_row_names(rows[start + 1 :])
-            else header
+            ["", *header] if len(header) == width - 1 and not padded and _has_row_names(rows[start + 1 :]) else header
         )
         width = max(width, _reach(header))
         header = (header + [""] * width)[:width]

@@ -16,9 +16,7 @@ def load_npz(path: Path, labelled: bool) -> tuple[NDArray[Any], NDArray[Any] | N
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > limits.TABLE_BYTES:
-                raise InputError(
-                    f"{path} unpacks to over {limits.TABLE_BYTES // limits.MB} MB, which is the limit"
-                )
+                raise InputError(f"{path} unpacks to over {limits.TABLE_BYTES // limits.MB} MB, which is the limit")
         with np.load(path, allow_pickle=False) as arrays:
             names = {name.lower(): name for name in arrays.files}
             if "x" not in names or (labelled and "y" not in names):

@@ -34,12 +34,7 @@ def open_dataset(settings: PartySettings, notes: list[str]) -> Dataset:
 
 
 def queries(
-    data: Any,
-    schema: Schema,
-    reading: Reading,
-    notes: list[str],
-    keep: Sequence[str] = (),
-    labelled: bool = False,
+    data: Any, schema: Schema, reading: Reading, notes: list[str], keep: Sequence[str] = (), labelled: bool = False
 ) -> Iterator[Query]:
     """Batches of rows in the model's schema, from a path, a DataFrame or an array."""
     data = Path(data) if isinstance(data, str) else data

@@ -125,23 +125,17 @@ def to_arrow(data: Any) -> Any:
             columns.append(pa.array(column, from_pandas=True))
         except (pa.ArrowException, OverflowError):  # mixed types
             columns.append(pa.array([None if pd.isna(cell) else str(cell) for cell in column], pa.string()))
-    named = named and list(frame.columns) != list(range(frame.shape[1]))
-    return pa.table(
-        columns, names=list(map(str, frame.columns)), metadata=None if named else {"hmr.unnamed": "1"}
-    )
+    named = named and not frame.columns.equals(pd.RangeIndex(frame.shape[1]))
+    return pa.table(columns, names=list(map(str, frame.columns)), metadata=None if named else {"hmr.unnamed": "1"})
 
 
 def open_sheet(data: Any, reading: Reading, known: Collection[str], notes: list[str]) -> Sheet:
     """`data` is a path, a DataFrame or an array. Remarks on what was skipped or assumed go to `notes`."""
     if not isinstance(data, Path):
         table = to_arrow(data)
-        return _from_batches(
-            iter(table.to_batches(_chunk_rows(table.num_columns))), table.schema, "the table"
-        )
+        return _from_batches(iter(table.to_batches(_chunk_rows(table.num_columns))), table.schema, "the table")
     if data.exists() and not data.is_file():
-        raise InputError(
-            f"{data} is not a regular file; a table is read more than once, so it cannot be a pipe"
-        )
+        raise InputError(f"{data} is not a regular file; a table is read more than once, so it cannot be a pipe")
     try:
         with data.open("rb") as file:
             start = file.read(4)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from hmr_common import limits
 from hmr_common.data import columns
-from hmr_common.data.cells import CellReader, Cells, as_text
+from hmr_common.data.cells import CellReader, Cells, as_text, for_each_row
 from hmr_common.data.dataset import Dataset, Query, check_labels, clean_labels
 from hmr_common.data.identifiers import identifier_reason
 from hmr_common.data.sheets import open_sheet
@@ -35,7 +35,7 @@ def _convert(
 def _labels(cells: Cells, name: str, reading: Reading, source: str, notes: list[str]) -> NDArray[Any]:
     coded = as_text(cells).dictionary_encode()
     codes = columns.missing_codes(name, reading, general=False)
-    return clean_labels(coded.dictionary.to_pylist(), reading, codes, source, notes)[coded.indices.to_numpy()]
+    return for_each_row(clean_labels(coded.dictionary.to_pylist(), reading, codes, source, notes), coded)
 
 
 def _assemble(schema: Schema, values: dict[str, NDArray[Any]], count: int) -> Rows:
@@ -67,15 +67,10 @@ class Table(Dataset):
         if not labelled.all():
             notes.append(f"{path}: left out {(~labelled).sum()} row(s) with no label")
             cells = [column.filter(labelled) for column in cells]
-        self.labels, self.sources = (
-            labels[labelled],
-            np.concatenate([chunk.lines for chunk in chunks])[labelled],
-        )
+        self.labels, self.sources = (labels[labelled], np.concatenate([chunk.lines for chunk in chunks])[labelled])
         check_labels(self.labels, sheet.source)
         if len(set(self.labels)) > max(30, 0.6 * len(self.labels)):
-            raise InputError(
-                f"{path}: most rows have a {self._names[self._label]!r} of their own; check --label"
-            )
+            raise InputError(f"{path}: most rows have a {self._names[self._label]!r} of their own; check --label")
         # A misspelt name in a policy must fail loudly, or the column that it meant would be sent.
         barred = columns.require(policy.withhold, self._names, sheet.source, "`withhold`")
         self.consent = np.ones(len(self.labels), bool)
@@ -86,9 +81,7 @@ class Table(Dataset):
         columns.require(set(settings.missing) - {EVERY_COLUMN}, self._names, sheet.source, "`missing`")
         if unknown := [name for name in settings.ignore if columns.find(name, self._names) is None]:
             notes.append(f"{path} has no column {listing(unknown)} to ignore")
-        withheld = {
-            column_key(name) for name in (*settings.ignore, *(self._names[place] for place in barred))
-        }
+        withheld = {column_key(name) for name in (*settings.ignore, *(self._names[place] for place in barred))}
         self._read_columns(cells, withheld)
 
     def _read_consent(self, cells: Cells) -> NDArray[np.bool_]:
@@ -96,13 +89,11 @@ class Table(Dataset):
         answers = [label_key(answer) for answer in coded.dictionary.to_pylist()]
         if unclear := set(answers) - _CONSENT - _NO_CONSENT:
             self._notes.append(f"{self._settings.data}: {listing(sorted(unclear))} is taken as no consent")
-        return np.array([answer in _CONSENT for answer in answers])[coded.indices.to_numpy()]
+        return for_each_row(np.array([answer in _CONSENT for answer in answers]), coded)
 
     def _read_columns(self, cells: list[Cells], withheld: set[str]) -> None:
         settings = self._settings
-        features = {
-            name: cells[place] for place, name in enumerate(self._names) if name and place != self._label
-        }
+        features = {name: cells[place] for place, name in enumerate(self._names) if name and place != self._label}
         if "" in self._names:
             self._notes.append(f"{settings.data}: left out a column with no name, such as an exported index")
         reader = CellReader(settings, str(settings.data), self._notes)
@@ -163,9 +154,7 @@ def table_queries(
         values = {}
         for column, cells in found:
             codes = [*column.missing, *columns.missing_codes(column.name, reading)]
-            values[column_key(column.name)] = _convert(
-                reader, column.type, column.name, cells, codes, chunk.lines
-            )
+            values[column_key(column.name)] = _convert(reader, column.type, column.name, cells, codes, chunk.lines)
         yield Query(
             _assemble(schema, values, len(chunk.lines)),
             None if label is None else _labels(chunk.columns[label], names[label], reading, sheet.source, []),

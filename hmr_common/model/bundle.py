@@ -28,9 +28,7 @@ class Index(Stored):
 def check_manifest(manifest: Manifest, schema: Schema) -> Manifest:
     if manifest.schema_digest != schema.digest:
         raise Refused("the model was made for another schema")
-    if len(set(manifest.classes)) != len(manifest.classes) or not set(manifest.classes) <= set(
-        schema.classes
-    ):
+    if len(set(manifest.classes)) != len(manifest.classes) or not set(manifest.classes) <= set(schema.classes):
         raise Refused("the model's classes are not among the agreed ones")
     if not {len(manifest.embedding_names), len(manifest.embedding_spread)} <= {0, manifest.embedding_width}:
         raise Refused("the description of the model's embedding does not match its width")
@@ -44,9 +42,7 @@ class Bundle:
     parts: Parts
 
     def save(self, path: Path) -> None:
-        index = Index(
-            schema_digest=self.schema.digest, manifests=tuple(m.manifest.digest for m in self.models)
-        )
+        index = Index(schema_digest=self.schema.digest, manifests=tuple(m.manifest.digest for m in self.models))
         contents = [self.schema.to_bytes(), *(model.manifest.to_bytes() for model in self.models)]
         needed = {part for model in self.models for part in (*model.bases, model.manifest.head) if part}
         entries = {INDEX: index.to_bytes()} | {f"parts/{digest(content)}": content for content in contents}

@@ -15,19 +15,13 @@ from hmr_common.model.scoring import SCORE_STEPS, class_numbers
 
 
 def _head(graph: Graph, head: Head, scores: str, bases: dict[str, dict[str, str]]) -> str:
-    joint = graph.op(
-        "Concat", *(graph.columns(bases[s.base][EMBEDDING], s.columns) for s in head.sources), axis=1
-    )
+    joint = graph.op("Concat", *(graph.columns(bases[s.base][EMBEDDING], s.columns) for s in head.sources), axis=1)
     hidden = graph.op("Relu", graph.affine(joint, head.hidden, head.hidden_bias))
     logits = graph.affine(hidden, head.output, head.output_bias)
     own = range(len(head.output_bias) - 1)
     from_base = graph.op("Mul", graph.op("Log", graph.op("Add", scores, head.FLOOR)), 1 - head.blend)
-    mixed = graph.op(
-        "Softmax", graph.op("Add", graph.op("Mul", graph.columns(logits, own), head.blend), from_base)
-    )
-    return graph.op(
-        "Mul", mixed, graph.op("ReduceSum", graph.columns(graph.op("Softmax", logits), own), integers(1))
-    )
+    mixed = graph.op("Softmax", graph.op("Add", graph.op("Mul", graph.columns(logits, own), head.blend), from_base))
+    return graph.op("Mul", mixed, graph.op("ReduceSum", graph.columns(graph.op("Softmax", logits), own), integers(1)))
 
 
 def to_onnx(bundle: Bundle) -> onnx.ModelProto:
@@ -49,18 +43,12 @@ def to_onnx(bundle: Bundle) -> onnx.ModelProto:
         spread.append(graph.columns(graph.op("Pad", scores, integers(0, 0, 0, 1), -1.0), places))
     best = graph.op("Max", *spread)
     winner = graph.op("ArgMax", best, axis=1, keepdims=1)
-    offers = graph.op(
-        "Concat", *(graph.op("GatherElements", scores, winner, axis=1) for scores in spread), axis=1
-    )
+    offers = graph.op("Concat", *(graph.op("GatherElements", scores, winner, axis=1) for scores in spread), axis=1)
     parties = [model.manifest.party for model in bundle.models]
     outputs = {
-        "label": graph.op(
-            "Gather", np.array(schema.classes, object), graph.op("Squeeze", winner, integers(1))
-        ),
+        "label": graph.op("Gather", np.array(schema.classes, object), graph.op("Squeeze", winner, integers(1))),
         "scores": best,
-        "party": graph.op(
-            "Gather", np.array(parties, object), graph.op("ArgMax", offers, axis=1, keepdims=0)
-        ),
+        "party": graph.op("Gather", np.array(parties, object), graph.op("ArgMax", offers, axis=1, keepdims=0)),
     }
     exported = graph.finish(outputs, {"label": TensorProto.STRING, "party": TensorProto.STRING})
     metadata = {

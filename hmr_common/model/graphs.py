@@ -29,10 +29,7 @@ class Graph:
         self._proto = helper.make_graph(
             [],
             "hmr",
-            [
-                helper.make_tensor_value_info(n, _INPUT_TYPES[n], ["rows", *shape])
-                for n, shape in self.shapes.items()
-            ],
+            [helper.make_tensor_value_info(n, _INPUT_TYPES[n], ["rows", *shape]) for n, shape in self.shapes.items()],
             [],
         )
         self._count = 0
@@ -49,13 +46,9 @@ class Graph:
         self._proto.initializer.append(numpy_helper.from_array(array, name := self._name()))
         return name
 
-    def op(
-        self, operator: str, *inputs: str | float | Array, domain: str | None = None, **attributes: Any
-    ) -> str:
+    def op(self, operator: str, *inputs: str | float | Array, domain: str | None = None, **attributes: Any) -> str:
         names = [self._value(value) for value in inputs]
-        self._proto.node.append(
-            helper.make_node(operator, names, [out := self._name()], domain=domain, **attributes)
-        )
+        self._proto.node.append(helper.make_node(operator, names, [out := self._name()], domain=domain, **attributes))
         return out
 
     def floats(self, value: str) -> str:

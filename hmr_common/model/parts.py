@@ -36,7 +36,7 @@ class Manifest(Stored):
     learner: Short
     base: Digest
     # The embedding's width, and its columns' names where they mean the same at every party.
-    embedding_width: int = Field(0, ge=0, le=limits.JOINT_WIDTH)
+    embedding_width: int = Field(default=0, ge=0, le=limits.JOINT_WIDTH)
     embedding_names: tuple[str, ...] = ()
     # For principal components, the standard deviation of each on the owner's rows.
     embedding_spread: tuple[Annotated[float, Field(ge=0, le=1e3)], ...] = ()
@@ -56,9 +56,7 @@ class Manifest(Stored):
 def pack(arrays: Mapping[str, Array], **fields: Any) -> bytes:
     """Arrays and a few JSON fields as one safetensors file, which holds no code."""
     header = {"hmr": json.dumps({"format": 1, **fields}, separators=(",", ":"))}
-    return safetensors.numpy.save(
-        {name: np.ascontiguousarray(array) for name, array in arrays.items()}, header
-    )
+    return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()}, header)
 
 
 def unpack(content: bytes) -> tuple[dict[str, Array], dict[str, Any]]:
@@ -98,9 +96,7 @@ class Head:
     blend: float
 
     def logits(self, joint: Array) -> Array:
-        return np.asarray(
-            np.maximum(joint @ self.hidden + self.hidden_bias, 0) @ self.output + self.output_bias
-        )
+        return np.asarray(np.maximum(joint @ self.hidden + self.hidden_bias, 0) @ self.output + self.output_bias)
 
     def scores(self, joint: Array, base_scores: Array) -> Array:
         logits = self.logits(joint)
@@ -116,9 +112,7 @@ class Head:
     def from_bytes(content: bytes, classes: int) -> "Head":
         arrays, fields = unpack(content)
         try:
-            head = Head(
-                tuple(map(Source.model_validate, fields["sources"])), blend=float(fields["blend"]), **arrays
-            )
+            head = Head(tuple(map(Source.model_validate, fields["sources"])), blend=float(fields["blend"]), **arrays)
             width, units = head.hidden.shape
         except (KeyError, TypeError, ValueError):
             raise Refused("a head lacks one of its arrays or fields") from None

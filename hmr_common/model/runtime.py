@@ -38,9 +38,7 @@ class Outputs:
     def join(batches: list["Outputs"]) -> "Outputs":
         if len({(batch.scores.shape[1], batch.embedding.shape[1]) for batch in batches}) > 1:
             raise Refused("the width of the model's outputs changes from batch to batch")
-        return Outputs(
-            np.concatenate([b.scores for b in batches]), np.concatenate([b.embedding for b in batches])
-        )
+        return Outputs(np.concatenate([b.scores for b in batches]), np.concatenate([b.embedding for b in batches]))
 
 
 class Runtime(Protocol):

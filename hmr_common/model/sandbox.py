@@ -44,10 +44,7 @@ class Sandbox:
         self._start()
 
     def _start(self) -> None:
-        quiet = {
-            "OPENBLAS_NUM_THREADS": "1",
-            "MALLOC_ARENA_MAX": "2",
-        }  # both reserve address space by the core
+        quiet = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "2"}  # both reserve address space by the core
         pipe = subprocess.PIPE
         self._child = subprocess.Popen(
             self._command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=os.environ | quiet
@@ -114,7 +111,7 @@ def _serve(threads: int, memory: int) -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     runtime = LocalRuntime(threads)
     print("ready", flush=True)
-    while sys.stdin.buffer.peek(1):
+    while True:  # until the party closes the pipe, and reading fails
         request, (arrays, content) = _receive(sys.stdin.buffer)
         if hasattr(signal, "alarm"):  # ends a runaway even if the party was killed meanwhile
             signal.alarm(2 * int(limits.SCORING_SECONDS))
@@ -124,11 +121,7 @@ def _serve(threads: int, memory: int) -> None:
         runtime.keep(set(request["keep"]))
         try:
             outputs = runtime.run(request["base"], {request["base"]: content}, Rows(inputs))
-            _send(
-                sys.stdout.buffer,
-                {},
-                safetensors.numpy.save({SCORES: outputs.scores, EMBEDDING: outputs.embedding}),
-            )
+            _send(sys.stdout.buffer, {}, safetensors.numpy.save({SCORES: outputs.scores, EMBEDDING: outputs.embedding}))
         except Refused as refusal:
             _send(sys.stdout.buffer, {"refused": str(refusal)})
         if hasattr(signal, "alarm"):

@@ -58,19 +58,13 @@ def certifies(certificate: str, request: str) -> bool:
     return x509.load_pem_x509_certificate(certificate.encode()).public_key() == _requested_key(request)
 
 
-def _builder(
-    name: str, key: ec.EllipticCurvePublicKey, days: float, authority: bool
-) -> x509.CertificateBuilder:
+def _builder(name: str, key: ec.EllipticCurvePublicKey, days: float, authority: bool) -> x509.CertificateBuilder:
     end = datetime.now(UTC) + timedelta(days=days)
     return (
-        x509.CertificateBuilder(
-            subject_name=_subject(name), public_key=key, serial_number=x509.random_serial_number()
-        )
+        x509.CertificateBuilder(subject_name=_subject(name), public_key=key, serial_number=x509.random_serial_number())
         .not_valid_before(min(datetime.now(UTC), end) - timedelta(days=1))  # sites' clocks differ
         .not_valid_after(end)
-        .add_extension(
-            x509.BasicConstraints(ca=authority, path_length=0 if authority else None), critical=True
-        )
+        .add_extension(x509.BasicConstraints(ca=authority, path_length=0 if authority else None), critical=True)
     )
 
 
@@ -84,17 +78,13 @@ class Credentials:
 
     @staticmethod
     def load(authority: Path, certificate: Path, key: Path) -> "Credentials":
-        loaded = Credentials(
-            *(files.read(path).decode(errors="replace") for path in (authority, certificate, key))
-        )
+        loaded = Credentials(*(files.read(path).decode(errors="replace") for path in (authority, certificate, key)))
         try:
             roots = x509.load_pem_x509_certificates(loaded.authority.encode())
             chain = x509.load_pem_x509_certificates(loaded.certificate.encode())
             public = serialization.load_pem_private_key(loaded.key.encode(), None).public_key()
         except (ValueError, TypeError):
-            raise InputError(
-                f"{authority}, {certificate} and {key} must be PEM files, the key unencrypted"
-            ) from None
+            raise InputError(f"{authority}, {certificate} and {key} must be PEM files, the key unencrypted") from None
         if chain[0].public_key() != public:
             raise InputError(f"{key} is not the key of {certificate}")
         if (end := chain[0].not_valid_after_utc) < datetime.now(UTC):
@@ -106,9 +96,7 @@ class Credentials:
 
 def read_authority(path: Path) -> str:
     try:
-        return "".join(
-            root.public_bytes(_PEM).decode() for root in x509.load_pem_x509_certificates(files.read(path))
-        )
+        return "".join(root.public_bytes(_PEM).decode() for root in x509.load_pem_x509_certificates(files.read(path)))
     except InputError:
         raise
     except ValueError:

@@ -90,9 +90,7 @@ def enrol(path: Path, folder: Path, patience: float, own: tuple[Path, Path] | No
     elif not certificate.exists():
         if not key.exists():
             files.write(key, certificates.new_key().encode(), private=True)
-        files.write(
-            certificate, _request_certificate(invitation, key.read_text(), patience).encode(), private=True
-        )
+        files.write(certificate, _request_certificate(invitation, key.read_text(), patience).encode(), private=True)
         logs.event("enrolled", member=invitation.name)
     credentials = Credentials.load(authority, certificate, key)
     if not identify(credentials.certificate).is_called(invitation.name):

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from typing import Any
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -61,9 +62,7 @@ def connect(address: str, name: str, authority: str, credentials: Credentials | 
     split_address(address)
     own = (credentials.key.encode(), credentials.certificate.encode()) if credentials else ()
     trust = grpc.ssl_channel_credentials(authority.encode(), *own)
-    return grpc.secure_channel(
-        f"dns:///{address}", trust, [*_CLIENT, ("grpc.ssl_target_name_override", name)]
-    )
+    return grpc.secure_channel(f"dns:///{address}", trust, [*_CLIENT, ("grpc.ssl_target_name_override", name)])
 
 
 @contextmanager
@@ -80,7 +79,7 @@ def calling(whom: str) -> Iterator[None]:
 
 
 def caller(context: grpc.ServicerContext) -> Identity:
-    certificates = list(context.auth_context().get("x509_pem_cert", ()))
+    certificates: list[Any] = list(context.auth_context().get("x509_pem_cert", ()))
     if not certificates:
         raise Denied("a client certificate is required")
     identity = identify(certificates[0].decode())
@@ -130,9 +129,7 @@ def start(server: grpc.Server, address: str, credentials: Credentials, mutual: b
     try:
         port = server.add_secure_port(address, trust)
     except RuntimeError:
-        raise HmrError(
-            f"cannot listen on {address}: the port is in use, or the address is not this host's"
-        ) from None
+        raise HmrError(f"cannot listen on {address}: the port is in use, or the address is not this host's") from None
     server.start()
     return port
 

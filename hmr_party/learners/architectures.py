@@ -37,9 +37,7 @@ def fashion(shape: Shape, classes: int) -> nn.Module:
     for depth, (fan_in, width) in enumerate([(shape[0], 64), (64, 128), (128, 256)]):
         blocks += [nn.BatchNorm2d(fan_in), nn.Conv2d(fan_in, width, 5, padding=2), nn.ELU()]
         blocks += [_pool(min(shape[1:]) >> depth), nn.Dropout(0.25)]
-    return _with_dense(
-        blocks, shape, lambda n: [nn.Linear(n, 256), nn.ELU(), nn.Dropout(0.5), nn.Linear(256, classes)]
-    )
+    return _with_dense(blocks, shape, lambda n: [nn.Linear(n, 256), nn.ELU(), nn.Dropout(0.5), nn.Linear(256, classes)])
 
 
 def script(shape: Shape, classes: int, stages: Sequence[Sequence[int]], dense: int) -> nn.Module:

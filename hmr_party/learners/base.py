@@ -29,9 +29,7 @@ class Setup:
 
     def options(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
         if unknown := set(self.settings.options) - set(defaults):
-            raise InputError(
-                f"the model has no option {listing(unknown)}; it has {listing(defaults) or 'none'}"
-            )
+            raise InputError(f"the model has no option {listing(unknown)}; it has {listing(defaults) or 'none'}")
         return {**defaults, **self.settings.options}
 
 
@@ -107,4 +105,4 @@ def seed_from(rng: np.random.Generator) -> int:
 
 def gather_classes(targets: Sequence[int] | Array, classes: int) -> Array:
     """The 0/1 matrix that takes a model's columns to the own classes. Targets beyond them are dropped."""
-    return (np.asarray(targets)[:, None] == np.arange(classes)).astype(np.float32)
+    return np.asarray(np.asarray(targets)[:, None] == np.arange(classes), np.float32)

@@ -23,29 +23,17 @@ class Boosting(Classical):
 
     def fit(self, x: Array, y: Array, seed: int) -> Any:
         # Early stopping splits by class, which fails on a class of one row.
-        return HistGradientBoostingClassifier(**self.options, early_stopping=False, random_state=seed).fit(
-            x, y
-        )
+        return HistGradientBoostingClassifier(**self.options, early_stopping=False, random_state=seed).fit(x, y)
 
     def emit_probabilities(self, graph: Graph, x: str) -> str:
         # scikit-learn has no public view of these trees. The check at export would catch a change.
-        stages = [
-            (output, tree.nodes) for stage in self.model._predictors for output, tree in enumerate(stage)
-        ]
+        stages = [(output, tree.nodes) for stage in self.model._predictors for output, tree in enumerate(stage)]
         trees = [
             Tree(
-                n["feature_idx"],
-                n["num_threshold"],
-                n["left"],
-                n["right"],
-                n["is_leaf"] > 0,
-                n["value"][:, None],
-                out,
+                n["feature_idx"], n["num_threshold"], n["left"], n["right"], n["is_leaf"] > 0, n["value"][:, None], out
             )
             for out, n in stages
         ]
         start = np.ravel(self.model._baseline_prediction)
         logits = graph.op("Add", emit_sum(graph, x, trees, len(start)), start)
-        return graph.op(
-            "Softmax", graph.op("Pad", logits, integers(0, 1, 0, 0)) if len(start) == 1 else logits
-        )
+        return graph.op("Softmax", graph.op("Pad", logits, integers(0, 1, 0, 0)) if len(start) == 1 else logits)

@@ -15,11 +15,11 @@ from hmr_party.user_code import load_object
 
 def _classical(module: str, name: str) -> Callable[[Setup], Learner]:
     # Imported on use, so that a party with a forest never loads torch.
-    return lambda setup: getattr(importlib.import_module(f"{__package__}.{module}"), name)(setup)  # type: ignore[no-any-return]
+    return lambda setup: getattr(importlib.import_module(f"{__package__}.{module}"), name)(setup)
 
 
 def _network(name: str) -> Callable[[Setup], Learner]:
-    return lambda setup: importlib.import_module(f"{__package__}.network").Network(setup, name)  # type: ignore[no-any-return]
+    return lambda setup: importlib.import_module(f"{__package__}.network").Network(setup, name)
 
 
 BUILT_IN: dict[str, Callable[[Setup], Learner]] = {
@@ -68,9 +68,7 @@ def load_model(settings: PartySettings, images: bool) -> Any:
     if callable(model) and not _is_module(model) and not _is_estimator(model) and not _needs_arguments(model):
         model = model()
     if not (_is_estimator(model) or callable(model)):
-        raise InputError(
-            f"{spec} gives a {type(model).__name__}, which has no predict_proba and is no torch module"
-        )
+        raise InputError(f"{spec} gives a {type(model).__name__}, which has no predict_proba and is no torch module")
     return model
 
 

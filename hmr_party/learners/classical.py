@@ -49,9 +49,7 @@ class Classical(Learner):
     def emit(self, graph: Graph) -> tuple[str, None]:
         if self.model is None:
             return graph.filled(1, 1.0), None
-        return graph.columns(
-            self.emit_probabilities(graph, self.view.emit(graph)), range(self.setup.reserved)
-        ), None
+        return graph.columns(self.emit_probabilities(graph, self.view.emit(graph)), range(self.setup.reserved)), None
 
 
 def weights_by_class(model: Any) -> tuple[Array, Array]:

@@ -48,7 +48,7 @@ class Classifier(nn.Module):
         finally:
             for hook in hooks:
                 hook.remove()
-        output = getattr(output, "logits", output[0] if isinstance(output, tuple) else output)
+        output = output.logits if hasattr(output, "logits") else output[0] if isinstance(output, tuple) else output
         return (output[:, None] if output.ndim == 1 else output), calls
 
     def _logits(self, output: torch.Tensor) -> torch.Tensor:
@@ -74,9 +74,7 @@ class Classifier(nn.Module):
         weights = last.weight.data if last else torch.eye(self.outputs)
         self.reserved = nn.Linear(weights.shape[1], 1)
         self.reserved.weight.data = weights.mean(0, keepdim=True)
-        self.reserved.bias.data = (
-            last.bias.data.mean(0, True) if last and last.bias is not None else torch.zeros(1)
-        )
+        self.reserved.bias.data = last.bias.data.mean(0, True) if last and last.bias is not None else torch.zeros(1)
 
 
 class Exported(nn.Module):
@@ -100,9 +98,7 @@ def export(module: nn.Module, example: torch.Tensor) -> onnx.ModelProto:
             return onnx.load_from_string(file.getvalue())
         except Exception:  # a user's module can fail in any way
             try:
-                program = torch.onnx.export(
-                    module, (example,), dynamic_shapes=({0: "rows"},), verbose=False, **names
-                )
+                program = torch.onnx.export(module, (example,), dynamic_shapes=({0: "rows"},), verbose=False, **names)
             except Exception as error:
                 raise CannotExport("torch cannot export it") from error
     assert program

@@ -52,9 +52,7 @@ def emit_estimator(graph: Graph, model: Any, view: View, setup: Setup) -> str:
 
     if not hasattr(model, "predict_proba"):
         raise CannotExport("it gives no probabilities")
-    if isinstance(view, RawColumns) and (
-        not view.numeric or "ColumnTransformer" in repr(getattr(model, "steps", ""))
-    ):
+    if isinstance(view, RawColumns) and (not view.numeric or "ColumnTransformer" in repr(getattr(model, "steps", ""))):
         kinds = [FloatTensorType if kind == NUMBERS else StringTensorType for kind, _ in view.places.values()]
         inputs = [(name, kind([None, 1])) for name, kind in zip(view.names, kinds, strict=True)]
         feeds = view.emit_each(graph)
@@ -66,12 +64,8 @@ def emit_estimator(graph: Graph, model: Any, view: View, setup: Setup) -> str:
         _register_boosters(model)
         with warnings.catch_warnings(action="ignore"), _booleans_as_integers():
             opsets = {"": OPSET, "ai.onnx.ml": ML_OPSET}
-            converted = convert_sklearn(
-                model, "model", inputs, target_opset=opsets, options={"zipmap": False}
-            )
-        outputs = graph.include(
-            converted, dict(zip((i.name for i in converted.graph.input), feeds, strict=True))
-        )
+            converted = convert_sklearn(model, "model", inputs, target_opset=opsets, options={"zipmap": False})
+        outputs = graph.include(converted, dict(zip((i.name for i in converted.graph.input), feeds, strict=True)))
     except Exception as error:  # a converter can fail in any way
         raise CannotExport("it has no ONNX converter that works") from error
     return graph.floats(list(outputs.values())[-1])

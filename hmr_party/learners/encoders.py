@@ -25,13 +25,9 @@ def common_categories(cells: Array, least: int) -> list[set[str]]:
     for spelling, count in spellings.items():
         counts[spelling.lower()] += count
     ranked = sorted((key for key in counts if counts[key] >= least), key=lambda key: (-counts[key], key))
-    groups = {
-        key: {key, key.upper(), key.title(), key.capitalize()} for key in sorted(ranked[:MOST_CATEGORIES])
-    }
+    groups = {key: {key, key.upper(), key.title(), key.capitalize()} for key in sorted(ranked[:MOST_CATEGORIES])}
     for spelling, count in spellings.items():
-        if spelling.lower() in groups and (
-            count >= least or spelling.lower() != spelling != spelling.upper()
-        ):
+        if spelling.lower() in groups and (count >= least or spelling.lower() != spelling != spelling.upper()):
             groups[spelling.lower()].add(spelling)
     return list(groups.values())
 
@@ -54,17 +50,12 @@ class TableEncoder:
             self._factor = np.where(x.count(axis=0) > 0, 1 / scale, 0).astype(np.float32)
             self._gaps = np.flatnonzero(np.isnan(own.inputs[NUMBERS]).any(axis=0))
             keys = [column_key(column.name) for column in schema.numbers]
-            names += [
-                f"{'number' if used else 'unused'}:{key}"
-                for key, used in zip(keys, self._factor, strict=True)
-            ]
+            names += [f"{'number' if used else 'unused'}:{key}" for key, used in zip(keys, self._factor, strict=True)]
             names += [f"gap:{keys[place]}" for place in self._gaps]
         self._codes: list[dict[str, int]] = []
         for place, column in enumerate(schema.texts):
             groups = common_categories(own.inputs[TEXTS][:, place], setup.settings.policy.min_category_rows)
-            self._codes.append(
-                {spelling: code for code, group in enumerate(groups) for spelling in sorted(group)}
-            )
+            self._codes.append({spelling: code for code, group in enumerate(groups) for spelling in sorted(group)})
             names += [f"text:{column_key(column.name)}={min(group).lower()}" for group in groups]
         self._order = np.argsort(names, kind="stable")
         self.names = [names[place] for place in self._order] or ["unused:"]
@@ -75,10 +66,7 @@ class TableEncoder:
         parts = []
         if NUMBERS in rows.inputs:
             gaps = np.isnan(x := rows.inputs[NUMBERS])
-            parts += [
-                np.where(gaps, 0, (x - self._centre) * self._factor).clip(-_CLIP, _CLIP),
-                gaps[:, self._gaps],
-            ]
+            parts += [np.where(gaps, 0, (x - self._centre) * self._factor).clip(-_CLIP, _CLIP), gaps[:, self._gaps]]
         for place, codes in enumerate(self._codes):
             found = np.array([codes.get(cell, -1) for cell in rows.inputs[TEXTS][:, place]])
             parts.append(found[:, None] == np.arange(len(set(codes.values()))))
@@ -95,11 +83,7 @@ class TableEncoder:
             parts += [graph.columns(graph.floats(gaps), self._gaps)] if len(self._gaps) else []
         for place, codes in enumerate(self._codes):
             if codes:
-                table = {
-                    "keys_strings": list(codes),
-                    "values_int64s": list(codes.values()),
-                    "default_int64": -1,
-                }
+                table = {"keys_strings": list(codes), "values_int64s": list(codes.values()), "default_int64": -1}
                 found = graph.op("LabelEncoder", graph.columns(TEXTS, [place]), domain=ML, **table)
                 parts.append(graph.floats(graph.op("Equal", found, np.arange(max(codes.values()) + 1))))
         return graph.columns(graph.op("Concat", *parts, axis=1), self._order)

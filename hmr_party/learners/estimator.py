@@ -39,9 +39,7 @@ def _fresh(model: Any, seed: int) -> Any:
     if not hasattr(model, "get_params"):
         return copy.deepcopy(model)
     model = clone(model)
-    unset = [
-        key for key, value in model.get_params().items() if key.endswith("random_state") and value is None
-    ]
+    unset = [key for key, value in model.get_params().items() if key.endswith("random_state") and value is None]
     return model.set_params(**dict.fromkeys(unset, seed))
 
 
@@ -61,23 +59,15 @@ class Estimator(Learner):
         steps = [step for _, step in model.steps] if isinstance(model, Pipeline) else []
         if setup.schema.image:
             self.view = Planes() if self.pretrained and not hasattr(model, "n_features_in_") else FlatPixels()
-        elif (
-            self.pretrained
-            or setup.settings.inputs
-            or any(isinstance(step, ColumnTransformer) for step in steps)
-        ):
+        elif self.pretrained or setup.settings.inputs or any(isinstance(step, ColumnTransformer) for step in steps):
             names = list(getattr(model, "feature_names_in_", ()))
-            names = (
-                [] if names and str(names[0]) == "Column_0" else names
-            )  # LightGBM's names for an array's columns
+            names = [] if names and str(names[0]) == "Column_0" else names  # LightGBM's names for an array's columns
             by_array = self.pretrained and not names and hasattr(model, "n_features_in_")
             self.view = RawColumns(setup, names, as_frame=not by_array)
         else:
             self.view = flat_view(setup, own.rows)
         if self.pretrained:
-            self.targets = output_targets(
-                setup, setup.settings.classes or getattr(model, "classes_", setup.classes)
-            )
+            self.targets = output_targets(setup, setup.settings.classes or getattr(model, "classes_", setup.classes))
         else:
             self._refit(own, rng)
 
@@ -114,9 +104,7 @@ class Estimator(Learner):
                 margins = np.asarray(self.model.decision_function(self.view(rows)))
                 probabilities = softmax(3 * (np.c_[-margins, margins] / 2 if margins.ndim == 1 else margins))
             else:
-                probabilities = (
-                    np.asarray(self.model.predict(self.view(rows)))[:, None] == self.model.classes_
-                )
+                probabilities = np.asarray(self.model.predict(self.view(rows)))[:, None] == self.model.classes_
         if probabilities.shape != (len(rows), len(self.targets)):
             raise InputError(
                 f"the model gives scores of shape {probabilities.shape} for {len(rows)} rows of "

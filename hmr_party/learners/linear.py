@@ -34,9 +34,7 @@ class Linear(Classical):
     OPTIONS: ClassVar[dict[str, Any]] = {"C": 10.0, "eta": 1.0}
 
     def fit(self, x: Array, y: Array, seed: int) -> Any:
-        fitted = LogisticRegression(C=self.options["C"], fit_intercept=False, max_iter=500).fit(
-            unit_rows(x), y
-        )
+        fitted = LogisticRegression(C=self.options["C"], fit_intercept=False, max_iter=500).fit(unit_rows(x), y)
         return weights_by_class(fitted)[0]
 
     def train(self, own: Labelled, rng: np.random.Generator) -> None:

@@ -29,21 +29,13 @@ class Module(Network):
         if setup.schema.image:
             self.view = Planes()
         else:
-            self.view = (
-                RawColumns(setup)
-                if self.pretrained or setup.settings.inputs
-                else TableEncoder(setup, own.rows)
-            )
+            self.view = RawColumns(setup) if self.pretrained or setup.settings.inputs else TableEncoder(setup, own.rows)
         if isinstance(self.view, RawColumns) and not self.view.numeric:
             raise InputError("a trained torch module takes numbers only; name its columns under `inputs`")
         if isinstance(self._source, nn.Module):
             return copy.deepcopy(self._source).float().cpu()
         shape = tuple(as_input(self.view(own.rows[:1])).shape[1:])
-        built = (
-            self._source(shape, setup.reserved)
-            if inspect.signature(self._source).parameters
-            else self._source()
-        )
+        built = self._source(shape, setup.reserved) if inspect.signature(self._source).parameters else self._source()
         if not isinstance(built, nn.Module):
             raise InputError("a factory that takes (shape, classes) must return a torch.nn.Module")
         return built

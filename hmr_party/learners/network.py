@@ -16,6 +16,11 @@ from hmr_party.learners.classifier import Classifier, Exported, export
 from hmr_party.learners.encoders import Planes, TableEncoder
 from hmr_party.learners.training import Recipe, as_input, fit_network
 
+_SHAPE_OPTIONS: dict[str, dict[str, Any]] = {
+    "cnn": {"widths": (16, 32, 64), "dense": 128},
+    "mlp": {"hidden": (128, 64)},
+}
+
 
 def pick_device(wanted: str) -> str:
     if wanted == "auto":
@@ -34,10 +39,7 @@ class Network(Learner):
     def __init__(self, setup: Setup, name: str) -> None:
         super().__init__(setup)
         self.name = name
-        self._shape_options = {
-            "cnn": {"widths": (16, 32, 64), "dense": 128},
-            "mlp": {"hidden": (128, 64)},
-        }.get(name, {})
+        self._shape_options = _SHAPE_OPTIONS.get(name, {})
         tuning = dict.fromkeys(("epochs", "batch_size", "learning_rate", "augment"))
         self._options = setup.options(tuning | self._shape_options)
         self._targets: Array = np.arange(setup.reserved)  # the class of each of the network's outputs
@@ -56,11 +58,7 @@ class Network(Learner):
     def _build(self, own: Labelled) -> nn.Module:
         self.view = Planes() if self.setup.schema.image else TableEncoder(self.setup, own.rows)
         shape = tuple(as_input(self.view(own.rows[:1])).shape[1:])
-        built: dict[str, Any] = {
-            "cnn": architectures.compact,
-            "mlp": architectures.mlp,
-            **architectures.PRESETS,
-        }
+        built: dict[str, Any] = {"cnn": architectures.compact, "mlp": architectures.mlp, **architectures.PRESETS}
         arguments = {key: self._options[key] for key in self._shape_options}
         network: nn.Module = built[self.name](shape, self.setup.reserved, **arguments)
         return network
@@ -100,9 +98,7 @@ class Network(Learner):
     def _apply(self, rows: Rows, output: int) -> Array:
         with torch.no_grad():
             exported = Exported(self.model).eval()
-            return np.concatenate(
-                [exported(as_input(self.view(b)))[output].numpy() for b in rows.batches(256)]
-            )
+            return np.concatenate([exported(as_input(self.view(b)))[output].numpy() for b in rows.batches(256)])
 
     def scores(self, rows: Rows) -> Array:
         return np.asarray(self._apply(rows, 0) @ self._gather())

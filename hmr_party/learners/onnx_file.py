@@ -26,9 +26,7 @@ def load_onnx(path: Path) -> onnx.ModelProto:
     for node in [node for node in model.graph.node if node.op_type == "ZipMap"]:
         model.graph.node.remove(node)
         for output in (output for output in model.graph.output if output.name == node.output[0]):
-            output.CopyFrom(
-                onnx.helper.make_tensor_value_info(node.input[0], onnx.TensorProto.FLOAT, [None, None])
-            )
+            output.CopyFrom(onnx.helper.make_tensor_value_info(node.input[0], onnx.TensorProto.FLOAT, [None, None]))
     model.ir_version = min(model.ir_version, IR_VERSION + 1)
     return model
 
@@ -58,13 +56,9 @@ class OnnxFile(Learner):
             self.view = RawColumns(self.setup, list(self._inputs) if len(self._inputs) > 1 else ())
         self._session = open_session(self.model.SerializeToString())
         outputs = dict(zip((o.name for o in self.model.graph.output), self._run(own.rows[:16]), strict=True))
-        fitting = [
-            n for n, o in outputs.items() if o.dtype.kind == "f" and o.shape[1:] == (len(self._gather),)
-        ]
+        fitting = [n for n, o in outputs.items() if o.dtype.kind == "f" and o.shape[1:] == (len(self._gather),)]
         if not fitting:
-            raise InputError(
-                f"the ONNX model has no output with a score for each of the {len(self._gather)} `classes`"
-            )
+            raise InputError(f"the ONNX model has no output with a score for each of the {len(self._gather)} `classes`")
         self._output = list(outputs).index(fitting[0])
         probe = outputs[fitting[0]]
         self._gives_logits = bool(probe.min() < -1e-4 or probe.max() > 1 + 1e-4)
@@ -81,9 +75,7 @@ class OnnxFile(Learner):
             feeds = [np.asarray(self.view(rows))]
         kinds = [onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type) for kind in self._inputs.values()]
         return list(
-            self._session.run(
-                None, {n: f.astype(k) for n, f, k in zip(self._inputs, feeds, kinds, strict=True)}
-            )
+            self._session.run(None, {n: f.astype(k) for n, f, k in zip(self._inputs, feeds, kinds, strict=True)})
         )
 
     def calibrate(self, lesson: Lesson, rng: np.random.Generator) -> None:
@@ -108,6 +100,4 @@ class OnnxFile(Learner):
             output = graph.floats(list(graph.include(self.model, cast).values())[self._output])
         except (RuntimeError, ValueError, onnx.version_converter.ConvertError) as error:
             raise CannotExport("its operator set cannot be converted") from error
-        return graph.op(
-            "MatMul", graph.op("Softmax", output) if self._gives_logits else output, self._gather
-        ), None
+        return graph.op("MatMul", graph.op("Softmax", output) if self._gives_logits else output, self._gather), None

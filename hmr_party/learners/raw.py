@@ -27,8 +27,7 @@ class RawColumns:
         places = [find(name, agreed) or 0 for name in self.names]
         count = len(schema.numbers)
         self.places = {
-            n: (NUMBERS, p) if p < count else (TEXTS, p - count)
-            for n, p in zip(self.names, places, strict=True)
+            n: (NUMBERS, p) if p < count else (TEXTS, p - count) for n, p in zip(self.names, places, strict=True)
         }
         self.numeric = max(places) < count
         self.as_frame = as_frame or not self.numeric

@@ -28,9 +28,7 @@ def _variations(rows: Rows, rng: np.random.Generator) -> Rows:
     return Rows(inputs)
 
 
-def distil(
-    teacher: Learner, own: Labelled, everything: Rows, rng: np.random.Generator
-) -> tuple[Network, float]:
+def distil(teacher: Learner, own: Labelled, everything: Rows, rng: np.random.Generator) -> tuple[Network, float]:
     """The stand-in, and the share of the party's rows on which it picks the teacher's class."""
     setup = teacher.setup
     plain = Setup(setup.schema, setup.classes, setup.settings.but(options={}), setup.layout)
@@ -43,6 +41,4 @@ def distil(
         targets = np.hstack([targets, rest.clip(0)])
     student.fit(rows, targets, Recipe(6 if setup.schema.image else 20, 128, 6e-3, augment=False), rng)
     sample = own.rows[rng.permutation(len(own))[:2000]]
-    return student, float(
-        (student.scores(sample).argmax(axis=1) == teacher.scores(sample).argmax(axis=1)).mean()
-    )
+    return student, float((student.scores(sample).argmax(axis=1) == teacher.scores(sample).argmax(axis=1)).mean())

@@ -35,6 +35,4 @@ class Svm(Classical):
 
     def emit_probabilities(self, graph: Graph, x: str) -> str:
         waves = graph.op("Cos", graph.affine(x, self._sampler.random_weights_, self._sampler.random_offset_))
-        return graph.op(
-            "Softmax", graph.affine(graph.op("Mul", waves, (2 / len(self.model[0])) ** 0.5), *self.model)
-        )
+        return graph.op("Softmax", graph.affine(graph.op("Mul", waves, (2 / len(self.model[0])) ** 0.5), *self.model))

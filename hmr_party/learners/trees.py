@@ -39,12 +39,8 @@ def emit_sum(graph: Graph, x: str, trees: Sequence[Tree], outputs: int) -> str:
     for number, tree in enumerate(trees):
         wanted = (tree.values != 0) | (np.arange(tree.values.shape[1]) == 0)
         nodes, columns = np.nonzero(wanted & tree.is_leaf[:, None])
-        targets.append(
-            (np.full(len(nodes), number), nodes, columns + tree.first_output, tree.values[nodes, columns])
-        )
-    tree_ids, node_ids, target_ids, weights = (
-        np.concatenate(part).tolist() for part in zip(*targets, strict=True)
-    )
+        targets.append((np.full(len(nodes), number), nodes, columns + tree.first_output, tree.values[nodes, columns]))
+    tree_ids, node_ids, target_ids, weights = (np.concatenate(part).tolist() for part in zip(*targets, strict=True))
     sizes = [len(tree.is_leaf) for tree in trees]
     return graph.op(
         "TreeEnsembleRegressor",

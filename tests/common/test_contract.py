@@ -31,9 +31,7 @@ def test_messages_and_values_have_the_same_fields():
     ],
 )
 def test_imports_point_one_way(package, barred):
-    nodes = [
-        node for path in (ROOT / package).rglob("*.py") for node in ast.walk(ast.parse(path.read_text()))
-    ]
+    nodes = [node for path in (ROOT / package).rglob("*.py") for node in ast.walk(ast.parse(path.read_text()))]
     names = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
     names += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     assert not barred & {name.partition(".")[0] for name in names}
@@ -48,9 +46,7 @@ def test_imports_point_one_way(package, barred):
     ],
 )
 def test_light_processes_load_nothing_heavy(modules, barred):
-    loaded = subprocess.check_output(
-        [sys.executable, "-c", f"import sys, {modules}; print(*sys.modules)"], text=True
-    )
+    loaded = subprocess.check_output([sys.executable, "-c", f"import sys, {modules}; print(*sys.modules)"], text=True)
     assert not set(barred.split()) & set(loaded.split())
 
 

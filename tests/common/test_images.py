@@ -42,9 +42,7 @@ def test_every_way_of_saving_a_picture_gives_the_same_pixels():
     assert "skipped 2 file(s)" in notes[0]
 
 
-@pytest.mark.parametrize(
-    "form", [lambda x: x / 255, lambda x: x[:, None].astype(np.int64), lambda x: x[..., None]]
-)
+@pytest.mark.parametrize("form", [lambda x: x / 255, lambda x: x[:, None].astype(np.int64), lambda x: x[..., None]])
 def test_arrays_in_any_usual_layout_and_range(form):
     np.savez("p.npz", x=form(np.stack([PICTURE] * 2)), y=[1, 2])
     np.testing.assert_array_equal(read("p.npz")[1][0, :, :, 0], PICTURE)

@@ -17,9 +17,7 @@ from hmr_common.rows import Rows
 from hmr_common.schema import Column, Schema
 from tests.support.data import ring, simulate
 
-SCHEMA = Schema(
-    classes=("a", "b"), columns=(Column(name="x", type="number"), Column(name="y", type="number"))
-)
+SCHEMA = Schema(classes=("a", "b"), columns=(Column(name="x", type="number"), Column(name="y", type="number")))
 ROWS = Rows.synthetic(SCHEMA, 4)
 
 

@@ -11,7 +11,13 @@ from hmr_common.data.reading import open_dataset, queries
 from hmr_common.schema import agree
 from hmr_common.settings import PartySettings, Reading
 
-CLEAN = "dose,weight,ward,label\n1.5,1200,east,flu\n2.25,,west,cold\n0.5,15300.5,east,flu\n4.75,980,,cold\n3.125,7,west,flu\n"
+CLEAN = """dose,weight,ward,label
+1.5,1200,east,flu
+2.25,,west,cold
+0.5,15300.5,east,flu
+4.75,980,,cold
+3.125,7,west,flu
+"""
 NUMBERS = [[1.5, 1200], [2.25, np.nan], [0.5, 15300.5], [4.75, 980], [3.125, 7]]
 SEMICOLONS = CLEAN.replace(",", ";")
 
@@ -91,10 +97,7 @@ def test_a_workbook_with_two_tables_asks_which():
 
 @pytest.mark.parametrize(
     ("form", "note"),
-    [
-        ("a stray word", "line 3, column 'weight': 'pending'"),
-        ("a row with no label", "1 row(s) with no label"),
-    ],
+    [("a stray word", "line 3, column 'weight': 'pending'"), ("a row with no label", "1 row(s) with no label")],
 )
 def test_what_is_dropped_is_reported(form, note):
     assert any(note in text for text in read(FORMS[form])[1])
@@ -145,9 +148,7 @@ def test_a_label_called_na_stays_a_label_except_among_numbers():
 def test_identifiers_are_left_out_with_a_warning_unless_the_policy_says_otherwise():
     rng = np.random.default_rng(0)
     columns = {"name": [f"P {n}" for n in range(40)], "PatientID": rng.permutation(900)[:40], "n": range(40)}
-    text = pd.DataFrame(columns | {"area": rng.permutation(9000)[:40], "label": ["x", "y"] * 20}).to_csv(
-        index=False
-    )
+    text = pd.DataFrame(columns | {"area": rng.permutation(9000)[:40], "label": ["x", "y"] * 20}).to_csv(index=False)
     table, notes = read(text)
     assert [c.name for c in table.profile("p").columns if c.type != "withheld"] == ["area"]
     assert sum("identifier" in note for note in notes) == 3

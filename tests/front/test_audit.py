@@ -29,9 +29,7 @@ def rewrite(change):
 TAMPERINGS = {
     "an edited entry": lambda: sql(NORTH, "UPDATE log SET entry = replace(entry, 'source', 'sauce')"),
     "a missing entry": lambda: sql(NORTH, "DELETE FROM log WHERE number = 2"),
-    "a missing last entry": lambda: sql(
-        NORTH, "DELETE FROM log WHERE number = (SELECT max(number) FROM log)"
-    ),
+    "a missing last entry": lambda: sql(NORTH, "DELETE FROM log WHERE number = (SELECT max(number) FROM log)"),
     "a rechained edit": lambda: rewrite(lambda old: [entry | {"source": "1"} for entry in old]),
     "a rechained removal": lambda: rewrite(lambda old: [entry for entry in old if entry["kind"] != "sent"]),
     "a chained extra entry": lambda: rewrite(lambda old: [*old, old[0]]),

@@ -27,34 +27,20 @@ def rows(done):
 
 
 def test_run_predict_and_evaluate():
-    done = command(
-        "run", *write(three()), "--label=label", "--model=logistic,forest,svm", "--budget=10", "--out=out"
-    )
+    done = command("run", *write(three()), "--label=label", "--model=logistic,forest,svm", "--budget=10", "--out=out")
     found = result("out")
-    fixed = (
-        "strategy budget examples_sent rows_disclosed stop_reason accuracy curve seconds bytes_sent parties"
-    )
+    fixed = "strategy budget examples_sent rows_disclosed stop_reason accuracy curve seconds bytes_sent parties"
     assert set(fixed.split()) <= set(found)
-    assert (found["strategy"], found["examples_sent"], set(found["seconds"])) == (
-        "tuned",
-        10,
-        {"train", "exchange"},
-    )
+    assert (found["strategy"], found["examples_sent"], set(found["seconds"])) == ("tuned", 10, {"train", "exchange"})
     assert f"{found['accuracy']['initial']:.1%} before, {found['accuracy']['final']:.1%} after" in done.stdout
     assert "would do better alone" in done.stderr
     assert "\x1b" not in done.stdout + done.stderr
-    new = (
-        ring(seed=2)
-        .sample(frac=1, random_state=0)
-        .assign(id=lambda frame: [f"=id{n}" for n in range(len(frame))])
-    )
+    new = ring(seed=2).sample(frac=1, random_state=0).assign(id=lambda frame: [f"=id{n}" for n in range(len(frame))])
     write({"new": new})
     predicted = rows(command("predict", "out/model.hmr", "new.csv", "--keep=id", "--abstain-below=0.5"))
     assert list(predicted[0]) == ["label", "score", "party", "id"]
     assert [row["id"] for row in predicted] == [f"'{name}" for name in new["id"]]
-    assert [row["label"] or None for row in predicted] == list(
-        hmr.load("out").predict(new, abstain_below=0.5)
-    )
+    assert [row["label"] or None for row in predicted] == list(hmr.load("out").predict(new, abstain_below=0.5))
     evaluated = json.loads(command("evaluate", "out/model.hmr", "new.csv", "--json").stdout)
     assert evaluated["accuracy"] == hmr.load("out").score(new, new["label"]) > 0.75
 
@@ -153,10 +139,7 @@ def test_the_heart_hospitals_work_as_they_are_with_settings_only(shared):
         920,
     )
     found.model.save("m.hmr")
-    assert (
-        json.loads(command("evaluate", "m.hmr", "processed.cleveland.data", "--json").stdout)["accuracy"]
-        > 0.7
-    )
+    assert json.loads(command("evaluate", "m.hmr", "processed.cleveland.data", "--json").stdout)["accuracy"] > 0.7
 
 
 def test_split_penguins_by_island_and_check(shared):
@@ -173,18 +156,11 @@ def test_split_and_predict_with_folders_of_images():
         Image.fromarray(image).resize((12 + number % 3, 12)).save(f"all/c{label}/{number}.png")
     command("split", "all", "--classes=c0,c3", "--classes=c1,c2")
     found = simulate(
-        ["parties/party1", "parties/party2"],
-        model=None,
-        options={"epochs": 25},
-        test="parties/test",
-        out="out",
+        ["parties/party1", "parties/party2"], model=None, options={"epochs": 25}, test="parties/test", out="out"
     )
     assert (found.summary["parties"][0]["model"], found.accuracy > 0.8) == ("cnn", True)
     assert len(rows(command("predict", "out", "parties/test"))) == 16
-    assert [row["label"] for row in rows(command("predict", "out", "all/c0/0.png", "all/c3/79.png"))] == [
-        "c0",
-        "c3",
-    ]
+    assert [row["label"] for row in rows(command("predict", "out", "all/c0/0.png", "all/c3/79.png"))] == ["c0", "c3"]
 
 
 def test_the_toy_demo_draws_its_regions():
@@ -205,16 +181,12 @@ def test_a_wheel_holds_everything_that_a_run_needs(tmp_path):
     ignored = shutil.ignore_patterns(".*", "benchmarks", "*.egg-info", "__pycache__", "build")
     shutil.copytree(ROOT, "source", ignore=ignored)
     pip = [sys.executable, "-m", "pip", "--quiet"]
-    subprocess.run(
-        [*pip, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir=wheels", "./source"], check=True
-    )
+    subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir=wheels", "./source"], check=True)
     subprocess.run(
         [*pip, "install", "--no-deps", "--no-compile", "--target=site", *Path("wheels").iterdir()], check=True
     )
     script = "import hmr.cli; assert 'site/hmr' in hmr.cli.__file__; hmr.cli.main()"
     subprocess.run(
-        [sys.executable, "-c", script, "demo"],
-        check=True,
-        env=os.environ | {"PYTHONPATH": str(tmp_path / "site")},
+        [sys.executable, "-c", script, "demo"], check=True, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     )
     assert result("hmr-demo")["accuracy"]["final"] > 0.9

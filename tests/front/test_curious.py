@@ -62,14 +62,10 @@ def discrepancies(parties, markers, labels):
         != {row for row in logged_as_given_to(group, parties) if row[0] not in group}
     }
     found |= {"scheduler rows"} if rows_in(heard_by("scheduler"), markers) else set()
-    found |= (
-        {"scheduler labels"} if any(label.encode() in heard_by("scheduler") for label in labels) else set()
-    )
+    found |= {"scheduler labels"} if any(label.encode() in heard_by("scheduler") for label in labels) else set()
     with zipfile.ZipFile("out/model.hmr") as archive:
         outputs = b"".join(map(archive.read, archive.namelist())) + Path("out/report.html").read_bytes()
-    return found | (
-        {"outputs"} if rows_in(outputs + Path("out/result.json").read_bytes(), markers) else set()
-    )
+    return found | ({"outputs"} if rows_in(outputs + Path("out/result.json").read_bytes(), markers) else set())
 
 
 @pytest.mark.parametrize(
@@ -101,9 +97,7 @@ def test_with_images_each_finds_exactly_what_the_log_says_and_no_name_or_metadat
                 (image[0] / np.float32(255)).tobytes(),
             ]
     run = {"strategy": strategy, "budget": 3, "options": {"epochs": 10}, "selection": lambda violations: 0}
-    assert (
-        simulate(list(parties), model="cnn", out="out", transport="grpc", **run).summary["rows_disclosed"] > 0
-    )
+    assert simulate(list(parties), model="cnn", out="out", transport="grpc", **run).summary["rows_disclosed"] > 0
     assert not discrepancies(parties, markers, CLASSES)
     assert b"private-" not in heard_by(*parties, "scheduler")
 
@@ -111,9 +105,7 @@ def test_with_images_each_finds_exactly_what_the_log_says_and_no_name_or_metadat
 def test_the_control_a_leaky_set_up_is_caught_by_every_check(monkeypatch):
     monkeypatch.setenv("HMR_LEAK", "1")
     frames, markers = tables(["north", "south", "east"])
-    memoriser = KNeighborsClassifier().fit(
-        frames["east"][["a", "b", "c"]].to_numpy(), frames["east"]["label"]
-    )
+    memoriser = KNeighborsClassifier().fit(frames["east"][["a", "b", "c"]].to_numpy(), frames["east"]["label"])
     simulate(
         frames | {"east": hmr.Party(frames["east"], model=memoriser)},
         label="label",

@@ -14,19 +14,11 @@ from tests.support.data import CLASSES, command, ring, simulate, stripes, three
 
 @pytest.mark.parametrize(
     "labels",
-    [
-        CLASSES,
-        [10, 2, 33, 4, 5, 6],
-        ["10", "2", "33", "4", "5", "6"],
-        [0.5, 1.5, 2, 3, 4, 5],
-        [True, False] * 3,
-    ],
+    [CLASSES, [10, 2, 33, 4, 5, 6], ["10", "2", "33", "4", "5", "6"], [0.5, 1.5, 2, 3, 4, 5], [True, False] * 3],
 )
 def test_labels_of_any_type_come_back_as_they_were(labels):
     def arrays(frame):
-        return frame[["a", "b", "c"]].to_numpy(), np.array(labels)[
-            [CLASSES.index(label) for label in frame["label"]]
-        ]
+        return frame[["a", "b", "c"]].to_numpy(), np.array(labels)[[CLASSES.index(label) for label in frame["label"]]]
 
     x, y = arrays(ring(seed=1))
     model = simulate([arrays(frame) for frame in three().values()], budget=12, test=(x, y)).model
@@ -52,9 +44,7 @@ def test_the_model_works_with_scikit_learns_metrics():
 @pytest.mark.parametrize("strategy", ["paper", "tuned"])
 def test_the_export_gives_the_same_predictions_under_plain_onnxruntime(strategy):
     def messy(frame):
-        return frame.assign(
-            ward=np.resize(["East", "west", ""], len(frame)), c=frame["c"].mask(frame.index % 7 == 0)
-        )
+        return frame.assign(ward=np.resize(["East", "west", ""], len(frame)), c=frame["c"].mask(frame.index % 7 == 0))
 
     parties = {name: messy(frame) for name, frame in three().items()}
     model = simulate(

@@ -48,10 +48,7 @@ def test_hostile_names_stay_text(width):
         return frame.replace(dict(zip(CLASSES, HOSTILE, strict=True)))
 
     found = simulate(
-        {f"<b>{name}&": renamed(frame) for name, frame in three().items()},
-        test=renamed(ring()),
-        budget=5,
-        out="out",
+        {f"<b>{name}&": renamed(frame) for name, frame in three().items()}, test=renamed(ring()), budget=5, out="out"
     )
     page = in_chromium(width)
     assert (page["title"], page["foreign"], page["overflow"]) == ("HMR report", 0, 0)
@@ -61,9 +58,9 @@ def test_hostile_names_stay_text(width):
 
 def test_two_hundred_classes_make_a_page_of_ordinary_length():
     rng, y = np.random.default_rng(0), np.repeat(np.arange(200), 8)
-    frame = pd.DataFrame(
-        rng.normal(size=(200, 6))[y] + rng.normal(0, 0.3, (1600, 6)), columns=list("abcdef")
-    ).assign(label=y)
+    frame = pd.DataFrame(rng.normal(size=(200, 6))[y] + rng.normal(0, 0.3, (1600, 6)), columns=list("abcdef")).assign(
+        label=y
+    )
     simulate([frame[:800], frame[800:]], test=frame, budget=3, out="out")
     page = in_chromium(1000)
     assert "All 200 classes" in page["text"]

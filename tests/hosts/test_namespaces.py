@@ -48,9 +48,7 @@ def assert_usable_and_agreeing():
     assert hmr.load(folders[0]).score(test := ring(seed=5), test["label"]) > 0.75
     assert all(result(folder)["rows_disclosed"] > 0 for folder in folders)
     private = [path for folder in folders for path in [folder, folder / "state.db", *folder.glob("keys/*")]]
-    assert not any(
-        path.stat().st_mode & 0o077 for path in [*private, *Path("hub.example/fed/keys").iterdir()]
-    )
+    assert not any(path.stat().st_mode & 0o077 for path in [*private, *Path("hub.example/fed/keys").iterdir()])
 
 
 def test_the_five_commands_as_written_with_the_scheduler_started_last(network, processes):
@@ -71,17 +69,11 @@ def test_a_party_that_drops_all_inbound_connections_joins_through_the_documented
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
     Path("known").write_text(f"hub.example {Path('host.pub').read_text()}")
     Path("/run/sshd").mkdir(exist_ok=True)
-    server = (
-        f"HostKey {here}/host\nAuthorizedKeysFile {here}/user.pub\nStrictModes no\nPidFile none\nUsePAM yes\n"
-    )
+    server = f"HostKey {here}/host\nAuthorizedKeysFile {here}/user.pub\nStrictModes no\nPidFile none\nUsePAM yes\n"
     Path("sshd_config").write_text(server + "GatewayPorts clientspecified\n")
     (client := lan.etc("east.example") / "ssh").mkdir()
-    (client / "ssh_config").write_text(
-        f"IdentityFile {here}/user\nUserKnownHostsFile {here}/known\nBatchMode yes\n"
-    )
-    sshd = processes.start(
-        lan.on("hub.example", shutil.which("sshd"), "-D", "-e", "-f", here / "sshd_config")
-    )
+    (client / "ssh_config").write_text(f"IdentityFile {here}/user\nUserKnownHostsFile {here}/known\nBatchMode yes\n")
+    sshd = processes.start(lan.on("hub.example", shutil.which("sshd"), "-D", "-e", "-f", here / "sshd_config"))
     wait_for(lambda: "listening" in sshd.output())
     running = [
         (words[0], processes.start(lan.on(host, *words), cwd=host))
@@ -110,7 +102,8 @@ def test_kills_and_a_partition_end_in_a_usable_model_and_agreeing_records(networ
         before = grants(ledger)
         wait_for(lambda before=before: grants(ledger) > before)
         time.sleep(rng.uniform(0, 0.05))
-        assert running[host := rng.choice(HOSTS)].poll() is None, running[host].output()
+        host = rng.choice(HOSTS)
+        assert running[host].poll() is None, running[host].output()
         running[host].kill()
         running[host].wait()
         running[host] = processes.start(lan.on(host, *members[host]), cwd=host)
@@ -135,9 +128,7 @@ def compose():
     return json.loads(subprocess.check_output(["docker-compose", "config", "--format", "json"], cwd=ROOT))
 
 
-def test_the_compose_files_own_commands_run_the_demo_each_seeing_only_its_volumes(
-    compose, network, processes
-):
+def test_the_compose_files_own_commands_run_the_demo_each_seeing_only_its_volumes(compose, network, processes):
     services, volumes = compose["services"], Path("volumes").absolute()
     lan = network(*services)
     for volume in compose["volumes"]:
@@ -145,9 +136,7 @@ def test_the_compose_files_own_commands_run_the_demo_each_seeing_only_its_volume
 
     def inside(name, words):
         script = ["mount -t tmpfs none /srv"]
-        script += [
-            f"mount --mkdir --bind {volumes / v['source']} {v['target']}" for v in services[name]["volumes"]
-        ]
+        script += [f"mount --mkdir --bind {volumes / v['source']} {v['target']}" for v in services[name]["volumes"]]
         script += [f"mount -t tmpfs none {volumes}", f"exec {shlex.join(words)}"]
         return processes.start(lan.on(name, "unshare", "--mount", "sh", "-ec", "\n".join(script)), cwd=ROOT)
 
@@ -158,18 +147,12 @@ def test_the_compose_files_own_commands_run_the_demo_each_seeing_only_its_volume
         inside("setup", services["setup"]["command"]),
         listing := inside("north", ["find", "/srv", str(volumes), "-type", "f"]),
     )
-    assert sorted(listing.output().split()) == [
-        "/srv/hmr/data.csv",
-        "/srv/hmr/party.invite",
-        "/srv/hmr/party.toml",
-    ]
+    assert sorted(listing.output().split()) == ["/srv/hmr/data.csv", "/srv/hmr/party.invite", "/srv/hmr/party.toml"]
     assert not is_healthy("scheduler")
     running = []
     for name in ("scheduler", "north"):
         running.append(inside(name, services[name]["command"]))
         wait_for(lambda name=name: is_healthy(name))
     succeed(*running, *[inside(name, services[name]["command"]) for name in ("south", "east")])
-    assert all(
-        result(volumes / name / "state")["accuracy"]["final"] > 0.9 for name in ("north", "south", "east")
-    )
+    assert all(result(volumes / name / "state")["accuracy"]["final"] > 0.9 for name in ("north", "south", "east"))
     assert "USER hmr" in (ROOT / "Dockerfile").read_text()

@@ -54,15 +54,7 @@ def live(tmp_path_factory):
         Path(f"east-{name}.pem").write_text(getattr(theirs, name))
     sites = [f"--party={name}={address}" for name, address in addresses.items()]
     printed = command(
-        "init",
-        "fed",
-        "--scheduler",
-        hub,
-        "--enrolment",
-        enrolment,
-        *sites,
-        "--budget=6",
-        "--trust=east-authority.pem",
+        "init", "fed", "--scheduler", hub, "--enrolment", enrolment, *sites, "--budget=6", "--trust=east-authority.pem"
     )
     for client in ("analyst", "outsider", "leaver", "late"):
         Federation(Path("fed")).add(client, None)
@@ -72,9 +64,7 @@ def live(tmp_path_factory):
             own = ["--certificate=east-certificate.pem", "--key=east-key.pem"] * (name == "east")
             flags = ["--model=logistic", "--serve", "--allow-client=analyst,leaver", *own]
             parties[name] = processes.hmr("party", f"fed/invitations/{name}.invite", f"{name}.csv", *flags)
-        wait_for(
-            lambda: all(Path(f"hmr-{name}/report.html").exists() for name in parties) or scheduler.poll()
-        )
+        wait_for(lambda: all(Path(f"hmr-{name}/report.html").exists() for name in parties) or scheduler.poll())
         yield SimpleNamespace(**locals())
 
 
@@ -96,9 +86,7 @@ def north(live, credentials, expected="north"):
 
 
 def test_init_prints_each_sites_firewall_rules_and_never_replaces_keys(live):
-    assert re.search(
-        f"north +{live.addresses['north']}.*{live.hub}.*{live.addresses['south']}", live.printed.stdout
-    )
+    assert re.search(f"north +{live.addresses['north']}.*{live.hub}.*{live.addresses['south']}", live.printed.stdout)
     assert "never replaced" in command("init", "fed", "--scheduler", live.hub, *live.sites, status=2).stderr
 
 
@@ -182,12 +170,7 @@ def test_each_call_checks_the_callers_role(live):
     analyst, party = north(live, allowed := client("analyst")), north(live, member("south"))
     assert analyst.predict(ROW).classes == ("alpha", "delta")
     assert json.loads(party.get_part("current", 1 << 20))["party"] == "north"
-    calls = [
-        analyst.describe,
-        analyst.tally,
-        lambda: analyst.get_part("current", 1 << 20),
-        lambda: party.predict(ROW),
-    ]
+    calls = [analyst.describe, analyst.tally, lambda: analyst.get_part("current", 1 << 20), lambda: party.predict(ROW)]
     calls += [lambda: north(live, client("outsider")).predict(ROW)]
     calls += [lambda: SchedulerClient(live.hub, "scheduler", allowed).sync(SyncRequest())]
     for call in calls:
@@ -210,9 +193,7 @@ def test_predicting_through_the_running_parties_matches_the_model_file():
     client("analyst")
     write({"new": ring(seed=3)})
     asked = command("predict", "hmr-analyst", "new.csv", "--live").stdout
-    assert [row["label"] for row in csv.DictReader(io.StringIO(asked))] == list(
-        hmr.load("hmr-east").predict("new.csv")
-    )
+    assert [row["label"] for row in csv.DictReader(io.StringIO(asked))] == list(hmr.load("hmr-east").predict("new.csv"))
 
 
 def test_status_metrics_logs_and_check(live):
@@ -223,14 +204,9 @@ def test_status_metrics_logs_and_check(live):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     assert b"hmr_examples_sent 6.0" in opener.open(f"http://{live.metrics}/metrics").read()
     logged = [
-        line
-        for p in (live.scheduler, *live.parties.values())
-        for line in p.output().splitlines()
-        if line[:1] == "{"
+        line for p in (live.scheduler, *live.parties.values()) for line in p.output().splitlines() if line[:1] == "{"
     ]
-    assert {"enrolled", "granted", "sent", "received", "published"} <= {
-        json.loads(line)["event"] for line in logged
-    }
+    assert {"enrolled", "granted", "sent", "received", "published"} <= {json.loads(line)["event"] for line in logged}
     assert not any(label in line for line in logged for label in CLASSES)
     check = ["party", "hmr-north", "north.csv", "--model=logistic", "--check"]
     assert command(*check, "--listen=127.0.0.1:0").stdout.count(" ok ") == 7
@@ -248,9 +224,7 @@ def test_grpcurl_finds_the_services_by_reflection(live):
     assert b"SERVING" in subprocess.check_output([*ask, "grpc.health.v1.Health/Check"])
 
 
-def test_a_busy_port_or_folder_is_an_error_and_sigterm_is_a_clean_stop(
-    live, processes, tmp_path, monkeypatch
-):
+def test_a_busy_port_or_folder_is_an_error_and_sigterm_is_a_clean_stop(live, processes, tmp_path, monkeypatch):
     assert "another HMR process" in command("scheduler", "fed", status=2).stderr
     monkeypatch.chdir(tmp_path)
     hub, enrolment, address = free_addresses(3)

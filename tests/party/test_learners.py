@@ -37,8 +37,7 @@ def table(counts, seed=0):
 def images(counts, seed=0):
     parts = [stripes([label], count, seed) for label, count in enumerate(counts) if count]
     return Labelled(
-        Rows({"pixels": np.concatenate([x for x, _ in parts])[..., None]}),
-        np.concatenate([y for _, y in parts]),
+        Rows({"pixels": np.concatenate([x for x, _ in parts])[..., None]}), np.concatenate([y for _, y in parts])
     )
 
 
@@ -84,8 +83,7 @@ def test_the_reserved_class_takes_probability_and_is_left_out(name, data, settin
     assert published(learner, own, foreign.rows).sum() == pytest.approx(1, abs=1e-4)
     view = learner.view(own.rows)
     learner.calibrate(
-        Lesson(Labelled.join([own, foreign]), len(own), [Step(foreign.rows, len(counts), 0)]),
-        np.random.default_rng(0),
+        Lesson(Labelled.join([own, foreign]), len(own), [Step(foreign.rows, len(counts), 0)]), np.random.default_rng(0)
     )
     after = published(learner, own, Rows.join([foreign.rows, own.rows]))
     assert after.shape[1] == len(counts)

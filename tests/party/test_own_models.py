@@ -92,9 +92,7 @@ def test_rows_in_a_model_need_the_owners_consent_and_are_logged_as_disclosed():
 def test_a_pipeline_over_text_is_exported_unless_it_names_a_rare_category(rare):
     parties = {name: frame.assign(ward=["east wing", "west wing"] * 40) for name, frame in three().items()}
     parties["north"].loc[0, "ward"] = "the mayor's suite" if rare else "east wing"
-    columns = make_column_transformer(
-        (StandardScaler(), FEATURES), (OneHotEncoder(handle_unknown="ignore"), ["ward"])
-    )
+    columns = make_column_transformer((StandardScaler(), FEATURES), (OneHotEncoder(handle_unknown="ignore"), ["ward"]))
     pipeline = fitted(make_pipeline(columns, LogisticRegression()), parties["north"])
     found = simulate(parties, model=[pipeline, "logistic", "logistic"], budget=2, out="out")
     assert (found.summary["parties"][0]["stand_in_agreement"] is not None) == rare
@@ -129,9 +127,7 @@ def test_a_trained_module_is_recognised_and_gains_a_reserved_unit(ending):
     )
     module = torch.nn.Sequential(layer, *[torch.nn.Softmax(1)] * (ending == "softmax"))
     with pytest.warns(UserWarning, match="came trained"):
-        found = hmr.run(
-            three(), model=[module, "linear", "linear"], strategy="paper", budget=6, transport="in-process"
-        )
+        found = hmr.run(three(), model=[module, "linear", "linear"], strategy="paper", budget=6, transport="in-process")
     north = found.summary["parties"][0]
     assert (north["own"]["accuracy"], north["stand_in_agreement"]) == (1, None)
     assert north["rows_received"] > 0
@@ -163,8 +159,6 @@ def test_the_scan_finds_a_row_in_any_layout_and_nothing_in_ordinary_weights():
 
 @pytest.mark.parametrize("example", sorted(path.name for path in (ROOT / "examples").glob("own_*.py")))
 def test_the_example_runs(example):
-    done = subprocess.run(
-        [sys.executable, ROOT / "examples" / example], capture_output=True, text=True, timeout=600
-    )
+    done = subprocess.run([sys.executable, ROOT / "examples" / example], capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
     assert float(done.stdout.split("accuracy ")[1].split("%")[0]) > 80

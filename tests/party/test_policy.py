@@ -40,18 +40,14 @@ def test_a_scheduler_that_grants_too_much_and_asks_again_gets_nothing_beyond_the
     monkeypatch.setattr(algorithm, "_next_turn", insatiable)
     simulate(strategy=strategy, budget=2, policy={"max_rows": 2}, out="out")
     assert len(turns) >= 80
-    assert [
-        len({entry["source"] for entry in entries(f"out/parties/{name}", "sent")}) for name in three()
-    ] == [2] * 3
+    assert [len({entry["source"] for entry in entries(f"out/parties/{name}", "sent")}) for name in three()] == [2] * 3
 
 
 @both
 def test_receivers_classes_and_consent_are_obeyed(strategy):
     north = three()["north"].assign(agreed=["yes", "no", "", "maybe"] * 20)
     policy = {"receivers": ["east"], "never_classes": ["DELTA"], "consent_column": "agreed"}
-    found = simulate(
-        three() | {"north": hmr.Party(north, policy=policy)}, label="label", strategy=strategy, budget=40
-    )
+    found = simulate(three() | {"north": hmr.Party(north, policy=policy)}, label="label", strategy=strategy, budget=40)
     steps = [step for step in found.trace if step["sender"] == "north" and step["receivers"]]
     assert {(*step["receivers"], step["y"], north["agreed"][int(step["source"]) - 1]) for step in steps} == {
         ("east", "alpha", "yes")
@@ -66,9 +62,7 @@ def test_a_misspelt_class_in_a_policy_is_an_error():
 
 def test_a_copy_of_a_row_does_not_go_to_a_party_that_has_it():
     copies = {name: pd.concat([frame.iloc[::5]] * 5) for name, frame in three().items()}
-    simulate(
-        copies, strategy="paper", model="linear", options={"eta": 1e-3}, budget=40, out="out", label="label"
-    )
+    simulate(copies, strategy="paper", model="linear", options={"eta": 1e-3}, budget=40, out="out", label="label")
     pairs = [
         (entry["row"], to)
         for name in copies
@@ -91,9 +85,7 @@ def test_under_review_only_approved_rows_leave_while_the_others_go_on(strategy):
         declined, *approved = review(folder)
         review(folder, [row["id"] for row in approved], [declined["id"]])
         assert running.result().summary["stop_reason"] == "policy"
-    assert (
-        set() < {entry["source"] for entry in entries(folder, "sent")} <= {row["source"] for row in approved}
-    )
+    assert set() < {entry["source"] for entry in entries(folder, "sent")} <= {row["source"] for row in approved}
     assert all(row["id"] > 5 for row in json.loads(command("review", folder, "--json").stdout))
 
 
@@ -110,10 +102,7 @@ def test_counts_by_class_are_shared_only_on_request_and_without_small_cells():
     parties = three(rows=150, noise=0.5)
     assert simulate(parties, budget=0).summary["confusion"] == []
     assert (
-        min(
-            cell["rows"]
-            for cell in simulate(parties, budget=0, policy={"class_counts": True}).summary["confusion"]
-        )
+        min(cell["rows"] for cell in simulate(parties, budget=0, policy={"class_counts": True}).summary["confusion"])
         >= 5
     )
 
@@ -125,9 +114,7 @@ def test_erasing_leaves_no_received_row_in_the_folder_and_the_run_can_go_on(stra
     others = pd.concat([three()["south"], three()["east"]])[["a", "b", "c"]].to_numpy()
 
     def found():
-        content = b"".join(
-            path.read_bytes() for path in Path("out/parties/north").rglob("*") if path.is_file()
-        )
+        content = b"".join(path.read_bytes() for path in Path("out/parties/north").rglob("*") if path.is_file())
         return sum(row.tobytes() in content for row in others)
 
     assert found() == len(entries("out/parties/north", "received")) > 0

@@ -25,30 +25,19 @@ def test_a_few_violating_rows_mend_the_combination_and_none_goes_twice(strategy)
     assert found.accuracy > max(0.8, found.summary["accuracy"]["initial"] + 0.1)
     assert 0 < len(sent(found)) == found.summary["examples_sent"] <= 20
     assert all(step["margin"] <= 0 for step in found.trace)
-    assert (
-        max(Counter((s["sender"], s["source"], to) for s in sent(found) for to in s["receivers"]).values())
-        == 1
-    )
+    assert max(Counter((s["sender"], s["source"], to) for s in sent(found) for to in s["receivers"]).values()) == 1
 
 
 def test_paper_sends_to_i_plus_and_i_minus():
-    found = simulate(
-        {"a": ring((0, 1, 3)), "b": ring((1, 2, 4)), "c": ring((0, 2, 5))}, strategy="paper", budget=20
-    )
-    assert all(
-        set(step["receivers"]) <= {step["i_plus"], step["i_minus"]} - {step["sender"]} for step in found.trace
-    )
+    found = simulate({"a": ring((0, 1, 3)), "b": ring((1, 2, 4)), "c": ring((0, 2, 5))}, strategy="paper", budget=20)
+    assert all(set(step["receivers"]) <= {step["i_plus"], step["i_minus"]} - {step["sender"]} for step in found.trace)
     assert any(len(step["receivers"]) == 2 for step in found.trace)
 
 
 @pytest.mark.parametrize(("model", "repairs"), [("logistic", 3), ("linear", 0)])
 def test_free_violations_that_cannot_be_mended_end_the_run(model, repairs):
     summary = simulate({"only": ring(noise=1)}, strategy="paper", model=model).summary
-    assert (summary["examples_sent"], summary["free_repairs"], summary["stop_reason"]) == (
-        0,
-        repairs,
-        "no_progress",
-    )
+    assert (summary["examples_sent"], summary["free_repairs"], summary["stop_reason"]) == (0, repairs, "no_progress")
 
 
 @both
@@ -63,9 +52,7 @@ def test_in_process_and_grpc_runs_of_one_seed_give_the_same_exchanges(strategy):
 @both
 def test_the_order_of_a_partys_columns_changes_nothing(strategy):
     shuffled = {name: frame[["c", "label", "a", "b"]] for name, frame in three().items()}
-    assert (
-        simulate(shuffled, strategy=strategy, budget=5).trace == simulate(strategy=strategy, budget=5).trace
-    )
+    assert simulate(shuffled, strategy=strategy, budget=5).trace == simulate(strategy=strategy, budget=5).trace
 
 
 @both
@@ -82,9 +69,7 @@ def test_tuned_never_replaces_a_base_and_publishes_several_examples_at_once():
         versions = entries(f"out/parties/{name}", "published")
         assert len({version["base"] for version in versions}) == 1
         assert all(len(version["learned"]) in (0, 3) for version in versions[:-1])
-        assert sum(len(version["learned"]) for version in versions) == len(
-            entries(f"out/parties/{name}", "received")
-        )
+        assert sum(len(version["learned"]) for version in versions) == len(entries(f"out/parties/{name}", "received"))
 
 
 def test_tuned_spends_almost_nothing_where_the_parties_data_is_alike():
@@ -112,23 +97,11 @@ def test_selection_prefers_a_row_that_mends_many_and_distrusts_a_mislabelled_one
 def test_the_joint_width_is_capped_and_a_named_feature_is_read_once():
     def manifest(number, **embedding):
         return Manifest(
-            party="p",
-            version=0,
-            schema_digest="",
-            classes=("a",),
-            learner="",
-            base=f"{number:064}",
-            **embedding,
+            party="p", version=0, schema_digest="", classes=("a",), learner="", base=f"{number:064}", **embedding
         )
 
-    assert (
-        sum(len(s.columns) for s in joint_sources([manifest(n, embedding_width=128) for n in range(7)]))
-        == 511
-    )
-    named = [
-        manifest(n, embedding_width=2, embedding_names=names)
-        for n, names in enumerate([("x", "y"), ("y", "z")])
-    ]
+    assert sum(len(s.columns) for s in joint_sources([manifest(n, embedding_width=128) for n in range(7)])) == 511
+    named = [manifest(n, embedding_width=2, embedding_names=names) for n, names in enumerate([("x", "y"), ("y", "z")])]
     assert [source.columns for source in joint_sources(named)] == [(0, 1), (1,)]
 
 
@@ -141,11 +114,7 @@ def test_a_share_of_each_class_is_held_back_but_never_its_only_row():
 @both
 def test_a_selection_rule_and_a_calibration_of_ones_own_plug_in(strategy):
     def worst_alpha(violations):
-        return (
-            int(np.where(violations.y == "alpha", violations.rho, 9).argmin())
-            if "alpha" in violations.y
-            else None
-        )
+        return int(np.where(violations.y == "alpha", violations.rho, 9).argmin()) if "alpha" in violations.y else None
 
     def tree(lesson):
         return DecisionTreeClassifier(random_state=0).fit(lesson.x, lesson.y)

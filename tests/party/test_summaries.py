@@ -51,18 +51,14 @@ def test_no_statistic_rests_on_few_rows_and_a_summary_is_far_smaller_than_its_ro
 
 
 def test_copies_of_one_row_do_not_make_a_class_large_enough():
-    summary = summarise(
-        sources(3), np.tile([1.0, 2, 3], (50, 1)), np.zeros(50, int), np.array([50]), 3, 10, 0
-    )
+    summary = summarise(sources(3), np.tile([1.0, 2, 3], (50, 1)), np.zeros(50, int), np.array([50]), 3, 10, 0)
     assert not len(summary.classes)
 
 
 def test_a_summary_of_an_unknown_class_is_refused():
     rows = np.random.default_rng(0).normal(size=(50, 3))
     with pytest.raises(Refused):
-        Summary.from_bytes(
-            summarise(sources(3), rows, np.full(50, 4), np.full(5, 50), 3, 10, 0).to_bytes(), classes=2
-        )
+        Summary.from_bytes(summarise(sources(3), rows, np.full(50, 4), np.full(5, 50), 3, 10, 0).to_bytes(), classes=2)
 
 
 @given(st.integers(0, 2**32), st.integers(1, 8))
@@ -86,20 +82,12 @@ def test_the_noise_meets_the_exact_bound_for_the_gaussian_mechanism():
     assert sum(private_summaries.SHARES.values()) == pytest.approx(1)
     for epsilon in (0.3, 1, 8):
         scale = private_summaries.unit_scale(epsilon, 1e-6)
-        delta = norm.cdf(0.5 / scale - epsilon * scale) - np.exp(epsilon) * norm.cdf(
-            -0.5 / scale - epsilon * scale
-        )
+        delta = norm.cdf(0.5 / scale - epsilon * scale) - np.exp(epsilon) * norm.cdf(-0.5 / scale - epsilon * scale)
         assert 1e-8 < delta <= 1e-6
 
 
 def test_private_summaries_are_noised_afresh_and_epsilon_adds_up_over_runs():
-    run = {
-        "summaries": True,
-        "budget": 0,
-        "bounds": BOUNDS,
-        "out": "out",
-        "policy": {"epsilon": 4, "max_epsilon": 9},
-    }
+    run = {"summaries": True, "budget": 0, "bounds": BOUNDS, "out": "out", "policy": {"epsilon": 4, "max_epsilon": 9}}
     parties = three(rows=400)
     assert simulate(parties, **run).accuracy > 0.8
     assert simulate(parties, **run, new_run=True).summary["parties"][0]["epsilon"] == 8

@@ -22,9 +22,7 @@ def request(turn, receivers=("b",)):
 
 
 def play(budget, behave, seed=0):
-    run = algorithm.Run(
-        id="r", settings=RunSettings(budget=budget), parties=PARTIES, rows=dict.fromkeys(PARTIES, 9)
-    )
+    run = algorithm.Run(id="r", settings=RunSettings(budget=budget), parties=PARTIES, rows=dict.fromkeys(PARTIES, 9))
     rng = random.Random(seed)
     for _ in range(5000):
         algorithm.advance(run, rng)

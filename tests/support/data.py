@@ -31,8 +31,7 @@ def ring(classes=range(6), rows=40, seed=0, noise=0.3):
 
 def three(**options):
     return {
-        name: ring(classes, **options)
-        for name, classes in {"north": (0, 3), "south": (1, 4), "east": (2, 5)}.items()
+        name: ring(classes, **options) for name, classes in {"north": (0, 3), "south": (1, 4), "east": (2, 5)}.items()
     }
 
 
@@ -54,9 +53,7 @@ def stripes(classes, rows=30, seed=0, side=12):
 
 def simulate(parties=None, **settings):
     with warnings.catch_warnings(action="ignore"):
-        return hmr.run(
-            parties or three(), **{"model": "logistic", "transport": "in-process", "trace": True} | settings
-        )
+        return hmr.run(parties or three(), **{"model": "logistic", "transport": "in-process", "trace": True} | settings)
 
 
 def command(*arguments, status=0, **options):

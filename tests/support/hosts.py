@@ -30,12 +30,7 @@ class Processes:
         environment = os.environ | {"PATH": f"{Path(HMR).parent}:{os.environ['PATH']}"}
         with log.open("w") as file:
             process = subprocess.Popen(
-                list(map(str, arguments)),
-                stdout=file,
-                stderr=file,
-                env=environment,
-                start_new_session=True,
-                **options,
+                list(map(str, arguments)), stdout=file, stderr=file, env=environment, start_new_session=True, **options
             )
         process.output = log.read_text
         self.started.append(process)
@@ -67,19 +62,7 @@ class Network:
         self._ip("-n", self.switch, "link", "add", "name", "lan", "up", "type", "bridge")
         for number, (host, space) in enumerate(self.spaces.items()):
             self._ip("netns", "add", space)
-            self._ip(
-                "-n",
-                self.switch,
-                "link",
-                "add",
-                f"port{number}",
-                "type",
-                "veth",
-                "peer",
-                "eth0",
-                "netns",
-                space,
-            )
+            self._ip("-n", self.switch, "link", "add", f"port{number}", "type", "veth", "peer", "eth0", "netns", space)
             self._ip("-n", self.switch, "link", "set", f"port{number}", "master", "lan", "up")
             self._ip("-n", space, "address", "add", f"{addresses[host]}/24", "dev", "eth0")
             for device in ("lo", "eth0"):
@@ -100,7 +83,8 @@ class Network:
         return ["ip", "netns", "exec", self.spaces[host], *map(str, arguments)]
 
     def firewall(self, host, inbound_rules):
-        rules = f"flush ruleset\ntable inet test {{\nchain input {{\ntype filter hook input priority 0\n{inbound_rules}\n}}\n}}\n"
+        chain = f"chain input {{\ntype filter hook input priority 0\n{inbound_rules}\n}}"
+        rules = f"flush ruleset\ntable inet test {{\n{chain}\n}}\n"
         subprocess.run(self.on(host, "nft", "-f", "-"), input=rules, text=True, check=True)
 
     def close(self):
