@@ -38,7 +38,7 @@ Data = tuple[Any, Array]
 LEARNERS: dict[str, dict[str, Any]] = {
     **{name: {"model": name} for name in ("logistic", "linear", "svm", "boosting", "mlp", "forest")},
     **{f"forest, leaves of {n}": {"model": "forest", "options": {"min_samples_leaf": n}} for n in (1, 3, 10)},
-    "cnn": {"model": "cnn", "options": {"epochs": 30}},
+    "cnn": {"model": "cnn", "options": {"epochs": 20}},
 }
 # Round figures from what a bean can be, in pixels and ratios. They are not the data's own range.
 BEAN_BOUNDS = {
@@ -67,38 +67,44 @@ def thirds(images: bool, seed: int) -> list[list[Data]]:
         x, y = load_digits(return_X_y=True)
         x, owner = x.reshape(-1, 8, 8) / 16, y // 5
     else:
-        beans = datasets.load("drybean", seed)[0].drop_duplicates().sample(6000, random_state=seed)
+        # With a tenth of the labels wrong: untypical rows are the ones that a model gives away.
+        sample = datasets.load("drybean", seed)[0].drop_duplicates().sample(6000, random_state=seed)
+        parties = datasets.deal(sample, datasets.DISJOINT["drybean"], seed, "noisy")
+        beans, owner = pd.concat(parties), np.repeat(range(3), list(map(len, parties)))
         x, y = beans.drop(columns="label").to_numpy(), beans["label"].to_numpy(str)
-        owner = np.array(datasets.DISJOINT["drybean"])[np.unique(y, return_inverse=True)[1]]
     third = np.random.default_rng(seed).integers(3, size=len(y))
     return [[(x[rows], y[rows]) for rows in ((owner == p) & (third == t) for t in range(3))] for p in np.unique(owner)]
 
 
 def confidence(folder: Path, party: int, data: Data) -> Array:
-    """The log odds that the party's published model gives each row's true class."""
+    """The log odds of each row's true class: by the party's published model, and by its base alone."""
     bundle = Bundle.load(folder)
     model = bundle.models[party]
-    scores = Scorer(rows_of(data[0], bundle), bundle.schema, bundle.parts, LocalRuntime()).scores(model)
-    true = scores[np.arange(len(scores)), [model.manifest.classes.index(str(label)) for label in data[1]]]
+    scorer = Scorer(rows_of(data[0], bundle), bundle.schema, bundle.parts, LocalRuntime())
+    scores = np.stack([scorer.scores(model), scorer.outputs(model.manifest.base).scores])
+    true = scores[:, np.arange(len(data[1])), [model.manifest.classes.index(str(label)) for label in data[1]]]
     return np.asarray(np.log(true + 1e-6) - np.log(1 + 1e-6 - true))
 
 
 def membership(learner: str, mode: str, seed: int) -> harness.Result:
-    """The better of two attacks: the model's confidence, and that less a reference model's."""
+    """The best of four attacks: either confidence, as it is or less that of the attacker's reference model."""
     shares = thirds(learner == "cnn", seed)
-    settings = LEARNERS[learner] | harness.mode_settings(mode, 20) | {"seed": seed}
+    settings = LEARNERS[learner] | {"seed": seed}
     test = tuple(np.concatenate([share[1][part] for share in shares]) for part in (0, 1))
+    figures = []
     with tempfile.TemporaryDirectory() as scratch:
         target, reference = Path(scratch, "target"), Path(scratch, "reference")
-        accuracy = simulate([share[0] for share in shares], target, test=test, **settings).accuracy
-        simulate([share[2] for share in shares], reference, **settings | {"budget": 0})
-        asked = [(party, share[side], 1 - side) for party, share in enumerate(shares) for side in (0, 1)]
-        seen, expected = (np.concatenate([confidence(f, p, data) for p, data, _ in asked]) for f in (target, reference))
-    member = np.concatenate([np.full(len(data[1]), flag) for _, data, flag in asked])
-    attacks = seen, seen - expected
-    found = [float(np.interp(0.01, *roc_curve(member, attack)[:2])) for attack in attacks]
-    auc = max(float(roc_auc_score(member, attack)) for attack in attacks)
-    return {"auc": auc, "found_at_1_percent": 100 * max(found), "accuracy": 100 * (accuracy or 0)}
+        run = settings | harness.mode_settings(mode, 10)
+        accuracy = simulate([share[0] for share in shares], target, test=test, **run).accuracy
+        simulate([share[2] for share in shares], reference, **settings, strategy="paper", budget=0)
+        for party, (inside, outside, _) in enumerate(shares):
+            asked = np.concatenate([inside[0], outside[0]]), np.concatenate([inside[1], outside[1]])
+            member = np.arange(len(asked[1])) < len(inside[1])
+            seen, expected = (confidence(folder, party, asked) for folder in (target, reference))
+            attacks = [*seen, *(seen - expected)]
+            figures.append([(roc_auc_score(member, a), np.interp(0.01, *roc_curve(member, a)[:2])) for a in attacks])
+    auc, found = np.mean(figures, axis=0).max(axis=0)
+    return {"auc": auc, "found_at_1_percent": 100 * found, "accuracy": 100 * (accuracy or 0)}
 
 
 def _weights(model: Published, history: History, width: int) -> Array | None:

@@ -45,6 +45,8 @@ class Sandbox:
 
     def _start(self) -> None:
         quiet = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "2"}  # both reserve address space by the core
+        # Otherwise glibc hands each batch's buffers back to the system, and faults them in again for the next.
+        quiet |= {"MALLOC_MMAP_THRESHOLD_": str(32 * limits.MB), "MALLOC_TRIM_THRESHOLD_": str(128 * limits.MB)}
         pipe = subprocess.PIPE
         self._child = subprocess.Popen(
             self._command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=os.environ | quiet
