@@ -10,8 +10,9 @@ from hmr_common.rows import Array
 
 UNITS = 64
 BLEND = 0.5
-_RATE = 0.004
-_DECAY = 1.5
+# Learning rate and weight decay. A few examples call for caution, and thousands of synthetic rows do not.
+CAUTIOUS = 0.004, 1.5
+BOLD = 0.01, 0.1
 _SHRINKAGE = 0.5
 
 # Rows, their targets (class numbers, or a distribution over them) and their weights.
@@ -73,7 +74,7 @@ class HeadTrainer:
             ]
         return [array.astype(np.float32) for array in weights]
 
-    def fit(self, previous: Head | None, batches: Callable[[], Batch], steps: int, rng: np.random.Generator) -> Head:
+    def fit(self, previous: Head | None, batches: Callable[[], Batch], steps: int, rng: np.random.Generator, pace: tuple[float, float] = CAUTIOUS) -> Head:
         """AdamW on the weighted cross-entropy, with a rate that falls to nothing."""
         weights = self._start(previous, rng)
         first, second = ([np.zeros_like(array) for array in weights] for _ in range(2))
@@ -89,12 +90,12 @@ class HeadTrainer:
             error *= (importance / importance.sum()).astype(np.float32)[:, None]
             back = (error @ weights[2].T) * (hidden > 0)
             gradients = [x.T @ back, back.sum(axis=0), hidden.T @ error, error.sum(axis=0)]
-            rate = _RATE * min(step / 5, 1 - (step - 1) / steps)
+            rate = pace[0] * min(step / 5, 1 - (step - 1) / steps)
             for array, gradient, mean, square, scale in zip(weights, gradients, first, second, scales, strict=True):
                 mean += 0.1 * (gradient - mean)
                 square += 0.01 * (gradient * gradient - square)
                 size = float(rate * scale * np.sqrt(1 - 0.99**step) / (1 - 0.9**step))
-                array *= 1 - rate * _DECAY
+                array *= 1 - rate * pace[1]
                 array -= size * mean / (np.sqrt(square) + 1e-6)
         hidden = self._geometry.whitening @ weights[0]
         return Head(self._sources, hidden, weights[1] - self._geometry.centre @ hidden, weights[2], weights[3], BLEND)

@@ -13,7 +13,7 @@ from hmr_common.records import digest
 from hmr_common.rows import Array, input_shapes
 from hmr_party import leaks, private_summaries, selection
 from hmr_party.embedding import joint_sources
-from hmr_party.head_training import Batch
+from hmr_party.head_training import BOLD, CAUTIOUS, Batch
 from hmr_party.learners.base import gather_classes, seed_from
 from hmr_party.plugins import Calibration
 from hmr_party.pool import Pool
@@ -98,7 +98,8 @@ class Tuned:
         elif examples or pool.rehearsal.has_summaries or pool.rehearsal.has_outliers:
             whitened = pool.geometry(joint)
             steps = STEPS if previous else SUMMARY_STEPS if pool.rehearsal.has_summaries else FIRST_STEPS
-            head = pool.trainer.fit(previous, lambda: pool.rehearsal.batch(whitened, labels, rng), steps, rng)
+            pace = BOLD if pool.rehearsal.has_summaries and not previous else CAUTIOUS
+            head = pool.trainer.fit(previous, lambda: pool.rehearsal.batch(whitened, labels, rng), steps, rng, pace)
         else:
             head = self._mend_locally(pool, own, rng)
         if head is None:
