@@ -26,7 +26,7 @@ class Job:
 
 
 def merge(general: Fields, own: Fields) -> dict[str, Any]:
-    """A party's own settings win. Tables merge key by key, and columns to ignore add up."""
+    """A party's own settings win, except that lists of what stays out add up, and the stricter limit holds."""
     merged = {**general, **own}
     for key in set(general) & set(own):
         if key == "missing":
@@ -34,6 +34,10 @@ def merge(general: Fields, own: Fields) -> dict[str, Any]:
             merged[key] = tables[0] | tables[1]
         elif isinstance(general[key], dict) and isinstance(own[key], dict):
             merged[key] = merge(general[key], own[key])
+        elif key in ("max_rows", "max_epsilon", "review") and all(
+            isinstance(s[key], int | float) for s in (general, own)
+        ):
+            merged[key] = (max if key == "review" else min)(general[key], own[key])
         elif key in ("ignore", "withhold", "never_classes"):
             sides = (general[key], own[key])
             merged[key] = [item for side in sides for item in (side if isinstance(side, list | tuple) else [side])]

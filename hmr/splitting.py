@@ -46,7 +46,7 @@ def _open(data: Path, reading: Reading, by: str | None, notes: list[str]) -> tup
             return path
 
         return labels.astype(str), None, save
-    sheet = open_sheet(data, reading, [reading.label] if reading.label else [], notes)
+    sheet = open_sheet(data, reading, columns.expected_names(reading), notes)
     names, label = columns.training_names(sheet, reading, notes)
     blocks = [np.array([as_text(cells).to_pylist() for cells in chunk.columns], object).T for chunk in sheet.chunks]
     table = np.concatenate([np.zeros((0, sheet.width), object), *blocks])

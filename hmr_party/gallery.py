@@ -27,6 +27,8 @@ class Gallery:
         self.members: Sequence[Member] = ()
         self.models: dict[str, Published] = {}
         self.stale: set[str] = set()
+        self.earlier: dict[str, Published] = {}  # to fall back on, should the latest fail on real rows
+        self.patient = True
         self._introduced = False
         self._refused: set[str] = set()
         self._failures: dict[str, int] = {}
@@ -88,13 +90,16 @@ class Gallery:
                 continue
             try:
                 self.models[version.party] = self._load(version)
+                self.earlier |= {version.party: held} if held else {}
                 self._failures[version.party] = 0
             except Unreachable as error:
                 if not self._introduced:  # there is no earlier model to fall back on
                     raise
                 self._failures[version.party] = self._failures.get(version.party, 0) + 1
-                if self._failures[version.party] <= _TRIES and any(
-                    m.present for m in self.members if m.name == version.party
+                if (
+                    self.patient
+                    and self._failures[version.party] <= _TRIES
+                    and any(m.present for m in self.members if m.name == version.party)
                 ):
                     raise
                 self._go_on_without(version, error)
@@ -116,4 +121,9 @@ class Gallery:
         """A part passed the probe, then failed on real rows. Every model that rests on it goes."""
         logs.warning("model refused", part=part, reason=reason)
         self._refused.add(part)
-        self.models = {party: m for party, m in self.models.items() if part not in (m.manifest.head, *m.bases)}
+
+        def sound(models: dict[str, Published]) -> dict[str, Published]:
+            return {party: model for party, model in models.items() if part not in (model.manifest.head, *model.bases)}
+
+        self.earlier = sound(self.earlier)
+        self.models = self.earlier | sound(self.models)

@@ -74,7 +74,14 @@ class HeadTrainer:
             ]
         return [array.astype(np.float32) for array in weights]
 
-    def fit(self, previous: Head | None, batches: Callable[[], Batch], steps: int, rng: np.random.Generator, pace: tuple[float, float] = CAUTIOUS) -> Head:
+    def fit(
+        self,
+        previous: Head | None,
+        batches: Callable[[], Batch],
+        steps: int,
+        rng: np.random.Generator,
+        pace: tuple[float, float] = CAUTIOUS,
+    ) -> Head:
         """AdamW on the weighted cross-entropy, with a rate that falls to nothing."""
         weights = self._start(previous, rng)
         first, second = ([np.zeros_like(array) for array in weights] for _ in range(2))

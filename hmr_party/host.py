@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hmr_common import files, logs
+from hmr_common import files
 from hmr_common.errors import HmrError, InputError, Unreachable
 from hmr_common.net import rpc
 from hmr_common.net.certificates import identify
@@ -35,7 +35,7 @@ class Hosting:
     folder: Path
     listen: str
     advertise: str
-    patience: float
+    patience: float | None
     metrics: str | None = None
     keep_serving: bool = False
 
@@ -67,7 +67,7 @@ def serve(prepared: Preparation, member: Enrolled, hosting: Hosting, at_end: Cal
         except Unreachable:
             if not party.has_results:
                 raise
-            logs.event("the run has ended, and the scheduler is not there to continue it")
+            prepared.note("no scheduler answered, so these are the last run's results; --patience waits for the next")
             party.resume_alone()
         except InputError:
             time.sleep(3)  # so that the peers can still read our profile, and name the same fault

@@ -34,7 +34,7 @@ class Outbox:
         self._site, self._folder, self._store, self._log = site, folder, store, log
         self._scheduler, self._peer = scheduler, peer
         self._policy = site.setup.settings.policy
-        self.gate = Gate(self._policy, site.setup.schema, site.holdings, log, store.run)
+        self.gate = Gate(site.setup.settings, site.setup.schema, site.holdings, log, store.run)
 
     def select(
         self, task: Task, strategy: Strategy, models: Sequence[Published], members: Sequence[Member], may_repair: bool

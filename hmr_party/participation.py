@@ -211,7 +211,11 @@ class Participation:
                 store.put("first", first)
             counts = held.counts(held.predict(models), first["right"])
         # Own versions on the curve stay, to be scored on a test file later. All else that is old goes.
-        kept = [*models, *(self._load_own(part) for part in marked_so_far if part in self.site.shelf)]
+        kept = [
+            *models,
+            *self.gallery.earlier.values(),
+            *(self._load_own(part) for part in marked_so_far if part in self.site.shelf),
+        ]
         parts = {p for m in kept for p in (m.manifest.digest, m.manifest.head, m.manifest.summary, *m.bases)}
         self.site.shelf.keep_only(parts)
         return Report(task=task.number, held_back=counts)

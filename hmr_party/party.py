@@ -6,7 +6,7 @@ from pathlib import Path
 from hmr_common import files, logs
 from hmr_common.errors import InputError, Refused, Unreachable, listing
 from hmr_common.model.runtime import Runtime
-from hmr_common.protocol import Board, Member, PeerLink, Report, SchedulerLink, SyncRequest, Tally, Task
+from hmr_common.protocol import Board, Member, PeerLink, Report, SchedulerLink, Status, SyncRequest, Tally, Task
 from hmr_common.records import digest
 from hmr_common.schema import Profile, Schema, agree
 from hmr_common.settings import changes
@@ -88,7 +88,7 @@ class Party:
 
     @property
     def finished(self) -> bool:
-        return bool(self.board and self.board.finished)
+        return bool(self.board and self.board.finished and (self.has_results or not self.run))
 
     @property
     def has_results(self) -> bool:
@@ -158,7 +158,7 @@ class Party:
         if task.kind == "collect":
             if self._store.get("finished in") != task.number - 1:  # it was away for that task
                 self.run.perform(task.but(number=task.number - 1, kind="finish"))
-            self._collect(patient=True)
+            self._collect()
             return Report(task=task.number)
         if task.kind in ("measure", "finish"):
             self._store.put("bytes", self.bytes_sent)
@@ -181,7 +181,7 @@ class Party:
             raise Unreachable("the run has not ended")
         return Tally(**tally)
 
-    def _collect(self, patient: bool) -> None:
+    def _collect(self, final: Status | None = None) -> None:
         """Gather what the parties share about the run, for result.json and the report."""
         assert self.board
         tallies = {self.name: self.tally()} if self._store.get("tally") else {}
@@ -190,14 +190,18 @@ class Party:
                 tallies[member.name] = self.peer(member.name).tally()
             except (Unreachable, Refused):
                 self._collect_tries += 1
-                if patient and self._collect_tries <= _COLLECT_TRIES:
+                if not final and self._collect_tries <= _COLLECT_TRIES:
                     raise Unreachable(f"party {member.name!r} has not shared its results") from None
-        shared = Shared(status=self._scheduler.status(), tallies=tallies)
+        shared = Shared(status=final or self._scheduler.status(), tallies=tallies)
         files.write(self.folder / SHARED_FILE, shared.to_bytes(), private=True)
         self.database.put("last board", self.board.but(task=None, finished=True).model_dump())
 
     def _catch_up(self, run: Participation) -> None:
         """The run ended while this party was away. Take the final models from whoever still serves them."""
-        if run.own:
-            run.perform(Task(number=0, kind="finish", versions=self._scheduler.status().marks[-1].versions))
-            self._collect(patient=False)
+        status = self._scheduler.status()  # first, as the scheduler is about to leave
+        run.gallery.patient = False
+        try:
+            run.perform(Task(number=0, kind="finish", versions=status.marks[-1].versions))
+        finally:
+            run.gallery.patient = True
+        self._collect(status)

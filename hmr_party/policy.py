@@ -9,9 +9,10 @@ import numpy as np
 
 from hmr_common import logs
 from hmr_common.errors import InputError, listing
+from hmr_common.names import label_key
 from hmr_common.rows import Array
 from hmr_common.schema import Schema
-from hmr_common.settings import Policy
+from hmr_common.settings import PartySettings
 from hmr_party.disclosure_log import DisclosureLog
 from hmr_party.holdings import Holdings
 
@@ -19,14 +20,20 @@ MOST_WAITING = 5  # rows in the review queue
 
 
 class Gate:
-    def __init__(self, policy: Policy, schema: Schema, holdings: Holdings, log: DisclosureLog, run: str) -> None:
+    def __init__(
+        self, settings: PartySettings, schema: Schema, holdings: Holdings, log: DisclosureLog, run: str
+    ) -> None:
+        policy = settings.policy
         self._policy, self._schema, self._holdings, self._database = policy, schema, holdings, log.database
         if self._database.get("secret") is None:
             self._database.put("secret", secrets.token_hex(32))
         self._secret = bytes.fromhex(self._database.get("secret"))
-        barred = [schema.class_index(label) for label in policy.never_classes]
+        # In the party's own words, which its label map may have turned into another class.
+        mapped = {label_key(old): new for old, new in settings.labels.items()}
+        barred = [schema.class_index(mapped.get(label_key(label), label)) for label in policy.never_classes]
         if unknown := [label for label, number in zip(policy.never_classes, barred, strict=True) if number < 0]:
             raise InputError(f"`never_classes` names {listing(unknown)}, which no party has; check the spelling")
+        barred += map(schema.class_index, policy.never_classes)
         self.may_leave = holdings.consent & ~np.isin(holdings.training.y, barred)
         self.disclosed = log.rows_disclosed()
         self._sent: dict[int, set[str]] = {}

@@ -28,6 +28,7 @@ from hmr_party.preparation import Preparation
 
 CHUNK_BYTES = limits.MB
 _RETRY_SECONDS = 0.5
+PATIENCE = 86_400.0
 _PATIENCE_WHEN_FINISHED = 10.0
 
 
@@ -147,7 +148,7 @@ def serving(
         runtime.close()
 
 
-def take_part(party: Party, patience: float) -> None:
+def take_part(party: Party, patience: float | None) -> None:
     """Do tasks until the run ends. Gives up when a peer or the scheduler stays out of reach for `patience`."""
     failing_since, last_complaint = None, 0.0
     while not party.finished:
@@ -160,8 +161,8 @@ def take_part(party: Party, patience: float) -> None:
             now = time.monotonic()
             failing_since = failing_since or now
             # A scheduler leaves once its run has ended, so a party that has the results need not wait long.
-            if now - failing_since > (min(patience, _PATIENCE_WHEN_FINISHED) if party.has_results else patience):
-                raise Unreachable(f"gave up after {patience:g} s: {error}") from None
+            if now - failing_since > (patience or (_PATIENCE_WHEN_FINISHED if party.has_results else PATIENCE)):
+                raise Unreachable(f"gave up after {now - failing_since:.0f} s: {error}") from None
             if now - failing_since > 2 and now - last_complaint > 30:
                 logs.warning("waiting", reason=str(error))
                 last_complaint = now

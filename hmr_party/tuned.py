@@ -172,6 +172,8 @@ class Tuned:
         training, schema = site.holdings.training, site.setup.schema
         if not policy.summaries:
             raise InputError("the run asks for summaries, and this party's policy does not allow them")
+        if policy.epsilon and not schema.private_summaries:
+            raise InputError("`epsilon` was set after the parties agreed on the data; start a new run with --new-run")
         if policy.max_epsilon is not None and epsilon_spent + (policy.epsilon or np.inf) > policy.max_epsilon + 1e-9:
             raise InputError(f"a summary would pass `max_epsilon`, {policy.max_epsilon:g}; {epsilon_spent:g} is spent")
         if policy.epsilon:

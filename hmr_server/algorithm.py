@@ -125,7 +125,7 @@ def reopen(run: Run) -> None:
     """Carry on with a run that had ended or was about to."""
     run.stop_reason, run.agenda = "", []
     _new_epoch(run)
-    if run.stage == "done":
+    if run.stage in ("collect", "done"):
         run.absent = []
         _assign(run, "learn", run.parties)
 

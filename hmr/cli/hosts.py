@@ -142,8 +142,13 @@ def party(
     certificate: Certificate = None,
     key: Key = None,
     patience: Annotated[
-        float, typer.Option(min=0, metavar="SECONDS", help="How long to wait for the others.")
-    ] = 86_400,
+        float | None,
+        typer.Option(
+            min=1,
+            metavar="SECONDS",
+            help="How long to wait for the others. Default: a day, or 10 after a finished run.",
+        ),
+    ] = None,
     metrics: Metrics = None,
     serve: Serve = False,
     check: Annotated[
@@ -166,7 +171,7 @@ def party(
         from hmr.cli import console, views
         from hmr.job import merge
         from hmr_common.settings import PartySettings, anchored, read_toml
-        from hmr_party import host
+        from hmr_party import host, service
         from hmr_party.preparation import Preparation
 
         folder, advertise = state_folder(invitation, state), advertise or invited.address
@@ -176,11 +181,11 @@ def party(
         own = anchored(read_toml(data), data.parent) if data.suffix.lower() == ".toml" else {"data": data}
         policy = options.given(summaries=allow_summaries or None, clients=options.commas(allow_client))
         flags = merge(settings, options.given(model=model, policy=policy))
-        described = PartySettings.parse(merge(own, flags) | {"name": invited.name}, data)
+        described = PartySettings.parse(merge(flags, own) | {"name": invited.name}, data)
         prepared = Preparation(described, lambda text: console.complain("warning", text))
 
         def enrolled() -> Enrolled:
-            return enrol(invitation, folder, 5 if check else patience, _brought(certificate, key))
+            return enrol(invitation, folder, 5 if check else patience or service.PATIENCE, _brought(certificate, key))
 
         if check:
             logs.LOGGER.disabled = True

@@ -78,8 +78,9 @@ def _bare(text: Cells) -> Cells:
 class CellReader:
     """Reads one file's columns. What it learns about decimal marks and dates holds for the rest of the file."""
 
-    def __init__(self, reading: Reading, source: str, notes: list[str]) -> None:
+    def __init__(self, reading: Reading, source: str, notes: list[str], semicolons: bool = False) -> None:
         self._source, self._notes = source, notes
+        self._doubtful_marks = "[.,]" if semicolons else ","
         self._stated_decimal = reading.decimal
         self._file_decimal: str | None = None
         self._decimals: dict[str, str] = {}
@@ -126,17 +127,19 @@ class CellReader:
         # Through the dictionary, so that equal cells share one string.
         return for_each_row(np.array(coded.dictionary.to_pylist(), object), coded)
 
-    def numbers(self, name: str, cells: Cells, codes: Sequence[str], lines: NDArray[Any]) -> NDArray[np.float32]:
+    def numbers(self, name: str, cells: Cells, codes: Sequence[str], lines: NDArray[Any]) -> NDArray[np.float64]:
+        """In double precision, which a long identifier needs if it is to be recognised."""
         values = np.array(self._numbers(name, cells, codes, lines), np.float64)
         coded = [float(code) for code in (c.strip().replace(",", ".") for c in codes) if re.match(_PLAIN, code)]
         values[np.isin(values, coded) | ~np.isfinite(values)] = np.nan
         if (huge := np.abs(values) > 1e30).any():
             raise InputError(f"{self._where(name, lines[huge.argmax()])}: numbers beyond 1e30 are not supported")
-        return values.astype(np.float32)
+        return values
 
     def _numbers(self, name: str, cells: Cells, codes: Sequence[str], lines: NDArray[Any]) -> Any:
         mark = self._stated_decimal or self._decimals.get(name) or self._file_decimal
-        if _is_number(cells) or (mark != "," and pa.types.is_string(cells.type)):
+        points_are_decimal = mark == "." or (mark is None and "." not in self._doubtful_marks)
+        if _is_number(cells) or (points_are_decimal and pa.types.is_string(cells.type)):
             try:
                 return pc.cast(cells, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
             except pa.ArrowInvalid:
@@ -144,10 +147,11 @@ class CellReader:
         original = _without_missing(cells, codes)
         text = _bare(original)
         if mark is None:
-            unclear = pc.and_(pc.match_substring(text, ","), pc.match_substring_regex(text, _STYLES["."]))
+            either = pc.and_(*(pc.match_substring_regex(text, style) for style in _STYLES.values()))
+            unclear = pc.and_(pc.match_substring_regex(text, self._doubtful_marks), either)
             if (place := pc.index(unclear, True).as_py()) >= 0:
                 raise InputError(
-                    f"{self._where(name, lines[place])}: the comma in {original[place].as_py()!r} may mark "
+                    f"{self._where(name, lines[place])}: the mark in {original[place].as_py()!r} may mark "
                     "decimals or thousands; say which with --decimal ',' or --decimal '.'"
                 )
         mark = mark or "."
@@ -179,14 +183,17 @@ class CellReader:
 
     def _order(self, name: str, spellings: list[str]) -> bool:
         found = [match for match in map(_DAY_AND_MONTH.match, spellings) if match]
-        if found and self._day_first is None:
-            day_first = any(int(match[1]) > 12 or match[2] == "." for match in found)
-            if day_first == any(int(match[3]) > 12 for match in found):
-                raise InputError(
-                    f"{self._source}, column {name!r}: in dates such as {found[0].string!r} it is not clear "
-                    "whether the day comes first; say so with --day-first or --month-first"
-                )
-            self._day_first = day_first
+        proven = {order for match in found for order, part in ((True, 1), (False, 3)) if int(match[part]) > 12}
+        if found and self._day_first is None and (proven or any(match[2] == "." for match in found)):
+            self._day_first = False not in proven
+        if found and (self._day_first is None or proven - {self._day_first}):
+            raise InputError(
+                f"{self._source}, column {name!r}: in dates such as {found[0].string!r} it is not clear whether "
+                "the day comes first. Use one order throughout, and say which with --day-first or --month-first"
+            )
+        if name not in self._warned and any(re.match(r"\d\b", match.string[match.end() :]) for match in found):
+            self._warned.add(name)
+            self._notes.append(f"{self._source}, column {name!r}: two-digit years are read as within 50 years of today")
         return bool(self._day_first)
 
     def _where(self, name: str, line: object) -> str:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from hmr_common.data.layout import USUAL_LABELS
 from hmr_common.data.sheets import Sheet
 from hmr_common.errors import InputError, listing
 from hmr_common.names import column_key, tidy
@@ -11,7 +12,6 @@ from hmr_common.schema import Schema
 from hmr_common.settings import EVERY_COLUMN, Reading
 
 _EXPORTED_INDEX = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
-_USUAL_LABELS = ("label", "class", "target")
 
 
 def find(name: str, names: Sequence[str]) -> int | None:
@@ -36,6 +36,12 @@ def missing_codes(name: str, reading: Reading, general: bool = True) -> list[str
         if column_key(column) == column_key(name) or (general and column == EVERY_COLUMN)
         for code in codes
     ]
+
+
+def expected_names(reading: Reading) -> list[str]:
+    """The names that the settings say a header would hold."""
+    by_name = reading.label and not re.fullmatch(r"first|last|-?\d+", reading.label)
+    return [*reading.columns, *([reading.label] if reading.label and by_name else [])]
 
 
 def _stated_names(sheet: Sheet, reading: Reading) -> list[str] | None:
@@ -71,7 +77,7 @@ def training_names(sheet: Sheet, reading: Reading, notes: list[str]) -> tuple[li
     if reading.label is not None:
         place = label_place(reading.label, names, sheet)
     else:
-        usual = [found for name in _USUAL_LABELS if (found := find(name, names or ())) is not None]
+        usual = [found for name in USUAL_LABELS if (found := find(name, names or ())) is not None]
         place = usual[0] if usual else sheet.width - 1
         if names and not usual:
             notes.append(f"{sheet.source}: took the last column, {names[place]!r}, as the label; see --label")

@@ -63,17 +63,31 @@ def _separator(sample: list[str]) -> str:
     return " " if evenness(" ") > 0.9 and any(re.search(r"\d\s+[-.\d]", line) for line in lines) else ","
 
 
-def text_lines(path: Path, reading: Reading) -> Iterator[Line]:
+def dialect(path: Path, reading: Reading) -> tuple[str, str]:
+    """The file's encoding and separator."""
     encoding = reading.encoding or _encoding(path)
+    try:
+        with path.open(encoding=encoding, newline="", errors="replace") as file:
+            sample = list(itertools.islice(file, reading.skip_rows, reading.skip_rows + 200))
+        separator = _SEPARATOR_NAMES.get(reading.separator or "", reading.separator) or _separator(sample)
+    except (UnicodeError, LookupError):
+        raise _misencoded(path, encoding) from None
+    except csv.Error as error:
+        raise InputError(f"{path}: {error}; is a quotation mark left open?") from None
+    if len(separator) != 1 or separator in '"\r\n':
+        raise InputError(f"--separator must be one character, 'tab' or 'space', not {separator!r}")
+    return encoding, separator
+
+
+def _misencoded(path: Path, encoding: str) -> InputError:
+    return InputError(f"{path} cannot be read as {encoding}; name its encoding with --encoding")
+
+
+def text_lines(path: Path, reading: Reading, encoding: str, separator: str) -> Iterator[Line]:
     number = 0
     try:
         with path.open(encoding=encoding, newline="") as file:
-            lines = itertools.islice(file, reading.skip_rows, None)
-            sample = list(itertools.islice(lines, 200))
-            separator = _SEPARATOR_NAMES.get(reading.separator or "", reading.separator) or _separator(sample)
-            if len(separator) != 1 or separator in '"\r\n':
-                raise InputError(f"--separator must be one character, 'tab' or 'space', not {separator!r}")
-            source: Iterator[str] = itertools.chain(sample, lines)
+            source: Iterator[str] = itertools.islice(file, reading.skip_rows, None)
             if separator == " ":
                 source = (line.strip() for line in source)
             reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
@@ -82,8 +96,8 @@ def text_lines(path: Path, reading: Reading) -> Iterator[Line]:
                     _refuse_open_quote(path, number + 1 + reading.skip_rows, cells, separator)
                 yield number + 1 + reading.skip_rows, cells
                 number = reader.line_num
-    except (UnicodeError, LookupError):
-        raise InputError(f"{path} cannot be read as {encoding}; name its encoding with --encoding") from None
+    except UnicodeError:
+        raise _misencoded(path, encoding) from None
     except csv.Error as error:
         raise InputError(f"{path}, line {number + 1}: {error}; is a quotation mark left open?") from None
 

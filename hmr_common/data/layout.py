@@ -14,6 +14,7 @@ from hmr_common.names import column_key
 from hmr_common.settings import Reading
 
 _NUMERIC = re.compile(r"[-+\u2212$€£]?\s*[.,]?\d[\d.,'\s/:T-]*([eE][-+]?\d+)?\s*[%$€£]?")
+USUAL_LABELS = ("label", "class", "target")
 _SAMPLE = 200
 _MOST_TITLE_ROWS = 30
 
@@ -37,7 +38,8 @@ def _is_numeric(cell: str) -> bool:
     return bool(_NUMERIC.fullmatch(cell.strip()))
 
 
-def _looks_like_header(first: list[str], below: list[list[str]]) -> bool:
+def _looks_like_header(first: list[str], below: list[list[str]]) -> bool | None:
+    """None where all is text and nothing tells. Taking a row for the header would send its cells to the peers."""
     cells = [cell.strip() for cell in first]
     if len(cells) > 3 and any(c == [str(i) for i in range(len(c))] for c in (cells, cells[1:], cells[:-1])):
         return True  # pandas' default names
@@ -52,7 +54,7 @@ def _looks_like_header(first: list[str], below: list[list[str]]) -> bool:
         words_over_numbers += not _is_numeric(cell) and sum(map(_is_numeric, column)) > 0.8 * len(column) > 0
     if words_over_numbers:
         return words_over_numbers > 1 or numbers == 0 or (repeats == 0 and not _is_numeric(cells[-1]))
-    return numbers == 0 and repeats < max(1, len(cells) / 2)
+    return None if numbers == 0 and repeats < max(1, len(cells) / 2) else False
 
 
 def find_layout(
@@ -69,6 +71,11 @@ def find_layout(
     if width > limits.COLUMNS:
         raise InputError(f"{source} has {width:,} columns, and the limit is {limits.COLUMNS:,}")
     start, has_header = _first_row(rows, width, reading, {column_key(name) for name in known if not _is_numeric(name)})
+    if has_header is None:
+        raise InputError(
+            f"{source}: it is not clear whether line {sample[start][0]} is a header; "
+            "name the --label, or pass --header or --no-header"
+        )
     if start:
         notes.append(f"{source}: skipped {start} title row(s) above line {sample[start][0]}")
     header = None
@@ -91,16 +98,20 @@ def _has_row_names(rows: list[list[str]]) -> bool:
     return len({row[0] for row in rows}) == len(rows) and any(row[-1].strip() for row in rows)
 
 
-def _first_row(rows: list[list[str]], width: int, reading: Reading, known: set[str]) -> tuple[int, bool]:
+def _first_row(rows: list[list[str]], width: int, reading: Reading, known: set[str]) -> tuple[int, bool | None]:
     top = rows[:_MOST_TITLE_ROWS]
     fullest = max(map(_filled, rows))
     full = [place for place, row in enumerate(top) if _filled(row) > 0.6 * fullest and len(row) >= width - 1]
     if reading.header is not False:
         for place in full[:3]:
-            if known & {column_key(cell) for cell in top[place]}:
+            names, below = {column_key(cell) for cell in top[place]}, rows[place + 1 :]
+            if (known or set(USUAL_LABELS)) & names - {
+                column_key(cell) for row in below[:50] if row != top[place] for cell in row
+            }:
                 return place, True
-        if full and (reading.header or _looks_like_header(top[full[0]], rows[full[0] + 1 :])):
-            return full[0], True
+        verdict = full and (reading.header or _looks_like_header(top[full[0]], rows[full[0] + 1 :]))
+        if verdict or (verdict is None and not known):
+            return full[0], True if verdict else None
     data = (p for p, row in enumerate(top) if p in full or (_filled(row) > 1 and any(map(_is_numeric, row))))
     return next(data, 0), bool(reading.header)
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,7 @@ class Sheet:
     width: int
     chunks: Iterator[Chunk]
     typed: bool = False  # the source states its columns' types
+    semicolons: bool = False  # as written where the comma marks decimals, so that 1.200 may mean 1200
 
 
 def _chunk_rows(width: int) -> int:
@@ -72,8 +73,9 @@ def _from_batches(batches: Iterator[Any], schema: Any, source: str) -> Sheet:
 
 
 def _text(path: Path, reading: Reading, known: Collection[str], notes: list[str]) -> Sheet:
-    lines = grid.text_lines(path, reading)
-    return _from_layout(find_layout(lines, reading, known, str(path), notes, padded=False), str(path))
+    encoding, separator = grid.dialect(path, reading)
+    layout = find_layout(grid.text_lines(path, reading, encoding, separator), reading, known, str(path), notes, False)
+    return replace(_from_layout(layout, str(path)), semicolons=separator == ";")
 
 
 def _workbook(path: Path, reading: Reading, known: Collection[str], notes: list[str]) -> Sheet:

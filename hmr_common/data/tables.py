@@ -55,7 +55,8 @@ class Table(Dataset):
         if path.is_file() and path.stat().st_size > limits.TABLE_BYTES:
             raise InputError(f"{path} is over {limits.TABLE_BYTES // limits.MB} MB, the limit for one party")
         self._settings, self._notes = settings, notes
-        sheet = open_sheet(path, settings, [settings.label] if settings.label else [], notes)
+        sheet = open_sheet(path, settings, columns.expected_names(settings), notes)
+        self._semicolons = sheet.semicolons
         self._names, self._label = columns.training_names(sheet, settings, notes)
         chunks = list(sheet.chunks)
         if not chunks:
@@ -82,6 +83,10 @@ class Table(Dataset):
         if unknown := [name for name in settings.ignore if columns.find(name, self._names) is None]:
             notes.append(f"{path} has no column {listing(unknown)} to ignore")
         withheld = {column_key(name) for name in (*settings.ignore, *(self._names[place] for place in barred))}
+        if column_key(self._names[self._label]) in withheld:
+            raise InputError(
+                f"{path}: {self._names[self._label]!r} is withheld, so it cannot be the label; see --label"
+            )
         self._read_columns(cells, withheld)
 
     def _read_consent(self, cells: Cells) -> NDArray[np.bool_]:
@@ -96,7 +101,7 @@ class Table(Dataset):
         features = {name: cells[place] for place, name in enumerate(self._names) if name and place != self._label}
         if "" in self._names:
             self._notes.append(f"{settings.data}: left out a column with no name, such as an exported index")
-        reader = CellReader(settings, str(settings.data), self._notes)
+        reader = CellReader(settings, str(settings.data), self._notes, self._semicolons)
         reader.study({name: column for name, column in features.items() if column_key(name) not in withheld})
         types = {column_key(name): kind for name, kind in settings.types.items()}
         bounds = {column_key(name): ends for name, ends in settings.bounds.items()}
@@ -118,7 +123,7 @@ class Table(Dataset):
                     )
                     profile = ColumnProfile(name=name, type="withheld")
                 elif len(present):
-                    self._values[key] = values
+                    self._values[key] = values if kind == "text" else values.astype(np.float32)
                     profile = profile.but(type=kind, constant=bool((present == present[0]).all()))
             self._columns.append(profile)
 
@@ -145,7 +150,7 @@ def table_queries(
     places = columns.require([column.name for column in schema.columns], names, sheet.source, "the model")
     kept = columns.require(keep, names, sheet.source, "--keep")
     label = columns.label_place(reading.label or schema.label, names, sheet) if labelled else None
-    reader = CellReader(reading, sheet.source, notes)
+    reader = CellReader(reading, sheet.source, notes, sheet.semicolons)
     for number, chunk in enumerate(sheet.chunks):
         found = [(column, chunk.columns[place]) for column, place in zip(schema.columns, places, strict=True)]
         numeric = {column.name: cells for column, cells in found if column.type == "number"}

@@ -115,6 +115,9 @@ def test_what_is_dropped_is_reported(form, note):
         (CLEAN.replace("2.25,,west", '2.25,,"west'), "line 3"),
         ("a;label\n1,234;x\n2,345;y\n", "--decimal"),
         ("a,label\n01/02/2024,x\n03/04/2024,y\n", "--day-first"),
+        ("a;label\n950;x\n1.200;y\n", "--decimal"),
+        ("a,b,label\n25/03/2024,03/25/2024,x\n", "one order throughout"),
+        ("Ann Lee,12 High St,flu\nBo Ek,3 Low Rd,flu\n", "--header or --no-header"),
         ("a,label\n1e200,x\n1,y\n", "beyond"),
         (",".join(["a"] * (limits.COLUMNS + 1)), "the limit"),
     ],
@@ -201,3 +204,21 @@ def test_the_dry_bean_files_read_alike(shared):
 def test_the_obesity_columns_get_their_types(shared):
     schema = agree([read(None, shared / "obesity" / "obesity.csv")[0].profile("p")])
     assert (len(schema.numbers), len(schema.texts), len(schema.classes)) == (8, 8, 7)
+
+
+def test_a_withheld_column_cannot_become_the_label():
+    with pytest.raises(InputError, match="cannot be the label"):
+        read("age,outcome,hiv\n50,flu,no\n60,cold,yes\n", policy={"withhold": "hiv"})
+
+
+def test_an_identifier_too_long_for_float32_is_recognised():
+    text = "patient_id,a,label\n" + "".join(f"{2024000001 + 3 * n},{n % 7},x\n" for n in range(40))
+    assert read(text)[0].profile("p").columns[0].type == "withheld"
+
+
+def test_a_header_of_numbers_is_a_header():
+    assert read("400,402,class\n0.5,0.7,oak\n0.1,0.2,ash\n")[0].classes == ("ash", "oak")
+
+
+def test_two_digit_years_get_a_warning():
+    assert "two-digit years" in read("born,label\n25/02/65,x\n")[1][0]

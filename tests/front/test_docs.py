@@ -16,7 +16,9 @@ PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *sorted((R
 
 
 def blocks(language, *pages):
-    return [block for page in pages or PAGES for block in re.findall(f"```{language}\n(.*?)```", PAGES[page], re.DOTALL)]
+    return [
+        block for page in pages or PAGES for block in re.findall(f"```{language}\n(.*?)```", PAGES[page], re.DOTALL)
+    ]
 
 
 @pytest.fixture(autouse=True)

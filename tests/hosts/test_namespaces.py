@@ -45,7 +45,7 @@ def assert_usable_and_agreeing():
     found = audit([Path("hub.example/fed"), *folders])
     assert (found.reconciled, found.faults) == (True, [])
     assert len({(folder / "model.hmr").read_bytes() for folder in folders}) == 1
-    assert hmr.load(folders[0]).score(test := ring(seed=5), test["label"]) > 0.75
+    assert hmr.load(folders[0]).score(ring(seed=5), ring(seed=5)["label"]) > 0.75
     assert all(result(folder)["rows_disclosed"] > 0 for folder in folders)
     private = [path for folder in folders for path in [folder, folder / "state.db", *folder.glob("keys/*")]]
     assert not any(path.stat().st_mode & 0o077 for path in [*private, *Path("hub.example/fed/keys").iterdir()])
@@ -143,8 +143,8 @@ def test_the_compose_files_own_commands_run_the_demo_each_seeing_only_its_volume
     def is_healthy(name):
         return inside(name, services[name]["healthcheck"]["test"][1:]).wait() == 0
 
+    succeed(inside("setup", services["setup"]["command"]))
     succeed(
-        inside("setup", services["setup"]["command"]),
         listing := inside("north", ["find", "/srv", str(volumes), "-type", "f"]),
     )
     assert sorted(listing.output().split()) == ["/srv/hmr/data.csv", "/srv/hmr/party.invite", "/srv/hmr/party.toml"]

@@ -9,6 +9,7 @@ import pytest
 
 import hmr
 from hmr.audit import audit
+from hmr.job import merge
 from hmr_party.review import review
 from hmr_server import algorithm
 from tests.support.data import command, grants, simulate, three, wait_for
@@ -123,3 +124,16 @@ def test_erasing_leaves_no_received_row_in_the_folder_and_the_run_can_go_on(stra
     assert not list(Path("out/parties/north").glob("checkpoints/*"))
     assert not audit([Path("out")]).faults
     assert simulate(**run, budget=11).summary["examples_sent"] == 11
+
+
+def test_of_two_limits_the_stricter_holds():
+    strict, loose = {"policy": {"max_rows": 0, "review": True}}, {"policy": {"max_rows": 5, "review": False}}
+    assert merge(strict, loose) == merge(loose, strict) == strict
+
+
+def test_a_barred_class_stays_home_when_a_label_map_renames_it():
+    north = hmr.Party(
+        three()["north"].replace("alpha", "bravo"), labels={"bravo": "alpha"}, policy={"never_classes": "bravo"}
+    )
+    found = simulate(three() | {"north": north}, strategy="paper", budget=25)
+    assert {step["y"] for step in found.trace if step["sender"] == "north" and step["receivers"]} == {"delta"}

@@ -101,3 +101,11 @@ def test_private_summaries_need_public_bounds_for_tables_and_none_for_images():
         simulate(summaries=True, policy={"epsilon": 1})
     parties = [stripes((0, 3), 300), stripes((1, 2), 300)]
     assert simulate(parties, summaries=True, budget=0, policy={"epsilon": 8}).accuracy > 0.8
+
+
+def test_epsilon_that_is_set_after_the_agreement_is_refused():
+    run = {"summaries": True, "budget": 0, "bounds": BOUNDS, "out": "out"}
+    with pytest.raises(hmr.InputError, match="max_epsilon"):
+        simulate(**run, policy={"max_epsilon": 1})
+    with pytest.raises(hmr.InputError, match="after the parties agreed"):
+        simulate(**run, policy={"epsilon": 1})

@@ -138,3 +138,12 @@ def test_resuming_with_other_settings_names_the_change():
     with pytest.raises(InputError, match="seed was 0 and is now 4"):
         Scheduler(Path(), RunSettings(budget=2, seed=4), PARTIES)
     assert Scheduler(Path(), RunSettings(seed=4), PARTIES, new_run=True).status().stage == "join"
+
+
+@pytest.mark.parametrize("stage", ["collect", "done"])
+def test_a_run_that_is_reopened_at_its_end_goes_back_to_work(stage):
+    run = play(2, lambda _: "sent")
+    run.stage, run.settings = stage, RunSettings(budget=3)
+    algorithm.reopen(run)
+    algorithm.advance(run, random.Random(0))
+    assert run.stage == "turn"

@@ -28,6 +28,8 @@ class Processes:
     def start(self, arguments, **options):
         log = Path(f"process-{len(self.started)}.log").absolute()
         environment = os.environ | {"PATH": f"{Path(HMR).parent}:{os.environ['PATH']}"}
+        # A shell that starts the tests in the background has them ignore Ctrl-C, and children would inherit that.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         with log.open("w") as file:
             process = subprocess.Popen(
                 list(map(str, arguments)), stdout=file, stderr=file, env=environment, start_new_session=True, **options
