@@ -22,6 +22,18 @@ from hmr_party.user_code import blaming, load_object
 
 ROWS_A_TURN = 4096
 _ROWS_AT_ONCE = 256
+_REPAIR_COPIES = 5
+
+
+def _hardest(learner: Learner, own: Labelled) -> Array:
+    """Extra copies for a free repair, which on the same rows would only give the same model again.
+
+    They go to the lowest-scoring tenth of the rows, and at least ten, so that no single row drives the change.
+    """
+    scores = np.concatenate([learner.scores(batch) for batch in own.rows.batches(10_000)])[np.arange(len(own)), own.y]
+    copies = np.zeros(len(own), int)
+    copies[np.argsort(scores, kind="stable")[: max(10, len(own) // 10)]] = _REPAIR_COPIES
+    return copies
 
 
 class Paper:
@@ -73,7 +85,10 @@ class Paper:
         site, holdings, learner = self._site, self._site.holdings, self._learner()
         rng, new = site.rng("calibrate", task.number), [held for held in examples if not held.learned]
         data = Labelled.join([holdings.training, site.labelled(examples)]) if examples else holdings.training
-        lesson = Lesson(holdings.for_learner(data), len(holdings.training), [self._step(held) for held in new])
+        if task.kind == "turn" and not site.setup.schema.image:
+            learner.emphasis = learner.emphasis + _hardest(learner, holdings.for_learner(holdings.training))
+        steps = [self._step(held) for held in new]
+        lesson = Lesson(holdings.for_learner(data), len(holdings.training), steps, learner.emphasis)
         with blaming(f"calibrating the {learner.name} model failed"):
             if site.setup.settings.calibration:
                 learner = self._custom(learner, lesson, rng)

@@ -49,10 +49,12 @@ class Lesson:
     data: Labelled
     own: int
     steps: Sequence[Step]
+    emphasis: Array | int = 0  # extra copies of each own row
 
     def repeated(self, classes: int) -> Labelled:
         """Among thousands of rows a single one moves nothing, so each example stands for a few."""
         copies = np.ones(len(self.data), int)
+        copies[: self.own] += self.emphasis
         copies[self.own :] = np.clip(self.own // (25 * classes), 3, 20)
         return self.data[np.repeat(np.arange(len(copies)), copies)]
 
@@ -76,6 +78,7 @@ class Learner(ABC):
     pretrained = False
     online = False
     costly = False  # to calibrate
+    emphasis: Array | int = 0  # what free repairs have added to the own rows' weights
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup

@@ -87,7 +87,7 @@ class Network(Learner):
         torch.set_num_threads(self.setup.settings.threads or torch.get_num_threads())
         if self.model.reserved is None and (lesson.data.y == self.setup.reserved).any():
             self.model.reserve()
-        data = lesson.data if self.setup.schema.image else lesson.repeated(self.setup.reserved)
+        data = lesson.repeated(self.setup.reserved)
         recipe = self._recipe(lesson.own).for_calibration(len(data), gentle=bool(self.setup.schema.image))
         self.fit(data.rows, self._outputs_for(data.y), recipe, rng)
 
