@@ -1,6 +1,7 @@
 """Columns of cells as numbers, dates or text, in the spellings that people and spreadsheets use."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -32,6 +33,7 @@ _DATE = (
     rf"|{_MONTH} \d\d?(st|nd|rd|th)?,? \d{{4}})([T ].*)?$"
 )
 _DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.])(\d\d?)[-/.]\d")
+_WITH_UNIT = re.compile(r"[-+]?[\d.,]+ ?((?:[^\W\d]|[/°]){1,8})")
 _SAMPLE = 5000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -69,7 +71,12 @@ def _without_missing(cells: Cells, codes: Sequence[str]) -> Cells:
 
 
 def _bare(text: Cells) -> Cells:
-    """Without currency signs, and without spaces or apostrophes between thousands."""
+    """Without currency signs, a unit that the whole column shares, and spaces or apostrophes between thousands."""
+    text = pc.utf8_normalize(text, "NFKC")
+    sample = pc.drop_null(text)[:200].to_pylist()
+    units = Counter(match[1] for cell in sample if (match := _WITH_UNIT.fullmatch(cell)))
+    if len(units) == 1 and units.total() > len(sample) / 2:
+        text = pc.replace_substring_regex(text, rf" ?\Q{next(iter(units))}\E$", "")
     text = pc.replace_substring(pc.replace_substring_regex(text, r"[$€£¥]\s*|\s*[$€£¥]$|^'", ""), "\u2212", "-")
     text = pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")
     return pc.replace_substring_regex(text, "[ \u00a0\u202f\u2009'\u2019](\\d{3}|%)", r"\1")

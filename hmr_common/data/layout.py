@@ -90,7 +90,22 @@ def find_layout(
     if header or used == width - 1:  # a separator at the end of every line makes no column
         width, header = min(width, used), header and header[:used]
     body = itertools.chain(sample[start + has_header :], lines)
-    return Layout(header, width, _even(body, header, width, source, notes, padded))
+    return Layout(header, width, _without_total(_even(body, header, width, source, notes, padded), source, notes))
+
+
+def _without_total(lines: Iterator[Line], source: str, notes: list[str]) -> Iterator[Line]:
+    """Drop a last row that starts with "Total", unless other rows start so too."""
+    held, totals = None, 0
+    for line in lines:
+        if held:
+            yield held
+        is_total = line[1][0].strip(" :").casefold() in ("total", "totals", "grand total", "sum")
+        totals += is_total
+        held = line if is_total and totals == 1 else None
+        if not held:
+            yield line
+    if held:
+        notes.append(f"{source}: skipped line {held[0]}, which holds totals")
 
 
 def _has_row_names(rows: list[list[str]]) -> bool:

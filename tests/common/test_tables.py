@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -57,6 +58,9 @@ FORMS = {
     "title rows": "Ward survey\nExported by the lab,,,\n\n" + CLEAN,
     "blank rows": CLEAN.replace("flu\n", "flu\n\n,,,\n"),
     "trailing separators": CLEAN.replace("\n", ",\n"),
+    "totals": CLEAN + "Total,17487.5,,flu\n",
+    "units": re.sub(r"(?m)^([\d.]+),", r"\1 mg,", CLEAN),
+    "full-width digits": CLEAN.replace("980", "\uff19\uff18\uff10"),
     "footer": CLEAN + "End of report\n",
     "repeated header": CLEAN.replace("4.75", "dose,weight,ward,label\n4.75"),
     "no header": CLEAN.partition("\n")[2],
