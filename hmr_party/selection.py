@@ -53,6 +53,12 @@ def excess(scores: Sequence[Array], classes: Sequence[Array], y: Array) -> Array
     return np.asarray(np.stack(wrong, axis=1) - true[:, None])
 
 
+def knows(scores: Sequence[Array], classes: Sequence[Array], y: Array) -> Array:
+    """Rows x parties: the party's base gets most of the row's class right. A few stray labels do not make it so."""
+    right = [known[matrix.argmax(axis=1)] == y for matrix, known in zip(scores, classes, strict=True)]
+    return np.stack([np.bincount(y, hits)[y] > np.bincount(y)[y] / 2 for hits in right], axis=1)
+
+
 def most_useful(
     around: Neighbourhoods, wanted: Array, pending: Sequence[tuple[int, int]], rng: np.random.Generator
 ) -> int:

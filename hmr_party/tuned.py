@@ -62,7 +62,7 @@ class Tuned:
         # A row on which the party's own model is wrong is for the party to mend, not for others.
         wanted = wrong & ~wrong[:, [me]] & ~limits.already_has(pool.indices)
         if not site.setup.settings.selection:
-            knows = np.stack([np.isin(pool.y, known) for known in classes], axis=1)
+            knows = selection.knows([pool.scorer.outputs(m.manifest.base).scores for m in models], classes, pool.y)
             wanted &= pool.neighbourhoods.typical[:, None] & (~knows | pool.neighbourhoods.systematic(wrong))
         allowed = wanted & limits.permits(pool.indices)
         if not allowed.any():

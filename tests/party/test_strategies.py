@@ -125,3 +125,8 @@ def test_a_selection_rule_and_a_calibration_of_ones_own_plug_in(strategy):
     assert not np.allclose(found.model.predict_scores(ring()), plain.model.predict_scores(ring()), atol=0.05)
     with pytest.raises(hmr.InputError, match="must return None or a position"):
         simulate(strategy=strategy, selection=lambda violations: -1)
+
+
+def test_a_party_does_not_know_a_class_just_by_having_its_label():
+    y, scores = np.array([0, 0, 1, 1]), np.array([[0.9, 0.1]] * 4)
+    assert selection.knows([scores], [np.array([0, 1])], y).ravel().tolist() == [True, True, False, False]
