@@ -24,7 +24,7 @@ class MaxModel:
     @property
     def labels(self) -> NDArray[Any]:
         """The prediction: the class with the highest score."""
-        return np.take(self.classes, self.scores.argmax(axis=1))
+        return np.asarray(self.classes[self.scores.argmax(axis=1)])
 
     @property
     def deciding_party(self) -> NDArray[np.intp]:

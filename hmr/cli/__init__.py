@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import hmr
-from hmr.cli import hosts, local, models, records
+from hmr.cli import hosts, local, members, models, records
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -25,7 +25,7 @@ _PANELS = {
 for _panel, _commands in _PANELS.items():
     for _command in _commands:
         app.command(rich_help_panel=_panel)(_command)
-app.add_typer(hosts.members, name="members", rich_help_panel="Across hosts")
+app.add_typer(members.app, name="members", rich_help_panel="Across hosts")
 
 
 def _version(asked: bool) -> None:

@@ -14,8 +14,6 @@ from hmr.cli.local import NewRun
 from hmr.cli.options import Settings, with_groups
 from hmr_common.errors import HmrError, InputError
 
-members = typer.Typer(no_args_is_help=True, help="Add, revoke and renew members, between runs.")
-
 FederationFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The federation's folder.")]
 AnyFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The scheduler's folder, or a member's.")]
 Hours = Annotated[float, typer.Option(min=0, help="How long an invitation is good for.")]
@@ -246,55 +244,3 @@ def health(
 
     check_health(folder, address)
     print("serving")
-
-
-@members.command()
-def add(
-    folder: FederationFolder,
-    name: str,
-    address: Annotated[str | None, typer.Argument(help="HOST:PORT for a party. Leave it out for a client.")] = None,
-    hours: Hours = 168,
-) -> None:
-    """Add a party, or a client that may ask the parties for predictions, and write its invitation."""
-    from hmr_server.federation import Federation
-
-    federation = Federation(folder)
-    federation.add(name, address)
-    print(federation.invite(name, hours))
-
-
-@members.command()
-def revoke(folder: FederationFolder, name: str) -> None:
-    """Remove a member. Its certificate is refused from now on."""
-    from hmr_server.federation import Federation
-
-    Federation(folder).revoke(name)
-    print(f"Revoked {name}. After a change of parties, start the scheduler with --new-run.")
-
-
-@members.command()
-def renew(folder: FederationFolder, name: str, hours: Hours = 168) -> None:
-    """Write a new invitation. Enrolling with it revokes the old certificate. Also renews the scheduler's own."""
-    from hmr_server.federation import Federation
-
-    federation = Federation(folder)
-    if name == federation.settings.scheduler_name:
-        federation.renew_scheduler()
-        print("Renewed the scheduler's certificate. Restart the scheduler to use it.")
-    else:
-        print(federation.invite(name, hours))
-
-
-@members.command("list")
-def list_members(folder: FederationFolder) -> None:
-    """Show the members and when their certificates expire."""
-    from hmr.cli import console
-    from hmr_common.net.certificates import identify
-    from hmr_server.federation import Federation
-
-    federation, rows = Federation(folder), []
-    addresses = {site.name: site.address for site in federation.settings.party}
-    for name, address in (addresses | dict.fromkeys(federation.settings.clients, "(client)")).items():
-        issued = federation.certificates(name)
-        rows.append((name, address, f"until {identify(issued[-1]).expires:%Y-%m-%d}" if issued else "none issued here"))
-    console.out.print(console.table(("member", "address", "certificate"), rows, left=3))

@@ -1,0 +1,61 @@
+"""`hmr members`: who belongs to a federation."""
+
+from typing import Annotated
+
+import typer
+
+from hmr.cli.hosts import FederationFolder, Hours
+
+app = typer.Typer(no_args_is_help=True, help="Add, revoke and renew members, between runs.")
+
+
+@app.command()
+def add(
+    folder: FederationFolder,
+    name: str,
+    address: Annotated[str | None, typer.Argument(help="HOST:PORT for a party. Leave it out for a client.")] = None,
+    hours: Hours = 168,
+) -> None:
+    """Add a party, or a client that may ask the parties for predictions, and write its invitation."""
+    from hmr_server.federation import Federation
+
+    federation = Federation(folder)
+    federation.add(name, address)
+    print(federation.invite(name, hours))
+
+
+@app.command()
+def revoke(folder: FederationFolder, name: str) -> None:
+    """Remove a member. Its certificate is refused from now on."""
+    from hmr_server.federation import Federation
+
+    Federation(folder).revoke(name)
+    print(f"Revoked {name}. After a change of parties, start the scheduler with --new-run.")
+
+
+@app.command()
+def renew(folder: FederationFolder, name: str, hours: Hours = 168) -> None:
+    """Write a new invitation. Enrolling with it revokes the old certificate. Also renews the scheduler's own."""
+    from hmr_server.federation import Federation
+
+    federation = Federation(folder)
+    if name == federation.settings.scheduler_name:
+        federation.renew_scheduler()
+        print("Renewed the scheduler's certificate. Restart the scheduler to use it.")
+    else:
+        print(federation.invite(name, hours))
+
+
+@app.command("list")
+def list_members(folder: FederationFolder) -> None:
+    """Show the members and when their certificates expire."""
+    from hmr.cli import console
+    from hmr_common.net.certificates import identify
+    from hmr_server.federation import Federation
+
+    federation, rows = Federation(folder), []
+    addresses = {site.name: site.address for site in federation.settings.party}
+    for name, address in (addresses | dict.fromkeys(federation.settings.clients, "(client)")).items():
+        issued = federation.certificates(name)
+        rows.append((name, address, f"until {identify(issued[-1]).expires:%Y-%m-%d}" if issued else "none issued here"))
+    console.out.print(console.table(("member", "address", "certificate"), rows, left=3))
