@@ -24,8 +24,8 @@ from benchmarks.images import WORK, fashion_split
 from hmr_party.learners.architectures import compact
 from hmr_party.learners.training import as_input
 
-RATES = (0.001, 0.003, 0.01, 0.03, 0.1)
-TUNING_ROUNDS = 5
+RATES = (0.001, 0.003, 0.01, 0.03)
+TUNING_ROUNDS = 3
 Data = tuple[NDArray[Any], NDArray[Any]]
 
 

@@ -8,7 +8,7 @@ from unittest import mock
 import hmr
 from benchmarks import datasets, harness
 from benchmarks.images import fashion_bases, fashion_split
-from hmr_party import head_training, rehearsal, selection
+from hmr_party import pool, rehearsal, selection
 
 BUDGET = 50
 
@@ -23,7 +23,7 @@ LEFT_OUT: dict[str, list[Any]] = {
     "variations of examples": [mock.patch.multiple(rehearsal, JITTER=0.0, BLENDING=0.0)],
     "choosing rows that mend many": [mock.patch.object(selection, "most_useful", _any_violation)],
     "the check for mislabelled rows": [mock.patch.object(selection, "AGREEMENT", 0.0)],
-    "the head's own class scores": [mock.patch.object(head_training, "BLEND", 0.0)],
+    "the head's own class scores": [mock.patch.object(pool, "head_share", lambda *_: 0.0)],
 }
 
 

@@ -9,11 +9,11 @@ from hmr_common.model.parts import Head, Source, softmax
 from hmr_common.rows import Array
 
 UNITS = 64
-BLEND = 0.5
 # Learning rate and weight decay. A few examples call for caution, and thousands of synthetic rows do not.
 CAUTIOUS = 0.004, 1.5
 BOLD = 0.01, 0.1
 _SHRINKAGE = 0.5
+FEW_CLASSES = 8
 
 # Rows, their targets (class numbers, or a distribution over them) and their weights.
 Batch = tuple[Array, Array, Array]
@@ -46,8 +46,10 @@ class Geometry:
 class HeadTrainer:
     """Works on whitened rows. `fit` folds the whitening into the first layer."""
 
-    def __init__(self, geometry: Geometry, sources: tuple[Source, ...], classes: int) -> None:
+    def __init__(self, geometry: Geometry, sources: tuple[Source, ...], classes: int, blend: float) -> None:
         self._geometry, self._sources, self._classes = geometry, sources, classes
+        self._blend = blend
+        self._size = float(np.clip(classes / FEW_CLASSES, 1, 4))  # more classes: more units and steps, less decay
         self._unwhitening = np.linalg.inv(geometry.whitening.astype(np.float64))
 
     def unwhiten(self, rows: Array) -> Array:
@@ -64,7 +66,7 @@ class HeadTrainer:
                 previous.output_bias,
             ]
         else:
-            width, units = len(self._unwhitening), max(UNITS, min(2 * self._classes, 256))
+            width, units = len(self._unwhitening), round(UNITS * self._size)
             hidden = rng.standard_normal((width, units)) * 0.3 / np.sqrt(width)
             weights = [
                 hidden,
@@ -83,7 +85,7 @@ class HeadTrainer:
         pace: tuple[float, float] = CAUTIOUS,
     ) -> Head:
         """AdamW on the weighted cross-entropy, with a rate that falls to nothing."""
-        weights = self._start(previous, rng)
+        weights, steps = self._start(previous, rng), steps if previous else round(steps * self._size)
         first, second = ([np.zeros_like(array) for array in weights] for _ in range(2))
         scales = [min(1.0, 4 / np.sqrt(len(weights[0]))), 1.0, 1.0, 1.0]
         for step in range(1, steps + 1):
@@ -102,7 +104,9 @@ class HeadTrainer:
                 mean += 0.1 * (gradient - mean)
                 square += 0.01 * (gradient * gradient - square)
                 size = float(rate * scale * np.sqrt(1 - 0.99**step) / (1 - 0.9**step))
-                array *= 1 - rate * pace[1]
+                array *= 1 - rate * pace[1] / self._size
                 array -= size * mean / (np.sqrt(square) + 1e-6)
         hidden = self._geometry.whitening @ weights[0]
-        return Head(self._sources, hidden, weights[1] - self._geometry.centre @ hidden, weights[2], weights[3], BLEND)
+        return Head(
+            self._sources, hidden, weights[1] - self._geometry.centre @ hidden, weights[2], weights[3], self._blend
+        )

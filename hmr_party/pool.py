@@ -1,5 +1,6 @@
 """The bounded sample of a party's rows on which `tuned` works, scored once by each base."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from hmr_common.model.parts import Manifest, Source
 from hmr_common.records import digest
-from hmr_common.rows import Array
+from hmr_common.rows import Array, Labelled
+from hmr_party.distortion import distorted
 from hmr_party.head_training import Geometry, HeadTrainer
 from hmr_party.outliers import foreign_rows
 from hmr_party.rehearsal import Rehearsal
@@ -16,6 +18,7 @@ from hmr_party.strategy import Site
 
 ROWS = 5000
 ROWS_FOR_SUMMARIES = 10_000
+MOST_COPIES = 7
 _LEAST_OF_A_CLASS = 20
 
 
@@ -27,6 +30,14 @@ def _sample(y: Array, size: int, rng: np.random.Generator) -> Array:
     return np.union1d(order[:size], by_class[rank < min(_LEAST_OF_A_CLASS, max(1, size // (y.max() + 1)))])
 
 
+def head_share(pooled: int, rows: int, has_copies: bool) -> float:
+    """The head's say among the own classes. It has less where the base has seen many more rows than it has.
+
+    It has more where images are few: such a base is weak, and the head has every party's view of them.
+    """
+    return 0.75 if has_copies else max(0.3, 0.5 * math.pow(pooled / rows, 0.25))
+
+
 class Pool:
     def __init__(self, site: Site, sources: tuple[Source, ...], own: Manifest, manifests: Sequence[Manifest]) -> None:
         training, holdings = site.holdings.training, site.holdings
@@ -35,13 +46,27 @@ class Pool:
         self.y = training.y[self.indices]
         self.scorer = site.scorer(training.rows[self.indices])
         self.joint = self.scorer.joint(sources)
-        self.geometry = Geometry.of(self.joint, holdings.targets[self.y])
+        self._site = site
+        # A network knows a few images by heart. Distorted copies of them behave more as unseen ones will.
+        augments = site.setup.schema.image and site.setup.settings.options.get("augment") is not False
+        self._copies = min(ROWS // len(training), MOST_COPIES) if augments else 0
+        joint, y = self.with_copies(training[self.indices], self.joint, site.rng("copies"))
+        self.geometry = Geometry.of(joint, holdings.targets[y])
         self.whitened = self.geometry(self.joint)
-        self.trainer = HeadTrainer(self.geometry, sources, site.setup.reserved)
-        self.rehearsal = Rehearsal(self.geometry, self.whitened, self.y, holdings.targets)
+        blend = head_share(len(self.y), len(training), bool(self._copies))
+        self.trainer = HeadTrainer(self.geometry, sources, site.setup.reserved, blend)
+        self.rehearsal = Rehearsal(self.geometry, self.geometry(joint), y, holdings.targets, self._copies)
         self.rehearsal.add_outliers(*foreign_rows(own, manifests, sources, self.scorer, site.rng("outliers")))
         # Peers know the run's seed. Mixed with this, it does not tell them the noise in a head.
         self.secret = digest(self.y.tobytes() + np.round(self.joint[:64], 1).tobytes())
+
+    def with_copies(self, data: Labelled, joint: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """The rows in the joint space and their classes, followed by those of their copies."""
+        if not self._copies:
+            return joint, data.y
+        batches = (distorted(rows, self._copies, rng) for rows in data.rows.batches(128))
+        copies = [self._site.scorer(rows).joint(self.sources) for rows in batches]
+        return np.concatenate([joint, *copies]), np.r_[data.y, np.repeat(data.y, self._copies)]
 
     @cached_property
     def neighbourhoods(self) -> Neighbourhoods:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from hmr_common.rows import Array
-from hmr_party.head_training import Batch, Geometry
+from hmr_party.head_training import FEW_CLASSES, Batch, Geometry
 from hmr_party.summaries import Summary
 
 EXAMPLES_SHARE = 0.6  # the weight of all the examples together, against 1 for the own rows
+EXAMPLE_WEIGHT = 0.3  # the most for any one, against 1 for an own class
 JITTER = 1.0
 BLENDING = 1.0
 _OUTLIER_ROWS = 64
@@ -19,9 +20,13 @@ _SYNTHETIC_POOL = 12_000
 
 
 class Rehearsal:
-    """All rows here are whitened. `targets` takes the schema's classes to the head's outputs."""
+    """All rows here are whitened. `targets` takes the schema's classes to the head's outputs.
 
-    def __init__(self, geometry: Geometry, own: Array, y: Array, targets: Array) -> None:
+    Each own row and each example comes with `copies` distorted ones.
+    """
+
+    def __init__(self, geometry: Geometry, own: Array, y: Array, targets: Array, copies: int) -> None:
+        self._copies = copies
         self._geometry, self._own, self._y, self._targets = geometry, own, y, targets
         self._synthetic: tuple[Array, Array, float] | None = None
         self._outliers: tuple[Array, float] | None = None
@@ -64,7 +69,10 @@ class Rehearsal:
         parts = [(self._own[picked], self._targets[self._y[picked]], 1.0)]
         if len(examples):
             rows, classes = self._vary(examples, labels, rng)
-            parts.append((rows, self._targets[classes], EXAMPLES_SHARE))
+            share, own_classes = EXAMPLES_SHARE, self._targets.max()
+            if own_classes > FEW_CLASSES:  # each then weighs so little that one example could drown it
+                share = min(share, EXAMPLE_WEIGHT * len(labels) / (1 + self._copies) / own_classes)
+            parts.append((rows, self._targets[classes], share))
         if self._synthetic:
             rows, classes, weight = self._synthetic
             picked = rng.integers(len(rows), size=_SYNTHETIC_ROWS)

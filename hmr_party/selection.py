@@ -9,6 +9,7 @@ from hmr_common.rows import Array
 
 NEIGHBOURS = 10
 AGREEMENT = 0.5  # the share of a row's neighbours that must have its label
+CLEAR = 0.9  # the same, for a row to teach a party a class of which it has a few rows already
 SYSTEMATIC = 0.5  # the share that a party must get wrong too, if it already knows the class
 BANDWIDTH = 0.3  # of the median squared distance between violations
 MOST_CANDIDATES = 400
@@ -36,6 +37,7 @@ class Neighbourhoods:
         self._alike = (y[self._nearest] == y[:, None]) & (np.arange(count) < self._counts[:, None])
         # A row unlike its neighbours may be mislabelled, and would teach a receiver something false.
         self.typical = self._alike.sum(axis=1) >= AGREEMENT * self._counts
+        self.clear = self._alike.sum(axis=1) >= CLEAR * self._counts
 
     def systematic(self, wrong: Array) -> Array:
         """Rows x parties: the party is wrong not just on this row, but on its like."""
@@ -53,7 +55,14 @@ def excess(scores: Sequence[Array], classes: Sequence[Array], y: Array) -> Array
     return np.asarray(np.stack(wrong, axis=1) - true[:, None])
 
 
-def knows(scores: Sequence[Array], classes: Sequence[Array], y: Array) -> Array:
+def worth_sending(around: Neighbourhoods, wrong: Array, bases: Sequence[Array], classes: Sequence[Array]) -> Array:
+    """Rows x parties: the row would teach the party something, and is not just a hard or a mislabelled case."""
+    lacks = np.stack([~np.isin(around.y, known) for known in classes], axis=1)
+    misses = ~_knows(bases, classes, around.y) & around.clear[:, None]
+    return np.asarray(around.typical[:, None] & (lacks | misses | around.systematic(wrong)))
+
+
+def _knows(scores: Sequence[Array], classes: Sequence[Array], y: Array) -> Array:
     """Rows x parties: the party's base gets most of the row's class right. A few stray labels do not make it so."""
     right = [known[matrix.argmax(axis=1)] == y for matrix, known in zip(scores, classes, strict=True)]
     return np.stack([np.bincount(y, hits)[y] > np.bincount(y)[y] / 2 for hits in right], axis=1)

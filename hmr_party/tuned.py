@@ -33,7 +33,7 @@ class Tuned:
         self._site, self._fetch = site, fetch
         self._pool: Pool | None = None
         self._summaries: set[str] = set()
-        self._embedded: dict[str, Array] = {}
+        self._embedded: dict[str, tuple[Array, Array]] = {}
 
     def _own(self, models: Sequence[Published]) -> Published:
         return next(model for model in models if model.manifest.party == self._site.name)
@@ -62,8 +62,8 @@ class Tuned:
         # A row on which the party's own model is wrong is for the party to mend, not for others.
         wanted = wrong & ~wrong[:, [me]] & ~limits.already_has(pool.indices)
         if not site.setup.settings.selection:
-            knows = selection.knows([pool.scorer.outputs(m.manifest.base).scores for m in models], classes, pool.y)
-            wanted &= pool.neighbourhoods.typical[:, None] & (~knows | pool.neighbourhoods.systematic(wrong))
+            bases = [pool.scorer.outputs(model.manifest.base).scores for model in models]
+            wanted &= selection.worth_sending(pool.neighbourhoods, wrong, bases, classes)
         allowed = wanted & limits.permits(pool.indices)
         if not allowed.any():
             return "policy" if wanted.any() else "no_progress"
@@ -113,9 +113,12 @@ class Tuned:
         site = self._site
         for held in examples:
             if held.example.exchange not in self._embedded:
-                self._embedded[held.example.exchange] = site.scorer(site.labelled([held]).rows).joint(pool.sources)
-        joint = np.concatenate([pool.joint[:0], *(self._embedded[held.example.exchange] for held in examples)])
-        return joint, np.array([site.setup.schema.positions[held.example.label] for held in examples], int)
+                data = site.labelled([held])
+                rng = site.rng("copies", data.rows.fingerprint())
+                joint = site.scorer(data.rows).joint(pool.sources)
+                self._embedded[held.example.exchange] = pool.with_copies(data, joint, rng)
+        parts = [(pool.joint[:0], pool.y[:0]), *(self._embedded[held.example.exchange] for held in examples)]
+        return np.concatenate([joint for joint, _ in parts]), np.concatenate([y for _, y in parts])
 
     def _mend_locally(self, pool: Pool, own: Published, rng: np.random.Generator) -> Head | None:
         """A head on the own rows alone, kept only if it clearly beats the base on rows that it did not see."""

@@ -16,6 +16,7 @@ from hmr_party.learners.classifier import Classifier, Exported, export
 from hmr_party.learners.encoders import Planes, TableEncoder
 from hmr_party.learners.training import Recipe, as_input, fit_network
 
+_FOREIGN_SHARE = 0.45  # the most that the reserved class's images weigh in calibration, against 1 for the own
 _SHAPE_OPTIONS: dict[str, dict[str, Any]] = {
     "cnn": {"widths": (16, 32, 64), "dense": 128},
     "mlp": {"hidden": (128, 64)},
@@ -87,8 +88,14 @@ class Network(Learner):
         torch.set_num_threads(self.setup.settings.threads or torch.get_num_threads())
         if self.model.reserved is None and (lesson.data.y == self.setup.reserved).any():
             self.model.reserve()
-        data = lesson.repeated(self.setup.reserved)
-        recipe = self._recipe(lesson.own).for_calibration(len(data), gentle=bool(self.setup.schema.image))
+        data, image = lesson.repeated(self.setup.reserved), bool(self.setup.schema.image)
+        weight, foreign = 1.0, lesson.data[lesson.data.y == self.setup.reserved]
+        if image and len(foreign):
+            # Enough copies that every batch has a few. Their weight makes up the rest of their share.
+            copies = np.arange(max(lesson.own // 16, len(foreign))) % len(foreign)
+            data = Labelled.join([data[data.y != self.setup.reserved], foreign[copies]])
+            weight = min(_FOREIGN_SHARE, len(foreign) / self.setup.reserved) * lesson.own / len(copies)
+        recipe = replace(self._recipe(lesson.own).for_calibration(len(data), gentle=image), reserved_weight=weight)
         self.fit(data.rows, self._outputs_for(data.y), recipe, rng)
 
     def _gather(self) -> Array:

@@ -1,6 +1,8 @@
 """The training loop for torch networks."""
 
+import contextlib
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,6 +24,9 @@ class Recipe:
     learning_rate: float
     augment: bool
     one_cycle: bool = True
+    dropout: float = 0.0  # before each dense layer, in a network that has none of its own
+    reserved_pace: float = 1.0  # the reserved unit's learning rate, as a multiple
+    reserved_weight: float = 1.0  # of a row whose target is the last output
 
     @classmethod
     def for_size(cls, rows: int) -> "Recipe":
@@ -33,11 +38,14 @@ class Recipe:
     def for_calibration(self, rows: int, gentle: bool) -> "Recipe":
         """One epoch, as in the paper, repeated only where it would be too few steps to learn from.
 
-        A convolutional network is treated gently. A table's is cheap, and gets more and larger steps.
+        A table's network is cheap, and gets more steps. One for images gets a rate near the paper's 1e-4, and
+        dropout as the paper's has: without them it learns the examples by heart and grows sure of everything.
         """
         epochs = math.ceil(_CALIBRATION_STEPS * (1 if gentle else 4) / math.ceil(rows / self.batch_size))
-        rate = self.learning_rate / 4 if self.one_cycle and gentle else self.learning_rate
-        return replace(self, epochs=epochs, learning_rate=rate)
+        if not gentle:
+            return replace(self, epochs=epochs)
+        rate = self.learning_rate / 20 if self.one_cycle else self.learning_rate
+        return replace(self, epochs=epochs, learning_rate=rate, dropout=0.4, reserved_pace=20)
 
 
 def as_input(x: NDArray[Any], device: str = "cpu") -> torch.Tensor:
@@ -54,6 +62,17 @@ def _distort(images: torch.Tensor) -> torch.Tensor:
     return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
+@contextlib.contextmanager
+def _dropping(network: nn.Module, rate: float) -> Iterator[None]:
+    layers = list(network.modules())
+    wanted = rate and not any(isinstance(layer, nn.Dropout) for layer in layers)
+    with contextlib.ExitStack() as hooks:
+        for layer in layers:
+            if wanted and isinstance(layer, nn.Linear):
+                hooks.callback(layer.register_forward_pre_hook(lambda _, x: functional.dropout(x[0], rate)).remove)
+        yield
+
+
 def fit_network(
     network: nn.Module, x: NDArray[Any], y: NDArray[Any], recipe: Recipe, seed: int, device: str = "cpu"
 ) -> None:
@@ -68,24 +87,26 @@ def fit_network(
                 layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
     # Batches of even size: batch norm cannot take a last batch of one row.
     batches = math.ceil(len(y) / recipe.batch_size)
-    optimiser = torch.optim.AdamW(network.parameters(), recipe.learning_rate, fused=device != "mps")
-    schedule = (
-        torch.optim.lr_scheduler.OneCycleLR(
-            optimiser, recipe.learning_rate, total_steps=max(recipe.epochs * batches, 10)
-        )
-        if recipe.one_cycle
-        else None
+    body, reserved = getattr(network, "body", network), getattr(network, "reserved", None)
+    groups = [{"params": body.parameters()}, *([{"params": reserved.parameters()}] if reserved else [])]
+    rates = [recipe.learning_rate, recipe.learning_rate * recipe.reserved_pace][: len(groups)]
+    optimiser = torch.optim.AdamW(
+        [group | {"lr": rate} for group, rate in zip(groups, rates, strict=True)], fused=device != "mps"
     )
-    for _ in range(recipe.epochs):
-        for batch in np.array_split(rng.permutation(len(y)), batches):
-            inputs = as_input(x[batch], device)
-            if recipe.augment and x.ndim == 4:
-                inputs = _distort(inputs)
-            loss = functional.cross_entropy(network(inputs), torch.from_numpy(y[batch]).to(device))
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-            if schedule:
-                schedule.step()
+    steps = max(recipe.epochs * batches, 10)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rates, total_steps=steps) if recipe.one_cycle else None
+    with _dropping(body, recipe.dropout):
+        for _ in range(recipe.epochs):
+            for batch in np.array_split(rng.permutation(len(y)), batches):
+                inputs = as_input(x[batch], device)
+                logits = network(_distort(inputs) if recipe.augment and x.ndim == 4 else inputs)
+                weights = torch.ones(logits.shape[1], device=device)
+                weights[-1] = recipe.reserved_weight
+                loss = functional.cross_entropy(logits, torch.from_numpy(y[batch]).to(device), weights)
+                optimiser.zero_grad()
+                loss.backward()
+                optimiser.step()
+                if schedule:
+                    schedule.step()
     network.zero_grad()
     network.cpu().eval()

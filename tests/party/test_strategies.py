@@ -6,10 +6,12 @@ from sklearn.tree import DecisionTreeClassifier
 
 import hmr
 from hmr_common.model.parts import Manifest
+from hmr_common.rows import Rows
 from hmr_party import selection
+from hmr_party.distortion import distorted
 from hmr_party.embedding import joint_sources
 from hmr_party.holdings import hold_back
-from tests.support.data import ring, simulate, three
+from tests.support.data import ring, simulate, stripes, three
 from tests.support.logs import entries
 
 both = pytest.mark.parametrize("strategy", ["paper", "tuned"])
@@ -127,6 +129,34 @@ def test_a_selection_rule_and_a_calibration_of_ones_own_plug_in(strategy):
         simulate(strategy=strategy, selection=lambda violations: -1)
 
 
-def test_a_party_does_not_know_a_class_just_by_having_its_label():
-    y, scores = np.array([0, 0, 1, 1]), np.array([[0.9, 0.1]] * 4)
-    assert selection.knows([scores], [np.array([0, 1])], y).ravel().tolist() == [True, True, False, False]
+def test_a_row_is_worth_sending_only_where_it_teaches_something():
+    """Class 1 has a clear core and a fringe shared with class 0. One party lacks it, one has strays, one knows it."""
+    y = np.r_[np.zeros(40, int), np.ones(40, int), [1, 1, 0] * 12]
+    rows = np.r_[np.arange(40), 100 + np.arange(40), 200 + np.arange(36)][:, None].astype(float)
+    around, core, fringe = selection.Neighbourhoods(rows, y), 60, 98
+    classes = [np.array([0]), np.array([0, 1]), np.array([0, 1])]
+    bases = [np.ones((len(y), 1)), np.eye(2)[0 * y], np.eye(2)[y]]
+    wrong = np.zeros((len(y), 3), bool)
+    wrong[[core, fringe]] = True
+    worth = selection.worth_sending(around, wrong, bases, classes)
+    assert worth[[core, fringe]].tolist() == [[True, True, False], [True, False, False]]
+    assert selection.worth_sending(around, wrong | (y == 1)[:, None], bases, classes)[core].all()
+
+
+def test_distorted_copies_keep_their_order_and_colours_and_leave_the_original_alone():
+    pixels = np.zeros((2, 12, 20, 3), np.uint8)
+    pixels[0, 3:9, 5:15, 0] = pixels[1, 3:9, 5:15, 2] = 200
+    before = pixels.copy()
+    copies = distorted(Rows({"pixels": pixels}), 3, np.random.default_rng(0)).inputs["pixels"]
+    assert copies[:, 6, 10].tolist() == [[200, 0, 0]] * 3 + [[0, 0, 200]] * 3
+    assert len({copy.tobytes() for copy in [*copies, *pixels]}) == 8
+    assert (pixels == before).all()
+
+
+@both
+def test_parties_with_a_few_images_learn_each_others_classes(strategy):
+    parties = [stripes((0, 2)), stripes((1, 4))]
+    options = {"epochs": 8, "widths": [8, 8], "dense": 16}
+    test = stripes((0, 1, 2, 4), seed=1)
+    found = simulate(parties, model="cnn", options=options, strategy=strategy, budget=8, test=test, threads=1)
+    assert found.summary["accuracy"]["initial"] < 0.85 < found.accuracy
