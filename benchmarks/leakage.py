@@ -37,7 +37,8 @@ from hmr_party.store import open_state
 Data = tuple[Any, Array]
 LEARNERS: dict[str, dict[str, Any]] = {
     **{name: {"model": name} for name in ("logistic", "linear", "svm", "boosting", "mlp", "forest")},
-    **{f"forest, leaves of {n}": {"model": "forest", "options": {"min_samples_leaf": n}} for n in (1, 3, 10)},
+    **{f"forest, leaves of {n}": {"model": "forest", "options": {"min_samples_leaf": n}} for n in (1, 10)},
+    "boosting, 6 leaves": {"model": "boosting", "options": {"max_leaf_nodes": 6, "l2_regularization": 10.0}},
     "cnn": {"model": "cnn", "options": {"epochs": 20}},
 }
 # Round figures from what a bean can be, in pixels and ratios. They are not the data's own range.
