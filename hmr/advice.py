@@ -21,6 +21,12 @@ def better_alone(result: Result) -> list[Result]:
 def cautions(result: Result) -> list[str]:
     found = []
     rows = "test rows of its own classes" if result["measured_on"] == "test" else "own held-back rows"
+    before, after = result["initial"], result["final"]
+    if before and after and after["accuracy"] < before["interval"][0]:
+        found.append(
+            f"Calibration made the combination worse, from {before['accuracy']:.1%} to {after['accuracy']:.1%}. "
+            "A larger --budget may restore it; --strategy paper --budget 0 gives the models as they were."
+        )
     if alone := better_alone(result):
         each = ", ".join(
             f"{p['name']} ({p['own']['accuracy']:.1%} against {p['final']['accuracy']:.1%})" for p in alone

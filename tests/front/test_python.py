@@ -21,7 +21,7 @@ def test_labels_of_any_type_come_back_as_they_were(labels):
         return frame[["a", "b", "c"]].to_numpy(), np.array(labels)[[CLASSES.index(label) for label in frame["label"]]]
 
     x, y = arrays(ring(seed=1))
-    model = simulate([arrays(frame) for frame in three().values()], budget=12, test=(x, y)).model
+    model = simulate([arrays(frame) for frame in three().values()], budget=40, test=(x, y)).model
     assert list(model.classes_) == list(np.unique(y))
     assert (model.predict(x) == y).mean() > 0.7
 

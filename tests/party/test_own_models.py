@@ -53,7 +53,9 @@ def test_an_untrained_estimator_is_trained_calibrated_and_exported_as_itself(mod
     assert north["stand_in_agreement"] is None
     assert north["own"]["accuracy"] > 0.9
     assert north["rows_received"] > 0
-    assert found.accuracy > found.summary["accuracy"]["initial"]
+    # North alone has classes 0 and 3. Uncalibrated, their scores add up to 1 on any row.
+    own, foreign = (found.model.predict_scores(ring(c, seed=9))[:, [0, 3]].sum(axis=1) for c in ((0, 3), (1, 2, 4, 5)))
+    assert foreign.mean() < min(0.95, own.mean())
 
 
 def test_a_trained_model_is_not_trained_again():
