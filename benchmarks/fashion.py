@@ -20,13 +20,17 @@ def run(split: str, mode: str, seed: int, budget: int = BUDGET, **settings: obje
     return harness.run(key, parties, test=test, seed=seed, threads=1, **chosen, **settings)
 
 
+def _longest(results: list[harness.Result]) -> list[harness.Result]:
+    return [result for result in results if result["budget"] == max(other["budget"] for other in results)]
+
+
 def report() -> None:
     pooled = harness.summarise(harness.finished("fashion-pooled-paper-0-*"), [])
     figure, axes = plots.panels(PAPER_SPLITS)
     summary = {"pooled": pooled}
     for split in PAPER_SPLITS:
         runs = {mode: harness.finished(f"fashion-{split}-{mode}-*") for mode in ("paper", "tuned", "summaries")}
-        runs = {mode: results for mode, results in runs.items() if results}
+        runs = {mode: _longest(results) for mode, results in runs.items() if results}
         for mode, results in runs.items():
             budgets = [n for n in (0, 20, 50, 100, BUDGET) if n <= min(result["budget"] for result in results)]
             summary[f"{split} {mode}"] = harness.summarise(results, budgets)
@@ -39,11 +43,12 @@ def main() -> None:
     parser = harness.arguments(__doc__)
     parser.add_argument("--splits", default=",".join(PAPER_SPLITS))
     parser.add_argument("--modes", default="tuned,summaries", help="any of paper, tuned and summaries")
+    parser.add_argument("--budget", type=int, default=BUDGET)
     options = parser.parse_args()
     for seed in range(options.seeds):
         for split in options.splits.split(","):
             for mode in filter(None, options.modes.split(",")):
-                run(split, mode, seed)
+                run(split, mode, seed, options.budget)
     run("pooled", "paper", 0, budget=0)
     report()
 

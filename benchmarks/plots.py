@@ -21,7 +21,8 @@ def panels(titles: Sequence[str], columns: int = 3) -> tuple[Figure, dict[str, A
 def curves(axes: Axes, runs: Mapping[str, Sequence[Result]], levels: Mapping[str, float], most: int) -> None:
     """With one seed, the band is that run's 95% interval on the test rows."""
     for name, results in runs.items():
-        counts = sorted({0, most, *(point["examples"] for result in results for point in result["curve"])})
+        end = min(result["budget"] or most for result in results)
+        counts = sorted({0, end, *(point["examples"] for result in results for point in result["curve"])})
         values = np.array([[accuracy_at(result, count) for count in counts] for result in results])
         low, high = values.min(axis=0), values.max(axis=0)
         if len(results) == 1:
