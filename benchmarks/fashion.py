@@ -8,7 +8,7 @@ BUDGET = 200
 PAPER_SPLITS = [split for split in SPLITS if split != "pooled"]
 
 
-def run(split: str, mode: str, seed: int, budget: int = BUDGET, **settings: object) -> harness.Result:
+def run(split: str, mode: str, seed: int, budget: int) -> harness.Result:
     paths, test = fashion_split(split)
 
     def parties() -> list[hmr.Party]:
@@ -16,8 +16,8 @@ def run(split: str, mode: str, seed: int, budget: int = BUDGET, **settings: obje
         return [hmr.Party(path, model=base, trained=True) for path, base in zip(paths, bases, strict=True)]
 
     chosen = harness.mode_settings(mode, budget)
-    key = "-".join(map(str, ["fashion", *settings.values(), split, mode, chosen["budget"], seed]))
-    return harness.run(key, parties, test=test, seed=seed, threads=1, **chosen, **settings)
+    key = f"fashion-{split}-{mode}-{chosen['budget']}-{seed}"
+    return harness.run(key, parties, test=test, seed=seed, threads=1, **chosen)
 
 
 def _longest(results: list[harness.Result]) -> list[harness.Result]:

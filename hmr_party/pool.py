@@ -43,19 +43,20 @@ class Pool:
         training, holdings = site.holdings.training, site.holdings
         self.sources = sources
         self.indices = _sample(training.y, ROWS_FOR_SUMMARIES if site.run.summaries else ROWS, site.rng("pool"))
-        self.y = training.y[self.indices]
-        self.scorer = site.scorer(training.rows[self.indices])
+        sample = training[self.indices]
+        self.y = sample.y
+        self.scorer = site.scorer(sample.rows)
         self.joint = self.scorer.joint(sources)
         self._site = site
         # A network knows a few images by heart. Distorted copies of them behave more as unseen ones will.
         augments = site.setup.schema.image and site.setup.settings.options.get("augment") is not False
         self._copies = min(ROWS // len(training), MOST_COPIES) if augments else 0
-        joint, y = self.with_copies(training[self.indices], self.joint, site.rng("copies"))
+        joint, y = self.with_copies(sample, self.joint, site.rng("copies"))
         self.geometry = Geometry.of(joint, holdings.targets[y])
-        self.whitened = self.geometry(self.joint)
+        self._whitened = self.geometry(joint)
         blend = head_share(len(self.y), len(training), bool(self._copies))
         self.trainer = HeadTrainer(self.geometry, sources, site.setup.reserved, blend)
-        self.rehearsal = Rehearsal(self.geometry, self.geometry(joint), y, holdings.targets, self._copies)
+        self.rehearsal = Rehearsal(self.geometry, self._whitened, y, holdings.targets, self._copies)
         self.rehearsal.add_outliers(*foreign_rows(own, manifests, sources, self.scorer, site.rng("outliers")))
         # Peers know the run's seed. Mixed with this, it does not tell them the noise in a head.
         self.secret = digest(self.y.tobytes() + np.round(self.joint[:64], 1).tobytes())
@@ -70,4 +71,4 @@ class Pool:
 
     @cached_property
     def neighbourhoods(self) -> Neighbourhoods:
-        return Neighbourhoods(self.whitened, self.y)
+        return Neighbourhoods(self._whitened[: len(self.y)], self.y)

@@ -88,11 +88,11 @@ def fit_network(
     # Batches of even size: batch norm cannot take a last batch of one row.
     batches = math.ceil(len(y) / recipe.batch_size)
     body, reserved = getattr(network, "body", network), getattr(network, "reserved", None)
-    groups = [{"params": body.parameters()}, *([{"params": reserved.parameters()}] if reserved else [])]
-    rates = [recipe.learning_rate, recipe.learning_rate * recipe.reserved_pace][: len(groups)]
-    optimiser = torch.optim.AdamW(
-        [group | {"lr": rate} for group, rate in zip(groups, rates, strict=True)], fused=device != "mps"
-    )
+    groups: list[dict[str, Any]] = [{"params": body.parameters(), "lr": recipe.learning_rate}]
+    if reserved:
+        groups.append({"params": reserved.parameters(), "lr": recipe.learning_rate * recipe.reserved_pace})
+    optimiser = torch.optim.AdamW(groups, fused=device != "mps")
+    rates = [group["lr"] for group in groups]
     steps = max(recipe.epochs * batches, 10)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rates, total_steps=steps) if recipe.one_cycle else None
     with _dropping(body, recipe.dropout):
