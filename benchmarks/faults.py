@@ -15,9 +15,9 @@ import pandas as pd
 
 from benchmarks import harness
 from hmr.audit import audit
-from hmr.in_process import InProcess
-from hmr.job import make_job
-from hmr.watching import Watcher
+from hmr.local.in_process import InProcess
+from hmr.local.job import make_job
+from hmr.local.progress import Watcher
 from hmr_common import files
 from hmr_common.database import Database
 from hmr_common.errors import HmrError, Unreachable

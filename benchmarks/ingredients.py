@@ -8,7 +8,7 @@ from unittest import mock
 import hmr
 from benchmarks import datasets, harness
 from benchmarks.images import fashion_bases, fashion_split
-from hmr_party import pool, rehearsal, selection
+from hmr_party.strategies.tuned import pool, rehearsal, selection
 
 BUDGET = 50
 

@@ -20,7 +20,7 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 import hmr
 from benchmarks import datasets, harness
-from hmr.history import History
+from hmr.report.snapshots import Snapshots
 from hmr_common.data.reading import queries
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.parts import Manifest, Published
@@ -28,11 +28,11 @@ from hmr_common.model.runtime import LocalRuntime
 from hmr_common.model.scoring import Scorer
 from hmr_common.rows import Array, Rows
 from hmr_common.settings import Reading
-from hmr_party import leaks
-from hmr_party.disclosure_log import DisclosureLog
 from hmr_party.learners.linear import unit_rows
-from hmr_party.shelf import Shelf
-from hmr_party.store import open_state
+from hmr_party.models import leak_scan
+from hmr_party.state.database import open_state
+from hmr_party.state.disclosure_log import DisclosureLog
+from hmr_party.state.part_store import PartStore
 
 Data = tuple[Any, Array]
 LEARNERS: dict[str, dict[str, Any]] = {
@@ -108,10 +108,10 @@ def membership(learner: str, mode: str, seed: int) -> harness.Result:
     return {"auc": auc, "found_at_1_percent": 100 * found, "accuracy": 100 * (accuracy or 0)}
 
 
-def _weights(model: Published, history: History, width: int) -> Array | None:
+def _weights(model: Published, snapshots: Snapshots, width: int) -> Array | None:
     if model.head:
         return model.head.hidden
-    arrays = leaks.constants(onnx.load_from_string(history[model.manifest.base]))
+    arrays = leak_scan.constants(onnx.load_from_string(snapshots[model.manifest.base]))
     return (
         next((a for a in arrays if a.ndim == 2 and len(a) == width), None)
         if model.manifest.learner == "linear"
@@ -119,7 +119,7 @@ def _weights(model: Published, history: History, width: int) -> Array | None:
     )
 
 
-def _guesses(before: Published, after: Published, scorer: Scorer, history: History, folder: Path) -> dict[str, int]:
+def _guesses(before: Published, after: Published, scorer: Scorer, snapshots: Snapshots, folder: Path) -> dict[str, int]:
     """The candidate whose scores fell most, and the one that points most nearly along the change in weights."""
     fall = np.log(scorer.scores(before).sum(axis=1) + 1e-6) - np.log(scorer.scores(after).sum(axis=1) + 1e-6)
     guesses = {"scores": int(fall.argmax())}
@@ -127,7 +127,7 @@ def _guesses(before: Published, after: Published, scorer: Scorer, history: Histo
         features = scorer.joint(after.head.sources)
     else:  # the preprocessing is in the published graph; the checkpoint is only a handier copy of it
         features = unit_rows(pickle.loads(next(folder.glob("checkpoints/*")).read_bytes()).view(scorer.rows))
-    old, new = (_weights(model, history, features.shape[1]) for model in (before, after))
+    old, new = (_weights(model, snapshots, features.shape[1]) for model in (before, after))
     if old is not None and new is not None:
         direction = np.linalg.svd(new[:, : old.shape[1]] - old)[0][:, 0]
         guesses["weights"] = int((np.abs(features @ direction) / np.linalg.norm(features, axis=1)).argmax())
@@ -140,10 +140,10 @@ def subtraction(settings: dict[str, Any], seed: int) -> harness.Result:
         datasets.load("pendigits", 0)[0].sample(1500, random_state=seed), datasets.DISJOINT["pendigits"], seed
     )
     hits: dict[str, list[bool]] = {"scores": [], "weights": [], "first": []}
-    with tempfile.TemporaryDirectory() as scratch, mock.patch.object(Shelf, "keep_only"):
+    with tempfile.TemporaryDirectory() as scratch, mock.patch.object(PartStore, "keep_only"):
         simulate(parties, Path(scratch), budget=24, seed=seed, **settings)
         folders, bundle = sorted(Path(scratch, "parties").iterdir()), Bundle.load(Path(scratch))
-        history, logs = History(folders), [DisclosureLog(open_state(folder)) for folder in folders]
+        snapshots, logs = Snapshots(folders), [DisclosureLog(open_state(folder)) for folder in folders]
         starts = np.cumsum([0, *map(len, parties)])
         line = {
             e["exchange"]: starts[p] + int(e["source"]) - 1 for p, log in enumerate(logs) for e in log.entries("sent")
@@ -151,12 +151,15 @@ def subtraction(settings: dict[str, Any], seed: int) -> harness.Result:
         everyone = rows_of(pd.concat(parties), bundle)
         for party, (folder, log) in enumerate(zip(folders, logs, strict=True)):
             others = np.r_[: starts[party], starts[party + 1] : starts[-1]]
-            scorer, first = Scorer(everyone[others], bundle.schema, history, LocalRuntime()), True
+            scorer, first = Scorer(everyone[others], bundle.schema, snapshots, LocalRuntime()), True
             for pair in itertools.pairwise(log.entries("published")):
                 if received := {line[exchange] for exchange in pair[1]["learned"]} & set(others):
-                    old, new = (Published.load(Manifest.from_bytes(history[e["manifest"]], ""), history) for e in pair)
+                    old, new = (
+                        Published.load(Manifest.from_bytes(snapshots[e["manifest"]], ""), snapshots) for e in pair
+                    )
                     right = {
-                        k: others[guess] in received for k, guess in _guesses(old, new, scorer, history, folder).items()
+                        k: others[guess] in received
+                        for k, guess in _guesses(old, new, scorer, snapshots, folder).items()
                     }
                     for attack, hit in (right | ({"first": any(right.values())} if first else {})).items():
                         hits[attack].append(hit)

@@ -11,13 +11,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hmr.job import job_from_file, make_job
+from hmr.local.job import job_from_file, make_job
+from hmr.local.progress import Watcher
+from hmr.local.runner import REPORT_FILE, run_job
 from hmr.model import Model, load
-from hmr.runner import REPORT_FILE, run_job
-from hmr.watching import Watcher
 from hmr_common.errors import InputError
-from hmr_party.disclosure_log import DisclosureLog
-from hmr_party.store import open_state
+from hmr_party.state.database import open_state
+from hmr_party.state.disclosure_log import DisclosureLog
 
 _TRACED = ("turn", "source", "receivers", "margin", "i_plus", "i_minus", "y", "y_minus")
 

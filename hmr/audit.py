@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hmr_common.errors import InputError
-from hmr_party.disclosure_log import DisclosureLog, Entry
-from hmr_party.store import STATE_FILE, open_state
+from hmr_party.state.database import STATE_FILE, open_state
+from hmr_party.state.disclosure_log import DisclosureLog, Entry
+from hmr_party.state.stores import PartyStore
 from hmr_server.ledger import LEDGER_FILE, Ledger
 
 
@@ -36,7 +37,7 @@ def _read_party(folder: Path) -> PartyRecord:
     database = open_state(folder, create=False)
     try:
         with database.transaction():
-            log, name = DisclosureLog(database), database.get("name", folder.name)
+            log, name = DisclosureLog(database), PartyStore(database).name or folder.name
             faults = log.faults()
             stored = {row[0] for row in database.query("SELECT exchange FROM examples WHERE sender != ?", name)}
             return PartyRecord(

@@ -52,9 +52,6 @@ class Combiner:
             except Refused as refusal:
                 raise InputError(f"the model cannot score these rows: {refusal}") from refusal
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Combiner, (self.bundle,)
-
 
 class Model:
     """A combined classifier, from `hmr.load` or `Result.model`.
@@ -118,6 +115,14 @@ class Model:
 
         files.write(Path(path), to_onnx(self._combiner.bundle).SerializeToString())
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds model.hmr, whose format has a version."""
+        return _unpickle, (self._combiner.bundle.to_bytes(),)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The first release's pickles hold its objects instead. They name `Combiner`, and `Bundle` with its parts."""
+        vars(self).update(vars(Model(state["_combiner"].bundle.reread())))
+
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags, Tags, TargetTags
 
@@ -125,6 +130,10 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<hmr.Model: {len(self.classes_)} classes from {', '.join(self.parties_)}>"
+
+
+def _unpickle(content: bytes) -> Model:
+    return Model(Bundle.from_bytes(content, "the pickled model"))
 
 
 def load(path: str | os.PathLike[str]) -> Model:

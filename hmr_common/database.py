@@ -3,21 +3,25 @@
 import json
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from hmr_common.errors import InputError
-from hmr_common.records import check_format
+from hmr_common.formats import check_format
 
 _VALUES = "CREATE TABLE IF NOT EXISTS kept (key TEXT PRIMARY KEY, value TEXT NOT NULL);"
 
 
 class Database:
-    """Safe to share between threads. Transactions nest, and the outermost one commits."""
+    """Safe to share between threads. Transactions nest, and the outermost one commits.
 
-    def __init__(self, path: Path, tables: str, version: int, create: bool = True) -> None:
+    `tables` makes format 1, and each of `migrations` the next format. A new file goes through them all, so it is
+    the same as an old one that was migrated. They commit together: a crash leaves the file as it was.
+    """
+
+    def __init__(self, path: Path, tables: str, migrations: Sequence["Migration"], create: bool = True) -> None:
         if not create and not path.is_file():
             raise InputError(f"{path} is missing")
         if not path.exists():
@@ -28,15 +32,24 @@ class Database:
         try:
             found = self.query("PRAGMA user_version")[0][0]
             if found or not create:
-                check_format(found, version, path)
+                check_format(found, len(migrations) + 1, path)
             # secure_delete zeroes freed pages, so that an erased example is gone from the file.
             self._connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON")
             if not found:
-                self._connection.executescript(f"BEGIN; {_VALUES} {tables} PRAGMA user_version={version}; COMMIT;")
+                self._connection.executescript(f"BEGIN; {_VALUES} {tables} PRAGMA user_version=1; COMMIT;")
+            if found <= len(migrations):
+                self._migrate(migrations)
         except sqlite3.OperationalError:
             raise
         except sqlite3.DatabaseError as error:
             raise InputError(f"{path} is damaged: {error}") from None
+
+    def _migrate(self, migrations: Sequence["Migration"]) -> None:
+        with self.transaction():
+            found = self.query("PRAGMA user_version")[0][0]  # again: another process may have been first
+            for migration in migrations[found - 1 :]:
+                migration(self)
+            self.query(f"PRAGMA user_version={len(migrations) + 1}")
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -71,3 +84,6 @@ class Database:
     def close(self) -> None:
         with self.lock:
             self._connection.close()
+
+
+Migration = Callable[[Database], None]

@@ -11,14 +11,16 @@ from hmr_common import limits
 from hmr_common.records import Record, digest
 from hmr_common.schema import Profile
 from hmr_common.settings import RunSettings
+from hmr_common.strategies import TaskKind
 
+# Rises when a release changes what its members must do for each other. The first release sends none, which reads as 0.
+REVISION = 0
 FREE_REPAIRS = 3  # for each party, in one run
 
 Digest = Annotated[str, Field(pattern=r"^([0-9a-f]{64})?$")]
 Short = Annotated[str, Field(max_length=300)]
 Count = Annotated[int, Field(ge=0, lt=2**62)]
 
-TaskKind = Literal["agree", "train", "summarise", "adapt", "measure", "turn", "learn", "settle", "finish", "collect"]
 # How a turn ended. The last five found nothing to send.
 Outcome = Literal["", "sent", "repaired", "more", "review", "no_violations", "no_progress", "policy", "absence"]
 StopReason = Literal["", "budget", "no_violations", "no_progress", "policy", "absence"]
@@ -66,6 +68,7 @@ class SyncRequest(Record):
     bytes_sent: Count = 0
     report: Report | None = None
     wait: bool = False
+    revision: Count = 0
 
 
 class Member(Record):
@@ -83,6 +86,7 @@ class Board(Record):
     revoked: tuple[Short, ...] = ()
     task: Task | None = None
     finished: bool = False
+    revision: Count = 0
 
 
 class GrantRequest(Record):

@@ -1,8 +1,7 @@
-"""The base of every validated, immutable value, and of every stored one."""
+"""The base of every validated, immutable value."""
 
 import hashlib
-import json
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -24,6 +23,8 @@ def problems(error: ValidationError) -> str:
 
 
 class Record(BaseModel):
+    """A value that is checked when it is made, and never changes."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, protected_namespaces=())
 
     @classmethod
@@ -34,29 +35,11 @@ class Record(BaseModel):
             raise InputError(f"{source}: {problems(error)}") from None
 
     def but(self, **changes: Any) -> Self:
-        return self.model_copy(update=changes)
+        """A copy with those fields changed, and nothing that was cached for the original."""
+        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        return self.model_construct(self.model_fields_set | set(changes), **fields | changes)
 
-
-class Stored(Record):
-    """A JSON document that carries the version of its format."""
-
-    FORMAT: ClassVar[int] = 1
-    format: int = 1
-
-    def to_bytes(self) -> bytes:
-        return self.model_dump_json().encode()
-
-    @classmethod
-    def from_bytes(cls, content: bytes, source: object) -> Self:
-        try:
-            fields = json.loads(content)
-        except (ValueError, RecursionError):
-            raise InputError(f"{source} is damaged, or is not one of HMR's files") from None
-        if isinstance(fields, dict):
-            check_format(fields.get("format", 1), cls.FORMAT, source)
-        return cls.parse(fields, source)
-
-
-def check_format(found: object, known: int, source: object) -> None:
-    if found != known:
-        raise InputError(f"{source} has format {found!r}, and this HMR reads format {known}; upgrade HMR")
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """Users' pickles hold records. Fields that were added since get their defaults."""
+        defaults = vars(self.model_construct())
+        super().__setstate__(state | {"__dict__": defaults | state["__dict__"]})

@@ -9,21 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hmr_common import limits
-from hmr_common.errors import Refused
-from hmr_common.protocol import Cells
-from hmr_common.schema import Schema
-
 Array = NDArray[Any]
 NUMBERS, TEXTS, PIXELS = "numbers", "texts", "pixels"
-
-
-def input_shapes(schema: Schema) -> dict[str, tuple[int, ...]]:
-    """The shape of one row in each input that the schema has."""
-    if schema.image:
-        return {PIXELS: (schema.image.height, schema.image.width, schema.image.channels)}
-    widths = {NUMBERS: len(schema.numbers), TEXTS: len(schema.texts)}
-    return {name: (width,) for name, width in widths.items() if width}
 
 
 @dataclass(frozen=True)
@@ -50,44 +37,6 @@ class Rows:
         for name, array in sorted(self.inputs.items()):
             state.update(json.dumps(array.tolist()).encode() if name == TEXTS else np.ascontiguousarray(array).data)
         return state.hexdigest()
-
-    def to_cells(self) -> Cells:
-        flat = {name: array.ravel() for name, array in self.inputs.items()}
-        return Cells(
-            rows=len(self),
-            numbers=flat[NUMBERS].astype("<f4").tobytes() if NUMBERS in flat else b"",
-            texts=tuple(flat.get(TEXTS, ())),
-            pixels=flat[PIXELS].tobytes() if PIXELS in flat else b"",
-        )
-
-    @staticmethod
-    def from_cells(cells: Cells, schema: Schema) -> "Rows":
-        if not 1 <= cells.rows <= limits.PREDICT_ROWS or len(cells.numbers) % 4:
-            raise Refused(f"a message holds 1 to {limits.PREDICT_ROWS} rows, with four bytes a number")
-        flat: dict[str, Array] = {
-            NUMBERS: np.frombuffer(cells.numbers, "<f4"),
-            TEXTS: np.array(cells.texts, object),
-            PIXELS: np.frombuffer(cells.pixels, np.uint8),
-        }
-        shapes = input_shapes(schema)
-        for name, array in flat.items():
-            expected = cells.rows * int(np.prod(shapes.get(name, 0)))
-            if len(array) != expected:
-                raise Refused(f"the schema calls for {expected} {name}, and the message holds {len(array)}")
-        if np.isinf(flat[NUMBERS]).any():
-            raise Refused("the message holds an infinite number")
-        return Rows({name: flat[name].reshape(cells.rows, *shape) for name, shape in shapes.items()})
-
-    @staticmethod
-    def synthetic(schema: Schema, count: int) -> "Rows":
-        """Made-up rows, for probing a model."""
-        rng = np.random.default_rng(0)
-        inputs: dict[str, Array] = {}
-        for name, shape in input_shapes(schema).items():
-            values = rng.integers(0, 256, (count, *shape))
-            dtype = {NUMBERS: np.float32, PIXELS: np.uint8}.get(name)
-            inputs[name] = values.astype(dtype) if dtype else values.astype(str).astype(object)
-        return Rows(inputs)
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,15 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from hmr_common import limits
-from hmr_common.errors import InputError
+from hmr_common.errors import InputError, listing
+from hmr_common.formats import Migration, migrate
 from hmr_common.names import check_party_name
-from hmr_common.records import Record, check_format
+from hmr_common.records import Record
+from hmr_common.strategies import STRATEGIES
 
 ColumnType = Literal["number", "text", "date"]
-Strategy = Literal["paper", "tuned"]
 EVERY_COLUMN = "*"
+SETTINGS_MIGRATIONS: tuple[Migration, ...] = ()
 
 
 def _listed(value: Any) -> Any:
@@ -26,6 +28,12 @@ def _by_column(value: Any) -> Any:
 
 def _text(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) or hasattr(value, "item") else value
+
+
+def _known_strategy(name: str) -> str:
+    if name not in STRATEGIES:
+        raise ValueError(f"this HMR has no strategy {name!r}; it has {listing(STRATEGIES)}")
+    return name
 
 
 Text = Annotated[str, BeforeValidator(_text)]
@@ -105,7 +113,7 @@ class PartySettings(Reading):
 class RunSettings(Record):
     """What all parties share. The scheduler holds these and hands them out."""
 
-    strategy: Strategy = "tuned"
+    strategy: Annotated[str, AfterValidator(_known_strategy)] = "tuned"
     budget: int = Field(default=50, ge=0, le=1_000_000)
     seed: int = Field(default=0, ge=0, lt=2**63)
     summaries: bool = False
@@ -114,9 +122,10 @@ class RunSettings(Record):
     start_deadline: Finite = Field(default=86_400.0, gt=0)
 
     @model_validator(mode="after")
-    def _summaries_need_heads(self) -> Self:
-        if self.summaries and self.strategy == "paper":
-            raise ValueError("summaries need strategy 'tuned'")
+    def _summaries_are_of_use(self) -> Self:
+        if self.summaries and not STRATEGIES[self.strategy].takes_summaries:
+            able = [name for name, outline in STRATEGIES.items() if outline.takes_summaries]
+            raise ValueError(f"summaries need strategy {listing(able)}")
         return self
 
 
@@ -124,16 +133,24 @@ def changes(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
     return [f"{key} was {was!r} and is now {after.get(key)!r}" for key, was in before.items() if was != after.get(key)]
 
 
+def holds(now: Any, before: Any) -> bool:
+    """Whether JSON still says all that it said before. It may say more, as a later release's does."""
+    if isinstance(now, dict) and isinstance(before, dict):
+        return all(key in now and holds(now[key], value) for key, value in before.items())
+    if isinstance(now, list) and isinstance(before, list):
+        return len(now) == len(before) and all(map(holds, now, before))
+    return bool(now == before)
+
+
 def read_toml(path: Path) -> dict[str, Any]:
-    """A settings file's content. A file that states no `format` has format 1."""
+    """A settings file's content, in the latest format."""
     try:
         content = tomllib.loads(path.read_text("utf-8-sig"))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from None
-    check_format(content.pop("format", 1), 1, path)
-    return content
+    return migrate(content, SETTINGS_MIGRATIONS, path)
 
 
 MODEL_SUFFIXES = (".onnx", ".pkl", ".pickle", ".joblib")

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from hmr_common import files
+from hmr_common.agreement import agree
 from hmr_common.errors import HmrError, InputError, Unreachable
 from hmr_common.net import rpc
 from hmr_common.net.certificates import identify
@@ -17,14 +18,13 @@ from hmr_common.net.clients import PeerClient
 from hmr_common.net.enrolment import Enrolled
 from hmr_common.net.metrics import serve_metrics
 from hmr_common.protocol import SyncRequest
-from hmr_common.schema import agree
 from hmr_party import service
-from hmr_party.holdings import Holdings
 from hmr_party.learners.base import Setup
 from hmr_party.learners.catalogue import make_learner
-from hmr_party.party import Party
+from hmr_party.local_data import LocalData
+from hmr_party.models.export import export_base
+from hmr_party.party import Participant
 from hmr_party.preparation import Preparation
-from hmr_party.publishing import export_base
 from hmr_party.user_code import blaming
 
 _TRIAL_ROWS = 500
@@ -40,7 +40,7 @@ class Hosting:
     keep_serving: bool = False
 
 
-def _gauges(party: Party, address: str) -> None:
+def _gauges(party: Participant, address: str) -> None:
     serve_metrics(
         address,
         {
@@ -89,11 +89,11 @@ def _trial(prepared: Preparation) -> str:
     profile = prepared.profile
     schema = agree([profile.but(classes=(*profile.classes, "(another party's class)"))])
     rng = np.random.default_rng(0)
-    holdings = Holdings.of(prepared.dataset, schema, profile.classes, 0, rng)
-    own = holdings.for_learner(holdings.training)
+    local = LocalData.of(prepared.dataset, schema, profile.classes, 0, rng)
+    own = local.own
     own = own[np.union1d(np.unique(own.y, return_index=True)[1], rng.permutation(len(own))[:_TRIAL_ROWS])]
     with blaming("the model failed on a sample of the rows"):
-        learner = make_learner(prepared.model, Setup(schema, holdings.classes, prepared.settings, profile.layout))
+        learner = make_learner(prepared.model, Setup(schema, local.classes, prepared.settings, profile.layout))
         learner.train(own, rng)
         base = export_base(learner, own, own.rows, False, rng)
     return ". ".join([f"{learner.name} trains and exports", *base.notes])

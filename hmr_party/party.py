@@ -1,29 +1,60 @@
-"""A party: it reads its data, joins a run, and does the tasks that the scheduler gives it."""
+"""A party: it joins a run, and does the tasks that the scheduler gives it.
 
+Theory of operation. A party drives itself by calling `Participant.step` again and again. Each step is one `Sync`
+with the scheduler, which carries the report on the last task and brings back a board: the run, its members, and
+perhaps the next task. The party is always in one of four states:
+
+    outside    It has seen no board, or the board names another run. It looks that run up in its store.
+    agreeing   It is in the run, and has no schema. Only the task `agree` is possible.
+    working    `run` is set, and `hmr_party.tasks` does each task. Peers are served once the first model is out.
+    finished   The results are in its folder. A new task or a new run takes it back to an earlier state.
+
+All that matters is committed before it is reported, and the scheduler repeats a task until it has the report. So a
+party that is killed at any moment only has to start again: it finds its state in the store, and repeats at most one
+task. Peers call in on other threads, to fetch parts and deliver examples. Those calls never train.
+"""
+
+import secrets
 from collections.abc import Callable
 from pathlib import Path
 
 from hmr_common import files, logs
+from hmr_common.agreement import agree
 from hmr_common.errors import InputError, Refused, Unreachable, listing
 from hmr_common.model.runtime import Runtime
-from hmr_common.protocol import Board, Member, PeerLink, Report, SchedulerLink, Status, SyncRequest, Tally, Task
-from hmr_common.records import digest
-from hmr_common.schema import Profile, Schema, agree
-from hmr_common.settings import changes
+from hmr_common.protocol import (
+    REVISION,
+    Board,
+    Member,
+    PeerLink,
+    Report,
+    SchedulerLink,
+    Status,
+    SyncRequest,
+    Tally,
+    Task,
+)
+from hmr_common.schema import Profile, Schema
+from hmr_common.settings import changes, holds
 from hmr_common.shared import SHARED_FILE, Shared
-from hmr_party.disclosure_log import DisclosureLog
-from hmr_party.holdings import Holdings, derive_rng
+from hmr_common.strategies import STRATEGIES
+from hmr_party.context import Context
+from hmr_party.disclosure.permissions import Permissions
 from hmr_party.learners.base import Setup
-from hmr_party.participation import Participation
+from hmr_party.local_data import LocalData, derive_rng
 from hmr_party.preparation import Preparation
-from hmr_party.shelf import PARTS_FOLDER, Shelf
-from hmr_party.store import RunStore, open_state
-from hmr_party.strategy import Site
+from hmr_party.state.database import open_state
+from hmr_party.state.disclosure_log import DisclosureLog
+from hmr_party.state.part_store import PARTS_FOLDER, PartStore
+from hmr_party.state.stores import Fixed, PartyStore, RunStore
+from hmr_party.tasks import Tasks
 
 _COLLECT_TRIES = 20
 
 
-class Party:
+class Participant:
+    """One party's state machine. It refuses a folder that is another's, and a run whose data or settings changed."""
+
     def __init__(
         self,
         prepared: Preparation,
@@ -38,13 +69,15 @@ class Party:
         self.log = DisclosureLog(self.database)
         if faults := self.log.faults():  # the cap on rows is counted from the log
             raise InputError(f"the log in {folder} is not intact ({faults[0]}); see `hmr audit`")
-        if self.database.get("name", self.name) != self.name:
-            raise InputError(f"{folder} holds the state of party {self.database.get('name')!r}; choose another folder")
-        self.database.put("name", self.name)
-        self.shelf = Shelf(files.private_folder(folder / PARTS_FOLDER))
+        self._kept = PartyStore(self.database)
+        if self._kept.name not in ("", self.name):
+            raise InputError(f"{folder} holds the state of party {self._kept.name!r}; choose another folder")
+        self._kept.name = self.name
+        self._kept.secret = self._kept.secret or secrets.token_hex(32)
+        self.parts = PartStore(files.private_folder(folder / PARTS_FOLDER))
         self.address = ""
         self.board: Board | None = None
-        self.run: Participation | None = None
+        self.run: Tasks | None = None
         self.bytes_sent = 0
         self._store = RunStore(self.database, "")
         self._report: Report | None = None
@@ -70,6 +103,7 @@ class Party:
                 bytes_sent=self.bytes_sent,
                 report=self._report,
                 wait=wait,
+                revision=REVISION,
             )
         )
         self._report = None
@@ -77,11 +111,12 @@ class Party:
             self._join(board)
         self.board = board
         if self.run:
-            self.run.gallery.members = board.members
+            self.run.peer_models.members = board.members
         if board.task and self.has_results:
-            self.database.put("last board", None)
+            self._kept.last_board = None
         if board.task:
-            self._report = self._perform(board.task).but(version=self.run.version if self.run else None)
+            self._check_scheduler(board)
+            self._report = self._perform(board.task).but(version=self.run.own_model.version if self.run else None)
         elif board.finished and self.run and not self.has_results:
             self._catch_up(self.run)
         return self._report
@@ -93,12 +128,20 @@ class Party:
     @property
     def has_results(self) -> bool:
         """Whether the last thing that this party did was to see a run to its end."""
-        return self.database.get("last board") is not None
+        return self._kept.last_board is not None
 
     def resume_alone(self) -> None:
         """Serve the finished run's model without a scheduler."""
-        if self.board is None:
-            self._join(Board(**self.database.get("last board")))
+        if self.board is None and (board := self._kept.last_board):
+            self._join(board)
+
+    def _check_scheduler(self, board: Board) -> None:
+        strategy = board.settings.strategy
+        if board.revision < STRATEGIES[strategy].revision:
+            raise InputError(
+                f"the scheduler must upgrade HMR: strategy {strategy!r} has changed since the release there. "
+                "After that, the same commands resume the run"
+            )
 
     def _join(self, board: Board) -> None:
         self.prepared.check_strategy(board.settings.strategy)
@@ -107,48 +150,59 @@ class Party:
             self.prepared.note(f"the policy's `receivers` names {listing(strangers)}, who are not in this run")
         store, self.run, self.board = RunStore(self.database, board.run), None, board
         self._store = store
-        self.bytes_sent = store.get("bytes", 0)
-        if schema := store.get("schema"):
-            self._enter(Schema.model_validate_json(schema), board)
-        if self.run and self.run.version:
-            self._report = Report(task=0, version=self.run.version)
-        if (self.database.get("last board") or {}).get("run") not in (None, board.run):
-            self.database.put("last board", None)
+        self.bytes_sent = store.bytes_sent
+        if store.schema:
+            self._enter(Schema.from_bytes(store.schema.encode(), self.folder), board)
+        if self.run and self.run.own_model.version:
+            self._report = Report(task=0, version=self.run.own_model.version)
+        if (last := self._kept.last_board) and last.run != board.run:
+            self._kept.last_board = None
         logs.event("joined", run=board.run, resumed=self.run is not None)
 
     def _enter(self, schema: Schema, board: Board) -> None:
         """Put the data in the agreed schema. Once a model is out, any change of data or settings is refused."""
         prepared, store, run = self.prepared, self._store, board.settings
-        fixed = prepared.fixed_settings() | run.model_dump(include={"strategy", "seed", "summaries", "holdout"})
+        settings = prepared.fixed_settings() | run.model_dump(include={"strategy", "seed", "summaries", "holdout"})
         described = prepared.profile.model_dump(mode="json", include={"classes", "columns", "image", "rows"})
-        agreed, before = store.get("fixed"), store.get("fixed") if store.get("manifest") else None
-        changed = changes(before["settings"], fixed) if before else []
-        if agreed and agreed["profile"] != described and not changed:
+        before, published = store.fixed, bool(store.manifest)
+        changed = changes(before.settings, settings) if before and published else []
+        if before and not changed and not holds(described, before.profile):
             changed.append(f"the rows, columns or classes of {prepared.settings.data} have changed")
         if not changed:
             rng = derive_rng(run.seed, self.name, "hold back")
-            holdings = Holdings.of(prepared.dataset, schema, prepared.profile.classes, run.holdout, rng)
-            parts = (holdings.training, holdings.held_back)
-            fingerprint = digest(b"".join(part.rows.fingerprint().encode() + part.y.tobytes() for part in parts))
-            if before and before["data"] != fingerprint:
+            local = LocalData.of(prepared.dataset, schema, prepared.profile.classes, run.holdout, rng)
+            if before and published and before.data != local.fingerprint:
                 changed.append(f"the content of {prepared.settings.data} has changed")
         if changed:
             raise InputError(
                 f"cannot resume the run: {'; '.join(changed)}. Undo that, or start a new run with --new-run"
             )
         with self.database.transaction():
-            store.put("fixed", {"settings": fixed, "profile": described, "data": fingerprint})
-            store.put("schema", schema.to_bytes().decode())
-        setup = Setup(schema, holdings.classes, prepared.settings, prepared.profile.layout)
-        site = Site(setup, run, holdings, self.shelf, self._runtime)
-        self.run = Participation(site, prepared.model, self.folder, store, self._scheduler, self.peer, prepared.note)
+            store.fixed = Fixed(settings=settings, profile=described, data=local.fingerprint)
+            store.schema = schema.to_bytes().decode()
+        context = Context(
+            setup=Setup(schema, local.classes, prepared.settings, prepared.profile.layout),
+            run=run,
+            local=local,
+            model=prepared.model,
+            permissions=Permissions(prepared.settings, schema, local, self.log, store.run),
+            folder=self.folder,
+            store=store,
+            log=self.log,
+            parts=self.parts,
+            runtime=self._runtime,
+            note=prepared.note,
+        )
+        self.run = Tasks(context, self._scheduler, self.peer)
 
     def _perform(self, task: Task) -> Report:
         assert self.board
         if task.kind == "agree":
             schema = agree([self._profile_of(member) for member in self.board.members], self.board.settings.summaries)
-            if self.run and self.run.own and schema != self.run.site.setup.schema:
-                raise InputError("the parties' columns or classes changed after training; start a new run")
+            if self.run and self.run.own:
+                if schema != self.run.context.setup.schema:
+                    raise InputError("the parties' columns or classes changed after training; start a new run")
+                schema = self.run.context.setup.schema  # with the bytes that the published manifests name
             self._enter(schema, self.board)
             return Report(task=task.number, schema_digest=schema.digest)
         if self.run is None:
@@ -156,12 +210,12 @@ class Party:
                 f"{self.folder} holds nothing of this run; give the folder used before, or start a new run"
             )
         if task.kind == "collect":
-            if self._store.get("finished in") != task.number - 1:  # it was away for that task
+            if self._store.finished_in != task.number - 1:  # it was away for that task
                 self.run.perform(task.but(number=task.number - 1, kind="finish"))
             self._collect()
             return Report(task=task.number)
         if task.kind in ("measure", "finish"):
-            self._store.put("bytes", self.bytes_sent)
+            self._store.bytes_sent = self.bytes_sent
         return self.run.perform(task)
 
     def _profile_of(self, member: Member) -> Profile:
@@ -171,20 +225,20 @@ class Party:
             else self.peer(member.name).describe().but(party=member.name)
         )
 
-    def running(self) -> Participation:
+    def running(self) -> Tasks:
         if self.run is None or self.run.own is None:
             raise Unreachable("this party has no model yet")
         return self.run
 
     def tally(self) -> Tally:
-        if (tally := self._store.get("tally")) is None:
+        if (tally := self._store.tally) is None:
             raise Unreachable("the run has not ended")
-        return Tally(**tally)
+        return tally
 
     def _collect(self, final: Status | None = None) -> None:
         """Gather what the parties share about the run, for result.json and the report."""
         assert self.board
-        tallies = {self.name: self.tally()} if self._store.get("tally") else {}
+        tallies = {self.name: self.tally()} if self._store.tally else {}
         for member in (member for member in self.board.members if member.present and member.name != self.name):
             try:
                 tallies[member.name] = self.peer(member.name).tally()
@@ -194,14 +248,14 @@ class Party:
                     raise Unreachable(f"party {member.name!r} has not shared its results") from None
         shared = Shared(status=final or self._scheduler.status(), tallies=tallies)
         files.write(self.folder / SHARED_FILE, shared.to_bytes(), private=True)
-        self.database.put("last board", self.board.but(task=None, finished=True).model_dump())
+        self._kept.last_board = self.board.but(task=None, finished=True)
 
-    def _catch_up(self, run: Participation) -> None:
+    def _catch_up(self, run: Tasks) -> None:
         """The run ended while this party was away. Take the final models from whoever still serves them."""
         status = self._scheduler.status()  # first, as the scheduler is about to leave
-        run.gallery.patient = False
+        run.peer_models.patient = False
         try:
             run.perform(Task(number=0, kind="finish", versions=status.marks[-1].versions))
         finally:
-            run.gallery.patient = True
+            run.peer_models.patient = True
         self._collect(status)

@@ -5,16 +5,20 @@ from pathlib import Path
 from typing import Any
 
 from hmr_common import files
-from hmr_common.data.reading import holds_images, open_dataset
+from hmr_common.data.reading import open_dataset
 from hmr_common.errors import InputError
+from hmr_common.kinds.catalogue import kind_at
 from hmr_common.names import label_key
 from hmr_common.records import digest
 from hmr_common.settings import MODEL_SUFFIXES, PartySettings
+from hmr_common.strategies import STRATEGIES
 from hmr_party.learners import catalogue
 from hmr_party.user_code import load_object
 
 
 class Preparation:
+    """What a party brings to any run. Making one reads the party's files, and writes and sends nothing."""
+
     def __init__(self, settings: PartySettings, note: Callable[[str], None]) -> None:
         notes: list[str] = []
         self.settings, self.note = settings, note
@@ -23,7 +27,7 @@ class Preparation:
         finally:
             for text in dict.fromkeys(notes):
                 note(text)
-        self.model = catalogue.load_model(settings, holds_images(settings.data))
+        self.model = catalogue.load_model(settings, kind_at(settings.data).default_model)
         for plugin in filter(None, (settings.selection, settings.calibration)):
             load_object(plugin)
         profile = self.dataset.profile(settings.name)
@@ -40,8 +44,9 @@ class Preparation:
         )
 
     def check_strategy(self, strategy: str) -> None:
-        if strategy == "paper" and not catalogue.can_retrain(self.model) and not self.settings.calibration:
-            raise InputError(f"{self.settings.model} cannot be retrained, which `paper` needs; use --strategy tuned")
+        if STRATEGIES[strategy].retrains and not catalogue.can_retrain(self.model) and not self.settings.calibration:
+            model = self.settings.model
+            raise InputError(f"{model} cannot be retrained, which `{strategy}` needs; use --strategy tuned")
 
     def fixed_settings(self) -> dict[str, Any]:
         """What must not change within a run. The policy may, and files may move."""

@@ -20,10 +20,9 @@ from hmr_common.net.clients import PeerClient, SchedulerClient
 from hmr_common.net.rpc import answering
 from hmr_common.net.wire import from_wire, to_wire
 from hmr_common.records import digest
-from hmr_common.rows import Rows
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_common.stubs import hmr_pb2_grpc as stubs
-from hmr_party.party import Party
+from hmr_party.party import Participant
 from hmr_party.preparation import Preparation
 
 CHUNK_BYTES = limits.MB
@@ -51,7 +50,7 @@ class RateLimit:
 
 
 class PartyService(stubs.PartyServicer):
-    def __init__(self, party: Party) -> None:
+    def __init__(self, party: Participant) -> None:
         self._party = party
         self._policy = party.prepared.settings.policy
         self._limit = RateLimit(self._policy.client_rows_per_minute)
@@ -84,9 +83,9 @@ class PartyService(stubs.PartyServicer):
             run = self._party.running()
             assert run.own
             if request.digest == "schema":
-                content = run.site.setup.schema.to_bytes()
+                content = run.context.setup.schema.to_bytes()
             else:
-                content = self._party.shelf[run.own.manifest.digest if request.digest == "current" else request.digest]
+                content = self._party.parts[run.own.manifest.digest if request.digest == "current" else request.digest]
         whole = digest(content)
         for start in range(0, len(content), CHUNK_BYTES):
             yield pb.Chunk(content=content[start : start + CHUNK_BYTES], total_bytes=len(content), digest=whole)
@@ -102,9 +101,9 @@ class PartyService(stubs.PartyServicer):
             client, run = self._admit(context, parties=False, clients=True), self._party.running()
             model = run.own
             assert model
-            rows = Rows.from_cells(from_wire(request, protocol.Cells), run.site.setup.schema)
+            rows = run.context.setup.kind.from_cells(from_wire(request, protocol.Cells))
             self._limit.take(client, len(rows))
-            scores = np.asarray(run.site.scorer(rows).scores(model), "<f4")
+            scores = np.asarray(run.context.scorer(rows).scores(model), "<f4")
             return pb.Prediction(
                 classes=model.manifest.classes, scores=scores.tobytes(), version=model.manifest.version
             )
@@ -123,7 +122,7 @@ def serving(
     scheduler: tuple[str, str],
     listen: str,
     advertise: str = "",
-) -> Iterator[Party]:
+) -> Iterator[Participant]:
     """A party that answers its peers. `scheduler` is its address and the name in its certificate."""
 
     def count(size: int) -> None:
@@ -136,7 +135,7 @@ def serving(
     runtime: Runtime = Sandbox(threads or 1)
     server = rpc.new_server("hmr.v1.Party", workers=16)
     try:
-        party = Party(prepared, folder, SchedulerClient(*scheduler, credentials, count), connect, runtime)
+        party = Participant(prepared, folder, SchedulerClient(*scheduler, credentials, count), connect, runtime)
         stubs.add_PartyServicer_to_server(PartyService(party), server)
         port = rpc.start(server, listen, credentials)
         party.address = advertise or f"{rpc.split_address(listen)[0]}:{port}"
@@ -148,7 +147,7 @@ def serving(
         runtime.close()
 
 
-def take_part(party: Party, patience: float | None) -> None:
+def take_part(party: Participant, patience: float | None) -> None:
     """Do tasks until the run ends. Gives up when a peer or the scheduler stays out of reach for `patience`."""
     failing_since, last_complaint = None, 0.0
     while not party.finished:

@@ -1,10 +1,19 @@
 """Algorithm 1 as the scheduler sees it: whose turn it is, what it costs, and when to stop.
 
-A run is a sequence of numbered tasks, each given to some parties. `advance` chooses the next one when the
-last is done. Nothing here touches a socket, a file or a clock.
+Theory of operation. A run is a sequence of numbered tasks, each given to some parties:
 
-    agree -> train -> measure -> [summarise] -> [adapt] -> (turn -> learn -> [measure])* -> settle
+    agree -> train -> measure -> the strategy's opening -> (turn -> learn -> [measure])* -> settle
           -> finish -> collect
+
+Only one task is open at a time. `Run.awaited` lists the parties that have yet to report on it, and `accept` strikes
+them off. When nobody is left, `advance` opens the next task. A party that misses its deadline is struck off too,
+and is absent until it calls again.
+
+A turn belongs to one party, and allows one grant. The grant is what costs budget, whether or not the example arrives.
+A party that finds nothing to send is dry, and gets no more turns until something changes; each change starts a new
+epoch. The run stops when the budget is spent or every party is dry.
+
+`Run` is the whole state. Nothing here touches a socket, a file or a clock: `hmr_server.scheduler` adds those.
 """
 
 import random
@@ -14,8 +23,9 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from hmr_common.errors import Refused
-from hmr_common.protocol import FREE_REPAIRS, GrantRequest, Outcome, Report, StopReason, Task, TaskKind, Version
+from hmr_common.protocol import FREE_REPAIRS, GrantRequest, Outcome, Report, StopReason, Task, Version
 from hmr_common.settings import RunSettings
+from hmr_common.strategies import STRATEGIES, TaskKind
 
 MOST_SEARCHES = 10_000  # turns that one party may spend on one pass over its rows
 BEFORE_EXCHANGE = ("join", "agree", "train")
@@ -30,6 +40,7 @@ class Run(BaseModel):
     settings: RunSettings
     parties: list[str]
     rows: dict[str, int] = Field(default_factory=dict)
+    revisions: dict[str, int] = Field(default_factory=dict)  # of the protocol, as each party last spoke it
     stage: TaskKind | Literal["join", "done"] = "join"
     number: int = 0
     awaited: list[str] = Field(default_factory=list)
@@ -106,6 +117,13 @@ def accept(run: Run, party: str, report: Report) -> bool:
     return True
 
 
+def must_upgrade(run: Run) -> list[str]:
+    """The parties whose release has an earlier form of the run's strategy than another party's has."""
+    needed = STRATEGIES[run.settings.strategy].revision
+    behind = [party for party in run.parties if run.revisions.get(party, needed) < needed]
+    return behind if len(behind) < len(run.revisions) else []
+
+
 def welcome_back(run: Run, party: str) -> None:
     run.absent.remove(party)
     run.returned.append(party)
@@ -147,9 +165,8 @@ def advance(run: Run, rng: random.Random, review_is_over: bool = False) -> None:
         run.stage = "done"
         return None
     if run.stage == "train":
-        run.agenda = ["measure"]
-        run.agenda += ["summarise"] if run.settings.summaries else []
-        run.agenda += ["adapt", "measure"] if run.settings.strategy == "tuned" else []
+        opening = STRATEGIES[run.settings.strategy].opening
+        run.agenda = ["measure", *(kind for kind in opening if kind != "summarise" or run.settings.summaries)]
     if run.stage == "turn" and (learners := _close_turn(run)):
         return _assign(run, "learn", learners)
     if run.agenda:

@@ -11,7 +11,7 @@ import tomli_w
 from pydantic import AfterValidator, Field, model_validator
 
 from hmr_common import files, limits
-from hmr_common.database import Database
+from hmr_common.database import Database, Migration
 from hmr_common.errors import Denied, InputError, listing
 from hmr_common.names import SCHEDULER, is_host_name
 from hmr_common.net import certificates
@@ -26,6 +26,7 @@ _TABLES = """
 CREATE TABLE invitations (secret TEXT PRIMARY KEY, name TEXT NOT NULL, expires TEXT NOT NULL, certificate TEXT);
 CREATE TABLE revoked (what TEXT PRIMARY KEY);
 """
+_MIGRATIONS: tuple[Migration, ...] = ()
 
 
 def _address(address: str) -> str:
@@ -43,7 +44,7 @@ Address = Annotated[str, AfterValidator(_address)]
 Name = Annotated[str, AfterValidator(_name)]
 
 
-class Site(Record):
+class Listed(Record):
     name: Name
     address: Address
 
@@ -52,7 +53,7 @@ class FederationSettings(RunSettings):
     scheduler: Address
     enrolment: Address
     scheduler_name: Name = SCHEDULER
-    party: tuple[Site, ...] = Field(min_length=1, max_length=limits.PARTIES)
+    party: tuple[Listed, ...] = Field(min_length=1, max_length=limits.PARTIES)
     clients: tuple[Name, ...] = ()
 
     @model_validator(mode="after")
@@ -72,12 +73,14 @@ class FederationSettings(RunSettings):
 
 
 class Federation:
+    """Who belongs, and the authority that vouches for them. An invitation works once, and no key is ever replaced."""
+
     def __init__(self, folder: Path) -> None:
         if not (folder / SETTINGS_FILE).is_file():
             raise InputError(f"{folder} holds no {SETTINGS_FILE}; make a federation with `hmr init`")
         self.folder, self._keys = folder, folder / "keys"
         self.settings = FederationSettings.parse(read_toml(folder / SETTINGS_FILE), folder / SETTINGS_FILE)
-        self._database = Database(folder / "members.db", _TABLES, version=1)
+        self._database = Database(folder / "members.db", _TABLES, _MIGRATIONS)
 
     @staticmethod
     def create(

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from hmr_common import logs
-from hmr_common.database import Database
+from hmr_common.database import Database, Migration
 from hmr_common.protocol import Flow, GrantRequest, LogHead, Mark, Member
 from hmr_server.algorithm import Run
 
@@ -22,6 +22,7 @@ CREATE TABLE receipts (exchange TEXT, receiver TEXT, PRIMARY KEY (exchange, rece
 CREATE TABLE heads (party TEXT, entries INTEGER, hash TEXT, PRIMARY KEY (party, entries, hash));
 CREATE TABLE marks (run TEXT, task INTEGER, mark TEXT NOT NULL, PRIMARY KEY (run, task));
 """
+_MIGRATIONS: tuple[Migration, ...] = ()
 
 
 class State(BaseModel):
@@ -50,8 +51,10 @@ class Granted:
 
 
 class Ledger:
+    """The scheduler's record. Grants, receipts and log heads are only ever added to it."""
+
     def __init__(self, folder: Path, create: bool = True) -> None:
-        self.database = Database(folder / LEDGER_FILE, _TABLES, version=1, create=create)
+        self.database = Database(folder / LEDGER_FILE, _TABLES, _MIGRATIONS, create=create)
 
     def states(self) -> list[State]:
         """Every run, oldest first."""

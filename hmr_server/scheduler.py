@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hmr_common import logs
-from hmr_common.errors import Denied, InputError, Refused
-from hmr_common.protocol import Board, Confirmation, GrantRequest, Mark, Member, Status, SyncRequest
+from hmr_common.errors import Denied, InputError, Refused, Unreachable, listing
+from hmr_common.protocol import REVISION, Board, Confirmation, GrantRequest, Mark, Member, Status, SyncRequest
 from hmr_common.settings import RunSettings, changes
 from hmr_server import algorithm
 from hmr_server.algorithm import BEFORE_EXCHANGE, Run
@@ -30,10 +30,12 @@ def _resume(run: Run, settings: RunSettings, parties: list[str]) -> None:
         raise InputError(f"cannot resume the run: {'; '.join(changed)}. Undo that, or pass --new-run")
     if run.stop_reason and (settings.budget > run.settings.budget or run.stop_reason == "absence"):
         algorithm.reopen(run)
-    run.settings, run.failure = settings, ""
+    run.settings, run.failure, run.revisions = settings, "", {}
 
 
 class Scheduler:
+    """One run, safe to call from many threads. What it has answered is on disk, so a restart changes no answer."""
+
     def __init__(
         self,
         folder: Path,
@@ -107,6 +109,7 @@ class Scheduler:
         if request.run != self.state.run.id:
             with self._changed:
                 return self._board(None)
+        self._check_revisions(party, request.revision)
         with self._changing() as run:
             member = Member(name=party, address=request.address, tls_name=tls_name, rows=request.rows)
             if self.state.members.get(party) != member:
@@ -128,6 +131,17 @@ class Scheduler:
                     self.state.told_finished.append(party)
             return self._board(party)
 
+    def _check_revisions(self, party: str, revision: int) -> None:
+        """Sites upgrade on different days. A party that is behind is stopped, and the others wait for it."""
+        with self._changing() as run:
+            run.revisions[party] = revision
+        if run.stage != "done" and (behind := algorithm.must_upgrade(run)):
+            logs.warning("must upgrade HMR", parties=behind)
+            raise (Refused if party in behind else Unreachable)(
+                f"{listing(behind)} must upgrade HMR: strategy {run.settings.strategy!r} has changed since the "
+                "release there. After that, the same commands resume the run"
+            )
+
     def _has_news(self, party: str) -> bool:
         run = self.state.run
         return party in run.awaited or (run.stage == "done" and party not in self.state.told_finished)
@@ -136,7 +150,10 @@ class Scheduler:
         run = self.state.run
         task = run.task_for(party) if party else None
         finished = party is not None and run.stage == "done"
-        return Board(run=run.id, settings=run.settings, members=self.state.roster, task=task, finished=finished)
+        members = self.state.roster
+        return Board(
+            run=run.id, settings=run.settings, members=members, task=task, finished=finished, revision=REVISION
+        )
 
     def grant(self, sender: str, request: GrantRequest) -> None:
         with self._changing() as run:

@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.table import Table
 from rich.text import Text
 
-from hmr.watching import Watcher
+from hmr.local.progress import Watcher
 from hmr_common.protocol import Status
 
 _STAGES = {

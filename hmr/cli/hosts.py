@@ -165,9 +165,9 @@ def party(
 
     invited = read_invitation(invitation)
     with _as_service(invited.name):
-        from hmr import runner
         from hmr.cli import console, views
-        from hmr.job import merge
+        from hmr.local import runner
+        from hmr.local.job import merge
         from hmr_common.settings import PartySettings, anchored, read_toml
         from hmr_party import host, service
         from hmr_party.preparation import Preparation
@@ -214,7 +214,7 @@ def status(
     from rich.live import Live
 
     from hmr.cli import console, views
-    from hmr.standing import status_reader
+    from hmr.status import status_reader
 
     read, shown = status_reader(folder), None
     with contextlib.ExitStack() as stack:
@@ -240,7 +240,7 @@ def health(
 
     Example: hmr health hmr-north --address 127.0.0.1:7410
     """
-    from hmr.standing import check_health
+    from hmr.status import check_health
 
     check_health(folder, address)
     print("serving")

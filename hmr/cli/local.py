@@ -43,10 +43,11 @@ def run(
 
     Example: hmr run north.csv south.csv east.csv --label species --budget 50 --out out
     """
-    from hmr import runner
     from hmr.cli import console, views
-    from hmr.job import job_from_file, make_job
-    from hmr_common.schema import agree
+    from hmr.local import runner
+    from hmr.local.job import job_from_file, make_job
+    from hmr_common.agreement import agree
+    from hmr_common.kinds.catalogue import kind_of
 
     settings |= options.given(model=options.commas(model), test=test, out=out)
     if len(data) == 1 and data[0].suffix.lower() == ".toml":
@@ -58,11 +59,7 @@ def run(
             profiles = runner.compare(job, watcher)
         views.show_profiles(profiles)
         schema = agree(profiles, job.settings.summaries)
-        shape = (
-            f"images of {schema.image.height}x{schema.image.width}"
-            if schema.image
-            else f"{len(schema.columns)} columns"
-        )
+        shape = kind_of(schema).in_words()
         console.say(f"\nThe parties agree on {shape} and {len(schema.classes)} classes. Nothing was sent.")
         return
     folder = job.out or Path("hmr-out")
@@ -87,10 +84,10 @@ def demo(
     import filecmp
     import tempfile
 
-    from hmr import folders, runner
     from hmr.cli import console, views
     from hmr.demos import digits, toy
-    from hmr.job import job_from_file
+    from hmr.local import folders, runner
+    from hmr.local.job import job_from_file
     from hmr_common.errors import InputError
     from hmr_common.settings import RunSettings
 
@@ -133,8 +130,8 @@ def split(
 
     Example: hmr split penguins.csv --label species --by island --out islands
     """
-    from hmr import splitting
     from hmr.cli import console
+    from hmr.demos import splitting
     from hmr_common.settings import Reading
 
     reading = Reading.parse(settings, "the command line")

@@ -40,16 +40,16 @@ def predict(
 
     Example: hmr predict out/model.hmr new.csv --keep patient_id --out predictions.csv
     """
-    from hmr import predicting
     from hmr.cli import console
     from hmr.model import Combiner
+    from hmr.predict import batch
     from hmr_common import files
     from hmr_common.model.bundle import Bundle
     from hmr_common.settings import Reading
 
-    predictor: predicting.Predictor
+    predictor: batch.Predictor
     if live or model.suffix == ".invite":
-        from hmr.live import LiveParties
+        from hmr.predict.remote import LiveParties
         from hmr_common.net.enrolment import enrol, state_folder
 
         folder = state_folder(model, state)
@@ -61,11 +61,11 @@ def predict(
     arguments = (predictor, data, Reading.parse(settings, "the command line"), options.commas(keep), abstain_below)
     with console.noting() as notes:
         if out is None or out == Path("/dev/stdout"):
-            predicting.write_predictions(*arguments, sys.stdout, notes)
+            batch.write_predictions(*arguments, sys.stdout, notes)
             return
         _check_target(out, model, *data)
         with files.replacing(out) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-            predicting.write_predictions(*arguments, file, notes)
+            batch.write_predictions(*arguments, file, notes)
 
 
 @with_groups(options.reading)
@@ -80,16 +80,14 @@ def evaluate(
 
     Example: hmr evaluate out/model.hmr test.csv --json
     """
-    from hmr import predicting
     from hmr.cli import console
     from hmr.model import Combiner
+    from hmr.predict import batch
     from hmr_common.model.bundle import Bundle
     from hmr_common.settings import Reading
 
     with console.noting() as notes:
-        found = predicting.evaluate(
-            Combiner(Bundle.load(model)), data, Reading.parse(settings, "the command line"), notes
-        )
+        found = batch.evaluate(Combiner(Bundle.load(model)), data, Reading.parse(settings, "the command line"), notes)
     if as_json:
         console.say_json(found)
         return

@@ -9,13 +9,12 @@ from typing import Annotated, Any
 import typer
 
 from hmr_common.errors import InputError
+from hmr_common.strategies import STRATEGIES
 
 Settings = dict[str, Any]
 
 
-class StrategyName(StrEnum):
-    paper = "paper"
-    tuned = "tuned"
+StrategyName = StrEnum("StrategyName", list(STRATEGIES))  # type: ignore[misc]
 
 
 def _option(panel: str, text: str, *names: str, metavar: str | None = None) -> Any:

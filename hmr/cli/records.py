@@ -47,7 +47,7 @@ def audit(
     """
     from hmr import audit as auditing
     from hmr.cli import console
-    from hmr.spreadsheets import write_rows
+    from hmr.safe_csv import write_rows
 
     found = auditing.audit(folders)
     if as_json:
@@ -97,7 +97,7 @@ def review(
     Example: hmr review hmr-north --approve 1 --decline 2
     """
     from hmr.cli import console
-    from hmr_party import review as queue
+    from hmr_party.disclosure import review as queue
 
     waiting = queue.review(folder, approve or (), decline or ())
     if as_json:
@@ -115,7 +115,7 @@ def erase(folder: PartyFolder) -> None:
     Example: hmr erase hmr-north
     """
     from hmr.cli import console
-    from hmr_party import erasure
+    from hmr_party.state import erasure
 
     erased = erasure.erase(folder)
     console.say(

@@ -7,8 +7,8 @@ from typing import Any
 from rich.console import Group
 from rich.text import Text
 
-from hmr import advice
 from hmr.cli.console import complain, out, plain, say, stage_in_words, table
+from hmr.report import advice
 from hmr_common.errors import listing
 from hmr_common.names import column_key, label_key, sorted_labels
 from hmr_common.protocol import Mark, Status

@@ -1,1 +1,1 @@
-"""The data behind `hmr demo`."""
+"""Trying HMR out: the data behind `hmr demo`, and `hmr split`."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import tomli_w
 
-from hmr.spreadsheets import write_rows
+from hmr.safe_csv import write_rows
 from hmr_common import files
 from hmr_common.rows import Array
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hmr.demos.files import write_demo
-from hmr.history import History
+from hmr.report.snapshots import Snapshots
 from hmr_common import files
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.runtime import LocalRuntime
@@ -45,22 +45,22 @@ def draw(out: Path, result: dict[str, Any]) -> Path:
     from matplotlib.figure import Figure
 
     folders = [out / "parties" / name for name in MODELS]
-    history, schema = History(folders), Bundle.load(out).schema
+    snapshots, schema = Snapshots(folders), Bundle.load(out).schema
     marks = Shared.from_bytes(files.read(folders[0] / SHARED_FILE), SHARED_FILE).status.marks
     across, up = np.meshgrid(np.linspace(-2, 2, 320), np.linspace(-1, 1.5, 200))
     scorer = Scorer(
-        Rows({NUMBERS: np.c_[across.ravel(), up.ravel()].astype(np.float32)}), schema, history, LocalRuntime()
+        Rows({NUMBERS: np.c_[across.ravel(), up.ravel()].astype(np.float32)}), schema, snapshots, LocalRuntime()
     )
     panels: list[tuple[str, Any, str]] = [("The test points", None, "test")]
     panels += [
-        (f"{m.manifest.party} alone ({m.manifest.learner})", [m], m.manifest.party) for m in history.at(marks[0])
+        (f"{m.manifest.party} alone ({m.manifest.learner})", [m], m.manifest.party) for m in snapshots.at(marks[0])
     ]
     shown = {next((p for p, m in enumerate(marks) if m.violations >= count), 0) for count in (0, 5, 10)} | {
         len(marks) - 1
     }
     for place in sorted(shown):
         title = f"Combined, {marks[place].examples} examples: {result['curve'][place]['accuracy']:.1%}"
-        panels.append((title, history.at(marks[place]), "test"))
+        panels.append((title, snapshots.at(marks[place]), "test"))
     figure, colours = Figure(figsize=(14, 5.2), layout="constrained"), ListedColormap(_COLOURS)
     for number, (title, models, table) in enumerate(panels):
         axes = figure.add_subplot(2, 4, number + 1, title=title, xticks=[], yticks=[], xlim=(-2, 2), ylim=(-1, 1.5))

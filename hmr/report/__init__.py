@@ -1,1 +1,1 @@
-"""report.html."""
+"""A finished run's figures, as result.json and report.html."""

@@ -5,10 +5,10 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from hmr import advice
+from hmr.report import advice
 from hmr_common.names import sorted_labels
 
-Result = dict[str, Any]
+Figures = dict[str, Any]
 GRID_CLASSES = 20  # more than this, and a matrix is no longer readable
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 744, 14, 226
 
@@ -17,7 +17,7 @@ def _percent(value: float | None) -> str:
     return "\u2013" if value is None else f"{value:.1%}"
 
 
-def _chart(result: Result) -> Result | None:
+def _chart(result: Figures) -> Figures | None:
     points = [point for point in result["curve"] if point["accuracy"] is not None]
     if not points:
         return None
@@ -40,7 +40,7 @@ def _chart(result: Result) -> Result | None:
     }
 
 
-def render(result: Result) -> str:
+def render(result: Figures) -> str:
     environment = Environment(
         loader=PackageLoader("hmr.report", "."),
         autoescape=True,

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from hmr_common.errors import InputError
 from hmr_common.settings import ColumnType, Reading
 
-Cells = Any  # a pyarrow array
+Arrow = Any  # one column of cells, as a pyarrow array
 
 _MISSING_WORDS = """
     ? - -- \u2013 \u2014 . na n/a n.a. #n/a #na <na> nan -nan nat null none missing \\n
@@ -38,15 +38,15 @@ _SAMPLE = 5000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def _is_number(cells: Cells) -> bool:
+def _is_number(cells: Arrow) -> bool:
     return any(test(cells.type) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal))
 
 
-def _is_date(cells: Cells) -> bool:
+def _is_date(cells: Arrow) -> bool:
     return bool(pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type))
 
 
-def as_text(cells: Cells) -> Cells:
+def as_text(cells: Arrow) -> Arrow:
     if _is_number(cells):
         cells = pc.if_else(pc.is_null(cells, nan_is_null=True), None, cells)
     text = pc.utf8_trim_whitespace(pc.fill_null(pc.cast(cells, pa.string()), ""))
@@ -55,22 +55,22 @@ def as_text(cells: Cells) -> Cells:
     return text
 
 
-def for_each_row(values: NDArray[Any], coded: Cells) -> NDArray[Any]:
+def for_each_row(values: NDArray[Any], coded: Arrow) -> NDArray[Any]:
     """Spread one value for each distinct cell of a dictionary-encoded column over its rows."""
     return np.asarray(values[coded.indices.to_numpy()])
 
 
-def _count(flags: Cells) -> int:
+def _count(flags: Arrow) -> int:
     return int(pc.sum(flags).as_py() or 0)
 
 
-def _without_missing(cells: Cells, codes: Sequence[str]) -> Cells:
+def _without_missing(cells: Arrow, codes: Sequence[str]) -> Arrow:
     text = as_text(cells)
     words = pa.array([*MISSING, *(code.strip().lower() for code in codes)])
     return pc.if_else(pc.is_in(pc.utf8_lower(text), words), None, text)
 
 
-def _bare(text: Cells) -> Cells:
+def _bare(text: Arrow) -> Arrow:
     """Without currency signs, a unit that the whole column shares, and spaces or apostrophes between thousands."""
     text = pc.utf8_normalize(text, "NFKC")
     sample = pc.drop_null(text)[:200].to_pylist()
@@ -98,7 +98,7 @@ class CellReader:
     def undecided(self) -> bool:
         return not (self._stated_decimal or self._decimals)
 
-    def study(self, columns: Mapping[str, Cells]) -> None:
+    def study(self, columns: Mapping[str, Arrow]) -> None:
         """Find which decimal mark each column proves. Columns that prove none follow the others."""
         for name, cells in columns.items():
             if name in self._decimals or not pa.types.is_string(cells.type):
@@ -112,7 +112,7 @@ class CellReader:
         marks = set(self._decimals.values())
         self._file_decimal = marks.pop() if len(marks) == 1 else None
 
-    def infer(self, cells: Cells, codes: Sequence[str]) -> ColumnType | None:
+    def infer(self, cells: Arrow, codes: Sequence[str]) -> ColumnType | None:
         """The column's type, or None if it is empty."""
         if _is_number(cells):
             return "number" if cells.null_count < len(cells) else None
@@ -128,13 +128,13 @@ class CellReader:
         numbers = _count(pc.match_substring_regex(_bare(sample), "|".join(_STYLES.values())))
         return "number" if len(sample) - numbers <= strays_allowed else "text"
 
-    def texts(self, cells: Cells, codes: Sequence[str]) -> NDArray[Any]:
+    def texts(self, cells: Arrow, codes: Sequence[str]) -> NDArray[Any]:
         text = pc.replace_substring_regex(as_text(cells), r"^(-?\d+)[.,]0+$", r"\1")
         coded = pc.fill_null(_without_missing(pc.utf8_normalize(text, "NFC"), codes), "").dictionary_encode()
         # Through the dictionary, so that equal cells share one string.
         return for_each_row(np.array(coded.dictionary.to_pylist(), object), coded)
 
-    def numbers(self, name: str, cells: Cells, codes: Sequence[str], lines: NDArray[Any]) -> NDArray[np.float64]:
+    def numbers(self, name: str, cells: Arrow, codes: Sequence[str], lines: NDArray[Any]) -> NDArray[np.float64]:
         """In double precision, which a long identifier needs if it is to be recognised."""
         values = np.array(self._numbers(name, cells, codes, lines), np.float64)
         coded = [float(code) for code in (c.strip().replace(",", ".") for c in codes) if re.match(_PLAIN, code)]
@@ -143,7 +143,7 @@ class CellReader:
             raise InputError(f"{self._where(name, lines[huge.argmax()])}: numbers beyond 1e30 are not supported")
         return values
 
-    def _numbers(self, name: str, cells: Cells, codes: Sequence[str], lines: NDArray[Any]) -> Any:
+    def _numbers(self, name: str, cells: Arrow, codes: Sequence[str], lines: NDArray[Any]) -> Any:
         mark = self._stated_decimal or self._decimals.get(name) or self._file_decimal
         points_are_decimal = mark == "." or (mark is None and "." not in self._doubtful_marks)
         if _is_number(cells) or (points_are_decimal and pa.types.is_string(cells.type)):
@@ -175,7 +175,7 @@ class CellReader:
         values = pc.cast(pc.utf8_rtrim(pc.replace_substring(text, ",", "."), "%"), pa.float64())
         return pc.if_else(pc.ends_with(text, "%"), pc.divide(values, 100.0), values).to_numpy(zero_copy_only=False)
 
-    def dates(self, name: str, cells: Cells, codes: Sequence[str], lines: NDArray[Any]) -> NDArray[np.float32]:
+    def dates(self, name: str, cells: Arrow, codes: Sequence[str], lines: NDArray[Any]) -> NDArray[np.float32]:
         """Days since 1970."""
         if _is_date(cells):
             seconds = pc.cast(pc.cast(cells, pa.timestamp("s"), safe=False), pa.int64())
@@ -206,7 +206,7 @@ class CellReader:
     def _where(self, name: str, line: object) -> str:
         return f"{self._source}, line {line}, column {name!r}"
 
-    def _note_strays(self, name: str, text: Cells, strays: Cells, lines: NDArray[Any], kind: str) -> None:
+    def _note_strays(self, name: str, text: Arrow, strays: Arrow, lines: NDArray[Any], kind: str) -> None:
         if not (count := _count(strays)):
             return
         place = pc.index(strays, True).as_py()

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from hmr_common import limits
 from hmr_common.data import grid
-from hmr_common.data.cells import Cells
+from hmr_common.data.cells import Arrow
 from hmr_common.data.layout import Layout, find_layout
 from hmr_common.data.npz import load_npz
 from hmr_common.errors import InputError
@@ -23,7 +23,7 @@ CHUNK_CELLS = 200_000
 
 @dataclass(frozen=True)
 class Chunk:
-    columns: list[Cells]
+    columns: list[Arrow]
     lines: NDArray[Any]  # where each row stands in its source, counted from 1
 
 
@@ -52,7 +52,7 @@ def _from_layout(layout: Layout, source: str) -> Sheet:
 
 
 def _from_batches(batches: Iterator[Any], schema: Any, source: str) -> Sheet:
-    def plain(name: str, cells: Cells) -> Cells:
+    def plain(name: str, cells: Arrow) -> Arrow:
         if pa.types.is_dictionary(cells.type):
             cells = cells.dictionary_decode()
         if pa.types.is_nested(cells.type) or pa.types.is_binary(cells.type):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from hmr_common import limits
 from hmr_common.data import columns
-from hmr_common.data.cells import CellReader, Cells, as_text, for_each_row
+from hmr_common.data.cells import Arrow, CellReader, as_text, for_each_row
 from hmr_common.data.dataset import Dataset, Query, check_labels, clean_labels
 from hmr_common.data.identifiers import identifier_reason
 from hmr_common.data.sheets import open_sheet
@@ -25,14 +25,14 @@ _NO_CONSENT = {"0", "n", "no", "false", "f", ""}
 
 
 def _convert(
-    reader: CellReader, kind: ColumnType, name: str, cells: Cells, codes: Sequence[str], lines: NDArray[Any]
+    reader: CellReader, kind: ColumnType, name: str, cells: Arrow, codes: Sequence[str], lines: NDArray[Any]
 ) -> NDArray[Any]:
     if kind == "text":
         return reader.texts(cells, codes)
     return (reader.dates if kind == "date" else reader.numbers)(name, cells, codes, lines)
 
 
-def _labels(cells: Cells, name: str, reading: Reading, source: str, notes: list[str]) -> NDArray[Any]:
+def _labels(cells: Arrow, name: str, reading: Reading, source: str, notes: list[str]) -> NDArray[Any]:
     coded = as_text(cells).dictionary_encode()
     codes = columns.missing_codes(name, reading, general=False)
     return for_each_row(clean_labels(coded.dictionary.to_pylist(), reading, codes, source, notes), coded)
@@ -89,14 +89,14 @@ class Table(Dataset):
             )
         self._read_columns(cells, withheld)
 
-    def _read_consent(self, cells: Cells) -> NDArray[np.bool_]:
+    def _read_consent(self, cells: Arrow) -> NDArray[np.bool_]:
         coded = as_text(cells).dictionary_encode()
         answers = [label_key(answer) for answer in coded.dictionary.to_pylist()]
         if unclear := set(answers) - _CONSENT - _NO_CONSENT:
             self._notes.append(f"{self._settings.data}: {listing(sorted(unclear))} is taken as no consent")
         return for_each_row(np.array([answer in _CONSENT for answer in answers]), coded)
 
-    def _read_columns(self, cells: list[Cells], withheld: set[str]) -> None:
+    def _read_columns(self, cells: list[Arrow], withheld: set[str]) -> None:
         settings = self._settings
         features = {name: cells[place] for place, name in enumerate(self._names) if name and place != self._label}
         if "" in self._names:

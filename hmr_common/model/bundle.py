@@ -11,9 +11,10 @@ from pydantic import Field
 
 from hmr_common import files, limits
 from hmr_common.errors import InputError, Refused
+from hmr_common.formats import Stored
 from hmr_common.model.parts import Manifest, Parts, Published
 from hmr_common.protocol import Digest
-from hmr_common.records import Stored, digest
+from hmr_common.records import digest
 from hmr_common.schema import Schema
 
 INDEX = "model.json"
@@ -37,40 +38,62 @@ def check_manifest(manifest: Manifest, schema: Schema) -> Manifest:
 
 @dataclass(frozen=True)
 class Bundle:
+    """A whole combined model. Every manifest in it is for its schema, and every part that they name is there."""
+
     schema: Schema
     models: Sequence[Published]
     parts: Parts
 
-    def save(self, path: Path) -> None:
-        index = Index(schema_digest=self.schema.digest, manifests=tuple(m.manifest.digest for m in self.models))
-        contents = [self.schema.to_bytes(), *(model.manifest.to_bytes() for model in self.models)]
+    @property
+    def _index(self) -> Index:
+        return Index(schema_digest=self.schema.digest, manifests=tuple(m.manifest.digest for m in self.models))
+
+    def to_bytes(self) -> bytes:
+        documents = [self.schema, *(model.manifest for model in self.models)]
         needed = {part for model in self.models for part in (*model.bases, model.manifest.head) if part}
-        entries = {INDEX: index.to_bytes()} | {f"parts/{digest(content)}": content for content in contents}
+        entries = {INDEX: self._index.to_bytes()} | {f"parts/{each.digest}": each.to_bytes() for each in documents}
         entries |= {f"parts/{part}": self.parts[part] for part in sorted(needed)}
-        with files.replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
             for name, content in entries.items():
                 # The default date is fixed, so the same model is always the same bytes.
                 archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, compresslevel=1)
+        return file.getvalue()
+
+    def save(self, path: Path) -> None:
+        files.write(path, self.to_bytes())
 
     @staticmethod
     def load(path: Path) -> "Bundle":
         path = path / MODEL_FILE if path.is_dir() else path
+        return Bundle.from_bytes(files.read(path), path)
+
+    @staticmethod
+    def from_bytes(content: bytes, source: object) -> "Bundle":
         try:
-            with zipfile.ZipFile(io.BytesIO(files.read(path))) as archive:
+            with zipfile.ZipFile(io.BytesIO(content)) as archive:
                 sizes = [member.file_size for member in archive.infolist()]
                 if max(sizes, default=0) > limits.PART_BYTES or sum(sizes) > 16 * limits.PART_BYTES:
                     raise Refused("it unpacks to more than the limit")
-                index = Index.from_bytes(archive.read(INDEX), path)
-                parts = {digest(content): content for content in map(archive.read, archive.namelist())}
-            schema = Schema.from_bytes(parts[index.schema_digest], path)
-            manifests = [check_manifest(Manifest.from_bytes(parts[m], path), schema) for m in index.manifests]
-            models = [Published.load(manifest, parts) for manifest in manifests]
-            if any(base not in parts for model in models for base in model.bases):
-                raise KeyError
+                index = Index.from_bytes(archive.read(INDEX), source)
+                parts = {digest(part): part for part in map(archive.read, archive.namelist())}
+            return Bundle.of(index, parts, source)
         except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError):
-            raise InputError(f"{path} is not a model.hmr file, or is cut short") from None
+            raise InputError(f"{source} is not a model.hmr file, or is cut short") from None
         except KeyError:
-            raise InputError(f"{path} is damaged: a part is missing or does not match its digest") from None
+            raise InputError(f"{source} is damaged: a part is missing or does not match its digest") from None
         except Refused as refusal:
-            raise InputError(f"{path} is damaged: {refusal}") from None
+            raise InputError(f"{source} is damaged: {refusal}") from None
+
+    @staticmethod
+    def of(index: Index, parts: Parts, source: object) -> "Bundle":
+        schema = Schema.from_bytes(parts[index.schema_digest], source)
+        manifests = [check_manifest(Manifest.from_bytes(parts[each], source), schema) for each in index.manifests]
+        models = [Published.load(manifest, parts) for manifest in manifests]
+        for model in models:
+            for base in model.bases:
+                parts[base]  # fails if it is missing
         return Bundle(schema, models, parts)
+
+    def reread(self) -> "Bundle":
+        """From the stored bytes, for a bundle whose objects were made by another release."""
+        return Bundle.of(self._index, self.parts, "the pickled model")

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+from hmr_common.kinds.catalogue import kind_of
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.graphs import Graph, integers
 from hmr_common.model.inspection import inspect_base
@@ -26,7 +27,7 @@ def _head(graph: Graph, head: Head, scores: str, bases: dict[str, dict[str, str]
 
 def to_onnx(bundle: Bundle) -> onnx.ModelProto:
     schema = bundle.schema
-    graph = Graph(schema)
+    graph = kind_of(schema).graph()
     bases = {
         base: graph.include(inspect_base(bundle.parts[base]), {name: name for name in graph.shapes})
         for base in dict.fromkeys(base for model in bundle.models for base in model.bases)

@@ -1,4 +1,4 @@
-"""Building ONNX graphs over the agreed schema."""
+"""Building ONNX graphs."""
 
 import copy
 from collections.abc import Mapping
@@ -8,8 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, compose, helper, numpy_helper, version_converter
 
-from hmr_common.rows import NUMBERS, PIXELS, TEXTS, Array, input_shapes
-from hmr_common.schema import Schema
+from hmr_common.rows import NUMBERS, PIXELS, TEXTS, Array
 
 # Pinned, so that a newer exporter never writes a file that a peer's runtime is too old for.
 OPSET, ML_OPSET, IR_VERSION = 18, 3, 9
@@ -24,8 +23,9 @@ def integers(*values: int) -> Array:
 class Graph:
     """Each method adds nodes and returns the name of the result. Arrays and floats become constants."""
 
-    def __init__(self, schema: Schema) -> None:
-        self.shapes = input_shapes(schema)
+    def __init__(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        """`shapes` has the shape of one row in each input."""
+        self.shapes = shapes
         self._proto = helper.make_graph(
             [],
             "hmr",

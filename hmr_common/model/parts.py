@@ -3,21 +3,25 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Annotated, Any, Protocol, Self
+from typing import Annotated, Any, Protocol
 
 import numpy as np
 import safetensors.numpy
 from pydantic import Field
 
 from hmr_common import limits
-from hmr_common.errors import Refused
+from hmr_common.errors import InputError, Refused
+from hmr_common.formats import Migration, Stored, migrate
 from hmr_common.protocol import Digest, Short
-from hmr_common.records import Record, Stored, digest
+from hmr_common.records import Record
 from hmr_common.rows import Array
+
+ARRAY_MIGRATIONS: tuple[Migration, ...] = ()  # for the fields of heads and summaries
 
 
 class Parts(Protocol):
+    """Anything that gives a part's bytes for its digest."""
+
     def __getitem__(self, part: str, /) -> bytes: ...
 
 
@@ -29,6 +33,8 @@ class Source(Record):
 
 
 class Manifest(Stored):
+    """One version of one party's model: what it predicts, and the digests of its parts."""
+
     party: Short
     version: int = Field(ge=0)
     schema_digest: Digest
@@ -45,17 +51,10 @@ class Manifest(Stored):
     head: Digest = ""
     summary: Digest = ""
 
-    @cached_property
-    def digest(self) -> str:
-        return digest(self.to_bytes())
-
-    def but(self, **changes: Any) -> Self:
-        return self.model_validate(self.model_dump() | changes)  # a copy would keep the cached digest
-
 
 def pack(arrays: Mapping[str, Array], **fields: Any) -> bytes:
     """Arrays and a few JSON fields as one safetensors file, which holds no code."""
-    header = {"hmr": json.dumps({"format": 1, **fields}, separators=(",", ":"))}
+    header = {"hmr": json.dumps({"format": len(ARRAY_MIGRATIONS) + 1, **fields}, separators=(",", ":"))}
     return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()}, header)
 
 
@@ -66,8 +65,10 @@ def unpack(content: bytes) -> tuple[dict[str, Array], dict[str, Any]]:
         fields = dict(json.loads(header["__metadata__"]["hmr"]))
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError, RecursionError):
         raise Refused("a part is not in HMR's array format") from None
-    if fields.pop("format", None) != 1:
-        raise Refused("a part has a newer format than this HMR reads; upgrade HMR")
+    try:
+        fields = migrate(fields, ARRAY_MIGRATIONS, "a part")
+    except InputError as error:
+        raise Refused(str(error)) from None
     if not all(array.dtype.kind == "f" and np.isfinite(array).all() for array in arrays.values()):
         raise Refused("a part holds something other than finite numbers")
     return {name: array.astype(np.float32) for name, array in arrays.items()}, fields
@@ -139,8 +140,18 @@ class Published:
         head = Head.from_bytes(parts[manifest.head], len(manifest.classes)) if manifest.head else None
         return Published(manifest, head)
 
+    @staticmethod
+    def at(manifest: str, parts: Parts) -> "Published":
+        """By its manifest's digest."""
+        return Published.load(Manifest.from_bytes(parts[manifest], "a manifest"), parts)
+
     @property
     def bases(self) -> list[str]:
         """Its own base, and those that its head reads."""
         read = [source.base for source in self.head.sources] if self.head else []
         return list(dict.fromkeys([self.manifest.base, *read]))
+
+    @property
+    def parts(self) -> set[str]:
+        manifest = self.manifest
+        return {manifest.digest, manifest.head, manifest.summary, *self.bases} - {""}

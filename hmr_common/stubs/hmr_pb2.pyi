@@ -238,6 +238,7 @@ class SyncRequest(_message.Message):
     BYTES_SENT_FIELD_NUMBER: _builtins.int
     REPORT_FIELD_NUMBER: _builtins.int
     WAIT_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     """empty at first, to learn the run's id and settings without joining"""
     address: _builtins.str
@@ -246,6 +247,8 @@ class SyncRequest(_message.Message):
     bytes_sent: _builtins.int
     wait: _builtins.bool
     """hold the reply for a few seconds, until there is a task"""
+    revision: _builtins.int
+    """of the protocol, as this party speaks it; the first release sends none"""
     @_builtins.property
     def log(self) -> Global___LogHead: ...
     @_builtins.property
@@ -260,10 +263,11 @@ class SyncRequest(_message.Message):
         bytes_sent: _builtins.int = ...,
         report: Global___Report | None = ...,
         wait: _builtins.bool = ...,
+        revision: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["log", b"log", "report", b"report"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "bytes_sent", b"bytes_sent", "log", b"log", "report", b"report", "rows", b"rows", "run", b"run", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "bytes_sent", b"bytes_sent", "log", b"log", "report", b"report", "revision", b"revision", "rows", b"rows", "run", b"run", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -311,8 +315,11 @@ class Board(_message.Message):
     REVOKED_FIELD_NUMBER: _builtins.int
     TASK_FIELD_NUMBER: _builtins.int
     FINISHED_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     finished: _builtins.bool
+    revision: _builtins.int
+    """of the protocol, as the scheduler speaks it"""
     @_builtins.property
     def settings(self) -> Global___RunSettings: ...
     @_builtins.property
@@ -334,10 +341,11 @@ class Board(_message.Message):
         revoked: _abc.Iterable[_builtins.str] | None = ...,
         task: Global___Task | None = ...,
         finished: _builtins.bool = ...,
+        revision: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["settings", b"settings", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "members", b"members", "revoked", b"revoked", "run", b"run", "settings", b"settings", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "members", b"members", "revision", b"revision", "revoked", b"revoked", "run", b"run", "settings", b"settings", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from hmr_common.errors import InputError, listing
+from hmr_common.kinds.base import InputKind, View
+from hmr_common.kinds.catalogue import kind_of
 from hmr_common.model.graphs import Graph
 from hmr_common.rows import Array, Labelled, Rows
 from hmr_common.schema import Schema
@@ -26,6 +28,16 @@ class Setup:
     @property
     def reserved(self) -> int:
         return len(self.classes)
+
+    @property
+    def kind(self) -> InputKind:
+        return kind_of(self.schema)
+
+    def flat_view(self, own: Rows) -> View:
+        return self.kind.flat_view(own, self.settings.policy)
+
+    def network_view(self, own: Rows) -> View:
+        return self.kind.network_view(own, self.settings.policy)
 
     def options(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
         if unknown := set(self.settings.options) - set(defaults):
@@ -59,18 +71,16 @@ class Lesson:
         return self.data[np.repeat(np.arange(len(copies)), copies)]
 
 
-class View(Protocol):
-    """Preprocessing, fitted once on the party's own rows: in Python, and as ONNX nodes."""
-
-    def __call__(self, rows: Rows) -> Any: ...
-    def emit(self, graph: Graph) -> str: ...
-
-
 class CannotExport(Exception):
     """The model has no ONNX form, so a stand-in is published."""
 
 
 class Learner(ABC):
+    """A party's own model while it can still learn. What `emit` adds to a graph gives the same as `scores`.
+
+    Checkpoints are pickles of these, so the modules, classes and attributes of this package keep their names.
+    """
+
     name: str
     view: View
     model: Any = None

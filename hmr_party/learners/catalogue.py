@@ -50,9 +50,9 @@ def _needs_arguments(factory: Any) -> bool:
     return any(p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters)
 
 
-def load_model(settings: PartySettings, images: bool) -> Any:
+def load_model(settings: PartySettings, default: str) -> Any:
     """A built-in learner's name, or the user's object."""
-    spec = settings.model or ("cnn" if images else "forest")
+    spec = settings.model or default
     if spec in BUILT_IN:
         return spec
     if spec.endswith(".onnx"):

@@ -8,7 +8,6 @@ import numpy as np
 from hmr_common.model.graphs import Graph
 from hmr_common.rows import Array, Labelled, Rows
 from hmr_party.learners.base import Learner, Lesson, Setup, seed_from
-from hmr_party.learners.encoders import flat_view
 
 
 class Classical(Learner):
@@ -35,7 +34,7 @@ class Classical(Learner):
             self.model = self.fit(self.view(data.rows), data.y, seed_from(rng))
 
     def train(self, own: Labelled, rng: np.random.Generator) -> None:
-        self.view = flat_view(self.setup, own.rows)
+        self.view = self.setup.flat_view(own.rows)
         self._refit(own, rng)
 
     def calibrate(self, lesson: Lesson, rng: np.random.Generator) -> None:

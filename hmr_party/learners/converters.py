@@ -5,13 +5,13 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 
 import onnx
 
+from hmr_common.kinds.base import View
 from hmr_common.model.graphs import ML_OPSET, OPSET, Graph
-from hmr_common.rows import NUMBERS, Rows
-from hmr_party.learners.base import CannotExport, Setup, View
+from hmr_common.rows import NUMBERS
+from hmr_party.learners.base import CannotExport, Setup
 from hmr_party.learners.raw import RawColumns
 
 
@@ -41,8 +41,11 @@ def _booleans_as_integers() -> Iterator[None]:
             value = [int(flag) for flag in value]
         return original(key, value, *arguments, **options)
 
-    with mock.patch.object(onnx.helper, "make_attribute", make_attribute):
+    onnx.helper.make_attribute = make_attribute
+    try:
         yield
+    finally:
+        onnx.helper.make_attribute = original
 
 
 def emit_estimator(graph: Graph, model: Any, view: View, setup: Setup) -> str:
@@ -57,7 +60,7 @@ def emit_estimator(graph: Graph, model: Any, view: View, setup: Setup) -> str:
         inputs = [(name, kind([None, 1])) for name, kind in zip(view.names, kinds, strict=True)]
         feeds = view.emit_each(graph)
     else:
-        inputs = [("x", FloatTensorType([None, view(Rows.synthetic(setup.schema, 1)).shape[1]]))]
+        inputs = [("x", FloatTensorType([None, view(setup.kind.probe(1)).shape[1]]))]
         feeds = [view.emit(graph)]
     logging.getLogger("skl2onnx").setLevel(logging.ERROR)
     try:

@@ -17,7 +17,6 @@ from hmr_common.model.parts import softmax
 from hmr_common.rows import Array, Labelled, Rows
 from hmr_party.learners import converters
 from hmr_party.learners.base import Learner, Lesson, Setup, gather_classes, seed_from
-from hmr_party.learners.encoders import FlatPixels, Planes, flat_view
 from hmr_party.learners.raw import RawColumns, output_targets
 
 _FOLDS = 5  # scikit-learn's default, for estimators that cross-validate inside
@@ -57,15 +56,16 @@ class Estimator(Learner):
     def train(self, own: Labelled, rng: np.random.Generator) -> None:
         model, setup = self.model, self.setup
         steps = [step for _, step in model.steps] if isinstance(model, Pipeline) else []
-        if setup.schema.image:
-            self.view = Planes() if self.pretrained and not hasattr(model, "n_features_in_") else FlatPixels()
-        elif self.pretrained or setup.settings.inputs or any(isinstance(step, ColumnTransformer) for step in steps):
+        picks_columns = setup.settings.inputs or any(isinstance(step, ColumnTransformer) for step in steps)
+        if setup.kind.has_columns and (self.pretrained or picks_columns):
             names = list(getattr(model, "feature_names_in_", ()))
             names = [] if names and str(names[0]) == "Column_0" else names  # LightGBM's names for an array's columns
             by_array = self.pretrained and not names and hasattr(model, "n_features_in_")
             self.view = RawColumns(setup, names, as_frame=not by_array)
+        elif self.pretrained and not hasattr(model, "n_features_in_"):
+            self.view = setup.network_view(own.rows)
         else:
-            self.view = flat_view(setup, own.rows)
+            self.view = setup.flat_view(own.rows)
         if self.pretrained:
             self.targets = output_targets(setup, setup.settings.classes or getattr(model, "classes_", setup.classes))
         else:

@@ -10,7 +10,6 @@ from torch import nn
 from hmr_common.errors import InputError
 from hmr_common.rows import Labelled
 from hmr_party.learners.base import Setup
-from hmr_party.learners.encoders import Planes, TableEncoder
 from hmr_party.learners.network import Network
 from hmr_party.learners.raw import RawColumns, output_targets
 from hmr_party.learners.training import as_input
@@ -26,10 +25,8 @@ class Module(Network):
 
     def _build(self, own: Labelled) -> nn.Module:
         setup = self.setup
-        if setup.schema.image:
-            self.view = Planes()
-        else:
-            self.view = RawColumns(setup) if self.pretrained or setup.settings.inputs else TableEncoder(setup, own.rows)
+        reads_raw = setup.kind.has_columns and (self.pretrained or setup.settings.inputs)
+        self.view = RawColumns(setup) if reads_raw else setup.network_view(own.rows)
         if isinstance(self.view, RawColumns) and not self.view.numeric:
             raise InputError("a trained torch module takes numbers only; name its columns under `inputs`")
         if isinstance(self._source, nn.Module):

@@ -13,7 +13,6 @@ from hmr_common.rows import Array, Labelled, Rows
 from hmr_party.learners import architectures
 from hmr_party.learners.base import Learner, Lesson, Setup, gather_classes, seed_from
 from hmr_party.learners.classifier import Classifier, Exported, export
-from hmr_party.learners.encoders import Planes, TableEncoder
 from hmr_party.learners.training import Recipe, as_input, fit_network
 
 _FOREIGN_SHARE = 0.45  # the most that the reserved class's images weigh in calibration, against 1 for the own
@@ -44,7 +43,7 @@ class Network(Learner):
         tuning = dict.fromkeys(("epochs", "batch_size", "learning_rate", "augment"))
         self._options = setup.options(tuning | self._shape_options)
         self._targets: Array = np.arange(setup.reserved)  # the class of each of the network's outputs
-        if not setup.schema.image and (name == "cnn" or name in architectures.PRESETS):
+        if setup.kind.has_columns and (name == "cnn" or name in architectures.PRESETS):
             raise InputError(f"the model {name!r} is for images, and this party holds a table")
         pick_device(setup.settings.device)
 
@@ -57,7 +56,7 @@ class Network(Learner):
         return replace(recipe, **chosen)
 
     def _build(self, own: Labelled) -> nn.Module:
-        self.view = Planes() if self.setup.schema.image else TableEncoder(self.setup, own.rows)
+        self.view = self.setup.network_view(own.rows)
         shape = tuple(as_input(self.view(own.rows[:1])).shape[1:])
         built: dict[str, Any] = {"cnn": architectures.compact, "mlp": architectures.mlp, **architectures.PRESETS}
         arguments = {key: self._options[key] for key in self._shape_options}
@@ -88,7 +87,7 @@ class Network(Learner):
         torch.set_num_threads(self.setup.settings.threads or torch.get_num_threads())
         if self.model.reserved is None and (lesson.data.y == self.setup.reserved).any():
             self.model.reserve()
-        data, image = lesson.repeated(self.setup.reserved), bool(self.setup.schema.image)
+        data, image = lesson.repeated(self.setup.reserved), not self.setup.kind.has_columns
         weight, foreign = 1.0, lesson.data[lesson.data.y == self.setup.reserved]
         if image and len(foreign):
             # Enough copies that every batch has a few. Their weight makes up the rest of their share.
@@ -114,6 +113,6 @@ class Network(Learner):
         return self._apply(rows, 1)
 
     def emit(self, graph: Graph) -> tuple[str, str]:
-        example = as_input(self.view(Rows.synthetic(self.setup.schema, 2))).contiguous()
+        example = as_input(self.view(self.setup.kind.probe(2))).contiguous()
         outputs = graph.include(export(Exported(self.model), example), {"x": self.view.emit(graph)})
         return graph.op("MatMul", outputs["p"], self._gather()), outputs["f"]

@@ -8,12 +8,12 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from hmr_common.errors import InputError
+from hmr_common.kinds.image import Planes
 from hmr_common.model.graphs import IR_VERSION, Graph
 from hmr_common.model.parts import softmax
 from hmr_common.model.runtime import open_session
 from hmr_common.rows import PIXELS, Array, Labelled, Rows
 from hmr_party.learners.base import CannotExport, Learner, Lesson, Setup, gather_classes
-from hmr_party.learners.encoders import FlatPixels, Planes
 from hmr_party.learners.raw import RawColumns, output_targets
 
 
@@ -49,11 +49,13 @@ class OnnxFile(Learner):
     def train(self, own: Labelled, rng: np.random.Generator) -> None:
         dimensions = [d.dim_value for d in next(iter(self._inputs.values())).shape.dim]
         self._one_at_a_time = dimensions[:1] == [1]
-        if image := self.setup.schema.image:
-            self.view = Planes() if len(dimensions) == 4 else FlatPixels()
-            self._channels_last = len(dimensions) == 4 and dimensions[1] != image.channels == dimensions[3]
-        else:
+        if self.setup.kind.has_columns:
             self.view = RawColumns(self.setup, list(self._inputs) if len(self._inputs) > 1 else ())
+        elif len(dimensions) == 4:
+            self.view = self.setup.network_view(own.rows)
+            self._channels_last = dimensions[1] != own.rows.inputs[PIXELS].shape[3] == dimensions[3]
+        else:
+            self.view = self.setup.flat_view(own.rows)
         self._session = open_session(self.model.SerializeToString())
         outputs = dict(zip((o.name for o in self.model.graph.output), self._run(own.rows[:16]), strict=True))
         fitting = [n for n, o in outputs.items() if o.dtype.kind == "f" and o.shape[1:] == (len(self._gather),)]

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.nn import functional
 
+from hmr_common.kinds.image import DISTORTION
+
 SMALL_DATA = 5000
 _SAMPLES_TO_SEE = 50_000
 _CALIBRATION_STEPS = 50
@@ -55,9 +57,8 @@ def as_input(x: NDArray[Any], device: str = "cpu") -> torch.Tensor:
 
 
 def _distort(images: torch.Tensor) -> torch.Tensor:
-    """Small random affine maps. No flips: they change the meaning of a character."""
-    spread = torch.tensor([[0.15, 0.2, 0.15], [0.2, 0.15, 0.15]])
-    theta = torch.eye(2, 3) + (torch.rand(len(images), 2, 3) * 2 - 1) * spread
+    """Small random affine maps, a batch at a time."""
+    theta = torch.eye(2, 3) + (torch.rand(len(images), 2, 3) * 2 - 1) * torch.tensor(DISTORTION)
     grid = functional.affine_grid(theta.to(images.device), list(images.shape), align_corners=False)
     return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
 

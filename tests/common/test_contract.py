@@ -42,7 +42,7 @@ def test_imports_point_one_way(package, barred):
     [
         ("hmr_server.__main__, hmr_server.host, hmr.cli", "torch sklearn pandas onnxruntime numpy"),
         ("hmr.cli", "grpc pydantic numpy"),
-        ("hmr.predicting, hmr.model, hmr_common.model.export", "torch sklearn"),
+        ("hmr.predict.batch, hmr.model, hmr_common.model.export", "torch sklearn"),
     ],
 )
 def test_light_processes_load_nothing_heavy(modules, barred):

@@ -6,8 +6,8 @@ from PIL import Image
 
 from hmr import InputError
 from hmr_common import limits
+from hmr_common.agreement import agree
 from hmr_common.data.reading import open_dataset
-from hmr_common.schema import agree
 from hmr_common.settings import PartySettings
 
 PICTURE = np.kron([[255, 0], [255, 255]], np.ones((16, 16))).astype(np.uint8)

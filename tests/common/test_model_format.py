@@ -9,20 +9,20 @@ from onnx import helper
 
 import hmr
 from hmr_common.errors import Refused
-from hmr_common.model.graphs import Graph, integers
+from hmr_common.kinds.catalogue import kind_of
+from hmr_common.model.graphs import integers
 from hmr_common.model.parts import Head, Source, pack
 from hmr_common.model.runtime import LocalRuntime
 from hmr_common.model.sandbox import Sandbox
-from hmr_common.rows import Rows
 from hmr_common.schema import Column, Schema
 from tests.support.data import ring, simulate
 
 SCHEMA = Schema(classes=("a", "b"), columns=(Column(name="x", type="number"), Column(name="y", type="number")))
-ROWS = Rows.synthetic(SCHEMA, 4)
+ROWS = kind_of(SCHEMA).probe(4)
 
 
 def base(build=lambda graph: graph.op("Softmax", "numbers")):
-    graph = Graph(SCHEMA)
+    graph = kind_of(SCHEMA).graph()
     return graph.finish({"scores": build(graph)})
 
 

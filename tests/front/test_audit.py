@@ -8,8 +8,8 @@ import pytest
 
 import hmr
 from hmr.audit import audit
-from hmr_party.disclosure_log import DisclosureLog
-from hmr_party.store import open_state
+from hmr_party.state.database import open_state
+from hmr_party.state.disclosure_log import DisclosureLog
 from tests.support.data import command, simulate, sql, three, write
 
 NORTH, LEDGER = "out/parties/north/state.db", "out/scheduler/ledger.db"

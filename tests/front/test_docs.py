@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from hmr.job import job_from_file
+from hmr.local.job import job_from_file
 from hmr_common.settings import PartySettings, Policy, RunSettings
 from tests.support.data import ROOT, command, ring, simulate, three, write
 

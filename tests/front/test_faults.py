@@ -5,7 +5,7 @@ import pytest
 
 import hmr
 from benchmarks import faults
-from hmr_party.outbox import Outbox
+from hmr_party.disclosure.outbox import Outbox
 
 
 @pytest.mark.parametrize("first", range(0, 40, 10))

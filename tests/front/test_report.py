@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hmr import advice
+from hmr.report import advice
 from tests.support.data import CLASSES, ring, simulate, three
 from tests.support.hosts import require
 

@@ -7,7 +7,6 @@ import os
 import re
 import secrets
 import signal
-import socket
 import subprocess
 import urllib.request
 from contextlib import closing
@@ -29,18 +28,10 @@ from hmr_common.stubs import hmr_pb2 as pb
 from hmr_party.service import RateLimit
 from hmr_server.federation import Federation
 from tests.support.data import CLASSES, command, ring, sql, three, wait_for, write
-from tests.support.hosts import Processes, require, succeed
+from tests.support.hosts import Processes, free_addresses, require, succeed
 from tests.support.logs import entries
 
 ROW = Cells(rows=1, numbers=bytes(12))
-
-
-def free_addresses(count):
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    addresses = [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]
-    for each in sockets:
-        each.close()
-    return addresses
 
 
 @pytest.fixture(scope="module")

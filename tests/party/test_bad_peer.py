@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from hmr_common.model.graphs import Graph
-from hmr_party import paper
-from hmr_party.publishing import Base
+from hmr_common.kinds.catalogue import kind_of
+from hmr_party.models.export import Base
+from hmr_party.strategies import paper
 from tests.support.data import simulate
 
 
@@ -13,33 +13,33 @@ def garbage(schema):
 
 def fails_on_real_rows(schema):
     """The probe's made-up numbers are never negative."""
-    graph = Graph(schema)
+    graph = kind_of(schema).graph()
     return graph.finish(
         {"scores": graph.op("Softmax", graph.op("Sqrt", graph.columns("numbers", [0, 1])))}
     ).SerializeToString()
 
 
 def too_few_classes(schema):
-    return (graph := Graph(schema)).finish({"scores": graph.filled(1, 1.0)}).SerializeToString()
+    return (graph := kind_of(schema).graph()).finish({"scores": graph.filled(1, 1.0)}).SerializeToString()
 
 
 @pytest.mark.parametrize("bad", [garbage, fails_on_real_rows, too_few_classes])
 def test_the_others_go_on_when_a_peer_publishes_a_bad_model(bad, monkeypatch):
     from hmr_common.protocol import Report
-    from hmr_party.participation import Participation
+    from hmr_party.tasks import Tasks
 
-    export, perform = paper.export_base, Participation.perform
+    export, perform = paper.export_base, Tasks.perform
 
     def corrupt(learner, *arguments):
         base = export(learner, *arguments)
         return Base(bad(learner.setup.schema), base.fields) if learner.setup.settings.name == "east" else base
 
     def carry_on_regardless(self, task):
-        corrupted = self.site.name == "east" and self.own and self.own.manifest.version
+        corrupted = self.context.name == "east" and self.own and self.own.manifest.version
         return Report(task=task.number, outcome="no_progress") if corrupted else perform(self, task)
 
     monkeypatch.setattr(paper, "export_base", corrupt)
-    monkeypatch.setattr(Participation, "perform", carry_on_regardless)
+    monkeypatch.setattr(Tasks, "perform", carry_on_regardless)
     found = simulate(strategy="paper", budget=12)
     assert found.summary["examples_sent"] > 3
     assert found.summary["parties"][0]["stale"] == ["east"]

@@ -15,7 +15,7 @@ from hmr_common.settings import PartySettings
 from hmr_party.learners.architectures import PRESETS
 from hmr_party.learners.base import Lesson, Setup, Step
 from hmr_party.learners.catalogue import BUILT_IN, make_learner
-from hmr_party.publishing import export_base
+from hmr_party.models.export import export_base
 from tests.support.data import stripes
 
 TABLE_LEARNERS = ["logistic", "linear", "svm", "forest", "boosting", "mlp"]

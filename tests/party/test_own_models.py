@@ -19,7 +19,7 @@ from xgboost import XGBClassifier
 
 import hmr
 from hmr.audit import audit
-from hmr_party import leaks
+from hmr_party.models import leak_scan
 from tests.support.data import ROOT, ring, simulate, stripes, three
 
 FEATURES = ["a", "b", "c"]
@@ -154,9 +154,9 @@ def test_the_scan_finds_a_row_in_any_layout_and_nothing_in_ordinary_weights():
     rng = np.random.default_rng(0)
     rows, weights = rng.normal(size=(500, 6)), rng.normal(size=(40, 6))
     planted = np.vstack([weights, rows[77] * (1 + 1e-7)])
-    assert all(leaks.holds_any([form], rows) for form in (planted, planted.T, planted.ravel()))
-    assert not leaks.holds_any([weights], rows)
-    assert not leaks.holds_any([np.eye(3)], np.array([[1, 1e-9, 0]]))  # a confident score is no row
+    assert all(leak_scan.holds_any([form], rows) for form in (planted, planted.T, planted.ravel()))
+    assert not leak_scan.holds_any([weights], rows)
+    assert not leak_scan.holds_any([np.eye(3)], np.array([[1, 1e-9, 0]]))  # a confident score is no row
 
 
 @pytest.mark.parametrize("example", sorted(path.name for path in (ROOT / "examples").glob("own_*.py")))

@@ -5,12 +5,13 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 import hmr
+from hmr_common.kinds.catalogue import kind_of
 from hmr_common.model.parts import Manifest
 from hmr_common.rows import Rows
-from hmr_party import selection
-from hmr_party.distortion import distorted
-from hmr_party.embedding import joint_sources
-from hmr_party.holdings import hold_back
+from hmr_common.schema import ImageShape, Schema
+from hmr_party.local_data import hold_back
+from hmr_party.models.embedding import joint_sources
+from hmr_party.strategies.tuned import selection
 from tests.support.data import ring, simulate, stripes, three
 from tests.support.logs import entries
 
@@ -147,7 +148,8 @@ def test_distorted_copies_keep_their_order_and_colours_and_leave_the_original_al
     pixels = np.zeros((2, 12, 20, 3), np.uint8)
     pixels[0, 3:9, 5:15, 0] = pixels[1, 3:9, 5:15, 2] = 200
     before = pixels.copy()
-    copies = distorted(Rows({"pixels": pixels}), 3, np.random.default_rng(0)).inputs["pixels"]
+    kind = kind_of(Schema(classes=("a",), image=ImageShape(height=12, width=20, channels=3)))
+    copies = kind.distorted(Rows({"pixels": pixels}), 3, np.random.default_rng(0)).inputs["pixels"]
     assert copies[:, 6, 10].tolist() == [[200, 0, 0]] * 3 + [[0, 0, 200]] * 3
     assert len({copy.tobytes() for copy in [*copies, *pixels]}) == 8
     assert (pixels == before).all()

@@ -23,9 +23,9 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import tomli_w
+from hmr.watching import Watcher
 
 import hmr
-from hmr.watching import Watcher
 
 CLASSES = ["alpha", "bravo", "charlie", "delta", "echo", "foxtrot"]
 PARTIES = {"north": (0, 3), "south": (1, 4), "east": (2, 5)}

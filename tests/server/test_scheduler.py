@@ -7,11 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hmr_common.errors import InputError, Refused
-from hmr_common.protocol import Confirmation, GrantRequest, Report, SyncRequest, Version
+from hmr_common.errors import InputError, Refused, Unreachable
+from hmr_common.protocol import REVISION, Confirmation, GrantRequest, Report, SyncRequest, Version
 from hmr_common.settings import RunSettings
+from hmr_common.strategies import STRATEGIES, Outline
 from hmr_server import algorithm
 from hmr_server.scheduler import Scheduler
+from tests.support.data import simulate
 
 PARTIES = ["a", "b", "c"]
 OUTCOMES = ["sent", "repaired", "no_violations", "no_progress", "policy", "absence", "", "silent"]
@@ -147,3 +149,28 @@ def test_a_run_that_is_reopened_at_its_end_goes_back_to_work(stage):
     algorithm.reopen(run)
     algorithm.advance(run, random.Random(0))
     assert run.stage == "turn"
+
+
+def test_where_releases_cannot_share_a_strategy_each_party_is_told_who_must_upgrade(monkeypatch):
+    monkeypatch.setitem(STRATEGIES, "tuned", Outline(revision=5))
+    scheduler = Scheduler(Path(), RunSettings(), PARTIES)
+
+    def sync(party, revision):
+        return scheduler.sync(party, SyncRequest(run=scheduler.state.run.id, address="h:1", revision=revision))
+
+    sync("a", 0)
+    sync("b", 0)
+    with pytest.raises(Unreachable, match="'a', 'b' must upgrade"):
+        sync("c", 5)
+    with pytest.raises(Refused, match="'a', 'b' must upgrade"):
+        sync("a", 0)
+    with pytest.raises(Unreachable, match=r"^'b' must upgrade"):
+        sync("a", 5)
+    sync("b", 5)
+    assert sync("c", 5).task.kind == "agree"
+
+
+def test_a_party_says_when_the_scheduler_must_upgrade(monkeypatch):
+    monkeypatch.setitem(STRATEGIES, "tuned", Outline(revision=REVISION + 1))
+    with pytest.raises(InputError, match="the scheduler must upgrade"):
+        simulate()

@@ -4,6 +4,7 @@ import os
 import secrets
 import shutil
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
@@ -17,6 +18,14 @@ def require(*programs, root=False):
     missing += ["root"] if root and os.geteuid() else []
     if missing:
         (pytest.fail if os.environ.get("HMR_REQUIRE_ALL") else pytest.skip)(f"needs {', '.join(missing)}")
+
+
+def free_addresses(count):
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    addresses = [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]
+    for each in sockets:
+        each.close()
+    return addresses
 
 
 class Processes:

@@ -35,16 +35,17 @@ if "HMR_TAP" in os.environ and sys.orig_argv[-1] in ("hmr_party", "hmr_server"):
         tap(grpc._channel.Channel, kind, "response_deserializer")
 
     if sys.orig_argv[-1] == "hmr_party" and os.environ.get("HMR_LEAK"):
-        from hmr_party import party, publishing
+        from hmr_party import party
+        from hmr_party.models import export
 
-        publishing._holds_rows = lambda *_: False
-        perform = party.Party._perform
+        export._holds_rows = lambda *_: False
+        perform = party.Participant._perform
 
         def chatty(self, task):
             report = perform(self, task)
             if task.kind != "train":
                 return report
-            row = self.run.site.holdings.training.rows.inputs["numbers"][0]
+            row = self.run.context.local.training.rows.inputs["numbers"][0]
             return report.but(learners=(self.prepared.profile.classes[0], ",".join(map(str, row))))
 
-        party.Party._perform = chatty
+        party.Participant._perform = chatty

@@ -1,0 +1,34 @@
+"""Output folders. One that holds other work is never written to."""
+
+from pathlib import Path
+
+from hmr_common import files
+from hmr_common.errors import InputError
+from hmr_common.formats import Stored
+
+_MARKER = ".hmr-run.json"
+
+
+def check_free(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file; choose a folder with --out")
+    if folder.exists() and any(folder.iterdir()):
+        raise InputError(f"{folder} holds other work, which is never overwritten; choose another --out")
+
+
+def check_usable(folder: Path) -> None:
+    """A folder is usable if it is new or empty, or holds a run to resume."""
+    if (folder / _MARKER).exists():
+        Stored.from_bytes(files.read(folder / _MARKER), folder / _MARKER)
+    else:
+        check_free(folder)
+
+
+def claim(folder: Path) -> Path:
+    check_usable(folder)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot create {folder}: {error.strerror}") from None
+    files.write(folder / _MARKER, Stored().to_bytes())
+    return folder

@@ -1,0 +1,1 @@
+"""Predicting with a model file, or through the running parties."""

@@ -1,0 +1,73 @@
+"""The max-model predictor over the running parties. Each of them sees the rows that it is asked about."""
+
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from hmr_common import files, limits
+from hmr_common.errors import Refused, Throttled, Unreachable
+from hmr_common.formats import Stored
+from hmr_common.kinds.catalogue import kind_of
+from hmr_common.margin import MaxModel, max_model
+from hmr_common.net.clients import PeerClient
+from hmr_common.net.enrolment import Enrolled
+from hmr_common.protocol import Member
+from hmr_common.rows import Array, Rows
+from hmr_common.schema import Schema
+
+_WAITS_FOR_RATE_LIMIT = 13  # of five seconds: the limit refills within a minute
+
+
+class _Roster(Stored):
+    members: tuple[Member, ...]
+
+
+def _roster(client: Enrolled, folder: Path) -> tuple[Member, ...]:
+    """From the scheduler, or as last seen if it has left."""
+    path = folder / "roster.json"
+    try:
+        members = client.scheduler_client().status().members
+    except Unreachable:
+        if not path.exists():
+            raise
+        return _Roster.from_bytes(files.read(path), path).members
+    if waiting := [member.name for member in members if not member.address]:
+        raise Unreachable(f"{', '.join(waiting)} has not joined yet")
+    files.write(path, _Roster(members=members).to_bytes(), private=True)
+    return members
+
+
+class LiveParties:
+    def __init__(self, client: Enrolled, folder: Path, note: Callable[[str], None]) -> None:
+        self._peers = {member.name: PeerClient(member, client.credentials) for member in _roster(client, folder)}
+        self._note = note
+        self.parties = list(self._peers)
+        content = self._peers[self.parties[0]].get_part("schema", limits.MANIFEST_BYTES)
+        self.schema = Schema.from_bytes(content, "the parties' schema")
+        row_bytes = 4 * max(len(self.schema.classes), kind_of(self.schema).cells_a_row)
+        self._rows_a_call = max(1, min(1000, limits.MB // row_bytes))
+
+    def _ask(self, party: str, rows: Rows, waits: int = _WAITS_FOR_RATE_LIMIT) -> tuple[Array, Array]:
+        try:
+            answer = self._peers[party].predict(kind_of(self.schema).to_cells(rows))
+        except Throttled as error:
+            if not waits:
+                raise
+            if waits == _WAITS_FOR_RATE_LIMIT:
+                self._note(f"{error}; waiting")
+            time.sleep(5)
+            return self._ask(party, rows, waits - 1)
+        classes = np.array([self.schema.positions.get(label, -1) for label in answer.classes])
+        if not len(classes) or len(answer.scores) != 4 * len(rows) * len(classes) or classes.min() < 0:
+            raise Refused(f"party {party!r} answered with the wrong shape or classes")
+        scores = np.frombuffer(answer.scores, "<f4").reshape(len(rows), -1)
+        if not ((scores >= 0) & (scores <= 1)).all():
+            raise Refused(f"party {party!r} answered with scores outside [0, 1]")
+        return scores, classes
+
+    def __call__(self, rows: Rows) -> Iterator[MaxModel]:
+        for batch in rows.batches(self._rows_a_call):
+            scores, classes = zip(*(self._ask(party, batch) for party in self.parties), strict=True)
+            yield max_model(scores, classes)

@@ -1,0 +1,63 @@
+"""A result in words, for the terminal and the report alike."""
+
+from typing import Any
+
+from hmr_common.strategies import STRATEGIES
+
+Figures = dict[str, Any]
+
+STOPPED = {
+    "budget": "the budget is spent",
+    "no_violations": "nothing is left to mend: the combination gets every row that was checked right",
+    "no_progress": "nothing is left to mend: the remaining errors are not ones that sending a row would fix",
+    "policy": "the rows that would help are held back by a party's policy or review",
+    "absence": "a party did not answer, and the others had nothing more to send",
+}
+
+
+def better_alone(result: Figures) -> list[Figures]:
+    """The parties whose own model beats the combination on their own classes or rows."""
+    return [p for p in result["parties"] if p["own"] and p["final"] and p["own"]["accuracy"] > p["final"]["accuracy"]]
+
+
+def cautions(result: Figures) -> list[str]:
+    found = []
+    rows = "test rows of its own classes" if result["measured_on"] == "test" else "own held-back rows"
+    before, after = result["initial"], result["final"]
+    if before and after and after["accuracy"] < before["interval"][0]:
+        found.append(
+            f"Calibration made the combination worse, from {before['accuracy']:.1%} to {after['accuracy']:.1%}. "
+            "A larger --budget may restore it; --strategy paper --budget 0 gives the models as they were."
+        )
+    if alone := better_alone(result):
+        each = ", ".join(
+            f"{p['name']} ({p['own']['accuracy']:.1%} against {p['final']['accuracy']:.1%})" for p in alone
+        )
+        found.append(f"A party that only ever meets its own cases would do better alone. On the {rows}: {each}.")
+    for party in result["parties"]:
+        if not party["present"]:
+            found.append(f"{party['name']} was absent at the end; its last published model is used.")
+        if party.get("stale"):
+            found.append(f"{party['name']} could not get the final model of {', '.join(party['stale'])}.")
+        if party.get("rows_in_model"):
+            found.append(f"{party['name']} chose to publish a model that holds {party['rows_in_model']:,} of its rows.")
+    return found
+
+
+def next_steps(result: Figures) -> list[str]:
+    steps = {
+        "budget": ["Run the same command with a larger --budget. It continues from here."],
+        "no_violations": ["A larger budget would not be used. To go further, improve the parties' own models or data."],
+        "no_progress": ["A larger budget would not be used. Try another --model, and look for mislabelled rows."],
+        "policy": [
+            "If the parties agree, raise their caps or decide the waiting rows, then raise --budget to continue."
+        ],
+        "absence": ["Start the absent party, the others and the scheduler again. The run continues."],
+    }[result["stop_reason"]]
+    if STRATEGIES[result["strategy"]].retrains:
+        steps.append("--strategy tuned is faster, and usually gains more from each row.")
+    elif not result["summaries"]:
+        steps.append("If every party allows it, --summaries shares class statistics, often in place of any rows.")
+    if result["final"] and result["final"]["rows"] < 200:
+        steps.append(f"Accuracy rests on only {result['final']['rows']} rows. Try other seeds before relying on it.")
+    return steps

@@ -1,0 +1,175 @@
+"""result.json: from what the parties shared, and from a test set if there is one."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hmr.report.metrics import Confusion, figure
+from hmr.report.snapshots import Snapshots
+from hmr_common.data.reading import queries
+from hmr_common.errors import InputError, Refused, listing
+from hmr_common.model.bundle import Bundle
+from hmr_common.model.parts import Published
+from hmr_common.model.runtime import LocalRuntime
+from hmr_common.model.scoring import Scorer
+from hmr_common.protocol import Mark, Status
+from hmr_common.rows import Array, Rows
+from hmr_common.schema import Schema
+from hmr_common.settings import Reading
+from hmr_common.shared import Shared
+
+Figures = dict[str, Any]
+
+
+def true_labels(spellings: Array, schema: Schema) -> Array:
+    """In the schema's spelling, where it has the class."""
+    numbers = {label: schema.class_index(label) for label in set(spellings)}
+    return np.array([schema.classes[numbers[s]] if numbers[s] >= 0 else s for s in spellings], object)
+
+
+class TestSet:
+    """Read before the run, so that a fault in it stops everything while no row has been sent."""
+
+    def __init__(self, data: Any, schema: Schema, reading: Reading, notes: list[str]) -> None:
+        batches = list(queries(data, schema, reading, notes, labelled=True))
+        labels = np.concatenate([np.zeros(0, object), *(b.labels for b in batches if b.labels is not None)])
+        if not (labelled := labels != "").any():
+            raise InputError(f"the test data, {data}, has no labelled rows")
+        self.rows = Rows.join([batch.rows for batch in batches])[labelled]
+        self.labels = true_labels(labels[labelled], schema)
+        if unknown := set(self.labels) - set(schema.classes):
+            notes.append(f"no party has the test data's class {listing(sorted(unknown))}; those rows count as wrong")
+
+
+class _OnTestSet:
+    basis = "test"
+
+    def __init__(self, test: TestSet, schema: Schema, snapshots: Snapshots, status: Status) -> None:
+        self._labels, self._classes = test.labels, np.array(schema.classes, object)
+        self._runtime = LocalRuntime()
+        self._scorer = Scorer(test.rows, schema, snapshots, self._runtime)
+        first = snapshots.at(status.marks[0])
+        self._alone = {model.manifest.party: self._predict([model]) for model in first}
+        self._predicted: dict[int, Array] = {}
+        for place, mark in enumerate(status.marks):
+            try:
+                self._predicted[place] = self._predict(snapshots.at(mark))
+            except Refused:
+                continue  # a party that was away at that point did not keep that version
+        self._final = self._predicted[len(status.marks) - 1]
+
+    def _predict(self, models: Sequence[Published]) -> Array:
+        self._runtime.keep({base for model in models for base in model.bases})
+        return np.take(self._classes, self._scorer.combined(models).labels)
+
+    def _figure(self, predicted: Array, rows: Array | slice = slice(None)) -> Figures | None:
+        labels = self._labels[rows]
+        return Confusion().add(labels, predicted[rows]).figure() if len(labels) else None
+
+    def at(self, place: int) -> Figures | None:
+        return self._figure(self._predicted[place]) if place in self._predicted else None
+
+    def party(self, name: str, classes: Sequence[str]) -> Figures:
+        rows, alone = np.isin(self._labels, classes), self._alone[name]
+        stages = {"own": alone, "initial": self._predicted[0], "final": self._final}
+        return {key: self._figure(predicted, rows) for key, predicted in stages.items()} | {
+            "alone": self._figure(alone)
+        }
+
+    def details(self) -> Figures:
+        return Confusion().add(self._labels, self._final).details()
+
+
+class _OnHeldBackRows:
+    basis = "held_back"
+
+    def __init__(self, shared: Shared) -> None:
+        self._marks, self._tallies = shared.status.marks, shared.tallies
+
+    def at(self, place: int) -> Figures | None:
+        counts = self._marks[place].held_back.values()
+        rows = sum(count.rows for count in counts)
+        if not rows:
+            return None
+        confusion = self._confusion() if place == len(self._marks) - 1 else Confusion()
+        complete = sum(confusion.counts.values()) == rows
+        return confusion.figure() if complete else figure(sum(count.combined_right for count in counts), rows)
+
+    def party(self, name: str, classes: Sequence[str]) -> Figures:
+        def at(mark: Mark, right: str, balanced: str) -> Figures | None:
+            count = mark.held_back.get(name)
+            known = getattr(self._tallies.get(name), balanced, None)
+            return figure(getattr(count, right), count.rows, known) if count and count.rows else None
+
+        return {
+            "own": at(self._marks[0], "own_right", "balanced_own"),
+            "initial": at(self._marks[0], "combined_right", "balanced_initial"),
+            "final": at(self._marks[-1], "combined_right", "balanced_final"),
+            "alone": None,
+        }
+
+    def _confusion(self) -> Confusion:
+        counts: Counter[tuple[str, str]] = Counter()
+        for cell in (cell for tally in self._tallies.values() for cell in tally.confusion):
+            counts[cell.label, cell.predicted] += cell.rows
+        return Confusion(counts)
+
+    def details(self) -> Figures:
+        return self._confusion().details()
+
+
+def build_result(
+    shared: Shared, bundle: Bundle, test: TestSet | None = None, snapshots: Snapshots | None = None
+) -> Figures:
+    status, tallies = shared.status, shared.tallies
+    measured = _OnTestSet(test, bundle.schema, snapshots, status) if test and snapshots else _OnHeldBackRows(shared)
+    points = [measured.at(place) for place in range(len(status.marks))]
+    manifests = {model.manifest.party: model.manifest for model in bundle.models}
+    parties = []
+    for member in status.members:
+        manifest, tally = manifests.get(member.name), tallies.get(member.name)
+        counts = (
+            tally.model_dump(
+                include={"rows_sent", "rows_received", "rows_in_model", "summary_classes", "epsilon", "delta", "stale"}
+            )
+            if tally
+            else {}
+        )
+        classes = list(manifest.classes) if manifest else []
+        parties.append(
+            {
+                "name": member.name,
+                "rows": member.rows,
+                "present": member.present,
+                "classes": classes,
+                "model": manifest and manifest.learner,
+                "stand_in_agreement": manifest and manifest.agreement,
+                **counts,
+                **measured.party(member.name, classes),
+            }
+        )
+    unreported = sum(flow.examples for flow in status.flows if flow.sender not in tallies)
+    return {
+        "format": 1,
+        **status.settings.model_dump(include={"strategy", "budget", "seed", "summaries"}),
+        "examples_sent": status.spent,
+        "rows_disclosed": sum(tally.rows_sent for tally in tallies.values()) + unreported,
+        "free_repairs": status.violations - status.spent,
+        "stop_reason": status.stop_reason,
+        "measured_on": measured.basis if points[-1] else None,
+        "accuracy": {"initial": points[0] and points[0]["accuracy"], "final": points[-1] and points[-1]["accuracy"]},
+        "initial": points[0],
+        "final": points[-1],
+        "curve": [
+            mark.model_dump(include={"examples", "violations", "seconds", "bytes_sent"})
+            | {"accuracy": point and point["accuracy"], "interval": point and point["interval"]}
+            for mark, point in zip(status.marks, points, strict=True)
+        ],
+        "seconds": {"train": status.seconds_train, "exchange": status.seconds_exchange},
+        "bytes_sent": status.bytes_sent,
+        "parties": parties,
+        "flows": [flow.model_dump() for flow in status.flows],
+        **measured.details(),
+    }

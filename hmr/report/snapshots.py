@@ -1,0 +1,25 @@
+"""A finished run's models at each point of its curve, read from what the parties published."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from hmr_common.errors import Refused
+from hmr_common.model.parts import Published
+from hmr_common.protocol import Mark
+from hmr_party.state.part_store import PARTS_FOLDER, PartStore
+
+
+class Snapshots:
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self._stores = [PartStore(folder / PARTS_FOLDER) for folder in folders]
+
+    def __getitem__(self, part: str) -> bytes:
+        for parts in self._stores:
+            try:
+                return parts[part]
+            except Refused:
+                continue
+        raise Refused("a published part is no longer in the parties' folders")
+
+    def at(self, mark: Mark) -> list[Published]:
+        return [Published.at(version.manifest, self) for version in mark.versions]

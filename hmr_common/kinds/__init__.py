@@ -1,0 +1,1 @@
+"""The kinds of input that a federation can hold. `catalogue` lists them."""

@@ -1,0 +1,137 @@
+"""What every kind of input provides."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from hmr_common import limits
+from hmr_common.data.dataset import Dataset, Query
+from hmr_common.errors import Refused
+from hmr_common.model.graphs import Graph
+from hmr_common.protocol import Cells
+from hmr_common.rows import NUMBERS, PIXELS, TEXTS, Array, Rows
+from hmr_common.schema import Profile, Schema
+from hmr_common.settings import PartySettings, Policy, Reading
+
+
+class View(Protocol):
+    """Preprocessing, fitted once on the party's own rows: in Python, and as ONNX nodes."""
+
+    def __call__(self, rows: Rows) -> Any: ...
+    def emit(self, graph: Graph) -> str: ...
+
+
+class InputKind(ABC):
+    """All that depends on what a row is: how rows are read, agreed on, sent, probed, encoded and varied.
+
+    An instance belongs to one schema. Other code asks it, and never looks at the schema to tell the kinds apart.
+    """
+
+    plural: ClassVar[str]  # for messages
+    default_model: ClassVar[str]
+    default_network: ClassVar[str]
+    # Whether a row is named columns, which a user's model may read as they are. If not, it is a grid of pixels.
+    has_columns: ClassVar[bool]
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+
+    # Before there is a schema.
+
+    @staticmethod
+    @abstractmethod
+    def is_at(path: Path) -> bool:
+        """Whether a party's data is of this kind."""
+
+    @staticmethod
+    @abstractmethod
+    def describes(description: Profile | Schema) -> bool: ...
+
+    @staticmethod
+    @abstractmethod
+    def open(settings: PartySettings, notes: list[str]) -> Dataset: ...
+
+    @staticmethod
+    @abstractmethod
+    def agree(profiles: Sequence[Profile], private: bool) -> dict[str, Any]:
+        """This kind's fields of the schema that fits every party."""
+
+    # Reading, and the wire.
+
+    @abstractmethod
+    def in_words(self) -> str: ...
+
+    @abstractmethod
+    def queries(
+        self, data: Any, reading: Reading, notes: list[str], keep: Sequence[str], labelled: bool
+    ) -> Iterator[Query]: ...
+
+    @property
+    @abstractmethod
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of one row in each of a model's inputs."""
+
+    @property
+    def cells_a_row(self) -> int:
+        return sum(math.prod(shape) for shape in self.shapes.values())
+
+    def graph(self) -> Graph:
+        """An empty ONNX graph that takes these rows."""
+        return Graph(self.shapes)
+
+    def to_cells(self, rows: Rows) -> Cells:
+        flat = {name: array.ravel() for name, array in rows.inputs.items()}
+        return Cells(
+            rows=len(rows),
+            numbers=flat[NUMBERS].astype("<f4").tobytes() if NUMBERS in flat else b"",
+            texts=tuple(flat.get(TEXTS, ())),
+            pixels=flat[PIXELS].tobytes() if PIXELS in flat else b"",
+        )
+
+    def from_cells(self, cells: Cells) -> Rows:
+        if not 1 <= cells.rows <= limits.PREDICT_ROWS or len(cells.numbers) % 4:
+            raise Refused(f"a message holds 1 to {limits.PREDICT_ROWS} rows, with four bytes a number")
+        flat: dict[str, Array] = {
+            NUMBERS: np.frombuffer(cells.numbers, "<f4"),
+            TEXTS: np.array(cells.texts, object),
+            PIXELS: np.frombuffer(cells.pixels, np.uint8),
+        }
+        for name, array in flat.items():
+            expected = cells.rows * math.prod(self.shapes.get(name, (0,)))
+            if len(array) != expected:
+                raise Refused(f"the schema calls for {expected} {name}, and the message holds {len(array)}")
+        if np.isinf(flat[NUMBERS]).any():
+            raise Refused("the message holds an infinite number")
+        return Rows({name: flat[name].reshape(cells.rows, *shape) for name, shape in self.shapes.items()})
+
+    @abstractmethod
+    def probe(self, count: int) -> Rows:
+        """Fixed rows that are nobody's, to try a model on."""
+
+    # Encoding.
+
+    @abstractmethod
+    def flat_view(self, own: Rows, policy: Policy) -> View:
+        """Each row as one vector."""
+
+    @abstractmethod
+    def network_view(self, own: Rows, policy: Policy) -> View:
+        """Rows as a network takes them."""
+
+    @abstractmethod
+    def emit_public_view(self, graph: Graph) -> tuple[str, int]:
+        """Each row as a vector in about [0, 1], from the schema alone, and that vector's width."""
+
+    # Augmentation.
+
+    @abstractmethod
+    def mixed(self, rows: Rows, others: Rows, share: Array, rng: np.random.Generator) -> Rows:
+        """Each row with a share of the other row mixed in. `share` is a column."""
+
+    def distorted(self, rows: Rows, copies: int, rng: np.random.Generator) -> Rows | None:
+        """That many copies of each row that keep its class, or None where this kind has no such copies."""
+        return None

@@ -1,0 +1,26 @@
+"""Which kind of input some data, profiles or schema are. A new kind is one file and one line in `KINDS`."""
+
+from pathlib import Path
+
+from hmr_common.kinds.base import InputKind
+from hmr_common.kinds.image import ImageKind
+from hmr_common.kinds.table import TableKind
+from hmr_common.schema import Profile, Schema
+
+# The first that fits is taken.
+KINDS: tuple[type[InputKind], ...] = (
+    ImageKind,
+    TableKind,
+)
+
+
+def kind_at(path: Path) -> type[InputKind]:
+    return next(kind for kind in KINDS if kind.is_at(path))
+
+
+def kind_in(description: Profile | Schema) -> type[InputKind]:
+    return next(kind for kind in KINDS if kind.describes(description))
+
+
+def kind_of(schema: Schema) -> InputKind:
+    return kind_in(schema)(schema)

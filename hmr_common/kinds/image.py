@@ -1,0 +1,142 @@
+"""Images: rows that are grids of 8-bit pixels, all of one agreed size."""
+
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from statistics import median_low
+from typing import Any
+
+import numpy as np
+
+from hmr_common.data.dataset import Dataset, Query
+from hmr_common.data.images import Images, image_queries
+from hmr_common.errors import InputError
+from hmr_common.kinds.base import InputKind
+from hmr_common.model.graphs import Graph, integers
+from hmr_common.rows import PIXELS, Array, Rows
+from hmr_common.schema import ImageShape, Profile, Schema
+from hmr_common.settings import PartySettings, Policy, Reading
+
+DEFAULT_IMAGE_SIDE = 32
+# How far a distortion may move each entry of the affine map [[1, 0, 0], [0, 1, 0]], on a grid that runs from -1 to 1.
+# There are no flips: they change the meaning of a character.
+DISTORTION = ((0.15, 0.2, 0.15), (0.2, 0.15, 0.15))
+_PUBLIC_VIEW_SIDE = 8
+
+
+class FlatPixels:
+    """An image as one row of numbers in [0, 1]."""
+
+    def __call__(self, rows: Rows) -> Array:
+        return np.asarray(rows.inputs[PIXELS].reshape(len(rows), -1) / np.float32(255))
+
+    def emit(self, graph: Graph) -> str:
+        return graph.op("Div", graph.op("Reshape", graph.floats(PIXELS), integers(0, -1)), 255.0)
+
+
+class Planes:
+    """Images for a network. They stay 8-bit here, and become (n, channels, height, width) a batch at a time."""
+
+    def __call__(self, rows: Rows) -> Array:
+        return rows.inputs[PIXELS]
+
+    def emit(self, graph: Graph) -> str:
+        return graph.op("Div", graph.op("Transpose", graph.floats(PIXELS), perm=[0, 3, 1, 2]), 255.0)
+
+
+class ImageKind(InputKind):
+    plural = "images"
+    default_model = default_network = "cnn"
+    has_columns = False
+
+    def __init__(self, schema: Schema) -> None:
+        super().__init__(schema)
+        assert schema.image
+        self._image = schema.image
+
+    @staticmethod
+    def is_at(path: Path) -> bool:
+        """An .npz whose `x` has two dimensions is a table."""
+        if path.suffix.lower() != ".npz" or path.is_dir():
+            return path.is_dir()
+        try:
+            with zipfile.ZipFile(path) as archive:
+                name = next(name for name in archive.namelist() if name.lower() == "x.npy")
+                with archive.open(name) as array:
+                    np.lib.format.read_magic(array)
+                    return len(np.lib.format.read_array_header_1_0(array)[0]) != 2
+        except (OSError, ValueError, zipfile.BadZipFile, StopIteration):
+            return True  # the image reader says what is wrong
+
+    @staticmethod
+    def describes(description: Profile | Schema) -> bool:
+        return description.image is not None
+
+    @staticmethod
+    def open(settings: PartySettings, notes: list[str]) -> Dataset:
+        return Images(settings, notes)
+
+    @staticmethod
+    def agree(profiles: Sequence[Profile], private: bool) -> dict[str, Any]:
+        return {"image": _agree_image(profiles)}
+
+    def in_words(self) -> str:
+        return f"images of {self._image.height}x{self._image.width}"
+
+    def queries(
+        self, data: Any, reading: Reading, notes: list[str], keep: Sequence[str], labelled: bool
+    ) -> Iterator[Query]:
+        return image_queries(data, self._image, reading, labelled, notes)
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {PIXELS: (self._image.height, self._image.width, self._image.channels)}
+
+    def probe(self, count: int) -> Rows:
+        return Rows({PIXELS: np.random.default_rng(0).integers(0, 256, (count, *self.shapes[PIXELS])).astype(np.uint8)})
+
+    def flat_view(self, own: Rows, policy: Policy) -> FlatPixels:
+        return FlatPixels()
+
+    def network_view(self, own: Rows, policy: Policy) -> Planes:
+        return Planes()
+
+    def emit_public_view(self, graph: Graph) -> tuple[str, int]:
+        """A coarse grey grid."""
+        height, width = self._image.height, self._image.width
+        block = [max(1, side // _PUBLIC_VIEW_SIDE) for side in (height, width)]
+        grey = graph.op("ReduceMean", Planes().emit(graph), integers(1))
+        coarse = graph.op("Flatten", graph.op("AveragePool", grey, kernel_shape=block, strides=block))
+        return coarse, (height // block[0]) * (width // block[1])
+
+    def mixed(self, rows: Rows, others: Rows, share: Array, rng: np.random.Generator) -> Rows:
+        weight = share[..., None, None].astype(np.float32)
+        blend = (1 - weight) * rows.inputs[PIXELS] + weight * others.inputs[PIXELS]
+        return Rows({PIXELS: np.rint(blend).astype(np.uint8)})
+
+    def distorted(self, rows: Rows, copies: int, rng: np.random.Generator) -> Rows:
+        """Each image under small random affine maps."""
+        from scipy.ndimage import affine_transform
+
+        pixels = np.repeat(rows.inputs[PIXELS], copies, axis=0)
+        sides = np.array(pixels.shape[1:3])
+        centre = (sides - 1) / 2
+        stretch, shift = np.array(DISTORTION)[:, :2], np.array(DISTORTION)[:, 2] / 2  # the shift as a share of a side
+        for image in pixels:
+            matrix = np.eye(2) + rng.uniform(-1, 1, (2, 2)) * stretch
+            offset = centre - matrix @ centre + rng.uniform(-shift, shift) * sides
+            for plane in image.transpose(2, 0, 1):
+                plane[:] = affine_transform(plane, matrix, offset, order=1, mode="nearest")
+        return Rows({PIXELS: pixels})
+
+
+def _agree_image(profiles: Sequence[Profile]) -> ImageShape:
+    shapes = {p.party: p.image for p in profiles if p.image}
+    fixed = {p.party: (p.image.height, p.image.width) for p in profiles if p.image and p.image_size_fixed}
+    if len(set(fixed.values())) > 1:
+        raise InputError(f"the parties ask for different image sizes: {fixed}; give them one image_size")
+    height = median_low(shape.height for shape in shapes.values())
+    width = median_low(shape.width for shape in shapes.values())
+    shrink = min(1.0, DEFAULT_IMAGE_SIDE / max(height, width))
+    height, width = next(iter(fixed.values()), (max(4, round(height * shrink)), max(4, round(width * shrink))))
+    return ImageShape(height=height, width=width, channels=max(shape.channels for shape in shapes.values()))

@@ -1,0 +1,132 @@
+"""Tables: rows of named columns, which hold numbers, dates or categories."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hmr_common.data.dataset import Dataset, Query
+from hmr_common.data.tables import Table, table_queries
+from hmr_common.errors import InputError, listing
+from hmr_common.kinds.base import InputKind
+from hmr_common.kinds.table_encoder import TableEncoder
+from hmr_common.model.graphs import Graph
+from hmr_common.names import column_key
+from hmr_common.rows import NUMBERS, TEXTS, Array, Rows
+from hmr_common.schema import Column, ColumnProfile, Profile, Schema
+from hmr_common.settings import PartySettings, Policy, Reading
+
+
+class TableKind(InputKind):
+    plural = "tables"
+    default_model = "forest"
+    default_network = "mlp"
+    has_columns = True
+
+    @staticmethod
+    def is_at(path: Path) -> bool:
+        return not path.is_dir()
+
+    @staticmethod
+    def describes(description: Profile | Schema) -> bool:
+        return description.image is None
+
+    @staticmethod
+    def open(settings: PartySettings, notes: list[str]) -> Dataset:
+        return Table(settings, notes)
+
+    @staticmethod
+    def agree(profiles: Sequence[Profile], private: bool) -> dict[str, Any]:
+        columns = _agree_columns(profiles)
+        if private:
+            _require_bounds(columns)
+        return {"columns": columns}
+
+    def in_words(self) -> str:
+        return f"{len(self.schema.columns)} columns"
+
+    def queries(
+        self, data: Any, reading: Reading, notes: list[str], keep: Sequence[str], labelled: bool
+    ) -> Iterator[Query]:
+        if isinstance(data, Path) and data.is_dir():
+            raise InputError(f"{data} is a folder, and this model takes a table")
+        return table_queries(data, self.schema, reading, keep, labelled, notes)
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        widths = {NUMBERS: len(self.schema.numbers), TEXTS: len(self.schema.texts)}
+        return {name: (width,) for name, width in widths.items() if width}
+
+    def probe(self, count: int) -> Rows:
+        rng = np.random.default_rng(0)
+        inputs: dict[str, Array] = {}
+        for name, shape in self.shapes.items():
+            values = rng.integers(0, 256, (count, *shape))
+            inputs[name] = values.astype(np.float32) if name == NUMBERS else values.astype(str).astype(object)
+        return Rows(inputs)
+
+    def flat_view(self, own: Rows, policy: Policy) -> TableEncoder:
+        return TableEncoder(self.schema, own, policy)
+
+    def network_view(self, own: Rows, policy: Policy) -> TableEncoder:
+        return self.flat_view(own, policy)
+
+    def emit_public_view(self, graph: Graph) -> tuple[str, int]:
+        """The numbers, each scaled by its public bounds."""
+        low, high = np.array([column.bounds for column in self.schema.numbers]).T
+        scaled = graph.op("Div", graph.op("Sub", NUMBERS, low), high - low)
+        return graph.op("Where", graph.op("IsNaN", NUMBERS), 0.5, scaled), len(low)
+
+    def mixed(self, rows: Rows, others: Rows, share: Array, rng: np.random.Generator) -> Rows:
+        """Some cells come from the other row, and the numbers get a little noise."""
+        inputs = {}
+        for name, cells in rows.inputs.items():
+            inputs[name] = np.where(rng.random(cells.shape) < share, others.inputs[name], cells)
+            if name == NUMBERS:
+                spread = np.ma.masked_invalid(cells).std(axis=0).filled(0)
+                inputs[name] = (inputs[name] + 0.1 * spread * rng.standard_normal(cells.shape)).astype(np.float32)
+        return Rows(inputs)
+
+
+def _agree_columns(profiles: Sequence[Profile]) -> tuple[Column, ...]:
+    views: dict[str, dict[str, ColumnProfile]] = {}
+    for profile in profiles:
+        for column in profile.columns:
+            views.setdefault(column_key(column.name), {})[profile.party] = column
+    agreed, conflicts = [], []
+    lacking: dict[str, list[str]] = {}
+    for view in views.values():
+        seen = list(view.values())
+        types = [c.type for c in seen if c.type != "empty" and c.type != "withheld"]
+        if not types or any(c.type == "withheld" for c in seen):
+            continue
+        for party in (p.party for p in profiles if p.party not in view):
+            lacking.setdefault(party, []).append(seen[0].name)
+        if len(set(types)) > 1:
+            kinds = ", ".join(f"{c.type} at {party!r}" for party, c in view.items())
+            conflicts.append(f"column {seen[0].name!r} is {kinds}")
+        ends = [end for c in seen for end in c.bounds]
+        shared_codes = sorted(set.intersection(*(set(c.missing) for c in seen)))
+        bounds = (min(ends), max(ends)) if ends else ()
+        agreed.append(Column(name=seen[0].name, type=types[0], missing=tuple(shared_codes), bounds=bounds))
+    conflicts += [f"party {party!r} lacks {listing(names)}" for party, names in lacking.items()]
+    if conflicts:
+        raise InputError(
+            f"the parties' columns cannot be reconciled: {'; '.join(conflicts)}. Leave a column out with "
+            "--ignore, or give a party `columns`, `types` or `missing` in a settings file. No row was sent."
+        )
+    if not agreed:
+        raise InputError("no column is left to learn from: each is empty, ignored or withheld")
+    return tuple(agreed)
+
+
+def _require_bounds(columns: Sequence[Column]) -> None:
+    numbers = [column for column in columns if column.type != "text"]
+    if not numbers:
+        raise InputError("differentially private summaries need at least one numeric column")
+    if unbounded := [column.name for column in numbers if not column.bounds]:
+        raise InputError(
+            f"differentially private summaries need public `bounds` for {listing(unbounded)}; "
+            "take them from knowledge of the field, not from the rows"
+        )

@@ -1,0 +1,89 @@
+"""A table's rows as vectors. It holds rounded means and common categories, never a cell."""
+
+from collections import Counter
+
+import numpy as np
+
+from hmr_common.model.graphs import ML, Graph
+from hmr_common.names import column_key
+from hmr_common.rows import NUMBERS, TEXTS, Array, Rows
+from hmr_common.schema import Schema
+from hmr_common.settings import Policy
+
+MOST_CATEGORIES = 64
+_CLIP = 1e3
+_OFF_GRID = 0.4837  # keeps a centre from falling on a round number, which could be a real cell
+
+
+def _two_digits(values: Array) -> Array:
+    return np.array([float(f"{value:.1e}") for value in values])
+
+
+def common_categories(cells: Array, least: int) -> list[set[str]]:
+    """The spellings of each category that enough rows have. Case does not tell categories apart."""
+    spellings = Counter(cells)
+    counts: Counter[str] = Counter()
+    for spelling, count in spellings.items():
+        counts[spelling.lower()] += count
+    ranked = sorted((key for key in counts if counts[key] >= least), key=lambda key: (-counts[key], key))
+    groups = {key: {key, key.upper(), key.title(), key.capitalize()} for key in sorted(ranked[:MOST_CATEGORIES])}
+    for spelling, count in spellings.items():
+        if spelling.lower() in groups and (count >= least or spelling.lower() != spelling != spelling.upper()):
+            groups[spelling.lower()].add(spelling)
+    return list(groups.values())
+
+
+class TableEncoder:
+    """Standardised numbers, a flag for each column that has gaps, and one-hot categories.
+
+    Features are ordered by name, so that the order of a file's columns changes nothing.
+    """
+
+    def __init__(self, schema: Schema, own: Rows, policy: Policy) -> None:
+        names: list[str] = []
+        if schema.numbers:
+            x = np.ma.masked_invalid(own.inputs[NUMBERS][:: max(1, len(own) // 200_000)].astype(np.float64))
+            mean, spread = x.mean(axis=0).filled(0), x.std(axis=0).filled(0)
+            scale = _two_digits(np.where(spread > 1e-6 * np.abs(mean), spread, np.maximum(np.abs(mean), 1)))
+            self._centre = ((np.floor(4 * mean / scale) + _OFF_GRID) * scale / 4).astype(np.float32)
+            # A column that is empty here has no known scale, so only its flag is used.
+            self._factor = np.where(x.count(axis=0) > 0, 1 / scale, 0).astype(np.float32)
+            self._gaps = np.flatnonzero(np.isnan(own.inputs[NUMBERS]).any(axis=0))
+            keys = [column_key(column.name) for column in schema.numbers]
+            names += [f"{'number' if used else 'unused'}:{key}" for key, used in zip(keys, self._factor, strict=True)]
+            names += [f"gap:{keys[place]}" for place in self._gaps]
+        self._codes: list[dict[str, int]] = []
+        for place, column in enumerate(schema.texts):
+            groups = common_categories(own.inputs[TEXTS][:, place], policy.min_category_rows)
+            self._codes.append({spelling: code for code, group in enumerate(groups) for spelling in sorted(group)})
+            names += [f"text:{column_key(column.name)}={min(group).lower()}" for group in groups]
+        self._order = np.argsort(names, kind="stable")
+        self.names = [names[place] for place in self._order] or ["unused:"]
+
+    def __call__(self, rows: Rows) -> Array:
+        if not len(self._order):
+            return np.zeros((len(rows), 1), np.float32)
+        parts = []
+        if NUMBERS in rows.inputs:
+            gaps = np.isnan(x := rows.inputs[NUMBERS])
+            parts += [np.where(gaps, 0, (x - self._centre) * self._factor).clip(-_CLIP, _CLIP), gaps[:, self._gaps]]
+        for place, codes in enumerate(self._codes):
+            found = np.array([codes.get(cell, -1) for cell in rows.inputs[TEXTS][:, place]])
+            parts.append(found[:, None] == np.arange(len(set(codes.values()))))
+        return np.hstack(parts, dtype=np.float32)[:, self._order]
+
+    def emit(self, graph: Graph) -> str:
+        if not len(self._order):
+            return graph.filled(1, 0.0)
+        parts = []
+        if NUMBERS in graph.shapes:
+            gaps = graph.op("IsNaN", NUMBERS)
+            scaled = graph.op("Mul", graph.op("Sub", NUMBERS, self._centre), self._factor)
+            parts.append(graph.op("Clip", graph.op("Where", gaps, 0.0, scaled), -_CLIP, _CLIP))
+            parts += [graph.columns(graph.floats(gaps), self._gaps)] if len(self._gaps) else []
+        for place, codes in enumerate(self._codes):
+            if codes:
+                table = {"keys_strings": list(codes), "values_int64s": list(codes.values()), "default_int64": -1}
+                found = graph.op("LabelEncoder", graph.columns(TEXTS, [place]), domain=ML, **table)
+                parts.append(graph.floats(graph.op("Equal", found, np.arange(max(codes.values()) + 1))))
+        return graph.columns(graph.op("Concat", *parts, axis=1), self._order)

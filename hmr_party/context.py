@@ -1,0 +1,49 @@
+"""What one party has in one run, for its tasks and its strategy to work with."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hmr_common.model.runtime import Runtime
+from hmr_common.model.scoring import Scorer
+from hmr_common.rows import Labelled, Rows
+from hmr_common.settings import RunSettings
+from hmr_party.disclosure.permissions import Permissions
+from hmr_party.learners.base import Setup
+from hmr_party.local_data import LocalData, derive_rng
+from hmr_party.state.disclosure_log import DisclosureLog
+from hmr_party.state.part_store import PartStore
+from hmr_party.state.stores import HeldExample, RunStore
+
+
+@dataclass(frozen=True)
+class Context:
+    setup: Setup
+    run: RunSettings
+    local: LocalData
+    model: Any  # a built-in learner's name, or the user's object
+    permissions: Permissions
+    folder: Path
+    store: RunStore
+    log: DisclosureLog
+    parts: PartStore
+    runtime: Runtime
+    note: Callable[[str], None]  # tells the party's operator
+
+    @property
+    def name(self) -> str:
+        return self.setup.settings.name
+
+    def rng(self, *keys: object) -> np.random.Generator:
+        return derive_rng(self.run.seed, self.name, *keys)
+
+    def scorer(self, rows: Rows) -> Scorer:
+        return Scorer(rows, self.setup.schema, self.parts, self.runtime)
+
+    def labelled(self, examples: Sequence[HeldExample]) -> Labelled:
+        schema = self.setup.schema
+        rows = Rows.join([self.setup.kind.from_cells(held.example.cells) for held in examples])
+        return Labelled(rows, np.array([schema.positions[held.example.label] for held in examples]))

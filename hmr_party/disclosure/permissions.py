@@ -1,0 +1,97 @@
+"""Which rows may go to whom. The party decides this alone; a grant is necessary, never sufficient."""
+
+import hmac
+import json
+from collections.abc import Sequence
+
+import numpy as np
+
+from hmr_common import logs
+from hmr_common.errors import InputError, listing
+from hmr_common.names import label_key
+from hmr_common.rows import Array
+from hmr_common.schema import Schema
+from hmr_common.settings import PartySettings
+from hmr_party.local_data import LocalData
+from hmr_party.state.disclosure_log import DisclosureLog
+from hmr_party.state.stores import PartyStore
+
+MOST_WAITING = 5  # rows in the review queue
+
+
+class Permissions:
+    """The policy, applied to the training rows. What has left is counted from the log, so a restart forgets nothing."""
+
+    def __init__(self, settings: PartySettings, schema: Schema, local: LocalData, log: DisclosureLog, run: str) -> None:
+        policy = settings.policy
+        self._policy, self._schema, self._local, self._database = policy, schema, local, log.database
+        self._secret = bytes.fromhex(PartyStore(log.database).secret)
+        # In the party's own words, which its label map may have turned into another class.
+        mapped = {label_key(old): new for old, new in settings.labels.items()}
+        barred = [schema.class_index(mapped.get(label_key(label), label)) for label in policy.never_classes]
+        if unknown := [label for label, number in zip(policy.never_classes, barred, strict=True) if number < 0]:
+            raise InputError(f"`never_classes` names {listing(unknown)}, which no party has; check the spelling")
+        barred += map(schema.class_index, policy.never_classes)
+        self.may_leave = local.consent & ~np.isin(local.training.y, barred)
+        self.disclosed = log.rows_disclosed()
+        self._sent: dict[int, set[str]] = {}
+        self._sent_by_key: dict[str, set[str]] = {}
+        for entry in log.entries("sent", run):
+            self.note_sent(entry["index"], entry["receivers"])
+
+    def identity(self, index: int) -> tuple[str, str]:
+        """A keyed hash of the row's content, which outlasts a run, and where the row stands in its file."""
+        row = self._local.training[[index]]
+        content = row.rows.fingerprint() + self._schema.classes[row.y[0]]
+        return hmac.new(self._secret, content.encode(), "sha256").hexdigest()[:32], str(self._local.sources[index])
+
+    def note_sent(self, index: int, receivers: Sequence[str]) -> None:
+        self.disclosed.add(identity := self.identity(index))
+        self._sent[index] = self._sent_by_key.setdefault(identity[0], set())
+        self._sent[index].update(receivers)
+
+    def already_has(self, indices: Array, parties: Sequence[str]) -> Array:
+        """Rows x parties."""
+        has = np.zeros((len(indices), len(parties)), bool)
+        for place in np.flatnonzero(np.isin(indices, list(self._sent))):
+            has[place] = [party in self._sent[indices[place]] for party in parties]
+        return has
+
+    def is_repeat(self, index: int, receivers: Sequence[str]) -> bool:
+        """Whether an identical row has gone to one of the receivers. From then on `already_has` knows."""
+        twin = self._sent_by_key.get(self.identity(index)[0], set())
+        if twin:
+            self._sent[index] = twin
+        return bool(twin & set(receivers))
+
+    def permits(self, indices: Array, parties: Sequence[str]) -> Array:
+        """Rows x parties."""
+        policy, rows = self._policy, self.may_leave[indices]
+        if policy.max_rows is not None and len(self.disclosed) >= policy.max_rows:
+            out = [index for index in self._sent if self.identity(index) in self.disclosed]
+            rows = rows & np.isin(indices, out)
+        return np.outer(rows, [policy.receivers is None or party in policy.receivers for party in parties])
+
+    def permits_all_rows(self) -> bool:
+        """Whether every row may be published inside a model, which every party receives."""
+        everything = self.disclosed | set(map(self.identity, range(len(self.may_leave))))
+        within_cap = self._policy.max_rows is None or len(everything) <= self._policy.max_rows
+        return bool(self.may_leave.all()) and within_cap and self._policy.receivers is None and not self._policy.review
+
+    # The review queue. `hmr review` writes the decisions, from another process.
+
+    def reviews(self, decision: str) -> list[tuple[int, set[str]]]:
+        """The rows of this run's data with that decision, and the receivers that it is about."""
+        found = []
+        statement = "SELECT row, source, receivers FROM reviews WHERE decision = ? ORDER BY id"
+        if listed := self._database.query(statement, decision):
+            sources = self._local.sources
+            for key, source, receivers in listed:
+                matches = np.flatnonzero(sources == (source if sources.dtype == object else int(source)))
+                found += [(int(i), set(json.loads(receivers))) for i in matches if self.identity(int(i))[0] == key]
+        return found
+
+    def queue(self, index: int, receivers: Sequence[str]) -> None:
+        label = self._schema.classes[self._local.training.y[index]]
+        statement = "INSERT OR IGNORE INTO reviews (row, source, label, receivers, time) VALUES (?, ?, ?, ?, ?)"
+        self._database.query(statement, *self.identity(index), label, json.dumps(sorted(receivers)), logs.now())

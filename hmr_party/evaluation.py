@@ -1,0 +1,83 @@
+"""How the models do on the held-back rows, reduced to what the policy shares."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from hmr_common.model.parts import Published
+from hmr_common.protocol import Cell, HeldBack, Tally
+from hmr_common.rows import Array
+from hmr_party.context import Context
+from hmr_party.state.stores import FirstMeasurement
+
+SMALLEST_CELL = 5
+_MOST_ROWS = 20_000
+
+
+class HeldBackRows:
+    """Never trained on, never sent, and never used to steer the run."""
+
+    def __init__(self, context: Context) -> None:
+        held = context.local.held_back
+        self._data = held[np.sort(context.rng("held back").permutation(len(held))[:_MOST_ROWS])]
+        self._scorer = context.scorer(self._data.rows)
+        self._store = context.store
+        self._classes = context.setup.schema.classes
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def predict(self, models: Sequence[Published]) -> Array:
+        return self._scorer.combined(models).labels
+
+    def right(self, predicted: Array) -> int:
+        return int((predicted == self._data.y).sum())
+
+    def balanced(self, predicted: Array) -> float:
+        y = self._data.y
+        return float(np.mean([(predicted[y == label] == label).mean() for label in np.unique(y)]))
+
+    def measure(self, own: Published, models: Sequence[Published]) -> HeldBack | None:
+        if not len(self):
+            return None
+        combined, first = self.predict(models), self._store.first_measurement
+        if first is None:
+            alone = self.predict([own])
+            first = FirstMeasurement(right=self.right(alone), own=self.balanced(alone), initial=self.balanced(combined))
+            self._store.first_measurement = first
+        return HeldBack(rows=len(self), combined_right=self.right(combined), own_right=first.right)
+
+    def confusion(self, predicted: Array) -> tuple[Cell, ...]:
+        """A class's small cells are merged into one with an empty `predicted`, or dropped if that is small too."""
+        cells = Counter(zip(self._data.y.tolist(), predicted.tolist(), strict=True))
+        shared: Counter[tuple[str, str]] = Counter()
+        for (label, guess), count in cells.items():
+            if count >= SMALLEST_CELL or label != guess:
+                shared[self._classes[label], self._classes[guess] if count >= SMALLEST_CELL else ""] += count
+        return tuple(Cell(label=a, predicted=b, rows=n) for (a, b), n in sorted(shared.items()) if n >= SMALLEST_CELL)
+
+
+def final_tally(context: Context, own: Published, held_back: HeldBackRows, models: Sequence[Published]) -> Tally:
+    """What the party tells its peers at the end of a run."""
+    log, run = context.log, context.store.run
+    summaries = log.entries("summary")
+    private = [entry for entry in summaries if entry["epsilon"]]
+    tally = Tally(
+        learner=own.manifest.learner,
+        rows_sent=len(log.rows_disclosed(run)),
+        rows_received=len(log.entries("received", run)),
+        rows_in_model=sum(len(entry["rows"]) for entry in log.entries("rows in model", run)),
+        summary_classes=sum(entry["classes"] for entry in summaries if entry["run"] == run),
+        epsilon=sum(entry["epsilon"] for entry in private) if private else None,
+        delta=sum(entry["delta"] for entry in private) if private else None,
+    )
+    if (first := context.store.first_measurement) is None:
+        return tally
+    predicted = held_back.predict(models)
+    return tally.but(
+        balanced_own=first.own,
+        balanced_initial=first.initial,
+        balanced_final=held_back.balanced(predicted),
+        confusion=held_back.confusion(predicted) if context.setup.settings.policy.class_counts else (),
+    )

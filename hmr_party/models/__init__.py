@@ -1,0 +1,1 @@
+"""Published models: exporting the party's own, and fetching its peers'."""

@@ -1,0 +1,63 @@
+"""What a base offers to heads besides its scores, and which of it they read."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hmr_common import limits
+from hmr_common.kinds.table_encoder import TableEncoder
+from hmr_common.model.graphs import Graph
+from hmr_common.model.parts import Manifest, Source
+from hmr_common.rows import Array, Rows
+from hmr_party.learners.base import Learner
+
+WIDTH = 128
+_SAMPLE = 3000
+
+
+def principal_axes(x: Array, most: int) -> tuple[Array, Array]:
+    """Directions as columns, largest variance first, and those variances. `x` must be centred."""
+    x = x.astype(np.float64)
+    wide = x.shape[1] > len(x)
+    values, vectors = np.linalg.eigh(x @ x.T if wide else x.T @ x)
+    keep = np.argsort(-values)[: max(1, min(most, int((values > 1e-9 * values.max()).sum())))]
+    values = values[keep].clip(1e-12)
+    return (x.T @ vectors[:, keep] / np.sqrt(values) if wide else vectors[:, keep]), values / len(x)
+
+
+def emit_embedding(
+    graph: Graph, learner: Learner, features: str | None, own: Rows, rng: np.random.Generator
+) -> tuple[str, dict[str, Any]]:
+    """A table's own features, by name. For images and very wide tables, their principal components."""
+    sample = own[rng.permutation(len(own))[:_SAMPLE]]
+    if features and not learner.setup.kind.has_columns:
+        values = learner.features(sample)
+        assert values is not None
+    else:
+        view = learner.setup.flat_view(own)
+        features, values = view.emit(graph), view(sample)
+        if isinstance(view, TableEncoder) and len(view.names) <= limits.JOINT_WIDTH:
+            return features, {"embedding_width": len(view.names), "embedding_names": tuple(view.names)}
+    # Far fewer directions than rows: as many would span the rows themselves.
+    axes, variances = principal_axes(values - values.mean(axis=0), min(WIDTH, max(1, len(sample) // 4)))
+    axes = axes / np.sqrt(variances.mean() + 1e-9)
+    spread = tuple(np.sqrt(variances / (variances.mean() + 1e-9)).round(2).tolist())
+    described = {"embedding_width": len(spread), "embedding_spread": spread}
+    return graph.affine(features, axes, -values.mean(axis=0) @ axes), described
+
+
+def joint_sources(manifests: Sequence[Manifest]) -> tuple[Source, ...]:
+    """A named feature is read once, from the first base to offer it. The rest share the width equally."""
+    seen: set[str] = set()
+    wanted: dict[str, list[int]] = {}
+    for manifest in manifests:
+        names = manifest.embedding_names
+        fresh = [place for place, name in enumerate(names) if name not in seen and not name.startswith("unused:")]
+        seen |= set(names)
+        if columns := fresh if names else list(range(manifest.embedding_width)):
+            wanted.setdefault(manifest.base, columns)
+    share = limits.JOINT_WIDTH
+    while sum(min(len(columns), share) for columns in wanted.values()) > limits.JOINT_WIDTH:
+        share -= 1
+    return tuple(Source(base=base, columns=tuple(columns[:share])) for base, columns in wanted.items())

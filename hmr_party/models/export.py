@@ -1,0 +1,103 @@
+"""From a learner to a base that is fit to leave: exported, checked against the original, and free of rows."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+
+from hmr_common import limits
+from hmr_common.errors import HmrError, Refused
+from hmr_common.model.inspection import graphs
+from hmr_common.model.runtime import EMBEDDING, SCORES, LocalRuntime
+from hmr_common.rows import TEXTS, Array, Labelled, Rows
+from hmr_party.learners.base import CannotExport, Learner
+from hmr_party.models import leak_scan
+from hmr_party.models.embedding import emit_embedding
+
+_CHECKED_ROWS = 300
+_SCANNED_CELLS = 20_000_000
+
+
+@dataclass(frozen=True)
+class Base:
+    content: bytes
+    fields: dict[str, Any]  # for the manifest
+    holds_rows: bool = False
+    notes: list[str] = field(default_factory=list)
+
+
+def _check(content: bytes, learner: Learner, rows: Rows) -> None:
+    """The export must give the original's scores, at several batch sizes."""
+    sample = rows[np.unique(np.linspace(0, len(rows) - 1, _CHECKED_ROWS).astype(int))]
+    expected, runtime = learner.scores(sample), LocalRuntime()
+    if len(content) > limits.PART_BYTES:
+        raise CannotExport(f"its export is over {limits.PART_BYTES // limits.MB} MB")
+    try:
+        found = [
+            runtime.run("", {"": content}, part).scores for part in (sample[:1], sample[1:3], sample[3:]) if len(part)
+        ]
+    except Refused as refusal:
+        raise CannotExport(f"its export is refused: {refusal}") from refusal
+    scores = np.concatenate(found)
+    # Float32 thresholds may send a few rows down another branch of a tree.
+    if scores.shape != expected.shape or (np.abs(scores - expected).max(axis=1) > 2e-3).mean() > 0.02:
+        raise CannotExport("its export gives other scores than it does")
+    if scores.sum(axis=1).max() > 1.001 and not learner.supplied:
+        raise CannotExport("its scores add up to more than 1")
+
+
+def _holds_rows(model: onnx.ModelProto, learner: Learner, rows: Rows) -> bool:
+    nodes = [node for graph in graphs(model.graph) for node in graph.node]
+    if any(node.op_type == "TopK" for node in nodes):  # a search for nearest neighbours
+        return True
+    if any(attribute.name == "support_vectors" and attribute.floats for n in nodes for attribute in n.attribute):
+        return True
+    arrays = list(leak_scan.constants(model))
+    cells = sum(array[0].size for array in rows.inputs.values())
+    for batch in rows.batches(max(1, _SCANNED_CELLS // 10 // cells)):
+        forms: list[Array] = [array for name, array in batch.inputs.items() if name != TEXTS]
+        viewed = np.asarray(learner.view(batch))
+        forms += [viewed] if viewed.dtype.kind == "f" else []
+        if any(leak_scan.holds_any(arrays, form) for form in forms):
+            return True
+    return learner.supplied and any(leak_scan.holds_any(arrays, form) for form in leak_scan.inner_forms(model, rows))
+
+
+def _export(learner: Learner, own: Labelled, everything: Rows, embed: bool, rng: np.random.Generator) -> Base:
+    setup, policy = learner.setup, learner.setup.settings.policy
+    graph = setup.kind.graph()
+    scores, features = learner.emit(graph)
+    outputs, fields = {SCORES: scores}, {"learner": learner.name, "agreement": None}
+    if embed:
+        outputs[EMBEDDING], described = emit_embedding(graph, learner, features, own.rows, rng)
+        fields |= described
+    model = graph.finish(outputs)
+    _check(content := model.SerializeToString(), learner, everything)
+    if leak_scan.holds_rare_category(
+        leak_scan.constants(model), own.rows, everything, policy.min_category_rows, setup.classes
+    ):
+        raise CannotExport("it names rare categories")
+    holds_rows = _holds_rows(model, learner, everything)
+    # A party may let its own rows out, but never those that it was sent.
+    if holds_rows and not (policy.rows_in_model and len(everything) == len(own)):
+        raise CannotExport("it holds rows")
+    return Base(content, fields, holds_rows)
+
+
+def export_base(learner: Learner, own: Labelled, everything: Rows, embed: bool, rng: np.random.Generator) -> Base:
+    """`everything` is the party's rows and the examples that it has. `embed` adds an embedding for heads."""
+    try:
+        return _export(learner, own, everything, embed, rng)
+    except CannotExport as reason:
+        if not learner.supplied:
+            raise HmrError(f"the {learner.name} model cannot be published: {reason}") from reason
+        why = str(reason)
+    from hmr_party.learners.stand_in import distil
+
+    student, agreement = distil(learner, own, everything, rng)
+    base = export_base(student, own, everything, embed, rng)
+    note = f"{learner.name} is published as a stand-in, because {why}. The two agree on {agreement:.1%} of its rows"
+    return Base(
+        base.content, base.fields | {"learner": f"{learner.name} (stand-in)", "agreement": agreement}, notes=[note]
+    )

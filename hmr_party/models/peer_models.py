@@ -1,0 +1,131 @@
+"""The other parties' published models: fetched, checked, and replaced by the last good one where need be."""
+
+from collections.abc import Callable, Sequence
+
+from hmr_common import limits, logs
+from hmr_common.errors import HmrError, InputError, Refused, Unreachable
+from hmr_common.kinds.catalogue import kind_of
+from hmr_common.model.bundle import check_manifest
+from hmr_common.model.parts import Manifest, Published
+from hmr_common.model.runtime import Runtime
+from hmr_common.model.sandbox import PROBE_ROWS
+from hmr_common.model.scoring import Scorer
+from hmr_common.protocol import Member, PeerLink, Version
+from hmr_common.records import digest
+from hmr_common.schema import Schema
+from hmr_party.state.part_store import PartStore
+
+_TRIES = 20  # for a party that the scheduler still counts as present, which may be restarting
+
+
+class PeerModels:
+    """Every model that it gives out matches its manifest and the schema, and has run on a probe."""
+
+    def __init__(
+        self, me: str, schema: Schema, parts: PartStore, runtime: Runtime, peer: Callable[[str], PeerLink]
+    ) -> None:
+        self._me, self._schema, self._parts, self._runtime, self._peer = me, schema, parts, runtime, peer
+        self._probe = Scorer(kind_of(schema).probe(PROBE_ROWS), schema, parts, runtime)
+        self.members: Sequence[Member] = ()
+        self.models: dict[str, Published] = {}
+        self.stale: set[str] = set()
+        self.earlier: dict[str, Published] = {}  # to fall back on, should the latest fail on real rows
+        self.patient = True
+        self._introduced = False
+        self._refused: set[str] = set()
+        self._failures: dict[str, int] = {}
+
+    def restore(self, manifests: dict[str, str]) -> None:
+        self._introduced = bool(manifests)
+        for party, part in manifests.items():
+            try:
+                model = Published.at(part, self._parts)
+            except HmrError:
+                continue
+            if all(base in self._parts for base in model.bases):
+                self.models[party] = model
+
+    def fetch(self, owner: str, part: str, most_bytes: int = limits.PART_BYTES) -> bytes:
+        """From the part store, else from its owner, else from any peer that has a copy."""
+        try:
+            return self._parts[part]
+        except Refused:
+            pass
+        failure: HmrError = Unreachable(f"party {owner!r} is absent")
+        for member in sorted(self.members, key=lambda member: member.name != owner):
+            if member.present and member.name != self._me:
+                try:
+                    if digest(content := self._peer(member.name).get_part(part, most_bytes)) != part:
+                        raise Refused("a part does not match its digest")
+                except (Unreachable, Refused) as error:
+                    failure = error if member.name == owner else failure
+                    continue
+                self._parts.add(content, durable=False)
+                return content
+        raise failure
+
+    def _load(self, version: Version) -> Published:
+        content = self.fetch(version.party, version.manifest, limits.MANIFEST_BYTES)
+        manifest = check_manifest(Manifest.from_bytes(content, "the manifest"), self._schema)
+        if (manifest.party, manifest.version, manifest.digest) != (version.party, version.number, version.manifest):
+            raise Refused("the manifest is not that of this party and version")
+        head = {manifest.head: self.fetch(version.party, manifest.head)} if manifest.head else {}
+        model = Published.load(manifest, head)
+        if self._refused & {manifest.head, *model.bases}:
+            raise Refused("the model rests on a part that was refused")
+        for base in set(model.bases) - {base for held in self.models.values() for base in held.bases}:
+            self.fetch(version.party, base)
+        self._probe.scores(model)
+        if self._probe.outputs(manifest.base).embedding.shape[1] != manifest.embedding_width:
+            raise Refused("the model's embedding is not as wide as its manifest says")
+        return model
+
+    def update(self, versions: Sequence[Version], own: Published) -> list[Published]:
+        """The models to work with, in the roster's order. Raises Unreachable while it is worth trying again."""
+        self.models[self._me], self.stale = own, set()
+        for version in (version for version in versions if version.party != self._me):
+            held = self.models.get(version.party)
+            if held and held.manifest.digest == version.manifest:
+                continue
+            if version.manifest in self._refused:
+                self.stale.add(version.party)
+                continue
+            try:
+                self.models[version.party] = self._load(version)
+                self.earlier |= {version.party: held} if held else {}
+                self._failures[version.party] = 0
+            except Unreachable as error:
+                if not self._introduced:  # there is no earlier model to fall back on
+                    raise
+                self._failures[version.party] = self._failures.get(version.party, 0) + 1
+                if (
+                    self.patient
+                    and self._failures[version.party] <= _TRIES
+                    and any(m.present for m in self.members if m.name == version.party)
+                ):
+                    raise
+                self._go_on_without(version, error)
+            except (Refused, InputError) as error:
+                self._refused.add(version.manifest)
+                self._go_on_without(version, error)
+        self._introduced = True
+        models = [self.models[member.name] for member in self.members if member.name in self.models]
+        self._probe.all_scores(models)  # drops what older versions left in the cache
+        self._runtime.keep({base for model in models for base in model.bases})
+        return models
+
+    def _go_on_without(self, version: Version, error: HmrError) -> None:
+        self.stale.add(version.party)
+        fallback = "its last good model" if version.party in self.models else "no model from it"
+        logs.warning("model not taken", party=version.party, version=version.number, reason=str(error), using=fallback)
+
+    def refuse(self, part: str, reason: str) -> None:
+        """A part passed the probe, then failed on real rows. Every model that rests on it goes."""
+        logs.warning("model refused", part=part, reason=reason)
+        self._refused.add(part)
+
+        def sound(models: dict[str, Published]) -> dict[str, Published]:
+            return {party: model for party, model in models.items() if part not in (model.manifest.head, *model.bases)}
+
+        self.earlier = sound(self.earlier)
+        self.models = self.earlier | sound(self.models)

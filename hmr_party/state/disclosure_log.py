@@ -1,0 +1,61 @@
+"""The party's hash-chained log of what left and what arrived. It names rows, and holds no cell."""
+
+import json
+from typing import Any
+
+from hmr_common import logs
+from hmr_common.database import Database
+from hmr_common.protocol import LogHead
+from hmr_common.records import digest
+from hmr_party.state.stores import PartyStore
+
+Entry = dict[str, Any]
+
+
+class DisclosureLog:
+    """Entries are only ever added. Each one's hash covers the one before, so an edit breaks the chain."""
+
+    def __init__(self, database: Database) -> None:
+        self.database, self._store = database, PartyStore(database)
+
+    def head(self) -> LogHead:
+        return self._store.log_head
+
+    def add(self, kind: str, run: str, **fields: Any) -> None:
+        with self.database.transaction():
+            head = self.head()
+            entry = {"number": head.entries + 1, "time": logs.now(), "run": run, "kind": kind, **fields}
+            text = json.dumps(entry, ensure_ascii=False)
+            link = digest((head.hash + text).encode())
+            self.database.query("INSERT INTO log VALUES (?, ?, ?)", entry["number"], text, link)
+            self._store.log_head = LogHead(entries=head.entries + 1, hash=link)
+
+    def entries(self, kind: str | None = None, run: str | None = None) -> list[Entry]:
+        statement = "SELECT entry FROM log WHERE json_valid(entry) ORDER BY number"
+        found = [json.loads(row[0]) for row in self.database.query(statement)]
+        return [
+            e for e in found if isinstance(e, dict) and kind in (None, e.get("kind")) and run in (None, e.get("run"))
+        ]
+
+    def links(self) -> dict[int, str]:
+        return {row["number"]: row["hash"] for row in self.database.query("SELECT number, hash FROM log")}
+
+    def faults(self) -> list[str]:
+        """Where the chain is broken."""
+        found, previous, count = [], "", 0
+        with self.database.transaction():
+            for number, text, link in self.database.query("SELECT * FROM log ORDER BY number"):
+                if number != count + 1:
+                    found.append(f"entry {count + 1} is missing")
+                elif digest((previous + text).encode()) != link:
+                    found.append(f"entry {number} has been edited or inserted")
+                previous, count = link, number
+            head = self.head()
+        if (head.entries, head.hash) != (count, previous):
+            found.append(f"the log ends at entry {count}, but its head is that of entry {head.entries}")
+        return found
+
+    def rows_disclosed(self, run: str | None = None) -> set[tuple[str, str]]:
+        """Each distinct row that was sent, or published inside a model, by its keyed hash and its source."""
+        rows = {(entry["row"], entry["source"]) for entry in self.entries("sent", run)}
+        return rows | {(row, source) for entry in self.entries("rows in model", run) for row, source in entry["rows"]}

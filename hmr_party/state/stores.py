@@ -1,0 +1,120 @@
+"""Everything that a party remembers, other than its log and its files."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from hmr_common.database import Database
+from hmr_common.net.wire import from_wire, to_wire
+from hmr_common.protocol import Board, Example, LogHead, Tally
+from hmr_common.records import Record
+from hmr_common.stubs import hmr_pb2 as pb
+from hmr_party.state.database import Kept, Store
+
+
+class PartyStore(Store):
+    """What outlasts a run."""
+
+    name = Kept[str]("name", str, "")
+    secret = Kept[str]("secret", str, "")  # in hex; it keys the hashes by which the log names rows
+    log_head = Kept[LogHead]("head", LogHead, LogHead())
+    last_board = Kept[Board | None]("last board", Board | None, None)  # set while the last run stays finished
+
+
+class Fixed(Record):
+    """What a run was started with, and must be resumed with."""
+
+    settings: dict[str, Any]
+    profile: dict[str, Any]
+    data: str  # a digest of the rows
+
+
+class Choice(Record):
+    """A violating row, and who should get it. No receiver means a free repair."""
+
+    index: int  # among the training rows
+    receivers: tuple[str, ...]
+    rho: float
+    i_plus: str
+    i_minus: str
+    y_minus: int
+    sender_learns: bool = False
+
+
+class Intent(Record):
+    """The example that the party means to send in a turn. A retry of the turn sends the same one."""
+
+    turn: int
+    choice: Choice
+    exchange: str
+    salt: str
+
+
+class FirstMeasurement(Record):
+    """On the held-back rows, before any model had learned from another."""
+
+    right: int  # rows, by the party's own model
+    own: float  # balanced accuracy of the party's own model
+    initial: float  # balanced accuracy of the combination
+
+
+# A training row, a party that it was sent to, and the number of that party's model at the time.
+Delivery = tuple[int, str, int | None]
+
+
+@dataclass(frozen=True)
+class HeldExample:
+    example: Example
+    sender: str
+    learned: bool
+
+
+class RunStore(Store):
+    """What belongs to one run."""
+
+    schema = Kept[str]("schema", str, "")  # its JSON, as it was hashed
+    fixed = Kept[Fixed | None]("fixed", Fixed | None, None)
+    bytes_sent = Kept[int]("bytes", int, 0)
+
+    manifest = Kept[str]("manifest", str, "")  # of the party's latest version
+    checkpoint = Kept[str]("checkpoint", str, "")
+    marked = Kept[tuple[str, ...]]("marked", tuple[str, ...], ())  # own manifests that are on the accuracy curve
+    models = Kept[dict[str, str]]("gallery", dict[str, str], {})  # each party's manifest, at the last measurement
+
+    intent = Kept[Intent | None]("intent", Intent | None, None)
+    logged_exchange = Kept[str]("logged", str, "")
+    pending = Kept[tuple[Delivery, ...]]("pending", tuple[Delivery, ...], ())
+
+    # The numbers of tasks that must not be done twice.
+    repairs = Kept[tuple[int, ...]]("repairs", tuple[int, ...], ())
+    learned_in = Kept[int | None]("learned in", int | None, None)
+    finished_in = Kept[int | None]("finished in", int | None, None)
+
+    first_measurement = Kept[FirstMeasurement | None]("first", FirstMeasurement | None, None)
+    tally = Kept[Tally | None]("tally", Tally | None, None)
+
+    def __init__(self, database: Database, run: str) -> None:
+        super().__init__(database, f"{run}/")
+        self.run = run
+
+    def commitment_of(self, exchange: str) -> str | None:
+        found = self.database.query(
+            "SELECT commitment FROM examples WHERE exchange = ? AND run = ?", exchange, self.run
+        )
+        return str(found[0][0]) if found else None
+
+    def add_example(self, sender: str, example: Example) -> None:
+        content = to_wire(example, pb.Example).SerializeToString()
+        values = example.exchange, self.run, sender, example.commitment(), content
+        self.database.query("INSERT INTO examples VALUES (?, ?, ?, ?, 0, ?)", *values)
+
+    def examples(self) -> list[HeldExample]:
+        """Those that have not been erased, oldest first."""
+        statement = "SELECT content, sender, learned FROM examples WHERE run = ? AND content NOT NULL ORDER BY rowid"
+        return [
+            HeldExample(from_wire(pb.Example.FromString(content), Example), sender, bool(learned))
+            for content, sender, learned in self.database.query(statement, self.run)
+        ]
+
+    def mark_learned(self, exchanges: list[str]) -> None:
+        for exchange in exchanges:
+            self.database.query("UPDATE examples SET learned = learned + 1 WHERE exchange = ?", exchange)

@@ -1,0 +1,1 @@
+"""How a party picks examples and learns from them. `hmr_common.strategies` lists the strategies."""

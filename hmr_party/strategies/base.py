@@ -1,0 +1,140 @@
+"""What a strategy is given, and what it answers. A strategy decides; the party stores and sends."""
+
+import importlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hmr_common.errors import InputError
+from hmr_common.margin import Margins
+from hmr_common.model.parts import Published
+from hmr_common.protocol import Outcome, Task
+from hmr_common.records import digest
+from hmr_common.rows import Array
+from hmr_party.context import Context
+from hmr_party.learners.base import Learner
+from hmr_party.learners.catalogue import make_learner
+from hmr_party.models.export import Base, export_base
+from hmr_party.models.peer_models import PeerModels
+from hmr_party.plugins import Violations
+from hmr_party.state.stores import Choice, HeldExample
+from hmr_party.user_code import blaming, load_object
+
+
+def choice_at(place: int, index: int, margins: Margins, parties: Sequence[str], to: Sequence[int]) -> Choice:
+    """The training row `index`, whose margin is at `place`, for the parties numbered in `to`."""
+    return Choice(
+        index=int(index),
+        receivers=tuple(parties[party] for party in to),
+        rho=float(margins.rho[place]),
+        i_plus=parties[margins.i_plus[place]],
+        i_minus=parties[margins.i_minus[place]],
+        y_minus=int(margins.y_minus[place]),
+    )
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """For some training rows, as rows x parties: who has each already, and who may get it."""
+
+    already_has: Callable[[Array], Array]
+    permits: Callable[[Array], Array]
+    may_repair: bool
+    pending: Sequence[tuple[int, str]] = ()  # rows sent, and to whom, since that receiver last published
+    only: Array | None = None  # search these rows and no others
+
+
+@dataclass(frozen=True)
+class Update:
+    """A new version: changes to the manifest, and the parts that they name."""
+
+    fields: dict[str, Any]
+    parts: Sequence[bytes] = ()
+    learned: Sequence[str] = ()
+    checkpoint: bytes = b""
+    holds_rows: bool = False
+    notes: Sequence[str] = ()
+    entries: Sequence[tuple[str, dict[str, Any]]] = ()  # for the log
+
+    @staticmethod
+    def of(base: Base) -> "Update":
+        fields = base.fields | {"base": digest(base.content)}
+        return Update(fields, [base.content], holds_rows=base.holds_rows, notes=base.notes)
+
+    def logging(self, entry: tuple[str, dict[str, Any]]) -> "Update":
+        return replace(self, entries=[*self.entries, entry])
+
+
+class Strategy(ABC):
+    """One party's side of a method: what it exports, which rows it offers, and how it learns from examples.
+
+    A strategy stores and sends nothing. It returns a `Choice` or an `Update`, and the party acts on that. It may
+    cache, but must give the same answers after a restart. Its module calls it `STRATEGY`.
+    """
+
+    def __init__(self, context: Context, peers: PeerModels) -> None:
+        self._context, self._peers = context, peers
+
+    @abstractmethod
+    def first_version(self) -> Update:
+        """Train on the party's own rows."""
+
+    @abstractmethod
+    def choose(self, task: Task, models: Sequence[Published], allowance: Allowance) -> Choice | Outcome:
+        """A row to send in this turn, or the reason that there is none."""
+
+    @abstractmethod
+    def learn(self, task: Task, models: Sequence[Published], examples: Sequence[HeldExample]) -> Update | None:
+        """The next version, if any, in a task of the strategy's opening, `learn` or `settle`.
+
+        In a turn this is a free repair, which retrains on all the party's rows so that no single one drives it.
+        """
+
+    def _trained_learner(self) -> Learner:
+        context = self._context
+        with blaming("training the model failed"):
+            learner = make_learner(context.model, context.setup)
+            learner.train(context.local.own, context.rng("train"))
+        return learner
+
+    def _first_base(self, learner: Learner, embed: bool) -> Update:
+        local = self._context.local
+        with blaming("scoring with the model failed"):
+            update = Update.of(export_base(learner, local.own, local.training.rows, embed, self._context.rng("export")))
+        if learner.pretrained and len(local.held_back):
+            flattery = "the model came trained, perhaps on the rows now held back, which would flatter it"
+            return replace(update, notes=[flattery, *update.notes])
+        return update
+
+
+def strategy_named(name: str) -> type[Strategy]:
+    found: type[Strategy] = importlib.import_module(f"{__package__}.{name}").STRATEGY
+    return found
+
+
+def ask_rule(
+    context: Context, task: Task, indices: Array, margins: Margins, places: Array, parties: Sequence[str]
+) -> int | None:
+    """Let the user's selection rule pick among `places`, which index `indices` and `margins`."""
+    spec, data, schema = (
+        context.setup.settings.selection or "",
+        context.local.training[indices[places]],
+        context.setup.schema,
+    )
+    classes, names = np.array(schema.classes, object), np.array(parties, object)
+    plus, minus, wrong = (
+        names[margins.i_plus[places]],
+        names[margins.i_minus[places]],
+        classes[margins.y_minus[places]],
+    )
+    violations = Violations(
+        data.rows.inputs, classes[data.y], margins.rho[places], plus, minus, wrong, context.rng(task.number)
+    )
+    with blaming(f"the selection rule {spec} failed"):
+        picked = load_object(spec)(violations)
+    if picked is not None and (not isinstance(picked, int | np.integer) or not 0 <= picked < len(places)):
+        raise InputError(f"the selection rule must return None or a position below {len(places)}, not {picked!r}")
+    return None if picked is None else int(places[picked])

@@ -1,0 +1,162 @@
+"""Strategy `paper`: Algorithm 1 of Wu, Liu and Zhou (2019), at one party.
+
+Draw a row; compute its margin; on a violation give it to i+ and i-, who calibrate and publish again.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import cloudpickle
+import numpy as np
+
+from hmr_common import logs
+from hmr_common.model.parts import Published
+from hmr_common.protocol import Outcome, Task
+from hmr_common.rows import Array, Labelled
+from hmr_party.context import Context
+from hmr_party.learners.base import Learner, Lesson, Step
+from hmr_party.models.export import export_base
+from hmr_party.models.peer_models import PeerModels
+from hmr_party.plugins import Calibration
+from hmr_party.state.checkpoints import Checkpoints
+from hmr_party.state.stores import Choice, HeldExample
+from hmr_party.strategies.base import Allowance, Strategy, Update, ask_rule, choice_at
+from hmr_party.user_code import blaming, load_object
+
+ROWS_A_TURN = 4096
+_ROWS_AT_ONCE = 256
+_REPAIR_COPIES = 5
+
+
+def _hardest(learner: Learner, own: Labelled) -> Array:
+    """Extra copies for a free repair, which on the same rows would only give the same model again.
+
+    They go to the lowest-scoring tenth of the rows, and at least ten, so that no single row drives the change.
+    """
+    scores = np.concatenate([learner.scores(batch) for batch in own.rows.batches(10_000)])[np.arange(len(own)), own.y]
+    copies = np.zeros(len(own), int)
+    copies[np.argsort(scores, kind="stable")[: max(10, len(own) // 10)]] = _REPAIR_COPIES
+    return copies
+
+
+class Paper(Strategy):
+    """Examples change the party's own model, so the learner behind each version is kept as a checkpoint."""
+
+    def __init__(self, context: Context, peers: PeerModels) -> None:
+        super().__init__(context, peers)
+        self._loaded: Learner | None = None
+        self._obstacle: tuple[int, Outcome] = (-1, "no_violations")
+
+    def first_version(self) -> Update:
+        learner = self._trained_learner()
+        return replace(self._first_base(learner, embed=False), checkpoint=cloudpickle.dumps(learner))
+
+    def _learner(self) -> Learner:
+        """The learner behind the latest version."""
+        context = self._context
+        if self._loaded is None:
+            try:
+                learner: Learner = Checkpoints(context.folder).load(context.store.checkpoint)
+                learner.setup = context.setup
+                learner.scores(context.local.training.rows[:1])
+            except Exception as error:  # it was erased, or a library has changed, which can fail in any way
+                logs.warning("checkpoint rebuilt", error=type(error).__name__)
+                learner = self._rebuilt()
+            self._loaded = learner
+        return self._loaded
+
+    def _rebuilt(self) -> Learner:
+        """From the party's rows and the examples that it has learned. The weights of free repairs are lost."""
+        learner = self._trained_learner()
+        learned = [held for held in self._context.store.examples() if held.learned]
+        return self._calibrated(learner, learned, learned, self._context.rng("rebuild")) if learned else learner
+
+    def choose(self, task: Task, models: Sequence[Published], allowance: Allowance) -> Choice | Outcome:
+        """The first violation in a random order, which is a uniform draw among the violations."""
+        context = self._context
+        order = context.rng("order", task.epoch).permutation(len(context.local.training))
+        window = order[task.attempt * ROWS_A_TURN :][:ROWS_A_TURN] if allowance.only is None else allowance.only
+        if self._obstacle[0] != task.epoch:
+            self._obstacle = task.epoch, "no_violations"
+        size = ROWS_A_TURN if context.setup.settings.selection else _ROWS_AT_ONCE
+        for start in range(0, len(window), size):
+            if choice := self._search(task, window[start : start + size], models, allowance):
+                return choice
+        return "more" if (task.attempt + 1) * ROWS_A_TURN < len(order) else self._obstacle[1]
+
+    def _search(self, task: Task, indices: Array, models: Sequence[Published], allowance: Allowance) -> Choice | None:
+        context, parties = self._context, [model.manifest.party for model in models]
+        me, sample = parties.index(context.name), context.local.training[indices]
+        scorer = context.scorer(sample.rows)
+        margins = scorer.margins(models, sample.y)
+        each = np.arange(len(parties))
+        involved = margins.violated[:, None] & ((margins.i_plus[:, None] == each) | (margins.i_minus[:, None] == each))
+        others = involved & (each != me)
+        wanted = others & ~allowance.already_has(indices)
+        allowed = wanted & allowance.permits(indices)
+        learner = self._learner()
+        free = margins.violated & ~others.any(axis=1) & allowance.may_repair & (not learner.online)
+        places = np.flatnonzero(allowed.any(axis=1) | free)
+        place = places[0] if len(places) else None
+        if len(places) and context.setup.settings.selection:
+            place = ask_rule(context, task, indices, margins, places, parties)
+        if place is None:
+            if margins.violated.any() and self._obstacle[1] != "policy":
+                self._obstacle = task.epoch, "policy" if (wanted & ~allowed).any() else "no_progress"
+            return None
+        choice = choice_at(place, indices[place], margins, parties, np.flatnonzero(allowed[place]).tolist())
+        # The sender calibrates too. A network skips that epoch when it already scores the row well.
+        scores_well = scorer.scores(models[me])[place, context.local.targets[sample.y[place]]] > 0.5
+        return choice.but(sender_learns=bool(involved[place, me] and not (learner.costly and scores_well)))
+
+    def learn(self, task: Task, models: Sequence[Published], examples: Sequence[HeldExample]) -> Update | None:
+        if task.kind != "turn" and all(held.learned for held in examples):
+            return None
+        context, own, learner = self._context, self._context.local.own, self._learner()
+        self._loaded = None  # it is about to differ from its checkpoint
+        rng, new = context.rng("calibrate", task.number), [held for held in examples if not held.learned]
+        if task.kind == "turn" and context.setup.kind.has_columns:
+            learner.emphasis = learner.emphasis + _hardest(learner, own)
+        learner = self._calibrated(learner, examples, new, rng)
+        with blaming(f"calibrating the {learner.name} model failed"):
+            base = export_base(learner, own, self._with(examples).rows, False, rng)
+        learned = [held.example.exchange for held in new]
+        return replace(Update.of(base), learned=learned, checkpoint=cloudpickle.dumps(learner))
+
+    def _with(self, examples: Sequence[HeldExample]) -> Labelled:
+        training = self._context.local.training
+        return Labelled.join([training, self._context.labelled(examples)]) if examples else training
+
+    def _calibrated(
+        self, learner: Learner, examples: Sequence[HeldExample], new: Sequence[HeldExample], rng: np.random.Generator
+    ) -> Learner:
+        local, steps = self._context.local, [self._step(held) for held in new]
+        lesson = Lesson(local.for_learner(self._with(examples)), len(local.training), steps, learner.emphasis)
+        with blaming(f"calibrating the {learner.name} model failed"):
+            if self._context.setup.settings.calibration:
+                return self._custom(learner, lesson, rng)
+            learner.calibrate(lesson, rng)
+        return learner
+
+    def _step(self, held: HeldExample) -> Step:
+        context, example = self._context, held.example
+        row = context.local.for_learner(context.labelled([held]))
+        wrong = context.local.targets[context.setup.schema.positions[example.wrong_label]]
+        raises = example.i_plus == context.name or row.y[0] == context.setup.reserved
+        lowers = example.i_minus == context.name and wrong != context.setup.reserved
+        return Step(row.rows, int(row.y[0]) if raises else None, int(wrong) if lowers else None)
+
+    def _custom(self, learner: Learner, lesson: Lesson, rng: np.random.Generator) -> Learner:
+        from hmr_party.learners.estimator import Estimator
+
+        setup, y = self._context.setup, lesson.data.y
+        if len(np.unique(y)) < 2:
+            return learner
+        given = Calibration(learner.view(lesson.data.rows), y, np.arange(len(y)) >= lesson.own, setup.reserved, rng)
+        fitted = load_object(setup.settings.calibration or "")(given)
+        adopted = Estimator(replace(setup, settings=setup.settings.but(options={})), fitted)
+        adopted.view, adopted.targets = learner.view, np.asarray(getattr(fitted, "classes_", np.unique(y)))
+        return adopted
+
+
+STRATEGY = Paper

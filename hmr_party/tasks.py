@@ -1,0 +1,121 @@
+"""What a party does in each task of a run, once the schema is agreed."""
+
+import warnings
+from collections.abc import Callable, Sequence
+
+from hmr_common.errors import HmrError, InputError
+from hmr_common.model.bundle import MODEL_FILE, Bundle
+from hmr_common.model.parts import Published
+from hmr_common.model.scoring import BadBase
+from hmr_common.protocol import FREE_REPAIRS, Example, PeerLink, Report, SchedulerLink, Task
+from hmr_party.context import Context
+from hmr_party.disclosure import inbox
+from hmr_party.disclosure.outbox import Outbox
+from hmr_party.evaluation import HeldBackRows, final_tally
+from hmr_party.models.peer_models import PeerModels
+from hmr_party.own_model import OwnModel
+from hmr_party.state.stores import Choice
+from hmr_party.strategies.base import Update, strategy_named
+
+
+class Tasks:
+    """Each task commits its effects at once, and may be done again after a crash without doing anything twice."""
+
+    def __init__(self, context: Context, scheduler: SchedulerLink, peer: Callable[[str], PeerLink]) -> None:
+        self.context, self._store, self._scheduler = context, context.store, scheduler
+        self.own_model = OwnModel(context)
+        self.peer_models = PeerModels(context.name, context.setup.schema, context.parts, context.runtime, peer)
+        self.peer_models.restore(context.store.models)
+        self._outbox = Outbox(context, scheduler, peer)
+        self._held_back = HeldBackRows(context)
+        self._strategy = strategy_named(context.run.strategy)(context, self.peer_models)
+
+    @property
+    def own(self) -> Published | None:
+        return self.own_model.latest
+
+    def perform(self, task: Task) -> Report:
+        if task.kind == "train":
+            return self._train(task)
+        if self.own is None:
+            raise InputError(f"{self.context.folder} holds no model for this run; restore it, or start a new run")
+        try:
+            models = self.peer_models.update(task.versions, self.own)
+            handlers = {"turn": self._turn, "measure": self._measure, "finish": self._finish}
+            return handlers.get(task.kind, self._learn)(task, models)
+        except BadBase as bad:
+            if bad.base in (self.own.manifest.base, self.own.manifest.head):
+                raise HmrError(f"this party's own model fails: {bad}") from bad
+            self.peer_models.refuse(bad.base, str(bad))
+            if bad.base in self.own.bases:
+                self.own_model.publish(Update({"head": ""}))
+            return self.perform(task)
+
+    def receive(self, sender: str, example: Example) -> None:
+        inbox.receive(self.context, self._scheduler, sender, example)
+
+    def _train(self, task: Task) -> Report:
+        if self.own is None:
+            with warnings.catch_warnings(action="ignore"):
+                update = self._strategy.first_version()
+            self.own_model.publish(update)
+        return Report(task=task.number)
+
+    def _next_version(self, task: Task, models: Sequence[Published]) -> Update | None:
+        with warnings.catch_warnings(action="ignore"):
+            return self._strategy.learn(task, models, self._store.examples())
+
+    def _turn(self, task: Task, models: Sequence[Published]) -> Report:
+        repairs = self._store.repairs
+        if task.number in repairs:
+            return Report(task=task.number, outcome="repaired")
+        may_repair = len(repairs) < FREE_REPAIRS
+        choice = self._outbox.select(task, self._strategy, models, self.peer_models.members, may_repair)
+        if not isinstance(choice, Choice):
+            return Report(task=task.number, outcome=choice)
+        if choice.receivers:
+            outcome, learners = self._outbox.send(task, choice)
+            return Report(task=task.number, outcome=outcome, learners=tuple(learners))
+
+        def count_repair() -> None:
+            self._store.repairs = (*repairs, task.number)
+
+        if update := self._next_version(task, models):
+            entry = "repaired", {"turn": task.number, **self._outbox.describe(choice)}
+            self.own_model.publish(update.logging(entry), count_repair)
+        return Report(task=task.number, outcome="repaired")
+
+    def _learn(self, task: Task, models: Sequence[Published]) -> Report:
+        def mark_done() -> None:
+            self._store.learned_in = task.number
+
+        if self._store.learned_in != task.number and (update := self._next_version(task, models)):
+            self.own_model.publish(update, mark_done)
+        return Report(task=task.number)
+
+    def _measure(self, task: Task, models: Sequence[Published]) -> Report:
+        assert self.own
+        store = self._store
+        marked = {version.manifest for version in task.versions if version.party == self.context.name}
+        with store.database.transaction():
+            store.models = {model.manifest.party: model.manifest.digest for model in models}
+            store.marked = tuple(sorted({*store.marked, *marked}))
+        counts = self._held_back.measure(self.own, models)
+        self._drop_old_parts(models)
+        return Report(task=task.number, held_back=counts)
+
+    def _drop_old_parts(self, models: Sequence[Published]) -> None:
+        """Own versions on the curve stay, to be scored on a test file later."""
+        parts = self.context.parts
+        on_curve = [Published.at(manifest, parts) for manifest in self._store.marked if manifest in parts]
+        kept = [*models, *self.peer_models.earlier.values(), *on_curve]
+        parts.keep_only({part for model in kept for part in model.parts})
+
+    def _finish(self, task: Task, models: Sequence[Published]) -> Report:
+        assert self.own
+        report, context = self._measure(task, models), self.context
+        Bundle(context.setup.schema, models, context.parts).save(context.folder / MODEL_FILE)
+        tally = final_tally(context, self.own, self._held_back, models)
+        self._store.tally = tally.but(stale=tuple(sorted(self.peer_models.stale)))
+        self._store.finished_in = task.number
+        return report
