@@ -13,7 +13,7 @@ from hmr_common.data import columns
 from hmr_common.data.cells import as_text
 from hmr_common.data.images import image_files
 from hmr_common.data.npz import load_npz
-from hmr_common.data.sheets import open_sheet
+from hmr_common.data.table_files import open_sheet
 from hmr_common.errors import InputError, listing
 from hmr_common.names import label_key, sorted_labels
 from hmr_common.rows import Array

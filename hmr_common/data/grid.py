@@ -1,6 +1,5 @@
 """Text files and workbooks as numbered rows of text, whatever their encoding and separator."""
 
-import codecs
 import csv
 import itertools
 import re
@@ -9,6 +8,8 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+import chardet
+
 from hmr_common import limits
 from hmr_common.errors import InputError, listing
 from hmr_common.settings import Reading
@@ -16,34 +17,36 @@ from hmr_common.settings import Reading
 Line = tuple[int, list[str]]
 _SEPARATORS = ("\t", ";", "|", ",")  # commas last: they may be decimal marks
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_BLOCK = 4096  # a multiple of four, so that leaving a block out splits no UTF-16 or UTF-32 unit
+_ASCII_AS_A = bytes.maketrans(bytes(range(1, 128)), b"a" * 127)
 
 
-def _encoding(path: Path) -> str:
+def _excerpt(path: Path) -> bytes:
+    """The bytes that bear on the encoding, since chardet holds in memory all that it is given."""
     with path.open("rb") as file:
-        start = file.read(4096)
-        for mark, name in _MARKS.items():
-            if start.startswith(mark):
-                return name
-        for offset, name in enumerate(("utf-16-be", "utf-16-le")):
-            if start[offset::2].count(0) > len(start) / 4 > 10 * start[1 - offset :: 2].count(0):
-                return name
-        if b"\0" in start:
-            raise InputError(f"{path} is not a table that HMR reads: save it as CSV, TSV, .xlsx or Parquet")
-        decoder = codecs.getincrementaldecoder("utf-8")()
-        try:
-            decoder.decode(start)
-            while block := file.read(limits.MB):
-                decoder.decode(block)
-        except UnicodeDecodeError:
-            return "cp1252"
-    return "utf-8"
+        start = file.read(_BLOCK)
+        telling = (block for block in iter(lambda: file.read(_BLOCK), b"") if not block.isascii())
+        excerpt = start + b"".join(itertools.islice(telling, limits.MB // _BLOCK))
+    # What the text says misleads chardet: it takes "BMI" for a bitmap, and UTF-16 digits for the other byte order.
+    return excerpt.translate(_ASCII_AS_A)
+
+
+def _not_a_table(path: Path) -> InputError:
+    return InputError(
+        f"{path} is not a table that HMR reads: save it as CSV, TSV, .xlsx or Parquet, "
+        "or name its encoding with --encoding"
+    )
+
+
+def _detected(path: Path) -> str:
+    excerpt = _excerpt(path)
+    found = chardet.detect(
+        excerpt, max_bytes=_BLOCK + limits.MB, include_encodings=(*_UNICODE, "cp1252"), compat_names=False
+    )
+    if found["encoding"] is None:
+        raise _not_a_table(path)
+    return found["encoding"]
 
 
 def _separator(sample: list[str]) -> str:
@@ -63,12 +66,14 @@ def _separator(sample: list[str]) -> str:
     return " " if evenness(" ") > 0.9 and any(re.search(r"\d\s+[-.\d]", line) for line in lines) else ","
 
 
-def dialect(path: Path, reading: Reading) -> tuple[str, str]:
-    """The file's encoding and separator."""
-    encoding = reading.encoding or _encoding(path)
+def dialect(path: Path, reading: Reading, notes: list[str]) -> tuple[str, str]:
+    """The file's encoding and separator. An encoding that is only a guess goes to `notes`."""
+    encoding = reading.encoding or _detected(path)
     try:
         with path.open(encoding=encoding, newline="", errors="replace") as file:
             sample = list(itertools.islice(file, reading.skip_rows, reading.skip_rows + 200))
+        if not reading.encoding and "\0" in "".join(sample)[:_BLOCK]:  # binary data can be valid in an encoding
+            raise _not_a_table(path)
         separator = _SEPARATOR_NAMES.get(reading.separator or "", reading.separator) or _separator(sample)
     except (UnicodeError, LookupError):
         raise _misencoded(path, encoding) from None
@@ -76,6 +81,8 @@ def dialect(path: Path, reading: Reading) -> tuple[str, str]:
         raise InputError(f"{path}: {error}; is a quotation mark left open?") from None
     if len(separator) != 1 or separator in '"\r\n':
         raise InputError(f"--separator must be one character, 'tab' or 'space', not {separator!r}")
+    if not reading.encoding and encoding not in _UNICODE:
+        notes.append(f"{path} is not Unicode and was read as {encoding}; if letters look wrong, give --encoding")
     return encoding, separator
 
 

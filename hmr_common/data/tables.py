@@ -13,7 +13,7 @@ from hmr_common.data import columns
 from hmr_common.data.cells import Arrow, CellReader, as_text, for_each_row
 from hmr_common.data.dataset import Dataset, Query, check_labels, clean_labels
 from hmr_common.data.identifiers import identifier_reason
-from hmr_common.data.sheets import open_sheet
+from hmr_common.data.table_files import open_sheet
 from hmr_common.errors import InputError, listing
 from hmr_common.names import column_key, label_key
 from hmr_common.rows import NUMBERS, TEXTS, Rows

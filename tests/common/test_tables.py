@@ -1,4 +1,8 @@
+import gzip
+import pickle
+import random
 import re
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +13,7 @@ import pytest
 from hmr import InputError
 from hmr_common import limits
 from hmr_common.agreement import agree
+from hmr_common.data import grid
 from hmr_common.data.reading import open_dataset, queries
 from hmr_common.settings import PartySettings, Reading
 
@@ -226,3 +231,93 @@ def test_a_header_of_numbers_is_a_header():
 
 def test_two_digit_years_get_a_warning():
     assert "two-digit years" in read("born,label\n25/02/65,x\n")[1][0]
+
+
+WESTERN = ["café", "é", "€", "5 €", "Müller", "Größe", "niño", "µg", "°C", "“x”", "à", "Ångström", "½", "ÿ"]
+WORLD = [*WESTERN, "😀", "東京", "černá", "Москва", "서울", "一"]
+GUESSED = "p.csv is not Unicode and was read as cp1252; if letters look wrong, give --encoding"
+
+
+def decoded(content):
+    Path("p.csv").write_bytes(content)
+    notes = []
+    encoding, _ = grid.dialect(Path("p.csv"), Reading(), notes)
+    return content.decode(encoding), notes
+
+
+@pytest.mark.parametrize(
+    ("encoding", "mark"),
+    [(name, "") for name in ("cp1252", "utf-8", "utf-16-le", "utf-16-be")]
+    + [(name, "\ufeff") for name in ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")],
+)
+def test_small_files_decode_to_what_was_written(encoding, mark):
+    rng = random.Random(0)
+    for _ in range(300):
+        rows = [[rng.choice(["a", "BMI"]), "b", "label"]]
+        rows += [[str(rng.randrange(999)), f"{rng.random():.2f}", "x"] for _ in range(rng.choice([1, 2, 30, 400]))]
+        for _ in range(rng.choice([1, 1, 2, 20])):
+            row = rng.choice([rows[0], rows[-1], rng.choice(rows)])
+            row[rng.randrange(3)] = rng.choice(WESTERN if encoding == "cp1252" else WORLD)
+        separator, end = rng.choice(",;\t"), rng.choice(["\n", "\r\n"])
+        text = end.join(separator.join(row) for row in rows) + rng.choice([end, ""])
+        assert decoded((mark + text).encode(encoding)) == (text, [GUESSED] * (encoding == "cp1252"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("start", ["1", "BMI", "MZ", "ID3", "<meta charset=windows-1252>", "a\x1fb"])
+def test_what_ascii_text_says_does_not_sway_its_encoding(start, encoding):
+    text = f"{start},2,3\n498,0.69,1\n"
+    assert decoded(text.encode(encoding)) == (text, [])
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+@pytest.mark.parametrize("place", [*range(4093, 4098), *range(8189, 8194), 5_000_000])
+def test_one_accent_is_found_wherever_it_stands(place, encoding):
+    text = ("1,x\n" * (place // 4 + 1))[:place] + "é\n" + "1,x\n" * 3000
+    found, notes = decoded(text.encode(encoding))
+    assert (found[place - 1 : place + 2], notes) == (text[place - 1 : place + 2], [GUESSED] * (encoding == "cp1252"))
+
+
+@pytest.mark.parametrize(("row", "encoding"), [("1,x\n", "utf-8"), ("1,é\n", "cp1252"), ("12,東\n", "utf-8")])
+def test_a_big_file_is_not_held_to_find_its_encoding(row, encoding):
+    decoded("a,é\n".encode("cp1252"))  # chardet loads its models once
+    Path("p.csv").write_bytes(row.encode(encoding) * 8_000_000 + "1,é\n".encode(encoding))
+    tracemalloc.start()
+    found, _ = grid.dialect(Path("p.csv"), Reading(), [])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found == encoding
+    assert peak < 16 * limits.MB
+
+
+def test_a_guessed_encoding_is_noted_for_training_and_predicting():
+    content = "a,label\n1,černá\n2,bílá\n".encode("cp1250")
+    table, notes = read(content)
+    assert (table.classes, notes) == (("bílá", "èerná"), [GUESSED])
+    notes = []
+    list(queries("p.csv", agree([table.profile("p")]), Reading(), notes))
+    assert notes == [GUESSED]
+    table, notes = read(content, encoding="cp1250")
+    assert (table.classes, notes) == (("bílá", "černá"), [])
+
+
+def test_a_byte_that_windows_1252_lacks_asks_for_the_encoding():
+    with pytest.raises(InputError, match="cannot be read as cp1252; name its encoding with --encoding"):
+        read("a,label\n1,chuť\n2,x\n".encode("cp1250"))
+
+
+BINARY = {
+    "gzip": gzip.compress(CLEAN.encode(), mtime=1_700_000_000),
+    "pickle": pickle.dumps(list(range(99)), protocol=4),
+    "xls": bytes.fromhex("d0cf11e0a1b11ae1") + bytes(500),
+    "zeros": bytes(999),
+    "noise": random.Random(0).randbytes(5000),
+    "integers": np.arange(2000, dtype="<i2").tobytes(),
+    "a zero in text": CLEAN.replace("west", "we\0st", 1).encode(),
+}
+
+
+@pytest.mark.parametrize("kind", BINARY)
+def test_a_binary_file_is_refused(kind):
+    with pytest.raises(InputError, match="not a table"):
+        read(BINARY[kind])
