@@ -13,7 +13,7 @@ from hmr_common import files
 from hmr_common.data.reading import queries
 from hmr_common.errors import InputError, Refused
 from hmr_common.margin import MaxModel
-from hmr_common.model.bundle import Bundle
+from hmr_common.model.bundle import Bundle, Index
 from hmr_common.model.runtime import LocalRuntime
 from hmr_common.model.scoring import Scorer
 from hmr_common.names import label_key, label_number
@@ -22,6 +22,7 @@ from hmr_common.schema import Schema
 from hmr_common.settings import Reading
 
 _SCORES_AT_ONCE = 4_000_000
+_PICKLE = "the pickled model"
 
 
 def _typed_classes(schema: Schema) -> NDArray[Any]:
@@ -121,7 +122,9 @@ class Model:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """The first release's pickles hold its objects instead. They name `Combiner`, and `Bundle` with its parts."""
-        vars(self).update(vars(Model(state["_combiner"].bundle.reread())))
+        parts = state["_combiner"].bundle.parts
+        index = next(part for part in parts.values() if part.startswith(b'{"format":1,"schema_digest":'))
+        vars(self).update(vars(Model(Bundle.of(Index.from_bytes(index, _PICKLE), parts, _PICKLE))))
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags, Tags, TargetTags
@@ -133,7 +136,7 @@ class Model:
 
 
 def _unpickle(content: bytes) -> Model:
-    return Model(Bundle.from_bytes(content, "the pickled model"))
+    return Model(Bundle.from_bytes(content, _PICKLE))
 
 
 def load(path: str | os.PathLike[str]) -> Model:

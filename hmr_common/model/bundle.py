@@ -44,14 +44,11 @@ class Bundle:
     models: Sequence[Published]
     parts: Parts
 
-    @property
-    def _index(self) -> Index:
-        return Index(schema_digest=self.schema.digest, manifests=tuple(m.manifest.digest for m in self.models))
-
     def to_bytes(self) -> bytes:
+        index = Index(schema_digest=self.schema.digest, manifests=tuple(m.manifest.digest for m in self.models))
         documents = [self.schema, *(model.manifest for model in self.models)]
         needed = {part for model in self.models for part in (*model.bases, model.manifest.head) if part}
-        entries = {INDEX: self._index.to_bytes()} | {f"parts/{each.digest}": each.to_bytes() for each in documents}
+        entries = {INDEX: index.to_bytes()} | {f"parts/{each.digest}": each.to_bytes() for each in documents}
         entries |= {f"parts/{part}": self.parts[part] for part in sorted(needed)}
         with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
             for name, content in entries.items():
@@ -93,7 +90,3 @@ class Bundle:
             for base in model.bases:
                 parts[base]  # fails if it is missing
         return Bundle(schema, models, parts)
-
-    def reread(self) -> "Bundle":
-        """From the stored bytes, for a bundle whose objects were made by another release."""
-        return Bundle.of(self._index, self.parts, "the pickled model")
