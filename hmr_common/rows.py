@@ -55,3 +55,14 @@ class Labelled:
     @staticmethod
     def join(parts: Sequence["Labelled"]) -> "Labelled":
         return Labelled(Rows.join([part.rows for part in parts]), np.concatenate([part.y for part in parts]))
+
+
+def key_of(content: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
+
+
+def scrambled(keys: Array) -> Array:
+    """64-bit keys, each mixed so that every bit depends on every other (the last step of SplitMix64)."""
+    keys = (keys ^ (keys >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    keys = (keys ^ (keys >> 27)) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(keys ^ (keys >> 31))

@@ -40,6 +40,10 @@ class Context:
     def rng(self, *keys: object) -> np.random.Generator:
         return derive_rng(self.run.seed, self.name, *keys)
 
+    def private_rng(self, *keys: object) -> np.random.Generator:
+        """As repeatable as `rng`, but peers, who know the seed, cannot draw the same numbers."""
+        return self.rng(self.local.secret, *keys)
+
     def scorer(self, rows: Rows) -> Scorer:
         return Scorer(rows, self.setup.schema, self.parts, self.runtime)
 

@@ -18,6 +18,7 @@ from hmr_common.net.clients import PeerClient
 from hmr_common.net.enrolment import Enrolled
 from hmr_common.net.metrics import serve_metrics
 from hmr_common.protocol import SyncRequest
+from hmr_common.settings import RunSettings
 from hmr_party import service
 from hmr_party.learners.base import Setup
 from hmr_party.learners.catalogue import make_learner
@@ -89,7 +90,7 @@ def _trial(prepared: Preparation) -> str:
     profile = prepared.profile
     schema = agree([profile.but(classes=(*profile.classes, "(another party's class)"))])
     rng = np.random.default_rng(0)
-    local = LocalData.of(prepared.dataset, schema, profile.classes, 0, rng)
+    local = LocalData.of(prepared.dataset, schema, profile, RunSettings(holdout=0))
     own = local.own
     own = own[np.union1d(np.unique(own.y, return_index=True)[1], rng.permutation(len(own))[:_TRIAL_ROWS])]
     with blaming("the model failed on a sample of the rows"):

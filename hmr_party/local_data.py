@@ -1,15 +1,17 @@
 """A party's rows in the agreed schema, less the share that it holds back."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from hmr_common.data.dataset import Dataset
+from hmr_common.kinds.catalogue import kind_of
 from hmr_common.records import digest
 from hmr_common.rows import Array, Labelled
-from hmr_common.schema import Schema
+from hmr_common.schema import Profile, Schema
+from hmr_common.settings import RunSettings
+from hmr_party import holdout
 
 
 def derive_rng(*keys: object) -> np.random.Generator:
@@ -17,40 +19,47 @@ def derive_rng(*keys: object) -> np.random.Generator:
     return np.random.default_rng(int(digest(repr(keys).encode()), 16))
 
 
-def hold_back(y: Array, share: float, rng: np.random.Generator) -> Array:
-    """A mask with that share of each class. At least one row of each class stays for training."""
-    held = np.zeros(len(y), bool)
-    order = rng.permutation(len(y))
-    order = order[np.argsort(y[order], kind="stable")]
-    for rows in np.split(order, np.flatnonzero(np.diff(y[order])) + 1):
-        held[rows[: min(int(share * len(rows) + rng.random()), len(rows) - 1)]] = True
-    return held
-
-
 @dataclass(frozen=True)
 class LocalData:
-    """`y` counts through the schema's classes. `sources` and `consent` go with the training rows."""
+    """`y` counts through the schema's classes. `sources`, `consent` and `keys` go with the training rows."""
 
     training: Labelled
     held_back: Labelled
     sources: Array
     consent: Array
+    keys: Array  # of each row's case; see `holdout.case_keys`
     classes: tuple[str, ...]
     targets: Array  # for each of the schema's classes, its place among the own ones, or the reserved class
 
     @staticmethod
     def of(
-        dataset: Dataset, schema: Schema, classes: Iterable[str], share: float, rng: np.random.Generator
+        dataset: Dataset, schema: Schema, profile: Profile, run: RunSettings, by_content: bool = True
     ) -> "LocalData":
-        numbers = {label: schema.class_index(label) for label in classes}
+        """Runs that the first release began keep its split, which is by a row's place and not `by_content`."""
+        numbers = {label: schema.class_index(label) for label in profile.classes}
         data = Labelled(dataset.rows(schema), np.array([numbers[label] for label in dataset.labels]))
-        held = hold_back(data.y, share, rng)
+        keys = holdout.case_keys(kind_of(schema), data.rows, exact=profile.private_summaries)
+        if by_content:
+            held = holdout.keep_every_class(holdout.lots(keys, run.seed) < run.holdout, data.y)
+        else:
+            held = holdout.hold_back(data.y, run.holdout, derive_rng(run.seed, profile.party, "hold back"))
         known = sorted(set(numbers.values()))
         targets = np.full(len(schema.classes), len(known))
         targets[known] = np.arange(len(known))
-        training = data[~held] if held.any() else data
-        own = tuple(schema.classes[number] for number in known)
-        return LocalData(training, data[held], dataset.sources[~held], dataset.consent[~held], own, targets)
+        return LocalData(
+            training=data[~held] if held.any() else data,
+            held_back=data[held],
+            sources=dataset.sources[~held],
+            consent=dataset.consent[~held],
+            keys=keys[~held],
+            classes=tuple(schema.classes[number] for number in known),
+            targets=targets,
+        )
+
+    @cached_property
+    def secret(self) -> str:
+        """A digest of the training rows, which only someone who has every one of them can work out."""
+        return digest(np.sort(self.keys).tobytes())
 
     @cached_property
     def fingerprint(self) -> str:

@@ -41,7 +41,7 @@ from hmr_common.strategies import STRATEGIES
 from hmr_party.context import Context
 from hmr_party.disclosure.permissions import Permissions
 from hmr_party.learners.base import Setup
-from hmr_party.local_data import LocalData, derive_rng
+from hmr_party.local_data import LocalData
 from hmr_party.preparation import Preparation
 from hmr_party.state.database import open_state
 from hmr_party.state.disclosure_log import DisclosureLog
@@ -168,9 +168,9 @@ class Participant:
         changed = changes(before.settings, settings) if before and published else []
         if before and not changed and not holds(described, before.profile):
             changed.append(f"the rows, columns or classes of {prepared.settings.data} have changed")
+        by_content = before.by_content if before and published else True
         if not changed:
-            rng = derive_rng(run.seed, self.name, "hold back")
-            local = LocalData.of(prepared.dataset, schema, prepared.profile.classes, run.holdout, rng)
+            local = LocalData.of(prepared.dataset, schema, prepared.profile, run, by_content)
             if before and published and before.data != local.fingerprint:
                 changed.append(f"the content of {prepared.settings.data} has changed")
         if changed:
@@ -178,7 +178,7 @@ class Participant:
                 f"cannot resume the run: {'; '.join(changed)}. Undo that, or start a new run with --new-run"
             )
         with self.database.transaction():
-            store.fixed = Fixed(settings=settings, profile=described, data=local.fingerprint)
+            store.fixed = Fixed(settings=settings, profile=described, data=local.fingerprint, by_content=by_content)
             store.schema = schema.to_bytes().decode()
         context = Context(
             setup=Setup(schema, local.classes, prepared.settings, prepared.profile.layout),

@@ -14,6 +14,7 @@ from hmr_party.disclosure.outbox import Outbox
 from hmr_party.evaluation import HeldBackRows, final_tally
 from hmr_party.models.peer_models import PeerModels
 from hmr_party.own_model import OwnModel
+from hmr_party.sample import Sample
 from hmr_party.state.stores import Choice
 from hmr_party.strategies.base import Update, strategy_named
 
@@ -28,7 +29,8 @@ class Tasks:
         self.peer_models.restore(context.store.models)
         self._outbox = Outbox(context, scheduler, peer)
         self._held_back = HeldBackRows(context)
-        self._strategy = strategy_named(context.run.strategy)(context, self.peer_models)
+        self._sample = Sample(context)
+        self._strategy = strategy_named(context.run.strategy)(context, self._sample, self.peer_models)
 
     @property
     def own(self) -> Published | None:

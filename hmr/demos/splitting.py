@@ -18,7 +18,7 @@ from hmr_common.errors import InputError, listing
 from hmr_common.names import label_key, sorted_labels
 from hmr_common.rows import Array
 from hmr_common.settings import Reading
-from hmr_party.local_data import hold_back
+from hmr_party.holdout import hold_back
 
 Writer = Callable[[Path, Array], Path]
 

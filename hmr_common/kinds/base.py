@@ -112,6 +112,14 @@ class InputKind(ABC):
     def probe(self, count: int) -> Rows:
         """Fixed rows that are nobody's, to try a model on."""
 
+    @abstractmethod
+    def row_keys(self, rows: Rows) -> Array:
+        """A 64-bit hash of each row's content, the same at every party."""
+
+    def chance_twins(self, rows: Rows, copies: Array) -> Array:
+        """How many of the other rows would equal each row by chance. `copies` counts those that do, and itself."""
+        return np.zeros(len(rows))
+
     # Encoding.
 
     @abstractmethod

@@ -13,7 +13,7 @@ from hmr_common.data.images import Images, image_queries
 from hmr_common.errors import InputError
 from hmr_common.kinds.base import InputKind
 from hmr_common.model.graphs import Graph, integers
-from hmr_common.rows import PIXELS, Array, Rows
+from hmr_common.rows import PIXELS, Array, Rows, key_of
 from hmr_common.schema import ImageShape, Profile, Schema
 from hmr_common.settings import PartySettings, Policy, Reading
 
@@ -94,6 +94,9 @@ class ImageKind(InputKind):
 
     def probe(self, count: int) -> Rows:
         return Rows({PIXELS: np.random.default_rng(0).integers(0, 256, (count, *self.shapes[PIXELS])).astype(np.uint8)})
+
+    def row_keys(self, rows: Rows) -> Array:
+        return np.array([key_of(image.tobytes()) for image in rows.inputs[PIXELS]], np.uint64)
 
     def flat_view(self, own: Rows, policy: Policy) -> FlatPixels:
         return FlatPixels()

@@ -13,7 +13,7 @@ from hmr_common.kinds.base import InputKind
 from hmr_common.kinds.table_encoder import TableEncoder
 from hmr_common.model.graphs import Graph
 from hmr_common.names import column_key
-from hmr_common.rows import NUMBERS, TEXTS, Array, Rows
+from hmr_common.rows import NUMBERS, TEXTS, Array, Rows, key_of, scrambled
 from hmr_common.schema import Column, ColumnProfile, Profile, Schema
 from hmr_common.settings import PartySettings, Policy, Reading
 
@@ -65,6 +65,29 @@ class TableKind(InputKind):
             values = rng.integers(0, 256, (count, *shape))
             inputs[name] = values.astype(np.float32) if name == NUMBERS else values.astype(str).astype(object)
         return Rows(inputs)
+
+    def _cell_keys(self, rows: Rows) -> Iterator[Array]:
+        """Column by column. They depend on the column's name, and not on its place."""
+        for name, columns in ((NUMBERS, self.schema.numbers), (TEXTS, self.schema.texts)):
+            for place, column in enumerate(columns):
+                cells = rows.inputs[name][:, place]
+                if name == NUMBERS:
+                    keys = np.nan_to_num(cells + np.float32(0), nan=np.inf).view(np.uint32).astype(np.uint64)
+                else:
+                    by_text = {text: key_of(text.lower().encode()) for text in set(cells)}
+                    keys = np.array([by_text[text] for text in cells], np.uint64)
+                yield scrambled(keys + np.uint64(key_of(column_key(column.name).encode())))
+
+    def row_keys(self, rows: Rows) -> Array:
+        return np.asarray(sum(self._cell_keys(rows), np.zeros(len(rows), np.uint64)))
+
+    def chance_twins(self, rows: Rows, copies: Array) -> Array:
+        """As if the columns were independent."""
+        expected = np.full(len(rows), float(len(rows)))
+        for keys in self._cell_keys(rows):
+            _, value, counts = np.unique(keys, return_inverse=True, return_counts=True)
+            expected *= (counts[value] - copies) / np.maximum(len(rows) - copies, 1)
+        return expected
 
     def flat_view(self, own: Rows, policy: Policy) -> TableEncoder:
         return TableEncoder(self.schema, own, policy)

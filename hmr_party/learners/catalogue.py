@@ -82,6 +82,13 @@ def can_retrain(model: Any) -> bool:
     return isinstance(model, str) or hasattr(model, "fit") or (callable(model) and not _is_estimator(model))
 
 
+def is_costly(model: Any) -> bool:
+    """Whether it is, or builds, a network."""
+    if isinstance(model, str):
+        return model in ("mlp", "cnn") or model.startswith("paper-")
+    return _is_module(model) or (callable(model) and not _is_estimator(model))
+
+
 def make_learner(model: Any, setup: Setup) -> Learner:
     if isinstance(model, str):
         return BUILT_IN[model](setup)

@@ -2,10 +2,11 @@
 
 from typing import Any, ClassVar
 
+import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
 from hmr_common.model.graphs import Graph
-from hmr_common.rows import Array
+from hmr_common.rows import Array, Labelled
 from hmr_party.learners.classical import Classical
 from hmr_party.learners.trees import Tree, emit_sum
 
@@ -25,6 +26,16 @@ class Forest(Classical):
     def fit(self, x: Array, y: Array, seed: int) -> Any:
         drawn = _ROWS_A_TREE if len(y) > _ROWS_A_TREE else None
         return RandomForestClassifier(**self.options, max_samples=drawn, random_state=seed).fit(x, y)
+
+    def out_of_bag(self, own: Labelled, indices: Array) -> Array | None:
+        if self.model is None:
+            return None
+        x, classes = self.view(own.rows[indices]), self.setup.reserved
+        votes = np.full((len(indices), classes), 1e-9)
+        for tree, drawn in zip(self.model.estimators_, self.model.estimators_samples_, strict=True):
+            unseen = np.bincount(drawn, minlength=len(own))[indices] == 0
+            votes[unseen] += tree.predict_proba(x[unseen], check_input=False)
+        return np.asarray(votes / votes.sum(axis=1, keepdims=True))
 
     def emit_probabilities(self, graph: Graph, x: str) -> str:
         fitted = [estimator.tree_ for estimator in self.model.estimators_]

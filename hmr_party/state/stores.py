@@ -26,6 +26,7 @@ class Fixed(Record):
     settings: dict[str, Any]
     profile: dict[str, Any]
     data: str  # a digest of the rows
+    by_content: bool = False  # how rows were held back; see `LocalData.of`
 
 
 class Choice(Record):

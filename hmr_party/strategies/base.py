@@ -16,10 +16,10 @@ from hmr_common.records import digest
 from hmr_common.rows import Array
 from hmr_party.context import Context
 from hmr_party.learners.base import Learner
-from hmr_party.learners.catalogue import make_learner
 from hmr_party.models.export import Base, export_base
 from hmr_party.models.peer_models import PeerModels
 from hmr_party.plugins import Violations
+from hmr_party.sample import Sample
 from hmr_party.state.stores import Choice, HeldExample
 from hmr_party.user_code import blaming, load_object
 
@@ -75,8 +75,8 @@ class Strategy(ABC):
     cache, but must give the same answers after a restart. Its module calls it `STRATEGY`.
     """
 
-    def __init__(self, context: Context, peers: PeerModels) -> None:
-        self._context, self._peers = context, peers
+    def __init__(self, context: Context, sample: Sample, peers: PeerModels) -> None:
+        self._context, self._sample, self._peers = context, sample, peers
 
     @abstractmethod
     def first_version(self) -> Update:
@@ -92,13 +92,6 @@ class Strategy(ABC):
 
         In a turn this is a free repair, which retrains on all the party's rows so that no single one drives it.
         """
-
-    def _trained_learner(self) -> Learner:
-        context = self._context
-        with blaming("training the model failed"):
-            learner = make_learner(context.model, context.setup)
-            learner.train(context.local.own, context.rng("train"))
-        return learner
 
     def _first_base(self, learner: Learner, embed: bool) -> Update:
         local = self._context.local

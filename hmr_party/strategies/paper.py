@@ -3,6 +3,7 @@
 Draw a row; compute its margin; on a violation give it to i+ and i-, who calibrate and publish again.
 """
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -18,6 +19,7 @@ from hmr_party.learners.base import Learner, Lesson, Step
 from hmr_party.models.export import export_base
 from hmr_party.models.peer_models import PeerModels
 from hmr_party.plugins import Calibration
+from hmr_party.sample import Sample
 from hmr_party.state.checkpoints import Checkpoints
 from hmr_party.state.stores import Choice, HeldExample
 from hmr_party.strategies.base import Allowance, Strategy, Update, ask_rule, choice_at
@@ -42,13 +44,13 @@ def _hardest(learner: Learner, own: Labelled) -> Array:
 class Paper(Strategy):
     """Examples change the party's own model, so the learner behind each version is kept as a checkpoint."""
 
-    def __init__(self, context: Context, peers: PeerModels) -> None:
-        super().__init__(context, peers)
+    def __init__(self, context: Context, sample: Sample, peers: PeerModels) -> None:
+        super().__init__(context, sample, peers)
         self._loaded: Learner | None = None
         self._obstacle: tuple[int, Outcome] = (-1, "no_violations")
 
     def first_version(self) -> Update:
-        learner = self._trained_learner()
+        learner = self._sample.trained_learner()
         return replace(self._first_base(learner, embed=False), checkpoint=cloudpickle.dumps(learner))
 
     def _learner(self) -> Learner:
@@ -67,7 +69,7 @@ class Paper(Strategy):
 
     def _rebuilt(self) -> Learner:
         """From the party's rows and the examples that it has learned. The weights of free repairs are lost."""
-        learner = self._trained_learner()
+        learner = copy.deepcopy(self._sample.trained_learner())  # the sample goes on using its own
         learned = [held for held in self._context.store.examples() if held.learned]
         return self._calibrated(learner, learned, learned, self._context.rng("rebuild")) if learned else learner
 

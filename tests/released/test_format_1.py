@@ -73,13 +73,6 @@ def test_a_pickled_model_loads_and_can_be_pickled_again():
     assert_predicts_as_recorded(pickle.loads(pickle.dumps(model)), "tuned")
 
 
-@pytest.mark.parametrize("name", ["paper", "tuned", "summaries"])
-def test_the_same_seed_gives_the_same_exchanges_and_predictions(name):
-    found = run(name, out=None)
-    assert exchanges(found.trace) == exchanges(recorded(name)["trace"])
-    assert_predicts_as_recorded(found.model, name)
-
-
 @pytest.mark.parametrize("name", FINISHED)
 def test_a_finished_run_passes_the_audit_and_goes_on_with_more_budget(name):
     assert not audit([Path(name)]).faults

@@ -18,6 +18,7 @@ from hmr_party.models import leak_scan
 from hmr_party.models.embedding import joint_sources
 from hmr_party.models.peer_models import PeerModels
 from hmr_party.plugins import Calibration
+from hmr_party.sample import Sample
 from hmr_party.state.stores import Choice, HeldExample
 from hmr_party.strategies.base import Allowance, Strategy, Update, ask_rule, choice_at
 from hmr_party.strategies.tuned import private_summaries, selection
@@ -33,14 +34,14 @@ FULL_TURN_RATE = 0.3  # a party with a smaller share of violating rows lets some
 
 
 class Tuned(Strategy):
-    def __init__(self, context: Context, peers: PeerModels) -> None:
-        super().__init__(context, peers)
+    def __init__(self, context: Context, sample: Sample, peers: PeerModels) -> None:
+        super().__init__(context, sample, peers)
         self._pool: Pool | None = None
         self._summaries: set[str] = set()
         self._embedded: dict[str, tuple[Array, Array]] = {}
 
     def first_version(self) -> Update:
-        return self._first_base(self._trained_learner(), embed=True)
+        return self._first_base(self._sample.trained_learner(), embed=True)
 
     def _own(self, models: Sequence[Published]) -> Published:
         return next(model for model in models if model.manifest.party == self._context.name)

@@ -1,0 +1,54 @@
+"""Which rows a party holds back, and which fold each training row is in."""
+
+import numpy as np
+
+from hmr_common.kinds.base import InputKind
+from hmr_common.rows import Array, Rows, scrambled
+
+FOLDS = 5
+# Identical rows are separate cases, and not copies of one, if chance would give that many or if they are this common.
+_LIKELY_TWINS = 0.1
+_MOST_COPIES = 20
+
+
+def case_keys(kind: InputKind, rows: Rows, exact: bool = False) -> Array:
+    """A key for each row, which its copies share. A copy on each side of a split would make memory look like skill.
+
+    In a table of a few categories, identical rows are different cases, and new cases will repeat them too. They get
+    different keys. That judgement rests on the other rows, so `exact` leaves it out.
+    """
+    keys = kind.row_keys(rows)
+    _, group, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    if exact or sizes.max() == 1:
+        return keys
+    copies = sizes[group]
+    separate = (copies > _MOST_COPIES) | (kind.chance_twins(rows, copies) > _LIKELY_TWINS)
+    return np.asarray(keys + np.where(separate, rank_within(group), 0).astype(np.uint64))
+
+
+def rank_within(groups: Array) -> Array:
+    """How many earlier rows are in each row's group."""
+    order = np.argsort(groups, kind="stable")
+    ranks = np.empty(len(groups), np.int64)
+    ranks[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return ranks
+
+
+def lots(keys: Array, salt: int) -> Array:
+    """A number in [0, 1) for each key. It does not depend on the other rows, or on their order."""
+    return np.asarray((scrambled(scrambled(keys) + np.uint64(salt)) >> 11) / 2.0**53)
+
+
+def keep_every_class(held: Array, y: Array) -> Array:
+    """A class that would have no training row is not held back at all."""
+    return np.asarray(held & np.isin(y, y[~held]))
+
+
+def hold_back(y: Array, share: float, rng: np.random.Generator) -> Array:
+    """A mask with that share of each class. At least one row of each class stays for training."""
+    held = np.zeros(len(y), bool)
+    order = rng.permutation(len(y))
+    order = order[np.argsort(y[order], kind="stable")]
+    for rows in np.split(order, np.flatnonzero(np.diff(y[order])) + 1):
+        held[rows[: min(int(share * len(rows) + rng.random()), len(rows) - 1)]] = True
+    return held
