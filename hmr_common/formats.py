@@ -42,7 +42,7 @@ def migrate(fields: Fields, migrations: Sequence[Migration], source: object) -> 
 
 @dataclass(frozen=True)
 class Since:
-    """Marks a field that came with a later format: `name: Annotated[str, Since(2)] = ""`.
+    """Marks a field that came with a later format: `name: Annotated[str | None, Since(2)] = None`.
 
     While it has its default it is not written. So a document that uses nothing new has the bytes, and the digest,
     that an earlier release would give it, and sites that have not upgraded can still read it.
@@ -57,6 +57,7 @@ def _written(value: Any, formats: set[int]) -> Any:
         fields = {}
         for name, field in type(value).model_fields.items():
             since = {mark.format for mark in field.metadata if isinstance(mark, Since)}
+            assert "Since(" not in repr(field.annotation), f"the mark on {name} must be outside its union"
             if not since or getattr(value, name) != field.get_default(call_default_factory=True):
                 formats |= since
                 fields[name] = _written(getattr(value, name), formats)
@@ -78,8 +79,10 @@ class Stored(Record):
 
     @cached_property
     def _content(self) -> bytes:
-        formats = {1}
+        # Never a format from before a migration that changes content, or it would be migrated again when read.
+        formats = {1, *(number for number, step in enumerate(self.MIGRATIONS, 2) if step is not only_adds_fields)}
         include = _written(self, formats)
+        assert max(formats) <= len(self.MIGRATIONS) + 1, f"{type(self).__name__} needs a migration for its new field"
         return self.but(format=max(formats)).model_dump_json(include=include).encode()
 
     def to_bytes(self) -> bytes:

@@ -16,6 +16,7 @@ from hmr_common.strategies import STRATEGIES
 ColumnType = Literal["number", "text", "date"]
 EVERY_COLUMN = "*"
 SETTINGS_MIGRATIONS: tuple[Migration, ...] = ()
+SETTINGS_FORMAT = len(SETTINGS_MIGRATIONS) + 1
 
 
 def _listed(value: Any) -> Any:
@@ -32,7 +33,9 @@ def _text(value: Any) -> Any:
 
 def _known_strategy(name: str) -> str:
     if name not in STRATEGIES:
-        raise ValueError(f"this HMR has no strategy {name!r}; it has {listing(STRATEGIES)}")
+        raise ValueError(
+            f"this HMR has no strategy {name!r}; it has {listing(STRATEGIES)}, and a later release may have more"
+        )
     return name
 
 

@@ -120,8 +120,11 @@ def accept(run: Run, party: str, report: Report) -> bool:
 def must_upgrade(run: Run) -> list[str]:
     """The parties whose release has an earlier form of the run's strategy than another party's has."""
     needed = STRATEGIES[run.settings.strategy].revision
-    behind = [party for party in run.parties if run.revisions.get(party, needed) < needed]
-    return behind if len(behind) < len(run.revisions) else []
+    # A party that has a model here, and has never stated a revision, published it with the first release.
+    known = dict.fromkeys(run.versions, 0) | run.revisions
+    speaking = [party for party in run.present if party in known]
+    behind = [party for party in speaking if known[party] < needed]
+    return behind if len(behind) < len(speaking) else []
 
 
 def welcome_back(run: Run, party: str) -> None:

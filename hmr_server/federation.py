@@ -18,7 +18,7 @@ from hmr_common.net import certificates
 from hmr_common.net.certificates import Authority, Credentials, Invitation, identify
 from hmr_common.net.rpc import split_address
 from hmr_common.records import Record, digest
-from hmr_common.settings import RunSettings, read_toml
+from hmr_common.settings import SETTINGS_FORMAT, RunSettings, read_toml
 
 SETTINGS_FILE = "federation.toml"
 INVITATION_HOURS = 168.0
@@ -206,4 +206,6 @@ class Federation:
 
 
 def _save(folder: Path, settings: FederationSettings) -> None:
-    files.write(folder / SETTINGS_FILE, tomli_w.dumps({"format": 1, **settings.model_dump(mode="json")}).encode())
+    files.write(
+        folder / SETTINGS_FILE, tomli_w.dumps({"format": SETTINGS_FORMAT, **settings.model_dump(mode="json")}).encode()
+    )

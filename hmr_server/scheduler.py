@@ -30,7 +30,7 @@ def _resume(run: Run, settings: RunSettings, parties: list[str]) -> None:
         raise InputError(f"cannot resume the run: {'; '.join(changed)}. Undo that, or pass --new-run")
     if run.stop_reason and (settings.budget > run.settings.budget or run.stop_reason == "absence"):
         algorithm.reopen(run)
-    run.settings, run.failure, run.revisions = settings, "", {}
+    run.settings, run.failure = settings, ""
 
 
 class Scheduler:
@@ -118,9 +118,6 @@ class Scheduler:
             self.ledger.lodge(party, request.log)
             if run.stage == "join" and party in run.awaited:
                 run.awaited.remove(party)
-            if party in run.absent and run.stage != "done":
-                logs.event("returned", party=party)
-                algorithm.welcome_back(run, party)
             if request.report and algorithm.accept(run, party, request.report):
                 self.state.bytes_sent[party] = request.bytes_sent
         with self._changed:
@@ -135,6 +132,9 @@ class Scheduler:
         """Sites upgrade on different days. A party that is behind is stopped, and the others wait for it."""
         with self._changing() as run:
             run.revisions[party] = revision
+            if party in run.absent and run.stage != "done":
+                logs.event("returned", party=party)
+                algorithm.welcome_back(run, party)
         if run.stage != "done" and (behind := algorithm.must_upgrade(run)):
             logs.warning("must upgrade HMR", parties=behind)
             raise (Refused if party in behind else Unreachable)(
@@ -179,7 +179,8 @@ class Scheduler:
         """Enforce the deadline. Call it often."""
         with self._changed:
             run = self.state.run
-            allowed = run.settings.deadline if run.introduced else run.settings.start_deadline
+            working = run.introduced and not algorithm.must_upgrade(run)
+            allowed = run.settings.deadline if working else run.settings.start_deadline
             if run.awaited and not run.failure and self._clock() - self._task_started > allowed:
                 logs.warning("deadline passed", stage=run.stage, missing=list(run.awaited))
                 with self._changing():

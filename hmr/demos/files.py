@@ -10,6 +10,7 @@ import tomli_w
 from hmr.safe_csv import write_rows
 from hmr_common import files
 from hmr_common.rows import Array
+from hmr_common.settings import SETTINGS_FORMAT
 
 
 def write_demo(
@@ -24,7 +25,7 @@ def write_demo(
     for name, (x, y) in tables.items():
         write_rows(text := io.StringIO(), [columns, *([*row, label] for row, label in zip(x.tolist(), y, strict=True))])
         files.write(folder / f"{name}.csv", text.getvalue().encode())
-    general = tomli_w.dumps({"format": 1, "label": columns[-1], "test": "test.csv", **settings})
+    general = tomli_w.dumps({"format": SETTINGS_FORMAT, "label": columns[-1], "test": "test.csv", **settings})
     parties = [tomli_w.dumps({"data": f"{name}.csv", "model": model}) for name, model in models.items()]
     files.write(path := folder / "federation.toml", "\n[[party]]\n".join([general, *parties]).encode())
     return path

@@ -28,7 +28,8 @@ def test_a_document_is_migrated_in_steps_and_keeps_its_bytes_until_it_changes():
 
 
 def test_a_document_states_the_lowest_format_that_holds_it():
-    assert Document(inner=(Inner(),)).to_bytes() == b'{"format":1,"inner":[{}]}'
+    assert Document.from_bytes(Document().to_bytes(), "") == Document()
+    assert Document(inner=(Inner(),)).to_bytes() == b'{"format":2,"inner":[{}]}'
     assert Document(inner=(Inner(), Inner(extra=1))).to_bytes() == b'{"format":3,"inner":[{},{"extra":1}]}'
 
 
