@@ -87,3 +87,7 @@ class Database:
 
 
 Migration = Callable[[Database], None]
+
+
+def only_adds_values(database: Database) -> None:
+    """The migration to a format with the same tables, whose JSON an earlier release would not understand."""

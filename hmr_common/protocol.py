@@ -10,19 +10,22 @@ from pydantic import Field
 from hmr_common import limits
 from hmr_common.records import Record, digest
 from hmr_common.schema import Profile
-from hmr_common.settings import RunSettings
+from hmr_common.settings import Finite, RunSettings
 from hmr_common.strategies import TaskKind
 
 # Rises when a release changes what its members must do for each other. The first release sends none, which reads as 0.
-REVISION = 0
+REVISION = 1
 FREE_REPAIRS = 3  # for each party, in one run
 
 Digest = Annotated[str, Field(pattern=r"^([0-9a-f]{64})?$")]
 Short = Annotated[str, Field(max_length=300)]
 Count = Annotated[int, Field(ge=0, lt=2**62)]
+Sums = Annotated[tuple[Annotated[float, Field(ge=-1e100, le=1e100)], ...], Field(max_length=32)]
 
-# How a turn ended. The last five found nothing to send.
-Outcome = Literal["", "sent", "repaired", "more", "review", "no_violations", "no_progress", "policy", "absence"]
+# How a turn ended. The last five found nothing to send. `proposed` ends a task in which a party learns.
+Outcome = Literal[
+    "", "proposed", "sent", "repaired", "more", "review", "no_violations", "no_progress", "policy", "absence"
+]
 StopReason = Literal["", "budget", "no_violations", "no_progress", "policy", "absence"]
 
 
@@ -32,12 +35,18 @@ class Version(Record):
     manifest: Digest
 
 
+class Totals(Record):
+    sums: tuple[Finite, ...] = ()
+
+
 class Task(Record):
     number: Count
     kind: TaskKind
     versions: tuple[Version, ...] = ()
     epoch: Count = 0
     attempt: Count = 0
+    budget_left: Count = 0
+    totals: tuple[Totals, ...] = ()
 
 
 class HeldBack(Record):
@@ -58,6 +67,7 @@ class Report(Record):
     outcome: Outcome = ""
     learners: tuple[Short, ...] = Field(default=(), max_length=3)
     held_back: HeldBack | None = None
+    sums: Sums = ()
 
 
 class SyncRequest(Record):

@@ -100,7 +100,9 @@ class PartySettings(Reading):
     selection: str | None = None
     calibration: str | None = None
     bounds: dict[Text, tuple[Finite, Finite]] = Field(default_factory=dict)
+    class_weight: Literal["balanced"] | None = None
     publish_every: int = Field(default=3, ge=1)
+    tuning: dict[str, Any] = Field(default_factory=dict)
     device: str = "auto"
     threads: int | None = Field(default=None, ge=1)
     policy: Policy = Policy()

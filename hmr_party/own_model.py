@@ -49,7 +49,7 @@ class OwnModel:
                 rows = list(map(context.permissions.identity, range(len(context.local.training))))
                 log.add("rows in model", store.run, rows=rows)
                 context.permissions.disclosed.update(rows)
-            parts = {"manifest": manifest.digest, "base": manifest.base, "head": manifest.head}
+            parts = {"manifest": manifest.digest, "base": manifest.base, "gate": manifest.gate}
             log.add("published", store.run, version=manifest.version, **parts, learned=list(update.learned))
             for kind, fields in update.entries:
                 log.add(kind, store.run, **fields)

@@ -103,7 +103,7 @@ class PartyService(stubs.PartyServicer):
             assert model
             rows = run.context.setup.kind.from_cells(from_wire(request, protocol.Cells))
             self._limit.take(client, len(rows))
-            scores = np.asarray(run.context.scorer(rows).scores(model), "<f4")
+            scores = np.asarray(run.own_scores(model, rows), "<f4")
             return pb.Prediction(
                 classes=model.manifest.classes, scores=scores.tobytes(), version=model.manifest.version
             )

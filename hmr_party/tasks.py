@@ -8,6 +8,7 @@ from hmr_common.model.bundle import MODEL_FILE, Bundle
 from hmr_common.model.parts import Published
 from hmr_common.model.scoring import BadBase
 from hmr_common.protocol import FREE_REPAIRS, Example, PeerLink, Report, SchedulerLink, Task
+from hmr_common.rows import Array, Rows
 from hmr_party.context import Context
 from hmr_party.disclosure import inbox
 from hmr_party.disclosure.outbox import Outbox
@@ -46,12 +47,19 @@ class Tasks:
             handlers = {"turn": self._turn, "measure": self._measure, "finish": self._finish}
             return handlers.get(task.kind, self._learn)(task, models)
         except BadBase as bad:
-            if bad.base in (self.own.manifest.base, self.own.manifest.head):
+            if bad.base in (self.own.manifest.base, self.own.manifest.head, self.own.manifest.gate):
                 raise HmrError(f"this party's own model fails: {bad}") from bad
             self.peer_models.refuse(bad.base, str(bad))
             if bad.base in self.own.bases:
-                self.own_model.publish(Update({"head": ""}))
+                self.own_model.publish(Update({"head": "", "gate": "", "proposal": ""}))
             return self.perform(task)
+
+    def own_scores(self, own: Published, rows: Rows) -> Array:
+        """This party's scores in the combination. The highest of all the parties' is the combined model's."""
+        others = self.peer_models.models if own.manifest.mixing else {}
+        models = others | {self.context.name: own}
+        scores, _ = self.context.scorer(rows).all_scores(list(models.values()))
+        return scores[list(models).index(self.context.name)]
 
     def receive(self, sender: str, example: Example) -> None:
         inbox.receive(self.context, self._scheduler, sender, example)
@@ -93,7 +101,8 @@ class Tasks:
 
         if self._store.learned_in != task.number and (update := self._next_version(task, models)):
             self.own_model.publish(update, mark_done)
-        return Report(task=task.number)
+        assert self.own
+        return self._strategy.report(task, models, self.own)
 
     def _measure(self, task: Task, models: Sequence[Published]) -> Report:
         assert self.own

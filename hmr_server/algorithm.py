@@ -2,8 +2,8 @@
 
 Theory of operation. A run is a sequence of numbered tasks, each given to some parties:
 
-    agree -> train -> measure -> the strategy's opening -> (turn -> learn -> [measure])* -> settle
-          -> finish -> collect
+    agree -> train -> measure -> the strategy's opening -> (turn -> learn -> [judge -> adopt] -> [measure])*
+          -> settle -> finish -> collect
 
 Only one task is open at a time. `Run.awaited` lists the parties that have yet to report on it, and `accept` strikes
 them off. When nobody is left, `advance` opens the next task. A party that misses its deadline is struck off too,
@@ -11,21 +11,24 @@ and is absent until it calls again.
 
 A turn belongs to one party, and allows one grant. The grant is what costs budget, whether or not the example arrives.
 A party that finds nothing to send is dry, and gets no more turns until something changes; each change starts a new
-epoch. The run stops when the budget is spent or every party is dry.
+epoch. A party that has learned may propose a version. Then all give sums, and the proposer gets the totals, by which
+it keeps or drops the version. The run stops when the budget is spent, every party is dry, or proposals stop helping.
 
 `Run` is the whole state. Nothing here touches a socket, a file or a clock: `hmr_server.scheduler` adds those.
 """
 
 import random
 from collections.abc import Sequence
-from typing import Literal
+from itertools import zip_longest
+from typing import Literal, get_args
 
 from pydantic import BaseModel, Field
 
 from hmr_common.errors import Refused
-from hmr_common.protocol import FREE_REPAIRS, GrantRequest, Outcome, Report, StopReason, Task, Version
+from hmr_common.protocol import FREE_REPAIRS, GrantRequest, Outcome, Report, StopReason, Task, Totals, Version
 from hmr_common.settings import RunSettings
-from hmr_common.strategies import STRATEGIES, TaskKind
+from hmr_common.strategies import STRATEGIES, FirstKind, TaskKind
+from hmr_common.verdict import PATIENCE, Verdict, examples_are_futile
 
 MOST_SEARCHES = 10_000  # turns that one party may spend on one pass over its rows
 BEFORE_EXCHANGE = ("join", "agree", "train")
@@ -57,6 +60,11 @@ class Run(BaseModel):
     searches: dict[str, int] = Field(default_factory=dict)
     dry: dict[str, Outcome] = Field(default_factory=dict)
     settled: bool = True
+    opened_in: int = 0  # the protocol revision whose opening the parties have been through
+    totals: list[Totals] = Field(default_factory=list)
+    proposers: list[str] = Field(default_factory=list)
+    gains: list[float] = Field(default_factory=list)  # in accuracy, from each of the latest verdicts
+    batch_sender: str = ""  # keeps the turn until a receiver has learned
     introduced: bool = False  # every party has fetched every first model
     marked: tuple[int, int] = (0, 0)
     disagreements: int = 0
@@ -78,8 +86,15 @@ class Run(BaseModel):
     def task_for(self, party: str) -> Task | None:
         if party not in self.awaited or self.stage == "join" or self.stage == "done":
             return None
-        attempt = self.searches.get(party, 0)
-        return Task(number=self.number, kind=self.stage, versions=self.task_versions, epoch=self.epoch, attempt=attempt)
+        return Task(
+            number=self.number,
+            kind=self.stage,
+            versions=self.task_versions,
+            epoch=self.epoch,
+            attempt=self.searches.get(party, 0),
+            budget_left=self.settings.budget - self.spent,
+            totals=tuple(self.totals),
+        )
 
 
 def draw_party(parties: Sequence[str], rows: dict[str, int], rng: random.Random) -> str:
@@ -144,7 +159,7 @@ def give_up_waiting(run: Run) -> None:
 
 def reopen(run: Run) -> None:
     """Carry on with a run that had ended or was about to."""
-    run.stop_reason, run.agenda = "", []
+    run.stop_reason, run.agenda, run.gains = "", [], []
     _new_epoch(run)
     if run.stage in ("collect", "done"):
         run.absent = []
@@ -167,11 +182,20 @@ def advance(run: Run, rng: random.Random, review_is_over: bool = False) -> None:
     if run.stage == "collect":
         run.stage = "done"
         return None
+    _add_up(run)
     if run.stage == "train":
-        opening = STRATEGIES[run.settings.strategy].opening
-        run.agenda = ["measure", *(kind for kind in opening if kind != "summarise" or run.settings.summaries)]
+        run.agenda = ["measure", *_opening(run)]
+    elif run.opened_in < STRATEGIES[run.settings.strategy].revision <= _revision(run) and not run.stop_reason:
+        # The run began under an earlier release, and its parties have upgraded. The first models may be unmeasured.
+        run.agenda = _opening(run) if run.introduced else ["measure", *_opening(run)]
     if run.stage == "turn" and (learners := _close_turn(run)):
         return _assign(run, "learn", learners)
+    if run.stage == "judge":
+        run.gains = [*run.gains, Verdict.of(run.totals[-1].sums).gain][-PATIENCE:]
+        return _assign(run, "adopt", run.proposers)
+    if proposers := [party for party, report in run.reports.items() if report.outcome == "proposed"]:
+        run.proposers, run.batch_sender = proposers, ""
+        return _assign(run, "judge", run.present)
     if run.agenda:
         return _assign(run, run.agenda.pop(0), run.present)
     if run.returned:
@@ -182,6 +206,28 @@ def advance(run: Run, rng: random.Random, review_is_over: bool = False) -> None:
         run.marked = counts
         return _assign(run, "measure", run.present)
     return _next_turn(run, rng, review_is_over)
+
+
+def _revision(run: Run) -> int:
+    return min((run.revisions.get(party, 0) for party in run.present), default=0)
+
+
+def _opening(run: Run) -> list[TaskKind]:
+    """Parties that all have the first release get only the tasks that it knows."""
+    run.opened_in = _revision(run)
+    kinds = [
+        kind for kind in STRATEGIES[run.settings.strategy].opening if kind != "summarise" or run.settings.summaries
+    ]
+    return [kind for kind in kinds if run.opened_in or kind in get_args(FirstKind)]
+
+
+def _add_up(run: Run) -> None:
+    """In the roster's order, so that the last digits do not depend on who answered first."""
+    if run.stage not in ("weigh", "judge"):
+        run.totals = []
+        return
+    each = [run.reports[party].sums for party in run.parties if party in run.reports]
+    run.totals.append(Totals(sums=tuple(map(sum, zip_longest(*each, fillvalue=0.0)))))
 
 
 def _after_agreeing(run: Run) -> None:
@@ -195,6 +241,8 @@ def _after_agreeing(run: Run) -> None:
 def _close_turn(run: Run) -> list[str]:
     """Book the turn's outcome. Returns the parties that have an example to learn."""
     party, report = next(iter(run.reports.items()), ("", None))
+    in_batches = STRATEGIES[run.settings.strategy].in_batches and run.opened_in
+    run.batch_sender = party if run.granted and in_batches else ""
     if run.granted:
         _new_epoch(run)
         entitled = {*run.granted.receivers, party}
@@ -214,13 +262,15 @@ def _next_turn(run: Run, rng: random.Random, review_is_over: bool) -> None:
     able = [party for party in run.present if party not in run.dry]
     if not able and run.settled and not review_is_over:
         able = [party for party in run.present if run.dry[party] == "review"]
-    if able and run.spent < run.settings.budget:
-        return _assign(run, "turn", [draw_party(able, run.rows, rng)])
+    futile = examples_are_futile(run.gains)
+    if able and run.spent < run.settings.budget and not futile:
+        sender = run.batch_sender if run.batch_sender in able else draw_party(able, run.rows, rng)
+        return _assign(run, "turn", [sender])
     if not run.settled:  # receivers may be holding examples back, to publish several at once
         run.settled = True
         return _assign(run, "settle", run.present)
     reasons = {"policy" if outcome == "review" else outcome for outcome in run.dry.values()}
-    reasons |= {"absence"} if run.absent else set()
+    reasons = ({"no_progress"} if futile else reasons) | ({"absence"} if run.absent else set())
     run.stop_reason = "budget" if run.spent >= run.settings.budget else next(r for r in _REASONS if r in reasons)
     run.agenda = ["collect"]
     return _assign(run, "finish", run.present)

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from hmr_common import logs
-from hmr_common.database import Database, Migration
+from hmr_common.database import Database, Migration, only_adds_values
 from hmr_common.protocol import Flow, GrantRequest, LogHead, Mark, Member
 from hmr_server.algorithm import Run
 
@@ -22,7 +22,7 @@ CREATE TABLE receipts (exchange TEXT, receiver TEXT, PRIMARY KEY (exchange, rece
 CREATE TABLE heads (party TEXT, entries INTEGER, hash TEXT, PRIMARY KEY (party, entries, hash));
 CREATE TABLE marks (run TEXT, task INTEGER, mark TEXT NOT NULL, PRIMARY KEY (run, task));
 """
-_MIGRATIONS: tuple[Migration, ...] = ()
+_MIGRATIONS: tuple[Migration, ...] = (only_adds_values,)
 
 
 class State(BaseModel):

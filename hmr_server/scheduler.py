@@ -89,7 +89,7 @@ class Scheduler:
                 self._last_progress = now
             review_is_over = now - self._last_progress > run.settings.deadline
             algorithm.advance(run, random.Random(f"{run.settings.seed} {run.number}"), review_is_over)
-            if run.stage not in ("turn", "learn", "measure"):
+            if run.stage not in ("turn", "learn", "measure", "weigh", "judge", "adopt"):
                 logs.event("stage", stage=run.stage, spent=run.spent, stop_reason=run.stop_reason)
 
     def _mark(self) -> Mark:

@@ -92,6 +92,9 @@ def run(
 def party(
     ignore: Annotated[list[str] | None, _file("Columns to leave out.", metavar="COL,...")] = None,
     image_size: Annotated[int | None, _file("Default: the images' own, up to 32.", metavar="PIXELS")] = None,
+    class_weight: Annotated[
+        str | None, _run("'balanced' makes each of a party's classes count the same.", metavar="balanced")
+    ] = None,
     device: Annotated[str | None, _run("Where networks train: auto, cpu, cuda or mps.", metavar="NAME")] = None,
     threads: Annotated[int | None, _run("Threads for each party.", metavar="N")] = None,
     max_rows: Annotated[int | None, _policy("The most distinct rows that a party ever sends.", metavar="N")] = None,
@@ -102,7 +105,8 @@ def party(
     policy = given(
         max_rows=max_rows, consent_column=consent_column, review=review or None, class_counts=class_counts or None
     )
-    return given(ignore=commas(ignore), image_size=image_size, device=device, threads=threads, policy=policy)
+    data = given(ignore=commas(ignore), image_size=image_size)
+    return data | given(class_weight=class_weight, device=device, threads=threads, policy=policy)
 
 
 def with_groups(*groups: Callable[..., Settings]) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from hmr_common.model.graphs import ML, Graph
+from hmr_common.model.graphs import Graph
 from hmr_common.names import column_key
 from hmr_common.rows import NUMBERS, TEXTS, Array, Rows
 from hmr_common.schema import Schema
@@ -81,9 +81,7 @@ class TableEncoder:
             scaled = graph.op("Mul", graph.op("Sub", NUMBERS, self._centre), self._factor)
             parts.append(graph.op("Clip", graph.op("Where", gaps, 0.0, scaled), -_CLIP, _CLIP))
             parts += [graph.columns(graph.floats(gaps), self._gaps)] if len(self._gaps) else []
-        for place, codes in enumerate(self._codes):
-            if codes:
-                table = {"keys_strings": list(codes), "values_int64s": list(codes.values()), "default_int64": -1}
-                found = graph.op("LabelEncoder", graph.columns(TEXTS, [place]), domain=ML, **table)
-                parts.append(graph.floats(graph.op("Equal", found, np.arange(max(codes.values()) + 1))))
+        parts += [
+            graph.one_hot(graph.columns(TEXTS, [place]), codes) for place, codes in enumerate(self._codes) if codes
+        ]
         return graph.columns(graph.op("Concat", *parts, axis=1), self._order)

@@ -33,6 +33,8 @@ def check_manifest(manifest: Manifest, schema: Schema) -> Manifest:
         raise Refused("the model's classes are not among the agreed ones")
     if not {len(manifest.embedding_names), len(manifest.embedding_spread)} <= {0, manifest.embedding_width}:
         raise Refused("the description of the model's embedding does not match its width")
+    if len(manifest.class_weights) not in (0, len(manifest.classes)):
+        raise Refused("the model's class weights do not match its classes")
     return manifest
 
 
@@ -47,7 +49,7 @@ class Bundle:
     def to_bytes(self) -> bytes:
         index = Index(schema_digest=self.schema.digest, manifests=tuple(m.manifest.digest for m in self.models))
         documents = [self.schema, *(model.manifest for model in self.models)]
-        needed = {part for model in self.models for part in (*model.bases, model.manifest.head) if part}
+        needed = {part for model in self.models for part in model.scoring_parts}
         entries = {INDEX: index.to_bytes()} | {f"parts/{each.digest}": each.to_bytes() for each in documents}
         entries |= {f"parts/{part}": self.parts[part] for part in sorted(needed)}
         with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:

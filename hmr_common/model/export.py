@@ -1,28 +1,85 @@
 """The combined model as one ONNX graph that needs nothing but a runtime."""
 
 import json
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
 from hmr_common.kinds.catalogue import kind_of
+from hmr_common.model.arrays import Source
 from hmr_common.model.bundle import Bundle
+from hmr_common.model.gate import FLOOR
 from hmr_common.model.graphs import Graph, integers
+from hmr_common.model.head import Head
 from hmr_common.model.inspection import inspect_base
-from hmr_common.model.parts import Head
+from hmr_common.model.parts import Published, mixing_of
 from hmr_common.model.runtime import EMBEDDING, SCORES
-from hmr_common.model.scoring import SCORE_STEPS, class_numbers
+from hmr_common.model.scoring import SCORE_STEPS, class_numbers, log_size
+from hmr_common.rows import Array
+
+Bases = dict[str, dict[str, str]]  # by digest, the names of a base's outputs
 
 
-def _head(graph: Graph, head: Head, scores: str, bases: dict[str, dict[str, str]]) -> str:
-    joint = graph.op("Concat", *(graph.columns(bases[s.base][EMBEDDING], s.columns) for s in head.sources), axis=1)
-    hidden = graph.op("Relu", graph.affine(joint, head.hidden, head.hidden_bias))
+def _joint(graph: Graph, sources: Sequence[Source], bases: Bases) -> str:
+    return graph.op("Concat", *(graph.columns(bases[s.base][EMBEDDING], s.columns) for s in sources), axis=1)
+
+
+def _head(graph: Graph, head: Head, scores: str, bases: Bases) -> str:
+    hidden = graph.op("Relu", graph.affine(_joint(graph, head.sources, bases), head.hidden, head.hidden_bias))
     logits = graph.affine(hidden, head.output, head.output_bias)
     own = range(len(head.output_bias) - 1)
     from_base = graph.op("Mul", graph.op("Log", graph.op("Add", scores, head.FLOOR)), 1 - head.blend)
     mixed = graph.op("Softmax", graph.op("Add", graph.op("Mul", graph.columns(logits, own), head.blend), from_base))
     return graph.op("Mul", mixed, graph.op("ReduceSum", graph.columns(graph.op("Softmax", logits), own), integers(1)))
+
+
+def _ungated(graph: Graph, model: Published, bases: Bases) -> str:
+    """As `Scorer._ungated`."""
+    scores = graph.op("Clip", bases[model.manifest.base][SCORES], 0.0, 1.0)
+    scores = _head(graph, model.head, scores, bases) if model.head else scores
+    if not model.manifest.class_weights:
+        return scores
+    weighted = graph.op("Mul", scores, np.array(model.manifest.class_weights))
+    before, after = (graph.op("ReduceSum", each, integers(1)) for each in (scores, weighted))
+    return graph.op("Div", graph.op("Mul", weighted, before), graph.op("Add", after, 1e-12))
+
+
+def _log_say(graph: Graph, model: Published, mixing: Sequence[float], bases: Bases) -> str:
+    """As `Scorer._log_say`."""
+    base = scores = graph.op("Clip", bases[model.manifest.base][SCORES], 0.0, 1.0)
+    gates = []
+    if gate := model.gate:
+        logits = graph.affine(_joint(graph, gate.sources, bases), *gate.layers[0])
+        for layer in gate.layers[1:]:
+            logits = graph.affine(graph.op("Relu", logits), *layer)
+        count = len(model.manifest.classes)
+        own = graph.columns(logits, range(count))
+        scores = graph.op("Softmax", own)
+        gates = [graph.op("Sub", graph.op("ReduceLogSumExp", own, integers(1)), graph.columns(logits, [count]))]
+        gates += [bases[gate.trees][EMBEDDING]] if gate.trees else []
+    evidence = [*(graph.op("Log", graph.op("Add", each, FLOOR)) for each in (base, scores)), *gates]
+    weighted = (graph.op("Mul", kind, float(weight)) for kind, weight in zip(evidence, mixing, strict=False))
+    return graph.op("Sum", *weighted, log_size(model.manifest))
+
+
+def _over_all_classes(graph: Graph, scores: str, known: Array, count: int, unknown: float) -> str:
+    """A class that the party does not know reads an added last column."""
+    places = np.full(count, len(known))
+    places[known] = np.arange(len(known))
+    return graph.columns(graph.op("Pad", scores, integers(0, 0, 0, 1), unknown), places)
+
+
+def _gated(graph: Graph, log_says: Sequence[str], classes: Sequence[Array], count: int) -> list[str]:
+    """As `gate.mixed`."""
+    top = graph.op("Max", *(graph.op("ReduceMax", log_say, integers(1)) for log_say in log_says))
+    says = [graph.op("Exp", graph.op("Sub", log_say, top)) for log_say in log_says]
+    spread = [_over_all_classes(graph, say, known, count, 0.0) for say, known in zip(says, classes, strict=True)]
+    total = graph.op("Sum", *spread)
+    per_most = graph.op("Div", total, graph.op("Max", *spread, 1e-30))
+    factor = graph.op("Div", per_most, graph.op("ReduceSum", total, integers(1)))
+    return [graph.op("Mul", say, graph.columns(factor, known)) for say, known in zip(says, classes, strict=True)]
 
 
 def to_onnx(bundle: Bundle) -> onnx.ModelProto:
@@ -32,16 +89,15 @@ def to_onnx(bundle: Bundle) -> onnx.ModelProto:
         base: graph.include(inspect_base(bundle.parts[base]), {name: name for name in graph.shapes})
         for base in dict.fromkeys(base for model in bundle.models for base in model.bases)
     }
+    classes, count = [class_numbers(schema, model.manifest) for model in bundle.models], len(schema.classes)
+    if mixing := mixing_of(bundle.models):
+        each = _gated(graph, [_log_say(graph, model, mixing, bases) for model in bundle.models], classes, count)
+    else:
+        each = [_ungated(graph, model, bases) for model in bundle.models]
     spread = []
-    for model in bundle.models:
-        scores = graph.op("Clip", bases[model.manifest.base][SCORES], 0.0, 1.0)
-        scores = _head(graph, model.head, scores, bases) if model.head else scores
-        scores = graph.op("Div", graph.op("Round", graph.op("Mul", scores, SCORE_STEPS)), SCORE_STEPS)
-        # A class that the party does not know reads an added last column, below every real score.
-        known = class_numbers(schema, model.manifest)
-        places = np.full(len(schema.classes), len(known))
-        places[known] = np.arange(len(known))
-        spread.append(graph.columns(graph.op("Pad", scores, integers(0, 0, 0, 1), -1.0), places))
+    for scores, known in zip(each, classes, strict=True):
+        rounded = graph.op("Div", graph.op("Round", graph.op("Mul", scores, SCORE_STEPS)), SCORE_STEPS)
+        spread.append(_over_all_classes(graph, rounded, known, count, -1.0))  # below every real score
     best = graph.op("Max", *spread)
     winner = graph.op("ArgMax", best, axis=1, keepdims=1)
     offers = graph.op("Concat", *(graph.op("GatherElements", scores, winner, axis=1) for scores in spread), axis=1)

@@ -60,6 +60,12 @@ class Graph:
     def affine(self, value: str, weights: Array, bias: Array) -> str:
         return self.op("Add", self.op("MatMul", value, weights), bias)
 
+    def one_hot(self, texts: str, codes: Mapping[str, int]) -> str:
+        """From one column of text. A text that has no code gives all zeros."""
+        table = {"keys_strings": list(codes), "values_int64s": list(codes.values()), "default_int64": -1}
+        found = self.op("LabelEncoder", texts, domain=ML, **table)
+        return self.floats(self.op("Equal", found, np.arange(max(codes.values()) + 1)))
+
     def filled(self, width: int, value: float) -> str:
         """A constant with a row for each input row."""
         rows = self.op("Shape", next(iter(self.shapes)), end=1)

@@ -1,22 +1,21 @@
-"""A published model is content-addressed parts: a manifest, a base, and perhaps a head and a summary."""
+"""A published model is content-addressed parts: a manifest, a base, and under `tuned` a gate and what it needs."""
 
-import json
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Protocol
 
-import numpy as np
-import safetensors.numpy
 from pydantic import Field
 
 from hmr_common import limits
-from hmr_common.errors import InputError, Refused
-from hmr_common.formats import Migration, Stored, migrate
-from hmr_common.protocol import Digest, Short
-from hmr_common.records import Record
-from hmr_common.rows import Array
+from hmr_common.formats import Since, Stored, only_adds_fields
+from hmr_common.model.arrays import Source
+from hmr_common.model.gate import Gate
+from hmr_common.model.head import Head
+from hmr_common.protocol import Count, Digest, Short
 
-ARRAY_MIGRATIONS: tuple[Migration, ...] = ()  # for the fields of heads and summaries
+__all__ = ["Head", "Manifest", "Parts", "Published", "Source", "mixing_of"]  # old pickles look for two of these here
+
+Weight = Annotated[float, Field(ge=0, le=1e4)]
 
 
 class Parts(Protocol):
@@ -25,15 +24,10 @@ class Parts(Protocol):
     def __getitem__(self, part: str, /) -> bytes: ...
 
 
-class Source(Record):
-    """Which columns of which base's embedding a head reads."""
-
-    base: Digest
-    columns: tuple[Annotated[int, Field(ge=0)], ...] = Field(min_length=1, max_length=limits.JOINT_WIDTH)
-
-
 class Manifest(Stored):
     """One version of one party's model: what it predicts, and the digests of its parts."""
+
+    MIGRATIONS = (only_adds_fields,)
 
     party: Short
     version: int = Field(ge=0)
@@ -50,82 +44,14 @@ class Manifest(Stored):
     agreement: float | None = None
     head: Digest = ""
     summary: Digest = ""
-
-
-def pack(arrays: Mapping[str, Array], **fields: Any) -> bytes:
-    """Arrays and a few JSON fields as one safetensors file, which holds no code."""
-    header = {"hmr": json.dumps({"format": len(ARRAY_MIGRATIONS) + 1, **fields}, separators=(",", ":"))}
-    return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()}, header)
-
-
-def unpack(content: bytes) -> tuple[dict[str, Array], dict[str, Any]]:
-    try:
-        arrays = safetensors.numpy.load(content)
-        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-        fields = dict(json.loads(header["__metadata__"]["hmr"]))
-    except (safetensors.SafetensorError, ValueError, KeyError, TypeError, RecursionError):
-        raise Refused("a part is not in HMR's array format") from None
-    try:
-        fields = migrate(fields, ARRAY_MIGRATIONS, "a part")
-    except InputError as error:
-        raise Refused(str(error)) from None
-    if not all(array.dtype.kind == "f" and np.isfinite(array).all() for array in arrays.values()):
-        raise Refused("a part holds something other than finite numbers")
-    return {name: array.astype(np.float32) for name, array in arrays.items()}, fields
-
-
-def softmax(logits: Array) -> Array:
-    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
-
-
-@dataclass(frozen=True)
-class Head:
-    """One hidden layer over the joined embeddings, with an output for each own class and the reserved one.
-
-    The published score is (1 - P(reserved)) times the normalised geometric mean of the base's scores and
-    the head's own, in which the head has the share `blend`.
-    """
-
-    FLOOR = 1e-4  # added to the base's scores, so that a class at zero can still be raised
-
-    sources: tuple[Source, ...]
-    hidden: Array
-    hidden_bias: Array
-    output: Array
-    output_bias: Array
-    blend: float
-
-    def logits(self, joint: Array) -> Array:
-        return np.asarray(np.maximum(joint @ self.hidden + self.hidden_bias, 0) @ self.output + self.output_bias)
-
-    def scores(self, joint: Array, base_scores: Array) -> Array:
-        logits = self.logits(joint)
-        mixed = softmax(self.blend * logits[:, :-1] + (1 - self.blend) * np.log(base_scores + self.FLOOR))
-        return np.asarray(mixed * softmax(logits)[:, :-1].sum(axis=1, keepdims=True))
-
-    def to_bytes(self, precision: type[np.floating[Any]] = np.float32) -> bytes:
-        arrays = {"hidden_bias": self.hidden_bias, "output": self.output, "output_bias": self.output_bias}
-        sources = [source.model_dump() for source in self.sources]
-        return pack(arrays | {"hidden": self.hidden.astype(precision)}, sources=sources, blend=self.blend)
-
-    @staticmethod
-    def from_bytes(content: bytes, classes: int) -> "Head":
-        arrays, fields = unpack(content)
-        try:
-            head = Head(tuple(map(Source.model_validate, fields["sources"])), blend=float(fields["blend"]), **arrays)
-            width, units = head.hidden.shape
-        except (KeyError, TypeError, ValueError):
-            raise Refused("a head lacks one of its arrays or fields") from None
-        shapes = head.hidden_bias.shape, head.output.shape, head.output_bias.shape
-        if (
-            not 0 < width == sum(len(source.columns) for source in head.sources) <= limits.JOINT_WIDTH
-            or shapes != ((units,), (units, classes + 1), (classes + 1,))
-            or units > 1024
-            or not 0 <= head.blend <= 1
-        ):
-            raise Refused("a head's arrays do not fit together")
-        return head
+    # Its training rows, and what each kind of evidence counts for. A model with `mixing` is combined by gates.
+    rows: Annotated[Count, Since(2)] = 0
+    mixing: Annotated[tuple[Weight, Weight, Weight, Weight] | None, Since(2)] = None
+    sketch: Annotated[Digest, Since(2)] = ""
+    gate: Annotated[Digest, Since(2)] = ""
+    proposal: Annotated[Digest, Since(2)] = ""  # a gate that is not in use until the parties have judged it
+    # What its score for each class is multiplied by, if not 1.
+    class_weights: Annotated[tuple[Annotated[Weight, Field(gt=0)], ...], Since(2)] = ()
 
 
 @dataclass(frozen=True)
@@ -133,12 +59,14 @@ class Published:
     """One version of one party's model."""
 
     manifest: Manifest
-    head: Head | None
+    head: Head | None = None
+    gate: Gate | None = None
 
     @staticmethod
     def load(manifest: Manifest, parts: Parts) -> "Published":
-        head = Head.from_bytes(parts[manifest.head], len(manifest.classes)) if manifest.head else None
-        return Published(manifest, head)
+        classes = len(manifest.classes)
+        head = Head.from_bytes(parts[manifest.head], classes) if manifest.head else None
+        return Published(manifest, head, Gate.from_bytes(parts[manifest.gate], classes) if manifest.gate else None)
 
     @staticmethod
     def at(manifest: str, parts: Parts) -> "Published":
@@ -147,11 +75,24 @@ class Published:
 
     @property
     def bases(self) -> list[str]:
-        """Its own base, and those that its head reads."""
-        read = [source.base for source in self.head.sources] if self.head else []
+        """Its own base, and those that its gate or head reads."""
+        read = self.gate.bases if self.gate else [source.base for source in self.head.sources] if self.head else []
         return list(dict.fromkeys([self.manifest.base, *read]))
+
+    @property
+    def scoring_parts(self) -> set[str]:
+        return {self.manifest.head, self.manifest.gate, *self.bases} - {""}
 
     @property
     def parts(self) -> set[str]:
         manifest = self.manifest
-        return {manifest.digest, manifest.head, manifest.summary, *self.bases} - {""}
+        return {manifest.digest, manifest.sketch, manifest.summary, manifest.proposal, *self.scoring_parts} - {""}
+
+
+def mixing_of(models: Sequence[Published]) -> tuple[float, ...] | None:
+    """The weights by which gates combine these models, or None if the max-model predictor does.
+
+    All parties publish the same weights, but for one that was away when they were fitted. The largest decides.
+    """
+    largest = max((model.manifest for model in models if model.manifest.mixing), key=lambda m: m.rows, default=None)
+    return largest.mixing if largest else None

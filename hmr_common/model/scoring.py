@@ -1,4 +1,4 @@
-"""A fixed set of rows under changing models. Each base and each head sees the rows once."""
+"""A fixed set of rows under changing models. Each base and each gate sees the rows once."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,9 @@ import numpy as np
 
 from hmr_common.errors import Refused
 from hmr_common.margin import Margins, MaxModel, max_model, mpmc_margin
-from hmr_common.model.parts import Manifest, Parts, Published, Source
+from hmr_common.model.arrays import Source
+from hmr_common.model.gate import FLOOR, mixed
+from hmr_common.model.parts import Manifest, Parts, Published, mixing_of
 from hmr_common.model.runtime import Outputs, Runtime
 from hmr_common.rows import Array, Rows
 from hmr_common.schema import Schema
@@ -25,12 +27,29 @@ def class_numbers(schema: Schema, manifest: Manifest) -> Array:
     return np.array([schema.positions[label] for label in manifest.classes])
 
 
+def log_size(manifest: Manifest) -> Array:
+    """A party's say grows with its rows. For each own class, with that class's weight."""
+    return np.log(max(manifest.rows, 1) * np.array(manifest.class_weights or [1.0] * len(manifest.classes)))
+
+
+def _rounded(scores: Array) -> Array:
+    return np.asarray(np.rint(scores * SCORE_STEPS) / SCORE_STEPS)
+
+
+def _key(model: Published, mixing: Sequence[float] | None) -> tuple[object, ...]:
+    manifest = model.manifest
+    return manifest.base, manifest.head, manifest.gate, manifest.rows, manifest.class_weights, mixing
+
+
 class Scorer:
+    """Caches by the digests of parts, and forgets what the latest models no longer use."""
+
     def __init__(self, rows: Rows, schema: Schema, parts: Parts, runtime: Runtime) -> None:
         self.rows, self._schema, self._parts, self._runtime = rows, schema, parts, runtime
         self._outputs: dict[str, Outputs] = {}
         self._joint: tuple[tuple[Source, ...], Array] | None = None
-        self._scores: dict[str, Array] = {}
+        self._evidence: dict[tuple[str, str], list[Array]] = {}
+        self._scores: dict[tuple[object, ...], Array] = {}
 
     def outputs(self, base: str) -> Outputs:
         if base not in self._outputs:
@@ -41,40 +60,85 @@ class Scorer:
         return self._outputs[base]
 
     def joint(self, sources: tuple[Source, ...]) -> Array:
-        """The embeddings that a head reads, side by side."""
+        """The embeddings that a gate reads, side by side."""
         if self._joint is None or self._joint[0] != sources:
             embeddings = [self.outputs(source.base).embedding for source in sources]
             for source, embedding in zip(sources, embeddings, strict=True):
                 if max(source.columns) >= embedding.shape[1]:
-                    raise BadBase(source.base, "the embedding is narrower than a head expects")
+                    raise BadBase(source.base, "the embedding is narrower than a gate expects")
             self._joint = (
                 sources,
                 np.hstack([e[:, list(s.columns)] for s, e in zip(sources, embeddings, strict=True)]),
             )
         return self._joint[1]
 
-    def scores(self, model: Published) -> Array:
+    def _base_scores(self, manifest: Manifest) -> Array:
+        scores = self.outputs(manifest.base).scores
+        if scores.shape[1] != len(manifest.classes):
+            raise BadBase(manifest.base, "the model's scores do not match its list of classes")
+        return scores
+
+    def evidence(self, model: Published) -> list[Array]:
+        """Each kind in `gate.EVIDENCE`, as rows x own classes, or as a column. Without a gate, the gates' are 0."""
+        manifest, gate = model.manifest, model.gate
+        if (key := (manifest.base, manifest.gate)) not in self._evidence:
+            base, nothing = self._base_scores(manifest), np.zeros((len(self.rows), 1), np.float32)
+            with np.errstate(all="ignore"):
+                scores, odds = gate.opinion(self.joint(gate.sources)) if gate else (base, nothing)
+            if not np.isfinite(scores).all() or not np.abs(odds).max(initial=0) < 1e30:
+                raise BadBase(manifest.gate, "the model's gate gave numbers that are not finite")
+            trees = self.outputs(gate.trees).embedding.clip(-1e30, 1e30) if gate and gate.trees else nothing
+            if gate and trees.shape[1] != 1:
+                raise BadBase(gate.trees, "a gate's trees must give one number for each row")
+            self._evidence[key] = [np.log(base + FLOOR), np.log(scores + FLOOR), odds, trees]
+        return self._evidence[key]
+
+    def _log_say(self, model: Published, mixing: Sequence[float]) -> Array:
+        weighted = sum(weight * kind for weight, kind in zip(mixing, self.evidence(model), strict=True))
+        return np.asarray(weighted + log_size(model.manifest), np.float32)
+
+    def _ungated(self, model: Published) -> Array:
         manifest = model.manifest
-        if manifest.digest not in self._scores:
-            scores = self.outputs(manifest.base).scores
-            if scores.shape[1] != len(manifest.classes):
-                raise BadBase(manifest.base, "the model's scores do not match its list of classes")
-            if model.head:
-                with np.errstate(all="ignore"):
-                    scores = model.head.scores(self.joint(model.head.sources), scores)
-                if not np.isfinite(scores).all():
-                    raise BadBase(manifest.head, "the model's head gave numbers that are not finite")
-            self._scores[manifest.digest] = np.rint(scores * SCORE_STEPS) / SCORE_STEPS
-        return self._scores[manifest.digest]
+        scores = self._base_scores(manifest)
+        if model.head:
+            with np.errstate(all="ignore"):
+                scores = model.head.scores(self.joint(model.head.sources), scores)
+            if not np.isfinite(scores).all():
+                raise BadBase(manifest.head, "the model's head gave numbers that are not finite")
+        if manifest.class_weights:  # the classes' shares change, and their total does not
+            weighted = scores * np.array(manifest.class_weights, np.float32)
+            scores = weighted * scores.sum(axis=1, keepdims=True) / (weighted.sum(axis=1, keepdims=True) + 1e-12)
+        return _rounded(scores)
+
+    def scores(self, model: Published) -> Array:
+        """Of one model alone."""
+        mixing = model.manifest.mixing
+        return self._gated([model], mixing)[0] if mixing else self._cached(model, None)
+
+    def _cached(self, model: Published, mixing: Sequence[float] | None) -> Array:
+        if (key := _key(model, mixing)) not in self._scores:
+            self._scores[key] = self._log_say(model, mixing) if mixing else self._ungated(model)
+        return self._scores[key]
+
+    def _gated(self, models: Sequence[Published], mixing: Sequence[float]) -> list[Array]:
+        classes = [class_numbers(self._schema, model.manifest) for model in models]
+        log_says = [self._cached(model, mixing) for model in models]
+        return list(map(_rounded, mixed(log_says, classes, len(self._schema.classes))))
+
+    def keep_only(self, models: Sequence[Published]) -> None:
+        """Drop whatever other models left in the cache."""
+        keys, parts = {_key(m, mixing_of(models)) for m in models}, {"", *(p for m in models for p in m.scoring_parts)}
+        parts |= {source.base for source in self._joint[0]} if self._joint else set()
+        self._scores = {key: scores for key, scores in self._scores.items() if key in keys}
+        self._evidence = {key: evidence for key, evidence in self._evidence.items() if parts.issuperset(key)}
+        self._outputs = {key: outputs for key, outputs in self._outputs.items() if key in parts}
 
     def all_scores(self, models: Sequence[Published]) -> tuple[list[Array], list[Array]]:
-        """Each model's scores and class numbers. Whatever other models left in the cache is dropped."""
-        manifests, bases = {m.manifest.digest for m in models}, {base for m in models for base in m.bases}
-        self._scores = {key: scores for key, scores in self._scores.items() if key in manifests}
-        if not any(model.head for model in models) and self._joint:
-            bases |= {source.base for source in self._joint[0]}
-        self._outputs = {key: outputs for key, outputs in self._outputs.items() if key in bases}
-        return [self.scores(m) for m in models], [class_numbers(self._schema, m.manifest) for m in models]
+        """Each model's scores in the combination, and its class numbers."""
+        self.keep_only(models)
+        mixing = mixing_of(models)
+        scores = self._gated(models, mixing) if mixing else [self._cached(model, None) for model in models]
+        return scores, [class_numbers(self._schema, model.manifest) for model in models]
 
     def combined(self, models: Sequence[Published]) -> MaxModel:
         return max_model(*self.all_scores(models))

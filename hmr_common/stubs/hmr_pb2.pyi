@@ -103,6 +103,28 @@ class Version(_message.Message):
 Global___Version: _TypeAlias = Version  # noqa: Y015
 
 @_typing.final
+class Totals(_message.Message):
+    """the sums that the parties reported in one task, added up"""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUMS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def sums(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        sums: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sums", b"sums"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Totals: _TypeAlias = Totals  # noqa: Y015
+
+@_typing.final
 class Task(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -111,17 +133,24 @@ class Task(_message.Message):
     VERSIONS_FIELD_NUMBER: _builtins.int
     EPOCH_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
+    BUDGET_LEFT_FIELD_NUMBER: _builtins.int
+    TOTALS_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """rises by one a task; a turn's number is its task's"""
     kind: _builtins.str
-    """agree, train, summarise, adapt, measure, turn, learn, settle, finish or collect"""
+    """agree, train, sketch, summarise, adapt, weigh, mix, measure, turn, learn, judge, adopt, settle, finish or collect"""
     epoch: _builtins.int
     """the last task that sent or changed anything"""
     attempt: _builtins.int
     """turns that this party has spent searching since then"""
+    budget_left: _builtins.int
     @_builtins.property
     def versions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Version]:
         """the models to work with"""
+
+    @_builtins.property
+    def totals(self) -> _containers.RepeatedCompositeFieldContainer[Global___Totals]:
+        """of the unbroken run of tasks with sums that came just before this one"""
 
     def __init__(
         self,
@@ -131,10 +160,12 @@ class Task(_message.Message):
         versions: _abc.Iterable[Global___Version] | None = ...,
         epoch: _builtins.int = ...,
         attempt: _builtins.int = ...,
+        budget_left: _builtins.int = ...,
+        totals: _abc.Iterable[Global___Totals] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "epoch", b"epoch", "kind", b"kind", "number", b"number", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "budget_left", b"budget_left", "epoch", b"epoch", "kind", b"kind", "number", b"number", "totals", b"totals", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -197,10 +228,13 @@ class Report(_message.Message):
     OUTCOME_FIELD_NUMBER: _builtins.int
     LEARNERS_FIELD_NUMBER: _builtins.int
     HELD_BACK_FIELD_NUMBER: _builtins.int
+    SUMS_FIELD_NUMBER: _builtins.int
     task: _builtins.int
     schema_digest: _builtins.str
     outcome: _builtins.str
-    """For a turn: sent, repaired, more, review, no_violations, no_progress, policy or absence."""
+    """For a turn: sent, repaired, more, review, no_violations, no_progress, policy or absence.
+    After learning: proposed, if the party has a gate to be judged.
+    """
     @_builtins.property
     def version(self) -> Global___Version: ...
     @_builtins.property
@@ -209,6 +243,10 @@ class Report(_message.Message):
 
     @_builtins.property
     def held_back(self) -> Global___HeldBack: ...
+    @_builtins.property
+    def sums(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """for weigh and judge: a few sums over training rows, or none if those are too few"""
+
     def __init__(
         self,
         *,
@@ -218,10 +256,11 @@ class Report(_message.Message):
         outcome: _builtins.str = ...,
         learners: _abc.Iterable[_builtins.str] | None = ...,
         held_back: Global___HeldBack | None = ...,
+        sums: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["held_back", b"held_back", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["held_back", b"held_back", "learners", b"learners", "outcome", b"outcome", "schema_digest", b"schema_digest", "task", b"task", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["held_back", b"held_back", "learners", b"learners", "outcome", b"outcome", "schema_digest", b"schema_digest", "sums", b"sums", "task", b"task", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -3,6 +3,7 @@
 import hmac
 import json
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -38,6 +39,12 @@ class Permissions:
         self._sent_by_key: dict[str, set[str]] = {}
         for entry in log.entries("sent", run):
             self.note_sent(entry["index"], entry["receivers"])
+
+    @cached_property
+    def for_statistics(self) -> Array:
+        """The training rows that a published statistic may rest on: those that may leave, each case once."""
+        allowed = np.flatnonzero(self.may_leave)
+        return np.asarray(allowed[np.unique(self._local.keys[allowed], return_index=True)[1]])
 
     def identity(self, index: int) -> tuple[str, str]:
         """A keyed hash of the row's content, which outlasts a run, and where the row stands in its file."""

@@ -12,8 +12,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from hmr_common.errors import InputError
+from hmr_common.model.arrays import softmax
 from hmr_common.model.graphs import Graph
-from hmr_common.model.parts import softmax
 from hmr_common.rows import Array, Labelled, Rows
 from hmr_party.learners import converters
 from hmr_party.learners.base import Learner, Lesson, Setup, gather_classes, seed_from

@@ -9,8 +9,8 @@ from google.protobuf.message import DecodeError
 
 from hmr_common.errors import InputError
 from hmr_common.kinds.image import Planes
+from hmr_common.model.arrays import softmax
 from hmr_common.model.graphs import IR_VERSION, Graph
-from hmr_common.model.parts import softmax
 from hmr_common.model.runtime import open_session
 from hmr_common.rows import PIXELS, Array, Labelled, Rows
 from hmr_party.learners.base import CannotExport, Learner, Lesson, Setup, gather_classes

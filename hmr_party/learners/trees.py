@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -59,3 +60,15 @@ def emit_sum(graph: Graph, x: str, trees: Sequence[Tree], outputs: int) -> str:
         target_ids=target_ids,
         target_weights=weights,
     )
+
+
+def emit_boosted(graph: Graph, x: str, model: Any) -> str:
+    """The logits of a HistGradientBoostingClassifier: one column for two classes, else one for each."""
+    # scikit-learn has no public view of these trees. The check at export would catch a change.
+    stages = [(output, tree.nodes) for stage in model._predictors for output, tree in enumerate(stage)]
+    trees = [
+        Tree(n["feature_idx"], n["num_threshold"], n["left"], n["right"], n["is_leaf"] > 0, n["value"][:, None], out)
+        for out, n in stages
+    ]
+    start = np.ravel(model._baseline_prediction)
+    return graph.op("Add", emit_sum(graph, x, trees, len(start)), start)

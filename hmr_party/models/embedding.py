@@ -1,4 +1,4 @@
-"""What a base offers to heads besides its scores, and which of it they read."""
+"""What a base offers to gates besides its scores, and which of it they read."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,8 +7,9 @@ import numpy as np
 
 from hmr_common import limits
 from hmr_common.kinds.table_encoder import TableEncoder
+from hmr_common.model.arrays import Source
 from hmr_common.model.graphs import Graph
-from hmr_common.model.parts import Manifest, Source
+from hmr_common.model.parts import Manifest
 from hmr_common.rows import Array, Rows
 from hmr_party.learners.base import Learner
 

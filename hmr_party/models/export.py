@@ -86,7 +86,7 @@ def _export(learner: Learner, own: Labelled, everything: Rows, embed: bool, rng:
 
 
 def export_base(learner: Learner, own: Labelled, everything: Rows, embed: bool, rng: np.random.Generator) -> Base:
-    """`everything` is the party's rows and the examples that it has. `embed` adds an embedding for heads."""
+    """`everything` is the party's rows and the examples that it has. `embed` adds an embedding for gates."""
     try:
         return _export(learner, own, everything, embed, rng)
     except CannotExport as reason:

@@ -1,6 +1,7 @@
 """The other parties' published models: fetched, checked, and replaced by the last good one where need be."""
 
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from hmr_common import limits, logs
 from hmr_common.errors import HmrError, InputError, Refused, Unreachable
@@ -16,6 +17,7 @@ from hmr_common.schema import Schema
 from hmr_party.state.part_store import PartStore
 
 _TRIES = 20  # for a party that the scheduler still counts as present, which may be restarting
+T = TypeVar("T")
 
 
 class PeerModels:
@@ -69,9 +71,9 @@ class PeerModels:
         manifest = check_manifest(Manifest.from_bytes(content, "the manifest"), self._schema)
         if (manifest.party, manifest.version, manifest.digest) != (version.party, version.number, version.manifest):
             raise Refused("the manifest is not that of this party and version")
-        head = {manifest.head: self.fetch(version.party, manifest.head)} if manifest.head else {}
-        model = Published.load(manifest, head)
-        if self._refused & {manifest.head, *model.bases}:
+        arrays = {part: self.fetch(version.party, part) for part in (manifest.head, manifest.gate) if part}
+        model = Published.load(manifest, arrays)
+        if self._refused & model.scoring_parts:
             raise Refused("the model rests on a part that was refused")
         for base in set(model.bases) - {base for held in self.models.values() for base in held.bases}:
             self.fetch(version.party, base)
@@ -95,14 +97,8 @@ class PeerModels:
                 self.earlier |= {version.party: held} if held else {}
                 self._failures[version.party] = 0
             except Unreachable as error:
-                if not self._introduced:  # there is no earlier model to fall back on
-                    raise
-                self._failures[version.party] = self._failures.get(version.party, 0) + 1
-                if (
-                    self.patient
-                    and self._failures[version.party] <= _TRIES
-                    and any(m.present for m in self.members if m.name == version.party)
-                ):
+                # Until the first models are all here, there is no earlier one to fall back on.
+                if not self._introduced or self._worth_waiting_for(version.party):
                     raise
                 self._go_on_without(version, error)
             except (Refused, InputError) as error:
@@ -110,9 +106,26 @@ class PeerModels:
                 self._go_on_without(version, error)
         self._introduced = True
         models = [self.models[member.name] for member in self.members if member.name in self.models]
-        self._probe.all_scores(models)  # drops what older versions left in the cache
+        self._probe.keep_only(models)
         self._runtime.keep({base for model in models for base in model.bases})
         return models
+
+    def extras(self, models: Sequence[Published], field: str, parse: Callable[[bytes], T]) -> dict[str, T]:
+        """By party, the part that each manifest names in that field, where it can be had and is sound."""
+        taken = {}
+        for manifest in (model.manifest for model in models if getattr(model.manifest, field)):
+            try:
+                taken[manifest.party] = parse(self.fetch(manifest.party, getattr(manifest, field)))
+            except HmrError as error:
+                if isinstance(error, Unreachable) and self._worth_waiting_for(manifest.party):
+                    raise
+                logs.warning(f"{field} not taken", party=manifest.party, reason=str(error))
+        return taken
+
+    def _worth_waiting_for(self, party: str) -> bool:
+        self._failures[party] = self._failures.get(party, 0) + 1
+        present = any(member.present for member in self.members if member.name == party)
+        return self.patient and present and self._failures[party] <= _TRIES
 
     def _go_on_without(self, version: Version, error: HmrError) -> None:
         self.stale.add(version.party)
@@ -125,7 +138,7 @@ class PeerModels:
         self._refused.add(part)
 
         def sound(models: dict[str, Published]) -> dict[str, Published]:
-            return {party: model for party, model in models.items() if part not in (model.manifest.head, *model.bases)}
+            return {party: model for party, model in models.items() if part not in model.scoring_parts}
 
         self.earlier = sound(self.earlier)
         self.models = self.earlier | sound(self.models)

@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import TypeAdapter
 
-from hmr_common.database import Database, Migration
+from hmr_common.database import Database, Migration, only_adds_values
 
 STATE_FILE = "state.db"
 # Examples' contents have a column of their own, apart from the log, so that they can be erased.
@@ -18,7 +18,7 @@ CREATE TABLE reviews (
     id INTEGER PRIMARY KEY, row TEXT NOT NULL, source TEXT NOT NULL, label TEXT NOT NULL, receivers TEXT NOT NULL,
     decision TEXT NOT NULL DEFAULT 'waiting', time TEXT NOT NULL, UNIQUE (row, source, receivers));
 """
-_MIGRATIONS: tuple[Migration, ...] = ()
+_MIGRATIONS: tuple[Migration, ...] = (only_adds_values,)
 
 T = TypeVar("T")
 

@@ -74,6 +74,7 @@ class RunStore(Store):
 
     schema = Kept[str]("schema", str, "")  # its JSON, as it was hashed
     fixed = Kept[Fixed | None]("fixed", Fixed | None, None)
+    artefacts = ()
     bytes_sent = Kept[int]("bytes", int, 0)
 
     manifest = Kept[str]("manifest", str, "")  # of the party's latest version

@@ -11,7 +11,7 @@ import numpy as np
 from hmr_common.errors import InputError
 from hmr_common.margin import Margins
 from hmr_common.model.parts import Published
-from hmr_common.protocol import Outcome, Task
+from hmr_common.protocol import Outcome, Report, Task
 from hmr_common.records import digest
 from hmr_common.rows import Array
 from hmr_party.context import Context
@@ -88,19 +88,33 @@ class Strategy(ABC):
 
     @abstractmethod
     def learn(self, task: Task, models: Sequence[Published], examples: Sequence[HeldExample]) -> Update | None:
-        """The next version, if any, in a task of the strategy's opening, `learn` or `settle`.
+        """The next version, if any, in any task between the first measurement and the end.
 
         In a turn this is a free repair, which retrains on all the party's rows so that no single one drives it.
         """
+
+    def report(self, task: Task, models: Sequence[Published], own: Published) -> Report:
+        """What to tell the scheduler after `learn`. `own` is the party's model as it is now."""
+        return Report(task=task.number)
 
     def _first_base(self, learner: Learner, embed: bool) -> Update:
         local = self._context.local
         with blaming("scoring with the model failed"):
             update = Update.of(export_base(learner, local.own, local.training.rows, embed, self._context.rng("export")))
+        if self._context.setup.settings.class_weight:
+            weights = _balancing(local.own.y, self._context)
+            update = replace(update, fields=update.fields | {"class_weights": weights})
         if learner.pretrained and len(local.held_back):
             flattery = "the model came trained, perhaps on the rows now held back, which would flatter it"
             return replace(update, notes=[flattery, *update.notes])
         return update
+
+
+def _balancing(y: Array, context: Context) -> tuple[float, ...]:
+    """The weights that give every own class the same total. They are published, so they are kept coarse."""
+    counts = np.bincount(y, minlength=context.setup.reserved).clip(context.setup.settings.policy.min_summary_rows)
+    half_octaves = np.rint(2 * np.log2(counts.mean() / counts)).clip(-20, 20)
+    return tuple((2 ** (half_octaves / 2)).round(4).tolist())
 
 
 def strategy_named(name: str) -> type[Strategy]:

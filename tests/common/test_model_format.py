@@ -10,8 +10,9 @@ from onnx import helper
 import hmr
 from hmr_common.errors import Refused
 from hmr_common.kinds.catalogue import kind_of
+from hmr_common.model.arrays import Source, pack
 from hmr_common.model.graphs import integers
-from hmr_common.model.parts import Head, Source, pack
+from hmr_common.model.head import Head
 from hmr_common.model.runtime import LocalRuntime
 from hmr_common.model.sandbox import Sandbox
 from hmr_common.schema import Column, Schema

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import hmr
 from hmr_common.errors import Refused
-from hmr_common.model.parts import Source
+from hmr_common.model.arrays import Source
 from hmr_party.strategies.tuned import private_summaries
 from hmr_party.strategies.tuned.summaries import Summary, summarise
 from tests.support.data import ring, simulate, stripes, three

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hmr_common.kinds.catalogue import kind_of
-from hmr_common.model.parts import Source
+from hmr_common.model.arrays import Source
 from hmr_common.model.runtime import EMBEDDING, SCORES
 from hmr_common.rows import Array
 from hmr_common.schema import Schema

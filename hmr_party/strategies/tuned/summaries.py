@@ -13,7 +13,7 @@ import numpy as np
 
 from hmr_common import limits
 from hmr_common.errors import Refused
-from hmr_common.model.parts import Source, pack, unpack
+from hmr_common.model.arrays import Source, pack, unpack
 from hmr_common.rows import Array
 from hmr_party.models.embedding import principal_axes
 

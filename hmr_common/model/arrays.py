@@ -1,0 +1,52 @@
+"""The file format of parts that are arrays of numbers, and the arithmetic that they share."""
+
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import numpy as np
+import safetensors.numpy
+from pydantic import Field
+
+from hmr_common import limits
+from hmr_common.errors import InputError, Refused
+from hmr_common.formats import Migration, migrate
+from hmr_common.protocol import Digest
+from hmr_common.records import Record
+from hmr_common.rows import Array
+
+ARRAY_MIGRATIONS: tuple[Migration, ...] = ()  # for the fields of gates, heads and summaries
+
+
+class Source(Record):
+    """Which columns of which base's embedding a gate reads."""
+
+    base: Digest
+    columns: tuple[Annotated[int, Field(ge=0)], ...] = Field(min_length=1, max_length=limits.JOINT_WIDTH)
+
+
+def pack(arrays: Mapping[str, Array], **fields: Any) -> bytes:
+    """Arrays and a few JSON fields as one safetensors file, which holds no code."""
+    header = {"hmr": json.dumps({"format": len(ARRAY_MIGRATIONS) + 1, **fields}, separators=(",", ":"))}
+    return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()}, header)
+
+
+def unpack(content: bytes) -> tuple[dict[str, Array], dict[str, Any]]:
+    try:
+        arrays = safetensors.numpy.load(content)
+        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+        fields = dict(json.loads(header["__metadata__"]["hmr"]))
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError, RecursionError):
+        raise Refused("a part is not in HMR's array format") from None
+    try:
+        fields = migrate(fields, ARRAY_MIGRATIONS, "a part")
+    except InputError as error:
+        raise Refused(str(error)) from None
+    if not all(array.dtype.kind == "f" and np.isfinite(array).all() for array in arrays.values()):
+        raise Refused("a part holds something other than finite numbers")
+    return {name: array.astype(np.float32) for name, array in arrays.items()}, fields
+
+
+def softmax(logits: Array) -> Array:
+    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))

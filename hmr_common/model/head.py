@@ -1,0 +1,54 @@
+"""Heads, which the first release's `tuned` made where there are now gates. Stored models still predict with them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hmr_common import limits
+from hmr_common.errors import Refused
+from hmr_common.model.arrays import Source, softmax, unpack
+from hmr_common.rows import Array
+
+
+@dataclass(frozen=True)
+class Head:
+    """One hidden layer over the joined embeddings, with an output for each own class and the reserved one.
+
+    The published score is (1 - P(reserved)) times the normalised geometric mean of the base's scores and
+    the head's own, in which the head has the share `blend`.
+    """
+
+    FLOOR = 1e-4  # added to the base's scores, so that a class at zero can still be raised
+
+    sources: tuple[Source, ...]
+    hidden: Array
+    hidden_bias: Array
+    output: Array
+    output_bias: Array
+    blend: float
+
+    def logits(self, joint: Array) -> Array:
+        return np.asarray(np.maximum(joint @ self.hidden + self.hidden_bias, 0) @ self.output + self.output_bias)
+
+    def scores(self, joint: Array, base_scores: Array) -> Array:
+        logits = self.logits(joint)
+        mixed = softmax(self.blend * logits[:, :-1] + (1 - self.blend) * np.log(base_scores + self.FLOOR))
+        return np.asarray(mixed * softmax(logits)[:, :-1].sum(axis=1, keepdims=True))
+
+    @staticmethod
+    def from_bytes(content: bytes, classes: int) -> "Head":
+        arrays, fields = unpack(content)
+        try:
+            head = Head(tuple(map(Source.model_validate, fields["sources"])), blend=float(fields["blend"]), **arrays)
+            width, units = head.hidden.shape
+        except (KeyError, TypeError, ValueError):
+            raise Refused("a head lacks one of its arrays or fields") from None
+        shapes = head.hidden_bias.shape, head.output.shape, head.output_bias.shape
+        if (
+            not 0 < width == sum(len(source.columns) for source in head.sources) <= limits.JOINT_WIDTH
+            or shapes != ((units,), (units, classes + 1), (classes + 1,))
+            or units > 1024
+            or not 0 <= head.blend <= 1
+        ):
+            raise Refused("a head's arrays do not fit together")
+        return head

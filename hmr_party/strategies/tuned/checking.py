@@ -1,0 +1,121 @@
+"""How the combination does on a party's check rows, reduced to a few sums, and the weights that those sums lead to.
+
+Check rows are training rows that the gate's network never trains on. They are not the held-back rows, which steer
+nothing.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hmr_common.model.gate import EVIDENCE
+from hmr_common.model.parts import Published
+from hmr_common.model.scoring import Scorer, class_numbers
+from hmr_common.rows import Array, Rows
+from hmr_common.verdict import Verdict
+from hmr_party.context import Context
+from hmr_party.sample import Sample
+from hmr_party.strategies.tuned.trainer import copies_of_each
+from hmr_party.strategies.tuned.tuning import Tuning
+
+_MOST_ROWS = 600
+_LEAST_PROBABILITY = 1e-4  # bounds the loss of any one row, such as one with a wrong label
+_MOST_WEIGHT = 6.0
+_COUNT = len(EVIDENCE)
+
+
+def split(context: Context, sample: Sample) -> tuple[Array, Array]:
+    """Masks over the sample: the check rows, and those that the network trains on.
+
+    A party with too few rows to spare any uses all for both. Every class is trained on.
+    """
+    least = context.setup.settings.policy.min_summary_rows
+    check = sample.folds == 0
+    check[context.private_rng("check").permutation(np.flatnonzero(check))[_MOST_ROWS:]] = False
+    check &= np.isin(sample.data.y, sample.data.y[~check])
+    if len(np.unique(context.local.keys[sample.indices[check]])) < least:
+        return np.ones(len(check), bool), np.ones(len(check), bool)
+    return check, ~check
+
+
+def scorer_as_if_new(context: Context, sample: Sample, rows: Array, own_base: str) -> Scorer:
+    """For those rows of the sample. The own base is replaced by a copy that did not see them, if there is one."""
+    scorer, (places, unseen) = context.scorer(sample.data.rows[rows]), sample.unseen
+    scores = scorer.outputs(own_base).scores
+    scores[(np.cumsum(rows) - 1)[places[rows[places]]]] = unseen[rows[places]]
+    return scorer
+
+
+class CheckRows:
+    """Gives no sums at all where they would rest on fewer distinct rows than the policy's minimum."""
+
+    def __init__(self, context: Context, tuning: Tuning, sample: Sample, check: Array, own_base: str) -> None:
+        self._schema, self._y = context.setup.schema, sample.data.y[check]
+        distinct = len(np.unique(context.local.keys[sample.indices[check]]))
+        self._enough = distinct >= context.setup.settings.policy.min_summary_rows
+        self._weight = len(context.local.training) / len(self._y)
+        copies: Rows | None = None
+        if copies_of_each(context, tuning):  # the base knows the images themselves by heart
+            copies = context.setup.kind.distorted(sample.data.rows[check], 1, context.private_rng("check copies"))
+        self._scorer = context.scorer(copies) if copies else scorer_as_if_new(context, sample, check, own_base)
+
+    def _loss_and_right(self, models: Sequence[Published]) -> tuple[float, int]:
+        combined = self._scorer.combined(models)
+        true = combined.scores[np.arange(len(self._y)), np.searchsorted(combined.classes, self._y)]
+        return -float(np.log(true + _LEAST_PROBABILITY).sum()), int((combined.labels == self._y).sum())
+
+    def verdict(self, before: Sequence[Published], after: Sequence[Published]) -> tuple[float, ...]:
+        if not self._enough:
+            return ()
+        change = np.subtract(self._loss_and_right(after), self._loss_and_right(before))
+        return Verdict(*(self._weight * np.r_[len(self._y), change]).tolist())
+
+    def weighing_sums(self, models: Sequence[Published], weights: Array) -> tuple[float, ...]:
+        """The rows counted, their weight, the log loss, its gradient, and the Fisher information's upper triangle."""
+        if not self._enough:
+            return ()
+        evidence = np.concatenate([np.stack(np.broadcast_arrays(*self._scorer.evidence(m))) for m in models], axis=2)
+        sizes = np.concatenate([np.full(len(m.manifest.classes), np.log(max(m.manifest.rows, 1))) for m in models])
+        classes = np.concatenate([class_numbers(self._schema, model.manifest) for model in models])
+        log_say = np.tensordot(weights, evidence, 1) + sizes
+        say = np.exp(log_say - log_say.max(axis=1, keepdims=True))
+        say /= say.sum(axis=1, keepdims=True)
+        to_classes = (classes[:, None] == np.arange(len(self._schema.classes))).astype(float)
+        probabilities = say @ to_classes + _LEAST_PROBABILITY
+        # The derivative of each class's probability by each weight.
+        slopes = (say * (evidence - (say * evidence).sum(axis=2, keepdims=True))) @ to_classes
+        each = np.arange(len(self._y))
+        true = probabilities[each, self._y]
+        gradient = -(slopes[:, each, self._y] / true).sum(axis=1)
+        information = np.tensordot(slopes / probabilities, slopes, ((1, 2), (1, 2)))
+        sums = np.r_[len(each), -np.log(true).sum(), gradient, information[np.triu_indices(_COUNT)]]
+        return len(each), *(self._weight * sums).tolist()
+
+
+def fitted_weights(rounds: Sequence[Sequence[float]], tuning: Tuning) -> tuple[Array, Array]:
+    """The best weights that have been tried, and the next to try, from the totals of each round so far.
+
+    This is Fisher scoring on the log loss of all the parties' check rows. A step that does not help is cut short.
+    Every party replays the same rounds, and so tries the same weights.
+    """
+    first = best = trying = np.array(tuning.first_weights)
+    least = np.inf
+    for totals in rounds if tuning.fit_weights else ():
+        if len(totals) != 3 + _COUNT + _COUNT * (_COUNT + 1) // 2 or totals[1] <= 0:
+            break
+        # Scaled back to the number of rows that were really checked, against which the pull is measured.
+        sums = np.array(totals[2:]) * totals[0] / totals[1]
+        loss = sums[0] + tuning.pull * ((trying - first) ** 2).sum() / 2
+        if loss >= least:
+            trying = best + (trying - best) / 3
+            continue
+        best, least = trying, loss
+        gradient = sums[1 : 1 + _COUNT] + tuning.pull * (best - first)
+        information = np.zeros((_COUNT, _COUNT))
+        information[np.triu_indices(_COUNT)] = sums[1 + _COUNT :]
+        information += np.triu(information, 1).T + tuning.pull * np.eye(_COUNT)
+        free = (best > 0) | (gradient < 0)  # no evidence may count against a party
+        trying = best.copy()
+        trying[free] -= np.linalg.lstsq(information[np.ix_(free, free)], gradient[free])[0]
+        trying = trying.clip(0, _MOST_WEIGHT).round(4)
+    return best, trying

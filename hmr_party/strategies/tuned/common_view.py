@@ -1,0 +1,106 @@
+"""The view in which gates see a table. Every party builds the same one, from all the sketches."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from hmr_common import limits
+from hmr_common.kinds.catalogue import kind_of
+from hmr_common.model.graphs import ML, Graph
+from hmr_common.model.runtime import EMBEDDING, SCORES
+from hmr_common.names import column_key
+from hmr_common.rows import NUMBERS, TEXTS, Array
+from hmr_common.schema import Schema
+from hmr_party.strategies.tuned.sketch import Sketch
+
+_SQUASH = 3.0  # beyond this many standard deviations a value grows as its square root, so outliers cannot dominate
+_NORMAL_DECILES = 2.56  # standard deviations between a normal distribution's first and last decile
+
+
+class CommonView:
+    """Scaled numbers, one-hot categories, and a flag for each column that has gaps at some party.
+
+    Features are in the order of their columns' names. `column_of` numbers the table column behind each feature.
+    """
+
+    def __init__(
+        self, schema: Schema, sketches: Sequence[Sketch], rows: Sequence[int], barred: Collection[str]
+    ) -> None:
+        self._schema = schema
+        self._scales: dict[int, tuple[float, float]] = {}  # by place among the numbers: the centre and the spread
+        for place, column in enumerate(schema.numbers):
+            scale = _scale([sketch.numbers[place].levels for sketch in sketches], rows)
+            if scale and column_key(column.name) not in barred:
+                self._scales[place] = scale
+        usable = [place for place, column in enumerate(schema.texts) if column_key(column.name) not in barred]
+        self._number_gaps = [place for place in self._scales if any(s.numbers[place].gaps for s in sketches)]
+        self._text_gaps = [place for place in usable if any(s.texts[place].gaps for s in sketches)]
+        room = limits.JOINT_WIDTH - len(self._scales) - len(self._number_gaps) - len(self._text_gaps)
+        self._codes = _codes(sketches, rows, usable, max(room, 0))
+        names = [schema.numbers[place].name for place in (*self._scales, *self._number_gaps)]
+        names += [schema.texts[place].name for place in self._text_gaps]
+        flags = np.arange(len(self._scales), len(names))
+        names += [schema.texts[place].name for place, codes in self._codes.items() for _ in set(codes.values())]
+        keys = np.array([column_key(name) for name in names], str)
+        self._order = np.argsort(keys, kind="stable")
+        self.column_of: Array = np.unique(keys, return_inverse=True)[1][self._order]
+        self.is_gap_flag: Array = np.isin(self._order, flags)
+
+    @property
+    def width(self) -> int:
+        return len(self._order)
+
+    def emit(self, graph: Graph) -> str:
+        """A missing cell's features are 0, and its flag is 1."""
+        parts = []
+        if self._scales:
+            centre, spread = np.array(list(self._scales.values())).T
+            cells = graph.columns(NUMBERS, self._scales)
+            scaled = graph.op("Clip", graph.op("Div", graph.op("Sub", cells, centre), spread), -1e4, 1e4)
+            damper = graph.op("Sqrt", graph.op("Add", graph.op("Div", graph.op("Abs", scaled), _SQUASH), 1.0))
+            parts.append(graph.op("Where", graph.op("IsNaN", cells), 0.0, graph.op("Div", scaled, damper)))
+        if self._number_gaps:
+            parts.append(graph.floats(graph.op("IsNaN", graph.columns(NUMBERS, self._number_gaps))))
+        if self._text_gaps:
+            blank = {"keys_strings": [""], "values_floats": [1.0], "default_float": 0.0}
+            parts.append(graph.op("LabelEncoder", graph.columns(TEXTS, self._text_gaps), domain=ML, **blank))
+        parts += [graph.one_hot(graph.columns(TEXTS, [place]), codes) for place, codes in self._codes.items()]
+        return graph.columns(graph.op("Concat", *parts, axis=1), self._order)
+
+    def to_base(self) -> bytes:
+        graph = kind_of(self._schema).graph()
+        return as_base(graph, self.emit(graph))
+
+
+def as_base(graph: Graph, embedding: str) -> bytes:
+    """A base that offers an embedding, and scores nothing."""
+    return graph.finish({SCORES: graph.filled(1, 0.0), EMBEDDING: embedding}).SerializeToString()
+
+
+def _scale(levels: Sequence[Sequence[float]], rows: Sequence[int]) -> tuple[float, float] | None:
+    """A column's median and spread over all parties, or None if it has no value or only one."""
+    values = np.concatenate([np.zeros(0), *map(np.array, levels)])
+    if not len(values) or values.min() == values.max():
+        return None
+    weights = np.concatenate([np.full(len(own), n / max(len(own), 1)) for own, n in zip(levels, rows, strict=True)])
+    low, centre, high = np.quantile(values, (0.1, 0.5, 0.9), weights=weights, method="inverted_cdf")
+    return centre, (high - low) / _NORMAL_DECILES or np.abs(values - centre).max() / 2
+
+
+def _codes(
+    sketches: Sequence[Sketch], rows: Sequence[int], places: Sequence[int], most: int
+) -> dict[int, dict[str, int]]:
+    """For each text column, a number for each spelling. The `most` commonest categories of all are kept."""
+    sizes: dict[tuple[int, str], float] = Counter()
+    spellings: dict[tuple[int, str], set[str]] = {}
+    for sketch, count in zip(sketches, rows, strict=True):
+        for place in places:
+            for category in sketch.texts[place].categories:
+                sizes[key := (place, category.spellings[-1].lower())] += count * category.share
+                spellings.setdefault(key, set()).update(category.spellings)
+    codes: dict[int, dict[str, int]] = {}
+    for key in sorted(sorted(sizes, key=lambda key: (-sizes[key], key))[:most]):
+        column = codes.setdefault(key[0], {})
+        column |= dict.fromkeys(sorted(spellings[key] - set(column)), max(column.values(), default=-1) + 1)
+    return codes

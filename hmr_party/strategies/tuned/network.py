@@ -1,0 +1,105 @@
+"""Fitting a gate's network, in NumPy: a few hundred small steps, which need no torch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from hmr_common.model.arrays import softmax
+from hmr_common.model.gate import Layers
+from hmr_common.rows import Array
+
+# Rows, and their targets: the numbers of outputs, or a distribution over them.
+Batch = tuple[Array, Array]
+_WARM_UP_STEPS = 20
+_SHRINKAGE = 0.5
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """The coordinates that a network is trained in. They suit one party's rows, which lets so few steps suffice."""
+
+    centre: Array
+    transform: Array
+
+    @staticmethod
+    def standardising(rows: Array) -> "Geometry":
+        """A feature that is constant here still matters, as it may not be at a peer."""
+        return Geometry(rows.mean(axis=0), np.diag(1 / np.sqrt(rows.var(axis=0) + 0.02)).astype(np.float32))
+
+    @staticmethod
+    def whitening(rows: Array, y: Array) -> "Geometry":
+        """Makes the scatter within a class nearly round. With few rows for the width, it does so less."""
+        scatter = residuals(rows, y).astype(np.float64)
+        scale = np.sqrt(scatter.var(axis=0) + 0.1 * scatter.var(axis=0).mean() + 1e-3)
+        values, vectors = np.linalg.eigh((scatter / scale).T @ (scatter / scale) / len(rows))
+        shrunk = values.clip(0) + _SHRINKAGE + rows.shape[1] / len(rows)
+        return Geometry(
+            rows.mean(axis=0), ((vectors / np.sqrt(shrunk)) @ vectors.T / scale[:, None]).astype(np.float32)
+        )
+
+    def __call__(self, rows: Array) -> Array:
+        return np.asarray((rows - self.centre) @ self.transform, np.float32)
+
+    def undo(self, rows: Array) -> Array:
+        return np.asarray(rows @ np.linalg.inv(self.transform.astype(np.float64)) + self.centre, np.float32)
+
+    def folded_into(self, layers: Layers) -> Layers:
+        """The same network, for rows as they come."""
+        weights = self.transform @ layers[0][0]
+        return [(weights, layers[0][1] - self.centre @ weights), *layers[1:]]
+
+    def taken_out_of(self, layers: Layers) -> Layers:
+        weights, bias = layers[0]
+        return [
+            (np.linalg.solve(self.transform.astype(np.float64), weights), bias + self.centre @ weights),
+            *layers[1:],
+        ]
+
+
+def residuals(rows: Array, y: Array) -> Array:
+    """Each row less the mean of its class."""
+    classes, places = np.unique(y, return_inverse=True)
+    return np.asarray(rows - np.stack([rows[y == label].mean(axis=0) for label in classes])[places])
+
+
+def new_layers(widths: list[int], rng: np.random.Generator) -> Layers:
+    """Hidden layers keep the size of their input. The last starts at zero, and so with no opinion."""
+    spreads = [*(np.sqrt((2 if depth else 1) / width) for depth, width in enumerate(widths[:-2])), 0]
+    shapes = zip(widths, widths[1:], spreads, strict=False)
+    return [(spread * rng.standard_normal((inputs, outputs)), np.zeros(outputs)) for inputs, outputs, spread in shapes]
+
+
+def _gradients(arrays: list[Array], x: Array, targets: Array) -> list[Array]:
+    """Of the mean cross-entropy, for each layer's weights and bias in turn."""
+    inputs = [x]
+    for weights, bias in zip(arrays[:-2:2], arrays[1:-2:2], strict=True):
+        inputs.append(np.maximum(inputs[-1] @ weights + bias, 0))
+    error = softmax(inputs[-1] @ arrays[-2] + arrays[-1])
+    if targets.ndim == 1:
+        error[np.arange(len(x)), targets] -= 1
+    else:
+        error -= targets
+    error[np.abs(error) < 1e-12] = 0  # denormal numbers would slow every product
+    error /= len(x)
+    gradients: list[Array] = []
+    for depth in reversed(range(len(inputs))):
+        gradients[:0] = [inputs[depth].T @ error, error.sum(axis=0)]
+        if depth:
+            error = (error @ arrays[2 * depth].T) * (inputs[depth] > 0)
+    return gradients
+
+
+def fit(layers: Layers, batches: Callable[[], Batch], steps: int, rate: float, decay: float) -> Layers:
+    """AdamW (Loshchilov and Hutter, 2019), with a rate that rises briefly and then falls to nothing."""
+    arrays = [array.astype(np.float32) for layer in layers for array in layer]
+    means, squares = ([np.zeros_like(array) for array in arrays] for _ in range(2))
+    for step in range(1, steps + 1):
+        pace = rate * min(step / _WARM_UP_STEPS, 1 - (step - 1) / steps)
+        unbiased = float(pace * np.sqrt(1 - 0.99**step) / (1 - 0.9**step))
+        for array, gradient, mean, square in zip(arrays, _gradients(arrays, *batches()), means, squares, strict=True):
+            mean += 0.1 * (gradient + 1e-20 - mean)
+            square += 0.01 * (gradient * gradient + 1e-20 - square)
+            array *= 1 - pace * decay
+            array -= unbiased * mean / (np.sqrt(square) + 1e-8)
+    return list(zip(arrays[::2], arrays[1::2], strict=True))

@@ -1,0 +1,186 @@
+"""The spaces that a gate can work in, and the made-up rows that stand there for all that is not the party's own."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from hmr_common.model.arrays import Source, softmax
+from hmr_common.model.parts import Manifest
+from hmr_common.model.scoring import Scorer
+from hmr_common.rows import Array
+from hmr_party.context import Context
+from hmr_party.learners.base import seed_from
+from hmr_party.learners.trees import emit_boosted
+from hmr_party.models.embedding import joint_sources
+from hmr_party.strategies.tuned import private_summaries
+from hmr_party.strategies.tuned.common_view import CommonView, as_base
+from hmr_party.strategies.tuned.sketch import Sketch
+from hmr_party.strategies.tuned.tuning import Tuning
+
+_TYPICAL_CELLS = 512
+_RIDGE = 0.1
+_TREE_CELLS = 600_000  # rows x features that the trees are fitted on, which bounds their time
+
+
+def _shuffled(rows: Array, column_of: Array, count: int, rng: np.random.Generator) -> Array:
+    """Rows whose every column comes from another of `rows`."""
+    picked = rng.integers(len(rows), size=(count, column_of.max() + 1), dtype=np.int32)
+    return np.asarray(rows[picked[:, column_of], np.arange(len(column_of))])
+
+
+class Space(ABC):
+    """`sources` say how a row gets here. Each feature belongs to one column, and a column's features move together."""
+
+    sources: tuple[Source, ...]
+    column_of: Array
+    has_columns = False
+
+    def __init__(self, context: Context, tuning: Tuning) -> None:
+        self._context, self._tuning = context, tuning
+
+    def _read(self, base: bytes, width: int) -> None:
+        self.sources = (Source(base=self._context.parts.add(base), columns=tuple(range(width))),)
+        self.column_of = np.arange(width)
+
+    @abstractmethod
+    def far_rows(self, own: Array, scorer: Scorer, count: int, rng: np.random.Generator) -> Array:
+        """Rows that resemble the other parties'. `own` starts with the rows that `scorer` scores."""
+
+    def near_rows(self, own: Array, count: int, rng: np.random.Generator) -> Array:
+        """Own rows, spoilt. Half get some columns from other rows, and noise; half stray as far as two rows differ."""
+        swapped, strayed, first, second = own[rng.integers(len(own), size=(4, count // 2))]
+        chosen = rng.random((len(swapped), self.column_of.max() + 1)) < 0.3
+        swapped = np.where(chosen[:, self.column_of], _shuffled(own, self.column_of, len(swapped), rng), swapped)
+        swapped += 0.4 * own.std(axis=0) * rng.standard_normal(swapped.shape, np.float32)
+        return np.vstack([swapped, strayed + rng.uniform(0.4, 1, (len(first), 1)) * (first - second)], dtype=np.float32)
+
+    def filled(self, own: Array, rng: np.random.Generator) -> Array:
+        """The rows without their gaps."""
+        return own
+
+    def blanked(self, rows: Array, like: Array, rng: np.random.Generator) -> Array:
+        """The rows with the gaps that the rows `like` have, and some more."""
+        return rows
+
+    def trees(self, own: Array, scorer: Scorer, rng: np.random.Generator) -> bytes:
+        """The base that is the gate's second opinion, where the space has one."""
+        return b""
+
+
+class Columns(Space):
+    """A table's own columns. The far rows are all the parties' sketches, each column drawn on its own.
+
+    That is the same background for every party, so their gates measure against one standard and can be compared.
+    """
+
+    has_columns = True
+
+    def __init__(self, context: Context, tuning: Tuning, view: CommonView, peers: Sequence[tuple[Sketch, int]]) -> None:
+        super().__init__(context, tuning)
+        self._read(view.to_base(), view.width)
+        self._view, self.column_of, self._peers = view, view.column_of, peers
+        self._flags = np.flatnonzero(view.is_gap_flag)
+
+    def far_rows(self, own: Array, scorer: Scorer, count: int, rng: np.random.Generator) -> Array:
+        sketches = [sketch for sketch, _ in self._peers]
+        cells = [self._context.scorer(s.typical_cells(_TYPICAL_CELLS, sketches)).joint(self.sources) for s in sketches]
+        sizes = np.array([len(self._context.local.training), *(rows for _, rows in self._peers)])
+        counts = rng.multinomial(count, sizes / sizes.sum())
+        return np.vstack([_shuffled(x, self.column_of, n, rng) for x, n in zip([own, *cells], counts, strict=True)])
+
+    def filled(self, own: Array, rng: np.random.Generator) -> Array:
+        own = own.copy()
+        for flag in self._flags:
+            gaps, features = np.flatnonzero(own[:, flag]), np.flatnonzero(self.column_of == self.column_of[flag])
+            if len(present := np.flatnonzero(own[:, flag] == 0)):
+                own[np.ix_(gaps, features)] = own[np.ix_(rng.choice(present, len(gaps)), features)]
+        return own
+
+    def blanked(self, rows: Array, like: Array, rng: np.random.Generator) -> Array:
+        blank = np.zeros((len(rows), self.column_of.max() + 1), bool)
+        extra = rng.random((len(rows), len(self._flags))) < self._tuning.blanking
+        blank[:, self.column_of[self._flags]] = (like[:, self._flags] > 0) | extra
+        kept = np.where(self._view.is_gap_flag, 0, rows)
+        return np.where(blank[:, self.column_of], self._view.is_gap_flag, kept).astype(np.float32)
+
+    def trees(self, own: Array, scorer: Scorer, rng: np.random.Generator) -> bytes:
+        """Boosted trees that tell own rows from far ones. Their log odds, less the prior's, is a ratio of densities."""
+        from sklearn.ensemble import HistGradientBoostingClassifier
+
+        tuning = self._tuning
+        if not tuning.tree_rounds:
+            return b""
+        count = max(min(tuning.tree_made_up * len(own), _TREE_CELLS // own.shape[1]), len(own), 2000)
+        far = self.far_rows(self.filled(own, rng), scorer, count, rng)
+        x = self.blanked(np.vstack([own, far]), np.vstack([own, own[rng.integers(len(own), size=count)]]), rng)
+        boosted = HistGradientBoostingClassifier(
+            max_iter=tuning.tree_rounds,
+            learning_rate=tuning.tree_rate,
+            min_samples_leaf=tuning.tree_leaf,
+            l2_regularization=1.0,
+            max_features=0.5,
+            early_stopping=False,
+            random_state=seed_from(rng),
+        ).fit(x, np.arange(len(x)) < len(own))
+        graph = self._context.setup.kind.graph()
+        odds = emit_boosted(graph, self._view.emit(graph), boosted)
+        return as_base(graph, graph.op("Add", odds, float(np.log(count / len(own)))))
+
+
+class Components(Space):
+    """The bases' embeddings side by side: principal components, for images and for very wide tables.
+
+    A party's rows are centred in its own embedding, with a known spread, so a draw from there resembles them.
+    """
+
+    def __init__(self, context: Context, tuning: Tuning, manifests: Sequence[Manifest]) -> None:
+        super().__init__(context, tuning)
+        self._by_base = {manifest.base: manifest for manifest in manifests}
+        self.sources = joint_sources(manifests)
+        self.column_of = np.arange(sum(len(source.columns) for source in self.sources))
+
+    def far_rows(self, own: Array, scorer: Scorer, count: int, rng: np.random.Generator) -> Array:
+        owners = [self._by_base[source.base] for source in self.sources for _ in source.columns]
+        peers = [m for m in self._by_base.values() if m.party != self._context.name and m.embedding_spread]
+        blocks = [(peer, np.flatnonzero([owner is peer for owner in owners])) for peer in peers]
+        drawn = [
+            self._like_those_of(peer, block, own[: len(scorer.rows)], scorer, count // len(peers), rng)
+            for peer, block in blocks
+            if len(block)
+        ]
+        return np.vstack([own[:0], *drawn], dtype=np.float32)
+
+    def _like_those_of(
+        self, peer: Manifest, block: Array, own: Array, scorer: Scorer, count: int, rng: np.random.Generator
+    ) -> Array:
+        """Draw the peer's block of features. A ridge regression on the own rows gives the rest, and its scores."""
+        centred = own - own.mean(axis=0)
+        gram = centred[:, block].T @ centred[:, block]
+        ridge = (_RIDGE * gram.trace() / len(block) + 1e-6) * np.eye(len(block))
+        solver = np.linalg.solve(gram + ridge, centred[:, block].T)
+        drawn = rng.standard_normal((count, len(block))) * peer.embedding_spread[: len(block)]
+        if (lacked := ~np.isin(peer.classes, self._context.setup.classes)).any():
+            # Keep what the peer's model would confidently put in a class that this party lacks.
+            logits = np.log(scorer.outputs(peer.base).scores + 1e-12)
+            logits -= logits.mean(axis=1, keepdims=True)
+            belief = softmax(logits.mean(axis=0) + (drawn - own[:, block].mean(axis=0)) @ (solver @ logits))
+            confident = belief.max(axis=1) >= min(0.6, np.median(belief.max(axis=1)))
+            drawn = drawn[confident & lacked[belief.argmax(axis=1)]]
+        rows = own[rng.integers(len(own), size=len(drawn))]
+        rows = rows + (drawn - rows[:, block]) @ (solver @ centred)
+        rows[:, block] = drawn
+        return np.asarray(rows)
+
+
+class Public(Space):
+    """The view that private summaries are made in. It rests on no party's rows, and the summaries are the far rows."""
+
+    has_columns = True
+
+    def __init__(self, context: Context, tuning: Tuning) -> None:
+        super().__init__(context, tuning)
+        self._read(*private_summaries.public_view(context.setup.schema))
+
+    def far_rows(self, own: Array, scorer: Scorer, count: int, rng: np.random.Generator) -> Array:
+        return rng.uniform(-1, 1, (count, own.shape[1])).astype(np.float32)

@@ -1,0 +1,148 @@
+"""Training a party's gate: its own rows against made-up ones, and later against the examples that it has received."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from hmr_common.errors import HmrError
+from hmr_common.model.gate import Gate
+from hmr_common.model.scoring import Scorer
+from hmr_common.rows import Array, Labelled
+from hmr_party.context import Context
+from hmr_party.learners.base import gather_classes
+from hmr_party.models import leak_scan
+from hmr_party.plugins import Calibration
+from hmr_party.sample import SAMPLE_ROWS, Sample
+from hmr_party.strategies.tuned import network
+from hmr_party.strategies.tuned.network import Batch, Geometry
+from hmr_party.strategies.tuned.spaces import Space
+from hmr_party.strategies.tuned.summaries import Summary
+from hmr_party.strategies.tuned.tuning import Tuning
+from hmr_party.user_code import blaming, load_object
+
+_LEAST_ROWS = 2000  # a smaller sample is repeated, each time with other gaps
+_FEW_CLASSES = 8  # more get more units and steps
+
+
+def copies_of_each(context: Context, tuning: Tuning) -> int:
+    """How many distorted copies of each row to train on."""
+    wanted = context.setup.settings.options.get("augment") is not False and not context.setup.kind.has_columns
+    return min(SAMPLE_ROWS // len(context.local.training), tuning.copies) if wanted else 0
+
+
+class Trainer:
+    """Holds the rows that a gate trains on. They are the same after a restart, so a gate needs no checkpoint."""
+
+    def __init__(
+        self,
+        context: Context,
+        tuning: Tuning,
+        space: Space,
+        sample: Sample,
+        scorer: Scorer,
+        used: Array,
+        summaries: Sequence[Summary],
+    ) -> None:
+        """`scorer` scores the sample, and the network trains on the rows of it that are `used`."""
+        self._context, self._tuning, self.space, self._scorer = context, tuning, space, scorer
+        self._foreign = context.setup.reserved
+        rng = context.private_rng("made-up rows")
+        self._joint = scorer.joint(space.sources)
+        self._real, self._real_targets = self._with_copies(sample.data[used], self._joint[used], rng)
+        repeats = np.arange(max(len(self._real), _LEAST_ROWS)) % len(self._real)
+        own, self._targets = self._real[repeats], self._real_targets[repeats]
+        own = space.blanked(own, own, rng)
+        whole = space.filled(self._joint, rng)
+        self.geometry = Geometry.standardising(own) if space.has_columns else Geometry.whitening(own, self._targets)
+        made_up = self._made_up(whole, summaries, rng)
+        made_up = space.blanked(made_up, self._joint[rng.integers(len(whole), size=len(made_up))], rng)
+        self._own, self._made_up_rows = self.geometry(own), self.geometry(made_up)
+        self._scatter = network.residuals(self._own, self._targets)
+        self._noise = tuning.jitter * rng.standard_normal((4096, own.shape[1]), np.float32)
+        self._size = float(np.clip(self._foreign / _FEW_CLASSES, 1, 4)) if not space.has_columns else 1.0
+        self._rate = tuning.rate if space.has_columns else tuning.component_rate
+        self._decay = tuning.decay if space.has_columns else tuning.component_decay / self._size
+
+    def _with_copies(self, data: Labelled, joint: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """The rows in the gate's space and their targets, followed by those of their distorted copies."""
+        context, targets = self._context, self._context.local.targets[data.y]
+        if not (copies := copies_of_each(context, self._tuning)):
+            return joint, targets
+        batches = (context.setup.kind.distorted(rows, copies, rng) for rows in data.rows.batches(128))
+        copied = [context.scorer(rows).joint(self.space.sources) for rows in batches if rows]
+        return np.vstack([joint, *copied]), np.r_[targets, np.repeat(targets, copies)]
+
+    def _made_up(self, own: Array, summaries: Sequence[Summary], rng: np.random.Generator) -> Array:
+        tuning, count, drawn = self._tuning, self._tuning.made_up_rows, []
+        if total := sum(summary.rows.sum() for summary in summaries):
+            for summary in summaries:
+                sizes = np.ceil(count * tuning.summary_share * summary.rows / total).astype(int)
+                drawn.append(summary.draw(np.repeat(np.arange(len(sizes)), sizes), rng))
+            count = round(count * (1 - tuning.summary_share))
+        near_share = tuning.near_share if self.space.has_columns else tuning.component_near_share
+        far = self.space.far_rows(own, self._scorer, round(count * (1 - near_share)), rng)
+        return np.vstack([*drawn, far, self.space.near_rows(own, max(2, round(count * near_share)), rng)])
+
+    def _batch(self, rng: np.random.Generator) -> Batch:
+        size = self._tuning.batch
+        picked = rng.integers(len(self._own), size=size)
+        own = self._own[picked] + self._noise[rng.integers(len(self._noise), size=size)]
+        made_up = self._made_up_rows[rng.integers(len(self._made_up_rows), size=size)]
+        return np.concatenate([own, made_up]), np.concatenate([self._targets[picked], np.full(size, self._foreign)])
+
+    def _varied(self, examples: Array, targets: Array, count: int, rng: np.random.Generator) -> Batch:
+        """Each example stands for its neighbourhood, which is taken to be shaped as an own class is."""
+        picked, scatter = rng.integers(len(examples), size=count), rng.integers(len(self._scatter), size=count)
+        return examples[picked] + self._tuning.example_jitter * self._scatter[scatter], targets[picked]
+
+    def trees(self) -> bytes:
+        return self.space.trees(self._joint, self._scorer, self._context.private_rng("trees"))
+
+    def first_gate(self, trees: str) -> Gate:
+        tuning, rng = self._tuning, self._context.private_rng("gate")
+        units = round(tuning.units * self._size**0.5)
+        layers = network.new_layers([self._own.shape[1], units, units, self._foreign + 1], rng)
+        # Steps grow as the root of the rows: a small party has less to learn, and would learn it by heart.
+        steps = round(tuning.steps * self._size**0.5 * np.clip(np.sqrt(len(self._real) / tuning.full_rows), 0.3, 1))
+        layers = network.fit(layers, lambda: self._batch(rng), steps, self._rate, self._decay)
+        return self._checked(Gate(self.space.sources, self.geometry.folded_into(layers), trees), self._joint)
+
+    def mended(self, gate: Gate, examples: Labelled, rng: np.random.Generator) -> Gate:
+        """The gate after a short fit on the examples too. Those of a class that the party lacks are foreign."""
+        tuning, context = self._tuning, self._context
+        joint = context.scorer(examples.rows).joint(self.space.sources)
+        joint, targets = self._with_copies(examples, joint, rng)
+        received = self.geometry(joint)
+
+        def batch() -> Batch:
+            parts = self._batch(rng), self._varied(received, targets, tuning.example_rows, rng)
+            return np.concatenate([x for x, _ in parts]), np.concatenate([y for _, y in parts])
+
+        batches, steps, rate = batch, tuning.example_steps, self._rate * tuning.example_rate
+        if context.setup.settings.calibration:
+            batches, steps, rate = self._imitating(joint, targets, rng), tuning.steps // 2, self._rate
+        layers = network.fit(self.geometry.taken_out_of(gate.layers), batches, steps, rate, self._decay)
+        return self._checked(replace(gate, layers=self.geometry.folded_into(layers)), joint)
+
+    def _imitating(self, joint: Array, targets: Array, rng: np.random.Generator) -> Callable[[], Batch]:
+        """Batches that teach the answers of the user's calibration, near the own rows and the examples."""
+        spec, outputs, size = self._context.setup.settings.calibration or "", self._foreign + 1, self._tuning.batch
+        x, y = np.vstack([self._real, joint]), np.r_[self._real_targets, targets]
+        asked = np.vstack([self._own, self._varied(self.geometry(joint), targets, len(self._own) // 2, rng)[0]])
+        with blaming(f"the calibration {spec} failed"):
+            fitted = load_object(spec)(Calibration(x, y, np.arange(len(y)) >= len(self._real), self._foreign, rng))
+            to_outputs = gather_classes(getattr(fitted, "classes_", np.unique(y)), outputs)
+            answers = fitted.predict_proba(self.geometry.undo(asked)) @ to_outputs
+        foreign = gather_classes(np.full(size, self._foreign), outputs)
+
+        def batch() -> Batch:
+            picked, made_up = rng.integers(len(asked), size=size), rng.integers(len(self._made_up_rows), size=size)
+            return np.vstack([asked[picked], self._made_up_rows[made_up]]), np.vstack([answers[picked], foreign])
+
+        return batch
+
+    def _checked(self, gate: Gate, rows: Array) -> Gate:
+        if leak_scan.holds_any([gate.layers[0][0]], rows):
+            raise HmrError("the gate cannot be published: it holds a row")
+        return gate

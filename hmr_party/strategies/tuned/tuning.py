@@ -1,0 +1,54 @@
+"""Every constant of `tuned`, with its reason. A party's `tuning` setting overrides them, for ablations."""
+
+from pydantic import Field
+
+from hmr_common.records import Record
+
+
+class Tuning(Record):
+    # The sketch. Finer levels let the trees tell exact, repeated values apart; each still needs its minimum of rows.
+    levels: int = Field(default=128, ge=1, le=512)
+    # Cells of a column that has gaps anywhere are blanked this often, in own and made-up rows alike, so that a gap
+    # says nothing about whose row it is.
+    blanking: float = Field(default=0.15, ge=0, le=1)
+
+    # The trees find sharp edges and exact values, which a small network blurs. 0 rounds leaves them out.
+    tree_rounds: int = Field(default=80, ge=0)
+    tree_rate: float = Field(default=0.3, gt=0)
+    tree_leaf: int = Field(default=20, ge=1)  # rows; smaller leaves give single rows away
+    tree_made_up: int = Field(default=3, ge=1)  # made-up rows for each own row; the space outside is the larger
+
+    # The network finds smooth shapes in many columns, and gives a second opinion on the own classes.
+    units: int = Field(default=96, ge=1, le=256)
+    steps: int = Field(default=600, ge=1)  # for a party with `full_rows` or more; a smaller one needs fewer
+    full_rows: int = Field(default=1000, ge=1)
+    batch: int = Field(default=128, ge=1)  # own rows, and as many made-up ones
+    rate: float = Field(default=0.01, gt=0)
+    decay: float = Field(default=0.01, ge=0)
+    jitter: float = Field(default=0.2, ge=0)  # on own rows, in standard deviations; it hides single rows
+    # Components are many, and their made-up rows are rough, so a network on them must be held back more.
+    component_decay: float = Field(default=1.0, ge=0)
+    component_rate: float = Field(default=0.004, gt=0)
+
+    # Made-up rows. Those near the own rows make the gate's edge tight, and the peers' show it where others live.
+    made_up_rows: int = Field(default=18_000, ge=100)
+    near_share: float = Field(default=2 / 3, ge=0, le=1)
+    component_near_share: float = Field(default=0.1, ge=0, le=1)
+    summary_share: float = Field(default=2 / 3, ge=0, le=1)  # rows drawn from summaries are the most lifelike
+    # A network knows a few images by heart. Distorted copies of them behave more as new images will.
+    copies: int = Field(default=7, ge=0)
+
+    # The mixing weights start here, and are pulled back with this strength, which matters only on few rows.
+    first_weights: tuple[float, float, float, float] = (0.8, 0.5, 0.3, 0.7)
+    pull: float = Field(default=4.0, gt=0)
+    fit_weights: bool = True
+
+    # Examples. A short, slow fit mends the gate near them and leaves the rest as it was.
+    example_steps: int = Field(default=80, ge=1)
+    example_rate: float = Field(default=0.25, gt=0)  # as a share of the first fit's
+    example_rows: int = Field(default=32, ge=1)  # variations of them in each batch
+    example_jitter: float = Field(default=0.5, ge=0)  # times the scatter of own rows about their class's mean
+    # A row is sent only if its receiver is wrong, and its owner right, on this share of its nearest rows.
+    # A lone error is noise or a wrong label, and teaches nothing.
+    neighbours: int = Field(default=10, ge=1)
+    systematic: float = Field(default=0.5, ge=0, le=1)
