@@ -269,7 +269,7 @@ def _next_turn(run: Run, rng: random.Random, review_is_over: bool) -> None:
     if not run.settled:  # receivers may be holding examples back, to publish several at once
         run.settled = True
         return _assign(run, "settle", run.present)
-    reasons = {"policy" if outcome == "review" else outcome for outcome in run.dry.values()}
+    reasons: set[str] = {"policy" if outcome == "review" else outcome for outcome in run.dry.values()}
     reasons = ({"no_progress"} if futile else reasons) | ({"absence"} if run.absent else set())
     run.stop_reason = "budget" if run.spent >= run.settings.budget else next(r for r in _REASONS if r in reasons)
     run.agenda = ["collect"]

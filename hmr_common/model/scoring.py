@@ -29,7 +29,7 @@ def class_numbers(schema: Schema, manifest: Manifest) -> Array:
 
 def log_size(manifest: Manifest) -> Array:
     """A party's say grows with its rows. For each own class, with that class's weight."""
-    return np.log(max(manifest.rows, 1) * np.array(manifest.class_weights or [1.0] * len(manifest.classes)))
+    return np.asarray(np.log(max(manifest.rows, 1)) + np.log(manifest.class_weights or [1.0] * len(manifest.classes)))
 
 
 def _rounded(scores: Array) -> Array:

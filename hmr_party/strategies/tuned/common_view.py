@@ -1,6 +1,6 @@
 """The view in which gates see a table. Every party builds the same one, from all the sketches."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -92,7 +92,7 @@ def _codes(
     sketches: Sequence[Sketch], rows: Sequence[int], places: Sequence[int], most: int
 ) -> dict[int, dict[str, int]]:
     """For each text column, a number for each spelling. The `most` commonest categories of all are kept."""
-    sizes: dict[tuple[int, str], float] = Counter()
+    sizes: dict[tuple[int, str], float] = defaultdict(float)
     spellings: dict[tuple[int, str], set[str]] = {}
     for sketch, count in zip(sketches, rows, strict=True):
         for place in places:

@@ -116,7 +116,7 @@ class Tuned(Strategy):
 
     def _summarise(self, models: Models) -> Update | None:
         space = self._space(models)
-        return space and summarising.summary_update(self._context, self._own, space.sources)
+        return summarising.summary_update(self._context, self._own, space.sources) if space else None
 
     def _adapt(self, models: Models, examples: Sequence[HeldExample]) -> Update | None:
         """A run from the first release loses its head here. The examples that the head had learned are learned anew."""

@@ -1,0 +1,81 @@
+"""`tuned` on the panel of table problems, against a forest and boosting on the pooled rows."""
+
+import time
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+
+import hmr
+from benchmarks import harness, problems
+from hmr.report.metrics import quality
+
+BUDGET = 50
+POOLED = {
+    "forest": RandomForestClassifier,
+    # Without the penalty, a class of a few rows makes it diverge.
+    "boosting": partial(HistGradientBoostingClassifier, l2_regularization=1.0, early_stopping=False),
+}
+
+
+def pooled(name: str, model: str, seed: int) -> harness.Result:
+    parties, test = problems.load(name)
+    rows = pd.concat(parties)
+    fitted = POOLED[model](random_state=seed).fit(rows.drop(columns="y"), rows["y"])
+    return {"accuracy": 100 * fitted.score(test.drop(columns="y"), test["y"])}
+
+
+def run(problem: problems.Problem, seed: int, **settings: Any) -> harness.Result:
+    """In one process, which gives the same exchanges as gRPC. The final model is scored again outside the run."""
+    parties, test = problem
+    started = time.process_time()
+    found = hmr.run(parties, label="y", test=test, seed=seed, transport="in-process", threads=1, **settings)
+    seconds, model, true = time.process_time() - started, found.model, test["y"].to_numpy()
+    assert np.isclose((model.predict(test) == true).mean(), found.accuracy or 0, atol=1e-3)
+    figures = quality(true.astype(str), model.predict_proba(test), model.classes_.astype(str).tolist())
+    curve = 100 * np.array([point["accuracy"] for point in found.summary["curve"]])
+    return {
+        "start": curve[0],
+        "no examples": harness.accuracy_at(found.summary, 0),
+        "end": curve[-1],
+        "examples": found.summary["examples_sent"],
+        "deepest fall": (np.maximum.accumulate(curve) - curve).max(),
+        "calibration error": figures["calibration_error"],
+        "processor seconds": seconds,
+    }
+
+
+def measure(name: str, seed: int) -> harness.Result:
+    def cached(key: str, **settings: Any) -> harness.Result:
+        return harness.cached(f"panel-{name}-{key}-{seed}", lambda: run(problems.load(name), seed, **settings))
+
+    figures = cached("tuned", budget=BUDGET) | {"summaries": cached("summaries", budget=0, summaries=True)["end"]}
+    for model in POOLED:
+        found = harness.cached(f"pooled-{name}-{model}-{seed}", partial(pooled, name, model, seed))
+        figures[f"pooled {model}"] = found["accuracy"]
+    print(name, seed, {key: round(value, 3) for key, value in figures.items()}, flush=True)
+    return figures | {"problem": name}
+
+
+def main() -> None:
+    parser = harness.arguments(__doc__)
+    parser.add_argument("--problems", default=",".join(problems.PANEL))
+    options = parser.parse_args()
+    runs = pd.DataFrame([measure(name, seed) for seed in range(options.seeds) for name in options.problems.split(",")])
+    means = runs.groupby("problem", sort=False).mean()
+    gaps = means[["start", "no examples", "end", "summaries", "pooled boosting"]].rsub(means["pooled forest"], axis=0)
+    summary = {str(name): row.round(3).to_dict() for name, row in means.iterrows()}
+    summary["points under the pooled forest, mean"] = gaps.mean().round(2).to_dict()
+    summary["points under the pooled forest, worst"] = gaps.max().round(2).to_dict()
+    summary["over all"] = {
+        "seeds": options.seeds,
+        "deepest fall of any run": round(runs["deepest fall"].max(), 2),
+        "mean calibration error": round(means["calibration error"].mean(), 4),
+    }
+    harness.save("panel", summary)
+
+
+if __name__ == "__main__":
+    main()
