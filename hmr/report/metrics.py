@@ -1,14 +1,22 @@
-"""Accuracy from a confusion count, with its uncertainty."""
+"""Accuracy from a confusion count, with its uncertainty, and how good the probabilities are."""
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from hmr_common.names import sorted_labels
+from hmr_common.rows import Array
 
 _Z = 1.96
+_LEAST_PROBABILITY = 1e-6  # so that one confident mistake does not make the log loss infinite
+_CALIBRATION_BINS = 15
+_EXACT_CELLS = 4_000_000  # probabilities that a stream holds before it turns to counting them in bins
+_LOG_ODDS_EDGES = np.linspace(-16, 16, 8191)  # even in log odds, so as fine near 0 and 1 as rare classes need
+_AUC_EDGES = 1 / (1 + np.exp(-_LOG_ODDS_EDGES))
 
 
 def wilson(right: int, rows: int) -> tuple[float, float]:
@@ -49,7 +57,94 @@ class Confusion:
         return found | {"balanced_interval": (max(0.0, balanced - half), min(1.0, balanced + half))}
 
     def details(self) -> dict[str, Any]:
+        """A class that is never predicted has no precision."""
+        given: Counter[str] = Counter()
+        for (_, predicted), count in self.counts.items():
+            given[predicted] += count
+        classes = [
+            {"label": k, "rows": n, "recall": right / n, "precision": right / given[k] if given[k] else None}
+            for k, (right, n) in self.by_class().items()
+        ]
         return {
-            "classes": [{"label": k, "rows": n, "recall": right / n} for k, (right, n) in self.by_class().items()],
+            "classes": classes,
             "confusion": [{"label": a, "predicted": b, "rows": n} for (a, b), n in sorted(self.counts.items())],
         }
+
+
+def _counts(ranks: Array, positive: Array, size: int) -> Array:
+    """How many negative rows, and how many positive ones, have each rank."""
+    return np.stack([np.bincount(ranks[rows], minlength=size) for rows in (~positive, positive)])
+
+
+def _auc(counts: Array) -> float | None:
+    """The chance that a positive row outranks a negative one, where a tie counts half (Mann-Whitney)."""
+    negatives, positives = counts.astype(np.float64)
+    pairs = negatives.sum() * positives.sum()
+    return float(positives @ (negatives.cumsum() - negatives / 2) / pairs) if pairs else None
+
+
+class Quality:
+    """Log loss, AUC and calibration error over batches of rows, in bounded memory.
+
+    All are exact, except that beyond `exact_cells` probabilities the AUC takes nearly equal ones for ties.
+    """
+
+    def __init__(self, classes: Sequence[str], exact_cells: float = _EXACT_CELLS) -> None:
+        self._places = {label: place for place, label in enumerate(classes)}
+        self._exact_cells = exact_cells
+        self._rows, self._loss = 0, 0.0
+        self._overconfidence = np.zeros(_CALIBRATION_BINS)  # by bin: the top probabilities, less the rows right
+        self._held: list[tuple[Array, Array]] = []
+        self._binned = np.zeros((len(classes), 2, len(_AUC_EDGES) + 1), np.int64)
+
+    def add(self, true: Array, probabilities: Array) -> "Quality":
+        if not len(true):
+            return self
+        places = np.array([self._places.get(label, -1) for label in true])
+        probabilities = np.asarray(probabilities, np.float64)
+        of_true = np.where(places >= 0, probabilities[np.arange(len(places)), places], 0)
+        self._loss -= float(np.log(np.maximum(of_true, _LEAST_PROBABILITY)).sum())
+        top, right = probabilities.max(axis=1), probabilities.argmax(axis=1) == places
+        bins = np.minimum((top * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
+        self._overconfidence += np.bincount(bins, top - right, _CALIBRATION_BINS)
+        self._rows += len(places)
+        self._held.append((places, probabilities))
+        if self._rows * len(self._places) > self._exact_cells:
+            self._bin_held()
+        return self
+
+    def _bin_held(self) -> None:
+        while self._held:
+            places, probabilities = self._held.pop()
+            for place, column in enumerate(probabilities.T):
+                ranks = np.searchsorted(_AUC_EDGES, column)
+                self._binned[place] += _counts(ranks, places == place, len(_AUC_EDGES) + 1)
+
+    def _ranked(self, place: int) -> Array:
+        if not self._held:
+            return np.asarray(self._binned[place])
+        column = np.concatenate([probabilities[:, place] for _, probabilities in self._held])
+        distinct, ranks = np.unique(column, return_inverse=True)
+        return _counts(ranks, np.concatenate([places == place for places, _ in self._held]), len(distinct))
+
+    def figures(self) -> dict[str, Any]:
+        if not self._rows:
+            return {"log_loss": None, "auc": None, "calibration_error": None}
+        areas = [_auc(self._ranked(place)) for place in range(len(self._places))]
+        if len(areas) == 2 and areas[1] is not None:
+            areas = areas[1:]  # the second class is the positive one, as in scikit-learn
+        defined = [area for area in areas if area is not None]
+        return {
+            "log_loss": self._loss / self._rows,
+            "auc": sum(defined) / len(defined) if defined else None,
+            "calibration_error": float(np.abs(self._overconfidence).sum() / self._rows),
+        }
+
+
+def quality(true: Array, probabilities: Array, classes: Sequence[str]) -> dict[str, Any]:
+    """`log_loss`, `auc` and `calibration_error` of probabilities that have a column for each of `classes`.
+
+    The AUC is the mean of each class against the rest, or None where no class has rows both in and outside it.
+    The calibration error is the expected one, of the top label. A label outside `classes` has probability 0.
+    """
+    return Quality(classes, exact_cells=math.inf).add(true, probabilities).figures()
