@@ -1,6 +1,9 @@
-"""Time, memory and bytes: as rows grow, as parties grow, gRPC against in-process, streaming, and start-up."""
+"""Time, memory and bytes: as rows grow, as parties grow, gRPC against in-process, streaming, predicting, start-up."""
 
 import os
+import resource
+import statistics
+import string
 import subprocess
 import sys
 import tempfile
@@ -16,14 +19,27 @@ from benchmarks import datasets, harness
 from benchmarks.images import WORK
 
 HMR = [sys.executable, "-m", "hmr"]
+# What a user could write instead of `hmr predict`: the arguments are the exported model, the rows and the output.
+PLAIN_PREDICT = """
+import json, os, sys
+import onnxruntime, pandas as pd
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = min(os.cpu_count() or 1, 4)
+options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+session = onnxruntime.InferenceSession(sys.argv[1], options)
+columns = json.loads(session.get_modelmeta().custom_metadata_map["numbers"])
+numbers = pd.read_csv(sys.argv[2])[columns].to_numpy("float32")
+label, scores, party = session.run(["label", "scores", "party"], {"numbers": numbers})
+pd.DataFrame({"label": label, "score": scores.max(axis=1), "party": party}).to_csv(sys.argv[3], index=False)
+"""
 
 
-def blobs(classes: range, rows: int) -> pd.DataFrame:
-    """Overlapping Gaussian classes in eight columns."""
-    centres, rng = np.random.default_rng(0).normal(size=(64, 8)), np.random.default_rng(classes.start)
+def blobs(classes: range, rows: int, width: int = 8) -> pd.DataFrame:
+    """Overlapping Gaussian classes."""
+    centres, rng = np.random.default_rng(0).normal(size=(64, width)), np.random.default_rng(classes.start)
     y = rng.choice(classes, rows)
-    x = (centres[y] + rng.normal(0, 0.7, (rows, 8))).astype(np.float32)
-    return pd.DataFrame(x, columns=list("abcdefgh")).assign(label=y)
+    x = (centres[y] + rng.normal(0, 0.7, (rows, width))).astype(np.float32)
+    return pd.DataFrame(x, columns=list(string.ascii_lowercase[:width])).assign(label=y)
 
 
 def costs(result: harness.Result) -> harness.Result:
@@ -66,9 +82,39 @@ def streaming(rows: int) -> harness.Result:
     return {"seconds": found["seconds"], "peak_mb": found["peak_mb"]["all"]}
 
 
+def process_seconds(*command: object) -> tuple[float, float]:
+    """By the clock, and of processor time, which other work on the machine disturbs less."""
+    before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
+    subprocess.run(list(map(str, command)), check=True)
+    seconds, after = time.monotonic() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
+    return seconds, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def predict(rows: int, repeats: int) -> harness.Result:
+    """`hmr predict` and plain onnxruntime, taking turns as whole processes. Each figure is a median."""
+    with tempfile.TemporaryDirectory() as scratch:
+        model, exported, data, ours, plain = (Path(scratch, n) for n in ("m.hmr", "m.onnx", "x.csv", "a.csv", "b.csv"))
+        parties = [blobs(range(first, first + 2), 1000, width=16) for first in (0, 2, 4)]
+        trained = hmr.run(parties, model="forest", budget=10, transport="in-process").model
+        trained.save(model)
+        trained.export_onnx(exported)
+        blobs(range(6), rows, width=16).round(4).to_csv(data, index=False)
+        commands = {
+            "hmr": [*HMR, "predict", model, data, "--out", ours],
+            "plain": [sys.executable, "-c", PLAIN_PREDICT, exported, data, plain],
+        }
+        turns = [{name: process_seconds(*command) for name, command in commands.items()} for _ in range(repeats)]
+        found: harness.Result = {"same_labels": float((pd.read_csv(ours).label == pd.read_csv(plain).label).mean())}
+    for place, measure in enumerate(("seconds", "processor_seconds")):
+        medians = {name: statistics.median(turn[name][place] for turn in turns) for name in commands}
+        medians["ratio"] = medians["hmr"] / medians["plain"]
+        found[measure] = {name: round(value, 2) for name, value in medians.items()}
+    return found
+
+
 def main() -> None:
     parser = harness.arguments(__doc__)
-    parser.add_argument("--parts", default="rows,parties,transport,streaming,start")
+    parser.add_argument("--parts", default="rows,parties,transport,streaming,predict,start")
     options, summary = parser.parse_args(), dict[str, object]()
     for rows in (100_000, 1_000_000) if "rows" in options.parts else ():
         summary[f"rows {rows}"] = costs(harness.run(f"scale-rows-{rows}", partial(parties_of, 3, rows)))
@@ -83,6 +129,8 @@ def main() -> None:
         summary["transport"] = {name: harness.spread([pair[name] for pair in times]) for name in times[0]}
     for rows in (500_000, 10_000_000) if "streaming" in options.parts else ():
         summary[f"streaming {rows}"] = harness.cached(f"scale-streaming-{rows}", partial(streaming, rows))
+    if "predict" in options.parts:
+        summary["predict"] = predict(300_000, options.seeds)
     if "start" in options.parts:
         with tempfile.TemporaryDirectory() as scratch:
             summary["demo"] = timed("demo", "--out", scratch)

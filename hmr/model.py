@@ -2,13 +2,14 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hmr.predict.decision import Decision, probabilities
 from hmr_common import files
 from hmr_common.data.reading import queries
 from hmr_common.errors import InputError, Refused
@@ -25,7 +26,7 @@ _SCORES_AT_ONCE = 4_000_000
 _PICKLE = "the pickled model"
 
 
-def _typed_classes(schema: Schema) -> NDArray[Any]:
+def typed_classes(schema: Schema) -> NDArray[Any]:
     """Numbers as numbers, so that predictions compare equal to the labels that pandas reads."""
     labels = schema.classes
     if not schema.text_labels:
@@ -63,49 +64,68 @@ class Model:
     def __init__(self, bundle: Bundle) -> None:
         self._combiner = Combiner(bundle)
         known = sorted({bundle.schema.positions[label] for model in bundle.models for label in model.manifest.classes})
-        labels = _typed_classes(bundle.schema)[known]
+        labels = typed_classes(bundle.schema)[known]
         # scikit-learn's metrics expect the columns of probabilities in NumPy's sorted order.
         self._order = np.argsort(labels, kind="stable")
-        self._labels = labels
+        self._labels, self._known = labels, np.array(known)
         self.classes_: NDArray[Any] = labels[self._order]
         self.parties_: list[str] = self._combiner.parties
         self.feature_names_in_: NDArray[Any] = np.array([column.name for column in bundle.schema.columns], object)
 
-    def _combined(self, X: Any, reading: dict[str, Any]) -> MaxModel:
+    def _combined(self, X: Any, reading: dict[str, Any], stacklevel: int = 3) -> MaxModel:
         notes: list[str] = []
         batches = queries(X, self._combiner.schema, Reading.parse(reading, "the arguments"), notes)
         parts = [part for batch in batches for part in self._combiner(batch.rows)]
         for note in notes:
-            warnings.warn(note, stacklevel=3)
+            warnings.warn(note, stacklevel=stacklevel)
         nothing = np.zeros((0, len(self._labels)), np.float32)
         scores = np.concatenate([nothing, *(part.scores for part in parts)])
         return MaxModel(self._labels, scores, np.concatenate([nothing.astype(np.intp), *(p.parties for p in parts)]))
 
-    def predict(self, X: Any, *, abstain_below: float | None = None, **reading: Any) -> NDArray[Any]:
-        """Each row's label. With `abstain_below`, None where no party scores any class that high."""
-        combined = self._combined(X, reading)
-        if abstain_below is None:
-            return combined.labels
-        labels = combined.labels.astype(object)
-        labels[combined.scores.max(axis=1) < abstain_below] = None
+    def _decided(
+        self, X: Any, threshold: Mapping[Any, float] | None, reading: dict[str, Any]
+    ) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+        """Each row's label, that label's score, and the number of the party that gave it."""
+        decision = Decision(self._combiner.schema, threshold)
+        combined = self._combined(X, reading, stacklevel=4)
+        chosen = decision.columns(combined.scores, self._known)
+        cells = np.arange(len(chosen)), chosen
+        return self._labels[chosen], combined.scores[cells], combined.parties[cells]
+
+    def predict(
+        self,
+        X: Any,
+        *,
+        abstain_below: float | None = None,
+        threshold: Mapping[Any, float] | None = None,
+        **reading: Any,
+    ) -> NDArray[Any]:
+        """Each row's label. With `abstain_below`, None where that label's score is lower.
+
+        With `threshold={"ill": 0.2}`, the label is "ill" exactly where its probability reaches 0.2.
+        """
+        labels, scores, _ = self._decided(X, threshold, reading)
+        if abstain_below is not None:
+            labels = labels.astype(object)
+            labels[scores < abstain_below] = None
         return labels
 
     def predict_scores(self, X: Any, **reading: Any) -> NDArray[Any]:
-        """The raw max-model scores, in [0, 1], with a column for each of `classes_`."""
+        """The scores, in [0, 1], with a column for each of `classes_`. Under `paper`, the raw max-model ones."""
         return self._combined(X, reading).scores[:, self._order]
 
     def predict_proba(self, X: Any, **reading: Any) -> NDArray[Any]:
-        """The scores, scaled so that each row sums to 1. They rank classes; they are not calibrated probabilities."""
-        scores = self.predict_scores(X, **reading).astype(np.float64) + 1e-12
-        return np.asarray(scores / scores.sum(axis=1, keepdims=True))
+        """The scores, scaled so that each row sums to 1. They are calibrated under `tuned`, but not under `paper`."""
+        return probabilities(self.predict_scores(X, **reading))
 
-    def predict_party(self, X: Any, **reading: Any) -> NDArray[Any]:
+    def predict_party(self, X: Any, *, threshold: Mapping[Any, float] | None = None, **reading: Any) -> NDArray[Any]:
         """The name of the party whose score decided each row."""
-        return np.array(self.parties_, object)[self._combined(X, reading).deciding_party]
+        _, _, parties = self._decided(X, threshold, reading)
+        return np.array(self.parties_, object)[parties]
 
-    def score(self, X: Any, y: Any, **reading: Any) -> float:
+    def score(self, X: Any, y: Any, *, threshold: Mapping[Any, float] | None = None, **reading: Any) -> float:
         """Accuracy."""
-        pairs = zip(self.predict(X, **reading), y, strict=True)
+        pairs = zip(self.predict(X, threshold=threshold, **reading), y, strict=True)
         return float(np.mean([label_key(predicted) == label_key(true) for predicted, true in pairs]))
 
     def save(self, path: str | os.PathLike[str]) -> None:

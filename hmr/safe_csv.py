@@ -1,8 +1,9 @@
 """CSV that a spreadsheet will not run."""
 
 import csv
+import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TextIO
 
 _HARMLESS = re.compile(r"[-+]+|[-+]?[\d.,]+([eE][-+]?\d+)?%?")
@@ -15,7 +16,23 @@ def as_text(cell: object) -> object:
     return cell
 
 
-def write_rows(file: TextIO, rows: Iterable[Iterable[object]]) -> None:
+def _safe(cell: object) -> object:
     # The writer quotes only what is in its own line ending, and a bare carriage return would start a row.
-    cleaned = ([as_text(c.replace("\r", "\n") if isinstance(c, str) else c) for c in row] for row in rows)
-    csv.writer(file, lineterminator="\n").writerows(cleaned)
+    return as_text(cell.replace("\r", "\n")) if isinstance(cell, str) else cell
+
+
+def write_rows(file: TextIO, rows: Iterable[Iterable[object]]) -> None:
+    csv.writer(file, lineterminator="\n").writerows(map(_safe, row) for row in rows)
+
+
+def write_columns(file: TextIO, columns: Iterable[Sequence[str] | Sequence[float]]) -> None:
+    """What `write_rows` writes, but quicker: numbers are not looked at, and each distinct text only once."""
+    cleaned: list[Iterable[object]] = []
+    for column in columns:
+        if column and isinstance(column[0], str):
+            safe = {cell: _safe(cell) for cell in set(column)}
+            cleaned.append(map(safe.__getitem__, column))
+        else:
+            cleaned.append(column)
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(zip(*cleaned, strict=True))
+    file.write(text.getvalue())

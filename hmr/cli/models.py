@@ -1,6 +1,7 @@
 """Commands that use a finished model."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +12,10 @@ from hmr.cli.options import Settings, with_groups
 from hmr_common.errors import InputError
 
 ModelPath = Annotated[Path, typer.Argument(help="A model.hmr file.")]
+Thresholds = Annotated[
+    list[str] | None,
+    typer.Option(metavar="CLASS=P", help="Predict this class exactly when its probability reaches P. Repeatable."),
+]
 
 
 def _check_target(out: Path, *inputs: Path) -> None:
@@ -18,6 +23,10 @@ def _check_target(out: Path, *inputs: Path) -> None:
         raise InputError(f"{out} is a folder; name a file to write")
     if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
         raise InputError(f"{out} is one of the inputs, and would be lost; name another file")
+
+
+def _share(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1%}"
 
 
 @with_groups(options.reading)
@@ -29,6 +38,8 @@ def predict(
         list[str] | None, typer.Option(metavar="COL,...", help="Input columns to copy, such as an id.")
     ] = None,
     abstain_below: Annotated[float, typer.Option(min=0, max=1, help="Leave the label empty below this score.")] = 0.0,
+    probabilities: Annotated[bool, typer.Option("--probabilities", help="Add a column for each class.")] = False,
+    threshold: Thresholds = None,
     live: Annotated[bool, typer.Option("--live", help="Ask the running parties. They see your rows.")] = False,
     state: Annotated[
         Path | None, typer.Option(metavar="DIR", help="With --live, where the client's key is kept.")
@@ -43,6 +54,7 @@ def predict(
     from hmr.cli import console
     from hmr.model import Combiner
     from hmr.predict import batch
+    from hmr.predict.decision import Decision
     from hmr_common import files
     from hmr_common.model.bundle import Bundle
     from hmr_common.settings import Reading
@@ -58,14 +70,23 @@ def predict(
         )
     else:
         predictor = Combiner(Bundle.load(model))
-    arguments = (predictor, data, Reading.parse(settings, "the command line"), options.commas(keep), abstain_below)
+    write = partial(
+        batch.write_predictions,
+        predictor,
+        data,
+        Reading.parse(settings, "the command line"),
+        keep=options.commas(keep),
+        decision=Decision(predictor.schema, options.pairs(threshold, "--threshold")),
+        abstain_below=abstain_below,
+        with_probabilities=probabilities,
+    )
     with console.noting() as notes:
         if out is None or out == Path("/dev/stdout"):
-            batch.write_predictions(*arguments, sys.stdout, notes)
+            write(sys.stdout, notes)
             return
         _check_target(out, model, *data)
         with files.replacing(out) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-            batch.write_predictions(*arguments, file, notes)
+            write(file, notes)
 
 
 @with_groups(options.reading)
@@ -73,6 +94,7 @@ def evaluate(
     model: ModelPath,
     data: Annotated[Path, typer.Argument(help="Labelled data.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    threshold: Thresholds = None,
     *,
     settings: Settings,
 ) -> None:
@@ -83,19 +105,26 @@ def evaluate(
     from hmr.cli import console
     from hmr.model import Combiner
     from hmr.predict import batch
+    from hmr.predict.decision import Decision
     from hmr_common.model.bundle import Bundle
     from hmr_common.settings import Reading
 
+    predictor = Combiner(Bundle.load(model))
+    decision = Decision(predictor.schema, options.pairs(threshold, "--threshold"))
     with console.noting() as notes:
-        found = batch.evaluate(Combiner(Bundle.load(model)), data, Reading.parse(settings, "the command line"), notes)
+        found = batch.evaluate(predictor, data, Reading.parse(settings, "the command line"), decision, notes)
     if as_json:
         console.say_json(found)
         return
     low, high = found["interval"]
     console.say(f"Accuracy: {found['accuracy']:.1%} on {found['rows']:,} rows (95% interval {low:.1%} to {high:.1%}).")
-    console.say(f"Balanced accuracy: {found['balanced_accuracy']:.1%}.\n")
-    rows = [(each["label"], each["rows"], f"{each['recall']:.1%}") for each in found["classes"]]
-    console.out.print(console.table(("class", "rows", "recall"), rows))
+    console.say(f"Balanced accuracy: {found['balanced_accuracy']:.1%}.")
+    console.say("AUC: undefined on these labels." if found["auc"] is None else f"AUC: {found['auc']:.3f}.")
+    console.say(f"Log loss: {found['log_loss']:.3f}. Calibration error: {found['calibration_error']:.3f}.\n")
+    rows = [
+        (each["label"], each["rows"], _share(each["recall"]), _share(each["precision"])) for each in found["classes"]
+    ]
+    console.out.print(console.table(("class", "rows", "recall", "precision"), rows))
 
 
 def export(model: ModelPath, onnx: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")]) -> None:

@@ -1,19 +1,21 @@
 """Predictions and accuracy as streams, from a model file or from the running parties."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TextIO
 
 import numpy as np
 
-from hmr.report.metrics import Confusion
+from hmr.model import typed_classes
+from hmr.predict.decision import DECIMALS, Decision, probabilities
+from hmr.report.metrics import Confusion, Quality
 from hmr.report.result import true_labels
-from hmr.safe_csv import write_rows
+from hmr.safe_csv import write_columns, write_rows
 from hmr_common.data.reading import queries
 from hmr_common.errors import InputError, listing
 from hmr_common.margin import MaxModel
-from hmr_common.rows import Rows
+from hmr_common.rows import Array, Rows
 from hmr_common.schema import Schema
 from hmr_common.settings import Reading
 
@@ -27,49 +29,80 @@ class Predictor(Protocol):
     def __call__(self, rows: Rows) -> Iterator[MaxModel]: ...
 
 
+def _probabilities(combined: MaxModel, schema: Schema) -> Array:
+    """With a column for each class of the schema, even one that no party's model knows."""
+    spread = np.zeros((len(combined.scores), len(schema.classes)))
+    spread[:, combined.classes] = probabilities(combined.scores)
+    return spread
+
+
+def _header(own: Sequence[str], kept: Iterable[str]) -> list[str]:
+    header = list(own)
+    for name in kept:
+        while name in header:
+            name = f"input {name}"
+        header.append(name)
+    return header
+
+
 def write_predictions(
     predictor: Predictor,
     data: Sequence[Path],
     reading: Reading,
-    keep: Sequence[str],
-    abstain_below: float,
     out: TextIO,
     notes: list[str],
-) -> int:
-    """A row for each input row, in order, in constant memory. Returns how many."""
-    classes, parties = np.array(predictor.schema.classes, object), np.array(predictor.parties, object)
-    count, header = 0, None
-    for batch in itertools.chain.from_iterable(queries(path, predictor.schema, reading, notes, keep) for path in data):
-        if header is None:
-            header = [*COLUMNS, *(f"input {name}" if name in COLUMNS else name for name in batch.kept)]
-            write_rows(out, [header])
-        kept = iter(zip(*batch.kept.values(), strict=True)) if batch.kept else itertools.repeat(())
+    *,
+    keep: Sequence[str],
+    decision: Decision,
+    abstain_below: float,
+    with_probabilities: bool,
+) -> None:
+    """A row for each input row, in order, in constant memory."""
+    schema = predictor.schema
+    classes, parties = np.array(schema.classes, object), np.array(predictor.parties, object)
+    shown = np.argsort(typed_classes(schema), kind="stable")  # the order of `Model.predict_proba`
+    own = [*COLUMNS, *(f"probability {label}" for label in classes[shown] if with_probabilities)]
+    started = False
+    for batch in itertools.chain.from_iterable(queries(path, schema, reading, notes, keep) for path in data):
+        if not started:
+            write_rows(out, [_header(own, batch.kept)])
+            started = True
+        done = 0
         for combined in predictor(batch.rows):
-            best = combined.scores.max(axis=1)
-            labels, deciding = classes[combined.labels], parties[combined.deciding_party]
-            labels[best < abstain_below] = deciding[best < abstain_below] = ""
-            cells = zip(labels, best.astype(float).round(6).tolist(), deciding, strict=True)
-            write_rows(out, ((*row, *more) for row, more in zip(cells, kept, strict=False)))
-        count += len(batch.rows)
-    if header is None:
-        write_rows(out, [[*COLUMNS, *keep]])
-    return count
+            chosen = decision.columns(combined.scores, combined.classes)
+            cells = np.arange(len(chosen)), chosen
+            labels, scores = classes[combined.classes[chosen]], combined.scores[cells]
+            deciding = parties[combined.parties[cells]]
+            labels[scores < abstain_below] = deciding[scores < abstain_below] = ""
+            columns = [labels.tolist(), scores.astype(float).round(DECIMALS).tolist(), deciding.tolist()]
+            if with_probabilities:
+                columns += _probabilities(combined, schema)[:, shown].round(DECIMALS).T.tolist()
+            columns += [column[done : done + len(chosen)] for column in batch.kept.values()]
+            write_columns(out, columns)
+            done += len(chosen)
+    if not started:
+        write_rows(out, [_header(own, keep)])
 
 
-def evaluate(predictor: Predictor, data: Path, reading: Reading, notes: list[str]) -> dict[str, Any]:
+def evaluate(
+    predictor: Predictor, data: Path, reading: Reading, decision: Decision, notes: list[str]
+) -> dict[str, Any]:
     schema, confusion, unlabelled = predictor.schema, Confusion(), 0
-    classes = np.array(schema.classes, object)
+    classes, quality = np.array(schema.classes, object), Quality(schema.classes)
     for batch in queries(data, schema, reading, notes, labelled=True):
         assert batch.labels is not None
         labelled = batch.labels != ""
         unlabelled += int((~labelled).sum())
-        if labelled.any():
-            predicted = np.concatenate([combined.labels for combined in predictor(batch.rows[labelled])])
-            confusion.add(true_labels(batch.labels[labelled], schema), classes[predicted])
+        remaining = true_labels(batch.labels[labelled], schema)
+        for combined in predictor(batch.rows[labelled]):
+            true, remaining = np.split(remaining, [len(combined.scores)])
+            chosen = decision.columns(combined.scores, combined.classes)
+            confusion.add(true, classes[combined.classes[chosen]])
+            quality.add(true, _probabilities(combined, schema))
     if not confusion.counts:
         raise InputError(f"{data} has no labelled rows")
     if unlabelled:
         notes.append(f"{data}: left out {unlabelled} row(s) with no label")
     if unknown := set(confusion.by_class()) - set(schema.classes):
         notes.append(f"{data}: the model does not know the class {listing(sorted(unknown))}; those rows count as wrong")
-    return {"format": 1, **confusion.figure(), "unlabelled": unlabelled, **confusion.details()}
+    return {"format": 1, **confusion.figure(), "unlabelled": unlabelled, **confusion.details(), **quality.figures()}

@@ -82,6 +82,14 @@ def _bare(text: Arrow) -> Arrow:
     return pc.replace_substring_regex(text, "[ \u00a0\u202f\u2009'\u2019](\\d{3}|%)", r"\1")
 
 
+def _cast(cells: Arrow) -> NDArray[np.float64] | None:
+    """The cells as numbers, or None if one of them needs a slower reading."""
+    try:
+        return np.asarray(pc.cast(cells, pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+    except pa.ArrowInvalid:
+        return None
+
+
 class CellReader:
     """Reads one file's columns. What it learns about decimal marks and dates holds for the rest of the file."""
 
@@ -146,12 +154,12 @@ class CellReader:
     def _numbers(self, name: str, cells: Arrow, codes: Sequence[str], lines: NDArray[Any]) -> Any:
         mark = self._stated_decimal or self._decimals.get(name) or self._file_decimal
         points_are_decimal = mark == "." or (mark is None and "." not in self._doubtful_marks)
-        if _is_number(cells) or (points_are_decimal and pa.types.is_string(cells.type)):
-            try:
-                return pc.cast(cells, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-            except pa.ArrowInvalid:
-                pass  # some cell needs the slower reading below
+        plain = points_are_decimal and pa.types.is_string(cells.type)
+        if (plain or _is_number(cells)) and (values := _cast(cells)) is not None:
+            return values
         original = _without_missing(cells, codes)
+        if plain and (values := _cast(original)) is not None and (~np.isfinite(values)).sum() == original.null_count:
+            return values  # only missing cells were in the way
         text = _bare(original)
         if mark is None:
             either = pc.and_(*(pc.match_substring_regex(text, style) for style in _STYLES.values()))

@@ -4,17 +4,22 @@ import csv
 import itertools
 import re
 import zipfile
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
+from typing import Any
 
 import chardet
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
 
 from hmr_common import limits
 from hmr_common.errors import InputError, listing
 from hmr_common.settings import Reading
 
 Line = tuple[int, list[str]]
+Block = tuple[int, Any]  # the number of a first line, and an Arrow table with a row for each line from there
 _SEPARATORS = ("\t", ";", "|", ",")  # commas last: they may be decimal marks
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
@@ -90,23 +95,76 @@ def _misencoded(path: Path, encoding: str) -> InputError:
     return InputError(f"{path} cannot be read as {encoding}; name its encoding with --encoding")
 
 
-def text_lines(path: Path, reading: Reading, encoding: str, separator: str) -> Iterator[Line]:
-    number = 0
+def _file_lines(path: Path, encoding: str, skip: int) -> Iterator[str]:
     try:
         with path.open(encoding=encoding, newline="") as file:
-            source: Iterator[str] = itertools.islice(file, reading.skip_rows, None)
-            if separator == " ":
-                source = (line.strip() for line in source)
-            reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
-            for cells in reader:
-                if reader.line_num - number > 1 and any(cell.count(separator) >= len(cells) + 2 for cell in cells):
-                    _refuse_open_quote(path, number + 1 + reading.skip_rows, cells, separator)
-                yield number + 1 + reading.skip_rows, cells
-                number = reader.line_num
+            yield from itertools.islice(file, skip, None)
     except UnicodeError:
         raise _misencoded(path, encoding) from None
-    except csv.Error as error:
-        raise InputError(f"{path}, line {number + 1}: {error}; is a quotation mark left open?") from None
+
+
+class TextFile:
+    """One pass over a text file, which can switch between single rows and quicker blocks of plain ones."""
+
+    def __init__(self, path: Path, reading: Reading, encoding: str, separator: str) -> None:
+        self._path, self._separator = path, separator
+        self._unread = _file_lines(path, encoding, reading.skip_rows)
+        self._ahead: deque[str] = deque()  # read for a block that was not plain
+        self._done = reading.skip_rows  # lines of the file
+
+    def _texts(self) -> Iterator[str]:
+        while text := self._ahead.popleft() if self._ahead else next(self._unread, ""):
+            yield text.strip() if self._separator == " " else text
+
+    def lines(self) -> Iterator[Line]:
+        reader = csv.reader(self._texts(), delimiter=self._separator, skipinitialspace=True)
+        read = 0
+        try:
+            for cells in reader:
+                number, spanned, read = self._done + 1, reader.line_num - read, reader.line_num
+                if spanned > 1 and any(cell.count(self._separator) >= len(cells) + 2 for cell in cells):
+                    _refuse_open_quote(self._path, number, cells, self._separator)
+                self._done += spanned
+                yield number, cells
+        except csv.Error as error:
+            raise InputError(f"{self._path}, line {self._done + 1}: {error}; is a quotation mark left open?") from None
+
+    def block(self, count: int, width: int, wanted: Callable[[Any], bool]) -> Block | None:
+        """The next `count` lines if each is one row of `width` cells and they are `wanted`. Else they stay unread."""
+        self._ahead.extend(itertools.islice(self._unread, count - len(self._ahead)))
+        table = _parsed(self._ahead, self._separator, width)
+        if table is None or not wanted(table):
+            return None
+        first = self._done + 1
+        self._done += len(self._ahead)
+        self._ahead.clear()
+        return first, table
+
+
+def _parsed(lines: Collection[str], separator: str, width: int) -> Any:
+    """The lines as an Arrow table of text, or None wherever pyarrow might not read them as the csv module does."""
+    if not lines or separator not in _SEPARATORS or max(map(len, lines)) > csv.field_size_limit():
+        return None
+    text = "".join(lines)
+    # pyarrow keeps the spaces that start a cell. Once it has parsed, they cannot be told from quoted ones.
+    padded = " " in text and (text[0] == " " or any(f"{before} " in text for before in (separator, "\n", "\r")))
+    if (padded and '"' in text) or "\0" in text or text[0] == "\ufeff":
+        return None
+    # A quotation mark that is still open at the end swallows this added row, so the count of rows shows it.
+    content = f"{text}\n{separator.join('x' * width)}".encode()
+    names = list(map(str, range(width)))
+    try:
+        table = arrow_csv.read_csv(
+            pa.BufferReader(content),
+            arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=min(len(content) + 1, 2**30)),
+            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    if table.num_rows != len(lines) + 1:
+        return None
+    return pa.table([pc.utf8_ltrim(cells, " ") if padded else cells for cells in table[:-1].columns], names)
 
 
 def _refuse_open_quote(path: Path, number: int, cells: list[str], separator: str) -> None:

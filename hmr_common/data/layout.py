@@ -5,6 +5,10 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from hmr_common import limits
 from hmr_common.data.cells import MISSING
@@ -15,7 +19,7 @@ from hmr_common.settings import Reading
 
 _NUMERIC = re.compile(r"[-+\u2212$€£]?\s*[.,]?\d[\d.,'\s/:T-]*([eE][-+]?\d+)?\s*[%$€£]?")
 USUAL_LABELS = ("label", "class", "target")
-_SAMPLE = 200
+SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 30
 
 
@@ -24,6 +28,21 @@ class Layout:
     header: list[str] | None
     width: int
     lines: Iterator[Line]
+
+    def keeps_all(self, table: Any) -> bool:
+        """Whether `lines` would pass on every row of an Arrow table: none is blank, a total or the header again."""
+        starts = {"", self.header[0] if self.header else ""}
+        doubtful = [cell for cell in pc.unique(table[0]).to_pylist() if cell.strip() in starts or is_total(cell)]
+        rows = table.filter(pc.is_in(table[0], pa.array(doubtful, pa.string())))
+        for row in zip(*rows.to_pydict().values(), strict=True):
+            cells = [cell.strip() for cell in row]
+            if not any(cells) or cells == self.header or is_total(row[0]):
+                return False
+        return True
+
+
+def is_total(cell: str) -> bool:
+    return cell.strip(" :").casefold() in ("total", "totals", "grand total", "sum")
 
 
 def _filled(cells: list[str]) -> int:
@@ -62,7 +81,7 @@ def find_layout(
 ) -> Layout:
     """`known` are names that a header is expected to hold. `padded` is for workbooks, which omit last blanks."""
     lines = (line for line in lines if any(line[1]) and (line[1][0].strip() or _filled(line[1])))
-    sample = list(itertools.islice(lines, _SAMPLE))
+    sample = list(itertools.islice(lines, SAMPLE_ROWS))
     rows = [cells for _, cells in sample]
     if not rows:
         raise InputError(f"{source} is empty")
@@ -99,9 +118,9 @@ def _without_total(lines: Iterator[Line], source: str, notes: list[str]) -> Iter
     for line in lines:
         if held:
             yield held
-        is_total = line[1][0].strip(" :").casefold() in ("total", "totals", "grand total", "sum")
-        totals += is_total
-        held = line if is_total and totals == 1 else None
+        total = is_total(line[1][0])
+        totals += total
+        held = line if total and totals == 1 else None
         if not held:
             yield line
     if held:

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from hmr_common import limits
 from hmr_common.data.cells import Arrow
-from hmr_common.data.layout import Layout
+from hmr_common.data.grid import TextFile
+from hmr_common.data.layout import SAMPLE_ROWS, Layout, is_total
 from hmr_common.errors import InputError
 
 CHUNK_CELLS = 200_000
@@ -34,15 +35,24 @@ class Sheet:
 
 
 def chunk_rows(width: int) -> int:
-    return max(CHUNK_CELLS // max(width, 1), 200)
+    return max(CHUNK_CELLS // max(width, 1), SAMPLE_ROWS)
 
 
-def from_layout(layout: Layout, source: str) -> Sheet:
+def from_layout(layout: Layout, source: str, text: TextFile | None = None) -> Sheet:
+    """With the `text` that the layout's lines come from, plain chunks after the first are read from it directly."""
+    size = chunk_rows(layout.width)
+
     def chunks() -> Iterator[Chunk]:
-        while lines := list(itertools.islice(layout.lines, chunk_rows(layout.width))):
+        while lines := list(itertools.islice(layout.lines, size)):
             flat = pa.array([cell for _, cells in lines for cell in cells], pa.string())
             columns = [flat.take(np.arange(place, len(flat), layout.width)) for place in range(layout.width)]
             yield Chunk(columns, np.array([number for number, _ in lines]))
+            # A chunk is no shorter than the layout's sample, so the layout is now ahead only after a total.
+            if text is None or is_total(lines[-1][1][0]):
+                continue
+            while block := text.block(size, layout.width, layout.keeps_all):
+                first, table = block
+                yield Chunk([cells.combine_chunks() for cells in table.columns], first + np.arange(len(table)))
 
     return Sheet(source, layout.header, layout.width, chunks())
 

@@ -18,8 +18,9 @@ from hmr_common.settings import Reading
 
 def _text(path: Path, reading: Reading, known: Collection[str], notes: list[str]) -> Sheet:
     encoding, separator = grid.dialect(path, reading, notes)
-    layout = find_layout(grid.text_lines(path, reading, encoding, separator), reading, known, str(path), notes, False)
-    return replace(from_layout(layout, str(path)), semicolons=separator == ";")
+    text = grid.TextFile(path, reading, encoding, separator)
+    layout = find_layout(text.lines(), reading, known, str(path), notes, False)
+    return replace(from_layout(layout, str(path), text), semicolons=separator == ";")
 
 
 def _workbook(path: Path, reading: Reading, known: Collection[str], notes: list[str]) -> Sheet:
