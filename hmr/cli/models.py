@@ -121,9 +121,8 @@ def evaluate(
     console.say(f"Balanced accuracy: {found['balanced_accuracy']:.1%}.")
     console.say("AUC: undefined on these labels." if found["auc"] is None else f"AUC: {found['auc']:.3f}.")
     console.say(f"Log loss: {found['log_loss']:.3f}. Calibration error: {found['calibration_error']:.3f}.\n")
-    rows = [
-        (each["label"], each["rows"], _share(each["recall"]), _share(each["precision"])) for each in found["classes"]
-    ]
+    classes = found["classes"]
+    rows = [(each["label"], each["rows"], _share(each["recall"]), _share(each["precision"])) for each in classes]
     console.out.print(console.table(("class", "rows", "recall", "precision"), rows))
 
 

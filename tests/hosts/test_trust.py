@@ -185,6 +185,9 @@ def test_predicting_through_the_running_parties_matches_the_model_file():
     write({"new": ring(seed=3)})
     asked = command("predict", "hmr-analyst", "new.csv", "--live").stdout
     assert [row["label"] for row in csv.DictReader(io.StringIO(asked))] == list(hmr.load("hmr-east").predict("new.csv"))
+    asked = command("predict", "hmr-analyst", "new.csv", "--live", "--probabilities").stdout
+    chances = [[float(cell) for cell in row[3:]] for row in list(csv.reader(io.StringIO(asked)))[1:]]
+    assert chances == pytest.approx(hmr.load("hmr-east").predict_proba("new.csv"), abs=1e-4)
 
 
 def test_status_metrics_logs_and_check(live):
