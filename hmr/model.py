@@ -121,7 +121,7 @@ class Model:
     def predict_party(self, X: Any, *, threshold: Mapping[Any, float] | None = None, **reading: Any) -> NDArray[Any]:
         """The name of the party whose score decided each row."""
         _, _, parties = self._decided(X, threshold, reading)
-        return np.array(self.parties_, object)[parties]
+        return np.array(self.parties_, object).take(parties)
 
     def score(self, X: Any, y: Any, *, threshold: Mapping[Any, float] | None = None, **reading: Any) -> float:
         """Accuracy."""
