@@ -11,6 +11,7 @@ import hmr
 from hmr_common.errors import Refused
 from hmr_common.kinds.catalogue import kind_of
 from hmr_common.model.arrays import Source, pack
+from hmr_common.model.gate import Gate
 from hmr_common.model.graphs import integers
 from hmr_common.model.head import Head
 from hmr_common.model.runtime import LocalRuntime
@@ -83,16 +84,36 @@ def test_a_base_that_runs_or_allocates_without_bound_is_refused_and_the_next_one
 
 def test_a_misshapen_head_is_refused():
     sources = (Source(base="0" * 64, columns=(0, 1)),)
-    head = Head(sources, np.ones((2, 3)), np.ones(3), np.ones((3, 3)), np.ones(3), 0.5)
-    assert Head.from_bytes(head.to_bytes(), classes=2).sources == sources
+    arrays = {
+        "hidden": np.ones((2, 3)),
+        "hidden_bias": np.ones(3),
+        "output": np.ones((3, 3)),
+        "output_bias": np.ones(3),
+    }
+    head = pack(arrays, sources=[sources[0].model_dump()], blend=0.5)
+    assert Head.from_bytes(head, classes=2).sources == sources
     for content, classes in [
-        (head.to_bytes(), 5),
+        (head, 5),
         (b"junk" * 9, 2),
         (pack({"hidden": np.array([np.nan])}), 2),
         (pack({}), 2),
     ]:
         with pytest.raises(Refused):
             Head.from_bytes(content, classes)
+
+
+def test_a_misshapen_gate_is_refused():
+    sources = (Source(base="0" * 64, columns=(0, 1)),)
+    first, last = (np.ones((2, 4)), np.ones(4)), (np.ones((4, 3)), np.ones(3))
+    assert Gate.from_bytes(Gate(sources, [first, last]).to_bytes(), classes=2).sources == sources
+    for gate in [
+        Gate(sources, [first]),
+        Gate(sources, [last]),
+        Gate(sources, []),
+        Gate(sources, [first, last], "../x"),
+    ]:
+        with pytest.raises(Refused):
+            Gate.from_bytes(gate.to_bytes(), classes=2)
 
 
 def test_a_model_file_survives_saving_and_its_damage_is_named():

@@ -11,9 +11,7 @@ from hmr_common.rows import Rows
 from hmr_common.schema import ImageShape, Schema
 from hmr_party.holdout import hold_back
 from hmr_party.models.embedding import joint_sources
-from hmr_party.strategies.tuned import selection
 from tests.support.data import ring, simulate, stripes, three
-from tests.support.logs import entries
 
 both = pytest.mark.parametrize("strategy", ["paper", "tuned"])
 
@@ -66,15 +64,6 @@ def test_a_single_class_party_and_a_single_row_class_take_part(strategy):
     assert "echo" in found.model.classes_
 
 
-def test_tuned_never_replaces_a_base_and_publishes_several_examples_at_once():
-    simulate(budget=14, out="out")
-    for name in three():
-        versions = entries(f"out/parties/{name}", "published")
-        assert len({version["base"] for version in versions}) == 1
-        assert all(len(version["learned"]) in (0, 3) for version in versions[:-1])
-        assert sum(len(version["learned"]) for version in versions) == len(entries(f"out/parties/{name}", "received"))
-
-
 def test_tuned_spends_almost_nothing_where_the_parties_data_is_alike():
     alike = {name: ring(rows=80, seed=seed, noise=0.4) for seed, name in enumerate("abc")}
     found = simulate(alike, budget=100, test=ring(rows=300, seed=9, noise=0.4))
@@ -86,15 +75,6 @@ def test_tuned_mends_locally_what_a_weak_model_gets_wrong():
     crossed = ring(rows=100).assign(label=lambda frame: (frame["a"] * frame["b"] > 0).astype(int))
     found = simulate({"only": crossed}, budget=0)
     assert found.accuracy > found.summary["accuracy"]["initial"] + 0.2
-
-
-def test_selection_prefers_a_row_that_mends_many_and_distrusts_a_mislabelled_one():
-    rng = np.random.default_rng(0)
-    rows = np.vstack([rng.normal(0, 0.1, (30, 2)), rng.normal(5, 2, (30, 2))])
-    y = np.r_[np.zeros(29, int), np.ones(31, int)]
-    around = selection.Neighbourhoods(rows, y)
-    assert not around.typical[29]
-    assert selection.most_useful(around, np.ones((60, 1), bool), [], rng) < 29
 
 
 def test_the_joint_width_is_capped_and_a_named_feature_is_read_once():
@@ -128,20 +108,6 @@ def test_a_selection_rule_and_a_calibration_of_ones_own_plug_in(strategy):
     assert not np.allclose(found.model.predict_scores(ring()), plain.model.predict_scores(ring()), atol=0.05)
     with pytest.raises(hmr.InputError, match="must return None or a position"):
         simulate(strategy=strategy, selection=lambda violations: -1)
-
-
-def test_a_row_is_worth_sending_only_where_it_teaches_something():
-    """Class 1 has a clear core and a fringe shared with class 0. One party lacks it, one has strays, one knows it."""
-    y = np.r_[np.zeros(40, int), np.ones(40, int), [1, 1, 0] * 12]
-    rows = np.r_[np.arange(40), 100 + np.arange(40), 200 + np.arange(36)][:, None].astype(float)
-    around, core, fringe = selection.Neighbourhoods(rows, y), 60, 98
-    classes = [np.array([0]), np.array([0, 1]), np.array([0, 1])]
-    bases = [np.ones((len(y), 1)), np.eye(2)[0 * y], np.eye(2)[y]]
-    wrong = np.zeros((len(y), 3), bool)
-    wrong[[core, fringe]] = True
-    worth = selection.worth_sending(around, wrong, bases, classes)
-    assert worth[[core, fringe]].tolist() == [[True, True, False], [True, False, False]]
-    assert selection.worth_sending(around, wrong | (y == 1)[:, None], bases, classes)[core].all()
 
 
 def test_distorted_copies_keep_their_order_and_colours_and_leave_the_original_alone():

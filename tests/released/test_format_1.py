@@ -17,13 +17,13 @@ import pytest
 import hmr
 from hmr.audit import audit
 from hmr_common.model.bundle import Bundle
-from tests.support.data import command, result
+from tests.support.data import command, result, sql
 from tests.support.hosts import free_addresses, succeed
 from tests.support.logs import entries
 
 HERE = Path(__file__).parent
 FINISHED = ["paper", "tuned", "summaries", "images"]
-INTERRUPTED = ["paper-interrupted", "paper-network-interrupted", "tuned-interrupted"]
+INTERRUPTED = ["paper-interrupted", "paper-network-interrupted"]
 PARTIES = ["north", "south", "east"]
 
 
@@ -90,6 +90,27 @@ def test_an_interrupted_run_ends_as_it_would_have(name):
     found = run(name)
     assert exchanges(found.trace) == exchanges(recorded(name)["trace"])
     assert_predicts_as_recorded(found.model, name)
+    assert not audit([Path(name)]).faults
+
+
+@pytest.mark.parametrize("name", ["tuned", "summaries", "tuned-interrupted", "images"])
+def test_a_run_with_heads_goes_on_with_gates_and_keeps_its_bases_examples_and_ledger(name):
+    folders = sorted(Path(name, "parties").iterdir())
+
+    def kept():
+        bases = [{entry["base"] for entry in entries(folder, "published")} for folder in folders]
+        examples = {
+            row for folder in folders for row in sql(folder / "state.db", "SELECT exchange, content FROM examples")
+        }
+        return bases, examples, set(sql(f"{name}/scheduler/ledger.db", "SELECT * FROM grants"))
+
+    bases, examples, grants = kept()
+    found = run(name, budget=14)
+    assert kept()[0] == bases
+    assert kept()[1] >= examples
+    assert kept()[2] >= grants
+    assert all(model.gate and not model.head for model in Bundle.load(Path(name)).models)
+    assert found.accuracy > 0.8
     assert not audit([Path(name)]).faults
 
 
