@@ -1,5 +1,6 @@
 """What the parties tell each other before training, and what they agree on. Profiles hold no cell."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal
 
@@ -7,7 +8,7 @@ from pydantic import Field
 
 from hmr_common import limits
 from hmr_common.formats import Stored
-from hmr_common.names import label_key
+from hmr_common.names import column_key, label_key
 from hmr_common.records import Record
 from hmr_common.settings import ColumnType, Finite, Side
 
@@ -18,6 +19,10 @@ class ColumnProfile(Record):
     constant: bool = False
     missing: tuple[str, ...] = ()
     bounds: tuple[Finite, ...] = Field(default=(), max_length=2)
+    log_size: float | None = Field(default=None, ge=-60, le=60)
+    log_spread: float | None = Field(default=None, ge=-60, le=60)
+    scarce: bool = False
+    vouched: bool = False
 
 
 class ImageShape(Record):
@@ -41,6 +46,15 @@ class Profile(Record):
     allows_summaries: bool = False
     private_summaries: bool = False
     text_labels: bool = False
+
+
+def columns_by_party(profiles: Sequence[Profile]) -> list[dict[str, ColumnProfile]]:
+    """For each column, what the parties that have it say of it."""
+    columns: dict[str, dict[str, ColumnProfile]] = {}
+    for profile in profiles:
+        for column in profile.columns:
+            columns.setdefault(column_key(column.name), {})[profile.party] = column
+    return list(columns.values())
 
 
 class Column(Record):

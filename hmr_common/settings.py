@@ -31,6 +31,18 @@ def _text(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) or hasattr(value, "item") else value
 
 
+def _not_zero(factor: float) -> float:
+    if factor == 0:
+        raise ValueError("a factor cannot be 0; to leave a column out, use `ignore`")
+    return factor
+
+
+def _not_blank(name: str) -> str:
+    if not name.strip():
+        raise ValueError("a column's name cannot be blank")
+    return name
+
+
 def _known_strategy(name: str) -> str:
     if name not in STRATEGIES:
         raise ValueError(
@@ -44,6 +56,7 @@ Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
 PartyName = Annotated[str, AfterValidator(check_party_name)]
 Side = Annotated[int, Field(ge=4, le=limits.IMAGE_SIDE)]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
+ColumnName = Annotated[Text, AfterValidator(_not_blank)]
 
 
 class Reading(Record):
@@ -56,6 +69,9 @@ class Reading(Record):
     missing: Annotated[dict[Text, Texts], BeforeValidator(_by_column)] = Field(default_factory=dict)
     labels: dict[Text, Text] = Field(default_factory=dict)
     ignore: Texts = ()
+    rename: dict[ColumnName, ColumnName] = Field(default_factory=dict)
+    scale: dict[ColumnName, Annotated[Finite, AfterValidator(_not_zero)]] = Field(default_factory=dict)
+    lacks: Annotated[tuple[ColumnName, ...], BeforeValidator(_listed)] = ()
     separator: str | None = None
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None

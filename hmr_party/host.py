@@ -11,6 +11,7 @@ import numpy as np
 
 from hmr_common import files
 from hmr_common.agreement import agree
+from hmr_common.artefacts import find_artefacts, warnings_about
 from hmr_common.errors import HmrError, InputError, Unreachable
 from hmr_common.net import rpc
 from hmr_common.net.certificates import identify
@@ -61,6 +62,7 @@ def serve(prepared: Preparation, member: Enrolled, hosting: Hosting, at_end: Cal
         files.owning(hosting.folder),
         service.serving(prepared, hosting.folder, member.credentials, member.scheduler, *addresses) as party,
     ):
+        party.warns_of_artefacts = True
         if hosting.metrics:
             _gauges(party, hosting.metrics)
         try:
@@ -88,13 +90,14 @@ def serve(prepared: Preparation, member: Enrolled, hosting: Hosting, at_end: Cal
 def _trial(prepared: Preparation) -> str:
     """Train and export on a sample, as if the other parties' columns were ours."""
     profile = prepared.profile
-    schema = agree([profile.but(classes=(*profile.classes, "(another party's class)"))])
+    filled = tuple(column for column in profile.columns if column.type != "empty")
+    schema = agree([profile.but(columns=filled, classes=(*profile.classes, "(another party's class)"))])
     rng = np.random.default_rng(0)
     local = LocalData.of(prepared.dataset, schema, profile, RunSettings(holdout=0))
     own = local.own
     own = own[np.union1d(np.unique(own.y, return_index=True)[1], rng.permutation(len(own))[:_TRIAL_ROWS])]
     with blaming("the model failed on a sample of the rows"):
-        learner = make_learner(prepared.model, Setup(schema, local.classes, prepared.settings, profile.layout))
+        learner = make_learner(prepared.model, Setup(schema, local.classes, prepared.settings, prepared.dataset.layout))
         learner.train(own, rng)
         base = export_base(learner, own, own.rows, False, rng)
     return ". ".join([f"{learner.name} trains and exports", *base.notes])
@@ -129,10 +132,11 @@ def check(prepared: Preparation, enrol: Callable[[], Enrolled], listen: str) -> 
     except HmrError as error:
         yield what, False, str(error)
         return
+    profiles = {profile.party: profile}
     for peer in (peer for peer in board.members if peer.name != profile.party):
         try:
             if peer.address:
-                PeerClient(peer, member.credentials).describe()
+                profiles[peer.name] = PeerClient(peer, member.credentials).describe().but(party=peer.name)
             yield (
                 f"party {peer.name}",
                 True,
@@ -140,3 +144,5 @@ def check(prepared: Preparation, enrol: Callable[[], Enrolled], listen: str) -> 
             )
         except HmrError as error:
             yield f"party {peer.name}", False, str(error)
+    for text in warnings_about(find_artefacts([profiles[m.name] for m in board.members if m.name in profiles])):
+        prepared.note(text)

@@ -20,6 +20,7 @@ from pathlib import Path
 
 from hmr_common import files, logs
 from hmr_common.agreement import agree
+from hmr_common.artefacts import find_artefacts, warnings_about
 from hmr_common.errors import InputError, Refused, Unreachable, listing
 from hmr_common.model.runtime import Runtime
 from hmr_common.protocol import (
@@ -50,6 +51,9 @@ from hmr_party.state.stores import Fixed, PartyStore, RunStore
 from hmr_party.tasks import Tasks
 
 _COLLECT_TRIES = 20
+_DESCRIBE_TRIES = 20
+# These depend on the policy, which may change within a run.
+_UNFIXED = {"columns": {"__all__": {"log_size", "log_spread", "scarce", "vouched"}}}
 
 
 class Participant:
@@ -83,6 +87,9 @@ class Participant:
         self._report: Report | None = None
         self._links: dict[tuple[str, str], PeerLink] = {}
         self._collect_tries = 0
+        self._describe_tries = 0
+        self.warns_of_artefacts = False  # `hmr run` does that itself, once for all its parties
+        self._warned: set[str] = set()
 
     def peer(self, name: str) -> PeerLink:
         member = next((member for member in self.board.members if member.name == name), None) if self.board else None
@@ -157,13 +164,16 @@ class Participant:
             self._report = Report(task=0, version=self.run.own_model.version)
         if (last := self._kept.last_board) and last.run != board.run:
             self._kept.last_board = None
+        self._warn_of_artefacts()
         logs.event("joined", run=board.run, resumed=self.run is not None)
 
     def _enter(self, schema: Schema, board: Board) -> None:
         """Put the data in the agreed schema. Once a model is out, any change of data or settings is refused."""
         prepared, store, run = self.prepared, self._store, board.settings
         settings = prepared.fixed_settings() | run.model_dump(include={"strategy", "seed", "summaries", "holdout"})
-        described = prepared.profile.model_dump(mode="json", include={"classes", "columns", "image", "rows"})
+        described = prepared.profile.model_dump(
+            mode="json", include={"classes", "columns", "image", "rows"}, exclude=_UNFIXED
+        )
         before, published = store.fixed, bool(store.manifest)
         changed = changes(before.settings, settings) if before and published else []
         if before and not changed and not holds(described, before.profile):
@@ -181,7 +191,7 @@ class Participant:
             store.fixed = Fixed(settings=settings, profile=described, data=local.fingerprint, by_content=by_content)
             store.schema = schema.to_bytes().decode()
         context = Context(
-            setup=Setup(schema, local.classes, prepared.settings, prepared.profile.layout),
+            setup=Setup(schema, local.classes, prepared.settings, prepared.dataset.layout),
             run=run,
             local=local,
             model=prepared.model,
@@ -198,17 +208,21 @@ class Participant:
     def _perform(self, task: Task) -> Report:
         assert self.board
         if task.kind == "agree":
-            schema = agree([self._profile_of(member) for member in self.board.members], self.board.settings.summaries)
+            profiles = [self._profile_of(member) for member in self.board.members]
+            schema = agree(profiles, self.board.settings.summaries)
             if self.run and self.run.own:
                 if schema != self.run.context.setup.schema:
                     raise InputError("the parties' columns or classes changed after training; start a new run")
                 schema = self.run.context.setup.schema  # with the bytes that the published manifests name
             self._enter(schema, self.board)
+            self._keep_artefacts(profiles)
             return Report(task=task.number, schema_digest=schema.digest)
         if self.run is None:
             raise InputError(
                 f"{self.folder} holds nothing of this run; give the folder used before, or start a new run"
             )
+        if self._store.artefacts is None:  # an earlier release began this run
+            self._keep_artefacts(self._profiles_in_reach(self.board))
         if task.kind == "collect":
             if self._store.finished_in != task.number - 1:  # it was away for that task
                 self.run.perform(task.but(number=task.number - 1, kind="finish"))
@@ -224,6 +238,28 @@ class Participant:
             if member.name == self.name
             else self.peer(member.name).describe().but(party=member.name)
         )
+
+    def _profiles_in_reach(self, board: Board) -> list[Profile]:
+        """A peer gets a little time to start. After that, the run does not wait for it."""
+        profiles = []
+        for member in (member for member in board.members if member.present or member.name == self.name):
+            try:
+                profiles.append(self._profile_of(member))
+            except (Unreachable, Refused):
+                self._describe_tries += 1
+                if self._describe_tries <= _DESCRIBE_TRIES:
+                    raise Unreachable(f"party {member.name!r} has not described its columns") from None
+        return profiles
+
+    def _keep_artefacts(self, profiles: list[Profile]) -> None:
+        self._store.artefacts = find_artefacts(profiles)
+        self._warn_of_artefacts()
+
+    def _warn_of_artefacts(self) -> None:
+        for text in warnings_about(self._store.artefacts or ()):
+            if self.warns_of_artefacts and text not in self._warned:
+                self._warned.add(text)
+                self.prepared.note(text)
 
     def running(self) -> Tasks:
         if self.run is None or self.run.own is None:
@@ -246,7 +282,9 @@ class Participant:
                 self._collect_tries += 1
                 if not final and self._collect_tries <= _COLLECT_TRIES:
                     raise Unreachable(f"party {member.name!r} has not shared its results") from None
-        shared = Shared(status=final or self._scheduler.status(), tallies=tallies)
+        shared = Shared(
+            status=final or self._scheduler.status(), tallies=tallies, artefacts=self._store.artefacts or ()
+        )
         files.write(self.folder / SHARED_FILE, shared.to_bytes(), private=True)
         self._kept.last_board = self.board.but(task=None, finished=True)
 

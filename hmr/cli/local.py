@@ -47,6 +47,7 @@ def run(
     from hmr.local import runner
     from hmr.local.job import job_from_file, make_job
     from hmr_common.agreement import agree
+    from hmr_common.artefacts import find_artefacts, warnings_about
     from hmr_common.kinds.catalogue import kind_of
 
     settings |= options.given(model=options.commas(model), test=test, out=out)
@@ -61,6 +62,8 @@ def run(
         schema = agree(profiles, job.settings.summaries)
         shape = kind_of(schema).in_words()
         console.say(f"\nThe parties agree on {shape} and {len(schema.classes)} classes. Nothing was sent.")
+        for text in warnings_about(find_artefacts(profiles)):
+            console.complain("warning", text)
         return
     folder = job.out or Path("hmr-out")
     with console.progress() as watcher:

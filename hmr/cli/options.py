@@ -55,6 +55,9 @@ def reading(
     types: Annotated[list[str] | None, _file("number, text or date.", "--type", metavar="COL=TYPE")] = None,
     missing: Annotated[list[str] | None, _file("A code for a missing cell.", metavar="[COL=]CODE")] = None,
     relabel: Annotated[list[str] | None, _file("Read one label as another.", metavar="OLD=NEW")] = None,
+    rename: Annotated[list[str] | None, _file("Read a column under another name.", metavar="OLD=NEW")] = None,
+    scale: Annotated[list[str] | None, _file("Multiply a column, to change its units.", metavar="COL=FACTOR")] = None,
+    lacks: Annotated[list[str] | None, _file("Columns that count as empty if absent.", metavar="COL,...")] = None,
     separator: Annotated[str | None, _file("One character, 'tab' or 'space'.", metavar="CHAR")] = None,
     decimal: Annotated[str | None, _file("The decimal mark, '.' or ','.", metavar="CHAR")] = None,
     encoding: Annotated[str | None, _file("Such as cp1250.", metavar="NAME")] = None,
@@ -69,6 +72,7 @@ def reading(
     mapped = given(
         types=pairs(types, "--type"), labels=pairs(relabel, "--relabel"), missing=codes, columns=commas(columns)
     )
+    mapped |= given(rename=pairs(rename, "--rename"), scale=pairs(scale, "--scale"), lacks=commas(lacks))
     text = given(separator=separator, decimal=decimal, encoding=encoding, day_first=day_first)
     return given(label=label, header=header, sheet=sheet, skip_rows=skip_rows) | mapped | text
 

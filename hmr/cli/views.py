@@ -49,7 +49,7 @@ def show_result(result: dict[str, Any], folder: Path) -> None:
     if final:
         say(f"Each party is measured on {'its own classes' if result['measured_on'] == 'test' else 'its own rows'}.")
     say(f"\nWrote model.hmr, report.html and result.json in {folder}")
-    for caution in advice.cautions(result):
+    for caution in advice.cautions(result | {"artefacts": []}):  # those were named when the run began
         complain("warning", caution)
 
 

@@ -89,6 +89,8 @@ def split(
     notes: list[str],
 ) -> list[tuple[Path, int, int]]:
     """Returns each file written, with its rows and classes. The test file, if any, is last."""
+    if reading.rename or reading.scale or reading.lacks:
+        raise InputError("`hmr split` copies columns as they are; give --rename, --scale and --lacks to `hmr run`")
     folders.check_free(out)
     labels, values, write = _open(data, reading, by, notes)
     keys, rng = np.array([label_key(label) for label in labels], object), np.random.default_rng(seed)

@@ -38,7 +38,7 @@ def merge(general: Fields, own: Fields) -> dict[str, Any]:
             isinstance(s[key], int | float) for s in (general, own)
         ):
             merged[key] = (max if key == "review" else min)(general[key], own[key])
-        elif key in ("ignore", "withhold", "never_classes"):
+        elif key in ("ignore", "lacks", "withhold", "never_classes"):
             sides = (general[key], own[key])
             merged[key] = [item for side in sides for item in (side if isinstance(side, list | tuple) else [side])]
     return merged

@@ -12,6 +12,7 @@ from hmr.report.result import Figures, TestSet, build_result
 from hmr.report.snapshots import Snapshots
 from hmr_common import files
 from hmr_common.agreement import agree
+from hmr_common.artefacts import find_artefacts, warnings_about
 from hmr_common.model.bundle import MODEL_FILE, Bundle
 from hmr_common.schema import Profile
 from hmr_common.shared import SHARED_FILE, Shared
@@ -50,8 +51,9 @@ def run_job(job: Job, out: Path, watcher: Watcher, new_run: bool = False, in_pro
         federation = InProcess(job, watcher) if in_process else Cluster(job, watcher)
         stack.callback(federation.close)
         watcher.doing("Reading the parties' data")
-        schema = agree(federation.profiles(), job.settings.summaries)
-        notes: list[str] = []
+        profiles = federation.profiles()
+        schema = agree(profiles, job.settings.summaries)
+        notes = warnings_about(find_artefacts(profiles))
         test = TestSet(job.test, schema, job.test_reading, notes) if job.test is not None else None
         for note in notes:
             watcher.note(note)

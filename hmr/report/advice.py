@@ -21,7 +21,7 @@ def better_alone(result: Figures) -> list[Figures]:
 
 
 def cautions(result: Figures) -> list[str]:
-    found = []
+    found = [artefact["text"] for artefact in result.get("artefacts", ()) if not artefact["declared"]]
     rows = "test rows of its own classes" if result["measured_on"] == "test" else "own held-back rows"
     before, after = result["initial"], result["final"]
     if before and after and after["accuracy"] < before["interval"][0]:

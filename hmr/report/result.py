@@ -170,6 +170,7 @@ def build_result(
         "seconds": {"train": status.seconds_train, "exchange": status.seconds_exchange},
         "bytes_sent": status.bytes_sent,
         "parties": parties,
+        "artefacts": [artefact.model_dump() | {"text": artefact.in_words()} for artefact in shared.artefacts],
         "flows": [flow.model_dump() for flow in status.flows],
         **measured.details(),
     }

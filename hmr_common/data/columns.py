@@ -29,6 +29,20 @@ def require(wanted: Iterable[str], names: Sequence[str], source: str, setting: s
     return [place for place in places.values() if place is not None]
 
 
+def require_distinct(names: Sequence[str], source: str) -> None:
+    if twice := [key for key, count in Counter(column_key(n) for n in names if n).items() if count > 1]:
+        raise InputError(f"{source} has more than one column called {listing(twice)}; rename one")
+
+
+def _spellings(name: str, reading: Reading) -> list[str]:
+    """What a file may call that column: the same, or a name that `rename` turns into it."""
+    return [name, *(old for old, new in reading.rename.items() if column_key(new) == column_key(name))]
+
+
+def _in_file(name: str, names: Sequence[str] | None, reading: Reading) -> str:
+    return next((own for own in _spellings(name, reading) if find(own, names or ()) is not None), name)
+
+
 def missing_codes(name: str, reading: Reading, general: bool = True) -> list[str]:
     return [
         code
@@ -41,7 +55,7 @@ def missing_codes(name: str, reading: Reading, general: bool = True) -> list[str
 def expected_names(reading: Reading) -> list[str]:
     """The names that the settings say a header would hold."""
     by_name = reading.label and not re.fullmatch(r"first|last|-?\d+", reading.label)
-    return [*reading.columns, *([reading.label] if reading.label and by_name else [])]
+    return [*reading.columns, *(_spellings(reading.label, reading) if reading.label and by_name else [])]
 
 
 def _stated_names(sheet: Sheet, reading: Reading) -> list[str] | None:
@@ -51,8 +65,7 @@ def _stated_names(sheet: Sheet, reading: Reading) -> list[str] | None:
     if not (stated := reading.columns or sheet.header):
         return None
     names = ["" if _EXPORTED_INDEX.fullmatch(tidy(name)) else tidy(name) for name in stated]
-    if twice := [key for key, count in Counter(column_key(n) for n in names if n).items() if count > 1]:
-        raise InputError(f"{sheet.source} has more than one column called {listing(twice)}; rename one")
+    require_distinct(names, sheet.source)
     return names
 
 
@@ -75,9 +88,10 @@ def training_names(sheet: Sheet, reading: Reading, notes: list[str]) -> tuple[li
     """The columns' names and the label's place. Without a header they are x1, x2, ... and `label`."""
     names = _stated_names(sheet, reading)
     if reading.label is not None:
-        place = label_place(reading.label, names, sheet)
+        place = label_place(_in_file(reading.label, names, reading), names, sheet)
     else:
-        usual = [found for name in USUAL_LABELS if (found := find(name, names or ())) is not None]
+        own = [_in_file(name, names, reading) for name in USUAL_LABELS]
+        usual = [found for name in own if (found := find(name, names or ())) is not None]
         place = usual[0] if usual else sheet.width - 1
         if names and not usual:
             notes.append(f"{sheet.source}: took the last column, {names[place]!r}, as the label; see --label")

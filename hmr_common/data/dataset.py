@@ -24,6 +24,7 @@ class Dataset(ABC):
     labels: NDArray[Any]  # text
     sources: NDArray[Any]  # each row's line number or file name; these never leave the party
     consent: NDArray[np.bool_]
+    layout: tuple[str, ...] = ()  # a table's column names in file order, before any `rename`
 
     @abstractmethod
     def profile(self, party: str) -> Profile: ...

@@ -14,7 +14,7 @@ from hmr_common.kinds.table_encoder import TableEncoder
 from hmr_common.model.graphs import Graph
 from hmr_common.names import column_key
 from hmr_common.rows import NUMBERS, TEXTS, Array, Rows, key_of, scrambled
-from hmr_common.schema import Column, ColumnProfile, Profile, Schema
+from hmr_common.schema import Column, Profile, Schema, columns_by_party
 from hmr_common.settings import PartySettings, Policy, Reading
 
 
@@ -113,14 +113,13 @@ class TableKind(InputKind):
 
 
 def _agree_columns(profiles: Sequence[Profile]) -> tuple[Column, ...]:
-    views: dict[str, dict[str, ColumnProfile]] = {}
-    for profile in profiles:
-        for column in profile.columns:
-            views.setdefault(column_key(column.name), {})[profile.party] = column
     agreed, conflicts = [], []
     lacking: dict[str, list[str]] = {}
-    for view in views.values():
+    in_files = {column_key(name) for profile in profiles for name in profile.layout}
+    for view in columns_by_party(profiles):
         seen = list(view.values())
+        if any(c.vouched for c in seen) and column_key(seen[0].name) not in in_files:
+            raise InputError(f"`lacks` names {seen[0].name!r}, which no party has; check the spelling")
         types = [c.type for c in seen if c.type != "empty" and c.type != "withheld"]
         if not types or any(c.type == "withheld" for c in seen):
             continue
@@ -137,7 +136,8 @@ def _agree_columns(profiles: Sequence[Profile]) -> tuple[Column, ...]:
     if conflicts:
         raise InputError(
             f"the parties' columns cannot be reconciled: {'; '.join(conflicts)}. Leave a column out with "
-            "--ignore, or give a party `columns`, `types` or `missing` in a settings file. No row was sent."
+            "--ignore, or give a party `rename`, `columns`, `types` or `missing` in a settings file. A party can "
+            "take part without the columns that it lists under `lacks` or --lacks. No row was sent."
         )
     if not agreed:
         raise InputError("no column is left to learn from: each is empty, ignored or withheld")

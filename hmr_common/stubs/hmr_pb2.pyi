@@ -660,10 +660,23 @@ class ColumnProfile(_message.Message):
     CONSTANT_FIELD_NUMBER: _builtins.int
     MISSING_FIELD_NUMBER: _builtins.int
     BOUNDS_FIELD_NUMBER: _builtins.int
+    LOG_SIZE_FIELD_NUMBER: _builtins.int
+    LOG_SPREAD_FIELD_NUMBER: _builtins.int
+    SCARCE_FIELD_NUMBER: _builtins.int
+    VOUCHED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     type: _builtins.str
     """number, text, date, empty or withheld"""
     constant: _builtins.bool
+    log_size: _builtins.float
+    """Of the non-zero numbers that the policy lets leave: log10 of their median absolute value, and of the range from
+    their 10th to their 90th percentile. Both are rounded to 0.1.
+    """
+    log_spread: _builtins.float
+    scarce: _builtins.bool
+    """mostly empty, with fewer cells than the policy's min_summary_rows"""
+    vouched: _builtins.bool
+    """the party's settings state its scale or, if it is empty or scarce, that the party lacks it"""
     @_builtins.property
     def missing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """codes from the party's settings"""
@@ -680,12 +693,23 @@ class ColumnProfile(_message.Message):
         constant: _builtins.bool = ...,
         missing: _abc.Iterable[_builtins.str] | None = ...,
         bounds: _abc.Iterable[_builtins.float] | None = ...,
+        log_size: _builtins.float | None = ...,
+        log_spread: _builtins.float | None = ...,
+        scarce: _builtins.bool = ...,
+        vouched: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_log_size", b"_log_size", "_log_spread", b"_log_spread", "log_size", b"log_size", "log_spread", b"log_spread"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bounds", b"bounds", "constant", b"constant", "missing", b"missing", "name", b"name", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_log_size", b"_log_size", "_log_spread", b"_log_spread", "bounds", b"bounds", "constant", b"constant", "log_size", b"log_size", "log_spread", b"log_spread", "missing", b"missing", "name", b"name", "scarce", b"scarce", "type", b"type", "vouched", b"vouched"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__log_size: _TypeAlias = _typing.Literal["log_size"]  # noqa: Y015
+    _WhichOneofArgType__log_size: _TypeAlias = _typing.Literal["_log_size", b"_log_size"]  # noqa: Y015
+    _WhichOneofReturnType__log_spread: _TypeAlias = _typing.Literal["log_spread"]  # noqa: Y015
+    _WhichOneofArgType__log_spread: _TypeAlias = _typing.Literal["_log_spread", b"_log_spread"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__log_size) -> _WhichOneofReturnType__log_size | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__log_spread) -> _WhichOneofReturnType__log_spread | None: ...
 
 Global___ColumnProfile: _TypeAlias = ColumnProfile  # noqa: Y015
 

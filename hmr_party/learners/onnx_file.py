@@ -69,7 +69,7 @@ class OnnxFile(Learner):
         if self._one_at_a_time and len(rows) > 1:
             return [np.concatenate(parts) for parts in zip(*map(self._run, rows.batches(1)), strict=True)]
         if isinstance(self.view, RawColumns) and len(self._inputs) > 1:
-            feeds = [rows.inputs[kind][:, [place]] for kind, place in self.view.places.values()]
+            feeds = [column[:, None] for column in self.view.each(rows).values()]
         elif isinstance(self.view, Planes):
             pixels = rows.inputs[PIXELS] / 255
             feeds = [pixels if self._channels_last else pixels.transpose(0, 3, 1, 2)]

@@ -1,30 +1,37 @@
-"""Rows as a model that was trained elsewhere expects them: unscaled, under the party's own column names."""
+"""Rows as a model that was trained elsewhere expects them: in the party's own units, under its own column names."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from hmr_common.data.columns import find
+from hmr_common.data.conversion import Conversion
 from hmr_common.errors import InputError, listing
 from hmr_common.model.graphs import Graph
-from hmr_common.names import label_key
+from hmr_common.names import column_key, label_key
 from hmr_common.rows import NUMBERS, TEXTS, Array, Rows
 from hmr_party.learners.base import CannotExport, Setup
 
 
 class RawColumns:
+    factors: Mapping[str, float] = {}  # from `scale`, to be undone; a checkpoint from the first release has none
+
     def __init__(self, setup: Setup, names: Sequence[str] = (), as_frame: bool = False) -> None:
         schema = setup.schema
         agreed = [column.name for column in (*schema.numbers, *schema.texts)]
-        own = [name for name in setup.layout or agreed if find(name, agreed) is not None]
+        conversion = Conversion(setup.settings, setup.layout or agreed, str(setup.settings.data))
+        own = [name for name in setup.layout or agreed if find(conversion.new_name(name), agreed) is not None]
         self.names = list(setup.settings.inputs or names or own)
-        if absent := [name for name in self.names if find(name, agreed) is None]:
+        shared = {name: conversion.new_name(name) for name in self.names}
+        if absent := [name for name in self.names if find(shared[name], agreed) is None]:
             raise InputError(
                 f"the model reads {listing(absent)}, which the parties do not share: a column that any party "
                 "ignores or withholds is dropped by all. Retrain the model without it"
             )
-        places = [find(name, agreed) or 0 for name in self.names]
+        places = [find(shared[name], agreed) or 0 for name in self.names]
+        factors = {name: conversion.factors.get(column_key(new), 1.0) for name, new in shared.items()}
+        self.factors = {name: factor for name, factor in factors.items() if factor != 1}
         count = len(schema.numbers)
         self.places = {
             n: (NUMBERS, p) if p < count else (TEXTS, p - count) for n, p in zip(self.names, places, strict=True)
@@ -32,12 +39,17 @@ class RawColumns:
         self.numeric = max(places) < count
         self.as_frame = as_frame or not self.numeric
 
+    def each(self, rows: Rows) -> dict[str, Array]:
+        """The columns one by one."""
+        columns = {name: rows.inputs[kind][:, place] for name, (kind, place) in self.places.items()}
+        return columns | {name: columns[name] / np.float32(factor) for name, factor in self.factors.items()}
+
     def __call__(self, rows: Rows) -> Any:
+        columns = self.each(rows)
         if not self.as_frame:
-            return rows.inputs[NUMBERS][:, [place for _, place in self.places.values()]]
+            return np.column_stack(list(columns.values()))
         import pandas as pd
 
-        columns = {name: rows.inputs[kind][:, place] for name, (kind, place) in self.places.items()}
         return pd.DataFrame(
             {
                 n: pd.Series(np.where(c == "", np.nan, c), dtype=object) if c.dtype == object else c
@@ -48,10 +60,14 @@ class RawColumns:
     def emit(self, graph: Graph) -> str:
         if not self.numeric:
             raise CannotExport("it reads text columns as one matrix")
-        return graph.columns(NUMBERS, [place for _, place in self.places.values()])
+        matrix = graph.columns(NUMBERS, [place for _, place in self.places.values()])
+        factors = np.array([self.factors.get(name, 1.0) for name in self.places])
+        return graph.op("Div", matrix, factors) if self.factors else matrix
 
     def emit_each(self, graph: Graph) -> list[str]:
-        return [graph.columns(kind, [place]) for kind, place in self.places.values()]
+        columns = {name: graph.columns(kind, [place]) for name, (kind, place) in self.places.items()}
+        columns |= {name: graph.op("Div", columns[name], factor) for name, factor in self.factors.items()}
+        return list(columns.values())
 
 
 def output_targets(setup: Setup, labels: Sequence[Any]) -> Array:

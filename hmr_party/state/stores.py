@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from hmr_common.artefacts import Artefact
 from hmr_common.database import Database
 from hmr_common.net.wire import from_wire, to_wire
 from hmr_common.protocol import Board, Example, LogHead, Tally
@@ -74,7 +75,7 @@ class RunStore(Store):
 
     schema = Kept[str]("schema", str, "")  # its JSON, as it was hashed
     fixed = Kept[Fixed | None]("fixed", Fixed | None, None)
-    artefacts = ()
+    artefacts = Kept[tuple[Artefact, ...] | None]("artefacts", tuple[Artefact, ...] | None, None)  # None: not yet known
     bytes_sent = Kept[int]("bytes", int, 0)
 
     manifest = Kept[str]("manifest", str, "")  # of the party's latest version

@@ -1,0 +1,109 @@
+"""Columns that tell which party a row came from, and nothing about its case.
+
+A model that learns such a column scores well on the parties' own rows, and badly on new ones. They are found from
+the profiles alone, so every party finds the same ones before any row is sent.
+"""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import median
+from typing import Literal
+
+from hmr_common.errors import listing
+from hmr_common.records import Record
+from hmr_common.schema import ColumnProfile, Profile, columns_by_party
+
+# Both are in powers of ten, and lie halfway between the tenths that profiles are rounded to.
+_LEAST_GAP = 0.75  # about six times: under the ten of millimetres and centimetres, with room for the sites' own cases
+_MOST_MISMATCH = 0.55  # between the moves of size and of spread; a site's mix of classes widens its spread this much
+
+
+class Artefact(Record):
+    """A column that is empty at some parties, or on a very different scale there."""
+
+    column: str
+    parties: tuple[str, ...]  # the odd ones; both sides, where neither is the majority
+    kind: Literal["empty", "scale"]
+    factor: float | None = None  # for "scale": roughly what brings the odd parties' values to those of `others`
+    others: tuple[str, ...] = ()  # for "scale": the parties that they were compared with
+    declared: bool = False  # the parties list the column under `lacks`, so nobody needs a warning
+
+    def in_words(self) -> str:
+        if self.factor is None:
+            return (
+                f"Column {self.column!r} is empty or almost empty at {listing(self.parties)}, so it tells which party "
+                "a row came from. Gates ignore it. Leave it out with --ignore, or list it under `lacks` to accept this."
+            )
+        odd = listing(party for party in self.parties if party not in self.others)
+        times = _rough(max(self.factor, 1 / self.factor))
+        key = json.dumps(self.column, ensure_ascii=False)
+        return (
+            f"Column {self.column!r} is about {times:,.0f} times {'smaller' if self.factor > 1 else 'larger'} at {odd} "
+            f"than at {listing(self.others)}, so the reported accuracy may not hold for new rows. If the units "
+            f"differ, give {odd} the setting scale = {{ {key} = {self.factor:g} }}, with the exact factor. "
+            "If they do not, give it a factor of 1. Or leave the column out with --ignore."
+        )
+
+
+def warnings_about(artefacts: Sequence[Artefact]) -> list[str]:
+    return [artefact.in_words() for artefact in artefacts if not artefact.declared]
+
+
+def find_artefacts(profiles: Sequence[Profile]) -> tuple[Artefact, ...]:
+    """In the order of the schema's columns. A profile that states no sizes is left out of the comparison of scales."""
+    found: list[Artefact] = []
+    for by_party in columns_by_party(profiles):
+        if all(column.type != "withheld" for column in by_party.values()):
+            name = next(iter(by_party.values())).name
+            found += [*_empty(name, by_party), *_other_scales(name, by_party)]
+    return tuple(found)
+
+
+def _empty(name: str, by_party: Mapping[str, ColumnProfile]) -> Iterator[Artefact]:
+    without = [party for party, column in by_party.items() if column.type == "empty" or column.scarce]
+    if len(without) == len(by_party):
+        return
+    for declared in (False, True):
+        if parties := tuple(party for party in without if by_party[party].vouched == declared):
+            yield Artefact(column=name, parties=parties, kind="empty", declared=declared)
+
+
+def _other_scales(name: str, by_party: Mapping[str, ColumnProfile]) -> Iterator[Artefact]:
+    sizes = {party: column.log_size for party, column in by_party.items() if column.log_size is not None}
+    spreads = {party: column.log_spread for party, column in by_party.items() if column.log_spread is not None}
+    groups = _groups({party: size for party, size in sizes.items() if party in spreads})
+    usual = max(groups, key=len, default=[])
+    # The more the usual parties differ among themselves, the further off another must be to stand out.
+    variety = sizes[usual[-1]] - sizes[usual[0]] if usual else 0.0
+    for group in (group for group in groups if group is not usual):
+        odd = [party for party in group if not by_party[party].vouched]
+        tied = len(group) == len(usual)
+        if not odd or (tied and all(by_party[party].vouched for party in usual)):
+            continue
+        gap = min(abs(sizes[one] - sizes[other]) for one in odd for other in usual)
+        size_moved, spread_moved = (
+            median(logs[party] for party in usual) - median(logs[party] for party in odd) for logs in (sizes, spreads)
+        )
+        # A change of units moves size and spread alike, which a real difference between cases seldom does.
+        if gap > _LEAST_GAP + variety and abs(size_moved - spread_moved) < _MOST_MISMATCH:
+            yield Artefact(
+                column=name,
+                parties=tuple(party for party in by_party if party in odd or (tied and party in usual)),
+                kind="scale",
+                factor=_rough(10**size_moved),
+                others=tuple(party for party in by_party if party in usual),
+            )
+
+
+def _groups(sizes: Mapping[str, float]) -> list[list[str]]:
+    """The parties from the smallest size to the largest, cut wherever there is a gap."""
+    groups: list[list[str]] = []
+    for party in sorted(sizes, key=lambda party: sizes[party]):
+        if not groups or sizes[party] - sizes[groups[-1][-1]] > _LEAST_GAP:
+            groups.append([])
+        groups[-1].append(party)
+    return groups
+
+
+def _rough(number: float) -> float:
+    return float(f"{number:.2g}")
