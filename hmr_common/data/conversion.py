@@ -77,7 +77,7 @@ class Conversion:
         if kind != "number":
             raise InputError(f"{self._source}: `scale` names {name!r}, which is read as {kind} and not as numbers")
         with np.errstate(over="ignore"):
-            values = values * factor
+            values = np.asarray(values * factor)
         if (np.abs(values) > 1e30).any():
             raise InputError(f"{self._source}: `scale` takes {name!r} beyond 1e30, which is not supported")
         return values
