@@ -47,6 +47,7 @@ class Scorer:
     def __init__(self, rows: Rows, schema: Schema, parts: Parts, runtime: Runtime) -> None:
         self.rows, self._schema, self._parts, self._runtime = rows, schema, parts, runtime
         self._outputs: dict[str, Outputs] = {}
+        self._pinned: set[str] = set()
         self._joint: tuple[tuple[Source, ...], Array] | None = None
         self._evidence: dict[tuple[str, str], list[Array]] = {}
         self._scores: dict[tuple[object, ...], Array] = {}
@@ -58,6 +59,11 @@ class Scorer:
             except Refused as refusal:
                 raise BadBase(base, refusal) from refusal
         return self._outputs[base]
+
+    def pin(self, base: str) -> Outputs:
+        """Outputs that are never dropped from the cache, and so may be edited."""
+        self._pinned.add(base)
+        return self.outputs(base)
 
     def joint(self, sources: tuple[Source, ...]) -> Array:
         """The embeddings that a gate reads, side by side."""
@@ -131,7 +137,7 @@ class Scorer:
         parts |= {source.base for source in self._joint[0]} if self._joint else set()
         self._scores = {key: scores for key, scores in self._scores.items() if key in keys}
         self._evidence = {key: evidence for key, evidence in self._evidence.items() if parts.issuperset(key)}
-        self._outputs = {key: outputs for key, outputs in self._outputs.items() if key in parts}
+        self._outputs = {key: outputs for key, outputs in self._outputs.items() if key in parts | self._pinned}
 
     def all_scores(self, models: Sequence[Published]) -> tuple[list[Array], list[Array]]:
         """Each model's scores in the combination, and its class numbers."""

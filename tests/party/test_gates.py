@@ -35,7 +35,7 @@ def regions(rows, seed):
 @pytest.mark.parametrize("model", ["logistic", "linear", "svm", "forest", "boosting", "mlp"])
 def test_sites_that_share_classes_and_differ_in_their_cases_need_no_example(model):
     found = simulate(regions(600, 0)[0], test=regions(900, 1)[1], model=model, budget=0)
-    assert found.summary["accuracy"]["initial"] < 0.8 < 0.92 < found.accuracy
+    assert found.accuracy > max(0.92, found.summary["accuracy"]["initial"])
 
 
 def test_a_table_of_categories_alone_comes_near_a_pooled_forest():

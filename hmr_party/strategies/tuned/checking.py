@@ -15,6 +15,7 @@ from hmr_common.rows import Array, Rows
 from hmr_common.verdict import Verdict
 from hmr_party.context import Context
 from hmr_party.sample import Sample
+from hmr_party.strategies.tuned.spaces import Trees
 from hmr_party.strategies.tuned.trainer import copies_of_each
 from hmr_party.strategies.tuned.tuning import Tuning
 
@@ -38,18 +39,24 @@ def split(context: Context, sample: Sample) -> tuple[Array, Array]:
     return check, ~check
 
 
-def scorer_as_if_new(context: Context, sample: Sample, rows: Array, own_base: str) -> Scorer:
-    """For those rows of the sample. The own base is replaced by a copy that did not see them, if there is one."""
-    scorer, (places, unseen) = context.scorer(sample.data.rows[rows]), sample.unseen
-    scores = scorer.outputs(own_base).scores
-    scores[(np.cumsum(rows) - 1)[places[rows[places]]]] = unseen[rows[places]]
+def scorer_as_if_new(context: Context, sample: Sample, rows: Array, own: Published, trees: Trees | None) -> Scorer:
+    """For those rows of the sample. The own base and trees give way to copies that did not see a row, where any did."""
+    scorer, place_among_rows = context.scorer(sample.data.rows[rows]), np.cumsum(rows) - 1
+
+    def put(outputs: Array, places: Array, unseen: Array) -> None:
+        outputs[place_among_rows[places[rows[places]]]] = unseen[rows[places]]
+
+    put(scorer.pin(own.manifest.base).scores, *sample.unseen)
+    if trees and own.gate and own.gate.trees:
+        put(scorer.pin(own.gate.trees).embedding[:, 0], trees.places, trees.unseen)
     return scorer
 
 
 class CheckRows:
     """Gives no sums at all where they would rest on fewer distinct rows than the policy's minimum."""
 
-    def __init__(self, context: Context, tuning: Tuning, sample: Sample, check: Array, own_base: str) -> None:
+    def __init__(self, context: Context, tuning: Tuning, sample: Sample, check: Array, scorer: Scorer) -> None:
+        """`scorer` scores the rows of the sample that `check` marks."""
         self._schema, self._y = context.setup.schema, sample.data.y[check]
         distinct = len(np.unique(context.local.keys[sample.indices[check]]))
         self._enough = distinct >= context.setup.settings.policy.min_summary_rows
@@ -57,7 +64,7 @@ class CheckRows:
         copies: Rows | None = None
         if copies_of_each(context, tuning):  # the base knows the images themselves by heart
             copies = context.setup.kind.distorted(sample.data.rows[check], 1, context.private_rng("check copies"))
-        self._scorer = context.scorer(copies) if copies else scorer_as_if_new(context, sample, check, own_base)
+        self._scorer = context.scorer(copies) if copies else scorer
 
     def _loss_and_right(self, models: Sequence[Published]) -> tuple[float, int]:
         combined = self._scorer.combined(models)

@@ -2,6 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -21,6 +24,16 @@ from hmr_party.strategies.tuned.tuning import Tuning
 _TYPICAL_CELLS = 512
 _RIDGE = 0.1
 _TREE_CELLS = 600_000  # rows x features that the trees are fitted on, which bounds their time
+_ROUNDS_IN_VAIN = 5
+
+
+@dataclass(frozen=True)
+class Trees:
+    """A base, and for some of the own rows what a copy of it that did not see them says."""
+
+    base: bytes
+    places: Array
+    unseen: Array
 
 
 def _shuffled(rows: Array, column_of: Array, count: int, rng: np.random.Generator) -> Array:
@@ -63,9 +76,9 @@ class Space(ABC):
         """The rows with the gaps that the rows `like` have, and some more."""
         return rows
 
-    def trees(self, own: Array, scorer: Scorer, rng: np.random.Generator) -> bytes:
-        """The base that is the gate's second opinion, where the space has one."""
-        return b""
+    def trees(self, own: Array, check: Array, scorer: Scorer, rng: np.random.Generator) -> Trees | None:
+        """The gate's second opinion, where the space has one. `check` marks the check rows among `own`."""
+        return None
 
 
 class Columns(Space):
@@ -104,28 +117,40 @@ class Columns(Space):
         kept = np.where(self._view.is_gap_flag, 0, rows)
         return np.where(blank[:, self.column_of], self._view.is_gap_flag, kept).astype(np.float32)
 
-    def trees(self, own: Array, scorer: Scorer, rng: np.random.Generator) -> bytes:
-        """Boosted trees that tell own rows from far ones. Their log odds, less the prior's, is a ratio of densities."""
+    def trees(self, own: Array, check: Array, scorer: Scorer, rng: np.random.Generator) -> Trees | None:
+        """Boosted trees that tell own rows from far ones. Their log odds, less the prior's, is a ratio of densities.
+
+        A trial without the check rows finds how many rounds help, and how the trees do on rows that are new to them.
+        """
         from sklearn.ensemble import HistGradientBoostingClassifier
 
         tuning = self._tuning
         if not tuning.tree_rounds:
-            return b""
+            return None
         count = max(min(tuning.tree_made_up * len(own), _TREE_CELLS // own.shape[1]), len(own), 2000)
         far = self.far_rows(self.filled(own, rng), scorer, count, rng)
         x = self.blanked(np.vstack([own, far]), np.vstack([own, own[rng.integers(len(own), size=count)]]), rng)
-        boosted = HistGradientBoostingClassifier(
-            max_iter=tuning.tree_rounds,
+        is_own, prior = np.arange(len(x)) < len(own), float(np.log(len(own) / count))
+        # Where every row is a check row, some are set aside all the same.
+        aside = np.arange(len(own)) % 3 == 0 if check.all() else check
+        aside = np.r_[aside, rng.random(count) < aside.mean()]
+        boosting = partial(
+            HistGradientBoostingClassifier,
             learning_rate=tuning.tree_rate,
             min_samples_leaf=tuning.tree_leaf,
             l2_regularization=1.0,
             max_features=0.5,
-            early_stopping=False,
             random_state=seed_from(rng),
-        ).fit(x, np.arange(len(x)) < len(own))
+        )
+        trial = boosting(max_iter=tuning.tree_rounds, early_stopping=True, n_iter_no_change=_ROUNDS_IN_VAIN)
+        trial.fit(x[~aside], is_own[~aside], X_val=x[aside], y_val=is_own[aside])
+        rounds, places = max(1, int(trial.validation_score_.argmax())), np.flatnonzero(aside[: len(own)])
+        unseen = next(islice(trial.staged_decision_function(own[places]), rounds - 1, None))
         graph = self._context.setup.kind.graph()
-        odds = emit_boosted(graph, self._view.emit(graph), boosted)
-        return as_base(graph, graph.op("Add", odds, float(np.log(count / len(own)))))
+        odds = emit_boosted(
+            graph, self._view.emit(graph), boosting(max_iter=rounds, early_stopping=False).fit(x, is_own)
+        )
+        return Trees(as_base(graph, graph.op("Sub", odds, prior)), places, unseen.ravel() - prior)
 
 
 class Components(Space):

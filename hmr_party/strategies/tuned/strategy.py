@@ -37,7 +37,7 @@ from hmr_party.strategies.tuned.checking import CheckRows
 from hmr_party.strategies.tuned.common_view import CommonView
 from hmr_party.strategies.tuned.network import Geometry
 from hmr_party.strategies.tuned.sketch import Sketch
-from hmr_party.strategies.tuned.spaces import Columns, Components, Public, Space
+from hmr_party.strategies.tuned.spaces import Columns, Components, Public, Space, Trees
 from hmr_party.strategies.tuned.trainer import Trainer
 from hmr_party.strategies.tuned.tuning import Tuning
 
@@ -53,6 +53,8 @@ class Tuned(Strategy):
         self._tuning = Tuning.parse(context.setup.settings.tuning, "`tuning`")
         self._check, self._used = checking.split(context, sample)
         self._trainer_for: tuple[object, Trainer | None] = None, None
+        self._fitted_trees: Trees | None = None
+        self._scorers: tuple[str | None, Scorer, CheckRows] | None = None  # and the trees that they are for
         self._neighbourhoods: selection.Neighbourhoods | None = None
 
     def first_version(self) -> Update:
@@ -63,13 +65,21 @@ class Tuned(Strategy):
         return self._peers.models[self._context.name]
 
     @cached_property
-    def _scorer(self) -> Scorer:
-        everything = np.ones(len(self._check), bool)
-        return checking.scorer_as_if_new(self._context, self._sample, everything, self._own.manifest.base)
+    def _plain_scorer(self) -> Scorer:
+        return self._context.scorer(self._sample.data.rows)
 
-    @cached_property
-    def _check_rows(self) -> CheckRows:
-        return CheckRows(self._context, self._tuning, self._sample, self._check, self._own.manifest.base)
+    def _as_if_new(self, models: Models) -> tuple[Scorer, CheckRows]:
+        """The sample's scorer and the check rows, with the own model's memory of the rows taken out."""
+        context, sample, own = self._context, self._sample, self._own
+        if self._scorers is None or self._scorers[0] != (own.gate and own.gate.trees):
+            trees = self._trees(models) if own.gate and own.gate.trees else None
+            everything, check = (
+                checking.scorer_as_if_new(context, sample, rows, own, trees)
+                for rows in (np.ones(len(self._check), bool), self._check)
+            )
+            check_rows = CheckRows(context, self._tuning, sample, self._check, check)
+            self._scorers = own.gate and own.gate.trees, everything, check_rows
+        return self._scorers[1:]
 
     # Making the gate.
 
@@ -102,9 +112,16 @@ class Tuned(Strategy):
             trainer = None
             if enough and (space := self._space(models)):
                 summaries = summarising.of_peers(context, self._peers, models, space.sources)
-                trainer = Trainer(context, self._tuning, space, self._sample, self._scorer, self._used, summaries)
-            self._trainer_for, self._neighbourhoods = (inputs, trainer), None
+                trainer = Trainer(context, self._tuning, space, self._sample, self._plain_scorer, self._used, summaries)
+            self._trainer_for, self._fitted_trees, self._neighbourhoods = (inputs, trainer), None, None
         return self._trainer_for[1]
+
+    def _trees(self, models: Models) -> Trees | None:
+        """The same again after a restart."""
+        if (trainer := self._trainer(models)) and self._fitted_trees is None:
+            space, scorer, rng = trainer.space, self._plain_scorer, self._context.private_rng("trees")
+            self._fitted_trees = space.trees(scorer.joint(space.sources), self._check, scorer, rng)
+        return self._fitted_trees
 
     def _sketch(self, models: Models) -> Update:
         context, fields = self._context, {"rows": len(self._context.local.training)}
@@ -125,12 +142,12 @@ class Tuned(Strategy):
         fields = {"head": "", "gate": "", "proposal": "", "mixing": self._tuning.first_weights}
         if (trainer := self._trainer(models)) is None:
             return Update(fields)
-        trees = trainer.trees()
-        gate = trainer.first_gate(digest(trees) if trees else "")
+        trees = self._trees(models)
+        gate = trainer.first_gate(digest(trees.base) if trees else "")
         if learned := [held for held in examples if held.learned]:
             gate = trainer.mended(gate, self._context.labelled(learned), self._context.private_rng("relearn"))
         content = gate.to_bytes()
-        return Update(fields | {"gate": digest(content)}, [content, *filter(None, [trees])])
+        return Update(fields | {"gate": digest(content)}, [content, *([trees.base] if trees else [])])
 
     # Mending it.
 
@@ -175,9 +192,9 @@ class Tuned(Strategy):
     def report(self, task: Task, models: Models, own: Published) -> Report:
         report = Report(task=task.number)
         if task.kind == "weigh":
-            return report.but(sums=self._check_rows.weighing_sums(models, self._weights(task)[1]))
+            return report.but(sums=self._as_if_new(models)[1].weighing_sums(models, self._weights(task)[1]))
         if task.kind == "judge":
-            return report.but(sums=self._check_rows.verdict(models, self._as_proposed(models)))
+            return report.but(sums=self._as_if_new(models)[1].verdict(models, self._as_proposed(models)))
         return report.but(outcome="proposed") if own.manifest.proposal else report
 
     def _as_proposed(self, models: Models) -> Models:
@@ -199,7 +216,7 @@ class Tuned(Strategy):
     # Choosing examples.
 
     def choose(self, task: Task, models: Models, allowance: Allowance) -> Choice | Outcome:
-        context, sample, scorer = self._context, self._sample, self._scorer
+        context, sample, scorer = self._context, self._sample, self._as_if_new(models)[0]
         parties = [model.manifest.party for model in models]
         margins, me = scorer.margins(models, sample.data.y), parties.index(context.name)
         if not margins.violated.any():
@@ -212,7 +229,7 @@ class Tuned(Strategy):
             return "no_progress"
         around = self._around(models[blamed.max()])
         if not context.setup.settings.selection:
-            right = [self._base_is_right(model) for model in models]
+            right = [self._base_is_right(scorer, model) for model in models]
             wanted &= selection.worth_sending(around, blamed, right, me, self._tuning.systematic)
         allowed = wanted & allowance.permits(sample.indices)[each, blamed]
         if not allowed.any():
@@ -229,15 +246,15 @@ class Tuned(Strategy):
             place = selection.most_useful(around, allowed, blamed, sent, context.rng("choose", task.number))
         return choice_at(place, sample.indices[place], margins, parties, [blamed[place]])
 
-    def _base_is_right(self, model: Published) -> Array:
-        picked = self._scorer.outputs(model.manifest.base).scores.argmax(axis=1)
+    def _base_is_right(self, scorer: Scorer, model: Published) -> Array:
+        picked = scorer.outputs(model.manifest.base).scores.argmax(axis=1)
         return np.asarray(class_numbers(self._context.setup.schema, model.manifest)[picked] == self._sample.data.y)
 
     def _around(self, gated: Published) -> selection.Neighbourhoods:
         """In the space that the gates work in."""
         if self._neighbourhoods is None:
             assert gated.gate
-            joint, y = self._scorer.joint(gated.gate.sources), self._sample.data.y
+            joint, y = self._plain_scorer.joint(gated.gate.sources), self._sample.data.y
             self._neighbourhoods = selection.Neighbourhoods(
                 Geometry.whitening(joint, y)(joint), y, self._tuning.neighbours
             )

@@ -50,6 +50,9 @@ class Trainer:
         rng = context.private_rng("made-up rows")
         self._joint = scorer.joint(space.sources)
         self._real, self._real_targets = self._with_copies(sample.data[used], self._joint[used], rng)
+        self._size = 1.0 if space.has_columns else float(np.clip(self._foreign / _FEW_CLASSES, 1, 4))
+        # Steps grow as the root of the rows: a small party has less to learn, and would learn it by heart.
+        self._steps = round(tuning.steps * np.sqrt(self._size * np.clip(len(self._real) / tuning.full_rows, 0.1, 1)))
         repeats = np.arange(max(len(self._real), _LEAST_ROWS)) % len(self._real)
         own, self._targets = self._real[repeats], self._real_targets[repeats]
         own = space.blanked(own, own, rng)
@@ -60,7 +63,6 @@ class Trainer:
         self._own, self._made_up_rows = self.geometry(own), self.geometry(made_up)
         self._scatter = network.residuals(self._own, self._targets)
         self._noise = tuning.jitter * rng.standard_normal((4096, own.shape[1]), np.float32)
-        self._size = float(np.clip(self._foreign / _FEW_CLASSES, 1, 4)) if not space.has_columns else 1.0
         self._rate = tuning.rate if space.has_columns else tuning.component_rate
         self._decay = tuning.decay if space.has_columns else tuning.component_decay / self._size
 
@@ -74,7 +76,8 @@ class Trainer:
         return np.vstack([joint, *copied]), np.r_[targets, np.repeat(targets, copies)]
 
     def _made_up(self, own: Array, summaries: Sequence[Summary], rng: np.random.Generator) -> Array:
-        tuning, count, drawn = self._tuning, self._tuning.made_up_rows, []
+        tuning, drawn = self._tuning, []
+        count = self._steps * tuning.batch // tuning.made_up_uses + 2
         if total := sum(summary.rows.sum() for summary in summaries):
             for summary in summaries:
                 sizes = np.ceil(count * tuning.summary_share * summary.rows / total).astype(int)
@@ -96,16 +99,11 @@ class Trainer:
         picked, scatter = rng.integers(len(examples), size=count), rng.integers(len(self._scatter), size=count)
         return examples[picked] + self._tuning.example_jitter * self._scatter[scatter], targets[picked]
 
-    def trees(self) -> bytes:
-        return self.space.trees(self._joint, self._scorer, self._context.private_rng("trees"))
-
     def first_gate(self, trees: str) -> Gate:
         tuning, rng = self._tuning, self._context.private_rng("gate")
         units = round(tuning.units * self._size**0.5)
         layers = network.new_layers([self._own.shape[1], units, units, self._foreign + 1], rng)
-        # Steps grow as the root of the rows: a small party has less to learn, and would learn it by heart.
-        steps = round(tuning.steps * self._size**0.5 * np.clip(np.sqrt(len(self._real) / tuning.full_rows), 0.3, 1))
-        layers = network.fit(layers, lambda: self._batch(rng), steps, self._rate, self._decay)
+        layers = network.fit(layers, lambda: self._batch(rng), self._steps, self._rate, self._decay)
         return self._checked(Gate(self.space.sources, self.geometry.folded_into(layers), trees), self._joint)
 
     def mended(self, gate: Gate, examples: Labelled, rng: np.random.Generator) -> Gate:
@@ -121,7 +119,7 @@ class Trainer:
 
         batches, steps, rate = batch, tuning.example_steps, self._rate * tuning.example_rate
         if context.setup.settings.calibration:
-            batches, steps, rate = self._imitating(joint, targets, rng), tuning.steps // 2, self._rate
+            batches, steps, rate = self._imitating(joint, targets, rng), self._steps, self._rate
         layers = network.fit(self.geometry.taken_out_of(gate.layers), batches, steps, rate, self._decay)
         return self._checked(replace(gate, layers=self.geometry.folded_into(layers)), joint)
 

@@ -12,7 +12,8 @@ class Tuning(Record):
     # says nothing about whose row it is.
     blanking: float = Field(default=0.15, ge=0, le=1)
 
-    # The trees find sharp edges and exact values, which a small network blurs. 0 rounds leaves them out.
+    # The trees find sharp edges and exact values, which a small network blurs. They stop early once rounds no
+    # longer help, and 0 rounds leaves them out.
     tree_rounds: int = Field(default=80, ge=0)
     tree_rate: float = Field(default=0.3, gt=0)
     tree_leaf: int = Field(default=20, ge=1)  # rows; smaller leaves give single rows away
@@ -31,7 +32,7 @@ class Tuning(Record):
     component_rate: float = Field(default=0.004, gt=0)
 
     # Made-up rows. Those near the own rows make the gate's edge tight, and the peers' show it where others live.
-    made_up_rows: int = Field(default=18_000, ge=100)
+    made_up_uses: int = Field(default=4, ge=1)  # how often each is trained on; more would be learned by heart
     near_share: float = Field(default=2 / 3, ge=0, le=1)
     component_near_share: float = Field(default=0.1, ge=0, le=1)
     summary_share: float = Field(default=2 / 3, ge=0, le=1)  # rows drawn from summaries are the most lifelike
