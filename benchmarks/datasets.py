@@ -59,5 +59,15 @@ def heart() -> dict[str, Any]:
     return {site: hmr.Party(DATA / "heart" / f"processed.{site}.data", label="disease", **settings) for site in sites}
 
 
+def heart_frames() -> dict[str, pd.DataFrame]:
+    """The same, already read, so that they can be split."""
+    frames = {}
+    for site in heart():
+        path = DATA / "heart" / f"processed.{site}.data"
+        rows = pd.read_csv(path, names=HEART_COLUMNS.split(), na_values="?", comment="(")  # one file has a header
+        frames[site] = rows.assign(chol=rows["chol"].replace(0, np.nan), disease=rows["disease"].clip(upper=1))
+    return frames
+
+
 def penguins() -> dict[str, pd.DataFrame]:
     return {str(island): rows for island, rows in pd.read_csv(DATA / "penguins" / "penguins.csv").groupby("island")}

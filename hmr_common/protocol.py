@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Protocol
 from pydantic import Field
 
 from hmr_common import limits
+from hmr_common.formats import Since
 from hmr_common.records import Record, digest
 from hmr_common.schema import Profile
 from hmr_common.settings import Finite, RunSettings
@@ -161,6 +162,8 @@ class Tally(Record):
     balanced_final: float | None = None
     confusion: tuple[Cell, ...] = ()
     stale: tuple[Short, ...] = ()
+    alone_right: Annotated[float | None, Since(2)] = Field(default=None, ge=0, lt=2**62)
+    site_right: Annotated[Count | None, Since(2)] = None
 
 
 class Mark(Record):

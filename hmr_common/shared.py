@@ -1,11 +1,13 @@
 """All that is shared about a finished run. result.json and the report are made from this and the model."""
 
-from hmr_common.formats import Stored
+from hmr_common.formats import Stored, only_adds_fields
 from hmr_common.protocol import Status, Tally
 
 SHARED_FILE = "shared.json"
 
 
 class Shared(Stored):
+    MIGRATIONS = (only_adds_fields,)
+
     status: Status
     tallies: dict[str, Tally]

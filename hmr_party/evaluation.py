@@ -1,4 +1,4 @@
-"""How the models do on the held-back rows, reduced to what the policy shares."""
+"""How the models do on the held-back rows, reduced to what the policy shares, and in full for the party itself."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,13 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from hmr_common.model.parts import Published
+from hmr_common.model.scoring import class_numbers
 from hmr_common.protocol import Cell, HeldBack, Tally
 from hmr_common.rows import Array
 from hmr_party.context import Context
+from hmr_party.state.own_scores import OwnScores
 from hmr_party.state.stores import FirstMeasurement
 
 SMALLEST_CELL = 5
 _MOST_ROWS = 20_000
+_MOST_KEPT_SCORES = 4_000_000  # for each model, which bounds the file of own scores
 
 
 class HeldBackRows:
@@ -22,7 +25,7 @@ class HeldBackRows:
         held = context.local.held_back
         self._data = held[np.sort(context.rng("held back").permutation(len(held))[:_MOST_ROWS])]
         self._scorer = context.scorer(self._data.rows)
-        self._store = context.store
+        self._context, self._store = context, context.store
         self._classes = context.setup.schema.classes
 
     def __len__(self) -> int:
@@ -30,6 +33,14 @@ class HeldBackRows:
 
     def predict(self, models: Sequence[Published]) -> Array:
         return self._scorer.combined(models).labels
+
+    def _scores_alone(self, model: Published) -> tuple[Array, Array]:
+        """What a party's model says with no help from the others: its scores, and their classes."""
+        return self._scorer.scores(model), class_numbers(self._context.setup.schema, model.manifest)
+
+    def _mean_right_alone(self, models: Sequence[Published]) -> float:
+        each = [self.right(classes[scores.argmax(axis=1)]) for scores, classes in map(self._scores_alone, models)]
+        return float(np.mean(each))
 
     def right(self, predicted: Array) -> int:
         return int((predicted == self._data.y).sum())
@@ -43,10 +54,36 @@ class HeldBackRows:
             return None
         combined, first = self.predict(models), self._store.first_measurement
         if first is None:
+            alone_right = self._mean_right_alone(models)
             alone = self.predict([own])
-            first = FirstMeasurement(right=self.right(alone), own=self.balanced(alone), initial=self.balanced(combined))
+            first = FirstMeasurement(
+                right=self.right(alone),
+                own=self.balanced(alone),
+                initial=self.balanced(combined),
+                alone_right=alone_right,
+            )
             self._store.first_measurement = first
         return HeldBack(rows=len(self), combined_right=self.right(combined), own_right=first.right)
+
+    def keep_scores(self, models: Sequence[Published], site: Sequence[Published]) -> None:
+        """For the party's own report. They are never sent."""
+        context = self._context
+        on_curve = [Published.at(part, context.parts) for part in self._store.marked if part in context.parts]
+        if not len(self) or not on_curve:
+            return
+        first = min(on_curve, key=lambda model: model.manifest.version)
+        rows = context.rng("own scores").permutation(len(self))[: _MOST_KEPT_SCORES // len(self._classes)]
+
+        def probabilities(scores: Array, classes: Array) -> Array:
+            table = np.zeros((len(rows), len(self._classes)))
+            table[:, classes] = scores[rows] + 1e-12  # under `paper` all of a row's scores may be 0
+            return np.asarray(table / table.sum(axis=1, keepdims=True))
+
+        found = {"own": probabilities(*self._scores_alone(first))}
+        for name, members in {"final": models, "site": site}.items():
+            combined = self._scorer.combined(members)
+            found[name] = probabilities(combined.scores, combined.classes)
+        OwnScores(self._store.run, context.name, self._data.y[rows], found).save(context.folder)
 
     def confusion(self, predicted: Array) -> tuple[Cell, ...]:
         """A class's small cells are merged into one with an empty `predicted`, or dropped if that is small too."""
@@ -58,7 +95,9 @@ class HeldBackRows:
         return tuple(Cell(label=a, predicted=b, rows=n) for (a, b), n in sorted(shared.items()) if n >= SMALLEST_CELL)
 
 
-def final_tally(context: Context, own: Published, held_back: HeldBackRows, models: Sequence[Published]) -> Tally:
+def final_tally(
+    context: Context, own: Published, held_back: HeldBackRows, models: Sequence[Published], site: Sequence[Published]
+) -> Tally:
     """What the party tells its peers at the end of a run."""
     log, run = context.log, context.store.run
     summaries = log.entries("summary")
@@ -76,6 +115,8 @@ def final_tally(context: Context, own: Published, held_back: HeldBackRows, model
         return tally
     predicted = held_back.predict(models)
     return tally.but(
+        alone_right=first.alone_right,
+        site_right=held_back.right(held_back.predict(site)),
         balanced_own=first.own,
         balanced_initial=first.initial,
         balanced_final=held_back.balanced(predicted),

@@ -9,6 +9,7 @@ from hmr_common.model.parts import Published
 from hmr_common.model.scoring import BadBase
 from hmr_common.protocol import FREE_REPAIRS, Example, PeerLink, Report, SchedulerLink, Task
 from hmr_common.rows import Array, Rows
+from hmr_party import site_model
 from hmr_party.context import Context
 from hmr_party.disclosure import inbox
 from hmr_party.disclosure.outbox import Outbox
@@ -126,7 +127,10 @@ class Tasks:
         assert self.own
         report, context = self._measure(task, models), self.context
         Bundle(context.setup.schema, models, context.parts).save(context.folder / MODEL_FILE)
-        tally = final_tally(context, self.own, self._held_back, models)
+        site = site_model.adapt(context, self._sample, models, self.peer_models.members)
+        site_model.save(context, site)
+        self._held_back.keep_scores(models, site)
+        tally = final_tally(context, self.own, self._held_back, models, site)
         self._store.tally = tally.but(stale=tuple(sorted(self.peer_models.stale)))
         self._store.finished_in = task.number
         return report

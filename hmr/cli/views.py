@@ -8,7 +8,7 @@ from rich.console import Group
 from rich.text import Text
 
 from hmr.cli.console import complain, out, plain, say, stage_in_words, table
-from hmr.report import advice
+from hmr.report import advice, headline
 from hmr_common.errors import listing
 from hmr_common.names import column_key, label_key, sorted_labels
 from hmr_common.protocol import Mark, Status
@@ -22,9 +22,12 @@ def _percent(figure: dict[str, Any] | None) -> str:
 
 
 def show_result(result: dict[str, Any], folder: Path) -> None:
-    if final := result["final"]:
-        basis = "test rows" if result["measured_on"] == "test" else "held-back rows"
-        say(f"Accuracy: {_percent(result['initial'])} before, {_percent(final)} after, on {final['rows']:,} {basis}.")
+    for line in headline.gains(result):
+        say(line)
+    if rare_class := headline.rare_class_warning(result):
+        say(rare_class)
+    if (quality := result["quality"]) and quality["auc"] is not None:
+        say(f"AUC {quality['auc']:.3f}, log loss {quality['log_loss']:.3f}.")
     say(
         f"Disclosed: {result['rows_disclosed']:,} rows, "
         f"in {result['examples_sent']} examples of a budget of {result['budget']}."
@@ -32,23 +35,29 @@ def show_result(result: dict[str, Any], folder: Path) -> None:
     if result["summaries"]:
         say(f"Also shared: summaries of {sum(p.get('summary_classes', 0) for p in result['parties'])} classes.")
     say(f"Stopped because {advice.STOPPED[result['stop_reason']]}.\n")
+    models = {"own": "own model", "final": "model.hmr"}
+    if any(p["site"] for p in result["parties"]):
+        models["site"] = "site.hmr"
     rows = [
         (
             p["name"],
             p["model"],
             f"{p['rows']:,}",
             len(p["classes"]),
-            _percent(p["own"]),
-            _percent(p["final"]),
+            *(_percent(p[model]) for model in models),
             p.get("rows_sent", "?"),
             p.get("rows_received", "?"),
         )
         for p in result["parties"]
     ]
-    out.print(table(("party", "model", "rows", "classes", "own model", "combined", "sent", "received"), rows, left=2))
-    if final:
+    out.print(table(("party", "model", "rows", "classes", *models.values(), "sent", "received"), rows, left=2))
+    if result["final"]:
         say(f"Each party is measured on {'its own classes' if result['measured_on'] == 'test' else 'its own rows'}.")
     say(f"\nWrote model.hmr, report.html and result.json in {folder}")
+    if "own_rows" in result:
+        say("The site.hmr there is for this party's own cases. It, the report and result.json are not for sharing.")
+    else:
+        say(f"Each party's own site.hmr and report are in {folder / 'parties' / 'NAME'}")
     for caution in advice.cautions(result):
         complain("warning", caution)
 

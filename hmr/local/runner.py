@@ -2,19 +2,22 @@
 
 import contextlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 from hmr.local import folders
 from hmr.local.cluster import Cluster
 from hmr.local.job import Job
 from hmr.local.progress import Watcher
+from hmr.report.own_rows import own_rows
 from hmr.report.result import Figures, TestSet, build_result
 from hmr.report.snapshots import Snapshots
 from hmr_common import files
 from hmr_common.agreement import agree
 from hmr_common.model.bundle import MODEL_FILE, Bundle
-from hmr_common.schema import Profile
+from hmr_common.schema import Profile, Schema
 from hmr_common.shared import SHARED_FILE, Shared
+from hmr_party.state.own_scores import OwnScores
 
 RESULT_FILE, REPORT_FILE = "result.json", "report.html"
 
@@ -26,19 +29,39 @@ def compare(job: Job, watcher: Watcher) -> list[Profile]:
         return cluster.profiles()
 
 
-def write_results(party: Path, out: Path, test: TestSet | None = None, snapshots: Snapshots | None = None) -> Figures:
-    """From one party's copy of the model and of the shared figures."""
+def _write(figures: Figures, folder: Path, private: bool = False) -> Figures:
     from hmr.report.page import render
 
-    shared = Shared.from_bytes(files.read(party / SHARED_FILE), party / SHARED_FILE)
-    text = json.dumps(
-        build_result(shared, Bundle.load(party / MODEL_FILE), test, snapshots), indent=1, ensure_ascii=False
-    )
+    text = json.dumps(figures, indent=1, ensure_ascii=False)
     result: Figures = json.loads(text)
-    if out != party:
-        files.write(out / MODEL_FILE, files.read(party / MODEL_FILE))
-    files.write(out / RESULT_FILE, text.encode())
-    files.write(out / REPORT_FILE, render(result).encode())
+    files.write(folder / RESULT_FILE, text.encode(), private)
+    files.write(folder / REPORT_FILE, render(result).encode(), private)
+    return result
+
+
+def _write_for_party(figures: Figures, party: Path, run: str, schema: Schema) -> Figures:
+    """The shared figures, and those that are for this party alone."""
+    scores = OwnScores.load(party, run)
+    return _write(figures | {"own_rows": scores and own_rows(scores, schema)}, party, private=True)
+
+
+def write_results(
+    party: Path,
+    out: Path,
+    test: TestSet | None = None,
+    snapshots: Snapshots | None = None,
+    parties: Sequence[Path] = (),
+) -> Figures:
+    """From one party's copy of the model and of the shared figures. Each of `parties` gets its own report too."""
+    shared = Shared.from_bytes(files.read(party / SHARED_FILE), party / SHARED_FILE)
+    bundle = Bundle.load(party / MODEL_FILE)
+    figures = build_result(shared, bundle, test, snapshots)
+    if out == party:
+        return _write_for_party(figures, party, shared.status.run, bundle.schema)
+    files.write(out / MODEL_FILE, files.read(party / MODEL_FILE))
+    result = _write(figures, out)
+    for folder in filter(Path.is_dir, parties):
+        _write_for_party(figures, folder, shared.status.run, bundle.schema)
     return result
 
 
@@ -67,4 +90,4 @@ def run_job(job: Job, out: Path, watcher: Watcher, new_run: bool = False, in_pro
                 parties,
                 key=lambda party: (party / SHARED_FILE).stat().st_mtime if (party / SHARED_FILE).exists() else 0,
             )
-            return write_results(latest, out, test, Snapshots(parties))
+            return write_results(latest, out, test, Snapshots(parties), parties)

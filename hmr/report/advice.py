@@ -1,10 +1,12 @@
 """A result in words, for the terminal and the report alike."""
 
+import math
 from typing import Any
 
 from hmr_common.strategies import STRATEGIES
 
 Figures = dict[str, Any]
+_GAP_THAT_MATTERS = 0.02
 
 STOPPED = {
     "budget": "the budget is spent",
@@ -15,25 +17,44 @@ STOPPED = {
 }
 
 
+def _clearly_above(high: Figures, low: Figures) -> bool:
+    """By a gap that matters, and that Newcombe's 95% interval for a difference of proportions puts above 0."""
+    gap = high["accuracy"] - low["accuracy"]
+    noise = math.hypot(high["accuracy"] - high["interval"][0], low["interval"][1] - low["accuracy"])
+    return bool(gap >= _GAP_THAT_MATTERS and gap > noise)
+
+
 def better_alone(result: Figures) -> list[Figures]:
-    """The parties whose own model beats the combination on their own classes or rows."""
-    return [p for p in result["parties"] if p["own"] and p["final"] and p["own"]["accuracy"] > p["final"]["accuracy"]]
+    """The parties whose own model clearly beats the combined one on their own cases.
+
+    A model that lacks some classes is left out: it has fewer answers to choose from, and cannot replace the other.
+    """
+    classes = {label for party in result["parties"] for label in party["classes"]}
+    return [
+        party
+        for party in result["parties"]
+        if party["own"] and party["final"] and set(party["classes"]) == classes
+        if _clearly_above(party["own"], party["final"])
+    ]
 
 
 def cautions(result: Figures) -> list[str]:
     found = []
-    rows = "test rows of its own classes" if result["measured_on"] == "test" else "own held-back rows"
+    rows = "test rows" if result["measured_on"] == "test" else "party's own held-back rows"
     before, after = result["initial"], result["final"]
     if before and after and after["accuracy"] < before["interval"][0]:
         found.append(
-            f"Calibration made the combination worse, from {before['accuracy']:.1%} to {after['accuracy']:.1%}. "
+            f"The exchange made the combination worse, from {before['accuracy']:.1%} to {after['accuracy']:.1%}. "
             "A larger --budget may restore it; --strategy paper --budget 0 gives the models as they were."
         )
     if alone := better_alone(result):
         each = ", ".join(
             f"{p['name']} ({p['own']['accuracy']:.1%} against {p['final']['accuracy']:.1%})" for p in alone
         )
-        found.append(f"A party that only ever meets its own cases would do better alone. On the {rows}: {each}.")
+        found.append(
+            f"A party does better alone than with model.hmr. On the {rows}: {each}. "
+            "For its own cases it should try the site.hmr in its folder."
+        )
     for party in result["parties"]:
         if not party["present"]:
             found.append(f"{party['name']} was absent at the end; its last published model is used.")

@@ -1,11 +1,11 @@
-"""The report is made from result.json alone, so it shows nothing that the parties did not share."""
+"""The report is made from result.json alone, so it shows only what was shared, and a party's own figures in its own."""
 
 import math
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from hmr.report import advice
+from hmr.report import advice, headline
 from hmr_common.names import sorted_labels
 
 Figures = dict[str, Any]
@@ -15,6 +15,10 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 744, 14, 226
 
 def _percent(value: float | None) -> str:
     return "\u2013" if value is None else f"{value:.1%}"
+
+
+def _decimal(value: float | None) -> str:
+    return "\u2013" if value is None else f"{value:.3f}"
 
 
 def _chart(result: Figures) -> Figures | None:
@@ -49,9 +53,14 @@ def render(result: Figures) -> str:
         lstrip_blocks=True,
     )
     environment.filters["percent"] = _percent
+    environment.filters["decimal"] = _decimal
     cells = {(cell["label"], cell["predicted"]): cell["rows"] for cell in result["confusion"]}
     return environment.get_template("report.html.j2").render(
         r=result,
+        own_cases=headline.own_cases(result),
+        rare_class=headline.rare_class_warning(result),
+        model_names=headline.MODEL_NAMES,
+        own=result.get("own_rows"),
         chart=_chart(result),
         held=sorted_labels({label for party in result["parties"] for label in party["classes"]}),
         cells=cells,

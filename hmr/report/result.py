@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hmr.report.metrics import Confusion, figure
+from hmr.report.metrics import Confusion, figure, quality
 from hmr.report.snapshots import Snapshots
 from hmr_common.data.reading import queries
 from hmr_common.errors import InputError, Refused, listing
@@ -27,6 +27,11 @@ def true_labels(spellings: Array, schema: Schema) -> Array:
     """In the schema's spelling, where it has the class."""
     numbers = {label: schema.class_index(label) for label in set(spellings)}
     return np.array([schema.classes[numbers[s]] if numbers[s] >= 0 else s for s in spellings], object)
+
+
+def _mean_figure(right: float, rows: int) -> Figures:
+    """A mean over several models' accuracies, which has no interval of its own."""
+    return {"accuracy": right / rows, "rows": rows}
 
 
 class TestSet:
@@ -59,6 +64,7 @@ class _OnTestSet:
             except Refused:
                 continue  # a party that was away at that point did not keep that version
         self._final = self._predicted[len(status.marks) - 1]
+        self._final_scores = self._scorer.combined(snapshots.at(status.marks[-1]))
 
     def _predict(self, models: Sequence[Published]) -> Array:
         self._runtime.keep({base for model in models for base in model.bases})
@@ -75,8 +81,18 @@ class _OnTestSet:
         rows, alone = np.isin(self._labels, classes), self._alone[name]
         stages = {"own": alone, "initial": self._predicted[0], "final": self._final}
         return {key: self._figure(predicted, rows) for key, predicted in stages.items()} | {
-            "alone": self._figure(alone)
+            "alone": self._figure(alone),
+            "site": None,
         }
+
+    def alone(self) -> Figures | None:
+        right = [(predicted == self._labels).sum() for predicted in self._alone.values()]
+        return _mean_figure(float(np.mean(right)), len(self._labels))
+
+    def quality(self) -> Figures | None:
+        scores = self._final_scores.scores.astype(np.float64) + 1e-12  # under `paper` all of a row's scores may be 0
+        classes = list(self._classes[self._final_scores.classes])
+        return quality(self._labels, scores / scores.sum(axis=1, keepdims=True), classes)
 
     def details(self) -> Figures:
         return Confusion().add(self._labels, self._final).details()
@@ -103,12 +119,30 @@ class _OnHeldBackRows:
             known = getattr(self._tallies.get(name), balanced, None)
             return figure(getattr(count, right), count.rows, known) if count and count.rows else None
 
+        site_right, held_back = (
+            getattr(self._tallies.get(name), "site_right", None),
+            self._marks[-1].held_back.get(name),
+        )
         return {
             "own": at(self._marks[0], "own_right", "balanced_own"),
             "initial": at(self._marks[0], "combined_right", "balanced_initial"),
             "final": at(self._marks[-1], "combined_right", "balanced_final"),
             "alone": None,
+            "site": figure(site_right, held_back.rows)
+            if site_right is not None and held_back and held_back.rows
+            else None,
         }
+
+    def alone(self) -> Figures | None:
+        """Only if it is known for the very rows that the final accuracy is measured on."""
+        counts = self._marks[-1].held_back
+        right = [getattr(self._tallies.get(name), "alone_right", None) for name in counts]
+        rows = sum(count.rows for count in counts.values())
+        return _mean_figure(sum(filter(None, right)), rows) if rows and None not in right else None
+
+    def quality(self) -> Figures | None:
+        """No party shares its scores."""
+        return None
 
     def _confusion(self) -> Confusion:
         counts: Counter[tuple[str, str]] = Counter()
@@ -160,8 +194,10 @@ def build_result(
         "stop_reason": status.stop_reason,
         "measured_on": measured.basis if points[-1] else None,
         "accuracy": {"initial": points[0] and points[0]["accuracy"], "final": points[-1] and points[-1]["accuracy"]},
+        "alone": measured.alone(),
         "initial": points[0],
         "final": points[-1],
+        "quality": measured.quality(),
         "curve": [
             mark.model_dump(include={"examples", "violations", "seconds", "bytes_sent"})
             | {"accuracy": point and point["accuracy"], "interval": point and point["interval"]}

@@ -17,6 +17,7 @@ from hmr_common.model.inspection import inspect_base
 from hmr_common.model.parts import Published, mixing_of
 from hmr_common.model.runtime import EMBEDDING, SCORES
 from hmr_common.model.scoring import SCORE_STEPS, class_numbers, log_size
+from hmr_common.model.site import SiteFormula, is_site_model
 from hmr_common.rows import Array
 
 Bases = dict[str, dict[str, str]]  # by digest, the names of a base's outputs
@@ -98,6 +99,8 @@ def to_onnx(bundle: Bundle) -> onnx.ModelProto:
     for scores, known in zip(each, classes, strict=True):
         rounded = graph.op("Div", graph.op("Round", graph.op("Mul", scores, SCORE_STEPS)), SCORE_STEPS)
         spread.append(_over_all_classes(graph, rounded, known, count, -1.0))  # below every real score
+    if is_site_model(bundle.models):
+        spread = SiteFormula.of(bundle.models, schema).offers(graph, spread, len(schema.classes), SCORE_STEPS)
     best = graph.op("Max", *spread)
     winner = graph.op("ArgMax", best, axis=1, keepdims=1)
     offers = graph.op("Concat", *(graph.op("GatherElements", scores, winner, axis=1) for scores in spread), axis=1)

@@ -12,6 +12,7 @@ from hmr_common.model.arrays import Source
 from hmr_common.model.gate import Gate
 from hmr_common.model.head import Head
 from hmr_common.protocol import Count, Digest, Short
+from hmr_common.records import Record
 
 __all__ = ["Head", "Manifest", "Parts", "Published", "Source", "mixing_of"]  # old pickles look for two of these here
 
@@ -22,6 +23,16 @@ class Parts(Protocol):
     """Anything that gives a part's bytes for its digest."""
 
     def __getitem__(self, part: str, /) -> bytes: ...
+
+
+class Adaptation(Record):
+    """How site.hmr weighs the bases; see `hmr_common.model.site`. No published manifest has one."""
+
+    own: float = Field(ge=0, le=1e3)
+    others: float = Field(ge=0, le=1e3)
+    floor: float = Field(ge=1e-9, le=1)
+    parties: dict[str, Annotated[float, Field(gt=0, le=1e19)]]  # each one's weight among the others
+    bias: dict[str, Annotated[float, Field(ge=-1e3, le=1e3)]]  # by class
 
 
 class Manifest(Stored):
@@ -52,6 +63,7 @@ class Manifest(Stored):
     proposal: Annotated[Digest, Since(2)] = ""  # a gate that is not in use until the parties have judged it
     # What its score for each class is multiplied by, if not 1.
     class_weights: Annotated[tuple[Annotated[Weight, Field(gt=0)], ...], Since(2)] = ()
+    adaptation: Annotated[Adaptation | None, Since(2)] = None
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from hmr_common.model.arrays import Source
 from hmr_common.model.gate import FLOOR, mixed
 from hmr_common.model.parts import Manifest, Parts, Published, mixing_of
 from hmr_common.model.runtime import Outputs, Runtime
+from hmr_common.model.site import SiteFormula, is_site_model
 from hmr_common.rows import Array, Rows
 from hmr_common.schema import Schema
 
@@ -141,6 +142,8 @@ class Scorer:
         return scores, [class_numbers(self._schema, model.manifest) for model in models]
 
     def combined(self, models: Sequence[Published]) -> MaxModel:
+        if is_site_model(models):
+            return SiteFormula.of(models, self._schema).combined(self.all_scores(models)[0], SCORE_STEPS)
         return max_model(*self.all_scores(models))
 
     def margins(self, models: Sequence[Published], y: Array) -> Margins:

@@ -988,6 +988,8 @@ class Tally(_message.Message):
     BALANCED_FINAL_FIELD_NUMBER: _builtins.int
     CONFUSION_FIELD_NUMBER: _builtins.int
     STALE_FIELD_NUMBER: _builtins.int
+    ALONE_RIGHT_FIELD_NUMBER: _builtins.int
+    SITE_RIGHT_FIELD_NUMBER: _builtins.int
     learner: _builtins.str
     rows_sent: _builtins.int
     """distinct rows"""
@@ -1000,6 +1002,10 @@ class Tally(_message.Message):
     """mean recall over the classes of the held-back rows"""
     balanced_initial: _builtins.float
     balanced_final: _builtins.float
+    alone_right: _builtins.float
+    """held-back rows right by one first model alone, as a mean over the parties' models"""
+    site_right: _builtins.int
+    """held-back rows right by this party's site.hmr"""
     @_builtins.property
     def confusion(self) -> _containers.RepeatedCompositeFieldContainer[Global___Cell]:
         """only where the policy allows, and without small cells"""
@@ -1023,11 +1029,15 @@ class Tally(_message.Message):
         balanced_final: _builtins.float | None = ...,
         confusion: _abc.Iterable[Global___Cell] | None = ...,
         stale: _abc.Iterable[_builtins.str] | None = ...,
+        alone_right: _builtins.float | None = ...,
+        site_right: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "delta", b"delta", "epsilon", b"epsilon"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right", "_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_site_right", b"_site_right", "alone_right", b"alone_right", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "delta", b"delta", "epsilon", b"epsilon", "site_right", b"site_right"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "confusion", b"confusion", "delta", b"delta", "epsilon", b"epsilon", "learner", b"learner", "rows_in_model", b"rows_in_model", "rows_received", b"rows_received", "rows_sent", b"rows_sent", "stale", b"stale", "summary_classes", b"summary_classes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right", "_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_site_right", b"_site_right", "alone_right", b"alone_right", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "confusion", b"confusion", "delta", b"delta", "epsilon", b"epsilon", "learner", b"learner", "rows_in_model", b"rows_in_model", "rows_received", b"rows_received", "rows_sent", b"rows_sent", "site_right", b"site_right", "stale", b"stale", "summary_classes", b"summary_classes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__alone_right: _TypeAlias = _typing.Literal["alone_right"]  # noqa: Y015
+    _WhichOneofArgType__alone_right: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right"]  # noqa: Y015
     _WhichOneofReturnType__balanced_final: _TypeAlias = _typing.Literal["balanced_final"]  # noqa: Y015
     _WhichOneofArgType__balanced_final: _TypeAlias = _typing.Literal["_balanced_final", b"_balanced_final"]  # noqa: Y015
     _WhichOneofReturnType__balanced_initial: _TypeAlias = _typing.Literal["balanced_initial"]  # noqa: Y015
@@ -1038,6 +1048,10 @@ class Tally(_message.Message):
     _WhichOneofArgType__delta: _TypeAlias = _typing.Literal["_delta", b"_delta"]  # noqa: Y015
     _WhichOneofReturnType__epsilon: _TypeAlias = _typing.Literal["epsilon"]  # noqa: Y015
     _WhichOneofArgType__epsilon: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon"]  # noqa: Y015
+    _WhichOneofReturnType__site_right: _TypeAlias = _typing.Literal["site_right"]  # noqa: Y015
+    _WhichOneofArgType__site_right: _TypeAlias = _typing.Literal["_site_right", b"_site_right"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__alone_right) -> _WhichOneofReturnType__alone_right | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__balanced_final) -> _WhichOneofReturnType__balanced_final | None: ...
     @_typing.overload
@@ -1048,5 +1062,7 @@ class Tally(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__delta) -> _WhichOneofReturnType__delta | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__epsilon) -> _WhichOneofReturnType__epsilon | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__site_right) -> _WhichOneofReturnType__site_right | None: ...
 
 Global___Tally: _TypeAlias = Tally  # noqa: Y015

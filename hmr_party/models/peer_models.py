@@ -71,6 +71,8 @@ class PeerModels:
         manifest = check_manifest(Manifest.from_bytes(content, "the manifest"), self._schema)
         if (manifest.party, manifest.version, manifest.digest) != (version.party, version.number, version.manifest):
             raise Refused("the manifest is not that of this party and version")
+        if manifest.adaptation:
+            raise Refused("the manifest is that of a site.hmr, which is never published")
         arrays = {part: self.fetch(version.party, part) for part in (manifest.head, manifest.gate) if part}
         model = Published.load(manifest, arrays)
         if self._refused & model.scoring_parts:

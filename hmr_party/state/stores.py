@@ -56,6 +56,7 @@ class FirstMeasurement(Record):
     right: int  # rows, by the party's own model
     own: float  # balanced accuracy of the party's own model
     initial: float  # balanced accuracy of the combination
+    alone_right: float | None = None  # rows, by one party's model, as a mean over all the parties' models
 
 
 # A training row, a party that it was sent to, and the number of that party's model at the time.

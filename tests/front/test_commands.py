@@ -32,8 +32,8 @@ def test_run_predict_and_evaluate():
     fixed = "strategy budget examples_sent rows_disclosed stop_reason accuracy curve seconds bytes_sent parties"
     assert set(fixed.split()) <= set(found)
     assert (found["strategy"], found["examples_sent"], set(found["seconds"])) == ("tuned", 10, {"train", "exchange"})
-    assert f"{found['accuracy']['initial']:.1%} before, {found['accuracy']['final']:.1%} after" in done.stdout
-    assert "would do better alone" in done.stderr
+    assert f"model on average, {found['accuracy']['final']:.1%} with model.hmr" in done.stdout
+    assert "better alone" not in done.stderr
     assert "\x1b" not in done.stdout + done.stderr
     new = ring(seed=2).sample(frac=1, random_state=0).assign(id=lambda frame: [f"=id{n}" for n in range(len(frame))])
     write({"new": new})
@@ -43,6 +43,8 @@ def test_run_predict_and_evaluate():
     assert [row["label"] or None for row in predicted] == list(hmr.load("out").predict(new, abstain_below=0.5))
     evaluated = json.loads(command("evaluate", "out/model.hmr", "new.csv", "--json").stdout)
     assert evaluated["accuracy"] == hmr.load("out").score(new, new["label"]) > 0.75
+    site = "out/parties/north/site.hmr"
+    assert [row["label"] for row in rows(command("predict", site, "new.csv"))] == list(hmr.load(site).predict(new))
 
 
 def test_a_failed_prediction_loses_nothing():

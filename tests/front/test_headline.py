@@ -1,0 +1,90 @@
+import stat
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import log_loss, roc_auc_score
+
+from hmr.cli.views import show_result
+from hmr.report import advice, headline
+from hmr.report.metrics import figure
+from tests.support.data import result, ring, simulate
+
+
+def rare(rows, seed):
+    rng = np.random.default_rng(seed)
+    ill = rng.random(rows) < 0.03
+    frame = pd.DataFrame(rng.normal(size=(rows, 2)) + ill[:, None], columns=["a", "b"])
+    return frame.assign(label=np.where(ill, "ill", "well"))
+
+
+def test_the_headline_compares_with_what_a_party_had(capsys):
+    found = simulate(budget=0, out="out")
+    summary = found.summary
+    # Each model gets its own party's rows right, near enough, and none of the others'.
+    assert summary["alone"]["accuracy"] == pytest.approx(1 / 3, abs=0.02)
+    assert all(party["site"]["accuracy"] > 0.9 for party in summary["parties"])
+    show_result(summary, Path("out"))
+    shown = capsys.readouterr()
+    assert (
+        f"{summary['alone']['accuracy']:.1%} with one party's model on average, {found.accuracy:.1%} with" in shown.out
+    )
+    assert "with site.hmr" in shown.out
+    assert "better alone" not in shown.err
+    assert "calibrat" not in (shown.out + found.report).lower()
+    assert not headline.rare_class_warning(summary)
+    tested = simulate(budget=0, test=ring(seed=1)).summary
+    assert tested["alone"]["accuracy"] == pytest.approx(np.mean([p["alone"]["accuracy"] for p in tested["parties"]]))
+    assert not headline.rare_class_warning(tested)
+
+
+@pytest.mark.parametrize(
+    ("own", "final", "rows", "classes", "warned"),
+    [
+        (90, 70, 100, "ab", True),
+        (90, 85, 100, "ab", False),
+        (90_000, 89_000, 100_000, "ab", False),
+        (90, 70, 100, "a", False),
+    ],
+)
+def test_better_alone_must_be_beyond_noise_and_matter(own, final, rows, classes, warned):
+    party = {
+        "name": "x",
+        "present": True,
+        "classes": list(classes),
+        "own": figure(own, rows),
+        "final": figure(final, rows),
+    }
+    parties = [party, party | {"name": "y", "classes": ["a", "b"], "own": None}]
+    cautions = advice.cautions(simulate(budget=0).summary | {"parties": parties})
+    assert any("better alone" in caution and "site.hmr" in caution for caution in cautions) == warned
+
+
+def test_a_rare_class_is_named_and_each_partys_figures_stay_with_it():
+    found = simulate({"north": rare(2500, 0), "south": rare(2500, 1)}, budget=0, out="out")
+    assert found.accuracy > 0.9
+    assert all(flag in found.report for flag in ("Accuracy hides", "--class-weight", "--threshold"))
+    assert "own_rows" not in found.summary
+    assert "Only for" not in found.report
+    for party in found.summary["parties"]:
+        folder = Path("out", "parties", party["name"])
+        own = result(folder)["own_rows"]
+        assert own["party"] == party["name"]
+        for model in ("own", "final", "site"):
+            assert own[model]["accuracy"] == party[model]["accuracy"]
+            assert own[model]["auc"] > 0.7
+        page = (folder / "report.html").read_text()
+        assert f"{own['site']['log_loss']:.3f}" in page
+        assert "rows of class &#39;ill&#39;" in page
+        for name in ("result.json", "report.html", "own-scores.safetensors"):
+            assert stat.S_IMODE((folder / name).stat().st_mode) == 0o600
+
+
+def test_a_test_file_gives_auc_and_log_loss():
+    test = rare(2000, 2)
+    found = simulate([rare(600, 0), rare(600, 1)], test=test, budget=0)
+    probabilities, quality = found.model.predict_proba(test), found.summary["quality"]
+    assert quality["auc"] == pytest.approx(roc_auc_score(test["label"], probabilities[:, 1]), abs=1e-3)
+    assert quality["log_loss"] == pytest.approx(log_loss(test["label"], probabilities), abs=1e-3)
+    assert "class 'ill'" in headline.rare_class_warning(found.summary)

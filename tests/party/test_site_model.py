@@ -1,0 +1,121 @@
+import stat
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+
+import hmr
+from hmr_common.model.bundle import Bundle
+from hmr_common.model.parts import Adaptation
+from hmr_common.model.site import SiteFormula
+from hmr_party import site_model
+from hmr_party.own_model import OwnModel
+from tests.support.data import CLASSES, ring, simulate, three
+
+
+def clinic(offset, rows, seed):
+    """The same risk factor everywhere, but each site has its own base rate."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rows, 3))
+    ill = rng.random(rows) < 1 / (1 + np.exp(-(2 * x[:, 0] + offset)))
+    return pd.DataFrame(x.astype(np.float32), columns=list("abc")).assign(label=ill.astype(int))
+
+
+def site_of(name):
+    return Path("out", "parties", name, "site.hmr")
+
+
+def adaptation_of(name):
+    return next(m.manifest.adaptation for m in Bundle.load(site_of(name)).models if m.manifest.party == name)
+
+
+def test_it_learns_the_sites_base_rate_and_borrows_from_the_others():
+    parties = {"small": clinic(-2, 100, 0), "big": clinic(1, 900, 1), "other": clinic(2, 900, 2)}
+    found = simulate(parties, budget=0, out="out")
+    new, site = clinic(-2, 4000, 3), hmr.load(site_of("small"))
+    assert abs(site.predict_proba(new)[:, 1].mean() - new["label"].mean()) < 0.07
+    assert log_loss(new["label"], site.predict_proba(new)) < log_loss(new["label"], found.model.predict_proba(new))
+    assert adaptation_of("small").others > 0.1
+
+
+def test_balanced_class_weights_hold_for_it_too():
+    parties, new = {"me": clinic(-4, 1500, 0), "you": clinic(-4, 1500, 1)}, clinic(-4, 4000, 2)
+    simulate(parties, budget=0, class_weight="balanced", out="out")
+    assert hmr.load(site_of("me")).predict(new[new["label"] == 1]).mean() > 0.7
+
+
+def test_the_fit_finds_the_weights_that_made_the_labels():
+    rng = np.random.default_rng(0)
+    own, others = rng.normal(size=(2, 20_000, 3))
+    y = (1.2 * own + 0.2 * others + [1, 0, -1] + rng.gumbel(size=own.shape)).argmax(axis=1)
+    assert site_model.fit(own, others, y, np.ones(len(y))) == pytest.approx([1.2, 0.2, 1, 0, -1], abs=0.06)
+
+
+def test_the_formula_by_hand():
+    simulate({"me": ring((0, 1)), "near": ring((1, 2)), "far": ring((1, 2))}, budget=0, out="out")
+    bundle = Bundle.load(site_of("me"))
+    adaptation = Adaptation(own=1, others=2, floor=0.1, parties={"near": 3, "far": 1}, bias={"bravo": 0.5})
+    models = [site_model._base_alone(bundle.models[0], adaptation=adaptation), *bundle.models[1:]]
+    scores = [np.array([row]) for row in ([0.9, 0.1], [0.4, 0.6], [0.2, 0.3])]
+    log = np.log
+    expected = softmax(
+        [
+            3 * log(1.0),
+            log(0.2) + 2 * (0.75 * log(0.5) + 0.25 * log(0.3)) + 0.5,
+            log(0.1) + 2 * (0.75 * log(0.7) + 0.25 * log(0.4)),
+        ]
+    )
+    assert SiteFormula.of(models, bundle.schema).combined(scores, 1e6).scores[0] == pytest.approx(expected, abs=2e-6)
+
+
+@pytest.mark.parametrize("strategy", ["paper", "tuned"])
+def test_every_party_gets_a_private_one_that_exports_the_same(strategy):
+    parties = three() | {"single": ring((0,), seed=1), "tiny": ring((1, 2), rows=2)}
+    simulate(parties, strategy=strategy, budget=3, out="out")
+    new = ring(seed=2)
+    published = b"".join(path.read_bytes() for path in Path("out").glob("parties/*/parts/*"))
+    assert b'"schema_digest"' in published
+    assert b'"adaptation"' not in published
+    for name in parties:
+        assert stat.S_IMODE(site_of(name).stat().st_mode) == 0o600
+        assert not any(model.head or model.gate or model.manifest.mixing for model in Bundle.load(site_of(name)).models)
+        site = hmr.load(site_of(name))
+        assert list(site.classes_) == CLASSES
+        assert site.predict_scores(new).sum(axis=1) == pytest.approx(1, abs=1e-4)
+        assert (site.predict_scores(new).max(axis=0) > 0).all()
+        site.export_onnx("site.onnx")
+        inputs = {"numbers": new[["a", "b", "c"]].to_numpy()}
+        label, scores, party = onnxruntime.InferenceSession("site.onnx").run(["label", "scores", "party"], inputs)
+        assert (list(label), list(party)) == (list(site.predict(new)), list(site.predict_party(new)))
+        assert scores == pytest.approx(site.predict_scores(new), abs=1e-4)
+    own = ring((0, 3), seed=3)
+    assert hmr.load(site_of("north")).score(own, own["label"]) > 0.97
+    assert set(hmr.load(site_of("single")).predict(ring((0,), seed=3))) == {"alpha"}
+
+
+def test_a_model_that_came_trained_keeps_the_usual_weights():
+    rows = clinic(-2, 200, 0)
+    trained = LogisticRegression().fit(rows[["a", "b", "c"]], rows["label"])
+    simulate({"me": hmr.Party(rows, model=trained), "you": clinic(2, 200, 1)}, budget=0, out="out")
+    mine = adaptation_of("me")
+    assert (mine.own, mine.others) == (0.5, 0.5)
+    assert mine.bias["0"] > mine.bias["1"]
+    assert adaptation_of("you").own != 0.5
+
+
+def test_a_peers_manifest_with_an_adaptation_is_refused(monkeypatch):
+    next_manifest = OwnModel._next_manifest
+    adaptation = Adaptation(own=1, others=0, floor=0.1, parties={}, bias={})
+
+    def adapted(self, update):
+        manifest = next_manifest(self, update)
+        return manifest.but(adaptation=adaptation) if manifest.party == "east" else manifest
+
+    monkeypatch.setattr(OwnModel, "_next_manifest", adapted)
+    assert simulate(strategy="paper", budget=0, out="out").summary["parties"][0]["stale"] == ["east"]
+    assert hmr.load("out/parties/north").parties_ == ["north", "south"]
