@@ -68,7 +68,7 @@ def adapt(context: Context, sample: Sample, models: Sequence[Published], members
     def with_adaptation(adaptation: Adaptation) -> list[Published]:
         return [_base_alone(m, adaptation=adaptation) if m.manifest.party == context.name else m for m in bases]
 
-    sizes = {member.name: max(member.rows, 1) for member in members if member.name != context.name}
+    sizes = {member.name: max(member.rows, 1.0) for member in members if member.name != context.name}
     usual = Adaptation(own=USUAL_WEIGHT, others=USUAL_WEIGHT, floor=FLOOR, parties=sizes, bias={})
     formula = SiteFormula.of(with_adaptation(usual), schema)
     with warnings.catch_warnings(action="ignore"):

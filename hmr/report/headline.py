@@ -36,7 +36,7 @@ def gains(result: Figures) -> list[str]:
     lines = [f"Accuracy on {final['rows']:,} {basis}: {alone}{final['accuracy']:.1%} with model.hmr."]
     if own := own_cases(result):
         each = ", ".join(f"{accuracy:.1%} with {MODEL_NAMES[model]}" for model, accuracy in own.items())
-        lines.append(f"On a party's own cases: {each}.")
+        lines.append(f"On a party's own cases, on average: {each}.")
     return lines
 
 
@@ -53,7 +53,7 @@ def _missed_classes(classes: Sequence[Figures], accuracy: float) -> str:
         return ""
     more = f", and few of {listing([each['label'] for each in missed[1:]])}" if missed[1:] else ""
     worst = missed[0]
-    return f"model.hmr finds only {worst['recall']:.0%} of the {worst['rows']:,} rows of class {worst['label']!r}{more}"
+    return f"model.hmr finds {worst['recall']:.0%} of the {worst['rows']:,} rows of class {worst['label']!r}{more}"
 
 
 def rare_class_warning(result: Figures) -> str:
