@@ -11,6 +11,7 @@ SHARED_FILE = "shared.json"
 
 class Shared(Stored):
     MIGRATIONS = (only_adds_fields,)
+
     status: Status
     tallies: dict[str, Tally]
     artefacts: Annotated[tuple[Artefact, ...], Since(2)] = ()

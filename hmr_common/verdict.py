@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 # The run stops once this many proposals in a row have together raised accuracy by less than this.
+# Later gains come more slowly, so a long run looks back over its latter half.
 PATIENCE = 6
 WORTHWHILE_GAIN = 0.001
 
@@ -30,4 +31,4 @@ class Verdict(NamedTuple):
 
 
 def examples_are_futile(gains: Sequence[float]) -> bool:
-    return len(gains) >= PATIENCE and sum(gains[-PATIENCE:]) < WORTHWHILE_GAIN
+    return len(gains) >= PATIENCE and sum(gains[-max(PATIENCE, len(gains) // 2) :]) < WORTHWHILE_GAIN

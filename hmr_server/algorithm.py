@@ -28,7 +28,7 @@ from hmr_common.errors import Refused
 from hmr_common.protocol import FREE_REPAIRS, GrantRequest, Outcome, Report, StopReason, Task, Totals, Version
 from hmr_common.settings import RunSettings
 from hmr_common.strategies import STRATEGIES, FirstKind, TaskKind
-from hmr_common.verdict import PATIENCE, Verdict, examples_are_futile
+from hmr_common.verdict import Verdict, examples_are_futile
 
 MOST_SEARCHES = 10_000  # turns that one party may spend on one pass over its rows
 BEFORE_EXCHANGE = ("join", "agree", "train")
@@ -63,7 +63,7 @@ class Run(BaseModel):
     opened_in: int = 0  # the protocol revision whose opening the parties have been through
     totals: list[Totals] = Field(default_factory=list)
     proposers: list[str] = Field(default_factory=list)
-    gains: list[float] = Field(default_factory=list)  # in accuracy, from each of the latest verdicts
+    gains: list[float] = Field(default_factory=list)  # in accuracy, from each verdict
     batch_sender: str = ""  # keeps the turn until a receiver has learned
     introduced: bool = False  # every party has fetched every first model
     marked: tuple[int, int] = (0, 0)
@@ -191,7 +191,7 @@ def advance(run: Run, rng: random.Random, review_is_over: bool = False) -> None:
     if run.stage == "turn" and (learners := _close_turn(run)):
         return _assign(run, "learn", learners)
     if run.stage == "judge":
-        run.gains = [*run.gains, Verdict.of(run.totals[-1].sums).gain][-PATIENCE:]
+        run.gains.append(Verdict.of(run.totals[-1].sums).gain)
         return _assign(run, "adopt", run.proposers)
     if proposers := [party for party, report in run.reports.items() if report.outcome == "proposed"]:
         run.proposers, run.batch_sender = proposers, ""

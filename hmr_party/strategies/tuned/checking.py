@@ -19,16 +19,17 @@ from hmr_party.strategies.tuned.spaces import Trees
 from hmr_party.strategies.tuned.trainer import copies_of_each
 from hmr_party.strategies.tuned.tuning import Tuning
 
-_MOST_ROWS = 600
+_MOST_ROWS = 1000
 _LEAST_PROBABILITY = 1e-4  # bounds the loss of any one row, such as one with a wrong label
 _MOST_WEIGHT = 6.0
 _COUNT = len(EVIDENCE)
 
 
-def split(context: Context, sample: Sample) -> tuple[Array, Array]:
+def split(context: Context, tuning: Tuning, sample: Sample) -> tuple[Array, Array]:
     """Masks over the sample: the check rows, and those that the network trains on.
 
-    A party with too few rows to spare any uses all for both. Every class is trained on.
+    A party with too few rows to spare any uses all for both. Every class is trained on. Where distorted copies stand
+    in for the check rows, the rows themselves are trained on too.
     """
     least = context.setup.settings.policy.min_summary_rows
     check = sample.folds == 0
@@ -36,7 +37,7 @@ def split(context: Context, sample: Sample) -> tuple[Array, Array]:
     check &= np.isin(sample.data.y, sample.data.y[~check])
     if len(np.unique(context.local.keys[sample.indices[check]])) < least:
         return np.ones(len(check), bool), np.ones(len(check), bool)
-    return check, ~check
+    return check, ~check | bool(copies_of_each(context, tuning))
 
 
 def scorer_as_if_new(context: Context, sample: Sample, rows: Array, own: Published, trees: Trees | None) -> Scorer:

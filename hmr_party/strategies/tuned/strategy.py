@@ -51,7 +51,7 @@ class Tuned(Strategy):
     def __init__(self, context: Context, sample: Sample, peers: PeerModels) -> None:
         super().__init__(context, sample, peers)
         self._tuning = Tuning.parse(context.setup.settings.tuning, "`tuning`")
-        self._check, self._used = checking.split(context, sample)
+        self._check, self._used = checking.split(context, self._tuning, sample)
         self._trainer_for: tuple[object, Trainer | None] = None, None
         self._fitted_trees: Trees | None = None
         self._scorers: tuple[str | None, Scorer, CheckRows] | None = None  # and the trees that they are for

@@ -52,7 +52,10 @@ class Trainer:
         self._real, self._real_targets = self._with_copies(sample.data[used], self._joint[used], rng)
         self._size = 1.0 if space.has_columns else float(np.clip(self._foreign / _FEW_CLASSES, 1, 4))
         # Steps grow as the root of the rows: a small party has less to learn, and would learn it by heart.
-        self._steps = round(tuning.steps * np.sqrt(self._size * np.clip(len(self._real) / tuning.full_rows, 0.1, 1)))
+        self._steps = round(
+            (tuning.steps if space.has_columns else tuning.component_steps)
+            * np.sqrt(self._size * np.clip(len(self._real) / tuning.full_rows, 0.1, 1))
+        )
         repeats = np.arange(max(len(self._real), _LEAST_ROWS)) % len(self._real)
         own, self._targets = self._real[repeats], self._real_targets[repeats]
         own = space.blanked(own, own, rng)
@@ -101,8 +104,9 @@ class Trainer:
 
     def first_gate(self, trees: str) -> Gate:
         tuning, rng = self._tuning, self._context.private_rng("gate")
+        depth = 2 if self.space.has_columns else tuning.component_layers
         units = round(tuning.units * self._size**0.5)
-        layers = network.new_layers([self._own.shape[1], units, units, self._foreign + 1], rng)
+        layers = network.new_layers([self._own.shape[1], *[units] * depth, self._foreign + 1], rng)
         layers = network.fit(layers, lambda: self._batch(rng), self._steps, self._rate, self._decay)
         return self._checked(Gate(self.space.sources, self.geometry.folded_into(layers), trees), self._joint)
 

@@ -29,6 +29,8 @@ class Tuning(Record):
     jitter: float = Field(default=0.2, ge=0)  # on own rows, in standard deviations; it hides single rows
     # Components are many, and their made-up rows are rough, so a network on them must be held back more.
     component_decay: float = Field(default=1.0, ge=0)
+    component_layers: int = Field(default=1, ge=1, le=3)
+    component_steps: int = Field(default=300, ge=1)
     component_rate: float = Field(default=0.004, gt=0)
 
     # Made-up rows. Those near the own rows make the gate's edge tight, and the peers' show it where others live.
