@@ -44,7 +44,9 @@ def test_a_table_of_categories_alone_comes_near_a_pooled_forest():
         y = rng.integers(4, size=rows)
         typical = np.random.default_rng(0).integers(5, size=(4, 6))[y]
         cells = np.where(rng.random(typical.shape) < 0.35, rng.integers(5, size=typical.shape), typical)
-        return pd.DataFrame(np.array(["red", "tan", "blue", "grey", ""])[cells], columns=list("abcdef")).assign(label=y)
+        return pd.DataFrame(np.array(["red", "tan", "blue", "grey", "pink"])[cells], columns=list("abcdef")).assign(
+            label=y
+        )
 
     train, test = table(1200, 1), table(2000, 2)
     encoded = [pd.get_dummies(frame.drop(columns="label")) for frame in (train, test)]

@@ -62,6 +62,8 @@ class CheckRows:
         distinct = len(np.unique(context.local.keys[sample.indices[check]]))
         self._enough = distinct >= context.setup.settings.policy.min_summary_rows
         self._weight = len(context.local.training) / len(self._y)
+        # A base that knows the check rows by heart would talk its own weight up, so it has no say on that.
+        self._judges_base = len(sample.unseen[0]) > 0 or context.setup.reserved == 1
         copies: Rows | None = None
         if copies_of_each(context, tuning):  # the base knows the images themselves by heart
             copies = context.setup.kind.distorted(sample.data.rows[check], 1, context.private_rng("check copies"))
@@ -92,6 +94,7 @@ class CheckRows:
         probabilities = say @ to_classes + _LEAST_PROBABILITY
         # The derivative of each class's probability by each weight.
         slopes = (say * (evidence - (say * evidence).sum(axis=2, keepdims=True))) @ to_classes
+        slopes[0] *= self._judges_base
         each = np.arange(len(self._y))
         true = probabilities[each, self._y]
         gradient = -(slopes[:, each, self._y] / true).sum(axis=1)

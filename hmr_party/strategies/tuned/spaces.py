@@ -36,6 +36,11 @@ class Trees:
     unseen: Array
 
 
+def smooth_features(rows: Array) -> Array:
+    """Which features take more than two values."""
+    return np.asarray(((rows > rows.min(axis=0)) & (rows < rows.max(axis=0))).any(axis=0))
+
+
 def _shuffled(rows: Array, column_of: Array, count: int, rng: np.random.Generator) -> Array:
     """Rows whose every column comes from another of `rows`."""
     picked = rng.integers(len(rows), size=(count, column_of.max() + 1), dtype=np.int32)
@@ -61,12 +66,19 @@ class Space(ABC):
         """Rows that resemble the other parties'. `own` starts with the rows that `scorer` scores."""
 
     def near_rows(self, own: Array, count: int, rng: np.random.Generator) -> Array:
-        """Own rows, spoilt. Half get some columns from other rows, and noise; half stray as far as two rows differ."""
-        swapped, strayed, first, second = own[rng.integers(len(own), size=(4, count // 2))]
-        chosen = rng.random((len(swapped), self.column_of.max() + 1)) < 0.3
-        swapped = np.where(chosen[:, self.column_of], _shuffled(own, self.column_of, len(swapped), rng), swapped)
-        swapped += 0.4 * own.std(axis=0) * rng.standard_normal(swapped.shape, np.float32)
-        return np.vstack([swapped, strayed + rng.uniform(0.4, 1, (len(first), 1)) * (first - second)], dtype=np.float32)
+        """Own rows, spoilt. Half get some columns from other rows, and noise; half stray as far as two rows differ.
+
+        A yes-or-no feature is only ever swapped: a value in between would mark the row as made up.
+        """
+        smooth, half = smooth_features(own), count // 2
+        rows = own[rng.integers(len(own), size=2 * half)]
+        chosen = (rng.random((2 * half, self.column_of.max() + 1)) < 0.3)[:, self.column_of]
+        chosen[half:] &= ~smooth
+        rows = np.where(chosen, _shuffled(own, self.column_of, 2 * half, rng), rows)
+        rows[:half] += 0.4 * own.std(axis=0) * smooth * rng.standard_normal((half, own.shape[1]), np.float32)
+        first, second = own[rng.integers(len(own), size=(2, half))]
+        rows[half:] += rng.uniform(0.4, 1, (half, 1)) * (first - second) * smooth
+        return rows
 
     def filled(self, own: Array, rng: np.random.Generator) -> Array:
         """The rows without their gaps."""

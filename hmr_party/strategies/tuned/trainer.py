@@ -16,7 +16,7 @@ from hmr_party.plugins import Calibration
 from hmr_party.sample import SAMPLE_ROWS, Sample
 from hmr_party.strategies.tuned import network
 from hmr_party.strategies.tuned.network import Batch, Geometry
-from hmr_party.strategies.tuned.spaces import Space
+from hmr_party.strategies.tuned.spaces import Space, smooth_features
 from hmr_party.strategies.tuned.summaries import Summary
 from hmr_party.strategies.tuned.tuning import Tuning
 from hmr_party.user_code import blaming, load_object
@@ -52,10 +52,7 @@ class Trainer:
         self._real, self._real_targets = self._with_copies(sample.data[used], self._joint[used], rng)
         self._size = 1.0 if space.has_columns else float(np.clip(self._foreign / _FEW_CLASSES, 1, 4))
         # Steps grow as the root of the rows: a small party has less to learn, and would learn it by heart.
-        self._steps = round(
-            (tuning.steps if space.has_columns else tuning.component_steps)
-            * np.sqrt(self._size * np.clip(len(self._real) / tuning.full_rows, 0.1, 1))
-        )
+        self._steps = round(tuning.steps * np.sqrt(self._size * np.clip(len(self._real) / tuning.full_rows, 0.1, 1)))
         repeats = np.arange(max(len(self._real), _LEAST_ROWS)) % len(self._real)
         own, self._targets = self._real[repeats], self._real_targets[repeats]
         own = space.blanked(own, own, rng)
@@ -65,7 +62,8 @@ class Trainer:
         made_up = space.blanked(made_up, self._joint[rng.integers(len(whole), size=len(made_up))], rng)
         self._own, self._made_up_rows = self.geometry(own), self.geometry(made_up)
         self._scatter = network.residuals(self._own, self._targets)
-        self._noise = tuning.jitter * rng.standard_normal((4096, own.shape[1]), np.float32)
+        jitter = tuning.jitter * smooth_features(whole) * space.has_columns
+        self._noise = (jitter * rng.standard_normal((4096, own.shape[1]))).astype(np.float32)
         self._rate = tuning.rate if space.has_columns else tuning.component_rate
         self._decay = tuning.decay if space.has_columns else tuning.component_decay / self._size
 
@@ -86,9 +84,11 @@ class Trainer:
                 sizes = np.ceil(count * tuning.summary_share * summary.rows / total).astype(int)
                 drawn.append(summary.draw(np.repeat(np.arange(len(sizes)), sizes), rng))
             count = round(count * (1 - tuning.summary_share))
-        near_share = tuning.near_share if self.space.has_columns else tuning.component_near_share
+        near_share = tuning.near_share if self.space.has_columns else 0
         far = self.space.far_rows(own, self._scorer, round(count * (1 - near_share)), rng)
-        return np.vstack([*drawn, far, self.space.near_rows(own, max(2, round(count * near_share)), rng)])
+        return np.vstack(
+            [*drawn, far, self.space.near_rows(own, round(count * near_share) if len(far) else count, rng)]
+        )
 
     def _batch(self, rng: np.random.Generator) -> Batch:
         size = self._tuning.batch
@@ -104,9 +104,8 @@ class Trainer:
 
     def first_gate(self, trees: str) -> Gate:
         tuning, rng = self._tuning, self._context.private_rng("gate")
-        depth = 2 if self.space.has_columns else tuning.component_layers
         units = round(tuning.units * self._size**0.5)
-        layers = network.new_layers([self._own.shape[1], *[units] * depth, self._foreign + 1], rng)
+        layers = network.new_layers([self._own.shape[1], units, units, self._foreign + 1], rng)
         layers = network.fit(layers, lambda: self._batch(rng), self._steps, self._rate, self._decay)
         return self._checked(Gate(self.space.sources, self.geometry.folded_into(layers), trees), self._joint)
 

@@ -29,14 +29,11 @@ class Tuning(Record):
     jitter: float = Field(default=0.2, ge=0)  # on own rows, in standard deviations; it hides single rows
     # Components are many, and their made-up rows are rough, so a network on them must be held back more.
     component_decay: float = Field(default=1.0, ge=0)
-    component_layers: int = Field(default=1, ge=1, le=3)
-    component_steps: int = Field(default=300, ge=1)
     component_rate: float = Field(default=0.004, gt=0)
 
     # Made-up rows. Those near the own rows make the gate's edge tight, and the peers' show it where others live.
     made_up_uses: int = Field(default=4, ge=1)  # how often each is trained on; more would be learned by heart
     near_share: float = Field(default=2 / 3, ge=0, le=1)
-    component_near_share: float = Field(default=0.1, ge=0, le=1)
     summary_share: float = Field(default=2 / 3, ge=0, le=1)  # rows drawn from summaries are the most lifelike
     # A network knows a few images by heart. Distorted copies of them behave more as new images will.
     copies: int = Field(default=7, ge=0)
