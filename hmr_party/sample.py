@@ -19,7 +19,6 @@ from hmr_party.user_code import blaming
 SAMPLE_ROWS = 5000
 _LEAST_OF_A_CLASS = 20
 _ALL_FOLDS_UP_TO = 1500  # rows; a larger party has enough in its first fold
-_MOST_COPIES = 0.05  # the share of repeated rows beyond which out-of-bag scores flatter a forest
 
 
 def sample_of(y: Array, size: int, rng: np.random.Generator) -> Array:
@@ -68,8 +67,8 @@ class Sample:
         if not context.setup.kind.has_columns and is_costly(context.model):
             return places[0], scores[0]
         learner, self._learner = self._learner or self.trained_learner(), None
-        distinct = len(np.unique(local.keys)) > (1 - _MOST_COPIES) * len(local.keys)
-        if distinct and (found := learner.out_of_bag(local.own, self.indices)) is not None:
+        cases = np.unique(local.keys, return_inverse=True)[1]
+        if (found := learner.out_of_bag(local.own, self.indices, cases)) is not None:
             return np.arange(len(found)), found
         few = len(local.training) <= _ALL_FOLDS_UP_TO and not learner.costly
         for fold in range(0 if learner.pretrained else holdout.FOLDS if few else 1):

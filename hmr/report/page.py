@@ -1,9 +1,10 @@
 """The report is made from result.json alone, so it shows only what was shared, and a party's own figures in its own."""
 
 import math
+from functools import cache
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from hmr.report import advice, headline
 from hmr_common.names import sorted_labels
@@ -44,7 +45,8 @@ def _chart(result: Figures) -> Figures | None:
     }
 
 
-def render(result: Figures) -> str:
+@cache
+def _template() -> Template:
     environment = Environment(
         loader=PackageLoader("hmr.report", "."),
         autoescape=True,
@@ -54,8 +56,12 @@ def render(result: Figures) -> str:
     )
     environment.filters["percent"] = _percent
     environment.filters["decimal"] = _decimal
+    return environment.get_template("report.html.j2")
+
+
+def render(result: Figures) -> str:
     cells = {(cell["label"], cell["predicted"]): cell["rows"] for cell in result["confusion"]}
-    return environment.get_template("report.html.j2").render(
+    return _template().render(
         r=result,
         own_cases=headline.own_cases(result),
         rare_class=headline.rare_class_warning(result),

@@ -107,8 +107,11 @@ class Learner(ABC):
     def emit(self, graph: Graph) -> tuple[str, str | None]:
         """Add the nodes that compute `scores`, and `features` if the model has any."""
 
-    def out_of_bag(self, own: Labelled, indices: Array) -> Array | None:
-        """Scores for some of the rows that it was trained on, as if it had not seen them, where it can tell."""
+    def out_of_bag(self, own: Labelled, indices: Array, cases: Array) -> Array | None:
+        """Scores for some of the rows that it was trained on, as if it had not seen them, where it can tell.
+
+        `cases` numbers the own rows, and gives copies of a row the same number.
+        """
         return None
 
     def features(self, rows: Rows) -> Array | None:

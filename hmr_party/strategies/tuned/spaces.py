@@ -24,7 +24,8 @@ from hmr_party.strategies.tuned.tuning import Tuning
 _TYPICAL_CELLS = 512
 _RIDGE = 0.1
 _TREE_CELLS = 600_000  # rows x features that the trees are fitted on, which bounds their time
-_ROUNDS_IN_VAIN = 5
+# Boosting stops once this many rounds have together lowered the log loss by less than this.
+_ROUNDS_IN_VAIN, _LEAST_GAIN = 5, 0.002
 
 
 @dataclass(frozen=True)
@@ -150,11 +151,14 @@ class Columns(Space):
             HistGradientBoostingClassifier,
             learning_rate=tuning.tree_rate,
             min_samples_leaf=tuning.tree_leaf,
+            max_leaf_nodes=int(np.clip(len(own) // tuning.rows_a_leaf, 8, 31)),
             l2_regularization=1.0,
             max_features=0.5,
             random_state=seed_from(rng),
         )
-        trial = boosting(max_iter=tuning.tree_rounds, early_stopping=True, n_iter_no_change=_ROUNDS_IN_VAIN)
+        trial = boosting(
+            max_iter=tuning.tree_rounds, early_stopping=True, n_iter_no_change=_ROUNDS_IN_VAIN, tol=_LEAST_GAIN
+        )
         trial.fit(x[~aside], is_own[~aside], X_val=x[aside], y_val=is_own[aside])
         rounds, places = max(1, int(trial.validation_score_.argmax())), np.flatnonzero(aside[: len(own)])
         unseen = next(islice(trial.staged_decision_function(own[places]), rounds - 1, None))

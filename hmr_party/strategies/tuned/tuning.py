@@ -17,6 +17,7 @@ class Tuning(Record):
     tree_rounds: int = Field(default=80, ge=0)
     tree_rate: float = Field(default=0.3, gt=0)
     tree_leaf: int = Field(default=20, ge=1)  # rows; smaller leaves give single rows away
+    rows_a_leaf: int = Field(default=60, ge=1)  # own rows for each leaf of a tree, which has 8 to 31
     tree_made_up: int = Field(default=3, ge=1)  # made-up rows for each own row; the space outside is the larger
 
     # The network finds smooth shapes in many columns, and gives a second opinion on the own classes.
