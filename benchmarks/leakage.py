@@ -78,17 +78,24 @@ def thirds(images: bool, seed: int) -> list[list[Data]]:
 
 
 def confidence(folder: Path, party: int, data: Data) -> Array:
-    """The log odds of each row's true class: by the party's published model, and by its base alone."""
+    """Signs that each row is a member, one sign a line.
+
+    They are the log odds of its true class by the party's base, by its whole model and by the combination, and
+    then its gate's network, its gate's trees, and the base and both gates as the combination weighs them.
+    """
     bundle = Bundle.load(folder)
-    model = bundle.models[party]
+    model, each = bundle.models[party], np.arange(len(data[1]))
     scorer = Scorer(rows_of(data[0], bundle), bundle.schema, bundle.parts, LocalRuntime())
-    scores = np.stack([scorer.scores(model), scorer.outputs(model.manifest.base).scores])
-    true = scores[:, np.arange(len(data[1])), [model.manifest.classes.index(str(label)) for label in data[1]]]
-    return np.asarray(np.log(true + 1e-6) - np.log(1 + 1e-6 - true))
+    true = [model.manifest.classes.index(str(label)) for label in data[1]]
+    together = scorer.all_scores(bundle.models)[0][party]
+    scores = np.stack([scorer.outputs(model.manifest.base).scores, scorer.scores(model), together])[:, each, true]
+    evidence = np.stack(np.broadcast_arrays(*scorer.evidence(model)))[:, each, true]
+    say = np.dot(model.manifest.mixing or (1, 0, 0, 0), evidence)
+    return np.vstack([np.log(scores + 1e-6) - np.log(1 + 1e-6 - scores), evidence[2:], say])
 
 
 def membership(learner: str, mode: str, seed: int) -> harness.Result:
-    """The best of four attacks: either confidence, as it is or less that of the attacker's reference model."""
+    """The best attack: any sign, as it is or less what the attacker's own run on similar rows gives."""
     shares = thirds(learner == "cnn", seed)
     settings = LEARNERS[learner] | {"seed": seed}
     test = tuple(np.concatenate([share[1][part] for share in shares]) for part in (0, 1))
@@ -97,20 +104,22 @@ def membership(learner: str, mode: str, seed: int) -> harness.Result:
         target, reference = Path(scratch, "target"), Path(scratch, "reference")
         run = settings | harness.mode_settings(mode, 10)
         accuracy = simulate([share[0] for share in shares], target, test=test, **run).accuracy
-        simulate([share[2] for share in shares], reference, **settings, strategy="paper", budget=0)
+        simulate([share[2] for share in shares], reference, **run | {"budget": 0})
         for party, (inside, outside, _) in enumerate(shares):
             asked = np.concatenate([inside[0], outside[0]]), np.concatenate([inside[1], outside[1]])
             member = np.arange(len(asked[1])) < len(inside[1])
             seen, expected = (confidence(folder, party, asked) for folder in (target, reference))
             attacks = [*seen, *(seen - expected)]
             figures.append([(roc_auc_score(member, a), np.interp(0.01, *roc_curve(member, a)[:2])) for a in attacks])
-    auc, found = np.mean(figures, axis=0).max(axis=0)
-    return {"auc": auc, "found_at_1_percent": 100 * found, "accuracy": 100 * (accuracy or 0)}
+    by_attack = np.mean(figures, axis=0)
+    auc, found = by_attack.max(axis=0)
+    gate_auc = by_attack[:, 0].reshape(2, -1)[:, 3:5].max()
+    return {"auc": auc, "gate_auc": gate_auc, "found_at_1_percent": 100 * found, "accuracy": 100 * (accuracy or 0)}
 
 
 def _weights(model: Published, snapshots: Snapshots, width: int) -> Array | None:
-    if model.head:
-        return model.head.hidden
+    if model.gate:
+        return model.gate.layers[0][0]
     arrays = leak_scan.constants(onnx.load_from_string(snapshots[model.manifest.base]))
     return (
         next((a for a in arrays if a.ndim == 2 and len(a) == width), None)
@@ -121,10 +130,13 @@ def _weights(model: Published, snapshots: Snapshots, width: int) -> Array | None
 
 def _guesses(before: Published, after: Published, scorer: Scorer, snapshots: Snapshots, folder: Path) -> dict[str, int]:
     """The candidate whose scores fell most, and the one that points most nearly along the change in weights."""
-    fall = np.log(scorer.scores(before).sum(axis=1) + 1e-6) - np.log(scorer.scores(after).sum(axis=1) + 1e-6)
+    if after.gate:
+        fall = (scorer.evidence(before)[2] - scorer.evidence(after)[2]).ravel()
+    else:
+        fall = np.log(scorer.scores(before).sum(axis=1) + 1e-6) - np.log(scorer.scores(after).sum(axis=1) + 1e-6)
     guesses = {"scores": int(fall.argmax())}
-    if after.head:
-        features = scorer.joint(after.head.sources)
+    if after.gate:
+        features = scorer.joint(after.gate.sources)
     else:  # the preprocessing is in the published graph; the checkpoint is only a handier copy of it
         features = unit_rows(pickle.loads(next(folder.glob("checkpoints/*")).read_bytes()).view(scorer.rows))
     old, new = (_weights(model, snapshots, features.shape[1]) for model in (before, after))
@@ -157,6 +169,8 @@ def subtraction(settings: dict[str, Any], seed: int) -> harness.Result:
                     old, new = (
                         Published.load(Manifest.from_bytes(snapshots[e["manifest"]], ""), snapshots) for e in pair
                     )
+                    if proposal := new.manifest.proposal:  # every peer sees it, whether or not it is kept
+                        new = Published.load(new.manifest.but(gate=proposal), snapshots)
                     right = {
                         k: others[guess] in received
                         for k, guess in _guesses(old, new, scorer, snapshots, folder).items()

@@ -57,6 +57,16 @@ def parties_of(count: int, rows: int) -> list[pd.DataFrame]:
     return [blobs(range(2 * party, 2 * party + 2), rows) for party in range(count)]
 
 
+def crowd(seed: int) -> harness.Result:
+    """The 32 parties on fresh rows, against one model of the same kind on their pooled rows."""
+    parties, fresh = parties_of(32, 500), blobs(range(64), 40_000)[20_000:]
+    found = hmr.run(parties, test=fresh, model="logistic", seed=seed, transport="in-process", threads=1)
+    pooled = hmr.run(
+        [pd.concat(parties)], test=fresh, model="logistic", strategy="paper", budget=0, transport="in-process"
+    )
+    return {"accuracy": 100 * (found.accuracy or 0), "pooled": 100 * (pooled.accuracy or 0)}
+
+
 def transport(name: str, seed: int) -> harness.Result:
     train, test = datasets.load("drybean", seed)
     parties = datasets.deal(train, datasets.DISJOINT["drybean"], seed)
@@ -114,13 +124,16 @@ def predict(rows: int, repeats: int) -> harness.Result:
 
 def main() -> None:
     parser = harness.arguments(__doc__)
-    parser.add_argument("--parts", default="rows,parties,transport,streaming,predict,start")
+    parser.add_argument("--parts", default="rows,parties,crowd,transport,streaming,predict,start")
     options, summary = parser.parse_args(), dict[str, object]()
     for rows in (100_000, 1_000_000) if "rows" in options.parts else ():
         summary[f"rows {rows}"] = costs(harness.run(f"scale-rows-{rows}", partial(parties_of, 3, rows)))
     for count in (2, 4, 8, 16, 32) if "parties" in options.parts else ():
         run = harness.run(f"scale-parties-{count}", partial(parties_of, count, 500), model="logistic")
         summary[f"parties {count:2}"] = costs(run)
+    if "crowd" in options.parts:
+        runs = [harness.cached(f"scale-crowd-{seed}", partial(crowd, seed)) for seed in range(options.seeds)]
+        summary["crowd"] = {key: harness.spread([run[key] for run in runs]) for key in runs[0]}
     if "transport" in options.parts:
         times = [
             {n: harness.cached(f"scale-{n}-{s}", partial(transport, n, s))["seconds"] for n in ("grpc", "local")}

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 
 import numpy as np
@@ -23,9 +23,10 @@ from hmr_party.strategies.tuned.tuning import Tuning
 
 _TYPICAL_CELLS = 512
 _RIDGE = 0.1
+_FEATURES_A_SPLIT = 32
 _TREE_CELLS = 600_000  # rows x features that the trees are fitted on, which bounds their time
 # Boosting stops once this many rounds have together lowered the log loss by less than this.
-_ROUNDS_IN_VAIN, _LEAST_GAIN = 5, 0.002
+_ROUNDS_IN_VAIN, _LEAST_GAIN = 10, 0.001
 
 
 @dataclass(frozen=True)
@@ -108,9 +109,21 @@ class Columns(Space):
         self._view, self.column_of, self._peers = view, view.column_of, peers
         self._flags = np.flatnonzero(view.is_gap_flag)
 
-    def far_rows(self, own: Array, scorer: Scorer, count: int, rng: np.random.Generator) -> Array:
+    @cached_property
+    def _peers_cells(self) -> list[Array]:
         sketches = [sketch for sketch, _ in self._peers]
-        cells = [self._context.scorer(s.typical_cells(_TYPICAL_CELLS, sketches)).joint(self.sources) for s in sketches]
+        return [self._context.scorer(s.typical_cells(_TYPICAL_CELLS, sketches)).joint(self.sources) for s in sketches]
+
+    def near_rows(self, own: Array, count: int, rng: np.random.Generator) -> Array:
+        """Some are own rows moved towards a peer's centre. Like real rows, they keep the links between columns."""
+        moved = round(count * self._tuning.moved_share) if self._peers else 0
+        ways = np.array([(cells.mean(axis=0) - own.mean(axis=0)) for cells in self._peers_cells] or own[:1])
+        steps = rng.uniform(0.3, 1.2, (moved, 1)) * ways[rng.integers(len(ways), size=moved)] * smooth_features(own)
+        rows = own[rng.integers(len(own), size=moved)] + steps
+        return np.vstack([rows, super().near_rows(own, count - moved, rng)], dtype=np.float32)
+
+    def far_rows(self, own: Array, scorer: Scorer, count: int, rng: np.random.Generator) -> Array:
+        cells = self._peers_cells
         sizes = np.array([len(self._context.local.training), *(rows for _, rows in self._peers)])
         counts = rng.multinomial(count, sizes / sizes.sum())
         return np.vstack([_shuffled(x, self.column_of, n, rng) for x, n in zip([own, *cells], counts, strict=True)])
@@ -152,8 +165,8 @@ class Columns(Space):
             learning_rate=tuning.tree_rate,
             min_samples_leaf=tuning.tree_leaf,
             max_leaf_nodes=int(np.clip(len(own) // tuning.rows_a_leaf, 8, 31)),
-            l2_regularization=1.0,
-            max_features=0.5,
+            l2_regularization=tuning.tree_penalty,
+            max_features=min(1.0, _FEATURES_A_SPLIT / own.shape[1]),
             random_state=seed_from(rng),
         )
         trial = boosting(

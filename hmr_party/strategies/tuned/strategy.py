@@ -39,7 +39,7 @@ from hmr_party.strategies.tuned.network import Geometry
 from hmr_party.strategies.tuned.sketch import Sketch
 from hmr_party.strategies.tuned.spaces import Columns, Components, Public, Space, Trees
 from hmr_party.strategies.tuned.trainer import Trainer
-from hmr_party.strategies.tuned.tuning import Tuning
+from hmr_party.strategies.tuned.tuning import BLURRED, Tuning
 
 Models = Sequence[Published]
 _SKETCHED_ROWS = 50_000
@@ -50,8 +50,9 @@ class Tuned(Strategy):
 
     def __init__(self, context: Context, sample: Sample, peers: PeerModels) -> None:
         super().__init__(context, sample, peers)
-        self._tuning = Tuning.parse(context.setup.settings.tuning, "`tuning`")
-        self._check, self._used = checking.split(context, self._tuning, sample)
+        self._check, self._used = checking.split(
+            context, Tuning.parse(context.setup.settings.tuning, "`tuning`"), sample
+        )
         self._trainer_for: tuple[object, Trainer | None] = None, None
         self._fitted_trees: Trees | None = None
         self._scorers: tuple[str | None, Scorer, CheckRows] | None = None  # and the trees that they are for
@@ -63,6 +64,11 @@ class Tuned(Strategy):
     @property
     def _own(self) -> Published:
         return self._peers.models[self._context.name]
+
+    @cached_property
+    def _tuning(self) -> Tuning:
+        of_trees = b"TreeEnsemble" in self._context.parts[self._own.manifest.base]  # the name of the ONNX operators
+        return Tuning.parse(({} if of_trees else BLURRED) | self._context.setup.settings.tuning, "`tuning`")
 
     @cached_property
     def _plain_scorer(self) -> Scorer:

@@ -93,9 +93,10 @@ class Trainer:
     def _batch(self, rng: np.random.Generator) -> Batch:
         size = self._tuning.batch
         picked = rng.integers(len(self._own), size=size)
-        own = self._own[picked] + self._noise[rng.integers(len(self._noise), size=size)]
         made_up = self._made_up_rows[rng.integers(len(self._made_up_rows), size=size)]
-        return np.concatenate([own, made_up]), np.concatenate([self._targets[picked], np.full(size, self._foreign)])
+        # Both sides get the jitter, or the network would learn that a noisy row is an own one.
+        rows = np.concatenate([self._own[picked], made_up]) + self._noise[rng.integers(len(self._noise), size=2 * size)]
+        return rows, np.concatenate([self._targets[picked], np.full(size, self._foreign)])
 
     def _varied(self, examples: Array, targets: Array, count: int, rng: np.random.Generator) -> Batch:
         """Each example stands for its neighbourhood, which is taken to be shaped as an own class is."""

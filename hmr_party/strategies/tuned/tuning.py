@@ -14,11 +14,12 @@ class Tuning(Record):
 
     # The trees find sharp edges and exact values, which a small network blurs. They stop early once rounds no
     # longer help, and 0 rounds leaves them out.
-    tree_rounds: int = Field(default=80, ge=0)
-    tree_rate: float = Field(default=0.3, gt=0)
+    tree_rounds: int = Field(default=160, ge=0)
+    tree_rate: float = Field(default=0.2, gt=0)
     tree_leaf: int = Field(default=20, ge=1)  # rows; smaller leaves give single rows away
-    rows_a_leaf: int = Field(default=60, ge=1)  # own rows for each leaf of a tree, which has 8 to 31
-    tree_made_up: int = Field(default=3, ge=1)  # made-up rows for each own row; the space outside is the larger
+    tree_penalty: float = Field(default=3.0, ge=0)  # damps what only a few rows ask for, which would give them away
+    rows_a_leaf: int = Field(default=25, ge=1)  # own rows for each leaf of a tree, which has 8 to 31
+    tree_made_up: int = Field(default=6, ge=1)  # made-up rows for each own row; the space outside is the larger
 
     # The network finds smooth shapes in many columns, and gives a second opinion on the own classes.
     units: int = Field(default=96, ge=1, le=256)
@@ -27,7 +28,7 @@ class Tuning(Record):
     batch: int = Field(default=128, ge=1)  # own rows, and as many made-up ones
     rate: float = Field(default=0.01, gt=0)
     decay: float = Field(default=0.01, ge=0)
-    jitter: float = Field(default=0.2, ge=0)  # on own rows, in standard deviations; it hides single rows
+    jitter: float = Field(default=0.25, ge=0)  # on own rows, in standard deviations; it hides single rows
     # Components are many, and their made-up rows are rough, so a network on them must be held back more.
     component_decay: float = Field(default=1.0, ge=0)
     component_rate: float = Field(default=0.004, gt=0)
@@ -35,6 +36,7 @@ class Tuning(Record):
     # Made-up rows. Those near the own rows make the gate's edge tight, and the peers' show it where others live.
     made_up_uses: int = Field(default=4, ge=1)  # how often each is trained on; more would be learned by heart
     near_share: float = Field(default=2 / 3, ge=0, le=1)
+    moved_share: float = Field(default=1 / 3, ge=0, le=1)  # of the near rows, those that are moved towards a peer
     summary_share: float = Field(default=2 / 3, ge=0, le=1)  # rows drawn from summaries are the most lifelike
     # A network knows a few images by heart. Distorted copies of them behave more as new images will.
     copies: int = Field(default=7, ge=0)
@@ -53,3 +55,8 @@ class Tuning(Record):
     # A lone error is noise or a wrong label, and teaches nothing.
     neighbours: int = Field(default=10, ge=1)
     systematic: float = Field(default=0.5, ge=0, le=1)
+
+
+# A sharp gate shows which rows it was trained on about as much as a model of trees does. A party that chose a smoother
+# model, which gives less away, gets a blurred gate.
+BLURRED = {"jitter": 0.45, "tree_rounds": 25, "rows_a_leaf": 500}
