@@ -61,6 +61,9 @@ class World(InProcess):
         self.rng, self.out, self.now = random.Random(seed), out, 0.0
         general = {"strategy": ("paper", "tuned")[seed % 2], "budget": BUDGET, "seed": seed, "deadline": 12.0}
         models = {"model": ["linear", "logistic", "linear"], "publish_every": 2, "threads": 1}
+        models |= {
+            "tuning": {"steps": 3, "example_steps": 3, "tree_rounds": 0, "systematic": 0}
+        }  # quick, and often wrong
         self.job = make_job([{"data": path} for path in data], general | models)
         super().__init__(self.job, Watcher())
         self.rate = self.rng.choice((0.01, 0.03, 0.08))

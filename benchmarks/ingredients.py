@@ -7,13 +7,13 @@ import numpy as np
 
 from benchmarks import harness, panel, problems
 
-PROBLEMS = ("beans-d5", "letter-3", "avila-4")
+PROBLEMS = ("beans-7", "letter-3")
 LEFT_OUT: dict[str, dict[str, Any]] = {
     "nothing": {},
     "the trees": {"tree_rounds": 0},
     "the network": {"steps": 1},
     "made-up rows near the own": {"near_share": 0},
-    "jitter": {"jitter": 0},
+    "own rows moved towards peers": {"moved_share": 0},
     "fitting the weights": {"fit_weights": False},
 }
 

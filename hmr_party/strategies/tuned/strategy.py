@@ -67,7 +67,9 @@ class Tuned(Strategy):
 
     @cached_property
     def _tuning(self) -> Tuning:
-        of_trees = b"TreeEnsemble" in self._context.parts[self._own.manifest.base]  # the name of the ONNX operators
+        manifest = self._own.manifest
+        # A base of one class has no trees, whatever its learner. A user's model shows them by its ONNX operators.
+        of_trees = manifest.learner in ("forest", "boosting") or b"TreeEnsemble" in self._context.parts[manifest.base]
         return Tuning.parse(({} if of_trees else BLURRED) | self._context.setup.settings.tuning, "`tuning`")
 
     @cached_property

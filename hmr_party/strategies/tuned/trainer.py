@@ -22,6 +22,7 @@ from hmr_party.strategies.tuned.tuning import Tuning
 from hmr_party.user_code import blaming, load_object
 
 _LEAST_ROWS = 2000  # a smaller sample is repeated, each time with other gaps
+_MOST_DECAY = 2.0  # beyond this a network learns nothing
 _FEW_CLASSES = 8  # more get more units and steps
 
 
@@ -65,7 +66,9 @@ class Trainer:
         jitter = tuning.jitter * smooth_features(whole) * space.has_columns
         self._noise = (jitter * rng.standard_normal((4096, own.shape[1]))).astype(np.float32)
         self._rate = tuning.rate if space.has_columns else tuning.component_rate
-        self._decay = tuning.decay if space.has_columns else tuning.component_decay / self._size
+        self._decay = min(tuning.decay / len(self._real), _MOST_DECAY)
+        if not space.has_columns:
+            self._decay = tuning.component_decay / self._size
 
     def _with_copies(self, data: Labelled, joint: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """The rows in the gate's space and their targets, followed by those of their distorted copies."""

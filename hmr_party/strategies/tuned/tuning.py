@@ -27,7 +27,7 @@ class Tuning(Record):
     full_rows: int = Field(default=1000, ge=1)
     batch: int = Field(default=128, ge=1)  # own rows, and as many made-up ones
     rate: float = Field(default=0.01, gt=0)
-    decay: float = Field(default=0.01, ge=0)
+    decay: float = Field(default=10.0, ge=0)  # divided by the rows, as a prior counts for less against more of them
     jitter: float = Field(default=0.25, ge=0)  # on own rows, in standard deviations; it hides single rows
     # Components are many, and their made-up rows are rough, so a network on them must be held back more.
     component_decay: float = Field(default=1.0, ge=0)
@@ -59,4 +59,4 @@ class Tuning(Record):
 
 # A sharp gate shows which rows it was trained on about as much as a model of trees does. A party that chose a smoother
 # model, which gives less away, gets a blurred gate.
-BLURRED = {"jitter": 0.45, "tree_rounds": 25, "rows_a_leaf": 500}
+BLURRED = {"jitter": 0.45, "tree_rounds": 25, "rows_a_leaf": 500, "decay": 400, "near_share": 0.2, "moved_share": 0.5}
