@@ -35,8 +35,8 @@ def _gas() -> tuple[Frame, Frame]:
 
 
 def _pen() -> tuple[Frame, Frame]:
-    read = partial(pd.read_csv, names=[*_names(16), "y"])
-    return read(DATA / "pendigits" / "pendigits.tra"), read(DATA / "pendigits" / "pendigits.tes")
+    train, test = (pd.read_csv(DATA / f"pendigits/pendigits.{end}", names=[*_names(16), "y"]) for end in ("tra", "tes"))
+    return train, test
 
 
 def _beans() -> tuple[Frame, Frame]:
@@ -50,8 +50,9 @@ def _letter() -> tuple[Frame, Frame]:
 
 
 def _avila() -> tuple[Frame, Frame]:
-    read = partial(pd.read_csv, names=[*_names(10), "y"], skiprows=1)
-    return read(DATA / "avila" / "avila-tr.txt"), read(DATA / "avila" / "avila-ts.txt")
+    paths = (DATA / "avila" / f"avila-{part}.txt" for part in ("tr", "ts"))
+    train, test = (pd.read_csv(path, names=[*_names(10), "y"], skiprows=1) for path in paths)
+    return train, test
 
 
 def _natural(rows: Frame) -> list[Frame]:

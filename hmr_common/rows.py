@@ -32,6 +32,9 @@ class Rows:
     def batches(self, size: int) -> Iterator["Rows"]:
         return (self[start : start + size] for start in range(0, len(self), size))
 
+    def texts(self) -> set[str]:
+        return set(self.inputs[TEXTS].ravel()) if TEXTS in self.inputs else set()
+
     def fingerprint(self) -> str:
         state = hashlib.sha256()
         for name, array in sorted(self.inputs.items()):

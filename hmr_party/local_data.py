@@ -67,6 +67,10 @@ class LocalData:
         return digest(b"".join(data.rows.fingerprint().encode() + data.y.tobytes() for data in both))
 
     @property
+    def held_back_texts(self) -> frozenset[str]:
+        return frozenset(self.held_back.rows.texts())
+
+    @property
     def own(self) -> Labelled:
         """The training rows, as a learner takes them."""
         return self.for_learner(self.training)

@@ -191,7 +191,7 @@ class Participant:
             store.fixed = Fixed(settings=settings, profile=described, data=local.fingerprint, by_content=by_content)
             store.schema = schema.to_bytes().decode()
         context = Context(
-            setup=Setup(schema, local.classes, prepared.settings, prepared.dataset.layout),
+            setup=Setup(schema, local.classes, prepared.settings, prepared.dataset.layout, local.held_back_texts),
             run=run,
             local=local,
             model=prepared.model,

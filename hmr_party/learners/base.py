@@ -24,6 +24,7 @@ class Setup:
     classes: tuple[str, ...]
     settings: PartySettings
     layout: tuple[str, ...] = ()  # the party's own names for its columns, in file order
+    held_back_texts: frozenset[str] = frozenset()  # a model that came trained may name these too
 
     @property
     def reserved(self) -> int:

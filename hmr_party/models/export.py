@@ -74,8 +74,9 @@ def _export(learner: Learner, own: Labelled, everything: Rows, embed: bool, rng:
         fields |= described
     model = graph.finish(outputs)
     _check(content := model.SerializeToString(), learner, everything)
+    texts = everything.texts() | setup.held_back_texts
     if leak_scan.holds_rare_category(
-        leak_scan.constants(model), own.rows, everything, policy.min_category_rows, setup.classes
+        leak_scan.constants(model), own.rows, texts, policy.min_category_rows, setup.classes
     ):
         raise CannotExport("it names rare categories")
     holds_rows = _holds_rows(model, learner, everything)

@@ -83,12 +83,12 @@ def inner_forms(model: onnx.ModelProto, rows: Rows) -> Iterator[Array]:
 
 
 def holds_rare_category(
-    arrays: Iterable[Array], own: Rows, everything: Rows, least: int, labels: Iterable[str]
+    arrays: Iterable[Array], own: Rows, texts: Iterable[str], least: int, labels: Iterable[str]
 ) -> bool:
     if TEXTS not in own.inputs:
         return False
     common = {""} | {label.lower() for label in labels}
     for column in own.inputs[TEXTS].T:
         common |= {text for text, count in Counter(cell.lower() for cell in column).items() if count >= least}
-    rare = {cell.lower() for cell in set(everything.inputs[TEXTS].ravel())} - common
+    rare = {cell.lower() for cell in texts} - common
     return any(str(text).lower() in rare for array in arrays if array.dtype.kind in "OSU" for text in array.ravel())

@@ -103,7 +103,7 @@ def test_balanced_class_weights_find_a_rare_class(strategy):
 
     test, recalls = table(5000, 2), []
     for weight in (None, "balanced"):
-        model = simulate([table(1000, 0), table(1000, 1)], strategy=strategy, budget=0, class_weight=weight).model
+        model = simulate([table(3000, 0), table(3000, 1)], strategy=strategy, budget=0, class_weight=weight).model
         recalls.append(model.predict(test)[test["label"]].mean())
     assert recalls[0] < 0.4 < 0.7 < recalls[1]
 

@@ -102,6 +102,15 @@ def test_a_pipeline_over_text_is_exported_unless_it_names_a_rare_category(rare):
         assert not any(b"mayor" in archive.read(name) for name in archive.namelist())
 
 
+def test_a_rare_category_is_not_published_when_its_row_is_held_back():
+    parties = {name: frame.assign(ward="east wing") for name, frame in three(rows=200).items()}
+    parties["north"].loc[0, "ward"] = "the mayor's suite"
+    columns = make_column_transformer((StandardScaler(), FEATURES), (OneHotEncoder(handle_unknown="ignore"), ["ward"]))
+    pipeline = fitted(make_pipeline(columns, LogisticRegression()), parties["north"])
+    found = simulate(parties, model=[pipeline, "logistic", "logistic"], strategy="paper", budget=0, holdout=0.9)
+    assert found.summary["parties"][0]["model"].endswith("(stand-in)")
+
+
 def test_what_cannot_be_retrained_is_refused_under_paper():
     class Rule:
         classes_ = ("alpha", "delta")

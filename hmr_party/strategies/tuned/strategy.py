@@ -55,7 +55,7 @@ class Tuned(Strategy):
         )
         self._trainer_for: tuple[object, Trainer | None] = None, None
         self._fitted_trees: Trees | None = None
-        self._scorers: tuple[str | None, Scorer, CheckRows] | None = None  # and the trees that they are for
+        self._scorers: tuple[str, Scorer, CheckRows] | None = None  # and the trees that they are for
         self._neighbourhoods: selection.Neighbourhoods | None = None
 
     def first_version(self) -> Update:
@@ -79,14 +79,15 @@ class Tuned(Strategy):
     def _as_if_new(self, models: Models) -> tuple[Scorer, CheckRows]:
         """The sample's scorer and the check rows, with the own model's memory of the rows taken out."""
         context, sample, own = self._context, self._sample, self._own
-        if self._scorers is None or self._scorers[0] != (own.gate and own.gate.trees):
-            trees = self._trees(models) if own.gate and own.gate.trees else None
+        in_use = own.gate.trees if own.gate else ""
+        if self._scorers is None or self._scorers[0] != in_use:
+            trees = self._trees(models) if in_use else None
             everything, check = (
                 checking.scorer_as_if_new(context, sample, rows, own, trees)
                 for rows in (np.ones(len(self._check), bool), self._check)
             )
             check_rows = CheckRows(context, self._tuning, sample, self._check, check)
-            self._scorers = own.gate and own.gate.trees, everything, check_rows
+            self._scorers = in_use, everything, check_rows
         return self._scorers[1:]
 
     # Making the gate.

@@ -1,4 +1,4 @@
-"""Per-class statistics in the space that heads read, and synthetic rows drawn from them.
+"""Per-class statistics in the space that gates read, and synthetic rows drawn from them.
 
 A summary is a mixture of Gaussians, each a mean, a low-rank factor and a diagonal. No statistic rests on
 fewer distinct rows than the stated minimum. A class's statistics hold at most a tenth as many numbers as
