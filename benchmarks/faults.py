@@ -1,4 +1,6 @@
-"""A seeded simulation of crashes, lost replies, duplicates and delays, at every call and every database write."""
+"""A seeded simulation of faults: crashes, lost replies, duplicates and delays at every call and every database write,
+restored backups, second copies of a party, and scoring that fails now and then.
+"""
 
 import contextlib
 import random

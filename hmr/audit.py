@@ -24,6 +24,11 @@ class PartyRecord:
     def of_kind(self, kind: str) -> list[Entry]:
         return [entry for entry in self.entries if entry.get("kind") == kind]
 
+    @property
+    def lost_until(self) -> int:
+        """The number of its last recovery's entry, or 0. Entries before that may be missing."""
+        return max((entry["number"] for entry in self.of_kind("recovered")), default=0)
+
 
 @dataclass
 class Audit:
@@ -41,7 +46,7 @@ def _read_party(folder: Path) -> PartyRecord:
             faults = log.faults()
             stored = {row[0] for row in database.query("SELECT exchange FROM examples WHERE sender != ?", name)}
             return PartyRecord(
-                name, log.entries(), log.links(), faults, 0 if faults else len(log.rows_disclosed()), stored
+                name, log.entries(), log.links(), faults, 0 if faults else log.spending().rows, stored
             )
     finally:
         database.close()
@@ -64,31 +69,41 @@ def _reconcile(audit: Audit, ledger: Ledger) -> None:
     receipts, parties = ledger.receipts(), {party.name: party for party in audit.parties}
     for run, state in states.items():
         granted = sum(grant.run == run for grant in grants.values())
-        if granted != state.run.spent or granted > state.run.settings.budget:
+        if state.run.lost:
+            audit.unfinished.append(f"run {run} counts {state.run.lost} send(s) from before a recovery as spent")
+        if granted != state.run.spent - state.run.lost or granted > state.run.settings.budget:
             audit.faults.append(f"the ledger has {granted} grants for run {run}, which spent {state.run.spent}")
     sent = {(party.name, e.get("exchange")) for party in audit.parties for e in party.of_kind("sent")}
+    whole = {party.name for party in audit.parties if not party.lost_until}
     for party in audit.parties:
-        heads = ledger.heads(party.name)
+        heads = [head for head in ledger.heads(party.name) if head.entries >= party.lost_until]
+        excused = ledger.excused(party.name)
         if broken := [head.entries for head in heads if party.links.get(head.entries) != head.hash]:
             audit.faults.append(f"{party.name}: entry {broken[0]} is not the one whose hash the scheduler holds")
-        lodged = max((head.entries for head in heads), default=0)
+        lodged = max((head.entries for head in heads), default=party.lost_until)
         for entry in (entry for entry in party.entries if entry.get("run") in states):
             where, grant = f"{party.name}: entry {entry.get('number')}", grants.get(entry.get("exchange", ""))
             terms = grant and (grant.run, grant.sender, grant.request.commitment)
             claimed = entry["run"], entry.get("sender", party.name), entry.get("commitment")
-            if entry.get("kind") == "sent":
+            is_exchange = entry.get("kind") in ("sent", "received")
+            unconfirmed = entry.get("kind") == "received" and (entry.get("exchange"), party.name) not in receipts
+            if is_exchange and entry.get("number", 0) <= excused and (not grant or unconfirmed):
+                audit.unfinished.append(f"{where} is of a grant that the ledger lost before it was recovered")
+            elif entry.get("kind") == "sent":
                 if not grant or terms != claimed or list(grant.request.receivers) != entry.get("receivers"):
                     audit.faults.append(f"{where} sends a row without a matching grant")
             elif entry.get("kind") == "received":
                 if terms != claimed or (entry["exchange"], party.name) not in receipts:
                     audit.faults.append(f"{where} receives an example without a matching grant")
-                elif claimed[1] in parties and (claimed[1], entry["exchange"]) not in sent:
+                elif claimed[1] in whole and (claimed[1], entry["exchange"]) not in sent:
                     audit.faults.append(f"{where} receives an example that {claimed[1]} has not logged as sent")
-            if entry.get("number", 0) > lodged and party.name in states[entry["run"]].told_finished:
+            if entry.get("number", 0) > max(lodged, excused) and party.name in states[entry["run"]].told_finished:
                 audit.faults.append(f"{where} was added after the run had ended")
     for exchange, grant in grants.items():
         if grant.sender in parties and (grant.sender, exchange) not in sent:
-            if any((exchange, receiver) in receipts for receiver in grant.request.receivers):
+            if grant.sender not in whole:
+                audit.unfinished.append(f"grant {exchange} is not in what {grant.sender} kept of its log")
+            elif any((exchange, receiver) in receipts for receiver in grant.request.receivers):
                 audit.faults.append(f"{grant.sender}: example {exchange} was delivered, but is not in its log")
             else:
                 audit.unfinished.append(f"grant {exchange} to {grant.sender} was never used")

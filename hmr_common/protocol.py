@@ -17,6 +17,8 @@ from hmr_common.strategies import TaskKind
 # Rises when a release changes what its members must do for each other. The first release sends none, which reads as 0.
 REVISION = 1
 FREE_REPAIRS = 3  # for each party, in one run
+HEARTBEAT_SECONDS = 1.0
+MOST_RIVALS = 16
 
 Digest = Annotated[str, Field(pattern=r"^([0-9a-f]{64})?$")]
 Short = Annotated[str, Field(max_length=300)]
@@ -61,6 +63,20 @@ class LogHead(Record):
     hash: Digest = ""
 
 
+class Spending(Record):
+    head: LogHead = LogHead()
+    rows: Count = 0
+    epsilon: Annotated[Finite, Field(ge=0)] = 0.0
+
+
+class Progress(Record):
+    federation: Digest = ""
+    run: Short
+    task: Count
+    spent: Count
+    exchange: Short = ""
+
+
 class Report(Record):
     task: Count
     schema_digest: Digest = ""
@@ -80,6 +96,12 @@ class SyncRequest(Record):
     report: Report | None = None
     wait: bool = False
     revision: Count = 0
+    instance: Short = ""
+    rivals: tuple[Short, ...] = Field(default=(), max_length=MOST_RIVALS)
+    spending: Spending | None = None
+    checked: LogHead | None = None
+    progress: Progress | None = None
+    start_over: bool = False
 
 
 class Member(Record):
@@ -98,6 +120,11 @@ class Board(Record):
     task: Task | None = None
     finished: bool = False
     revision: Count = 0
+    rivals: tuple[Short, ...] = Field(default=(), max_length=MOST_RIVALS)
+    lodged: Spending | None = None
+    progress: Progress | None = None
+    ask_again: bool = False
+    next_version: Count = 0
 
 
 class GrantRequest(Record):

@@ -28,6 +28,11 @@ class OwnModel:
         manifest = self.latest.manifest
         return Version(party=manifest.party, number=manifest.version, manifest=manifest.digest)
 
+    def pass_lost_versions(self) -> None:
+        """After a recovery, publish the restored model again, under a number that the peers have not seen."""
+        if self.latest and self.latest.manifest.version < (least := self._context.store.least_version):
+            self.publish(Update({"version": least, "proposal": ""}))
+
     def _next_manifest(self, update: Update) -> Manifest:
         setup = self._context.setup
         if self.latest:

@@ -39,6 +39,7 @@ from hmr_common.schema import Profile, Schema
 from hmr_common.settings import changes, holds
 from hmr_common.shared import SHARED_FILE, Shared
 from hmr_common.strategies import STRATEGIES
+from hmr_party.contact import Contact
 from hmr_party.context import Context
 from hmr_party.disclosure.permissions import Permissions
 from hmr_party.learners.base import Setup
@@ -68,7 +69,7 @@ class Participant:
         runtime: Runtime,
     ) -> None:
         self.prepared, self.folder, self.name = prepared, files.private_folder(folder), prepared.settings.name
-        self._scheduler, self._connect, self._runtime = scheduler, connect, runtime
+        self._connect, self._runtime = connect, runtime
         self.database = open_state(folder)
         self.log = DisclosureLog(self.database)
         if faults := self.log.faults():  # the cap on rows is counted from the log
@@ -78,6 +79,7 @@ class Participant:
             raise InputError(f"{folder} holds the state of party {self._kept.name!r}; choose another folder")
         self._kept.name = self.name
         self._kept.secret = self._kept.secret or secrets.token_hex(32)
+        self.contact = Contact(scheduler, self.log, folder)
         self.parts = PartStore(files.private_folder(folder / PARTS_FOLDER))
         self.address = ""
         self.board: Board | None = None
@@ -101,12 +103,11 @@ class Participant:
 
     def step(self, wait: bool = False) -> Report | None:
         """Report on the last task and do the next, if there is one. After Unreachable, call it again."""
-        board = self._scheduler.sync(
+        board = self.contact.sync(
             SyncRequest(
                 run=self._store.run,
                 address=self.address,
                 rows=self.prepared.profile.rows,
-                log=self.log.head(),
                 bytes_sent=self.bytes_sent,
                 report=self._report,
                 wait=wait,
@@ -160,6 +161,8 @@ class Participant:
         self.bytes_sent = store.bytes_sent
         if store.schema:
             self._enter(Schema.from_bytes(store.schema.encode(), self.folder), board)
+        if self.run and not store.lost:
+            self.run.own_model.pass_lost_versions()
         if self.run and self.run.own_model.version:
             self._report = Report(task=0, version=self.run.own_model.version)
         if (last := self._kept.last_board) and last.run != board.run:
@@ -203,7 +206,7 @@ class Participant:
             runtime=self._runtime,
             note=prepared.note,
         )
-        self.run = Tasks(context, self._scheduler, self.peer)
+        self.run = Tasks(context, self.contact, self.peer)
 
     def _perform(self, task: Task) -> Report:
         assert self.board
@@ -215,14 +218,18 @@ class Participant:
                     raise InputError("the parties' columns or classes changed after training; start a new run")
                 schema = self.run.context.setup.schema  # with the bytes that the published manifests name
             self._enter(schema, self.board)
+            self._store.lost = False  # the run has not begun, so there was nothing of it to lose
             self._keep_artefacts(profiles)
             return Report(task=task.number, schema_digest=schema.digest)
         if self.run is None:
             raise InputError(
-                f"{self.folder} holds nothing of this run; give the folder used before, or start a new run"
+                f"{self.folder} holds nothing of this run; give the folder used before, run `hmr recover` on this one, "
+                "or start a new run"
             )
         if self._store.artefacts is None:  # an earlier release began this run
             self._keep_artefacts(self._profiles_in_reach(self.board))
+        if not self._store.opened and self._is_past_opening(task):
+            self._store.opened = True
         if task.kind == "collect":
             if self._store.finished_in != task.number - 1:  # it was away for that task
                 self.run.perform(task.but(number=task.number - 1, kind="finish"))
@@ -231,6 +238,11 @@ class Participant:
         if task.kind in ("measure", "finish"):
             self._store.bytes_sent = self.bytes_sent
         return self.run.perform(task)
+
+    def _is_past_opening(self, task: Task) -> bool:
+        assert self.board
+        has_opening = bool(STRATEGIES[self.board.settings.strategy].opening)
+        return task.kind in ("turn", "learn", "judge", "settle", "finish") or (task.kind == "measure" and not has_opening)
 
     def _profile_of(self, member: Member) -> Profile:
         return (
@@ -283,14 +295,14 @@ class Participant:
                 if not final and self._collect_tries <= _COLLECT_TRIES:
                     raise Unreachable(f"party {member.name!r} has not shared its results") from None
         shared = Shared(
-            status=final or self._scheduler.status(), tallies=tallies, artefacts=self._store.artefacts or ()
+            status=final or self.contact.status(), tallies=tallies, artefacts=self._store.artefacts or ()
         )
         files.write(self.folder / SHARED_FILE, shared.to_bytes(), private=True)
         self._kept.last_board = self.board.but(task=None, finished=True)
 
     def _catch_up(self, run: Tasks) -> None:
         """The run ended while this party was away. Take the final models from whoever still serves them."""
-        status = self._scheduler.status()  # first, as the scheduler is about to leave
+        status = self.contact.status()  # first, as the scheduler is about to leave
         run.peer_models.patient = False
         try:
             run.perform(Task(number=0, kind="finish", versions=status.marks[-1].versions))

@@ -11,7 +11,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from hmr_common import limits, logs, protocol
-from hmr_common.errors import Denied, Throttled, Unreachable
+from hmr_common.errors import Denied, HmrError, Throttled, Unreachable
 from hmr_common.model.runtime import Runtime
 from hmr_common.model.sandbox import Sandbox
 from hmr_common.net import rpc
@@ -114,6 +114,13 @@ class PartyService(stubs.PartyServicer):
             return to_wire(self._party.tally(), pb.Tally)
 
 
+def _beat(party: Participant, link: SchedulerClient, stopped: threading.Event) -> None:
+    """Keep the party's name through a long task. Any failure is for the party's own next step to report."""
+    while not stopped.wait(protocol.HEARTBEAT_SECONDS):
+        with contextlib.suppress(HmrError):
+            party.contact.beat(link)
+
+
 @contextlib.contextmanager
 def serving(
     prepared: Preparation,
@@ -134,15 +141,19 @@ def serving(
     threads = prepared.settings.threads
     runtime: Runtime = Sandbox(threads or 1)
     server = rpc.new_server("hmr.v1.Party", workers=16)
+    stopped = threading.Event()
     try:
         party = Participant(prepared, folder, SchedulerClient(*scheduler, credentials, count), connect, runtime)
         stubs.add_PartyServicer_to_server(PartyService(party), server)
         port = rpc.start(server, listen, credentials)
         party.address = advertise or f"{rpc.split_address(listen)[0]}:{port}"
         logs.event("listening", address=listen, advertised=party.address)
+        link = SchedulerClient(*scheduler, credentials)
+        threading.Thread(target=_beat, args=(party, link, stopped), daemon=True).start()
         with threadpool_limits(threads):
             yield party
     finally:
+        stopped.set()
         server.stop(grace=2).wait()
         runtime.close()
 

@@ -7,9 +7,10 @@ from hmr_common.errors import HmrError, InputError
 from hmr_common.model.bundle import MODEL_FILE, Bundle
 from hmr_common.model.parts import Published
 from hmr_common.model.scoring import BadBase
-from hmr_common.protocol import FREE_REPAIRS, Example, PeerLink, Report, SchedulerLink, Task
+from hmr_common.protocol import FREE_REPAIRS, Example, PeerLink, Report, Task
 from hmr_common.rows import Array, Rows
 from hmr_party import site_model
+from hmr_party.contact import Contact
 from hmr_party.context import Context
 from hmr_party.disclosure import inbox
 from hmr_party.disclosure.outbox import Outbox
@@ -24,7 +25,7 @@ from hmr_party.strategies.base import Update, strategy_named
 class Tasks:
     """Each task commits its effects at once, and may be done again after a crash without doing anything twice."""
 
-    def __init__(self, context: Context, scheduler: SchedulerLink, peer: Callable[[str], PeerLink]) -> None:
+    def __init__(self, context: Context, scheduler: Contact, peer: Callable[[str], PeerLink]) -> None:
         self.context, self._store, self._scheduler = context, context.store, scheduler
         self.own_model = OwnModel(context)
         self.peer_models = PeerModels(context.name, context.setup.schema, context.parts, context.runtime, peer)

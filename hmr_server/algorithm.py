@@ -55,6 +55,7 @@ class Run(BaseModel):
     returned: list[str] = Field(default_factory=list)
     granted: GrantRequest | None = None
     spent: int = 0
+    lost: int = 0  # of `spent`, what a recovery counted without a grant in this run
     repairs: dict[str, int] = Field(default_factory=dict)
     epoch: int = 0
     searches: dict[str, int] = Field(default_factory=dict)
@@ -92,7 +93,7 @@ class Run(BaseModel):
             versions=self.task_versions,
             epoch=self.epoch,
             attempt=self.searches.get(party, 0),
-            budget_left=self.settings.budget - self.spent,
+            budget_left=max(self.settings.budget - self.spent, 0),
             totals=tuple(self.totals),
         )
 
@@ -164,6 +165,24 @@ def reopen(run: Run) -> None:
     if run.stage in ("collect", "done"):
         run.absent = []
         _assign(run, "learn", run.parties)
+
+
+def is_past_opening(run: Run) -> bool:
+    opening = STRATEGIES[run.settings.strategy].opening
+    return run.introduced and not {run.stage, *run.agenda} & (set(opening) - {"measure"})
+
+
+def count_lost(run: Run, spent: int) -> None:
+    """A party has seen that much of the budget spent."""
+    run.lost += max(spent - run.spent, 0)
+    run.spent = max(spent, run.spent)
+
+
+def skip_lost_tasks(run: Run, last: int) -> None:
+    """Go on after the last task that a party has seen, so that no task's number is used twice."""
+    run.number, run.stop_reason, run.agenda, run.settled = max(run.number, last), "", [], False
+    _new_epoch(run)
+    _assign(run, "learn", run.parties)
 
 
 def is_mark(count: int) -> bool:

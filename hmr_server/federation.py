@@ -110,6 +110,10 @@ class Federation:
     def _authority(self) -> Authority:
         return Authority(*(files.read(self._keys / name).decode() for name in ("authority.pem", "authority.key")))
 
+    def identity(self) -> str:
+        """The same in every copy of this folder, and different after a new `hmr init`."""
+        return identify(self.credentials().authority).fingerprint
+
     def credentials(self) -> Credentials:
         return Credentials.load(*(self._keys / name for name in ("authority.pem", "certificate.pem", "key.pem")))
 

@@ -55,7 +55,7 @@ def serve(
     listen = listen or rpc.every_interface(own.scheduler)
     enrol_listen = enrol_listen or rpc.every_interface(own.enrolment)
     with files.owning(federation.folder), contextlib.ExitStack() as stack:
-        scheduler = Scheduler(federation.folder, settings, own.parties, new_run)
+        scheduler = Scheduler(federation.folder, settings, own.parties, new_run, federation=federation.identity())
         server, _ = service.listen(scheduler, listen, credentials, federation)
         stack.callback(lambda: server.stop(grace=1).wait())
         # A port either demands a client certificate or never sees one, so enrolment has its own.

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from hmr_common import logs
 from hmr_common.database import Database, Migration, only_adds_values
-from hmr_common.protocol import Flow, GrantRequest, LogHead, Mark, Member
+from hmr_common.protocol import Flow, GrantRequest, LogHead, Mark, Member, Progress, Spending
 from hmr_server.algorithm import Run
 
 LEDGER_FILE = "ledger.db"
@@ -98,13 +98,51 @@ class Ledger:
         counts = Counter(map(tuple, self.database.query(statement, run)))
         return tuple(Flow(sender=pair[0], receiver=pair[1], examples=count) for pair, count in sorted(counts.items()))
 
-    def lodge(self, party: str, head: LogHead) -> None:
+    def lodge(self, party: str, head: LogHead, spending: Spending | None = None) -> None:
+        if spending and spending.model_dump() != self.database.get(f"spending/{party}"):
+            self.database.put(f"spending/{party}", spending.model_dump())
         if head.entries:
             self.database.query("INSERT OR IGNORE INTO heads VALUES (?, ?, ?)", party, head.entries, head.hash)
 
     def heads(self, party: str) -> list[LogHead]:
         rows = self.database.query("SELECT entries, hash FROM heads WHERE party = ? ORDER BY entries", party)
         return [LogHead(entries=entries, hash=head) for entries, head in rows]
+
+    def lodged(self, party: str) -> Spending:
+        """The party's latest head, and what it had spent by then."""
+        spending = Spending(**self.database.get(f"spending/{party}", {}))
+        statement = "SELECT entries, hash FROM heads WHERE party = ? AND entries > ? ORDER BY entries DESC LIMIT 1"
+        for entries, head in self.database.query(statement, party, spending.head.entries):
+            # The first release lodges no totals, so each of its grants counts as a row.
+            ((grants,),) = self.database.query("SELECT count(*) FROM grants WHERE sender = ?", party)
+            return spending.but(head=LogHead(entries=entries, hash=head), rows=max(spending.rows, grants))
+        return spending
+
+    @property
+    def recovering(self) -> bool:
+        """Set by `hmr recover`, until every party has been heard."""
+        return bool(self.database.get("recovering"))
+
+    @recovering.setter
+    def recovering(self, value: bool) -> None:
+        self.database.put("recovering", value)
+
+    def add_gap(self, progress: Progress) -> None:
+        """A party saw that run get further than this ledger records."""
+        task, spent = self.gap(progress.run) or (0, 0)
+        self.database.put(f"gap/{progress.run}", (max(task, progress.task), max(spent, progress.spent)))
+
+    def gap(self, run: str) -> tuple[int, int] | None:
+        """The last task and the budget spent, as far as a recovery learned them."""
+        found = self.database.get(f"gap/{run}")
+        return (found[0], found[1]) if found else None
+
+    def excuse(self, party: str, entries: int) -> None:
+        self.database.put(f"excused/{party}", max(entries, self.excused(party)))
+
+    def excused(self, party: str) -> int:
+        """How many entries the party's log had at the last recovery. Their grants may be lost."""
+        return int(self.database.get(f"excused/{party}", 0))
 
     def add_mark(self, run: str, task: int, mark: Mark) -> None:
         self.database.query("INSERT INTO marks VALUES (?, ?, ?)", run, task, mark.model_dump_json())

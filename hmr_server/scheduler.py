@@ -10,21 +10,23 @@ from pathlib import Path
 
 from hmr_common import logs
 from hmr_common.errors import Denied, InputError, Refused, Unreachable, listing
-from hmr_common.protocol import REVISION, Board, Confirmation, GrantRequest, Mark, Member, Status, SyncRequest
+from hmr_common.protocol import REVISION, Board, Confirmation, GrantRequest, Mark, Member, Progress, Status, SyncRequest
 from hmr_common.settings import RunSettings, changes
 from hmr_server import algorithm
 from hmr_server.algorithm import BEFORE_EXCHANGE, Run
+from hmr_server.copies import Copies
 from hmr_server.ledger import Granted, Ledger, State
 
 LONG_POLL_SECONDS = 3.0
 _MAY_CHANGE = {"budget", "deadline", "start_deadline"}
+_UNBEGUN = ("join", "agree")
 _MARK_ENTRIES = 20_000  # marks x parties in a status, which must fit one message
 
 
 def _resume(run: Run, settings: RunSettings, parties: list[str]) -> None:
     changed = changes(run.settings.model_dump(exclude=_MAY_CHANGE), settings.model_dump(exclude=_MAY_CHANGE))
     changed += changes({"the list of parties": run.parties}, {"the list of parties": parties})
-    if settings.budget < run.spent:
+    if settings.budget < min(run.spent, run.settings.budget):
         changed.append(f"budget is now {settings.budget}, below the {run.spent} already spent")
     if changed:
         raise InputError(f"cannot resume the run: {'; '.join(changed)}. Undo that, or pass --new-run")
@@ -43,7 +45,12 @@ class Scheduler:
         parties: Sequence[str],
         new_run: bool = False,
         clock: Callable[[], float] = time.monotonic,
+        federation: str = "",
     ) -> None:
+        self._folder, self._federation = folder, federation
+        self._copies = Copies(clock)
+        # This ledger may be an older copy, and any party may be the only one that knows. So all are heard first.
+        self._unheard, self._started = set(parties), clock()
         self.ledger = Ledger(folder)
         self._clock = clock
         self._changed = threading.Condition()
@@ -55,6 +62,8 @@ class Scheduler:
             if before.versions or (before.settings, before.parties) == (settings, run.parties):
                 self.state = earlier[0]
                 _resume(self.state.run, settings, run.parties)
+            else:
+                algorithm.count_lost(run, before.lost)
         if self.state.run.stage != "done":
             self.state.told_finished = []
         self._task_started = self._accounted = self._last_progress = clock()
@@ -106,27 +115,97 @@ class Scheduler:
     def sync(self, party: str, request: SyncRequest, tls_name: str = "") -> Board:
         if party not in self.state.run.parties:
             raise Denied(f"{party!r} is not a party of this run")
-        if request.run != self.state.run.id:
-            with self._changed:
-                return self._board(None)
+        with self._changed:
+            self._copies.admit(party, request)
+            self._check_progress(party, request)
+            if request.start_over and request.run == self.state.run.id and self.state.run.stage not in _UNBEGUN:
+                with self._changing() as run:
+                    self._start_over(run.spent)
+            elsewhere = request.run != self.state.run.id
+            unchecked = request.checked is not None and request.checked != self.ledger.lodged(party).head
+            if elsewhere or unchecked:
+                return self._with_records(self._board(None), party).but(ask_again=not elsewhere)
+            self._take(party, request)
+            if request.wait:
+                self._changed.wait_for(lambda: self._has_news(party), LONG_POLL_SECONDS)
+            if request.run != (run := self.state.run).id:  # it started over meanwhile
+                return self._with_records(self._board(None), party)
+            if run.stage == "done" and party not in self.state.told_finished:
+                with self._changing():
+                    self.state.told_finished.append(party)
+            progress = Progress(federation=self._federation, run=run.id, task=run.number, spent=run.spent)
+            return self._with_records(self._board(party), party).but(progress=progress)
+
+    def _take(self, party: str, request: SyncRequest) -> None:
         self._check_revisions(party, request.revision)
         with self._changing() as run:
             member = Member(name=party, address=request.address, tls_name=tls_name, rows=request.rows)
             if self.state.members.get(party) != member:
                 logs.event("joined", party=party, address=request.address)
             self.state.members[party], run.rows[party] = member, request.rows
-            self.ledger.lodge(party, request.log)
+            self.ledger.lodge(party, request.log, request.spending)
+            if self._unheard == {party} and self.ledger.recovering:
+                self.ledger.recovering = False
             if run.stage == "join" and party in run.awaited:
                 run.awaited.remove(party)
             if request.report and algorithm.accept(run, party, request.report):
                 self.state.bytes_sent[party] = request.bytes_sent
-        with self._changed:
-            if request.wait:
-                self._changed.wait_for(lambda: self._has_news(party), LONG_POLL_SECONDS)
-            if self.state.run.stage == "done" and party not in self.state.told_finished:
-                with self._changing():
-                    self.state.told_finished.append(party)
-            return self._board(party)
+        self._unheard.discard(party)
+
+    def _with_records(self, board: Board, party: str) -> Board:
+        version = self.state.run.versions.get(party)
+        next_version = version.number + 1 if version else 0
+        return board.but(rivals=self._copies.rivals(party), lodged=self.ledger.lodged(party), next_version=next_version)
+
+    def _knows_of(self, seen: Progress) -> bool:
+        if (gap := self.ledger.gap(seen.run)) and seen.task <= gap[0] and seen.spent <= gap[1]:
+            return True
+        states = [self.state] if seen.run == self.state.run.id else self.ledger.states()
+        reached = any(s.run.id == seen.run and s.run.number >= seen.task and s.run.spent >= seen.spent for s in states)
+        return reached and (not seen.exchange or bool(self.ledger.grants(seen.exchange)))
+
+    def _check_progress(self, party: str, request: SyncRequest) -> None:
+        """Stop if the party has seen more than the ledger holds. After `hmr recover`, count that as spent."""
+        seen, recovering = request.progress, self.ledger.recovering
+        if recovering and request.log.entries:
+            self.ledger.excuse(party, request.log.entries)
+        if seen is None or self._knows_of(seen) or (seen.federation != self._federation and not recovering):
+            return
+        with self._changing() as run:
+            if recovering:
+                self._recover(seen)
+                return
+            run.failure = (
+                f"the scheduler's ledger has gone backwards: party {party!r} saw run {seen.run} reach task {seen.task} "
+                f"with {seen.spent} of the budget spent. The ledger was restored or deleted, so nothing is granted. "
+                f"Put the latest ledger back, or on the scheduler's host run `hmr recover {self._folder}` to count "
+                "the lost sends as spent, and start again"
+            )
+        raise Refused(run.failure)
+
+    def _recover(self, seen: Progress) -> None:
+        run = self.state.run
+        self.ledger.add_gap(seen)
+        algorithm.count_lost(run, seen.spent if seen.run == run.id or run.stage == "join" else 0)
+        if seen.run == run.id and algorithm.is_past_opening(run):
+            algorithm.skip_lost_tasks(run, seen.task)
+            self.state.told_finished, self._task_started = [], self._clock()
+        elif seen.run == run.id or run.stage != "join":
+            # A run that this ledger holds came before the current one, and may be the one that it took over from.
+            is_earlier = any(state.run.id == seen.run for state in self.ledger.states())
+            self._start_over(max(seen.spent, run.spent if is_earlier else run.lost))
+        logs.warning("recovered", spent=self.state.run.spent, lost=self.state.run.lost)
+
+    def _start_over(self, spent: int) -> None:
+        """Too much of the run is lost to go on with it. A new one takes its place, with what is left of the budget."""
+        self.ledger.save(self.state)
+        before = self.state.run
+        run = Run(
+            id=secrets.token_hex(8), settings=before.settings, parties=before.parties, awaited=list(before.parties)
+        )
+        algorithm.count_lost(run, spent)
+        self.state, self._task_started = State(run=run), self._clock()
+        logs.warning("the run starts over", spent=spent)
 
     def _check_revisions(self, party: str, revision: int) -> None:
         """Sites upgrade on different days. A party that is behind is stopped, and the others wait for it."""
@@ -155,7 +234,25 @@ class Scheduler:
             run=run.id, settings=run.settings, members=members, task=task, finished=finished, revision=REVISION
         )
 
+    def _hear_all_first(self) -> None:
+        """The sender waits for the others for one `deadline`. After that the run ends without more grants."""
+        with self._changing() as run:
+            unheard = sorted(self._unheard)
+            waiting = self._clock() - self._started <= run.settings.deadline
+            if not unheard or run.stage != "turn" or run.granted:
+                return
+            self._task_started = self._clock()
+            run.absent += [] if waiting else [party for party in unheard if party not in run.absent]
+        raise (Unreachable if waiting else Refused)(
+            f"the scheduler has not heard from {listing(unheard)} since it started, and grants nothing until it has"
+        )
+
     def grant(self, sender: str, request: GrantRequest) -> None:
+        with self._changed:
+            self._hear_all_first()
+            self._grant(sender, request)
+
+    def _grant(self, sender: str, request: GrantRequest) -> None:
         with self._changing() as run:
             if earlier := self.ledger.grants(request.exchange):
                 if earlier[0] != Granted(run.id, sender, request) or run.granted != request:

@@ -73,8 +73,8 @@ class SchedulerService(stubs.SchedulerServicer):
 def listen(
     scheduler: Scheduler, address: str, credentials: Credentials, membership: Membership | None = None
 ) -> tuple[grpc.Server, int]:
-    # Each party keeps one call waiting, and may make one more.
-    server = rpc.new_server("hmr.v1.Scheduler", workers=2 * len(scheduler.state.run.parties) + 8)
+    # Each party keeps one call waiting, and may make one more and send a heartbeat.
+    server = rpc.new_server("hmr.v1.Scheduler", workers=3 * len(scheduler.state.run.parties) + 8)
     stubs.add_SchedulerServicer_to_server(SchedulerService(scheduler, membership), server)
     return server, rpc.start(server, address, credentials)
 

@@ -19,7 +19,7 @@ app = typer.Typer(
 _PANELS = {
     "On one machine": (local.demo, local.run, local.split),
     "With a model": (models.predict, models.evaluate, models.export),
-    "Across hosts": (hosts.init, hosts.scheduler, hosts.party, hosts.status, hosts.health),
+    "Across hosts": (hosts.init, hosts.scheduler, hosts.party, hosts.status, hosts.health, hosts.recover),
     "Privacy": (records.audit, records.review, records.erase),
 }
 for _panel, _commands in _PANELS.items():

@@ -244,3 +244,20 @@ def health(
 
     check_health(folder, address)
     print("serving")
+
+
+def recover(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A party's folder, the scheduler's, or a run's.")],
+) -> None:
+    """Go on from a restored or lost state, counting the sends that it forgot as spent. Stop its process first.
+
+    Example: hmr recover hmr-north
+    """
+    from hmr import recovery
+    from hmr.cli import console
+
+    recovery.recover(folder)
+    console.say(
+        f"Start again with the usual command. What {folder} has forgotten will then count as spent, "
+        "and `hmr audit` will show the gap."
+    )

@@ -29,6 +29,11 @@ def _in_words(entry: dict[str, Any]) -> str:
             return f"{get('classes')} classes in {get('numbers')} numbers, {noise}"
         case "rows in model":
             return f"{len(get('rows', ()))} rows, to every party"
+        case "recovered":
+            return (
+                f"the log was lost after entry {get('after')}; {get('lost_rows')} row(s) and "
+                f"epsilon {get('lost_epsilon', 0):g} count as spent"
+            )
         case "erased":
             return f"{get('examples')} received example(s)"
     return "its own model, on its own rows; nothing was sent" if get("kind") == "repaired" else ""

@@ -219,6 +219,70 @@ class LogHead(_message.Message):
 Global___LogHead: _TypeAlias = LogHead  # noqa: Y015
 
 @_typing.final
+class Spending(_message.Message):
+    """what a party's log adds up to, over all its runs"""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HEAD_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    EPSILON_FIELD_NUMBER: _builtins.int
+    rows: _builtins.int
+    """that count against its cap"""
+    epsilon: _builtins.float
+    @_builtins.property
+    def head(self) -> Global___LogHead: ...
+    def __init__(
+        self,
+        *,
+        head: Global___LogHead | None = ...,
+        rows: _builtins.int = ...,
+        epsilon: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["head", b"head"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["epsilon", b"epsilon", "head", b"head", "rows", b"rows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Spending: _TypeAlias = Spending  # noqa: Y015
+
+@_typing.final
+class Progress(_message.Message):
+    """how far a scheduler has got"""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FEDERATION_FIELD_NUMBER: _builtins.int
+    RUN_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    SPENT_FIELD_NUMBER: _builtins.int
+    EXCHANGE_FIELD_NUMBER: _builtins.int
+    federation: _builtins.str
+    """a digest of its authority; empty under `hmr run`"""
+    run: _builtins.str
+    task: _builtins.int
+    spent: _builtins.int
+    exchange: _builtins.str
+    """from a party: a grant that it was given since"""
+    def __init__(
+        self,
+        *,
+        federation: _builtins.str = ...,
+        run: _builtins.str = ...,
+        task: _builtins.int = ...,
+        spent: _builtins.int = ...,
+        exchange: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exchange", b"exchange", "federation", b"federation", "run", b"run", "spent", b"spent", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Progress: _TypeAlias = Progress  # noqa: Y015
+
+@_typing.final
 class Report(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -278,6 +342,12 @@ class SyncRequest(_message.Message):
     REPORT_FIELD_NUMBER: _builtins.int
     WAIT_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
+    INSTANCE_FIELD_NUMBER: _builtins.int
+    RIVALS_FIELD_NUMBER: _builtins.int
+    SPENDING_FIELD_NUMBER: _builtins.int
+    CHECKED_FIELD_NUMBER: _builtins.int
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    START_OVER_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     """empty at first, to learn the run's id and settings without joining"""
     address: _builtins.str
@@ -288,10 +358,28 @@ class SyncRequest(_message.Message):
     """hold the reply for a few seconds, until there is a task"""
     revision: _builtins.int
     """of the protocol, as this party speaks it; the first release sends none"""
+    instance: _builtins.str
+    """random, for each start of the party's process"""
+    start_over: _builtins.bool
+    """the party has recovered, and has lost too much of this run to go on with it"""
     @_builtins.property
     def log(self) -> Global___LogHead: ...
     @_builtins.property
     def report(self) -> Global___Report: ...
+    @_builtins.property
+    def rivals(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """those of the last board"""
+
+    @_builtins.property
+    def spending(self) -> Global___Spending: ...
+    @_builtins.property
+    def checked(self) -> Global___LogHead:
+        """the last head that the scheduler named, and the party found in its log"""
+
+    @_builtins.property
+    def progress(self) -> Global___Progress:
+        """the last that the party saw"""
+
     def __init__(
         self,
         *,
@@ -303,10 +391,16 @@ class SyncRequest(_message.Message):
         report: Global___Report | None = ...,
         wait: _builtins.bool = ...,
         revision: _builtins.int = ...,
+        instance: _builtins.str = ...,
+        rivals: _abc.Iterable[_builtins.str] | None = ...,
+        spending: Global___Spending | None = ...,
+        checked: Global___LogHead | None = ...,
+        progress: Global___Progress | None = ...,
+        start_over: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["log", b"log", "report", b"report"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["checked", b"checked", "log", b"log", "progress", b"progress", "report", b"report", "spending", b"spending"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "bytes_sent", b"bytes_sent", "log", b"log", "report", b"report", "revision", b"revision", "rows", b"rows", "run", b"run", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "bytes_sent", b"bytes_sent", "checked", b"checked", "instance", b"instance", "log", b"log", "progress", b"progress", "report", b"report", "revision", b"revision", "rivals", b"rivals", "rows", b"rows", "run", b"run", "spending", b"spending", "start_over", b"start_over", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -355,10 +449,19 @@ class Board(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     FINISHED_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
+    RIVALS_FIELD_NUMBER: _builtins.int
+    LODGED_FIELD_NUMBER: _builtins.int
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    ASK_AGAIN_FIELD_NUMBER: _builtins.int
+    NEXT_VERSION_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     finished: _builtins.bool
     revision: _builtins.int
     """of the protocol, as the scheduler speaks it"""
+    ask_again: _builtins.bool
+    """the request was not taken, as `checked` is not the head in `lodged`"""
+    next_version: _builtins.int
+    """one above the caller's latest version in this run"""
     @_builtins.property
     def settings(self) -> Global___RunSettings: ...
     @_builtins.property
@@ -371,6 +474,18 @@ class Board(_message.Message):
     def task(self) -> Global___Task:
         """the caller's, if it has one"""
 
+    @_builtins.property
+    def rivals(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """other instances that claim the caller's name"""
+
+    @_builtins.property
+    def lodged(self) -> Global___Spending:
+        """the caller's latest"""
+
+    @_builtins.property
+    def progress(self) -> Global___Progress:
+        """only if the request was taken"""
+
     def __init__(
         self,
         *,
@@ -381,10 +496,15 @@ class Board(_message.Message):
         task: Global___Task | None = ...,
         finished: _builtins.bool = ...,
         revision: _builtins.int = ...,
+        rivals: _abc.Iterable[_builtins.str] | None = ...,
+        lodged: Global___Spending | None = ...,
+        progress: Global___Progress | None = ...,
+        ask_again: _builtins.bool = ...,
+        next_version: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["settings", b"settings", "task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lodged", b"lodged", "progress", b"progress", "settings", b"settings", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "members", b"members", "revision", b"revision", "revoked", b"revoked", "run", b"run", "settings", b"settings", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ask_again", b"ask_again", "finished", b"finished", "lodged", b"lodged", "members", b"members", "next_version", b"next_version", "progress", b"progress", "revision", b"revision", "revoked", b"revoked", "rivals", b"rivals", "run", b"run", "settings", b"settings", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -9,8 +9,9 @@ import numpy as np
 from hmr_common import limits, logs
 from hmr_common.errors import HmrError, Refused, Unreachable
 from hmr_common.model.parts import Published
-from hmr_common.protocol import Example, GrantRequest, Member, Outcome, PeerLink, SchedulerLink, Task
+from hmr_common.protocol import Example, GrantRequest, Member, Outcome, PeerLink, Task
 from hmr_common.rows import Array
+from hmr_party.contact import Contact
 from hmr_party.context import Context
 from hmr_party.disclosure.permissions import MOST_WAITING
 from hmr_party.state.stores import Choice, Intent
@@ -22,7 +23,7 @@ _LEAST_FREE_BYTES = 4 * limits.MB
 class Outbox:
     """No row reaches a peer unless the policy allows it, the scheduler has granted it, and the log names it."""
 
-    def __init__(self, context: Context, scheduler: SchedulerLink, peer: Callable[[str], PeerLink]) -> None:
+    def __init__(self, context: Context, scheduler: Contact, peer: Callable[[str], PeerLink]) -> None:
         self._context, self._folder, self._store, self._log = context, context.folder, context.store, context.log
         self._scheduler, self._peer = scheduler, peer
         self._policy, self._permissions = context.setup.settings.policy, context.permissions
@@ -146,6 +147,7 @@ class Outbox:
             logs.warning("no grant", reason=str(refusal))
             return "no_progress", []
         self._log_attempt(task, request, choice, example)
+        self._scheduler.lodge()  # so that neither side alone can forget this row
         learners = [self._context.name] if choice.sender_learns else []
         for receiver in choice.receivers:
             try:

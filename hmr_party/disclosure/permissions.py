@@ -35,6 +35,7 @@ class Permissions:
         barred += map(schema.class_index, policy.never_classes)
         self.may_leave = local.consent & ~np.isin(local.training.y, barred)
         self.disclosed = log.rows_disclosed()
+        self._lost = log.rows_lost()
         self._sent: dict[int, set[str]] = {}
         self._sent_by_key: dict[str, set[str]] = {}
         for entry in log.entries("sent", run):
@@ -74,7 +75,7 @@ class Permissions:
     def permits(self, indices: Array, parties: Sequence[str]) -> Array:
         """Rows x parties."""
         policy, rows = self._policy, self.may_leave[indices]
-        if policy.max_rows is not None and len(self.disclosed) >= policy.max_rows:
+        if policy.max_rows is not None and len(self.disclosed) + self._lost >= policy.max_rows:
             out = [index for index in self._sent if self.identity(index) in self.disclosed]
             rows = rows & np.isin(indices, out)
         return np.outer(rows, [policy.receivers is None or party in policy.receivers for party in parties])
@@ -82,7 +83,7 @@ class Permissions:
     def permits_all_rows(self) -> bool:
         """Whether every row may be published inside a model, which every party receives."""
         everything = self.disclosed | set(map(self.identity, range(len(self.may_leave))))
-        within_cap = self._policy.max_rows is None or len(everything) <= self._policy.max_rows
+        within_cap = self._policy.max_rows is None or len(everything) + self._lost <= self._policy.max_rows
         return bool(self.may_leave.all()) and within_cap and self._policy.receivers is None and not self._policy.review
 
     # The review queue. `hmr review` writes the decisions, from another process.

@@ -5,7 +5,7 @@ from typing import Any
 
 from hmr_common import logs
 from hmr_common.database import Database
-from hmr_common.protocol import LogHead
+from hmr_common.protocol import LogHead, Spending
 from hmr_common.records import digest
 from hmr_party.state.stores import PartyStore
 
@@ -17,6 +17,7 @@ class DisclosureLog:
 
     def __init__(self, database: Database) -> None:
         self.database, self._store = database, PartyStore(database)
+        self._spending = Spending()
 
     def head(self) -> LogHead:
         return self._store.log_head
@@ -28,7 +29,40 @@ class DisclosureLog:
             text = json.dumps(entry, ensure_ascii=False)
             link = digest((head.hash + text).encode())
             self.database.query("INSERT INTO log VALUES (?, ?, ?)", entry["number"], text, link)
-            self._store.log_head = LogHead(entries=head.entries + 1, hash=link)
+            self._store.log_head = LogHead(entries=entry["number"], hash=link)
+
+    def add_gap(self, lost: LogHead, rows: int, epsilon: float) -> None:
+        """Stand in for the entries up to `lost`. Their numbers are not used again."""
+        with self.database.transaction():
+            after = self.head().entries
+            place = {"number": max(after, lost.entries) + 1, "after": after, "lost": lost.model_dump()}
+            self.add("recovered", "", **place, lost_rows=rows, lost_epsilon=epsilon)
+
+    def accounts_for(self, head: LogHead) -> bool:
+        """Whether the log once ended there, or has counted that end as lost."""
+        if not head.entries or self.database.query(
+            "SELECT 1 FROM log WHERE number = ? AND hash = ?", head.entries, head.hash
+        ):
+            return True
+        return any(entry["lost"] == head.model_dump() for entry in self.entries("recovered"))
+
+    def rows_lost(self) -> int:
+        """Rows that left, and that a restored log cannot name."""
+        return sum(entry["lost_rows"] for entry in self.entries("recovered"))
+
+    def epsilon_spent(self) -> float:
+        lost = sum(entry["lost_epsilon"] for entry in self.entries("recovered"))
+        return float(lost + sum(entry["epsilon"] or 0 for entry in self.entries("summary")))
+
+    def spending(self) -> Spending:
+        """Over all runs. It is asked for at every step, so it is added up again only after an entry that costs."""
+        statement = "SELECT 1 FROM log WHERE number > ? AND json_extract(entry, '$.kind') NOT IN (?, ?, ?)"
+        with self.database.lock:
+            if self.database.query(statement, self._spending.head.entries, "published", "received", "repaired"):
+                rows = len(self.rows_disclosed()) + self.rows_lost()
+                self._spending = Spending(rows=rows, epsilon=self.epsilon_spent())
+            self._spending = self._spending.but(head=self.head())
+            return self._spending
 
     def entries(self, kind: str | None = None, run: str | None = None) -> list[Entry]:
         statement = "SELECT entry FROM log WHERE json_valid(entry) ORDER BY number"
@@ -44,8 +78,9 @@ class DisclosureLog:
         """Where the chain is broken."""
         found, previous, count = [], "", 0
         with self.database.transaction():
+            gaps = {(entry.get("after"), entry.get("number")) for entry in self.entries("recovered")}
             for number, text, link in self.database.query("SELECT * FROM log ORDER BY number"):
-                if number != count + 1:
+                if number != count + 1 and (count, number) not in gaps:
                     found.append(f"entry {count + 1} is missing")
                 elif digest((previous + text).encode()) != link:
                     found.append(f"entry {number} has been edited or inserted")

@@ -6,7 +6,7 @@ from typing import Any
 from hmr_common.artefacts import Artefact
 from hmr_common.database import Database
 from hmr_common.net.wire import from_wire, to_wire
-from hmr_common.protocol import Board, Example, LogHead, Tally
+from hmr_common.protocol import Board, Example, LogHead, Progress, Spending, Tally
 from hmr_common.records import Record
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_party.state.database import Kept, Store
@@ -19,6 +19,9 @@ class PartyStore(Store):
     secret = Kept[str]("secret", str, "")  # in hex; it keys the hashes by which the log names rows
     log_head = Kept[LogHead]("head", LogHead, LogHead())
     last_board = Kept[Board | None]("last board", Board | None, None)  # set while the last run stays finished
+    progress = Kept[Progress | None]("progress", Progress | None, None)  # the scheduler's, as last seen
+    lodged = Kept[Spending | None]("lodged", Spending | None, None)  # what the scheduler last said that it holds
+    recovering = Kept[bool]("recovering", bool, False)  # set by `hmr recover`, until the next contact
 
 
 class Fixed(Record):
@@ -83,6 +86,10 @@ class RunStore(Store):
     checkpoint = Kept[str]("checkpoint", str, "")
     marked = Kept[tuple[str, ...]]("marked", tuple[str, ...], ())  # own manifests that are on the accuracy curve
     models = Kept[dict[str, str]]("gallery", dict[str, str], {})  # each party's manifest, at the last measurement
+
+    opened = Kept[bool]("opened", bool, False)  # the party has been through the strategy's opening
+    lost = Kept[bool]("lost", bool, False)  # a recovery found too little of the run to go on with it
+    least_version = Kept[int]("least version", int, 0)  # those below were published from a state that is lost
 
     intent = Kept[Intent | None]("intent", Intent | None, None)
     logged_exchange = Kept[str]("logged", str, "")

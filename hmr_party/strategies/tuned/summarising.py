@@ -34,7 +34,7 @@ def summary_update(context: Context, own: Published, sources: tuple[Source, ...]
         and Summary.from_bytes(context.parts[own.manifest.summary], len(schema.classes)).sources == sources
     ):
         return None
-    spent = sum(entry["epsilon"] or 0 for entry in context.log.entries("summary"))
+    spent = context.log.epsilon_spent()
     if not policy.summaries:
         raise InputError("the run asks for summaries, and this party's policy does not allow them")
     if policy.epsilon and not schema.private_summaries:
