@@ -62,6 +62,8 @@ class Model:
     """
 
     def __init__(self, bundle: Bundle) -> None:
+        if bundle.shortfall:
+            warnings.warn(bundle.shortfall, stacklevel=3)
         self._combiner = Combiner(bundle)
         known = sorted({bundle.schema.positions[label] for model in bundle.models for label in model.manifest.classes})
         labels = typed_classes(bundle.schema)[known]

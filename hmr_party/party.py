@@ -22,7 +22,7 @@ from hmr_common import files, logs
 from hmr_common.agreement import agree
 from hmr_common.artefacts import find_artefacts, warnings_about
 from hmr_common.errors import InputError, Refused, Unreachable, listing
-from hmr_common.model.runtime import Runtime
+from hmr_common.model.runtime import Retrying, Runtime
 from hmr_common.protocol import (
     REVISION,
     Board,
@@ -68,7 +68,7 @@ class Participant:
         runtime: Runtime,
     ) -> None:
         self.prepared, self.folder, self.name = prepared, files.private_folder(folder), prepared.settings.name
-        self._scheduler, self._connect, self._runtime = scheduler, connect, runtime
+        self._scheduler, self._connect, self._runtime = scheduler, connect, Retrying(runtime)
         self.database = open_state(folder)
         self.log = DisclosureLog(self.database)
         if faults := self.log.faults():  # the cap on rows is counted from the log

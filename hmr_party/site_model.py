@@ -88,5 +88,5 @@ def adapt(context: Context, sample: Sample, models: Sequence[Published], members
     return with_adaptation(usual.but(own=float(own), others=float(others), bias=by_label))
 
 
-def save(context: Context, site: Sequence[Published]) -> None:
-    files.write(context.folder / SITE_FILE, Bundle(context.setup.schema, site, context.parts).to_bytes(), private=True)
+def save(context: Context, site: Bundle) -> None:
+    files.write(context.folder / SITE_FILE, site.to_bytes(), private=True)

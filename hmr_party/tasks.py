@@ -1,9 +1,11 @@
 """What a party does in each task of a run, once the schema is agreed."""
 
+import contextlib
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from hmr_common.errors import HmrError, InputError
+from hmr_common.errors import HmrError, InputError, Refused
 from hmr_common.model.bundle import MODEL_FILE, Bundle
 from hmr_common.model.parts import Published
 from hmr_common.model.scoring import BadBase
@@ -19,6 +21,8 @@ from hmr_party.own_model import OwnModel
 from hmr_party.sample import Sample
 from hmr_party.state.stores import Choice
 from hmr_party.strategies.base import Update, strategy_named
+
+_OWN_TRIES = 3  # at a task in which the party's own model fails
 
 
 class Tasks:
@@ -43,17 +47,70 @@ class Tasks:
             return self._train(task)
         if self.own is None:
             raise InputError(f"{self.context.folder} holds no model for this run; restore it, or start a new run")
-        try:
-            models = self.peer_models.update(task.versions, self.own)
-            handlers = {"turn": self._turn, "measure": self._measure, "finish": self._finish}
-            return handlers.get(task.kind, self._learn)(task, models)
-        except BadBase as bad:
-            if bad.base in (self.own.manifest.base, self.own.manifest.head, self.own.manifest.gate):
-                raise HmrError(f"this party's own model fails: {bad}") from bad
+        self.peer_models.begin(task)
+        own_failures = 0
+        while True:
+            try:
+                return self._attempt(task)
+            except BadBase as bad:
+                if not self._go_on_without(bad) and (own_failures := own_failures + 1) == _OWN_TRIES:
+                    raise HmrError(f"this party's own model fails: {bad}. The same command resumes") from bad
+
+    def _attempt(self, task: Task) -> Report:
+        assert self.own
+        self._refit(self.peer_models.update(task.versions, self.own))
+        models = self.peer_models.update(task.versions, self._own_in(task))
+        handlers = {"turn": self._turn, "measure": self._measure, "finish": self._finish}
+        return handlers.get(task.kind, self._learn)(task, models)
+
+    def _go_on_without(self, bad: BadBase) -> bool:
+        """Set a part that failed aside. Returns False if there is no doing without it."""
+        assert self.own
+        manifest, gate = self.own.manifest, self.own.gate
+        if bad.base in (manifest.base, manifest.head, manifest.gate, gate and gate.trees):
+            return False
+        is_news = not self.peer_models.is_refused(bad.base)
+        if is_news:
             self.peer_models.refuse(bad.base, str(bad))
-            if bad.base in self.own.bases:
-                self.own_model.publish(Update({"head": "", "gate": "", "proposal": ""}))
-            return self.perform(task)
+        if bad.base not in self.own.bases:
+            return is_news
+
+        def note_loss() -> None:
+            self._store.fitted_without = (self.context.name,)
+
+        self.own_model.publish(Update({"head": "", "gate": "", "proposal": ""}), note_loss)
+        return True
+
+    def _note_missing(self) -> None:
+        self._store.fitted_without = tuple(sorted(self.peer_models.stale))
+
+    def _refit(self, models: Sequence[Published]) -> None:
+        """Once something is back that the gate was fitted without."""
+        if not set(self._store.fitted_without) - self.peer_models.stale:
+            return
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                update = self._strategy.refit(models, self._store.examples())
+        except BadBase as bad:
+            if not self.peer_models.is_refused(bad.base):
+                raise
+            return  # until that part's next chance
+        if update:
+            self.own_model.publish(update, self._note_missing)
+        else:
+            self._note_missing()
+
+    def _own_in(self, task: Task) -> Published:
+        """All must end with the same model, so `finish` uses the version that the scheduler names, not a newer one."""
+        assert self.own
+        parts = self.context.parts
+        for version in task.versions if task.kind == "finish" else ():
+            if version.party == self.context.name and version.manifest != self.own.manifest.digest:
+                with contextlib.suppress(Refused):
+                    named = Published.at(version.manifest, parts)
+                    if all(base in parts for base in named.bases) and not self.peer_models.rests_on_refused(named):
+                        return named
+        return self.own
 
     def own_scores(self, own: Published, rows: Rows) -> Array:
         """This party's scores in the combination. The highest of all the parties' is the combined model's."""
@@ -99,6 +156,8 @@ class Tasks:
     def _learn(self, task: Task, models: Sequence[Published]) -> Report:
         def mark_done() -> None:
             self._store.learned_in = task.number
+            if task.kind == "adapt":
+                self._note_missing()
 
         if self._store.learned_in != task.number and (update := self._next_version(task, models)):
             self.own_model.publish(update, mark_done)
@@ -120,17 +179,19 @@ class Tasks:
         """Own versions on the curve stay, to be scored on a test file later."""
         parts = self.context.parts
         on_curve = [Published.at(manifest, parts) for manifest in self._store.marked if manifest in parts]
-        kept = [*models, *self.peer_models.earlier.values(), *on_curve]
+        assert self.own
+        kept = [self.own, *models, *self.peer_models.earlier.values(), *on_curve]
         parts.keep_only({part for model in kept for part in model.parts})
 
     def _finish(self, task: Task, models: Sequence[Published]) -> Report:
         assert self.own
         report, context = self._measure(task, models), self.context
-        Bundle(context.setup.schema, models, context.parts).save(context.folder / MODEL_FILE)
+        bundle = Bundle(context.setup.schema, models, context.parts).compared_with(task.versions)
+        bundle.save(context.folder / MODEL_FILE)
         site = site_model.adapt(context, self._sample, models, self.peer_models.members)
-        site_model.save(context, site)
+        site_model.save(context, replace(bundle, models=site))
         self._held_back.keep_scores(models, site)
         tally = final_tally(context, self.own, self._held_back, models, site)
-        self._store.tally = tally.but(stale=tuple(sorted(self.peer_models.stale)))
+        self._store.tally = tally.but(stale=tuple(sorted({*bundle.lacking, *bundle.stale})))
         self._store.finished_in = task.number
         return report

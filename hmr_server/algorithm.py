@@ -31,6 +31,7 @@ from hmr_common.strategies import STRATEGIES, FirstKind, TaskKind
 from hmr_common.verdict import Verdict, examples_are_futile
 
 MOST_SEARCHES = 10_000  # turns that one party may spend on one pass over its rows
+MOST_REFINISHES = 2  # times that `finish` is given again because a party published during it
 BEFORE_EXCHANGE = ("join", "agree", "train")
 # When several parties have nothing to send, the run reports the first of these that any of them gave.
 _REASONS: tuple[StopReason, ...] = ("absence", "policy", "no_progress", "no_violations")
@@ -68,6 +69,7 @@ class Run(BaseModel):
     introduced: bool = False  # every party has fetched every first model
     marked: tuple[int, int] = (0, 0)
     disagreements: int = 0
+    refinishes: int = 0
     stop_reason: StopReason = ""
     failure: str = ""
 
@@ -159,7 +161,7 @@ def give_up_waiting(run: Run) -> None:
 
 def reopen(run: Run) -> None:
     """Carry on with a run that had ended or was about to."""
-    run.stop_reason, run.agenda, run.gains = "", [], []
+    run.stop_reason, run.agenda, run.gains, run.refinishes = "", [], [], 0
     _new_epoch(run)
     if run.stage in ("collect", "done"):
         run.absent = []
@@ -182,6 +184,9 @@ def advance(run: Run, rng: random.Random, review_is_over: bool = False) -> None:
     if run.stage == "collect":
         run.stage = "done"
         return None
+    if run.stage == "finish" and run.stop_reason and _published_since(run) and run.refinishes < MOST_REFINISHES:
+        run.refinishes += 1
+        return _assign(run, "finish", run.present)
     _add_up(run)
     if run.stage == "train":
         run.agenda = ["measure", *_opening(run)]
@@ -206,6 +211,11 @@ def advance(run: Run, rng: random.Random, review_is_over: bool = False) -> None:
         run.marked = counts
         return _assign(run, "measure", run.present)
     return _next_turn(run, rng, review_is_over)
+
+
+def _published_since(run: Run) -> bool:
+    """Whether a party has a newer version than the open task names."""
+    return any(run.versions[version.party] != version for version in run.task_versions)
 
 
 def _revision(run: Run) -> int:

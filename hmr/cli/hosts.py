@@ -5,7 +5,7 @@ import shlex
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -195,9 +195,14 @@ def party(
                 raise (InputError if "model" in failed else HmrError)(f"failed: {', '.join(failed)}. No row was sent")
             return
         hosting = host.Hosting(folder, listen, advertise, patience, metrics, serve)
-        host.serve(
-            prepared, enrolled(), hosting, lambda: views.show_result(runner.write_results(folder, folder), folder)
-        )
+        result: dict[str, Any] = {}
+
+        def at_end() -> None:
+            result.update(runner.write_results(folder, folder))
+            views.show_result(result, folder)
+
+        host.serve(prepared, enrolled(), hosting, at_end)
+        views.fail_if_lacking(result)
 
 
 def status(

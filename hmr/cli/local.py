@@ -69,6 +69,7 @@ def run(
     with console.progress() as watcher:
         result = runner.run_job(job, folder, watcher, new_run)
     views.show_result(result, folder)
+    views.fail_if_lacking(result)
 
 
 @with_groups(options.run)
@@ -112,6 +113,7 @@ def demo(
     if name is Demo.toy:
         console.say(f"The decision regions are in {toy.draw(out, result)}")
     console.say(f"The parties' files and their settings are in {path.parent}, as a pattern for your own.")
+    views.fail_if_lacking(result)
 
 
 @with_groups(options.reading)

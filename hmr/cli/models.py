@@ -3,13 +3,16 @@
 import sys
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from hmr.cli import options
 from hmr.cli.options import Settings, with_groups
 from hmr_common.errors import InputError
+
+if TYPE_CHECKING:
+    from hmr_common.model.bundle import Bundle
 
 ModelPath = Annotated[Path, typer.Argument(help="A model.hmr file.")]
 Thresholds = Annotated[
@@ -23,6 +26,16 @@ def _check_target(out: Path, *inputs: Path) -> None:
         raise InputError(f"{out} is a folder; name a file to write")
     if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
         raise InputError(f"{out} is one of the inputs, and would be lost; name another file")
+
+
+def _open(model: Path) -> "Bundle":
+    from hmr.cli import console
+    from hmr_common.model.bundle import Bundle
+
+    bundle = Bundle.load(model)
+    if bundle.shortfall:
+        console.complain("warning", bundle.shortfall)
+    return bundle
 
 
 def _share(value: float | None) -> str:
@@ -56,7 +69,6 @@ def predict(
     from hmr.predict import batch
     from hmr.predict.decision import Decision
     from hmr_common import files
-    from hmr_common.model.bundle import Bundle
     from hmr_common.settings import Reading
 
     predictor: batch.Predictor
@@ -69,7 +81,7 @@ def predict(
             enrol(model, folder, patience=5), folder, lambda text: console.complain("warning", text)
         )
     else:
-        predictor = Combiner(Bundle.load(model))
+        predictor = Combiner(_open(model))
     write = partial(
         batch.write_predictions,
         predictor,
@@ -106,10 +118,9 @@ def evaluate(
     from hmr.model import Combiner
     from hmr.predict import batch
     from hmr.predict.decision import Decision
-    from hmr_common.model.bundle import Bundle
     from hmr_common.settings import Reading
 
-    predictor = Combiner(Bundle.load(model))
+    predictor = Combiner(_open(model))
     decision = Decision(predictor.schema, options.pairs(threshold, "--threshold"))
     with console.noting() as notes:
         found = batch.evaluate(predictor, data, Reading.parse(settings, "the command line"), decision, notes)
@@ -132,8 +143,9 @@ def export(model: ModelPath, onnx: Annotated[Path, typer.Option(metavar="FILE", 
     Example: hmr export out/model.hmr --onnx model.onnx
     """
     from hmr.cli import console
-    from hmr.model import load
+    from hmr_common import files
+    from hmr_common.model.export import to_onnx
 
     _check_target(onnx, model)
-    load(model).export_onnx(onnx)
+    files.write(onnx, to_onnx(_open(model)).SerializeToString())
     console.say(f"Wrote {onnx}. Its metadata lists the classes and the input columns.")

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from hmr.cli.console import complain, out, plain, say, stage_in_words, table
 from hmr.report import advice, headline
-from hmr_common.errors import listing
+from hmr_common.errors import HmrError, listing
 from hmr_common.names import column_key, label_key, sorted_labels
 from hmr_common.protocol import Mark, Status
 from hmr_common.schema import ColumnProfile, Profile
@@ -60,6 +60,14 @@ def show_result(result: dict[str, Any], folder: Path) -> None:
         say(f"Each party's own site.hmr and report are in {folder / 'parties' / 'NAME'}")
     for caution in advice.cautions(result | {"artefacts": []}):  # those were named when the run began
         complain("warning", caution)
+    if not_whole := advice.not_whole(result):
+        complain("warning", not_whole)
+
+
+def fail_if_lacking(result: dict[str, Any]) -> None:
+    """So that no script takes such a model for the run's."""
+    if lacking := result.get("lacking"):
+        raise HmrError(f"the model that was written lacks {listing(lacking)}")
 
 
 def _describe(column: ColumnProfile | None) -> str:

@@ -15,10 +15,13 @@ from hmr.report.snapshots import Snapshots
 from hmr_common import files
 from hmr_common.agreement import agree
 from hmr_common.artefacts import find_artefacts, warnings_about
+from hmr_common.errors import HmrError
 from hmr_common.model.bundle import MODEL_FILE, Bundle
 from hmr_common.schema import Profile, Schema
 from hmr_common.shared import SHARED_FILE, Shared
 from hmr_party.state.own_scores import OwnScores
+from hmr_server.ledger import Ledger
+from hmr_server.scheduler import status_of
 
 RESULT_FILE, REPORT_FILE = "result.json", "report.html"
 
@@ -55,15 +58,37 @@ def write_results(
 ) -> Figures:
     """From one party's copy of the model and of the shared figures. Each of `parties` gets its own report too."""
     shared = Shared.from_bytes(files.read(party / SHARED_FILE), party / SHARED_FILE)
-    bundle = Bundle.load(party / MODEL_FILE)
+    bundle = Bundle.load(party / MODEL_FILE).compared_with(shared.status.marks[-1].versions)
     figures = build_result(shared, bundle, test, snapshots)
     if out == party:
         return _write_for_party(figures, party, shared.status.run, bundle.schema)
-    files.write(out / MODEL_FILE, files.read(party / MODEL_FILE))
+    files.write(out / MODEL_FILE, bundle.to_bytes() if bundle.shortfall else files.read(party / MODEL_FILE))
     result = _write(figures, out)
     for folder in filter(Path.is_dir, parties):
         _write_for_party(figures, folder, shared.status.run, bundle.schema)
     return result
+
+
+def _best_copy(out: Path, parties: Sequence[Path]) -> Path:
+    """The party whose model comes closest to the final versions that the scheduler recorded."""
+    ledger = Ledger(out / "scheduler", create=False)
+    with contextlib.closing(ledger.database):
+        status = status_of(ledger.states()[-1], ledger)
+    final, faults = status.marks[-1].versions, {}
+    for party in parties:
+        if not (party / SHARED_FILE).exists() or not (party / MODEL_FILE).exists():
+            continue
+        shared = Shared.from_bytes(files.read(party / SHARED_FILE), party / SHARED_FILE)
+        if (shared.status.run, shared.status.spent) != (status.run, status.spent):
+            continue  # left by an earlier run, or an earlier budget
+        bundle = Bundle.load(party).compared_with(final)
+        outdated = shared.status.marks[-1].versions != final
+        faults[party] = outdated, len(bundle.lacking), len(bundle.stale), len(parties) - len(shared.tallies)
+        if not any(faults[party]):
+            break
+    if not faults:
+        raise HmrError("no party holds the results of this run; the same command resumes")
+    return min(faults, key=faults.__getitem__)
 
 
 def run_job(job: Job, out: Path, watcher: Watcher, new_run: bool = False, in_process: bool = False) -> Figures:
@@ -88,8 +113,4 @@ def run_job(job: Job, out: Path, watcher: Watcher, new_run: bool = False, in_pro
                 stack.close()
             watcher.doing("Scoring and writing the results")
             parties = [out / "parties" / party.name for party in job.parties]
-            latest = max(
-                parties,
-                key=lambda party: (party / SHARED_FILE).stat().st_mtime if (party / SHARED_FILE).exists() else 0,
-            )
-            return write_results(latest, out, test, Snapshots(parties), parties)
+            return write_results(_best_copy(out, parties), out, test, Snapshots(parties), parties)

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from hmr_common.model.bundle import shortfall
 from hmr_common.strategies import STRATEGIES
 
 Figures = dict[str, Any]
@@ -36,6 +37,10 @@ def better_alone(result: Figures) -> list[Figures]:
         if party["own"] and party["final"] and set(party["classes"]) == classes
         if _clearly_above(party["own"], party["final"])
     ]
+
+
+def not_whole(result: Figures) -> str:
+    return shortfall(result.get("lacking", ()), result.get("stale", ()))
 
 
 def cautions(result: Figures) -> list[str]:

@@ -74,6 +74,7 @@ def render(result: Figures) -> str:
         mistakes=sorted(((n, a, b) for (a, b), n in cells.items() if a != b), key=lambda m: -m[0])[:15],
         grid_classes=GRID_CLASSES,
         stopped=advice.STOPPED[result["stop_reason"]],
+        not_whole=advice.not_whole(result),
         cautions=advice.cautions(result),
         next_steps=advice.next_steps(result),
     )

@@ -51,20 +51,21 @@ class TestSet:
 class _OnTestSet:
     basis = "test"
 
-    def __init__(self, test: TestSet, schema: Schema, snapshots: Snapshots, status: Status) -> None:
+    def __init__(self, test: TestSet, bundle: Bundle, snapshots: Snapshots, status: Status) -> None:
+        schema = bundle.schema
         self._labels, self._classes = test.labels, np.array(schema.classes, object)
         self._runtime = LocalRuntime()
         self._scorer = Scorer(test.rows, schema, snapshots, self._runtime)
         first = snapshots.at(status.marks[0])
         self._alone = {model.manifest.party: self._predict([model]) for model in first}
         self._predicted: dict[int, Array] = {}
-        for place, mark in enumerate(status.marks):
+        for place, mark in enumerate(status.marks[:-1]):
             try:
                 self._predicted[place] = self._predict(snapshots.at(mark))
             except Refused:
                 continue  # a party that was away at that point did not keep that version
-        self._final = self._predicted[len(status.marks) - 1]
-        self._final_scores = self._scorer.combined(snapshots.at(status.marks[-1]))
+        self._final = self._predicted[len(status.marks) - 1] = self._predict(bundle.models)
+        self._final_scores = self._scorer.combined(bundle.models)
 
     def _predict(self, models: Sequence[Published]) -> Array:
         self._runtime.keep({base for model in models for base in model.bases})
@@ -158,7 +159,7 @@ def build_result(
     shared: Shared, bundle: Bundle, test: TestSet | None = None, snapshots: Snapshots | None = None
 ) -> Figures:
     status, tallies = shared.status, shared.tallies
-    measured = _OnTestSet(test, bundle.schema, snapshots, status) if test and snapshots else _OnHeldBackRows(shared)
+    measured = _OnTestSet(test, bundle, snapshots, status) if test and snapshots else _OnHeldBackRows(shared)
     points = [measured.at(place) for place in range(len(status.marks))]
     manifests = {model.manifest.party: model.manifest for model in bundle.models}
     parties = []
@@ -192,6 +193,8 @@ def build_result(
         "rows_disclosed": sum(tally.rows_sent for tally in tallies.values()) + unreported,
         "free_repairs": status.violations - status.spent,
         "stop_reason": status.stop_reason,
+        "lacking": list(bundle.lacking),
+        "stale": list(bundle.stale),
         "measured_on": measured.basis if points[-1] else None,
         "accuracy": {"initial": points[0] and points[0]["accuracy"], "final": points[-1] and points[-1]["accuracy"]},
         "alone": measured.alone(),

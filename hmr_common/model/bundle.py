@@ -4,16 +4,17 @@ import io
 import zipfile
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Annotated
 
 from pydantic import Field
 
 from hmr_common import files, limits
-from hmr_common.errors import InputError, Refused
-from hmr_common.formats import Stored
+from hmr_common.errors import InputError, Refused, listing
+from hmr_common.formats import Since, Stored, only_adds_fields
 from hmr_common.model.parts import Manifest, Parts, Published
-from hmr_common.protocol import Digest
+from hmr_common.protocol import Digest, Short, Version
 from hmr_common.records import digest
 from hmr_common.schema import Schema
 
@@ -22,8 +23,26 @@ MODEL_FILE = "model.hmr"
 
 
 class Index(Stored):
+    """A whole model has format 1. Any other has format 2, which a release that could not warn of it refuses."""
+
+    MIGRATIONS = (only_adds_fields,)
+
     schema_digest: Digest
     manifests: tuple[Digest, ...] = Field(min_length=1, max_length=limits.PARTIES)
+    lacking: Annotated[tuple[Short, ...], Since(2)] = ()
+    stale: Annotated[tuple[Short, ...], Since(2)] = ()
+
+
+def shortfall(lacking: Sequence[str], stale: Sequence[str]) -> str:
+    """In words, how a model differs from the run's final one. Empty if it does not."""
+    faults = [f"lacks the model of {listing(lacking)}"] if lacking else []
+    faults += [f"does not hold the final version of the model of {listing(stale)}"] if stale else []
+    if not faults:
+        return ""
+    return (
+        f"This model is not whole: it {', and '.join(faults)}. "
+        "Take the model.hmr of a party that gave no such warning, or continue the run with a larger --budget."
+    )
 
 
 def check_manifest(manifest: Manifest, schema: Schema) -> Manifest:
@@ -40,14 +59,28 @@ def check_manifest(manifest: Manifest, schema: Schema) -> Manifest:
 
 @dataclass(frozen=True)
 class Bundle:
-    """A whole combined model. Every manifest in it is for its schema, and every part that they name is there."""
+    """A combined model. Every manifest in it is for its schema, and every part that they name is there."""
 
     schema: Schema
     models: Sequence[Published]
     parts: Parts
+    lacking: tuple[str, ...] = ()  # parties of the run that have no model here
+    stale: tuple[str, ...] = ()  # parties whose model here is not their final one
+
+    def compared_with(self, final: Sequence[Version]) -> "Bundle":
+        """The same, marked with how it differs from the versions that the run ended with."""
+        held = {model.manifest.party: model.manifest.digest for model in self.models}
+        lacking = tuple(version.party for version in final if version.party not in held)
+        stale = tuple(each.party for each in final if each.party in held and held[each.party] != each.manifest)
+        return replace(self, lacking=lacking, stale=stale)
+
+    @property
+    def shortfall(self) -> str:
+        return shortfall(self.lacking, self.stale)
 
     def to_bytes(self) -> bytes:
-        index = Index(schema_digest=self.schema.digest, manifests=tuple(m.manifest.digest for m in self.models))
+        manifests = tuple(model.manifest.digest for model in self.models)
+        index = Index(schema_digest=self.schema.digest, manifests=manifests, lacking=self.lacking, stale=self.stale)
         documents = [self.schema, *(model.manifest for model in self.models)]
         needed = {part for model in self.models for part in model.scoring_parts}
         entries = {INDEX: index.to_bytes()} | {f"parts/{each.digest}": each.to_bytes() for each in documents}
@@ -91,4 +124,4 @@ class Bundle:
         for model in models:
             for base in model.bases:
                 parts[base]  # fails if it is missing
-        return Bundle(schema, models, parts)
+        return Bundle(schema, models, parts, index.lacking, index.stale)

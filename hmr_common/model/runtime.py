@@ -1,5 +1,6 @@
 """The scoring interface: rows in; scores, and an embedding where the base offers one, out."""
 
+import contextlib
 import threading
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -45,6 +46,27 @@ class Runtime(Protocol):
     def run(self, base: str, parts: Parts, rows: Rows) -> Outputs: ...
     def keep(self, bases: set[str]) -> None: ...
     def close(self) -> None: ...
+
+
+class Retrying:
+    """A runtime that tries again at once. A killed child or a busy machine looks just like a bad model."""
+
+    TRIES = 3
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    def run(self, base: str, parts: Parts, rows: Rows) -> Outputs:
+        for _ in range(self.TRIES - 1):
+            with contextlib.suppress(Refused):
+                return self._runtime.run(base, parts, rows)
+        return self._runtime.run(base, parts, rows)
+
+    def keep(self, bases: set[str]) -> None:
+        self._runtime.keep(bases)
+
+    def close(self) -> None:
+        self._runtime.close()
 
 
 def open_session(content: bytes, threads: int = 1) -> Any:

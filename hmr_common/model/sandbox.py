@@ -85,6 +85,7 @@ class Sandbox:
             finally:
                 timer.cancel()
             if "refused" in reply:
+                self.close()  # other models may have used up its memory, so the next try gets a fresh child
                 raise Refused(reply["refused"])
             self._loaded.add(base)
         return Outputs.checked(outputs, len(rows))

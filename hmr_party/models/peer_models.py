@@ -1,5 +1,6 @@
 """The other parties' published models: fetched, checked, and replaced by the last good one where need be."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -11,7 +12,7 @@ from hmr_common.model.parts import Manifest, Published
 from hmr_common.model.runtime import Runtime
 from hmr_common.model.sandbox import PROBE_ROWS
 from hmr_common.model.scoring import Scorer
-from hmr_common.protocol import Member, PeerLink, Version
+from hmr_common.protocol import Member, PeerLink, Task, Version
 from hmr_common.records import digest
 from hmr_common.schema import Schema
 from hmr_party.state.part_store import PartStore
@@ -20,8 +21,16 @@ _TRIES = 20  # for a party that the scheduler still counts as present, which may
 T = TypeVar("T")
 
 
+class _RestsOnRefused(Refused):
+    """The model itself has not failed, so it may come back as soon as that part does."""
+
+
 class PeerModels:
-    """Every model that it gives out matches its manifest and the schema, and has run on a probe."""
+    """Every model that it gives out matches its manifest and the schema, and has run on a probe.
+
+    A failure may be this machine's, so nothing is refused for good. What fails is tried again in the next task, then
+    two tasks later, then four, and so on, and always at the end. A bad model thus costs few tries in a long run.
+    """
 
     def __init__(
         self, me: str, schema: Schema, parts: PartStore, runtime: Runtime, peer: Callable[[str], PeerLink]
@@ -34,7 +43,9 @@ class PeerModels:
         self.earlier: dict[str, Published] = {}  # to fall back on, should the latest fail on real rows
         self.patient = True
         self._introduced = False
-        self._refused: set[str] = set()
+        self._refused: dict[str, int] = {}  # manifests and parts, and the tasks until each is tried again
+        self._refusals: Counter[str] = Counter()
+        self._task: int | None = None
         self._failures: dict[str, int] = {}
 
     def restore(self, manifests: dict[str, str]) -> None:
@@ -46,6 +57,22 @@ class PeerModels:
                 continue
             if all(base in self._parts for base in model.bases):
                 self.models[party] = model
+
+    def begin(self, task: Task) -> None:
+        """Give another chance to whatever has waited long enough."""
+        if task.number != self._task:
+            waiting = {part: tasks - 1 for part, tasks in self._refused.items() if tasks > 1}
+            self._task, self._refused = task.number, {} if task.kind == "finish" else waiting
+
+    def rests_on_refused(self, model: Published) -> bool:
+        return not model.scoring_parts.isdisjoint(self._refused)
+
+    def is_refused(self, part: str) -> bool:
+        return part in self._refused
+
+    def _set_aside(self, part: str) -> None:
+        self._refused[part] = 2 ** self._refusals[part]
+        self._refusals[part] += 1
 
     def fetch(self, owner: str, part: str, most_bytes: int = limits.PART_BYTES) -> bytes:
         """From the part store, else from its owner, else from any peer that has a copy."""
@@ -75,8 +102,8 @@ class PeerModels:
             raise Refused("the manifest is that of a site.hmr, which is never published")
         arrays = {part: self.fetch(version.party, part) for part in (manifest.head, manifest.gate) if part}
         model = Published.load(manifest, arrays)
-        if self._refused & model.scoring_parts:
-            raise Refused("the model rests on a part that was refused")
+        if self.rests_on_refused(model):
+            raise _RestsOnRefused("the model rests on a part that was refused")
         for base in set(model.bases) - {base for held in self.models.values() for base in held.bases}:
             self.fetch(version.party, base)
         self._probe.scores(model)
@@ -103,8 +130,10 @@ class PeerModels:
                 if not self._introduced or self._worth_waiting_for(version.party):
                     raise
                 self._go_on_without(version, error)
+            except _RestsOnRefused:
+                self.stale.add(version.party)
             except (Refused, InputError) as error:
-                self._refused.add(version.manifest)
+                self._set_aside(version.manifest)
                 self._go_on_without(version, error)
         self._introduced = True
         models = [self.models[member.name] for member in self.members if member.name in self.models]
@@ -135,9 +164,9 @@ class PeerModels:
         logs.warning("model not taken", party=version.party, version=version.number, reason=str(error), using=fallback)
 
     def refuse(self, part: str, reason: str) -> None:
-        """A part passed the probe, then failed on real rows. Every model that rests on it goes."""
+        """A part passed the probe, then failed on real rows. Every model that rests on it goes, for now."""
         logs.warning("model refused", part=part, reason=reason)
-        self._refused.add(part)
+        self._set_aside(part)
 
         def sound(models: dict[str, Published]) -> dict[str, Published]:
             return {party: model for party, model in models.items() if part not in model.scoring_parts}

@@ -83,6 +83,8 @@ class RunStore(Store):
     checkpoint = Kept[str]("checkpoint", str, "")
     marked = Kept[tuple[str, ...]]("marked", tuple[str, ...], ())  # own manifests that are on the accuracy curve
     models = Kept[dict[str, str]]("gallery", dict[str, str], {})  # each party's manifest, at the last measurement
+    # The parties whose models were missing when the gate was fitted. Its own name means that it lost its gate.
+    fitted_without = Kept[tuple[str, ...]]("fitted without", tuple[str, ...], ())
 
     intent = Kept[Intent | None]("intent", Intent | None, None)
     logged_exchange = Kept[str]("logged", str, "")

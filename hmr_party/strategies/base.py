@@ -93,6 +93,10 @@ class Strategy(ABC):
         In a turn this is a free repair, which retrains on all the party's rows so that no single one drives it.
         """
 
+    def refit(self, models: Sequence[Published], examples: Sequence[HeldExample]) -> Update | None:
+        """Make again whatever was made from the peers' models, now that other ones are at hand."""
+        return None
+
     def report(self, task: Task, models: Sequence[Published], own: Published) -> Report:
         """What to tell the scheduler after `learn`. `own` is the party's model as it is now."""
         return Report(task=task.number)

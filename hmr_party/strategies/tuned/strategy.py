@@ -158,6 +158,12 @@ class Tuned(Strategy):
         content = gate.to_bytes()
         return Update(fields | {"gate": digest(content)}, [content, *([trees.base] if trees else [])])
 
+    def refit(self, models: Models, examples: Sequence[HeldExample]) -> Update | None:
+        """A new gate, under the weights that the parties have fitted together."""
+        mixing = self._own.manifest.mixing
+        update = self._adapt(models, examples) if mixing else None
+        return update and replace(update, fields=update.fields | {"mixing": mixing})
+
     # Mending it.
 
     def _propose(self, task: Task, models: Models, examples: Sequence[HeldExample]) -> Update | None:
