@@ -150,6 +150,9 @@ class Scheduler:
                 run.awaited.remove(party)
             if request.report and algorithm.accept(run, party, request.report):
                 self.state.bytes_sent[party] = request.bytes_sent
+                if run.stage in ("collect", "done") and run.versions.get(party) not in run.task_versions:
+                    algorithm.reopen(run)  # the final model lacks this version, as after the party's recovery
+                    self.state.told_finished, self._task_started = [], self._clock()
         self._unheard.discard(party)
 
     def _with_records(self, board: Board, party: str) -> Board:

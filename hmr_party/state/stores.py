@@ -86,6 +86,8 @@ class RunStore(Store):
     checkpoint = Kept[str]("checkpoint", str, "")
     marked = Kept[tuple[str, ...]]("marked", tuple[str, ...], ())  # own manifests that are on the accuracy curve
     models = Kept[dict[str, str]]("gallery", dict[str, str], {})  # each party's manifest, at the last measurement
+    # The parties whose models were missing when the gate was fitted. Its own name means that it lost its gate.
+    fitted_without = Kept[tuple[str, ...]]("fitted without", tuple[str, ...], ())
 
     opened = Kept[bool]("opened", bool, False)  # the party has been through the strategy's opening
     lost = Kept[bool]("lost", bool, False)  # a recovery found too little of the run to go on with it

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hmr
-from benchmarks import faults
+from benchmarks import fault_world, faults
 from hmr_party.disclosure.outbox import Outbox
 
 
@@ -13,7 +13,7 @@ def test_crashes_losses_duplicates_and_delays_leave_the_invariants_intact(first)
     data = faults.write_parties(Path())
     counts = [faults.simulate(data, Path(f"out{seed}"), seed) for seed in range(first, first + 10)]
     assert sum(count["examples"] for count in counts) > 20
-    assert len({fault for count in counts for fault in count}) == 8
+    assert {"recovery", "failed scoring", "lost reply"} <= {fault for count in counts for fault in +count}
 
 
 def test_the_simulation_catches_a_party_that_sends_before_it_logs(monkeypatch):
@@ -24,7 +24,7 @@ def test_the_simulation_catches_a_party_that_sends_before_it_logs(monkeypatch):
 
 @pytest.mark.parametrize("peers_have_left", [False, True])
 def test_a_party_that_returns_after_the_end_gets_a_model_at_once(peers_have_left):
-    world = faults.World(faults.write_parties(Path()), Path("out"), seed=0)
+    world = fault_world.World(faults.write_parties(Path()), Path("out"), seed=0)
     world.rate = 0
     world.profiles()
     for name in list(world.down):

@@ -1,0 +1,274 @@
+"""A federation in one process whose calls, writes, scoring and folders fail at random, and its operators."""
+
+import contextlib
+import random
+import shutil
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hmr.local.in_process import InProcess
+from hmr.local.job import make_job
+from hmr.local.progress import Watcher
+from hmr.recovery import recover
+from hmr_common import files
+from hmr_common.database import Database
+from hmr_common.errors import HmrError, Refused, Unreachable
+from hmr_common.model.parts import Parts
+from hmr_common.model.runtime import LocalRuntime, Outputs
+from hmr_common.names import SCHEDULER
+from hmr_common.protocol import Board, Example
+from hmr_common.rows import Rows
+from hmr_party.party import Participant
+from hmr_server.ledger import Granted, Ledger
+from hmr_server.scheduler import Scheduler
+
+BUDGET = 4
+CAP = 2  # each party's `max_rows`: both it and the budget can be what stops a row
+_FAULTY_STEPS = 150
+_MOST_STEPS = 3000
+
+
+class Crash(BaseException):
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+def write_parties(folder: Path) -> list[Path]:
+    """Classes on a ring, dealt so that each party is sure to be wrong about the others'."""
+    rng, paths = np.random.default_rng(0), []
+    for number, classes in enumerate([(0, 3), (1, 4, 0), (2, 5)]):
+        y = np.repeat(classes, 15)
+        x = np.c_[np.cos(y * np.pi / 3), np.sin(y * np.pi / 3)] + rng.normal(0, 0.4, (len(y), 2))
+        paths.append(folder / f"p{number}.csv")
+        pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "label": y}).to_csv(paths[-1], index=False)
+    return paths
+
+
+class _FaultyLink:
+    def __init__(self, world: "World", link: Any, caller: str, callee: str) -> None:
+        self._world, self._link, self._ends = world, link, (caller, callee)
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return lambda *arguments: self._world.call(*self._ends, getattr(self._link, method), arguments)
+
+
+class _FaultyRuntime(LocalRuntime):
+    def __init__(self, world: "World", name: str) -> None:
+        super().__init__()
+        self._world, self._name = world, name
+
+    def run(self, base: str, parts: Parts, rows: Rows) -> Outputs:
+        others = [party.run.own for name, party in self._world.parties.items() if name != self._name and party.run]
+        if any(own and own.manifest.base == base for own in others) and self._world.happens("failed scoring", 0.3):
+            raise Refused("the scoring process died")
+        return super().run(base, parts, rows)
+
+
+class World(InProcess):
+    def __init__(self, data: list[Path], out: Path, seed: int) -> None:
+        self.rng, self.out, self.now = random.Random(seed), out, 0.0
+        general = {"strategy": ("paper", "tuned")[seed % 2], "budget": BUDGET, "seed": seed, "deadline": 12.0}
+        models = {"model": ["linear", "logistic", "linear"], "publish_every": 2, "threads": 1}
+        models |= {
+            "tuning": {"steps": 3, "example_steps": 3, "tree_rounds": 0, "systematic": 0}
+        }  # quick, and often wrong
+        self.job = make_job([{"data": path, "policy": {"max_rows": CAP}} for path in data], general | models)
+        super().__init__(self.job, Watcher())
+        self.rate = self.rng.choice((0.01, 0.03, 0.08))
+        self.down: dict[str, float] = dict.fromkeys([SCHEDULER, *(path.stem for path in data)], 0.0)
+        self.delayed: list[tuple[str, Callable[[], Any]]] = []
+        self.on_the_wire: set[tuple[str, str, bytes, str]] = set()  # sender, receiver, row and exchange
+        self.meddling = self.rng.choice((0, 0.02, 0.05)) / self.rate  # a third of the schedules have ordinary faults only
+        self.tampered = False
+        self.folders = {name: out / name if name == SCHEDULER else out / "parties" / name for name in self.down}
+        self.backups: dict[str, list[Path]] = {}
+        self.twins: dict[str, Participant] = {}
+        self._stepping: Participant | None = None  # a second copy, during its step
+        self._copies, self._taken = 0, False
+        self._unsettled: set[str] = set()  # the parties that the scheduler has not taken since the last restore
+        self.injected: Counter[str] = Counter()
+
+    def happens(self, fault: str, scale: float = 1.0) -> bool:
+        happens = self.now < _FAULTY_STEPS and self.rng.random() < self.rate * scale
+        self.injected[fault] += happens
+        return happens
+
+    def scheduler_link(self, caller: str) -> Any:
+        return _FaultyLink(self, super().scheduler_link(caller), caller, SCHEDULER)
+
+    def peer_link(self, caller: str, name: str) -> Any:
+        return _FaultyLink(self, super().peer_link(caller, name), caller, name)
+
+    def _database(self, name: str) -> Database:
+        return self.scheduler.ledger.database if name == SCHEDULER else self.parties[name].database
+
+    def _new_party(self, name: str, folder: Path) -> Participant:
+        link, runtime = self.scheduler_link(name), _FaultyRuntime(self, name)
+        party = Participant(self.prepared[name], folder, link, lambda peer: self.peer_link(name, peer.name), runtime)
+        party.address = f"{name}:0"
+        return party
+
+    def _start(self, name: str) -> None:
+        if name == SCHEDULER:
+            folder = files.private_folder(self.out / "scheduler")
+            self.scheduler = Scheduler(folder, self.job.settings, list(self.prepared), clock=lambda: self.now)
+        else:
+            self.parties[name] = self._new_party(name, self.folders[name])
+        database = self._database(name)
+        query = database.query
+
+        def mortal(statement: str, *values: Any) -> Any:
+            writes = not statement.startswith("SELECT")
+            if writes and self.happens("crash before a write", 0.2):
+                raise Crash(name)
+            return query(statement, *values)
+
+        database.query = mortal  # type: ignore[method-assign]
+        del self.down[name]
+
+    def _run_as(self, name: str, action: Callable[[], Any]) -> Any:
+        if name in self.down:
+            raise Unreachable(f"{name} is down")
+        try:
+            return action()
+        except Crash as crash:
+            if crash.name != name:
+                raise
+            self._database(name).close()
+            self.down[name] = self.now + self.rng.choice((0, 0, 2, 20))
+            raise Unreachable(f"{name} crashed") from None
+
+    def _observe(self, sender: str, receiver: str, example: Example) -> None:
+        """At the moment that a row leaves, it is already counted and logged."""
+        (granted,) = self.scheduler_grants(example.exchange)
+        assert (granted.sender, granted.request.commitment) == (sender, example.commitment())
+        assert receiver in granted.request.receivers
+        party = self._stepping or self.parties[sender]
+        assert example.exchange in [entry["exchange"] for entry in party.log.entries("sent")]
+        self.on_the_wire.add((sender, receiver, example.cells.numbers, example.exchange))
+
+    def scheduler_grants(self, exchange: str | None = None) -> list[Granted]:
+        """As they are on disk."""
+        ledger = Ledger(self.out / "scheduler")
+        found = ledger.grants(exchange)
+        ledger.database.close()
+        return found
+
+    def call(self, caller: str, callee: str, method: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        if self.happens("crash before a call", 0.3):
+            raise Crash(caller)
+        if arguments and isinstance(arguments[0], Example):
+            self._observe(caller, callee, arguments[0])
+        if self.happens("lost request"):
+            raise Unreachable("lost")
+        if self.happens("delay"):
+            self.delayed.append((callee, lambda: method(*arguments)))
+            raise Unreachable("timed out")
+        if self.happens("duplicate"):
+            self.delayed.append((callee, lambda: method(*arguments)))
+        reply = self._run_as(callee, lambda: method(*arguments))
+        if self.happens("crash after a call", 0.3):
+            raise Crash(caller)
+        if self.happens("lost reply"):
+            raise Unreachable("lost")
+        if isinstance(reply, Board) and reply.progress:
+            self._taken = True
+            self._unsettled.discard(caller)
+        return reply
+
+    def _stop(self, name: str, seconds: float = 0) -> None:
+        if name not in self.down:
+            self._database(name).close()
+        self.down[name] = self.now + seconds
+
+    def _copy(self, name: str) -> Path:
+        """The member's folder as a snapshot of its disk would hold it."""
+        self._copies += 1
+        return Path(shutil.copytree(self.folders[name], self.out / "copies" / str(self._copies)))
+
+    def _meddle(self) -> None:
+        """Back up, restore and duplicate. Sides that go back together cannot tell, so each restore waits for the last."""
+        name = self.rng.choice(list(self.folders))
+        if self.rng.random() < 0.15:
+            self.backups.setdefault(name, []).append(self._copy(name))
+        if self._unsettled or self.twins or self.injected["restored party"] + self.injected["restored scheduler"] >= 3:
+            return
+        if self.happens("restored scheduler" if name == SCHEDULER else "restored party", self.meddling):
+            self._stop(name)
+            shutil.rmtree(self.folders[name])
+            if backup := self.rng.choice([None, *self.backups.get(name, ())]):
+                shutil.copytree(backup, self.folders[name])
+            self.delayed.clear()  # no call stays in flight for as long as a restore takes
+            self._unsettled, self.tampered = set(self.prepared), True
+        elif name != SCHEDULER and self.happens("second copy", self.meddling):
+            self.twins[name], self.tampered = self._new_party(name, self._copy(name)), True
+
+    def _recover(self, name: str) -> None:
+        assert self.tampered, "an ordinary fault was taken for a restore"
+        self._stop(name)
+        recover(self.folders[name])
+        self.injected["recovery"] += 1
+
+    def _step(self, name: str) -> None:
+        """A party that stops with an error gets what the error asks for, and is started again."""
+        try:
+            self._run_as(name, self.parties[name].step)
+        except Unreachable:
+            pass
+        except HmrError as error:
+            if "another copy" in str(error):
+                assert self.injected["second copy"], "a restart was taken for a second copy"
+            elif "`hmr recover" not in str(error):
+                raise
+            elif "ledger" not in str(error):
+                self._recover(name)
+            self._stop(name)
+
+    def _step_twin(self, name: str) -> None:
+        """Both copies run until one fails. Peers reach the one that the scheduler last took."""
+        twin, self._taken = self.twins[name], False
+        try:
+            self._stepping = twin
+            twin.step()
+        except Unreachable:
+            pass
+        except (HmrError, Crash):
+            self.twins.pop(name).database.close()
+            return
+        finally:
+            self._stepping = None
+        if self._taken:
+            self.twins[name], self.parties[name], self.folders[name] = self.parties[name], twin, twin.folder
+            if self.down.pop(name, None) is not None:
+                del self.twins[name]
+
+    def _has_ended(self) -> bool:
+        if self.down or self.twins or self._unsettled or (run := self.scheduler.state.run).stage != "done":
+            return False
+        return all(p.has_results and p.board and p.board.run == run.id for p in self.parties.values())
+
+    def play(self) -> None:
+        self.profiles()
+        while not self._has_ended():
+            self.now += 0.5
+            assert self.now < _MOST_STEPS, "the run does not end"
+            for name in [name for name, until in self.down.items() if until <= self.now]:
+                self._start(name)
+            for name in self.rng.sample(list(self.parties), len(self.parties)):
+                self._step(name)
+            for name in list(self.twins):
+                self._step_twin(name)
+            with contextlib.suppress(Unreachable):
+                self._run_as(SCHEDULER, self.scheduler.tick)
+            if self.delayed and self.rng.random() < 0.3:
+                with contextlib.suppress(HmrError):
+                    self._run_as(*self.delayed.pop(self.rng.randrange(len(self.delayed))))
+            if SCHEDULER not in self.down and "`hmr recover" in self.scheduler.state.run.failure:
+                self._recover(SCHEDULER)
+            if self.meddling:
+                self._meddle()
