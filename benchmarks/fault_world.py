@@ -19,7 +19,7 @@ from hmr_common import files
 from hmr_common.database import Database
 from hmr_common.errors import HmrError, Refused, Unreachable
 from hmr_common.model.parts import Parts
-from hmr_common.model.runtime import LocalRuntime, Outputs
+from hmr_common.model.runtime import LocalRuntime, Outputs, Retrying
 from hmr_common.names import SCHEDULER
 from hmr_common.protocol import Board, Example
 from hmr_common.rows import Rows
@@ -61,10 +61,14 @@ class _FaultyRuntime(LocalRuntime):
     def __init__(self, world: "World", name: str) -> None:
         super().__init__()
         self._world, self._name = world, name
+        self._failures: Counter[str] = Counter()  # still to come, for each base
 
     def run(self, base: str, parts: Parts, rows: Rows) -> Outputs:
         others = [party.run.own for name, party in self._world.parties.items() if name != self._name and party.run]
         if any(own and own.manifest.base == base for own in others) and self._world.happens("failed scoring", 0.3):
+            self._failures[base] = self._world.rng.choice((1, Retrying.TRIES))
+        if self._failures[base]:
+            self._failures[base] -= 1
             raise Refused("the scoring process died")
         return super().run(base, parts, rows)
 
@@ -83,7 +87,9 @@ class World(InProcess):
         self.down: dict[str, float] = dict.fromkeys([SCHEDULER, *(path.stem for path in data)], 0.0)
         self.delayed: list[tuple[str, Callable[[], Any]]] = []
         self.on_the_wire: set[tuple[str, str, bytes, str]] = set()  # sender, receiver, row and exchange
-        self.meddling = self.rng.choice((0, 0.02, 0.05)) / self.rate  # a third of the schedules have ordinary faults only
+        self.meddling = (
+            self.rng.choice((0, 0.02, 0.05)) / self.rate
+        )  # a third of the schedules have ordinary faults only
         self.tampered = False
         self.folders = {name: out / name if name == SCHEDULER else out / "parties" / name for name in self.down}
         self.backups: dict[str, list[Path]] = {}
@@ -250,7 +256,11 @@ class World(InProcess):
     def _has_ended(self) -> bool:
         if self.down or self.twins or self._unsettled or (run := self.scheduler.state.run).stage != "done":
             return False
-        return all(p.has_results and p.board and p.board.run == run.id for p in self.parties.values())
+        parties = self.parties.values()
+        if not all(party.has_results and party.board and party.board.run == run.id for party in parties):
+            return False
+        # As under --serve, a party that missed a final model gets time to fetch it.
+        return self.now > _FAULTY_STEPS + 60 or not any(party.tally().stale for party in parties)
 
     def play(self) -> None:
         self.profiles()

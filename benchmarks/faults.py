@@ -38,7 +38,7 @@ def simulate(data: list[Path], out: Path, seed: int) -> Counter[str]:
     models = {
         tuple(model.manifest.digest for model in Bundle.load(party.folder).models) for party in world.parties.values()
     }
-    assert [len(model) for model in models] == [len(data)], "the parties hold different models"
+    assert [len(model) for model in models] == [len(data)], f"the parties hold different models: {models}"
     return world.injected + Counter({"examples": len({exchange for *_, exchange in world.on_the_wire})})
 
 

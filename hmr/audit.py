@@ -45,9 +45,7 @@ def _read_party(folder: Path) -> PartyRecord:
             log, name = DisclosureLog(database), PartyStore(database).name or folder.name
             faults = log.faults()
             stored = {row[0] for row in database.query("SELECT exchange FROM examples WHERE sender != ?", name)}
-            return PartyRecord(
-                name, log.entries(), log.links(), faults, 0 if faults else log.spending().rows, stored
-            )
+            return PartyRecord(name, log.entries(), log.links(), faults, 0 if faults else log.spending().rows, stored)
     finally:
         database.close()
 

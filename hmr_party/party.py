@@ -14,6 +14,7 @@ party that is killed at any moment only has to start again: it finds its state i
 task. Peers call in on other threads, to fetch parts and deliver examples. Those calls never train.
 """
 
+import contextlib
 import secrets
 from collections.abc import Callable
 from pathlib import Path
@@ -53,6 +54,7 @@ from hmr_party.tasks import Tasks
 
 _COLLECT_TRIES = 20
 _DESCRIBE_TRIES = 20
+_MEND_TRIES = 20
 # These depend on the policy, which may change within a run.
 _UNFIXED = {"columns": {"__all__": {"log_size", "log_spread", "scarce", "vouched"}}}
 
@@ -90,6 +92,7 @@ class Participant:
         self._links: dict[tuple[str, str], PeerLink] = {}
         self._collect_tries = 0
         self._describe_tries = 0
+        self._mend_tries = 0
         self.warns_of_artefacts = False  # `hmr run` does that itself, once for all its parties
         self._warned: set[str] = set()
 
@@ -125,7 +128,7 @@ class Participant:
         if board.task:
             self._check_scheduler(board)
             self._report = self._perform(board.task).but(version=self.run.own_model.version if self.run else None)
-        elif board.finished and self.run and not self.has_results:
+        elif board.finished and self.run and (not self.has_results or self._can_mend(board)):
             self._catch_up(self.run)
         return self._report
 
@@ -242,7 +245,9 @@ class Participant:
     def _is_past_opening(self, task: Task) -> bool:
         assert self.board
         has_opening = bool(STRATEGIES[self.board.settings.strategy].opening)
-        return task.kind in ("turn", "learn", "judge", "settle", "finish") or (task.kind == "measure" and not has_opening)
+        return task.kind in ("turn", "learn", "judge", "settle", "finish") or (
+            task.kind == "measure" and not has_opening
+        )
 
     def _profile_of(self, member: Member) -> Profile:
         return (
@@ -294,11 +299,20 @@ class Participant:
                 self._collect_tries += 1
                 if not final and self._collect_tries <= _COLLECT_TRIES:
                     raise Unreachable(f"party {member.name!r} has not shared its results") from None
-        shared = Shared(
-            status=final or self.contact.status(), tallies=tallies, artefacts=self._store.artefacts or ()
-        )
+        shared = Shared(status=final or self.contact.status(), tallies=tallies, artefacts=self._store.artefacts or ())
         files.write(self.folder / SHARED_FILE, shared.to_bytes(), private=True)
         self._kept.last_board = self.board.but(task=None, finished=True)
+
+    def _can_mend(self, board: Board) -> bool:
+        """Whether a party answers again whose final model this one missed because one of the two was away."""
+        away = {member.name for member in board.members if not member.present}
+        for name in tally.stale if (tally := self._store.tally) and self._mend_tries < _MEND_TRIES else ():
+            with contextlib.suppress(Unreachable, Refused):
+                if away & {name, self.name}:
+                    self.peer(name).ping()
+                    self._mend_tries += 1
+                    return True
+        return False
 
     def _catch_up(self, run: Tasks) -> None:
         """The run ended while this party was away. Take the final models from whoever still serves them."""

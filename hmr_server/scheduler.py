@@ -125,7 +125,7 @@ class Scheduler:
             unchecked = request.checked is not None and request.checked != self.ledger.lodged(party).head
             if elsewhere or unchecked:
                 return self._with_records(self._board(None), party).but(ask_again=not elsewhere)
-            self._take(party, request)
+            self._take(party, request, tls_name)
             if request.wait:
                 self._changed.wait_for(lambda: self._has_news(party), LONG_POLL_SECONDS)
             if request.run != (run := self.state.run).id:  # it started over meanwhile
@@ -136,7 +136,7 @@ class Scheduler:
             progress = Progress(federation=self._federation, run=run.id, task=run.number, spent=run.spent)
             return self._with_records(self._board(party), party).but(progress=progress)
 
-    def _take(self, party: str, request: SyncRequest) -> None:
+    def _take(self, party: str, request: SyncRequest, tls_name: str) -> None:
         self._check_revisions(party, request.revision)
         with self._changing() as run:
             member = Member(name=party, address=request.address, tls_name=tls_name, rows=request.rows)

@@ -82,7 +82,7 @@ class PeerModels:
             pass
         failure: HmrError = Unreachable(f"party {owner!r} is absent")
         for member in sorted(self.members, key=lambda member: member.name != owner):
-            if member.present and member.name != self._me:
+            if (member.present or (member.name == owner and not self.patient)) and member.name != self._me:
                 try:
                     if digest(content := self._peer(member.name).get_part(part, most_bytes)) != part:
                         raise Refused("a part does not match its digest")

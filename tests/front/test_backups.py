@@ -1,0 +1,151 @@
+"""Restored folders and second copies. Rows are counted as they cross from one party to another."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from benchmarks import fault_world
+from hmr.audit import audit
+from hmr.local import in_process
+from hmr.recovery import recover
+from hmr_common.errors import HmrError, InputError, Refused, Unreachable
+from hmr_common.protocol import SyncRequest
+from hmr_common.settings import RunSettings
+from hmr_server.copies import SILENCE_SECONDS
+from hmr_server.scheduler import Scheduler
+from tests.server.test_scheduler import PARTIES, at_a_turn
+from tests.support.data import command, simulate, three, write
+
+OUT, NORTH, SCHEDULER = Path("out"), Path("out/parties/north"), Path("out/scheduler")
+
+
+@pytest.fixture
+def wire(monkeypatch):
+    """The sender and the row of each exchange."""
+    seen, calibrate = {}, in_process._PeerLink.calibrate
+
+    def tapped(link, example):
+        seen[example.exchange] = link.caller, example.cells.numbers
+        calibrate(link, example)
+
+    monkeypatch.setattr(in_process._PeerLink, "calibrate", tapped)
+    return seen
+
+
+def run(budget, policy=None, **settings):
+    north, *others = write(three(rows=20))
+    parties = [{"data": north, "policy": policy or {}}, *({"data": path} for path in others)]
+    return simulate(parties, **{"budget": budget, "strategy": "paper", "out": OUT} | settings)
+
+
+def go_back(folder, loss):
+    if loss == "restored":
+        shutil.rmtree(folder)
+        shutil.copytree("backup", folder)
+    else:
+        next(folder.glob("*.db")).unlink()
+
+
+@pytest.mark.parametrize("loss", ["restored", "deleted"])
+def test_a_party_that_went_backwards_stops_and_after_recovery_keeps_its_cap(wire, loss):
+    def rows():
+        return {row for sender, row in wire.values() if sender == "north"}
+
+    run(0)
+    shutil.copytree(NORTH, "backup")
+    run(10, {"max_rows": 2})
+    assert len(rows()) == 2
+    go_back(NORTH, loss)
+    with pytest.raises(HmrError, match=r"'north' has gone backwards.*hmr recover"):
+        run(20, {"max_rows": 3})
+    assert len(wire) == 10
+    recover(NORTH)
+    run(20, {"max_rows": 3})
+    assert 10 < len(wire) <= 20
+    found = audit([OUT])
+    (north,) = (party for party in found.parties if party.name == "north")
+    assert not found.faults
+    assert [entry["lost_rows"] for entry in north.of_kind("recovered")] == [2]
+    assert len(north.of_kind("sent")) == 1
+    assert len(rows()) <= north.rows_disclosed == 3
+
+
+def test_a_lost_summary_counts_against_max_epsilon():
+    settings = {"strategy": "tuned", "summaries": True, "tuning": {"steps": 5, "tree_rounds": 0}}
+    settings["bounds"] = dict.fromkeys("abc", (-3, 3))
+    run(0, {"epsilon": 1, "max_epsilon": 1.5}, **settings)
+    go_back(NORTH, "deleted")
+    recover(NORTH)
+    with pytest.raises(InputError, match=r"`max_epsilon`, 1.5; 1 is spent"):
+        run(0, {"epsilon": 1, "max_epsilon": 1.5}, new_run=True, **settings)
+
+
+@pytest.mark.parametrize(("loss", "new_run"), [("restored", False), ("restored", True), ("deleted", False)])
+def test_a_scheduler_that_went_backwards_stops_and_after_recovery_keeps_the_budget(wire, loss, new_run):
+    run(2)
+    shutil.copytree(SCHEDULER, "backup")
+    run(5)
+    go_back(SCHEDULER, loss)
+    with pytest.raises(HmrError, match=r"ledger has gone backwards: party 'north'.*hmr recover"):
+        run(7, new_run=new_run)
+    assert len(wire) == 5
+    recover(SCHEDULER)
+    run(7)
+    assert len(wire) == 7
+    found = audit([OUT])
+    assert not found.faults
+    assert any("before a recovery" in text for text in found.unfinished)
+
+
+@pytest.mark.parametrize(("recovered", "total"), [(False, 8), (True, 5)])
+def test_a_new_federation_has_a_budget_of_its_own_unless_it_is_recovered(wire, monkeypatch, recovered, total):
+    run(3)
+    shutil.rmtree(SCHEDULER)
+    monkeypatch.setattr(in_process, "Scheduler", lambda *arguments: Scheduler(*arguments, federation="f" * 64))
+    if recovered:
+        assert "count as spent" in command("recover", OUT).stdout
+    run(5)
+    assert len(wire) == total
+
+
+def test_a_scheduler_grants_nothing_until_it_has_heard_from_every_party():
+    now = [0.0]
+    _, sender, asked = at_a_turn()
+    scheduler = Scheduler(Path(), RunSettings(budget=2), PARTIES, clock=lambda: now[0])
+    hello = SyncRequest(run=scheduler.state.run.id, address="h:1")
+    silent = asked.receivers[0]
+    for party in set(PARTIES) - {silent}:
+        scheduler.sync(party, hello)
+    with pytest.raises(Unreachable, match=f"not heard from '{silent}'"):
+        scheduler.grant(sender, asked)
+    now[0] = 601
+    with pytest.raises(Refused, match=f"not heard from '{silent}'"):
+        scheduler.grant(sender, asked)
+    scheduler.sync(silent, hello)
+    scheduler.grant(sender, asked)
+    assert scheduler.status().spent == 1
+
+
+def test_a_second_copy_is_refused_and_a_restart_is_not():
+    world = fault_world.World(fault_world.write_parties(Path()), OUT, seed=0)
+    world.rate = 0
+    world.profiles()
+    for name in list(world.down):
+        world._start(name)
+    first = world.parties["p0"]
+    first.step()
+    second, third = (world._new_party("p0", world._copy("p0")) for _ in range(2))
+    with pytest.raises(Unreachable):
+        second.step()
+    for _ in range(2):  # as if it were busy with a long task
+        first.contact.beat(world.scheduler_link("p0"))
+    with pytest.raises(Refused, match="another copy of party 'p0'"):
+        second.step()
+    first.step()
+    world.now += SILENCE_SECONDS + 0.1
+    third.step()
+    with pytest.raises(Unreachable):
+        first.step()
+    for closable in (second.database, third.database, world):
+        closable.close()
