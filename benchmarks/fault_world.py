@@ -87,9 +87,7 @@ class World(InProcess):
         self.down: dict[str, float] = dict.fromkeys([SCHEDULER, *(path.stem for path in data)], 0.0)
         self.delayed: list[tuple[str, Callable[[], Any]]] = []
         self.on_the_wire: set[tuple[str, str, bytes, str]] = set()  # sender, receiver, row and exchange
-        self.meddling = (
-            self.rng.choice((0, 0.02, 0.05)) / self.rate
-        )  # a third of the schedules have ordinary faults only
+        self.meddling = self.rng.choice((0, 0.02, 0.05)) / self.rate  # 0: ordinary faults only
         self.tampered = False
         self.folders = {name: out / name if name == SCHEDULER else out / "parties" / name for name in self.down}
         self.backups: dict[str, list[Path]] = {}
@@ -198,7 +196,7 @@ class World(InProcess):
         return Path(shutil.copytree(self.folders[name], self.out / "copies" / str(self._copies)))
 
     def _meddle(self) -> None:
-        """Back up, restore and duplicate. Sides that go back together cannot tell, so each restore waits for the last."""
+        """Back up, restore and duplicate. Sides that go back together cannot tell, so restores come singly."""
         name = self.rng.choice(list(self.folders))
         if self.rng.random() < 0.15:
             self.backups.setdefault(name, []).append(self._copy(name))

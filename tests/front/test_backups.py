@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import hmr
 from benchmarks import fault_world
 from hmr.audit import audit
 from hmr.local import in_process
@@ -35,7 +36,7 @@ def wire(monkeypatch):
 
 def run(budget, policy=None, **settings):
     north, *others = write(three(rows=20))
-    parties = [{"data": north, "policy": policy or {}}, *({"data": path} for path in others)]
+    parties = [hmr.Party(north, policy=policy or {}), *others]
     return simulate(parties, **{"budget": budget, "strategy": "paper", "out": OUT} | settings)
 
 

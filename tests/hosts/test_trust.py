@@ -6,6 +6,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 import signal
 import subprocess
 import urllib.request
@@ -216,6 +217,15 @@ def test_grpcurl_finds_the_services_by_reflection(live):
     ask = ["grpcurl", *files, "-servername=north", live.addresses["north"]]
     assert b"hmr.v1.Party" in subprocess.check_output([*ask, "list"])
     assert b"SERVING" in subprocess.check_output([*ask, "grpc.health.v1.Health/Check"])
+
+
+def test_a_second_copy_of_a_party_is_refused_and_the_first_goes_on(live):
+    shutil.copytree("hmr-north", "north-again")
+    (address,) = free_addresses(1)
+    second = command("party", "north-again", "north.csv", "--model=logistic", "--advertise", address, status=1)
+    assert "another copy of party 'north' is running" in second.stderr
+    assert live.parties["north"].poll() is None
+    north(live, member("south")).ping()
 
 
 def test_a_busy_port_or_folder_is_an_error_and_sigterm_is_a_clean_stop(live, processes, tmp_path, monkeypatch):
