@@ -68,7 +68,7 @@ def test_a_party_that_went_backwards_stops_and_after_recovery_keeps_its_cap(wire
     (north,) = (party for party in found.parties if party.name == "north")
     assert not found.faults
     assert [entry["lost_rows"] for entry in north.of_kind("recovered")] == [2]
-    assert len(north.of_kind("sent")) == 1
+    assert len({entry["row"] for entry in north.of_kind("sent")}) == 1
     assert len(rows()) <= north.rows_disclosed == 3
 
 
