@@ -59,4 +59,4 @@ class Tuning(Record):
 
 # A sharp gate shows which rows it was trained on about as much as a model of trees does. A party that chose a smoother
 # model, which gives less away, gets a blurred gate.
-BLURRED = {"jitter": 0.45, "tree_rounds": 25, "rows_a_leaf": 500, "decay": 400, "near_share": 0.2, "moved_share": 0.5}
+BLURRED = {"jitter": 0.45, "tree_rounds": 25, "rows_a_leaf": 500, "decay": 600, "near_share": 0.08, "moved_share": 0.5}
