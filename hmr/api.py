@@ -128,7 +128,8 @@ def _trace(out: Path, names: Sequence[str]) -> list[dict[str, Any]]:
         database = open_state(out / "parties" / name, create=False)
         entries = DisclosureLog(database).entries()
         database.close()
-        of_last_run = [e for e in entries if e["run"] == entries[-1]["run"] and e["kind"] in ("sent", "repaired")]
+        last_run = next(e["run"] for e in reversed(entries) if e["run"])  # a receipt for erasing belongs to no run
+        of_last_run = [e for e in entries if e["run"] == last_run and e["kind"] in ("sent", "repaired")]
         steps += [{"sender": name} | {key: entry.get(key, []) for key in _TRACED} for entry in of_last_run]
     return sorted(steps, key=lambda step: step["turn"])
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hmr_common.errors import InputError
 from hmr_party.state.database import STATE_FILE, open_state
-from hmr_party.state.disclosure_log import DisclosureLog, Entry
+from hmr_party.state.disclosure_log import DisclosureLog, Entry, kinds_left, rows_left
 from hmr_party.state.stores import PartyStore
 from hmr_server.ledger import LEDGER_FILE, Ledger
 
@@ -24,6 +24,22 @@ class PartyRecord:
     def of_kind(self, kind: str) -> list[Entry]:
         return [entry for entry in self.entries if entry.get("kind") == kind]
 
+    @property
+    def runs(self) -> dict[str, list[Entry]]:
+        """Its entries by run, oldest first."""
+        runs: dict[str, list[Entry]] = {}
+        for entry in (entry for entry in self.entries if entry.get("run")):
+            runs.setdefault(entry["run"], []).append(entry)
+        return runs
+
+    def rows_in(self, run: str) -> int:
+        return 0 if self.faults else len(rows_left(self.runs.get(run, ())))
+
+    @property
+    def partly_logged(self) -> list[str]:
+        """The runs that only the first release worked on. It logged rows, models and summaries, and nothing else."""
+        return [run for run, entries in self.runs.items() if "contact" not in kinds_left(entries)]
+
 
 @dataclass
 class Audit:
@@ -31,6 +47,11 @@ class Audit:
     reconciled: bool = False
     faults: list[str] = field(default_factory=list)
     unfinished: list[str] = field(default_factory=list)  # what a crash may leave behind, and is no fault
+
+    @property
+    def latest_run(self) -> str:
+        begun = [(str(entries[0].get("time")), run) for party in self.parties for run, entries in party.runs.items()]
+        return max(begun, default=("", ""))[1]
 
 
 def _read_party(folder: Path) -> PartyRecord:
@@ -54,6 +75,12 @@ def _own_faults(party: PartyRecord) -> Iterator[str]:
     for kind in ("sent", "received"):
         counts = Counter(entry.get("exchange") for entry in party.of_kind(kind))
         yield from (f"example {exchange} is logged as {kind} twice" for exchange, count in counts.items() if count > 1)
+    shared = Counter(
+        (entry.get("run"), kind, *entry.get("receivers", ()))
+        for entry in party.of_kind("shared")
+        for kind in entry.get("left", ())
+    )
+    yield from (f"{key[1]!r} is logged as shared twice in one run" for key, count in shared.items() if count > 1)
     learned = Counter(exchange for entry in party.of_kind("published") for exchange in entry.get("learned", ()))
     yield from (f"example {exchange} was learned twice" for exchange, count in learned.items() if count > 1)
 
@@ -84,7 +111,8 @@ def _reconcile(audit: Audit, ledger: Ledger) -> None:
                     audit.faults.append(f"{where} receives an example without a matching grant")
                 elif claimed[1] in parties and (claimed[1], entry["exchange"]) not in sent:
                     audit.faults.append(f"{where} receives an example that {claimed[1]} has not logged as sent")
-            if entry.get("number", 0) > lodged and party.name in states[entry["run"]].told_finished:
+            may_be_late = entry.get("kind") == "shared"  # clients, and a party that was away, come after the end
+            if not may_be_late and entry.get("number", 0) > lodged and party.name in states[entry["run"]].told_finished:
                 audit.faults.append(f"{where} was added after the run had ended")
     for exchange, grant in grants.items():
         if grant.sender in parties and (grant.sender, exchange) not in sent:
@@ -126,7 +154,9 @@ def audit(folders: Sequence[Path]) -> Audit:
         joined, here = ({name for state in ledger.states() for name in state.members}, {p.name for p in found.parties})
         found.faults += [f"{name}: its state is missing" for name in sorted(joined - here) if whole_run]
         found.faults += [
-            f"{p.name}: the ledger does not know it" for p in found.parties if p.entries and p.name not in joined
+            f"{p.name}: the ledger does not know it"
+            for p in found.parties
+            if p.entries != p.of_kind("shared") and p.name not in joined
         ]
         ledger.database.close()
     return found

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from hmr.predict.decision import Decision, probabilities
 from hmr_common import files
 from hmr_common.data.reading import queries
-from hmr_common.errors import InputError, Refused
+from hmr_common.errors import InputError, Refused, plain
 from hmr_common.margin import MaxModel
 from hmr_common.model.bundle import Bundle, Index
 from hmr_common.model.runtime import LocalRuntime
@@ -77,7 +77,7 @@ class Model:
         batches = queries(X, self._combiner.schema, Reading.parse(reading, "the arguments"), notes)
         parts = [part for batch in batches for part in self._combiner(batch.rows)]
         for note in notes:
-            warnings.warn(note, stacklevel=stacklevel)
+            warnings.warn(plain(note), stacklevel=stacklevel)
         nothing = np.zeros((0, len(self._labels)), np.float32)
         scores = np.concatenate([nothing, *(part.scores for part in parts)])
         return MaxModel(self._labels, scores, np.concatenate([nothing.astype(np.intp), *(p.parties for p in parts)]))

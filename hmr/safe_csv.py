@@ -1,10 +1,12 @@
-"""CSV that a spreadsheet will not run."""
+"""CSV that a spreadsheet will not run, and that cannot drive a terminal."""
 
 import csv
 import io
 import re
 from collections.abc import Iterable, Sequence
 from typing import TextIO
+
+from hmr_common.errors import plain
 
 _HARMLESS = re.compile(r"[-+]+|[-+]?[\d.,]+([eE][-+]?\d+)?%?")
 
@@ -21,8 +23,14 @@ def _safe(cell: object) -> object:
     return as_text(cell.replace("\r", "\n")) if isinstance(cell, str) else cell
 
 
+def _write(file: TextIO, rows: Iterable[Iterable[object]]) -> None:
+    """A file or a pipe gets control characters as they are, so that labels can be read back."""
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
+    file.write(plain(text.getvalue()) if file.isatty() else text.getvalue())
+
+
 def write_rows(file: TextIO, rows: Iterable[Iterable[object]]) -> None:
-    csv.writer(file, lineterminator="\n").writerows(map(_safe, row) for row in rows)
+    _write(file, (map(_safe, row) for row in rows))
 
 
 def write_columns(file: TextIO, columns: Iterable[Sequence[str] | Sequence[float]]) -> None:
@@ -34,5 +42,4 @@ def write_columns(file: TextIO, columns: Iterable[Sequence[str] | Sequence[float
             cleaned.append(map(safe.__getitem__, column))
         else:
             cleaned.append(column)
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(zip(*cleaned, strict=True))
-    file.write(text.getvalue())
+    _write(file, zip(*cleaned, strict=True))

@@ -3,10 +3,18 @@
 from collections.abc import Iterable
 
 
+def plain(text: object) -> str:
+    """Text that is safe to show: control characters in a name or a label could drive the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
+
+
 class HmrError(Exception):
     """Anything that stops HMR for a reason that it can name. Exit status 1."""
 
     exit_status = 1
+
+    def __str__(self) -> str:
+        return plain(super().__str__())  # Python prints an uncaught error as it is
 
 
 class InputError(HmrError, ValueError):

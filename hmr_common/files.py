@@ -10,6 +10,8 @@ from filelock import FileLock, Timeout
 
 from hmr_common.errors import InputError
 
+RUN_MARKER = ".hmr-run.json"  # in the output folder of `hmr run`
+
 
 def private_folder(path: Path) -> Path:
     path.mkdir(parents=True, exist_ok=True, mode=0o700)

@@ -164,6 +164,8 @@ class Tally(Record):
     stale: tuple[Short, ...] = ()
     alone_right: Annotated[float | None, Since(2)] = Field(default=None, ge=0, lt=2**62)
     site_right: Annotated[Count | None, Since(2)] = None
+    rows_sent_all_runs: Annotated[Count | None, Since(2)] = None
+    left: Annotated[tuple[Short, ...], Since(2)] = Field(default=(), max_length=200)
 
 
 class Mark(Record):

@@ -113,8 +113,13 @@ def _can_listen(address: str) -> str:
     return f"{address} is free"
 
 
-def check(prepared: Preparation, enrol: Callable[[], Enrolled], listen: str) -> Iterator[tuple[str, bool, str]]:
-    """What was tested, whether it passed, and the detail. No row is sent, and the run is not joined."""
+def check(
+    prepared: Preparation, enrol: Callable[[], Enrolled], listen: str, heard: Callable[[RunSettings], None]
+) -> Iterator[tuple[str, bool, str]]:
+    """What was tested, whether it passed, and the detail. No row is sent, and the run is not joined.
+
+    `heard` is given the run's settings, if the scheduler answers.
+    """
     profile = prepared.profile
     yield "data", True, f"{profile.rows:,} rows, {len(profile.classes)} classes"
     for what, test in (("model", partial(_trial, prepared)), ("port", partial(_can_listen, listen))):
@@ -127,6 +132,7 @@ def check(prepared: Preparation, enrol: Callable[[], Enrolled], listen: str) -> 
         member = enrol()
         yield (what, True, f"for {profile.party}, until {identify(member.credentials.certificate).expires:%Y-%m-%d}")
         what, board = "scheduler", member.scheduler_client().sync(SyncRequest())
+        heard(board.settings)
         prepared.check_strategy(board.settings.strategy)
         yield what, True, f"answers at {member.invitation.scheduler}, and accepts the certificate"
     except HmrError as error:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from hmr_common import logs
+from hmr_common.disclosures import kinds_in
 from hmr_common.errors import InputError
 from hmr_common.model.parts import Manifest, Published
 from hmr_common.protocol import Version
@@ -51,6 +52,7 @@ class OwnModel:
                 context.permissions.disclosed.update(rows)
             parts = {"manifest": manifest.digest, "base": manifest.base, "gate": manifest.gate}
             log.add("published", store.run, version=manifest.version, **parts, learned=list(update.learned))
+            log.share(store.run, kinds_in(manifest))
             for kind, fields in update.entries:
                 log.add(kind, store.run, **fields)
             store.mark_learned(list(update.learned))

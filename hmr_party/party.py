@@ -18,7 +18,7 @@ import secrets
 from collections.abc import Callable
 from pathlib import Path
 
-from hmr_common import files, logs
+from hmr_common import disclosures, files, logs
 from hmr_common.agreement import agree
 from hmr_common.artefacts import find_artefacts, warnings_about
 from hmr_common.errors import InputError, Refused, Unreachable, listing
@@ -101,6 +101,8 @@ class Participant:
 
     def step(self, wait: bool = False) -> Report | None:
         """Report on the last task and do the next, if there is one. After Unreachable, call it again."""
+        if self._report:
+            self.log.share(self._store.run, disclosures.kinds_in(self._report))
         board = self._scheduler.sync(
             SyncRequest(
                 run=self._store.run,
@@ -155,6 +157,9 @@ class Participant:
         receivers = self.prepared.settings.policy.receivers or ()
         if strangers := set(receivers) - {member.name for member in board.members}:
             self.prepared.note(f"the policy's `receivers` names {listing(strangers)}, who are not in this run")
+        if not board.finished:  # peers may ask for the profile as soon as the party has a board
+            self.log.share(board.run, {"contact", *disclosures.kinds_in(self.prepared.profile)})
+            logs.event("may leave", what=disclosures.in_one_line([self.prepared.terms(board.settings)]))
         store, self.run, self.board = RunStore(self.database, board.run), None, board
         self._store = store
         self.bytes_sent = store.bytes_sent

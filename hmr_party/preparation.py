@@ -6,11 +6,12 @@ from typing import Any
 
 from hmr_common import files
 from hmr_common.data.reading import open_dataset
+from hmr_common.disclosures import Terms
 from hmr_common.errors import InputError
 from hmr_common.kinds.catalogue import kind_at
 from hmr_common.names import label_key
 from hmr_common.records import digest
-from hmr_common.settings import MODEL_SUFFIXES, PartySettings
+from hmr_common.settings import MODEL_SUFFIXES, PartySettings, RunSettings
 from hmr_common.strategies import STRATEGIES
 from hmr_party.learners import catalogue
 from hmr_party.user_code import load_object
@@ -47,6 +48,11 @@ class Preparation:
         if STRATEGIES[strategy].retrains and not catalogue.can_retrain(self.model) and not self.settings.calibration:
             model = self.settings.model
             raise InputError(f"{model} cannot be retrained, which `{strategy}` needs; use --strategy tuned")
+
+    def terms(self, run: RunSettings) -> Terms:
+        """What decides what may leave, as far as this party knows it. A peer's `epsilon` can only make it less."""
+        public_view = run.summaries and self.profile.private_summaries
+        return Terms(run, self.settings, table=self.profile.image is None, public_view=public_view)
 
     def fixed_settings(self) -> dict[str, Any]:
         """What must not change within a run. The policy may, and files may move."""

@@ -79,10 +79,12 @@ class PartyService(stubs.PartyServicer):
 
     def GetModel(self, request: pb.PartRequest, context: grpc.ServicerContext) -> Iterator[pb.Chunk]:
         with answering(context, "GetModel"):
-            self._admit(context, clients=request.digest == "schema")
+            caller = self._admit(context, clients=request.digest == "schema")
             run = self._party.running()
             assert run.own
             if request.digest == "schema":
+                if caller in self._policy.clients:
+                    self._party.log.share(run.context.store.run, ["answers"], caller)
                 content = run.context.setup.schema.to_bytes()
             else:
                 content = self._party.parts[run.own.manifest.digest if request.digest == "current" else request.digest]
@@ -103,6 +105,7 @@ class PartyService(stubs.PartyServicer):
             assert model
             rows = run.context.setup.kind.from_cells(from_wire(request, protocol.Cells))
             self._limit.take(client, len(rows))
+            self._party.log.share(run.context.store.run, ["answers"], client)
             scores = np.asarray(run.own_scores(model, rows), "<f4")
             return pb.Prediction(
                 classes=model.manifest.classes, scores=scores.tobytes(), version=model.manifest.version

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 
+from hmr_common.disclosures import kinds_in
 from hmr_common.errors import HmrError, InputError
 from hmr_common.model.bundle import MODEL_FILE, Bundle
 from hmr_common.model.parts import Published
@@ -131,6 +132,8 @@ class Tasks:
         site_model.save(context, site)
         self._held_back.keep_scores(models, site)
         tally = final_tally(context, self.own, self._held_back, models, site)
+        context.log.share(self._store.run, kinds_in(tally))
+        tally = context.log.with_totals(tally, self._store.run)
         self._store.tally = tally.but(stale=tuple(sorted(self.peer_models.stale)))
         self._store.finished_in = task.number
         return report

@@ -2,12 +2,14 @@
 
 import os
 import sys
+import warnings
 from typing import Annotated
 
 import typer
 
 import hmr
 from hmr.cli import hosts, local, members, models, records
+from hmr_common.errors import plain
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -46,6 +48,8 @@ def _options(
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    usual = warnings.formatwarning  # a library may quote a label or a column name
+    warnings.formatwarning = lambda *given, **named: plain(usual(*given, **named))
     end = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     debug = "--debug" in sys.argv[:end]
     try:
@@ -58,6 +62,6 @@ def main() -> None:
 
         message, status = explain(error)
         if debug:
-            traceback.print_exc()
+            print(plain(traceback.format_exc()), end="", file=sys.stderr)
         complain("error", message)
         sys.exit(status)

@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from hmr.local.progress import Watcher
+from hmr_common.errors import plain
 from hmr_common.protocol import Status
 
 _STAGES = {
@@ -38,13 +39,13 @@ def _console(stderr: bool) -> Console:
 out, err = _console(False), _console(True)
 
 
-def plain(text: object) -> str:
-    """Control characters in a name could drive the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
-
-
 def say(text: object = "") -> None:
     out.print(plain(text), soft_wrap=True)
+
+
+def say_exactly(text: object) -> None:
+    """For what a script may read back, such as a path. Only a terminal gets it escaped."""
+    print(plain(text) if sys.stdout.isatty() else text)
 
 
 def say_json(value: Any) -> None:
@@ -89,6 +90,9 @@ class Terminal(Watcher):
         if text not in self._noted:
             self._noted.add(text)
             complain("warning", text)
+
+    def announce(self, text: str) -> None:
+        err.print(plain(text), soft_wrap=True)
 
     def doing(self, what: str) -> None:
         self._bar.update(self._task, description=what)

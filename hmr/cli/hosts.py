@@ -150,7 +150,7 @@ def party(
     metrics: Metrics = None,
     serve: Serve = False,
     check: Annotated[
-        bool, typer.Option("--check", help="Test data, model, certificate and network. No row is sent.")
+        bool, typer.Option("--check", help="Test data, model, certificate and network, and list what would leave.")
     ] = False,
     *,
     settings: Settings,
@@ -165,10 +165,10 @@ def party(
 
     invited = read_invitation(invitation)
     with _as_service(invited.name):
-        from hmr.cli import console, views
+        from hmr.cli import console, leaving, views
         from hmr.local import runner
         from hmr.local.job import merge
-        from hmr_common.settings import PartySettings, anchored, read_toml
+        from hmr_common.settings import PartySettings, RunSettings, anchored, read_toml
         from hmr_party import host, service
         from hmr_party.preparation import Preparation
 
@@ -187,10 +187,16 @@ def party(
 
         if check:
             logs.LOGGER.disabled = True
-            found = list(host.check(prepared, enrolled, listen))
+            heard: list[RunSettings] = []
+            found = list(host.check(prepared, enrolled, listen, heard.append))
             console.out.print(
                 console.table(("test", "", ""), [(w, "ok" if ok else "FAILED", d) for w, ok, d in found], 3)
             )
+            if heard:
+                leaving.show_allowed([prepared.terms(heard[0])], "this party's settings and the scheduler's")
+            else:
+                leaving.show_allowed([prepared.terms(RunSettings())], "this party's settings and the default run's")
+                console.say("The scheduler did not give its settings, which may change the budget or add summaries.")
             if failed := [what for what, passed, _ in found if not passed]:
                 raise (InputError if "model" in failed else HmrError)(f"failed: {', '.join(failed)}. No row was sent")
             return

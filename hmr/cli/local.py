@@ -33,7 +33,8 @@ def run(
     test: Annotated[Path | None, typer.Option(help="Labelled data to measure accuracy on.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: hmr-out.")] = None,
     check: Annotated[
-        bool, typer.Option("--check", help="Compare the parties' data and stop. Nothing is sent.")
+        bool,
+        typer.Option("--check", help="Compare the parties' data, list what would leave, and stop. Nothing is sent."),
     ] = False,
     new_run: NewRun = False,
     *,
@@ -43,7 +44,7 @@ def run(
 
     Example: hmr run north.csv south.csv east.csv --label species --budget 50 --out out
     """
-    from hmr.cli import console, views
+    from hmr.cli import console, leaving, views
     from hmr.local import runner
     from hmr.local.job import job_from_file, make_job
     from hmr_common.agreement import agree
@@ -62,6 +63,7 @@ def run(
         schema = agree(profiles, job.settings.summaries)
         shape = kind_of(schema).in_words()
         console.say(f"\nThe parties agree on {shape} and {len(schema.classes)} classes. Nothing was sent.")
+        leaving.show_allowed(job.terms(schema))
         for text in warnings_about(find_artefacts(profiles)):
             console.complain("warning", text)
         return

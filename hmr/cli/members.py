@@ -17,33 +17,36 @@ def add(
     hours: Hours = 168,
 ) -> None:
     """Add a party, or a client that may ask the parties for predictions, and write its invitation."""
+    from hmr.cli import console
     from hmr_server.federation import Federation
 
     federation = Federation(folder)
     federation.add(name, address)
-    print(federation.invite(name, hours))
+    console.say_exactly(federation.invite(name, hours))
 
 
 @app.command()
 def revoke(folder: FederationFolder, name: str) -> None:
     """Remove a member. Its certificate is refused from now on."""
+    from hmr.cli import console
     from hmr_server.federation import Federation
 
     Federation(folder).revoke(name)
-    print(f"Revoked {name}. After a change of parties, start the scheduler with --new-run.")
+    console.say(f"Revoked {name}. After a change of parties, start the scheduler with --new-run.")
 
 
 @app.command()
 def renew(folder: FederationFolder, name: str, hours: Hours = 168) -> None:
     """Write a new invitation. Enrolling with it revokes the old certificate. Also renews the scheduler's own."""
+    from hmr.cli import console
     from hmr_server.federation import Federation
 
     federation = Federation(folder)
     if name == federation.settings.scheduler_name:
         federation.renew_scheduler()
-        print("Renewed the scheduler's certificate. Restart the scheduler to use it.")
+        console.say("Renewed the scheduler's certificate. Restart the scheduler to use it.")
     else:
-        print(federation.invite(name, hours))
+        console.say_exactly(federation.invite(name, hours))
 
 
 @app.command("list")

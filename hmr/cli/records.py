@@ -1,37 +1,13 @@
 """Commands for the privacy officer."""
 
-import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from hmr_common.errors import HmrError
 
 PartyFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A party's folder.")]
-_CSV_COLUMNS = ("party", "number", "time", "run", "kind", "source", "y", "receivers", "sender", "exchange", "margin")
-
-
-def _in_words(entry: dict[str, Any]) -> str:
-    get = entry.get
-    match get("kind"):
-        case "sent":
-            to = ", ".join(get("receivers", ()))
-            return f"row {get('source')} ({get('y')}) to {to}, margin {get('margin')}, grant {get('exchange', '')[:8]}"
-        case "received":
-            return f"an example from {get('sender')}, grant {get('exchange', '')[:8]}"
-        case "published":
-            return (
-                f"model version {get('version')} ({get('manifest', '')[:8]}), {len(get('learned', ()))} new example(s)"
-            )
-        case "summary":
-            noise = f"epsilon {get('epsilon')}, delta {get('delta')}" if get("epsilon") else "no noise"
-            return f"{get('classes')} classes in {get('numbers')} numbers, {noise}"
-        case "rows in model":
-            return f"{len(get('rows', ()))} rows, to every party"
-        case "erased":
-            return f"{get('examples')} received example(s)"
-    return "its own model, on its own rows; nothing was sent" if get("kind") == "repaired" else ""
 
 
 def audit(
@@ -46,42 +22,10 @@ def audit(
     Example: hmr audit out/parties/north --csv
     """
     from hmr import audit as auditing
-    from hmr.cli import console
-    from hmr.safe_csv import write_rows
+    from hmr.cli import audit_views
 
     found = auditing.audit(folders)
-    if as_json:
-        parties = [{"name": p.name, "rows_disclosed": p.rows_disclosed, "entries": p.entries} for p in found.parties]
-        verdict = {"ok": not found.faults, "reconciled": found.reconciled, "faults": found.faults}
-        console.say_json({"format": 1, **verdict, "unfinished": found.unfinished, "parties": parties})
-    elif as_csv:
-        flat = [
-            e | {"party": p.name, "receivers": ", ".join(e.get("receivers", ()))}
-            for p in found.parties
-            for e in p.entries
-        ]
-        write_rows(sys.stdout, [(*_CSV_COLUMNS, "what"), *([*map(e.get, _CSV_COLUMNS), _in_words(e)] for e in flat)])
-    else:
-        for party in found.parties:
-            console.say(
-                f"{party.name}: {party.rows_disclosed} distinct rows left, {len(party.of_kind('received'))} arrived"
-            )
-            if private := [entry for entry in party.of_kind("summary") if entry.get("epsilon")]:
-                epsilon, delta = (sum(entry[key] for entry in private) for key in ("epsilon", "delta"))
-                console.say(f"Private summaries over all runs: epsilon {epsilon:g}, delta {delta:g}")
-            rows = [
-                (e.get("number"), str(e.get("time"))[:19].replace("T", " "), e.get("kind"), _in_words(e))
-                for e in party.entries
-            ]
-            console.out.print(console.table(("entry", "time (UTC)", "kind", "what"), rows, left=4), "")
-        for text in found.unfinished:
-            console.say(f"Unfinished: {text}")
-        if not found.faults:
-            console.say(
-                "The logs and the ledger agree."
-                if found.reconciled
-                else "The hash chain is intact. No ledger was given to compare."
-            )
+    (audit_views.as_json if as_json else audit_views.as_csv if as_csv else audit_views.as_text)(found)
     if found.faults:
         raise HmrError("the records disagree:\n  " + "\n  ".join(found.faults))
 
@@ -109,19 +53,25 @@ def review(
         console.say("No row is waiting.")
 
 
-def erase(folder: PartyFolder) -> None:
+def erase(
+    folder: PartyFolder,
+    sender: Annotated[str | None, typer.Option("--from", metavar="NAME", help="Only this sender's examples.")] = None,
+) -> None:
     """Erase the examples that a party has received. Stop the party first.
 
-    Example: hmr erase hmr-north
+    Example: hmr erase hmr-north --from south
     """
     from hmr.cli import console
     from hmr_party.state import erasure
 
-    erased = erasure.erase(folder)
+    erased = erasure.erase(folder, sender)
+    whose = f" of {sender}'s" if sender else ""
     console.say(
-        f"Erased {erased.examples} received example(s) from the database and its journal, "
+        f"Erased {erased.examples} received example(s){whose} from the database and its journal, "
         f"and {erased.checkpoints} checkpoint(s)."
     )
+    if sender or erased.examples:
+        console.say("`hmr audit` shows the receipt.")
     console.say(
         f"What remains: the log, which holds no cell of them, and what published models learned from {erased.learned} "
         "of them. Those weights are in this folder's parts/ and model.hmr and in every peer's copies, and can reveal "

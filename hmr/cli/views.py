@@ -7,9 +7,9 @@ from typing import Any
 from rich.console import Group
 from rich.text import Text
 
-from hmr.cli.console import complain, out, plain, say, stage_in_words, table
-from hmr.report import advice, headline
-from hmr_common.errors import listing
+from hmr.cli.console import complain, out, say, stage_in_words, table
+from hmr.report import advice, disclosed, headline
+from hmr_common.errors import listing, plain
 from hmr_common.names import column_key, label_key, sorted_labels
 from hmr_common.protocol import Mark, Status
 from hmr_common.schema import ColumnProfile, Profile
@@ -30,7 +30,8 @@ def show_result(result: dict[str, Any], folder: Path) -> None:
         say(f"AUC {quality['auc']:.3f}, log loss {quality['log_loss']:.3f}.")
     say(
         f"Disclosed: {result['rows_disclosed']:,} rows, "
-        f"in {result['examples_sent']} examples of a budget of {result['budget']}."
+        f"in {result['examples_sent']} examples of a budget of {result['budget']}. "
+        f"Over all runs: {disclosed.over_all_runs(result)} rows."
     )
     if result["summaries"]:
         say(f"Also shared: summaries of {sum(p.get('summary_classes', 0) for p in result['parties'])} classes.")
@@ -38,6 +39,8 @@ def show_result(result: dict[str, Any], folder: Path) -> None:
     models = {"own": "own model", "final": "model.hmr"}
     if any(p["site"] for p in result["parties"]):
         models["site"] = "site.hmr"
+    earlier = any((p["rows_sent_all_runs"] or 0) > p.get("rows_sent", 0) for p in result["parties"])
+    counts = ["sent", "received", *(["sent, all runs"] if earlier else [])]
     rows = [
         (
             p["name"],
@@ -47,10 +50,11 @@ def show_result(result: dict[str, Any], folder: Path) -> None:
             *(_percent(p[model]) for model in models),
             p.get("rows_sent", "?"),
             p.get("rows_received", "?"),
+            *(["?" if p["rows_sent_all_runs"] is None else p["rows_sent_all_runs"]] if earlier else []),
         )
         for p in result["parties"]
     ]
-    out.print(table(("party", "model", "rows", "classes", *models.values(), "sent", "received"), rows, left=2))
+    out.print(table(("party", "model", "rows", "classes", *models.values(), *counts), rows, left=2))
     if result["final"]:
         say(f"Each party is measured on {'its own classes' if result['measured_on'] == 'test' else 'its own rows'}.")
     say(f"\nWrote model.hmr, report.html and result.json in {folder}")

@@ -6,8 +6,6 @@ from hmr_common import files
 from hmr_common.errors import InputError
 from hmr_common.formats import Stored
 
-_MARKER = ".hmr-run.json"
-
 
 def check_free(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
@@ -18,8 +16,8 @@ def check_free(folder: Path) -> None:
 
 def check_usable(folder: Path) -> None:
     """A folder is usable if it is new or empty, or holds a run to resume."""
-    if (folder / _MARKER).exists():
-        Stored.from_bytes(files.read(folder / _MARKER), folder / _MARKER)
+    if (folder / files.RUN_MARKER).exists():
+        Stored.from_bytes(files.read(folder / files.RUN_MARKER), folder / files.RUN_MARKER)
     else:
         check_free(folder)
 
@@ -30,5 +28,5 @@ def claim(folder: Path) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"cannot create {folder}: {error.strerror}") from None
-    files.write(folder / _MARKER, Stored().to_bytes())
+    files.write(folder / files.RUN_MARKER, Stored().to_bytes())
     return folder

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from hmr_common import limits
+from hmr_common.disclosures import Terms
 from hmr_common.errors import InputError, listing
 from hmr_common.names import SCHEDULER
+from hmr_common.schema import Schema
 from hmr_common.settings import PartySettings, Reading, RunSettings, anchored, read_toml
 
 Fields = Mapping[str, Any]
@@ -23,6 +25,10 @@ class Job:
     test: Any  # a path, rows with labels, or None
     test_reading: Reading
     out: Path | None
+
+    def terms(self, schema: Schema) -> list[Terms]:
+        """For each party, what decides what may leave it."""
+        return [Terms(self.settings, party, schema.image is None, schema.private_summaries) for party in self.parties]
 
 
 def merge(general: Fields, own: Fields) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import warnings
 
+from hmr_common.errors import plain
 from hmr_common.protocol import Status
 
 
@@ -9,9 +10,12 @@ class Watcher:
     """For Python callers: notes become warnings, and there is no progress display."""
 
     def note(self, text: str) -> None:
-        warnings.warn(text, stacklevel=2)
+        warnings.warn(plain(text), stacklevel=2)
 
     def progress(self, status: Status) -> None:
+        pass
+
+    def announce(self, text: str) -> None:
         pass
 
     def doing(self, what: str) -> None:

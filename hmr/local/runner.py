@@ -12,13 +12,16 @@ from hmr.local.progress import Watcher
 from hmr.report.own_rows import own_rows
 from hmr.report.result import Figures, TestSet, build_result
 from hmr.report.snapshots import Snapshots
-from hmr_common import files
+from hmr_common import disclosures, files
 from hmr_common.agreement import agree
 from hmr_common.artefacts import find_artefacts, warnings_about
 from hmr_common.model.bundle import MODEL_FILE, Bundle
 from hmr_common.schema import Profile, Schema
 from hmr_common.shared import SHARED_FILE, Shared
+from hmr_party.state.database import STATE_FILE, open_state
+from hmr_party.state.disclosure_log import DisclosureLog
 from hmr_party.state.own_scores import OwnScores
+from hmr_party.state.stores import PartyStore
 
 RESULT_FILE, REPORT_FILE = "result.json", "report.html"
 
@@ -46,6 +49,18 @@ def _write_for_party(figures: Figures, party: Path, run: str, schema: Schema) ->
     return _write(figures | {"own_rows": scores and own_rows(scores, schema)}, party, private=True)
 
 
+def _with_logs(shared: Shared, parties: Sequence[Path]) -> Shared:
+    """The first release's tallies say less of what left than the logs that are at hand."""
+    tallies = dict(shared.tallies)
+    if any(not tally.left for tally in tallies.values()):
+        for folder in (folder for folder in parties if (folder / STATE_FILE).exists()):
+            with contextlib.closing(open_state(folder, create=False)) as database:
+                name = PartyStore(database).name
+                if name in tallies and not tallies[name].left:
+                    tallies[name] = DisclosureLog(database).with_totals(tallies[name], shared.status.run)
+    return shared.but(tallies=tallies)
+
+
 def write_results(
     party: Path,
     out: Path,
@@ -56,7 +71,7 @@ def write_results(
     """From one party's copy of the model and of the shared figures. Each of `parties` gets its own report too."""
     shared = Shared.from_bytes(files.read(party / SHARED_FILE), party / SHARED_FILE)
     bundle = Bundle.load(party / MODEL_FILE)
-    figures = build_result(shared, bundle, test, snapshots)
+    figures = build_result(_with_logs(shared, parties or [party]), bundle, test, snapshots)
     if out == party:
         return _write_for_party(figures, party, shared.status.run, bundle.schema)
     files.write(out / MODEL_FILE, files.read(party / MODEL_FILE))
@@ -80,6 +95,7 @@ def run_job(job: Job, out: Path, watcher: Watcher, new_run: bool = False, in_pro
         test = TestSet(job.test, schema, job.test_reading, notes) if job.test is not None else None
         for note in notes:
             watcher.note(note)
+        watcher.announce(disclosures.in_one_line(job.terms(schema)))
         with files.owning(folders.claim(out)):
             files.private_folder(out / "parties")
             try:

@@ -6,7 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from hmr.report import advice, headline
+from hmr.report import advice, disclosed, headline
 from hmr_common.names import sorted_labels
 
 Figures = dict[str, Any]
@@ -67,6 +67,7 @@ def render(result: Figures) -> str:
         rare_class=headline.rare_class_warning(result),
         model_names=headline.MODEL_NAMES,
         own=result.get("own_rows"),
+        all_runs=disclosed.over_all_runs(result),
         chart=_chart(result),
         held=sorted_labels({label for party in result["parties"] for label in party["classes"]}),
         cells=cells,

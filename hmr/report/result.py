@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hmr.report import disclosed
 from hmr.report.metrics import Confusion, figure, quality
 from hmr.report.snapshots import Snapshots
 from hmr_common.data.reading import queries
@@ -181,6 +182,7 @@ def build_result(
                 "model": manifest and manifest.learner,
                 "stand_in_agreement": manifest and manifest.agreement,
                 **counts,
+                **disclosed.of_party(tally),
                 **measured.party(member.name, classes),
             }
         )
@@ -190,6 +192,7 @@ def build_result(
         **status.settings.model_dump(include={"strategy", "budget", "seed", "summaries"}),
         "examples_sent": status.spent,
         "rows_disclosed": sum(tally.rows_sent for tally in tallies.values()) + unreported,
+        **disclosed.of_run(status, tallies),
         "free_repairs": status.violations - status.spent,
         "stop_reason": status.stop_reason,
         "measured_on": measured.basis if points[-1] else None,

@@ -1014,6 +1014,8 @@ class Tally(_message.Message):
     STALE_FIELD_NUMBER: _builtins.int
     ALONE_RIGHT_FIELD_NUMBER: _builtins.int
     SITE_RIGHT_FIELD_NUMBER: _builtins.int
+    ROWS_SENT_ALL_RUNS_FIELD_NUMBER: _builtins.int
+    LEFT_FIELD_NUMBER: _builtins.int
     learner: _builtins.str
     rows_sent: _builtins.int
     """distinct rows"""
@@ -1030,6 +1032,8 @@ class Tally(_message.Message):
     """held-back rows right by one first model alone, as a mean over the parties' models"""
     site_right: _builtins.int
     """held-back rows right by this party's site.hmr"""
+    rows_sent_all_runs: _builtins.int
+    """distinct rows, over every run with this state folder"""
     @_builtins.property
     def confusion(self) -> _containers.RepeatedCompositeFieldContainer[Global___Cell]:
         """only where the policy allows, and without small cells"""
@@ -1037,6 +1041,10 @@ class Tally(_message.Message):
     @_builtins.property
     def stale(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """parties whose final model this party could not get"""
+
+    @_builtins.property
+    def left(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """the kinds of thing that its log shows to have left in this run"""
 
     def __init__(
         self,
@@ -1055,10 +1063,12 @@ class Tally(_message.Message):
         stale: _abc.Iterable[_builtins.str] | None = ...,
         alone_right: _builtins.float | None = ...,
         site_right: _builtins.int | None = ...,
+        rows_sent_all_runs: _builtins.int | None = ...,
+        left: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right", "_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_site_right", b"_site_right", "alone_right", b"alone_right", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "delta", b"delta", "epsilon", b"epsilon", "site_right", b"site_right"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right", "_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_rows_sent_all_runs", b"_rows_sent_all_runs", "_site_right", b"_site_right", "alone_right", b"alone_right", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "delta", b"delta", "epsilon", b"epsilon", "rows_sent_all_runs", b"rows_sent_all_runs", "site_right", b"site_right"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right", "_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_site_right", b"_site_right", "alone_right", b"alone_right", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "confusion", b"confusion", "delta", b"delta", "epsilon", b"epsilon", "learner", b"learner", "rows_in_model", b"rows_in_model", "rows_received", b"rows_received", "rows_sent", b"rows_sent", "site_right", b"site_right", "stale", b"stale", "summary_classes", b"summary_classes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right", "_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_rows_sent_all_runs", b"_rows_sent_all_runs", "_site_right", b"_site_right", "alone_right", b"alone_right", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "confusion", b"confusion", "delta", b"delta", "epsilon", b"epsilon", "learner", b"learner", "left", b"left", "rows_in_model", b"rows_in_model", "rows_received", b"rows_received", "rows_sent", b"rows_sent", "rows_sent_all_runs", b"rows_sent_all_runs", "site_right", b"site_right", "stale", b"stale", "summary_classes", b"summary_classes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__alone_right: _TypeAlias = _typing.Literal["alone_right"]  # noqa: Y015
     _WhichOneofArgType__alone_right: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right"]  # noqa: Y015
@@ -1072,6 +1082,8 @@ class Tally(_message.Message):
     _WhichOneofArgType__delta: _TypeAlias = _typing.Literal["_delta", b"_delta"]  # noqa: Y015
     _WhichOneofReturnType__epsilon: _TypeAlias = _typing.Literal["epsilon"]  # noqa: Y015
     _WhichOneofArgType__epsilon: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon"]  # noqa: Y015
+    _WhichOneofReturnType__rows_sent_all_runs: _TypeAlias = _typing.Literal["rows_sent_all_runs"]  # noqa: Y015
+    _WhichOneofArgType__rows_sent_all_runs: _TypeAlias = _typing.Literal["_rows_sent_all_runs", b"_rows_sent_all_runs"]  # noqa: Y015
     _WhichOneofReturnType__site_right: _TypeAlias = _typing.Literal["site_right"]  # noqa: Y015
     _WhichOneofArgType__site_right: _TypeAlias = _typing.Literal["_site_right", b"_site_right"]  # noqa: Y015
     @_typing.overload
@@ -1086,6 +1098,8 @@ class Tally(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__delta) -> _WhichOneofReturnType__delta | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__epsilon) -> _WhichOneofReturnType__epsilon | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rows_sent_all_runs) -> _WhichOneofReturnType__rows_sent_all_runs | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__site_right) -> _WhichOneofReturnType__site_right | None: ...
 

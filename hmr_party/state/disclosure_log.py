@@ -1,15 +1,45 @@
 """The party's hash-chained log of what left and what arrived. It names rows, and holds no cell."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 from hmr_common import logs
 from hmr_common.database import Database
-from hmr_common.protocol import LogHead
+from hmr_common.protocol import LogHead, Tally
 from hmr_common.records import digest
-from hmr_party.state.stores import PartyStore
+from hmr_party.state.stores import PartyStore, RunStore
 
 Entry = dict[str, Any]
+
+# Keys of `hmr_common.disclosures` that an entry implies. The first release's logs have no other record of them.
+_IMPLIED = {
+    "sent": ("rows", "grants"),
+    "received": ("grants",),
+    "rows in model": ("rows_in_model",),
+    "summary": ("summary",),
+    "published": ("model",),
+}
+
+
+def kinds_left(entries: Iterable[Entry]) -> set[str]:
+    """The keys of `hmr_common.disclosures` that those entries show to have left."""
+    found: set[str] = set()
+    for entry in entries:
+        found.update(_IMPLIED.get(entry.get("kind", ""), ()), entry.get("left", ()))
+        found.update(part for part in ("head", "gate") if entry.get(part))
+    return found
+
+
+def rows_left(entries: Iterable[Entry]) -> set[tuple[str, str]]:
+    """Each distinct row that was sent, or published inside a model, by its keyed hash and its source."""
+    rows: set[tuple[str, str]] = set()
+    for entry in entries:
+        if entry.get("kind") == "sent":
+            rows.add((entry.get("row", ""), entry.get("source", "")))
+        elif entry.get("kind") == "rows in model":
+            rows.update((row, source) for row, source in entry.get("rows", ()))
+    return rows
 
 
 class DisclosureLog:
@@ -30,12 +60,27 @@ class DisclosureLog:
             self.database.query("INSERT INTO log VALUES (?, ?, ?)", entry["number"], text, link)
             self._store.log_head = LogHead(entries=head.entries + 1, hash=link)
 
+    def share(self, run: str, kinds: Iterable[str], client: str = "") -> None:
+        """Call this before those kinds of thing leave. Each is logged once in a run, or once for each client."""
+        store = RunStore(self.database, run)
+        with self.database.lock:
+            logged = store.shared
+            if new := sorted(kind for kind in kinds if (kind, client) not in logged):
+                with self.database.transaction():
+                    self.add("shared", run, left=new, **({"receivers": [client]} if client else {}))
+                    store.shared = (*logged, *((kind, client) for kind in new))
+
     def entries(self, kind: str | None = None, run: str | None = None) -> list[Entry]:
         statement = "SELECT entry FROM log WHERE json_valid(entry) ORDER BY number"
         found = [json.loads(row[0]) for row in self.database.query(statement)]
         return [
             e for e in found if isinstance(e, dict) and kind in (None, e.get("kind")) and run in (None, e.get("run"))
         ]
+
+    def with_totals(self, tally: Tally, run: str) -> Tally:
+        """The tally, with what the log says has left: the kinds in that run, and the rows in all runs."""
+        left = tuple(sorted(kinds_left(self.entries(run=run))))
+        return tally.but(left=left, rows_sent_all_runs=len(self.rows_disclosed()))
 
     def links(self) -> dict[int, str]:
         return {row["number"]: row["hash"] for row in self.database.query("SELECT number, hash FROM log")}
@@ -56,6 +101,4 @@ class DisclosureLog:
         return found
 
     def rows_disclosed(self, run: str | None = None) -> set[tuple[str, str]]:
-        """Each distinct row that was sent, or published inside a model, by its keyed hash and its source."""
-        rows = {(entry["row"], entry["source"]) for entry in self.entries("sent", run)}
-        return rows | {(row, source) for entry in self.entries("rows in model", run) for row, source in entry["rows"]}
+        return rows_left(self.entries(run=run))

@@ -77,6 +77,7 @@ class RunStore(Store):
     schema = Kept[str]("schema", str, "")  # its JSON, as it was hashed
     fixed = Kept[Fixed | None]("fixed", Fixed | None, None)
     artefacts = Kept[tuple[Artefact, ...] | None]("artefacts", tuple[Artefact, ...] | None, None)  # None: not yet known
+    shared = Kept[tuple[tuple[str, str], ...]]("shared", tuple[tuple[str, str], ...], ())  # see `DisclosureLog.share`
     bytes_sent = Kept[int]("bytes", int, 0)
 
     manifest = Kept[str]("manifest", str, "")  # of the party's latest version

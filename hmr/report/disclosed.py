@@ -1,0 +1,37 @@
+"""What left the parties, in this run and in all runs, as their tallies report it from their logs."""
+
+from typing import Any
+
+from hmr_common import disclosures
+from hmr_common.protocol import Status, Tally
+
+Figures = dict[str, Any]
+
+
+def of_party(tally: Tally | None) -> Figures:
+    return {"rows_sent_all_runs": tally.rows_sent_all_runs if tally else None}
+
+
+def of_run(status: Status, tallies: dict[str, Tally]) -> Figures:
+    """The total is None unless every party gave its own."""
+    names = [member.name for member in status.members]
+    totals = [tallies[name].rows_sent_all_runs if name in tallies else None for name in names]
+    left = {name: tallies[name].left if name in tallies else () for name in names}
+    return {
+        "rows_disclosed_all_runs": None if None in totals else sum(filter(None, totals)),
+        "left": [
+            {"kind": kind.key, "name": kind.name, "what": kind.what, "to": kind.to}
+            | {"parties": [name for name in names if kind.key in left[name]]}
+            for kind in disclosures.described(key for keys in left.values() for key in keys)
+        ],
+        # A party that logs every kind starts with this one.
+        "left_incomplete": [name for name in names if "contact" not in left[name]],
+    }
+
+
+def over_all_runs(result: Figures) -> str:
+    """The rows that have ever left these parties, in words."""
+    if (total := result["rows_disclosed_all_runs"]) is not None:
+        return f"{total:,}"
+    known = sum(party["rows_sent_all_runs"] or party.get("rows_sent", 0) for party in result["parties"])
+    return f"at least {known:,}"

@@ -1,0 +1,328 @@
+"""Every kind of thing that leaves a party: what it is, who gets it, under which settings, and which fields carry it.
+
+`--check` lists the kinds that the settings allow. A party logs the kinds that it finds in its messages and manifests,
+and `audit` and the report list those. The keys are stored in logs, so they never change.
+
+To add a field to the wire or to a manifest, add its name to one line here. A test fails until it is there.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from hmr_common.errors import listing
+from hmr_common.records import Record
+from hmr_common.settings import PartySettings, Policy, RunSettings
+
+PARTIES = "the other parties"
+SCHEDULER = "the scheduler"
+MEMBERS = "the scheduler, which shows every member"
+RECEIVERS = "the parties that it is sent to"
+CLIENTS = "the clients that it allows"
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The settings that decide what may leave one party."""
+
+    run: RunSettings
+    party: PartySettings
+    table: bool  # and not images
+    public_view: bool = False  # the run has summaries, and some party sets `epsilon`
+
+    @property
+    def policy(self) -> Policy:
+        return self.party.policy
+
+    @property
+    def tuned(self) -> bool:
+        return self.run.strategy == "tuned"
+
+    @property
+    def sends_rows(self) -> bool:
+        return self.run.budget > 0 and self.policy.max_rows != 0 and self.policy.receivers != ()
+
+
+@dataclass(frozen=True)
+class Disclosure:
+    key: str
+    name: str  # a few words
+    what: str
+    to: str
+    when: str = "always"  # `applies`, in words
+    applies: Callable[[Terms], object] = lambda terms: True
+    fields: Mapping[str, str] = field(default_factory=dict)  # by message or document, the names of its fields
+
+
+DISCLOSURES = (
+    Disclosure(
+        "rows",
+        "rows",
+        "single rows with their labels, and which class and party got each wrong",
+        RECEIVERS,
+        "a budget, unless `max_rows` or `receivers` allows none",
+        lambda terms: terms.sends_rows,
+        {"Example": "exchange cells label wrong_label i_plus i_minus salt", "Cells": "rows numbers texts pixels"},
+    ),
+    Disclosure(
+        "rows_in_model",
+        "all training rows",
+        "every one of them, if its model holds them",
+        PARTIES,
+        "`rows_in_model`",
+        lambda terms: terms.policy.rows_in_model,
+    ),
+    Disclosure(
+        "profile",
+        "column names and labels",
+        "with the row count, types or image size, label maps, codes for missing values, `bounds`, its stance on "
+        "summaries, and which columns are withheld, empty, almost empty, constant or scaled",
+        PARTIES,
+        fields={
+            "Profile": "party rows classes label layout aliases columns image image_size_fixed text_labels "
+            "allows_summaries private_summaries",
+            "ColumnProfile": "name type constant missing bounds scarce vouched",
+            "ImageShape": "height width channels",
+        },
+    ),
+    Disclosure(
+        "sizes",
+        "rough column sizes",
+        "each numeric column's typical size and spread, to compare units",
+        PARTIES,
+        "a table, without `epsilon`",
+        lambda terms: terms.table and terms.policy.epsilon is None,
+        {"ColumnProfile": "log_size log_spread"},
+    ),
+    Disclosure(
+        "model",
+        "model weights with column means and spreads",
+        "every version of its model, with its classes and preprocessing, which for a table includes the common "
+        "categories; for a stand-in, how often it agrees with the original",
+        PARTIES,
+        fields={
+            "Manifest": "format party version schema_digest classes learner base agreement",
+            "PartRequest": "digest",
+            "Chunk": "content total_bytes digest",
+        },
+    ),
+    Disclosure(
+        "class_weights",
+        "class weights",
+        "roughly how common each of its classes is",
+        PARTIES,
+        "`class_weight`",
+        lambda terms: terms.party.class_weight,
+        {"Manifest": "class_weights"},
+    ),
+    Disclosure(
+        "embedding",
+        "features",
+        "a table's scaled columns and categories by name, or else the mean, principal axes and spread of its rows",
+        PARTIES,
+        "`tuned`",
+        lambda terms: terms.tuned,
+        {"Manifest": "embedding_width embedding_names embedding_spread"},
+    ),
+    Disclosure(
+        "sketch",
+        "column sketches",
+        "the means of groups of each column's sorted values, the shares of common categories, and where gaps are",
+        PARTIES,
+        "`tuned` on a table, unless summaries are private",
+        lambda terms: terms.tuned and terms.table and not terms.public_view,
+        {"Manifest": "sketch"},
+    ),
+    Disclosure(
+        "gate",
+        "gates",
+        "a network and any trees that show where its rows lie, from which lifelike rows can be drawn; with their "
+        "scaling, their weights in the mix and the number of training rows",
+        PARTIES,
+        "`tuned`",
+        lambda terms: terms.tuned,
+        {"Manifest": "gate rows mixing"},
+    ),
+    Disclosure(
+        "proposal",
+        "proposed gates",
+        "its gate after learning from examples, even if that is then rejected",
+        PARTIES,
+        "`tuned` with a budget",
+        lambda terms: terms.tuned and terms.run.budget > 0,
+        {"Manifest": "proposal"},
+    ),
+    Disclosure(
+        "head",
+        "heads",
+        "a network trained on its rows and on the examples that it received",
+        PARTIES,
+        "`tuned` in the first release only",
+        lambda terms: False,
+        {"Manifest": "head"},
+    ),
+    Disclosure(
+        "summary",
+        "class summaries",
+        "counts, means and spreads of each class, with noise only if `epsilon` is set",
+        PARTIES,
+        "`summaries`, in both the run and the policy",
+        lambda terms: terms.run.summaries and terms.policy.summaries,
+        {"Manifest": "summary"},
+    ),
+    Disclosure(
+        "tally",
+        "final counts",
+        "rows sent in this run and in all runs, rows received, classes summarised, epsilon and delta spent, whose "
+        "models it lacks, and which of these kinds left it",
+        PARTIES,
+        fields={
+            "Tally": "learner rows_sent rows_received rows_in_model summary_classes epsilon delta stale "
+            "rows_sent_all_runs left"
+        },
+    ),
+    Disclosure(
+        "scores",
+        "final scores",
+        "balanced accuracy on its held-back rows, and how many its site.hmr and the average first model get right",
+        PARTIES,
+        "held-back rows",
+        lambda terms: terms.run.holdout > 0,
+        {"Tally": "balanced_own balanced_initial balanced_final alone_right site_right"},
+    ),
+    Disclosure(
+        "class_counts",
+        "counts by class",
+        "its held-back rows by true and predicted class, without small cells",
+        PARTIES,
+        "held-back rows and `class_counts`",
+        lambda terms: terms.run.holdout > 0 and terms.policy.class_counts,
+        {"Tally": "confusion", "Cell": "label predicted rows"},
+    ),
+    Disclosure(
+        "contact",
+        "contact and progress",
+        "its name, address, certificate request, row count and bytes sent, how each task ended, and digests of its "
+        "schema, models and log",
+        MEMBERS,
+        fields={
+            "EnrolRequest": "name secret signing_request",
+            "SyncRequest": "run address rows log bytes_sent report wait revision",
+            "LogHead": "entries hash",
+            "Report": "task schema_digest version outcome learners",
+            "Version": "party number manifest",
+        },
+    ),
+    Disclosure(
+        "held_back",
+        "held-back counts",
+        "how many rows it holds back, and how many its own and the combined model get right at each measurement",
+        MEMBERS,
+        "held-back rows",
+        lambda terms: terms.run.holdout > 0,
+        {"Report": "held_back", "HeldBack": "rows combined_right own_right"},
+    ),
+    Disclosure(
+        "grants",
+        "who sent to whom",
+        "for each example that it sends or receives, the parties, the time and a salted digest",
+        MEMBERS,
+        "a budget",
+        lambda terms: terms.run.budget > 0,
+        {"GrantRequest": "exchange turn receivers commitment", "Confirmation": "exchange sender commitment"},
+    ),
+    Disclosure(
+        "sums",
+        "sums over check rows",
+        "how well the combined model does on some of its training rows; the parties get the totals",
+        SCHEDULER,
+        "`tuned`",
+        lambda terms: terms.tuned,
+        {"Report": "sums"},
+    ),
+    Disclosure(
+        "answers",
+        "answers to queries",
+        "the agreed columns and classes, and its scores for a client's own rows",
+        CLIENTS,
+        "`clients`",
+        lambda terms: terms.policy.clients,
+        {"Prediction": "classes scores version"},
+    ),
+)
+
+# The scheduler's own messages. They hold the run's settings, and pass on some of what is listed above.
+FROM_THE_SCHEDULER = {
+    "RunSettings": "strategy budget seed summaries holdout deadline start_deadline",
+    "Board": "run settings members revoked task finished revision",
+    "Task": "number kind versions epoch attempt budget_left totals",
+    "Totals": "sums",
+    "Member": "name address tls_name rows present",
+    "Status": "run settings members stage awaited absent spent violations stop_reason finished failure "
+    "seconds_train seconds_exchange bytes_sent marks flows",
+    "Mark": "examples violations seconds bytes_sent versions held_back",
+    "Flow": "sender receiver examples",
+    "EnrolReply": "certificate",
+}
+NEVER_SENT = {"Manifest": "adaptation"}  # only site.hmr has it
+
+
+def field_names(fields: Mapping[str, str]) -> list[str]:
+    return [f"{message}.{name}" for message, names in fields.items() for name in names.split()]
+
+
+_BY_KEY = {kind.key: kind for kind in DISCLOSURES}
+_CARRIED_BY = {name: kind.key for kind in DISCLOSURES for name in field_names(kind.fields)}
+
+
+def _filled_fields(value: object) -> Iterator[str]:
+    if isinstance(value, Record):
+        for name, described in type(value).model_fields.items():
+            if (content := getattr(value, name)) != described.get_default(call_default_factory=True):
+                yield f"{type(value).__name__}.{name}"
+                yield from _filled_fields(content)
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _filled_fields(item)
+
+
+def kinds_in(message: Record) -> set[str]:
+    """The keys of what a message or manifest carries. A field that is not listed goes by its own name."""
+    return {_CARRIED_BY.get(name, name) for name in _filled_fields(message)}
+
+
+def described(keys: Iterable[str]) -> list[Disclosure]:
+    """In the order above. A key from a later release is shown as it is."""
+    wanted = set(keys)
+    unknown = sorted(wanted - set(_BY_KEY))
+    strange = [Disclosure(key, key, "this release of HMR cannot describe it", "others") for key in unknown]
+    return [kind for kind in DISCLOSURES if kind.key in wanted] + strange
+
+
+def allowed(terms: Terms) -> list[Disclosure]:
+    """All that may leave a party under these settings."""
+    return [kind for kind in DISCLOSURES if kind.applies(terms)]
+
+
+def recipients(kind: Disclosure, terms: Terms) -> str:
+    """Who may get it under these settings, with the limits that the settings put on rows."""
+    policy = terms.policy
+    if kind.to == CLIENTS:
+        return f"the clients {listing(policy.clients, len(policy.clients))}"
+    if kind.to != RECEIVERS:
+        return kind.to
+    limits = [f"at most {terms.run.budget:,} examples from all the parties together"]
+    if policy.max_rows is not None:
+        limits.append(f"at most {policy.max_rows:,} of its rows over all runs")
+    if policy.never_classes:
+        limits.append(f"none of class {listing(policy.never_classes)}")
+    if policy.consent_column:
+        limits.append("only with consent")
+    if policy.review:
+        limits.append("each after review")
+    to = listing(policy.receivers, len(policy.receivers)) if policy.receivers else "any other party"
+    return f"{to} ({'; '.join(limits)})"
+
+
+def in_one_line(parties: Iterable[Terms]) -> str:
+    kinds = described(kind.key for terms in parties for kind in allowed(terms))
+    return f"May leave a party: {'; '.join(kind.name for kind in kinds)}. --check says what each is, and who gets it."
