@@ -1,4 +1,4 @@
-"""One list says what leaves a party. It is held to the wire contract, to a run's traffic, and to what users are shown."""
+"""One list says what leaves a party. It is held to the wire contract, to real traffic, and to what users see."""
 
 import csv
 import io
@@ -232,7 +232,7 @@ def test_erase_waits_for_a_local_run(monkeypatch):
     monkeypatch.setattr(files, "owning", lambda folder: owning(folder, patience=0.05))
     with owning(Path("out")):
         monkeypatch.chdir(NORTH)
-        with pytest.raises(hmr.InputError, match="another HMR process is using .*out; stop it"):
+        with pytest.raises(hmr.InputError, match=r"another HMR process is using .*out; stop it"):
             erase(Path())
         assert held(Path()) == before
 
