@@ -20,6 +20,8 @@ def explain(error: BaseException) -> tuple[str, int]:
     """A message for a person, and the exit status."""
     if isinstance(error, HmrError):
         return str(error), error.exit_status
+    if isinstance(error, MemoryError):
+        return "there is not enough memory; free some, use fewer rows or a smaller model, or use a larger machine", 1
     if isinstance(error, sqlite3.OperationalError):
         return f"cannot store its state: {error}. Mend that, and the same command resumes", 1
     if isinstance(error, OSError):

@@ -10,6 +10,7 @@ from typing import Any
 
 from hmr_common.errors import InputError
 from hmr_common.formats import check_format
+from hmr_common.mounts import check_local
 
 _VALUES = "CREATE TABLE IF NOT EXISTS kept (key TEXT PRIMARY KEY, value TEXT NOT NULL);"
 
@@ -24,6 +25,7 @@ class Database:
     def __init__(self, path: Path, tables: str, migrations: Sequence["Migration"], create: bool = True) -> None:
         if not create and not path.is_file():
             raise InputError(f"{path} is missing")
+        check_local(path.parent)
         if not path.exists():
             path.touch(0o600)
         self.lock = threading.RLock()
@@ -33,6 +35,8 @@ class Database:
             found = self.query("PRAGMA user_version")[0][0]
             if found or not create:
                 check_format(found, len(migrations) + 1, path)
+            # On macOS only fullfsync makes a commit outlast a power cut. Elsewhere it does nothing.
+            self._connection.executescript("PRAGMA fullfsync=ON; PRAGMA checkpoint_fullfsync=ON")
             # secure_delete zeroes freed pages, so that an erased example is gone from the file.
             self._connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON")
             if not found:

@@ -15,6 +15,9 @@ IMAGE_SIDE = 512
 MESSAGE_BYTES = 4 * MB
 PART_BYTES = 512 * MB
 MANIFEST_BYTES = 8 * MB
+# A model file may unpack to the larger of these: a size, or a multiple of its own. It never unpacks to over 8 GB.
+UNPACKED_BYTES = 256 * MB
+UNPACKED_RATIO = 50
 GRAPH_NODES = 100_000
 PREDICT_ROWS = 4096
 SCORING_SECONDS = 60.0

@@ -225,6 +225,16 @@ class Status(Record):
     bytes_sent: Count
     marks: tuple[Mark, ...]
     flows: tuple[Flow, ...]
+    grants: Annotated[dict[str, Count], Since(2)] = Field(default_factory=dict)
+
+    def comparable(self, place: int) -> dict[str, HeldBack]:
+        """A mark's counts for the parties that were measured both first and last. Empty if it lacks one of them.
+
+        So all the accuracies of a run are on the same rows, whoever was away.
+        """
+        first, last, counts = self.marks[0].held_back, self.marks[-1].held_back, self.marks[place].held_back
+        parties = [party for party in first if party in last]
+        return {party: counts[party] for party in parties} if set(parties) <= set(counts) else {}
 
 
 class SchedulerLink(Protocol):

@@ -24,6 +24,7 @@ from hmr_party.state.stores import Choice
 from hmr_party.strategies.base import Update, strategy_named
 
 _OWN_TRIES = 3  # at a task in which the party's own model fails
+_MOST_REFITS = 8  # a model that comes and goes must not keep the party publishing for ever
 
 
 class Tasks:
@@ -37,6 +38,7 @@ class Tasks:
         self._outbox = Outbox(context, scheduler, peer)
         self._held_back = HeldBackRows(context)
         self._sample = Sample(context)
+        self._refits = 0
         self._strategy = strategy_named(context.run.strategy)(context, self._sample, self.peer_models)
 
     @property
@@ -87,7 +89,8 @@ class Tasks:
 
     def _refit(self, models: Sequence[Published]) -> None:
         """Once something is back that the gate was fitted without."""
-        if not set(self._store.fitted_without) - self.peer_models.stale:
+        back = set(self._store.fitted_without) - self.peer_models.stale
+        if not back or (self._refits >= _MOST_REFITS and self.context.name not in back):
             return
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -98,6 +101,7 @@ class Tasks:
             return  # until that part's next chance
         if update:
             self.own_model.publish(update, self._note_missing)
+            self._refits += 1
         else:
             self._note_missing()
 

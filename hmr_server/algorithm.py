@@ -54,6 +54,7 @@ class Run(BaseModel):
     agenda: list[TaskKind] = Field(default_factory=list)
     absent: list[str] = Field(default_factory=list)
     returned: list[str] = Field(default_factory=list)
+    expected: list[str] = Field(default_factory=list)  # have not called since the budget was raised
     granted: GrantRequest | None = None
     spent: int = 0
     lost: int = 0  # of `spent`, what a recovery counted without a grant in this run
@@ -81,6 +82,11 @@ class Run(BaseModel):
     @property
     def present(self) -> list[str]:
         return [party for party in self.parties if party not in self.absent]
+
+    @property
+    def awaits_everyone(self) -> bool:
+        """Whether giving up on the awaited parties would leave none."""
+        return set(self.present) <= set(self.awaited)
 
     @property
     def only_review_is_left(self) -> bool:
@@ -154,10 +160,15 @@ def welcome_back(run: Run, party: str) -> None:
 def give_up_waiting(run: Run) -> None:
     """The deadline has passed. Until all have each other's models, nobody can be done without."""
     if not run.introduced:
-        run.failure = f"gave up waiting for {', '.join(run.awaited)} to {run.stage}; the same command resumes"
+        fail_for_absence(run)
     else:
         run.absent += run.awaited
+        run.expected = [party for party in run.expected if party not in run.awaited]
         run.awaited = []
+
+
+def fail_for_absence(run: Run) -> None:
+    run.failure = f"gave up waiting for {', '.join(run.awaited)} to {run.stage}; the same command resumes"
 
 
 def reopen(run: Run) -> None:

@@ -98,6 +98,10 @@ class Ledger:
         counts = Counter(map(tuple, self.database.query(statement, run)))
         return tuple(Flow(sender=pair[0], receiver=pair[1], examples=count) for pair, count in sorted(counts.items()))
 
+    def spent_by_sender(self, run: str) -> dict[str, int]:
+        rows = self.database.query("SELECT sender, count(*) FROM grants WHERE run = ? GROUP BY sender", run)
+        return {row[0]: row[1] for row in rows}
+
     def lodge(self, party: str, head: LogHead, spending: Spending | None = None) -> None:
         if spending and spending.model_dump() != self.database.get(f"spending/{party}"):
             self.database.put(f"spending/{party}", spending.model_dump())

@@ -1,5 +1,6 @@
 """The algorithm, made durable and given a clock. Every change is committed before it is answered."""
 
+import math
 import random
 import secrets
 import threading
@@ -32,6 +33,8 @@ def _resume(run: Run, settings: RunSettings, parties: list[str]) -> None:
         raise InputError(f"cannot resume the run: {'; '.join(changed)}. Undo that, or pass --new-run")
     if run.stop_reason and (settings.budget > run.settings.budget or run.stop_reason == "absence"):
         algorithm.reopen(run)
+    if settings.budget > run.settings.budget:  # every site's operator has to start a party again
+        run.expected = run.present
     run.settings, run.failure = settings, ""
 
 
@@ -66,7 +69,7 @@ class Scheduler:
                 algorithm.count_lost(run, before.lost)
         if self.state.run.stage != "done":
             self.state.told_finished = []
-        self._task_started = self._accounted = self._last_progress = clock()
+        self._task_started = self._accounted = self._last_progress = self._ticked = clock()
         self.ledger.save(self.state)
 
     @contextmanager
@@ -148,8 +151,11 @@ class Scheduler:
                 self.ledger.recovering = False
             if run.stage == "join" and party in run.awaited:
                 run.awaited.remove(party)
+            nobody_answered = run.introduced and run.awaits_everyone
             if request.report and algorithm.accept(run, party, request.report):
                 self.state.bytes_sent[party] = request.bytes_sent
+                if nobody_answered and self._clock() - self._task_started > run.settings.deadline:
+                    self._task_started = self._clock()  # what kept all away is over, and the others get their time
                 if run.stage in ("collect", "done") and run.versions.get(party) not in run.task_versions:
                     algorithm.reopen(run)  # the final model lacks this version, as after the party's recovery
                     self.state.told_finished, self._task_started = [], self._clock()
@@ -214,6 +220,10 @@ class Scheduler:
         """Sites upgrade on different days. A party that is behind is stopped, and the others wait for it."""
         with self._changing() as run:
             run.revisions[party] = revision
+            if party in run.expected:
+                run.expected.remove(party)
+                if party in run.awaited:
+                    self._task_started = self._clock()
             if party in run.absent and run.stage != "done":
                 logs.event("returned", party=party)
                 algorithm.welcome_back(run, party)
@@ -275,16 +285,33 @@ class Scheduler:
                 return self.ledger.add_receipt(request.exchange, receiver)
         raise Refused("no grant matches this example")
 
-    def tick(self) -> None:
-        """Enforce the deadline. Call it often."""
+    def tick(self, longest_gap: float = math.inf) -> None:
+        """Enforce the deadline. Call it often.
+
+        More than `longest_gap` seconds since the last call mean that the scheduler itself stood still. No party
+        could report meanwhile, so that time counts against none.
+        """
         with self._changed:
-            run = self.state.run
-            working = run.introduced and not algorithm.must_upgrade(run)
-            allowed = run.settings.deadline if working else run.settings.start_deadline
-            if run.awaited and not run.failure and self._clock() - self._task_started > allowed:
+            run, now = self.state.run, self._clock()
+            gap, self._ticked = now - self._ticked, now
+            if gap > longest_gap:
+                self._task_started = min(self._task_started + gap, now)
+                self._last_progress = min(self._last_progress + gap, now)
+            if run.awaited and not run.failure and now - self._task_started > self._allowed_seconds():
                 logs.warning("deadline passed", stage=run.stage, missing=list(run.awaited))
                 with self._changing():
-                    algorithm.give_up_waiting(run)
+                    if run.awaits_everyone:
+                        algorithm.fail_for_absence(run)
+                    else:
+                        algorithm.give_up_waiting(run)
+
+    def _allowed_seconds(self) -> float:
+        run, settings = self.state.run, self.state.run.settings
+        if not run.introduced or algorithm.must_upgrade(run):
+            return settings.start_deadline
+        if run.awaits_everyone or set(run.expected) & set(run.awaited):
+            return max(settings.start_deadline, settings.deadline)
+        return settings.deadline
 
     def status(self, curve: bool = True) -> Status:
         with self._changed:
@@ -310,4 +337,5 @@ def status_of(state: State, ledger: Ledger, curve: bool = True) -> Status:
         bytes_sent=sum(state.bytes_sent.values()),
         marks=ledger.marks(run.id, _MARK_ENTRIES // len(run.parties) // 2) if curve else (),
         flows=ledger.flows(run.id) if curve else (),
+        grants=ledger.spent_by_sender(run.id) if curve else {},
     )

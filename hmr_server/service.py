@@ -18,6 +18,7 @@ from hmr_common.stubs import hmr_pb2_grpc as stubs
 from hmr_server.scheduler import Scheduler
 
 _LINGER_SECONDS = 30.0
+_PAUSE_SECONDS = 1.0  # five times the time between two ticks
 
 
 class Membership(Protocol):
@@ -83,7 +84,7 @@ def supervise(scheduler: Scheduler, each_tick: Callable[[], None] = lambda: None
     """Enforce deadlines until the run has ended and the parties have heard so."""
     ended = None
     while True:
-        scheduler.tick()
+        scheduler.tick(_PAUSE_SECONDS)
         each_tick()
         state = scheduler.state
         if state.run.failure:

@@ -226,7 +226,7 @@ def status(
         live = stack.enter_context(Live(console=console.out)) if watch and not as_json else None
         while True:
             if (now := read()) != shown and as_json:
-                accuracy = views.held_back_accuracy(now.marks[-1] if now.marks else None)
+                accuracy = views.held_back_accuracy(now)
                 extra = {"format": 1, "budget": now.settings.budget, "held_back_accuracy": accuracy}
                 print(json.dumps(extra | now.model_dump(mode="json", exclude={"marks"})), flush=True)
             elif now != shown:

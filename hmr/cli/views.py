@@ -11,7 +11,7 @@ from hmr.cli.console import complain, out, plain, say, stage_in_words, table
 from hmr.report import advice, headline
 from hmr_common.errors import HmrError, listing
 from hmr_common.names import column_key, label_key, sorted_labels
-from hmr_common.protocol import Mark, Status
+from hmr_common.protocol import Status
 from hmr_common.schema import ColumnProfile, Profile
 
 _MOST_LABELS = 40
@@ -91,14 +91,14 @@ def show_profiles(profiles: Sequence[Profile]) -> None:
         say("If two labels mean the same, map one to the other with `labels` or --relabel.")
 
 
-def held_back_accuracy(mark: Mark | None) -> float | None:
-    counts = mark.held_back.values() if mark else ()
+def held_back_accuracy(status: Status, place: int = -1) -> float | None:
+    counts = list(status.comparable(place).values()) if status.marks else []
     rows = sum(count.rows for count in counts)
     return sum(count.combined_right for count in counts) / rows if rows else None
 
 
 def status_view(status: Status) -> Group:
-    first, last = (held_back_accuracy(status.marks[place] if status.marks else None) for place in (0, -1))
+    first, last = held_back_accuracy(status, 0), held_back_accuracy(status)
     lines = [f"{stage_in_words(status)}. Budget: {status.spent} of {status.settings.budget} spent."]
     lines += (
         [f"Held-back accuracy: {last:.1%} ({first:.1%} at the start)."]

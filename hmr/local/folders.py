@@ -5,6 +5,7 @@ from pathlib import Path
 from hmr_common import files
 from hmr_common.errors import InputError
 from hmr_common.formats import Stored
+from hmr_common.mounts import check_local
 
 _MARKER = ".hmr-run.json"
 
@@ -18,6 +19,7 @@ def check_free(folder: Path) -> None:
 
 def check_usable(folder: Path) -> None:
     """A folder is usable if it is new or empty, or holds a run to resume."""
+    check_local(folder)
     if (folder / _MARKER).exists():
         Stored.from_bytes(files.read(folder / _MARKER), folder / _MARKER)
     else:

@@ -60,6 +60,10 @@ def cautions(result: Figures) -> list[str]:
             f"A party does better alone than with model.hmr. On the {rows}: {each}. "
             "For its own cases it should try the site.hmr in its folder."
         )
+    if unmeasured := result.get("unmeasured"):
+        found.append(
+            f"The rows of {', '.join(unmeasured)} were not measured at the end, so no overall figure has them."
+        )
     for party in result["parties"]:
         if not party["present"]:
             found.append(f"{party['name']} was absent at the end; its last published model is used.")

@@ -31,7 +31,8 @@ def own_cases(result: Figures) -> dict[str, float]:
 def gains(result: Figures) -> list[str]:
     if not (final := result["final"]):
         return []
-    basis = "test rows" if result["measured_on"] == "test" else "held-back rows of all the parties"
+    but = f" but {listing(result['unmeasured'])}" if result.get("unmeasured") else ""
+    basis = "test rows" if result["measured_on"] == "test" else f"held-back rows of all the parties{but}"
     alone = f"{result['alone']['accuracy']:.1%} with one party's model on average, " if result["alone"] else ""
     lines = [f"Accuracy on {final['rows']:,} {basis}: {alone}{final['accuracy']:.1%} with model.hmr."]
     if own := own_cases(result):

@@ -104,9 +104,10 @@ class _OnHeldBackRows:
 
     def __init__(self, shared: Shared) -> None:
         self._marks, self._tallies = shared.status.marks, shared.tallies
+        self._comparable = shared.status.comparable
 
     def at(self, place: int) -> Figures | None:
-        counts = self._marks[place].held_back.values()
+        counts = self._comparable(place).values()
         rows = sum(count.rows for count in counts)
         if not rows:
             return None
@@ -136,7 +137,7 @@ class _OnHeldBackRows:
 
     def alone(self) -> Figures | None:
         """Only if it is known for the very rows that the final accuracy is measured on."""
-        counts = self._marks[-1].held_back
+        counts = self._comparable(-1)
         right = [getattr(self._tallies.get(name), "alone_right", None) for name in counts]
         rows = sum(count.rows for count in counts.values())
         return _mean_figure(sum(filter(None, right)), rows) if rows and None not in right else None
@@ -147,12 +148,24 @@ class _OnHeldBackRows:
 
     def _confusion(self) -> Confusion:
         counts: Counter[tuple[str, str]] = Counter()
-        for cell in (cell for tally in self._tallies.values() for cell in tally.confusion):
+        tallies = [tally for name, tally in self._tallies.items() if name in self._comparable(-1)]
+        for cell in (cell for tally in tallies for cell in tally.confusion):
             counts[cell.label, cell.predicted] += cell.rows
         return Confusion(counts)
 
     def details(self) -> Figures:
         return self._confusion().details()
+
+
+def _rows_disclosed(shared: Shared) -> int:
+    """A party that was away at the end has not said how many rows it sent, so each of its grants counts as one."""
+    status, tallies = shared.status, shared.tallies
+    reported = sum(tally.rows_sent for tally in tallies.values())
+    if status.grants or not status.spent:
+        return reported + sum(spent for sender, spent in status.grants.items() if sender not in tallies)
+    # The first release's scheduler counts only deliveries, and one example may make two.
+    deliveries = sum(flow.examples for flow in status.flows if flow.sender not in tallies)
+    return reported + min(deliveries, max(status.spent - reported, 0))
 
 
 def build_result(
@@ -162,6 +175,7 @@ def build_result(
     measured = _OnTestSet(test, bundle, snapshots, status) if test and snapshots else _OnHeldBackRows(shared)
     points = [measured.at(place) for place in range(len(status.marks))]
     manifests = {model.manifest.party: model.manifest for model in bundle.models}
+    first_measured = status.marks[0].held_back if measured.basis == "held_back" else {}
     parties = []
     for member in status.members:
         manifest, tally = manifests.get(member.name), tallies.get(member.name)
@@ -185,17 +199,17 @@ def build_result(
                 **measured.party(member.name, classes),
             }
         )
-    unreported = sum(flow.examples for flow in status.flows if flow.sender not in tallies)
     return {
         "format": 1,
         **status.settings.model_dump(include={"strategy", "budget", "seed", "summaries"}),
         "examples_sent": status.spent,
-        "rows_disclosed": sum(tally.rows_sent for tally in tallies.values()) + unreported,
+        "rows_disclosed": _rows_disclosed(shared),
         "free_repairs": status.violations - status.spent,
         "stop_reason": status.stop_reason,
         "lacking": list(bundle.lacking),
         "stale": list(bundle.stale),
         "measured_on": measured.basis if points[-1] else None,
+        "unmeasured": [name for name in first_measured if name not in status.comparable(-1)],
         "accuracy": {"initial": points[0] and points[0]["accuracy"], "final": points[-1] and points[-1]["accuracy"]},
         "alone": measured.alone(),
         "initial": points[0],

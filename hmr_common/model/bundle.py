@@ -11,6 +11,7 @@ from typing import Annotated
 from pydantic import Field
 
 from hmr_common import files, limits
+from hmr_common.archives import check_members
 from hmr_common.errors import InputError, Refused, listing
 from hmr_common.formats import Since, Stored, only_adds_fields
 from hmr_common.model.parts import Manifest, Parts, Published
@@ -57,6 +58,32 @@ def check_manifest(manifest: Manifest, schema: Schema) -> Manifest:
     return manifest
 
 
+class _StoredParts:
+    """The parts in a model file. One is unpacked only when something names it."""
+
+    def __init__(self, archive: zipfile.ZipFile, file_bytes: int) -> None:
+        check_members(archive, file_bytes)
+        most = min(max(limits.UNPACKED_BYTES, limits.UNPACKED_RATIO * file_bytes), 16 * limits.PART_BYTES)
+        if sum(member.file_size for member in archive.infolist()) > most:
+            raise Refused(f"it unpacks to more than the limit for a file of its size, {most // limits.MB:,} MB")
+        self._archive = archive
+        self.taken: dict[str, bytes] = {}
+
+    def entry(self, name: str, most_bytes: int) -> bytes:
+        member = self._archive.getinfo(name)
+        if member.file_size > most_bytes:
+            raise Refused("a part unpacks to more than the limit")
+        with self._archive.open(member) as file:
+            return file.read(member.file_size)  # with no size, it would unpack everything before it cut it short
+
+    def __getitem__(self, part: str) -> bytes:
+        if part not in self.taken:
+            if digest(content := self.entry(f"parts/{part}", limits.PART_BYTES)) != part:
+                raise KeyError(part)
+            self.taken[part] = content
+        return self.taken[part]
+
+
 @dataclass(frozen=True)
 class Bundle:
     """A combined model. Every manifest in it is for its schema, and every part that they name is there."""
@@ -97,18 +124,21 @@ class Bundle:
     @staticmethod
     def load(path: Path) -> "Bundle":
         path = path / MODEL_FILE if path.is_dir() else path
-        return Bundle.from_bytes(files.read(path), path)
+        try:
+            return Bundle.from_bytes(files.read(path), path)
+        except MemoryError:
+            raise InputError(f"there is not enough memory to open {path}; free some, or use a larger machine") from None
 
     @staticmethod
     def from_bytes(content: bytes, source: object) -> "Bundle":
         try:
             with zipfile.ZipFile(io.BytesIO(content)) as archive:
-                sizes = [member.file_size for member in archive.infolist()]
-                if max(sizes, default=0) > limits.PART_BYTES or sum(sizes) > 16 * limits.PART_BYTES:
-                    raise Refused("it unpacks to more than the limit")
-                index = Index.from_bytes(archive.read(INDEX), source)
-                parts = {digest(part): part for part in map(archive.read, archive.namelist())}
-            return Bundle.of(index, parts, source)
+                stored = _StoredParts(archive, len(content))
+                index = Index.from_bytes(stored.entry(INDEX, limits.MANIFEST_BYTES), source)
+                bundle = Bundle.of(index, stored, source)
+                if len(archive.infolist()) > len(stored.taken) + 1:
+                    raise Refused("it holds parts that no model uses")
+            return replace(bundle, parts=stored.taken)
         except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError):
             raise InputError(f"{source} is not a model.hmr file, or is cut short") from None
         except KeyError:

@@ -13,6 +13,7 @@ from hmr_common.model.parts import Parts
 from hmr_common.rows import PIXELS, Array, Rows
 
 SCORES, EMBEDDING = "scores", "embedding"
+_OUT_OF_MEMORY = ("bad_alloc", "bad allocation", "Failed to allocate")  # in onnxruntime's messages
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,8 @@ class LocalRuntime:
         except Refused:
             raise
         except Exception as error:  # onnxruntime's errors share no narrower base, and may quote a cell
+            if isinstance(error, MemoryError) or any(sign in str(error) for sign in _OUT_OF_MEMORY):
+                raise Refused("the model needs more memory than there is") from error
             raise Refused(f"the model does not run ({type(error).__name__})") from error
         return Outputs.join(batches)
 

@@ -657,6 +657,26 @@ Global___Flow: _TypeAlias = Flow  # noqa: Y015
 class Status(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class GrantsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     RUN_FIELD_NUMBER: _builtins.int
     SETTINGS_FIELD_NUMBER: _builtins.int
     MEMBERS_FIELD_NUMBER: _builtins.int
@@ -673,6 +693,7 @@ class Status(_message.Message):
     BYTES_SENT_FIELD_NUMBER: _builtins.int
     MARKS_FIELD_NUMBER: _builtins.int
     FLOWS_FIELD_NUMBER: _builtins.int
+    GRANTS_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     stage: _builtins.str
     """join, a task's kind, or done"""
@@ -697,6 +718,10 @@ class Status(_message.Message):
     def marks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Mark]: ...
     @_builtins.property
     def flows(self) -> _containers.RepeatedCompositeFieldContainer[Global___Flow]: ...
+    @_builtins.property
+    def grants(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """the budget that each sender has spent; empty from the first release"""
+
     def __init__(
         self,
         *,
@@ -716,10 +741,11 @@ class Status(_message.Message):
         bytes_sent: _builtins.int = ...,
         marks: _abc.Iterable[Global___Mark] | None = ...,
         flows: _abc.Iterable[Global___Flow] | None = ...,
+        grants: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "awaited", b"awaited", "bytes_sent", b"bytes_sent", "failure", b"failure", "finished", b"finished", "flows", b"flows", "marks", b"marks", "members", b"members", "run", b"run", "seconds_exchange", b"seconds_exchange", "seconds_train", b"seconds_train", "settings", b"settings", "spent", b"spent", "stage", b"stage", "stop_reason", b"stop_reason", "violations", b"violations"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "awaited", b"awaited", "bytes_sent", b"bytes_sent", "failure", b"failure", "finished", b"finished", "flows", b"flows", "grants", b"grants", "marks", b"marks", "members", b"members", "run", b"run", "seconds_exchange", b"seconds_exchange", "seconds_train", b"seconds_train", "settings", b"settings", "spent", b"spent", "stage", b"stage", "stop_reason", b"stop_reason", "violations", b"violations"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

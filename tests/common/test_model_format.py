@@ -122,7 +122,7 @@ def test_a_model_file_survives_saving_and_its_damage_is_named():
     np.testing.assert_array_equal(hmr.load("m.hmr").predict_scores(ring()), model.predict_scores(ring()))
     with zipfile.ZipFile("m.hmr") as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
-    edits = {"damaged": {list(members)[-1]: b"edited"}, "upgrade HMR": {"model.json": b'{"format": 2}'}}
+    edits = {"damaged": {list(members)[-1]: b"edited"}, "upgrade HMR": {"model.json": b'{"format": 3}'}}
     for message, edit in edits.items():
         with zipfile.ZipFile("bad.hmr", "w") as archive:
             for name, content in (members | edit).items():

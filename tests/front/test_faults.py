@@ -1,3 +1,4 @@
+import contextlib
 from pathlib import Path
 
 import numpy as np
@@ -5,6 +6,8 @@ import pytest
 
 import hmr
 from benchmarks import fault_world, faults
+from hmr.local.runner import write_results
+from hmr.report import headline
 from hmr_party.disclosure.outbox import Outbox
 
 
@@ -40,5 +43,34 @@ def test_a_party_that_returns_after_the_end_gets_a_model_at_once(peers_have_left
     world.parties["p2"].step()
     assert world.parties["p2"].finished
     assert world.parties["p2"].tally().stale == (("p0", "p1") if peers_have_left else ())
-    assert hmr.load("out/parties/p2").parties_ == ["p0", "p1", "p2"]
+    with pytest.warns(UserWarning, match="final version") if peers_have_left else contextlib.nullcontext():
+        assert hmr.load("out/parties/p2").parties_ == ["p0", "p1", "p2"]
     world.close()
+
+
+def test_with_a_party_absent_at_the_end_the_figures_still_fit_together(monkeypatch):
+    monkeypatch.setattr(fault_world, "BUDGET", 16)  # enough for an example that goes to two receivers
+    world = fault_world.World(faults.write_parties(Path()), Path("out"), seed=0)
+    world.rate, gone = 0, None
+    world.profiles()
+    for name in list(world.down):
+        world._start(name)
+    while (run := world.scheduler.state.run).stage != "done":
+        world.now += 0.5
+        for name, party in world.parties.items():
+            if run.stage == "finish" and not gone:
+                gone = next(g.sender for g in world.scheduler_grants() if len(g.request.receivers) == 2)
+            if name != gone:
+                party.step()
+        world.scheduler.tick()
+    spent_by_gone = sum(granted.sender == gone for granted in world.scheduler_grants())
+    world.close()
+    folder = Path("out/parties", run.present[0])
+    found = write_results(folder, folder)
+    stayed = [party for party in found["parties"] if party["name"] != gone]
+    assert found["rows_disclosed"] == spent_by_gone + sum(party["rows_sent"] for party in stayed) <= run.spent
+    rows = sum(party["final"]["rows"] for party in stayed)
+    assert found["initial"]["rows"] == found["final"]["rows"] == found["alone"]["rows"] == rows
+    right = sum(party["initial"]["accuracy"] * party["initial"]["rows"] for party in stayed)
+    assert found["curve"][0]["accuracy"] == pytest.approx(right / rows)
+    assert f"of all the parties but {gone!r}" in headline.gains(found)[0]

@@ -66,12 +66,12 @@ def test_a_passing_failure_leaves_every_party_with_the_same_whole_model(failing,
 @pytest.mark.parametrize("during", [{"measure", "sketch", "adapt"}, {"weigh"}, {"weigh", "mix", "measure"}])
 def test_a_gate_is_fitted_again_when_the_peer_that_it_lacked_is_back(failing, monkeypatch, during):
     monkeypatch.setattr(Tuned, "_reads_columns", lambda *_: False)  # so that gates read the peers' bases
-    failures = failing(lambda party, owner, task: (party, owner) == ("north", "east") and task.kind in during)
+    failures = failing(lambda party, owner, task: (party, owner) == ("east", "north") and task.kind in during)
     simulate(budget=0, out="out", tuning={"steps": 5, "tree_rounds": 0})
     north, south, east = Bundle.load(Path("out")).models
     assert failures
-    assert east.manifest.base in north.bases
-    assert (north.gate.sources, north.manifest.mixing) == (south.gate.sources, south.manifest.mixing)
+    assert north.manifest.base in east.bases
+    assert (east.gate.sources, east.manifest.mixing) == (south.gate.sources, south.manifest.mixing)
     assert len(copies()) == 1
 
 

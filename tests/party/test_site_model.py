@@ -118,4 +118,5 @@ def test_a_peers_manifest_with_an_adaptation_is_refused(monkeypatch):
 
     monkeypatch.setattr(OwnModel, "_next_manifest", adapted)
     assert simulate(strategy="paper", budget=0, out="out").summary["parties"][0]["stale"] == ["east"]
-    assert hmr.load("out/parties/north").parties_ == ["north", "south"]
+    with pytest.warns(UserWarning, match="lacks the model of 'east'"):
+        assert hmr.load("out/parties/north").parties_ == ["north", "south"]

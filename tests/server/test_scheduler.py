@@ -11,7 +11,7 @@ from hmr_common.errors import InputError, Refused, Unreachable
 from hmr_common.protocol import REVISION, Confirmation, GrantRequest, Report, SyncRequest, Version
 from hmr_common.settings import RunSettings
 from hmr_common.strategies import STRATEGIES, Outline
-from hmr_server import algorithm
+from hmr_server import algorithm, service
 from hmr_server.scheduler import Scheduler
 from tests.support.data import simulate
 
@@ -174,3 +174,53 @@ def test_a_party_says_when_the_scheduler_must_upgrade(monkeypatch):
     monkeypatch.setitem(STRATEGIES, "tuned", Outline(revision=REVISION + 1))
     with pytest.raises(InputError, match="the scheduler must upgrade"):
         simulate()
+
+
+def answer(scheduler, parties):
+    """Report on tasks for as long as one of those parties is awaited."""
+    while names := [name for name in parties if name in scheduler.state.run.awaited]:
+        run = scheduler.state.run
+        report = Report(task=run.number, outcome="no_progress")
+        scheduler.sync(names[0], SyncRequest(run=run.id, address="h:1", report=report))
+
+
+def reopened(now):
+    answer(at_a_turn()[0], PARTIES)
+    return Scheduler(Path(), RunSettings(budget=3), PARTIES, clock=lambda: now[0])
+
+
+def test_after_the_budget_is_raised_each_party_is_awaited_as_at_a_start():
+    scheduler = reopened(now := [0.0])
+    for party in PARTIES:
+        now[0] += 5000
+        scheduler.tick()
+        scheduler.sync(party, SyncRequest(run=scheduler.state.run.id, address="h:1"))
+        scheduler.tick()
+        assert not scheduler.status().absent
+        answer(scheduler, [party])
+    answer(scheduler, PARTIES)
+    assert scheduler.status().finished
+
+
+def test_a_run_that_every_party_has_left_fails_and_is_never_done():
+    scheduler = reopened(now := [0.0])
+    now[0] = 86_401
+    scheduler.tick()
+    assert "a, b, c" in scheduler.status().failure
+    assert not scheduler.status().finished
+
+
+def test_a_pause_of_the_scheduler_counts_against_no_party(monkeypatch):
+    now = [0.0]
+    scheduler, slow, _ = at_a_turn(clock=lambda: now[0])
+
+    def sleep(seconds):
+        now[0] += 0.5 if now[0] else 5000
+        if scheduler.state.run.absent:
+            raise TimeoutError
+
+    monkeypatch.setattr(service.time, "sleep", sleep)
+    with pytest.raises(TimeoutError):
+        service.supervise(scheduler)
+    assert scheduler.status().absent == (slow,)
+    assert now[0] == pytest.approx(5600, abs=2)

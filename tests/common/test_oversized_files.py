@@ -1,0 +1,56 @@
+import io
+import tracemalloc
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hmr
+from hmr_common.children import explain
+from hmr_common.data.npz import load_npz
+from hmr_common.errors import InputError, Refused
+from hmr_common.kinds.catalogue import kind_of
+from hmr_common.limits import MB
+from hmr_common.model.bundle import Bundle
+from hmr_common.model.runtime import LocalRuntime
+from hmr_common.records import digest
+from tests.support.data import simulate
+
+
+def peak_while_refusing(message, action):
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match=message):
+            action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_padding_in_a_model_file_is_refused_without_being_unpacked():
+    simulate(strategy="paper", budget=0).model.save("model.hmr")
+    for count, message in ((1, "parts that no model uses"), (8, "unpacks to more than the limit")):
+        with zipfile.ZipFile("model.hmr", "a", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            for number in range(count):
+                padding = bytes(32 * MB + count + number + 1)
+                archive.writestr(f"parts/{digest(padding)}", padding)
+        assert peak_while_refusing(message, lambda: hmr.load("model.hmr")) < 8 * MB
+
+
+def test_an_array_that_claims_more_than_it_holds_is_refused():
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": (10**7, 10**4)})
+    with zipfile.ZipFile("data.npz", "w") as archive:
+        archive.writestr("x.npy", header.getvalue())
+    assert peak_while_refusing("claims 400,000,000,000 bytes", lambda: load_npz(Path("data.npz"), False)) < MB
+
+
+def test_running_out_of_memory_is_said_in_words():
+    simulate(strategy="paper", budget=0).model.save("model.hmr")
+    kind = kind_of(Bundle.load(Path("model.hmr")).schema)
+    graph = kind.graph()
+    greedy = graph.finish({"scores": graph.op("Tile", graph.filled(1, 1.0), np.array([1, 2**50]))}).SerializeToString()
+    with pytest.raises(Refused, match="more memory than there is"):
+        LocalRuntime().run("base", {"base": greedy}, kind.probe(2))
+    assert "not enough memory" in explain(MemoryError())[0]
