@@ -5,6 +5,7 @@ from pathlib import Path
 from hmr_common import files
 from hmr_common.errors import InputError
 from hmr_common.formats import Stored
+from hmr_common.mounts import check_local
 
 
 def check_free(folder: Path) -> None:
@@ -16,6 +17,7 @@ def check_free(folder: Path) -> None:
 
 def check_usable(folder: Path) -> None:
     """A folder is usable if it is new or empty, or holds a run to resume."""
+    check_local(folder)
     if (folder / files.RUN_MARKER).exists():
         Stored.from_bytes(files.read(folder / files.RUN_MARKER), folder / files.RUN_MARKER)
     else:
