@@ -113,7 +113,7 @@ class LocalRuntime:
             raise
         except Exception as error:  # onnxruntime's errors share no narrower base, and may quote a cell
             if isinstance(error, MemoryError) or any(sign in str(error) for sign in _OUT_OF_MEMORY):
-                raise Refused("the model needs more memory than there is") from error
+                raise Refused("the model does not run: it needs more memory than there is") from error
             raise Refused(f"the model does not run ({type(error).__name__})") from error
         return Outputs.join(batches)
 

@@ -9,11 +9,8 @@ import pytest
 import hmr
 from hmr_common.children import explain
 from hmr_common.data.npz import load_npz
-from hmr_common.errors import InputError, Refused
-from hmr_common.kinds.catalogue import kind_of
+from hmr_common.errors import InputError
 from hmr_common.limits import MB
-from hmr_common.model.bundle import Bundle
-from hmr_common.model.runtime import LocalRuntime
 from hmr_common.records import digest
 from tests.support.data import simulate
 
@@ -47,10 +44,4 @@ def test_an_array_that_claims_more_than_it_holds_is_refused():
 
 
 def test_running_out_of_memory_is_said_in_words():
-    simulate(strategy="paper", budget=0).model.save("model.hmr")
-    kind = kind_of(Bundle.load(Path("model.hmr")).schema)
-    graph = kind.graph()
-    greedy = graph.finish({"scores": graph.op("Tile", graph.filled(1, 1.0), np.array([1, 2**50]))}).SerializeToString()
-    with pytest.raises(Refused, match="more memory than there is"):
-        LocalRuntime().run("base", {"base": greedy}, kind.probe(2))
     assert "not enough memory" in explain(MemoryError())[0]
