@@ -1,6 +1,7 @@
 """Settings: for reading data, for one party and its policy, and for a run."""
 
 import tomllib
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -103,6 +104,33 @@ class Policy(Record):
     rows_in_model: bool = False
     clients: Texts = ()
     client_rows_per_minute: int = Field(default=10_000, ge=1)
+
+
+def _common(first: Sequence[str], second: Sequence[str]) -> list[str]:
+    return [name for name in first if name in second]
+
+
+# For each limit of a policy, how to get the stricter of two values.
+STRICTER: dict[str, Callable[[Any, Any], Any]] = {
+    **dict.fromkeys(("max_rows", "epsilon", "delta", "max_epsilon", "client_rows_per_minute"), min),
+    **dict.fromkeys(("summaries", "class_counts", "rows_in_model"), min),
+    **dict.fromkeys(("review", "min_summary_rows", "min_category_rows"), max),
+    **dict.fromkeys(("receivers", "clients"), _common),
+    **dict.fromkeys(("never_classes", "withhold"), lambda first, second: [*first, *second]),
+}
+
+
+def stricter_policy(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a policy that keeps both. Where only one states a limit, that holds."""
+    stated = [
+        Policy.parse(fields, "a policy").model_dump(exclude_unset=True, exclude_none=True) for fields in (first, second)
+    ]
+    if len({policy["consent_column"] for policy in stated if "consent_column" in policy}) > 1:
+        raise InputError("a party has two different `consent_column`s; give it only one")
+    both = {
+        key: pick(stated[0][key], stated[1][key]) for key, pick in STRICTER.items() if all(key in s for s in stated)
+    }
+    return stated[0] | stated[1] | both
 
 
 class PartySettings(Reading):

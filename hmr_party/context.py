@@ -13,6 +13,7 @@ from hmr_common.rows import Labelled, Rows
 from hmr_common.settings import RunSettings
 from hmr_party.disclosure.permissions import Permissions
 from hmr_party.learners.base import Setup
+from hmr_party.learners.catalogue import is_costly
 from hmr_party.local_data import LocalData, derive_rng
 from hmr_party.state.disclosure_log import DisclosureLog
 from hmr_party.state.part_store import PartStore
@@ -43,6 +44,14 @@ class Context:
     def private_rng(self, *keys: object) -> np.random.Generator:
         """As repeatable as `rng`, but peers, who know the seed, cannot draw the same numbers."""
         return self.rng(self.local.secret, *keys)
+
+    def training_rng(self, *keys: object) -> np.random.Generator:
+        """For a base. A network's or a stand-in's is private: known starting weights and batches help to undo training.
+
+        The other built-in learners, and runs that the first release began, go by the run's seed.
+        """
+        is_classical = isinstance(self.model, str) and not is_costly(self.model)
+        return self.rng(*keys) if is_classical or not self.local.by_content else self.private_rng(*keys)
 
     def scorer(self, rows: Rows) -> Scorer:
         return Scorer(rows, self.setup.schema, self.parts, self.runtime)

@@ -14,6 +14,7 @@ from hmr_party.state.own_scores import OwnScores
 from hmr_party.state.stores import FirstMeasurement
 
 SMALLEST_CELL = 5
+_BALANCED_STEP = 0.05
 _MOST_ROWS = 20_000
 _MOST_KEPT_SCORES = 4_000_000  # for each model, which bounds the file of own scores
 
@@ -50,7 +51,7 @@ class HeldBackRows:
         return float(np.mean([(predicted[y == label] == label).mean() for label in np.unique(y)]))
 
     def measure(self, own: Published, models: Sequence[Published]) -> HeldBack | None:
-        if not len(self):
+        if len(self) < SMALLEST_CELL:
             return None
         combined, first = self.predict(models), self._store.first_measurement
         if first is None:
@@ -92,7 +93,17 @@ class HeldBackRows:
         for (label, guess), count in cells.items():
             if count >= SMALLEST_CELL or label != guess:
                 shared[self._classes[label], self._classes[guess] if count >= SMALLEST_CELL else ""] += count
-        return tuple(Cell(label=a, predicted=b, rows=n) for (a, b), n in sorted(shared.items()) if n >= SMALLEST_CELL)
+        shown = {cell: count for cell, count in shared.items() if count >= SMALLEST_CELL}
+        # The number of rows is shared too, so what is left out must not be a small cell either.
+        while shown and 0 < len(self) - sum(shown.values()) < SMALLEST_CELL:
+            del shown[min(shown, key=lambda cell: shown[cell])]
+        return tuple(Cell(label=a, predicted=b, rows=n) for (a, b), n in sorted(shown.items()))
+
+    def fit_to_share(self, balanced: float) -> float | None:
+        """Beside the accuracy, an exact balanced accuracy gives the classes' sizes away, and how each of them fared."""
+        if np.unique(self._data.y, return_counts=True)[1].min() < SMALLEST_CELL:
+            return None
+        return round(round(balanced / _BALANCED_STEP) * _BALANCED_STEP, 2)
 
 
 def final_tally(
@@ -117,8 +128,8 @@ def final_tally(
     return tally.but(
         alone_right=first.alone_right,
         site_right=held_back.right(held_back.predict(site)),
-        balanced_own=first.own,
-        balanced_initial=first.initial,
-        balanced_final=held_back.balanced(predicted),
+        balanced_own=held_back.fit_to_share(first.own),
+        balanced_initial=held_back.fit_to_share(first.initial),
+        balanced_final=held_back.fit_to_share(held_back.balanced(predicted)),
         confusion=held_back.confusion(predicted) if context.setup.settings.policy.class_counts else (),
     )

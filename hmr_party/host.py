@@ -93,7 +93,7 @@ def _trial(prepared: Preparation) -> str:
     filled = tuple(column for column in profile.columns if column.type != "empty")
     schema = agree([profile.but(columns=filled, classes=(*profile.classes, "(another party's class)"))])
     rng = np.random.default_rng(0)
-    local = LocalData.of(prepared.dataset, schema, profile, RunSettings(holdout=0))
+    local = LocalData.of(prepared.dataset, schema, profile, RunSettings(holdout=0), prepared.settings.policy)
     own = local.own
     own = own[np.union1d(np.unique(own.y, return_index=True)[1], rng.permutation(len(own))[:_TRIAL_ROWS])]
     with blaming("the model failed on a sample of the rows"):

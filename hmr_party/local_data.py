@@ -10,7 +10,7 @@ from hmr_common.kinds.catalogue import kind_of
 from hmr_common.records import digest
 from hmr_common.rows import Array, Labelled
 from hmr_common.schema import Profile, Schema
-from hmr_common.settings import RunSettings
+from hmr_common.settings import Policy, RunSettings
 from hmr_party import holdout
 
 
@@ -30,14 +30,20 @@ class LocalData:
     keys: Array  # of each row's case; see `holdout.case_keys`
     classes: tuple[str, ...]
     targets: Array  # for each of the schema's classes, its place among the own ones, or the reserved class
+    by_content: bool
 
     @staticmethod
     def of(
-        dataset: Dataset, schema: Schema, profile: Profile, run: RunSettings, by_content: bool = True
+        dataset: Dataset, schema: Schema, profile: Profile, run: RunSettings, policy: Policy, by_content: bool = True
     ) -> "LocalData":
         """Runs that the first release began keep its split, which is by a row's place and not `by_content`."""
         numbers = {label: schema.class_index(label) for label in profile.classes}
-        data = Labelled(dataset.rows(schema), np.array([numbers[label] for label in dataset.labels]))
+        rows = dataset.rows(schema)
+        # Whether a column is scarce depends on the other rows, which a private summary must not. A party that is tiny
+        # as a whole would be left with nothing.
+        if by_content and policy.epsilon is None and len(rows) >= policy.min_summary_rows:
+            rows = kind_of(schema).without_scarce_columns(rows, policy.min_summary_rows)
+        data = Labelled(rows, np.array([numbers[label] for label in dataset.labels]))
         keys = holdout.case_keys(kind_of(schema), data.rows, exact=profile.private_summaries)
         if by_content:
             held = holdout.keep_every_class(holdout.lots(keys, run.seed) < run.holdout, data.y)
@@ -54,6 +60,7 @@ class LocalData:
             keys=keys[~held],
             classes=tuple(schema.classes[number] for number in known),
             targets=targets,
+            by_content=by_content,
         )
 
     @cached_property

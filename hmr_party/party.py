@@ -19,6 +19,8 @@ import secrets
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
+
 from hmr_common import disclosures, files, logs
 from hmr_common.agreement import agree
 from hmr_common.artefacts import find_artefacts, warnings_about
@@ -191,7 +193,7 @@ class Participant:
             changed.append(f"the rows, columns or classes of {prepared.settings.data} have changed")
         by_content = before.by_content if before and published else True
         if not changed:
-            local = LocalData.of(prepared.dataset, schema, prepared.profile, run, by_content)
+            local = LocalData.of(prepared.dataset, schema, prepared.profile, run, prepared.settings.policy, by_content)
             if before and published and before.data != local.fingerprint:
                 changed.append(f"the content of {prepared.settings.data} has changed")
         if changed:
@@ -201,12 +203,16 @@ class Participant:
         with self.database.transaction():
             store.fixed = Fixed(settings=settings, profile=described, data=local.fingerprint, by_content=by_content)
             store.schema = schema.to_bytes().decode()
+        permissions = Permissions(prepared.settings, schema, local, self.log, store.run)
+        usable, rows = np.sort(permissions.for_statistics), local.training.rows
+        shareable = rows if len(usable) == len(rows) else rows[usable]
+        layout, texts = prepared.dataset.layout, local.held_back_texts
         context = Context(
-            setup=Setup(schema, local.classes, prepared.settings, prepared.dataset.layout, local.held_back_texts),
+            setup=Setup(schema, local.classes, prepared.settings, layout, texts, shareable),
             run=run,
             local=local,
             model=prepared.model,
-            permissions=Permissions(prepared.settings, schema, local, self.log, store.run),
+            permissions=permissions,
             folder=self.folder,
             store=store,
             log=self.log,

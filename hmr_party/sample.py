@@ -53,7 +53,7 @@ class Sample:
             setup, own = replace(setup, classes=tuple(setup.classes[k] for k in known)), Labelled(own.rows[rows], y)
         with blaming("training the model failed"):
             learner = make_learner(context.model, setup)
-            learner.train(own, context.rng("train"))
+            learner.train(own, context.training_rng("train"))
         return learner, known
 
     @cached_property

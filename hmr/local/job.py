@@ -12,7 +12,7 @@ from hmr_common.disclosures import Terms
 from hmr_common.errors import InputError, listing
 from hmr_common.names import SCHEDULER
 from hmr_common.schema import Schema
-from hmr_common.settings import PartySettings, Reading, RunSettings, anchored, read_toml
+from hmr_common.settings import PartySettings, Reading, RunSettings, anchored, read_toml, stricter_policy
 
 Fields = Mapping[str, Any]
 _LOCAL_DEADLINE = 86_400.0  # here a party that dies is noticed at once, and one that is slow is worth waiting for
@@ -38,13 +38,11 @@ def merge(general: Fields, own: Fields) -> dict[str, Any]:
         if key == "missing":
             tables = [side[key] if isinstance(side[key], dict) else {"*": side[key]} for side in (general, own)]
             merged[key] = tables[0] | tables[1]
+        elif key == "policy" and isinstance(general[key], dict) and isinstance(own[key], dict):
+            merged[key] = stricter_policy(general[key], own[key])
         elif isinstance(general[key], dict) and isinstance(own[key], dict):
             merged[key] = merge(general[key], own[key])
-        elif key in ("max_rows", "max_epsilon", "review") and all(
-            isinstance(s[key], int | float) for s in (general, own)
-        ):
-            merged[key] = (max if key == "review" else min)(general[key], own[key])
-        elif key in ("ignore", "lacks", "withhold", "never_classes"):
+        elif key in ("ignore", "lacks"):
             sides = (general[key], own[key])
             merged[key] = [item for side in sides for item in (side if isinstance(side, list | tuple) else [side])]
     return merged

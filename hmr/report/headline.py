@@ -74,7 +74,7 @@ def rare_class_warning(result: Figures) -> str:
         least_accuracy, _ = wilson(round(_mean(finals, "accuracy") * rows), rows)
         if balanced < least_accuracy - _BALANCED_GAP:
             return (
-                f"Accuracy hides poor recall of a rare class: the parties' balanced accuracy is only {balanced:.1%}. "
+                f"Accuracy hides poor recall of a rare class: balanced accuracy is only about {balanced:.0%}. "
                 f"Each party's own report shows its classes. {_REMEDY}"
             )
     return ""

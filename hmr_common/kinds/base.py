@@ -116,6 +116,10 @@ class InputKind(ABC):
     def row_keys(self, rows: Rows) -> Array:
         """A 64-bit hash of each row's content, the same at every party."""
 
+    def without_scarce_columns(self, rows: Rows, least: int) -> Rows:
+        """The rows, with each column emptied that has fewer than `least` values."""
+        return rows
+
     def chance_twins(self, rows: Rows, copies: Array) -> Array:
         """How many of the other rows would equal each row by chance. `copies` counts those that do, and itself."""
         return np.zeros(len(rows))
@@ -123,11 +127,11 @@ class InputKind(ABC):
     # Encoding.
 
     @abstractmethod
-    def flat_view(self, own: Rows, policy: Policy) -> View:
-        """Each row as one vector."""
+    def flat_view(self, own: Rows, shareable: Rows, policy: Policy) -> View:
+        """Each row as one vector. Any statistic in it rests on enough of the `shareable` rows, and on no others."""
 
     @abstractmethod
-    def network_view(self, own: Rows, policy: Policy) -> View:
+    def network_view(self, own: Rows, shareable: Rows, policy: Policy) -> View:
         """Rows as a network takes them."""
 
     @abstractmethod

@@ -98,10 +98,10 @@ class ImageKind(InputKind):
     def row_keys(self, rows: Rows) -> Array:
         return np.array([key_of(image.tobytes()) for image in rows.inputs[PIXELS]], np.uint64)
 
-    def flat_view(self, own: Rows, policy: Policy) -> FlatPixels:
+    def flat_view(self, own: Rows, shareable: Rows, policy: Policy) -> FlatPixels:
         return FlatPixels()
 
-    def network_view(self, own: Rows, policy: Policy) -> Planes:
+    def network_view(self, own: Rows, shareable: Rows, policy: Policy) -> Planes:
         return Planes()
 
     def emit_public_view(self, graph: Graph) -> tuple[str, int]:

@@ -78,6 +78,15 @@ class TableKind(InputKind):
                     keys = np.array([by_text[text] for text in cells], np.uint64)
                 yield scrambled(keys + np.uint64(key_of(column_key(column.name).encode())))
 
+    def without_scarce_columns(self, rows: Rows, least: int) -> Rows:
+        inputs = {}
+        for name, cells in rows.inputs.items():
+            present = ~np.isnan(cells) if name == NUMBERS else cells != ""
+            scarce = present.any(axis=0) & (present.sum(axis=0) < least)
+            inputs[name] = cells.copy() if scarce.any() else cells
+            inputs[name][:, scarce] = np.nan if name == NUMBERS else ""
+        return Rows(inputs)
+
     def row_keys(self, rows: Rows) -> Array:
         return np.asarray(sum(self._cell_keys(rows), np.zeros(len(rows), np.uint64)))
 
@@ -89,11 +98,11 @@ class TableKind(InputKind):
             expected *= (counts[value] - copies) / np.maximum(len(rows) - copies, 1)
         return expected
 
-    def flat_view(self, own: Rows, policy: Policy) -> TableEncoder:
-        return TableEncoder(self.schema, own, policy)
+    def flat_view(self, own: Rows, shareable: Rows, policy: Policy) -> TableEncoder:
+        return TableEncoder(self.schema, own, shareable, policy)
 
-    def network_view(self, own: Rows, policy: Policy) -> TableEncoder:
-        return self.flat_view(own, policy)
+    def network_view(self, own: Rows, shareable: Rows, policy: Policy) -> TableEncoder:
+        return self.flat_view(own, shareable, policy)
 
     def emit_public_view(self, graph: Graph) -> tuple[str, int]:
         """The numbers, each scaled by its public bounds."""

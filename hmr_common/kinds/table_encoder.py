@@ -39,22 +39,34 @@ class TableEncoder:
     Features are ordered by name, so that the order of a file's columns changes nothing.
     """
 
-    def __init__(self, schema: Schema, own: Rows, policy: Policy) -> None:
+    _logged: Array = np.zeros(0, bool)  # for checkpoints from before there was such a thing
+
+    def __init__(self, schema: Schema, own: Rows, shareable: Rows, policy: Policy) -> None:
+        """Means, spreads and categories come from the `shareable` rows alone, and only from enough of them.
+
+        A column that has enough own values, and too few shareable ones, is read as its logarithm, which needs neither.
+        """
+        least = policy.min_summary_rows
         names: list[str] = []
         if schema.numbers:
-            x = np.ma.masked_invalid(own.inputs[NUMBERS][:: max(1, len(own) // 200_000)].astype(np.float64))
-            mean, spread = x.mean(axis=0).filled(0), x.std(axis=0).filled(0)
+            x = np.ma.masked_invalid(shareable.inputs[NUMBERS][:: max(1, len(shareable) // 200_000)].astype(np.float64))
+            x = x if len(x) else np.ma.masked_all((1, x.shape[1]))
+            known = x.count(axis=0) >= least
+            x[:, ~known] = np.ma.masked
+            mean, spread = np.ma.filled(x.mean(axis=0), 0), np.ma.filled(x.std(axis=0), 0)
             scale = _two_digits(np.where(spread > 1e-6 * np.abs(mean), spread, np.maximum(np.abs(mean), 1)))
             self._centre = ((np.floor(4 * mean / scale) + _OFF_GRID) * scale / 4).astype(np.float32)
             # A column that is empty here has no known scale, so only its flag is used.
-            self._factor = np.where(x.count(axis=0) > 0, 1 / scale, 0).astype(np.float32)
+            present = (~np.isnan(own.inputs[NUMBERS])).sum(axis=0)
+            self._logged = ~known & (present >= (least if len(own) >= least else 1))
+            self._factor = np.where(known | self._logged, 1 / scale, 0).astype(np.float32)
             self._gaps = np.flatnonzero(np.isnan(own.inputs[NUMBERS]).any(axis=0))
             keys = [column_key(column.name) for column in schema.numbers]
             names += [f"{'number' if used else 'unused'}:{key}" for key, used in zip(keys, self._factor, strict=True)]
             names += [f"gap:{keys[place]}" for place in self._gaps]
         self._codes: list[dict[str, int]] = []
         for place, column in enumerate(schema.texts):
-            groups = common_categories(own.inputs[TEXTS][:, place], policy.min_category_rows)
+            groups = common_categories(shareable.inputs[TEXTS][:, place], policy.min_category_rows)
             self._codes.append({spelling: code for code, group in enumerate(groups) for spelling in sorted(group)})
             names += [f"text:{column_key(column.name)}={min(group).lower()}" for group in groups]
         self._order = np.argsort(names, kind="stable")
@@ -66,6 +78,8 @@ class TableEncoder:
         parts = []
         if NUMBERS in rows.inputs:
             gaps = np.isnan(x := rows.inputs[NUMBERS])
+            if self._logged.any():
+                x = np.where(self._logged, np.sign(x) * np.log(np.abs(x) + 1), x)
             parts += [np.where(gaps, 0, (x - self._centre) * self._factor).clip(-_CLIP, _CLIP), gaps[:, self._gaps]]
         for place, codes in enumerate(self._codes):
             found = np.array([codes.get(cell, -1) for cell in rows.inputs[TEXTS][:, place]])
@@ -78,7 +92,11 @@ class TableEncoder:
         parts = []
         if NUMBERS in graph.shapes:
             gaps = graph.op("IsNaN", NUMBERS)
-            scaled = graph.op("Mul", graph.op("Sub", NUMBERS, self._centre), self._factor)
+            x = NUMBERS
+            if self._logged.any():
+                size = graph.op("Log", graph.op("Add", graph.op("Abs", x), 1.0))
+                x = graph.op("Where", self._logged, graph.op("Mul", graph.op("Sign", x), size), x)
+            scaled = graph.op("Mul", graph.op("Sub", x, self._centre), self._factor)
             parts.append(graph.op("Clip", graph.op("Where", gaps, 0.0, scaled), -_CLIP, _CLIP))
             parts += [graph.columns(graph.floats(gaps), self._gaps)] if len(self._gaps) else []
         parts += [

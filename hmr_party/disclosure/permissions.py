@@ -36,6 +36,7 @@ class Permissions:
         self.may_leave = local.consent & ~np.isin(local.training.y, barred)
         self.disclosed = log.rows_disclosed()
         self._lost = log.rows_lost()
+        self._hashes: dict[int, str] = {}
         self._sent: dict[int, set[str]] = {}
         self._sent_by_key: dict[str, set[str]] = {}
         for entry in log.entries("sent", run):
@@ -49,9 +50,11 @@ class Permissions:
 
     def identity(self, index: int) -> tuple[str, str]:
         """A keyed hash of the row's content, which outlasts a run, and where the row stands in its file."""
-        row = self._local.training[[index]]
-        content = row.rows.fingerprint() + self._schema.classes[row.y[0]]
-        return hmac.new(self._secret, content.encode(), "sha256").hexdigest()[:32], str(self._local.sources[index])
+        if index not in self._hashes:
+            row = self._local.training[[index]]
+            content = row.rows.fingerprint() + self._schema.classes[row.y[0]]
+            self._hashes[index] = hmac.new(self._secret, content.encode(), "sha256").hexdigest()[:32]
+        return self._hashes[index], str(self._local.sources[index])
 
     def note_sent(self, index: int, receivers: Sequence[str]) -> None:
         self.disclosed.add(identity := self.identity(index))
@@ -74,7 +77,7 @@ class Permissions:
 
     def permits(self, indices: Array, parties: Sequence[str]) -> Array:
         """Rows x parties."""
-        policy, rows = self._policy, self.may_leave[indices]
+        policy, rows = self._policy, self.may_leave[indices] & ~self._declined(indices)
         if policy.max_rows is not None and len(self.disclosed) + self._lost >= policy.max_rows:
             out = [index for index in self._sent if self.identity(index) in self.disclosed]
             rows = rows & np.isin(indices, out)
@@ -84,9 +87,24 @@ class Permissions:
         """Whether every row may be published inside a model, which every party receives."""
         everything = self.disclosed | set(map(self.identity, range(len(self.may_leave))))
         within_cap = self._policy.max_rows is None or len(everything) + self._lost <= self._policy.max_rows
-        return bool(self.may_leave.all()) and within_cap and self._policy.receivers is None and not self._policy.review
+        allowed = self.may_leave & ~self._declined(np.arange(len(self.may_leave)))
+        return bool(allowed.all()) and within_cap and self._policy.receivers is None and not self._policy.review
 
     # The review queue. `hmr review` writes the decisions, from another process.
+
+    def _declined(self, indices: Array) -> Array:
+        """A decline is for good, whatever the run, the receivers or the `review` setting.
+
+        It holds for every row with that content. It also holds for that line and label, in case the columns changed.
+        """
+        declined = self._database.query("SELECT row, source, label FROM reviews WHERE decision = 'declined'")
+        contents, lines = {row["row"] for row in declined}, {(row["source"], row["label"]) for row in declined}
+
+        def is_declined(index: int) -> bool:
+            content, source = self.identity(index)
+            return content in contents or (source, self._schema.classes[self._local.training.y[index]]) in lines
+
+        return np.fromiter(map(is_declined, indices), bool, len(indices)) if declined else np.zeros(len(indices), bool)
 
     def reviews(self, decision: str) -> list[tuple[int, set[str]]]:
         """The rows of this run's data with that decision, and the receivers that it is about."""

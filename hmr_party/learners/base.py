@@ -25,6 +25,14 @@ class Setup:
     settings: PartySettings
     layout: tuple[str, ...] = ()  # the party's own names for its columns, in file order
     held_back_texts: frozenset[str] = frozenset()  # a model that came trained may name these too
+    shareable: Rows | None = None  # the own rows that a published statistic may rest on, if not all
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A checkpoint is given the party's setup again when it is loaded, so it need not hold rows."""
+        return vars(self) | {"shareable": None, "held_back_texts": frozenset()}
+
+    def shareable_among(self, own: Rows) -> Rows:
+        return own if self.shareable is None else self.shareable
 
     @property
     def reserved(self) -> int:
@@ -35,10 +43,10 @@ class Setup:
         return kind_of(self.schema)
 
     def flat_view(self, own: Rows) -> View:
-        return self.kind.flat_view(own, self.settings.policy)
+        return self.kind.flat_view(own, self.shareable_among(own), self.settings.policy)
 
     def network_view(self, own: Rows) -> View:
-        return self.kind.network_view(own, self.settings.policy)
+        return self.kind.network_view(own, self.shareable_among(own), self.settings.policy)
 
     def options(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
         if unknown := set(self.settings.options) - set(defaults):

@@ -1,10 +1,12 @@
 """A small network distilled from a model that cannot be published as it is."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from hmr_common.kinds.base import InputKind
 from hmr_common.rows import Labelled, Rows
-from hmr_party.learners.base import Learner, Setup
+from hmr_party.learners.base import Learner
 from hmr_party.learners.network import Network
 from hmr_party.learners.training import Recipe
 
@@ -22,7 +24,7 @@ def _variations(kind: InputKind, rows: Rows, rng: np.random.Generator) -> Rows:
 def distil(teacher: Learner, own: Labelled, everything: Rows, rng: np.random.Generator) -> tuple[Network, float]:
     """The stand-in, and the share of the party's rows on which it picks the teacher's class."""
     setup = teacher.setup
-    plain = Setup(setup.schema, setup.classes, setup.settings.but(options={}), setup.layout)
+    plain = replace(setup, settings=setup.settings.but(options={}))
     student = Network(plain, setup.kind.default_network)
     student.prepare(own, rng)
     rows = _variations(setup.kind, everything, rng)

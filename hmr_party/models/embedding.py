@@ -14,6 +14,7 @@ from hmr_common.rows import Array, Rows
 from hmr_party.learners.base import Learner
 
 WIDTH = 128
+_BLIND_WIDTH = 32
 _SAMPLE = 3000
 
 
@@ -31,7 +32,9 @@ def emit_embedding(
     graph: Graph, learner: Learner, features: str | None, own: Rows, rng: np.random.Generator
 ) -> tuple[str, dict[str, Any]]:
     """A table's own features, by name. For images and very wide tables, their principal components."""
-    sample = own[rng.permutation(len(own))[:_SAMPLE]]
+    shareable = learner.setup.shareable_among(own)
+    enough = len(shareable) >= learner.setup.settings.policy.min_summary_rows
+    sample = shareable[rng.permutation(len(shareable))[:_SAMPLE]] if enough else learner.setup.kind.probe(1)
     if features and not learner.setup.kind.has_columns:
         values = learner.features(sample)
         assert values is not None
@@ -40,6 +43,9 @@ def emit_embedding(
         features, values = view.emit(graph), view(sample)
         if isinstance(view, TableEncoder) and len(view.names) <= limits.JOINT_WIDTH:
             return features, {"embedding_width": len(view.names), "embedding_names": tuple(view.names)}
+    if not enough:  # fixed directions, which say nothing of the rows
+        axes = np.random.default_rng(0).normal(0, values.shape[1] ** -0.5, (values.shape[1], _BLIND_WIDTH))
+        return graph.op("MatMul", features, axes), {"embedding_width": _BLIND_WIDTH}
     # Far fewer directions than rows: as many would span the rows themselves.
     axes, variances = principal_axes(values - values.mean(axis=0), min(WIDTH, max(1, len(sample) // 4)))
     axes = axes / np.sqrt(variances.mean() + 1e-9)

@@ -104,7 +104,9 @@ class Strategy(ABC):
     def _first_base(self, learner: Learner, embed: bool) -> Update:
         local = self._context.local
         with blaming("scoring with the model failed"):
-            update = Update.of(export_base(learner, local.own, local.training.rows, embed, self._context.rng("export")))
+            update = Update.of(
+                export_base(learner, local.own, local.training.rows, embed, self._context.training_rng("export"))
+            )
         if self._context.setup.settings.class_weight:
             weights = _balancing(local.own.y, self._context)
             update = replace(update, fields=update.fields | {"class_weights": weights})

@@ -70,8 +70,11 @@ class Paper(Strategy):
     def _rebuilt(self) -> Learner:
         """From the party's rows and the examples that it has learned. The weights of free repairs are lost."""
         learner = copy.deepcopy(self._sample.trained_learner())  # the sample goes on using its own
+        learner.setup = self._context.setup
         learned = [held for held in self._context.store.examples() if held.learned]
-        return self._calibrated(learner, learned, learned, self._context.rng("rebuild")) if learned else learner
+        return (
+            self._calibrated(learner, learned, learned, self._context.training_rng("rebuild")) if learned else learner
+        )
 
     def choose(self, task: Task, models: Sequence[Published], allowance: Allowance) -> Choice | Outcome:
         """The first violation in a random order, which is a uniform draw among the violations."""
@@ -116,7 +119,7 @@ class Paper(Strategy):
             return None
         context, own, learner = self._context, self._context.local.own, self._learner()
         self._loaded = None  # it is about to differ from its checkpoint
-        rng, new = context.rng("calibrate", task.number), [held for held in examples if not held.learned]
+        rng, new = context.training_rng("calibrate", task.number), [held for held in examples if not held.learned]
         if task.kind == "turn" and context.setup.kind.has_columns:
             learner.emphasis = learner.emphasis + _hardest(learner, own)
         learner = self._calibrated(learner, examples, new, rng)

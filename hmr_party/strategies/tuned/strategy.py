@@ -134,7 +134,7 @@ class Tuned(Strategy):
 
     def _sketch(self, models: Models) -> Update:
         context, fields = self._context, {"rows": len(self._context.local.training)}
-        if not self._reads_columns(models):
+        if not self._reads_columns(models) or context.setup.settings.policy.epsilon:
             return Update(fields)
         rows = context.private_rng("sketch").permutation(context.permissions.for_statistics)[:_SKETCHED_ROWS]
         sketch = Sketch.of(context.local.training.rows[rows], context.setup.settings.policy, self._tuning.levels)
@@ -153,7 +153,8 @@ class Tuned(Strategy):
             return Update(fields)
         trees = self._trees(models)
         gate = trainer.first_gate(digest(trees.base) if trees else "")
-        if learned := [held for held in examples if held.learned]:
+        learned = [held for held in examples if held.learned]
+        if len(learned) >= self._context.setup.settings.publish_every:
             gate = trainer.mended(gate, self._context.labelled(learned), self._context.private_rng("relearn"))
         content = gate.to_bytes()
         return Update(fields | {"gate": digest(content)}, [content, *([trees.base] if trees else [])])

@@ -8,6 +8,7 @@ from hmr_common.errors import InputError
 from hmr_common.model.arrays import Source
 from hmr_common.model.parts import Published
 from hmr_common.records import digest
+from hmr_party import holdout
 from hmr_party.context import Context
 from hmr_party.learners.base import seed_from
 from hmr_party.models.peer_models import PeerModels
@@ -56,6 +57,12 @@ def summary_update(context: Context, own: Published, sources: tuple[Source, ...]
 def _private(context: Context, sources: tuple[Source, ...]) -> Summary:
     policy, training, may_leave = context.setup.settings.policy, context.local.training, context.permissions.may_leave
     assert policy.epsilon
+    if not context.local.by_content:
+        raise InputError(
+            "this run holds rows back in a way that a private summary's guarantee does not cover; use --new-run"
+        )
+    # Rows that train only because their class has no other are left out: whether they do depends on those others.
+    may_leave = may_leave & (holdout.lots(context.local.keys, context.run.seed) >= context.run.holdout)
     view = context.scorer(training.rows).joint(sources)[may_leave]
     classes = np.flatnonzero(context.local.targets < context.setup.reserved)
     terms = policy.min_summary_rows, policy.epsilon, policy.delta

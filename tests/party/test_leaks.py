@@ -1,0 +1,151 @@
+"""Things that must not leave, beyond rows."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import hmr
+from hmr.local.job import merge
+from hmr_common.kinds.catalogue import kind_of
+from hmr_common.model.bundle import Bundle
+from hmr_common.rows import Rows
+from hmr_common.schema import Column, Schema
+from hmr_common.settings import STRICTER, Policy
+from hmr_party.disclosure.review import review
+from hmr_party.models import leak_scan
+from hmr_party.strategies.tuned import private_summaries
+from hmr_party.strategies.tuned.sketch import Sketch
+from tests.support.data import ring, simulate, three
+from tests.support.logs import entries
+
+QUICK = {"tuning": {"steps": 5, "tree_rounds": 0}, "budget": 0, "label": "label"}
+TABLE = kind_of(Schema(classes=("a",), columns=(Column(name="x", type="number"), Column(name="t", type="text"))))
+
+
+def numbers_published_by(folder):
+    """In its base and its sketch."""
+    bundle = Bundle.load(Path(folder))
+    manifest = bundle.models[0].manifest
+    arrays = [a.ravel() for a in leak_scan.constants(onnx.load_from_string(bundle.parts[manifest.base]))]
+    sketch = Sketch.from_bytes(Path(folder, "parts", manifest.sketch).read_bytes(), "")
+    return np.concatenate([*(a for a in arrays if a.dtype.kind == "f"), *(column.levels for column in sketch.numbers)])
+
+
+@pytest.mark.parametrize(("values", "consent", "published"), [(2, "yes", False), (40, "no", False), (40, "yes", True)])
+def test_a_columns_mean_leaves_only_from_enough_rows_that_may_leave(values, consent, published):
+    parties = {name: frame.assign(income=frame["c"], agreed="yes") for name, frame in three().items()}
+    north = parties["north"]
+    north["income"] = np.r_[np.linspace(50_000, 91_000, values), np.full(80 - values, np.nan)]
+    north.loc[: values - 1, "agreed"] = consent
+    simulate(parties, policy={"consent_column": "agreed"}, out="out", **QUICK)
+    assert (np.abs(numbers_published_by("out/parties/north")) > 20_000).any() == published
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 2**32), st.integers(5, 15), st.floats(0, 1), st.floats(0, 1))
+def test_no_statistic_moves_with_a_row_that_may_not_leave_or_rests_on_too_few(seed, least, density, consenting):
+    rng, policy = np.random.default_rng(seed), Policy(min_summary_rows=least, min_category_rows=least)
+    present, may_leave = rng.random((2, 40)) < [[density], [consenting]]
+
+    def published(changed):
+        numbers = np.where(present, np.arange(40) + 1000 * changed, np.nan).astype(np.float32)
+        texts = np.where(present, np.where(changed, "changed", "plain"), "").astype(object)
+        own = Rows({"numbers": numbers[:, None], "texts": texts[:, None]})
+        graph = TABLE.graph()
+        encoder = graph.finish({"x": TABLE.flat_view(own, own[may_leave], policy).emit(graph)})
+        return encoder.SerializeToString(), Sketch.of(own[may_leave], policy, 128)
+
+    assert published(~may_leave) == published(np.zeros(40, bool))
+    assert (published(may_leave) != published(np.zeros(40, bool))) == ((present & may_leave).sum() >= least)
+
+
+def test_a_party_whose_rows_may_not_leave_still_gets_a_working_model():
+    parties = {name: frame.assign(a=frame["a"] * 5000, agreed="no") for name, frame in three().items()}
+    found = simulate(parties, policy={"consent_column": "agreed"}, **QUICK)
+    assert all(party["own"]["accuracy"] > 0.9 for party in found.summary["parties"])
+
+
+def test_no_shared_figure_singles_out_a_small_class():
+    lopsided = pd.concat([ring([0], rows=80), ring([3], rows=4)])
+    found = simulate(three(rows=100) | {"north": lopsided}, strategy="paper", budget=0, holdout=0.5).summary
+    north, south, _ = (party["final"]["balanced_accuracy"] for party in found["parties"])
+    assert (north, round(south * 20, 6) % 1) == (None, 0)
+    shared = simulate(
+        {"north": lopsided}, strategy="paper", budget=0, holdout=0.5, policy={"class_counts": True}
+    ).summary
+    assert not 0 < shared["final"]["rows"] - sum(cell["rows"] for cell in shared["confusion"]) < 5
+
+
+def test_a_declined_row_stays_home_in_a_later_run_without_review():
+    run, folder = {"strategy": "paper", "model": "linear", "out": "out", "budget": 8}, Path("out/parties/north")
+    north = hmr.Party(three()["north"], policy={"review": True})
+    simulate(three() | {"north": north}, **run, deadline=0.5)
+    waiting = review(folder)
+    review(folder, decline=[row["id"] for row in waiting])
+    declined = [three()["north"]["a"][int(row["source"]) - 1] for row in waiting]
+    with pytest.raises(hmr.InputError, match="for good"):
+        review(folder, approve=[waiting[0]["id"]])
+
+    def declined_first(violations):
+        return int(np.isin(violations.x["numbers"][:, 0], declined).argmax())
+
+    backwards = three()["north"][::-1].reset_index(drop=True)
+    simulate(three() | {"north": backwards}, **run, new_run=True, selection=declined_first)
+    sent = {backwards["a"][int(entry["source"]) - 1] for entry in entries(folder, "sent")}
+    assert sent
+    assert not sent & set(declined)
+
+
+def test_for_every_limit_the_stricter_holds():
+    strict = {"max_rows": 1, "epsilon": 1, "delta": 1e-9, "max_epsilon": 2, "client_rows_per_minute": 5, "review": True}
+    strict |= {"summaries": False, "class_counts": False, "rows_in_model": False, "receivers": ["a"], "clients": []}
+    strict |= {"min_summary_rows": 50, "min_category_rows": 50, "never_classes": ["x"], "withhold": ["y"]}
+    loose = {
+        "max_rows": 9,
+        "epsilon": 50,
+        "delta": 0.1,
+        "max_epsilon": 99,
+        "client_rows_per_minute": 99,
+        "review": False,
+    }
+    loose |= {"summaries": True, "class_counts": True, "rows_in_model": True, "receivers": ["a", "b"], "clients": "c"}
+    loose |= {"min_summary_rows": 5, "min_category_rows": 2, "never_classes": [], "withhold": []}
+    assert set(strict) == set(STRICTER) == set(Policy.model_fields) - {"consent_column", "not_identifiers"}
+    for first, second in ((strict, loose), (loose, strict)):
+        assert merge({"policy": first}, {"policy": second}) == {"policy": strict}
+
+
+@pytest.mark.parametrize("removed", [0, 80, 81, 82])
+def test_one_row_of_the_file_moves_the_private_statistics_by_one_row_at_most(removed, monkeypatch):
+    """The last rows are a class so small that whether it trains depends on each of them."""
+    seen, statistics = [], private_summaries.statistics
+
+    def overheard(view, y, classes, centres):
+        seen.append({row.tobytes() for row in view})
+        return statistics(view, y, classes, centres)
+
+    monkeypatch.setattr(private_summaries, "statistics", overheard)
+    rows = pd.concat([three()["north"], ring([1], rows=3)], ignore_index=True)
+    run = {"summaries": True, "bounds": dict.fromkeys("abc", (-3, 3)), "policy": {"epsilon": 1}, "holdout": 0.7}
+    for file in (rows, rows.drop(removed)):
+        simulate([file], **run, **QUICK)
+    assert len(seen[0]) > 10
+    assert len(seen[0] ^ seen[-1]) <= 1
+
+
+def test_a_networks_starting_weights_do_not_follow_from_the_seed():
+    def first_layer(rows):
+        options = {"epochs": 1, "learning_rate": 1e-9}
+        bundle = simulate(
+            {"only": rows}, model="mlp", options=options, strategy="paper", budget=0
+        ).model._combiner.bundle
+        arrays = leak_scan.constants(onnx.load_from_string(bundle.parts[bundle.models[0].manifest.base]))
+        return max(arrays, key=np.size)
+
+    np.testing.assert_array_equal(first_layer(ring()), first_layer(ring()))
+    assert not np.allclose(first_layer(ring()), first_layer(ring(seed=1)), atol=1e-3)
