@@ -128,8 +128,8 @@ DISCLOSURES = (
         "column sketches",
         "the means of groups of each column's sorted values, the shares of common categories, and where gaps are",
         PARTIES,
-        "`tuned` on a table, unless summaries are private",
-        lambda terms: terms.tuned and terms.table and not terms.public_view,
+        "`tuned` on a table, without `epsilon` or private summaries",
+        lambda terms: terms.tuned and terms.table and not terms.public_view and terms.policy.epsilon is None,
         {"Manifest": "sketch"},
     ),
     Disclosure(

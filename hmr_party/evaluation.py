@@ -28,6 +28,9 @@ class HeldBackRows:
         self._scorer = context.scorer(self._data.rows)
         self._context, self._store = context, context.store
         self._classes = context.setup.schema.classes
+        # Shared figures count these rows. A count that took in a few odd rows would show how each of them fared.
+        small = np.bincount(self._data.y)[self._data.y] < SMALLEST_CELL
+        self._counted = ~small | (small.sum() >= SMALLEST_CELL)
 
     def __len__(self) -> int:
         return len(self._data)
@@ -44,14 +47,14 @@ class HeldBackRows:
         return float(np.mean(each))
 
     def right(self, predicted: Array) -> int:
-        return int((predicted == self._data.y).sum())
+        return int((predicted == self._data.y)[self._counted].sum())
 
     def balanced(self, predicted: Array) -> float:
         y = self._data.y
         return float(np.mean([(predicted[y == label] == label).mean() for label in np.unique(y)]))
 
     def measure(self, own: Published, models: Sequence[Published]) -> HeldBack | None:
-        if len(self) < SMALLEST_CELL:
+        if not self._counted.any():
             return None
         combined, first = self.predict(models), self._store.first_measurement
         if first is None:
@@ -64,7 +67,7 @@ class HeldBackRows:
                 alone_right=alone_right,
             )
             self._store.first_measurement = first
-        return HeldBack(rows=len(self), combined_right=self.right(combined), own_right=first.right)
+        return HeldBack(rows=int(self._counted.sum()), combined_right=self.right(combined), own_right=first.right)
 
     def keep_scores(self, models: Sequence[Published], site: Sequence[Published]) -> None:
         """For the party's own report. They are never sent."""
@@ -87,17 +90,17 @@ class HeldBackRows:
         OwnScores(self._store.run, context.name, self._data.y[rows], found).save(context.folder)
 
     def confusion(self, predicted: Array) -> tuple[Cell, ...]:
-        """A class's small cells are merged into one with an empty `predicted`, or dropped if that is small too."""
+        """A class's small cells are merged into one with an empty `predicted`, or dropped if that is small too.
+
+        Counts are rounded down to whole cells, or subtraction from the shared totals would give the small ones back.
+        """
         cells = Counter(zip(self._data.y.tolist(), predicted.tolist(), strict=True))
         shared: Counter[tuple[str, str]] = Counter()
         for (label, guess), count in cells.items():
             if count >= SMALLEST_CELL or label != guess:
                 shared[self._classes[label], self._classes[guess] if count >= SMALLEST_CELL else ""] += count
-        shown = {cell: count for cell, count in shared.items() if count >= SMALLEST_CELL}
-        # The number of rows is shared too, so what is left out must not be a small cell either.
-        while shown and 0 < len(self) - sum(shown.values()) < SMALLEST_CELL:
-            del shown[min(shown, key=lambda cell: shown[cell])]
-        return tuple(Cell(label=a, predicted=b, rows=n) for (a, b), n in sorted(shown.items()))
+        rounded = {cell: count - count % SMALLEST_CELL for cell, count in shared.items()}
+        return tuple(Cell(label=a, predicted=b, rows=n) for (a, b), n in sorted(rounded.items()) if n)
 
     def fit_to_share(self, balanced: float) -> float | None:
         """Beside the accuracy, an exact balanced accuracy gives the classes' sizes away, and how each of them fared."""

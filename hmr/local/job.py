@@ -42,6 +42,8 @@ def merge(general: Fields, own: Fields) -> dict[str, Any]:
             merged[key] = stricter_policy(general[key], own[key])
         elif isinstance(general[key], dict) and isinstance(own[key], dict):
             merged[key] = merge(general[key], own[key])
+        elif key == "publish_every" and all(isinstance(side[key], int) for side in (general, own)):
+            merged[key] = max(general[key], own[key])
         elif key in ("ignore", "lacks"):
             sides = (general[key], own[key])
             merged[key] = [item for side in sides for item in (side if isinstance(side, list | tuple) else [side])]

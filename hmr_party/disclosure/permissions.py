@@ -33,10 +33,11 @@ class Permissions:
         if unknown := [label for label, number in zip(policy.never_classes, barred, strict=True) if number < 0]:
             raise InputError(f"`never_classes` names {listing(unknown)}, which no party has; check the spelling")
         barred += map(schema.class_index, policy.never_classes)
-        self.may_leave = local.consent & ~np.isin(local.training.y, barred)
+        self._hashes: dict[int, str] = {}
+        declined = self._declined(np.arange(len(local.training)))
+        self.may_leave = local.consent & ~np.isin(local.training.y, barred) & ~declined
         self.disclosed = log.rows_disclosed()
         self._lost = log.rows_lost()
-        self._hashes: dict[int, str] = {}
         self._sent: dict[int, set[str]] = {}
         self._sent_by_key: dict[str, set[str]] = {}
         for entry in log.entries("sent", run):

@@ -18,6 +18,7 @@ from hmr_common.schema import Column, Schema
 from hmr_common.settings import STRICTER, Policy
 from hmr_party.disclosure.review import review
 from hmr_party.models import leak_scan
+from hmr_party.state.own_scores import OwnScores
 from hmr_party.strategies.tuned import private_summaries
 from hmr_party.strategies.tuned.sketch import Sketch
 from tests.support.data import ring, simulate, three
@@ -66,7 +67,8 @@ def test_no_statistic_moves_with_a_row_that_may_not_leave_or_rests_on_too_few(se
 
 def test_a_party_whose_rows_may_not_leave_still_gets_a_working_model():
     parties = {name: frame.assign(a=frame["a"] * 5000, agreed="no") for name, frame in three().items()}
-    found = simulate(parties, policy={"consent_column": "agreed"}, **QUICK)
+    found = simulate(parties, policy={"consent_column": "agreed"}, budget=0, label="label")
+    assert found.accuracy > found.summary["accuracy"]["initial"] + 0.1
     assert all(party["own"]["accuracy"] > 0.9 for party in found.summary["parties"])
 
 
@@ -75,10 +77,12 @@ def test_no_shared_figure_singles_out_a_small_class():
     found = simulate(three(rows=100) | {"north": lopsided}, strategy="paper", budget=0, holdout=0.5).summary
     north, south, _ = (party["final"]["balanced_accuracy"] for party in found["parties"])
     assert (north, round(south * 20, 6) % 1) == (None, 0)
-    shared = simulate(
-        {"north": lopsided}, strategy="paper", budget=0, holdout=0.5, policy={"class_counts": True}
-    ).summary
-    assert not 0 < shared["final"]["rows"] - sum(cell["rows"] for cell in shared["confusion"]) < 5
+    alone = simulate(
+        {"north": lopsided}, strategy="paper", budget=0, holdout=0.5, policy={"class_counts": True}, out="out"
+    )
+    counted, folder = alone.summary["final"]["rows"], Path("out/parties/north")
+    assert {cell["rows"] % 5 for cell in alone.summary["confusion"]} == {0}
+    assert 0 < len(OwnScores.load(folder, entries(folder, "published")[0]["run"]).y) - counted < 5
 
 
 def test_a_declined_row_stays_home_in_a_later_run_without_review():

@@ -109,3 +109,10 @@ def test_epsilon_that_is_set_after_the_agreement_is_refused():
         simulate(**run, policy={"max_epsilon": 1})
     with pytest.raises(hmr.InputError, match="after the parties agreed"):
         simulate(**run, policy={"epsilon": 1})
+
+
+def test_a_feature_that_two_rows_of_a_class_have_is_left_out_of_its_summary():
+    rows = np.c_[np.random.default_rng(0).normal(size=(200, 2)), np.r_[50.0, 90.0, np.zeros(198)]]
+    summary = summarise(sources(3), rows, np.zeros(200, int), np.array([200]), 3, 10, 0)
+    assert summary.means[:, :2].all()
+    assert not summary.means[:, 2].any()

@@ -106,6 +106,9 @@ class Tuned(Strategy):
         taken = self._peers.extras(models, "sketch", lambda part: Sketch.from_bytes(part, "a sketch").checked(schema))
         rows = {model.manifest.party: model.manifest.rows for model in models}
         sketches = {party: (sketch, rows[party]) for party, sketch in taken.items() if not sketch.is_empty}
+        if not sketches:  # no party's policy lets it sketch, so the bases' own features must serve
+            space = Components(context, self._tuning, [model.manifest for model in models])
+            return space if space.sources else None
         barred = {column_key(artefact.column) for artefact in context.store.artefacts or ()}
         view = CommonView(schema, [s for s, _ in sketches.values()], [n for _, n in sketches.values()], barred)
         sketches.pop(context.name, None)

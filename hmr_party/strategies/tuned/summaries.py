@@ -95,6 +95,11 @@ def _clusters(rows: Array, most: int, least: int, seed: int) -> list[Array]:
     return [rows]
 
 
+def _without_scarce(rows: Array, least: int) -> Array:
+    """A missing cell or an absent category is 0, so a feature that few rows have would be those rows' own mean."""
+    return np.asarray(rows * (np.count_nonzero(rows, axis=0) >= least))
+
+
 def summarise(
     sources: tuple[Source, ...], joint: Array, y: Array, counts: Array, row_width: int, least: int, seed: int
 ) -> Summary:
@@ -110,11 +115,13 @@ def summarise(
         rows = np.unique(joint[y == label], axis=0)
         if len(rows) < least or len(rows) * vectors_a_row < 1:
             continue
+        rows = _without_scarce(rows, least)
         pooled.append(rows - rows.mean(axis=0))
         if len(rows) < useful:
             components.append((label, counts[label], rows.mean(axis=0), -1))
             continue
         for cluster in _clusters(rows, min(_MOST_COMPONENTS, int(len(rows) * vectors_a_row / full)), useful, seed):
+            cluster = _without_scarce(cluster, least)
             components.append(
                 (label, max(1, counts[label] * len(cluster) // len(rows)), cluster.mean(axis=0), len(spreads))
             )
