@@ -27,7 +27,7 @@ def show(heading: str, parties: Mapping[str, Sequence[Line]]) -> None:
             owners.setdefault((to, kind.key), []).append(name)
     groups: dict[tuple[str, ...], list[Line]] = {}
     for (to, key), names in owners.items():
-        groups.setdefault(tuple(names), []).append((to, *disclosures.described([key])))
+        groups.setdefault(tuple(names), []).append((to, disclosures.described([key])[0]))
     for group in sorted(groups, key=len, reverse=True):
         who = "each party" if len(group) == len(parties) > 1 else ", ".join(group)
         say("\n" + heading.format(who))

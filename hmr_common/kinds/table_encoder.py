@@ -50,7 +50,7 @@ class TableEncoder:
         names: list[str] = []
         if schema.numbers:
             x = np.ma.masked_invalid(shareable.inputs[NUMBERS][:: max(1, len(shareable) // 200_000)].astype(np.float64))
-            x = x if len(x) else np.ma.masked_all((1, x.shape[1]))
+            x = x if len(x) else np.ma.masked_invalid(np.full((1, x.shape[1]), np.nan))
             known = x.count(axis=0) >= least
             x[:, ~known] = np.ma.masked
             mean, spread = np.ma.filled(x.mean(axis=0), 0), np.ma.filled(x.std(axis=0), 0)
