@@ -77,6 +77,19 @@ def north(live, credentials, expected="north"):
     return PeerClient(Member(name="north", address=live.addresses["north"], tls_name=expected), credentials)
 
 
+def a_delivery():
+    """A party that received an example, its sender and the example. Examples come in batches, so not all get one."""
+    return next(
+        (receiver, sender, from_wire(pb.Example.FromString(content), Example))
+        for receiver in three()
+        for sender, content in sql(f"hmr-{receiver}/state.db", "SELECT sender, content FROM examples")
+    )
+
+
+def party_at(live, name, credentials):
+    return PeerClient(Member(name=name, address=live.addresses[name], tls_name=name), credentials)
+
+
 def test_init_prints_each_sites_firewall_rules_and_never_replaces_keys(live):
     assert re.search(f"north +{live.addresses['north']}.*{live.hub}.*{live.addresses['south']}", live.printed.stdout)
     assert "never replaced" in command("init", "fed", "--scheduler", live.hub, *live.sites, status=2).stderr
@@ -126,17 +139,15 @@ def test_a_reused_expired_or_forged_invitation_is_refused():
 def test_one_party_cannot_pose_as_another(live):
     with pytest.raises(Unreachable):
         north(live, member("south"), expected="east").describe()
-    ((sender, content),) = sql("hmr-north/state.db", "SELECT sender, content FROM examples LIMIT 1")
+    receiver, sender, genuine = a_delivery()
+    (bystander,) = set(three()) - {receiver, sender}
     with pytest.raises(Refused, match="no grant"):
-        north(live, member({"south": "east", "east": "south"}[sender])).calibrate(
-            from_wire(pb.Example.FromString(content), Example)
-        )
+        party_at(live, receiver, member(bystander)).calibrate(genuine)
 
 
 def test_forged_replayed_and_malformed_examples_change_nothing(live):
-    ((sender, content),) = sql("hmr-north/state.db", "SELECT sender, content FROM examples LIMIT 1")
-    genuine, peer = from_wire(pb.Example.FromString(content), Example), north(live, member(sender))
-    before = entries("hmr-north", "received")
+    receiver, sender, genuine = a_delivery()
+    peer, before = party_at(live, receiver, member(sender)), entries(f"hmr-{receiver}", "received")
     bad = [
         genuine.but(exchange=secrets.token_hex(16)),
         genuine.but(cells=ROW),
@@ -155,7 +166,7 @@ def test_forged_replayed_and_malformed_examples_change_nothing(live):
     with pytest.raises(Refused, match="no such part"):
         peer.get_part("../state.db", 1 << 20)
     peer.calibrate(genuine)
-    assert entries("hmr-north", "received") == before
+    assert entries(f"hmr-{receiver}", "received") == before
 
 
 def test_each_call_checks_the_callers_role(live):
