@@ -35,7 +35,8 @@ def test_a_scheduler_that_grants_too_much_and_asks_again_gets_nothing_beyond_the
 
     def insatiable(run, rng, review_is_over):
         turns.append(run.number)
-        run.spent, run.dry = 0, {} if len(turns) < 80 else run.dry
+        run.settings, run.gains = run.settings.but(budget=1000), []
+        run.dry = {} if len(turns) < 80 else run.dry
         honest(run, rng, review_is_over)
 
     monkeypatch.setattr(algorithm, "_next_turn", insatiable)
