@@ -132,7 +132,7 @@ class Participant:
         if board.task:
             self._check_scheduler(board)
             self._report = self._perform(board.task).but(version=self.run.own_model.version if self.run else None)
-        elif board.finished and self.run and (not self.has_results or self._can_mend(board)):
+        elif board.finished and self.run and (not self.has_results or self._can_mend()):
             self._catch_up(self.run)
         return self._report
 
@@ -314,15 +314,13 @@ class Participant:
         files.write(self.folder / SHARED_FILE, shared.to_bytes(), private=True)
         self._kept.last_board = self.board.but(task=None, finished=True)
 
-    def _can_mend(self, board: Board) -> bool:
-        """Whether a party answers again whose final model this one missed because one of the two was away."""
-        away = {member.name for member in board.members if not member.present}
+    def _can_mend(self) -> bool:
+        """Whether a party answers whose final model this one missed."""
         for name in tally.stale if (tally := self._store.tally) and self._mend_tries < _MEND_TRIES else ():
             with contextlib.suppress(Unreachable, Refused):
-                if away & {name, self.name}:
-                    self.peer(name).ping()
-                    self._mend_tries += 1
-                    return True
+                self.peer(name).ping()
+                self._mend_tries += 1
+                return True
         return False
 
     def _catch_up(self, run: Tasks) -> None:

@@ -19,6 +19,12 @@ def test_crashes_losses_duplicates_and_delays_leave_the_invariants_intact(first)
     assert {"recovery", "failed scoring", "lost reply"} <= {fault for count in counts for fault in +count}
 
 
+def test_a_party_that_finished_without_a_peer_takes_its_model_when_it_is_back_before_the_end():
+    """This schedule has p1 away for `finish`, and back for `collect`."""
+    faults.simulate(faults.write_parties(Path()), Path("out"), 75)
+    assert len({path.read_bytes() for path in Path("out/parties").glob("*/model.hmr")}) == 1
+
+
 def test_the_simulation_catches_a_party_that_sends_before_it_logs(monkeypatch):
     monkeypatch.setattr(Outbox, "_log_attempt", lambda *_: None)
     with pytest.raises(AssertionError):
