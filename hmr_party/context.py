@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hmr_common.model.parts import Published
 from hmr_common.model.runtime import Runtime
 from hmr_common.model.scoring import Scorer
 from hmr_common.rows import Labelled, Rows
@@ -55,6 +56,10 @@ class Context:
 
     def scorer(self, rows: Rows) -> Scorer:
         return Scorer(rows, self.setup.schema, self.parts, self.runtime)
+
+    def on_curve(self) -> list[Published]:
+        """The party's own versions that are on the accuracy curve, as far as it still holds them."""
+        return [Published.at(manifest, self.parts) for manifest in self.store.marked if manifest in self.parts]
 
     def labelled(self, examples: Sequence[HeldExample]) -> Labelled:
         schema = self.setup.schema

@@ -72,7 +72,7 @@ class HeldBackRows:
     def keep_scores(self, models: Sequence[Published], site: Sequence[Published]) -> None:
         """For the party's own report. They are never sent."""
         context = self._context
-        on_curve = [Published.at(part, context.parts) for part in self._store.marked if part in context.parts]
+        on_curve = context.on_curve()
         if not len(self) or not on_curve:
             return
         first = min(on_curve, key=lambda model: model.manifest.version)

@@ -183,11 +183,9 @@ class Tasks:
 
     def _drop_old_parts(self, models: Sequence[Published]) -> None:
         """Own versions on the curve stay, to be scored on a test file later."""
-        parts = self.context.parts
-        on_curve = [Published.at(manifest, parts) for manifest in self._store.marked if manifest in parts]
         assert self.own
-        kept = [self.own, *models, *self.peer_models.earlier.values(), *on_curve]
-        parts.keep_only({part for model in kept for part in model.parts})
+        kept = [self.own, *models, *self.peer_models.earlier.values(), *self.context.on_curve()]
+        self.context.parts.keep_only({part for model in kept for part in model.parts})
 
     def _finish(self, task: Task, models: Sequence[Published]) -> Report:
         assert self.own

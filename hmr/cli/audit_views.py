@@ -70,7 +70,8 @@ def _party_json(party: PartyRecord, latest: str) -> dict[str, Any]:
 
 
 def as_json(found: Audit) -> None:
-    parties = [_party_json(party, found.latest_run) for party in found.parties]
+    latest = found.latest_run
+    parties = [_party_json(party, latest) for party in found.parties]
     verdict = {"ok": not found.faults, "reconciled": found.reconciled, "faults": found.faults}
     totals = {key: sum(party[key] for party in parties) for key in ("rows_disclosed", "rows_disclosed_latest_run")}
     console.say_json({"format": 1, **verdict, "unfinished": found.unfinished, **totals, "parties": parties})

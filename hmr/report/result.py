@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from hmr.predict.decision import probabilities
 from hmr.report import disclosed
 from hmr.report.metrics import Confusion, figure, quality
 from hmr.report.snapshots import Snapshots
 from hmr_common.data.reading import queries
 from hmr_common.errors import InputError, Refused, listing
+from hmr_common.margin import MaxModel
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.parts import Published
 from hmr_common.model.runtime import LocalRuntime
@@ -65,12 +67,15 @@ class _OnTestSet:
                 self._predicted[place] = self._predict(snapshots.at(mark))
             except Refused:
                 continue  # a party that was away at that point did not keep that version
-        self._final = self._predicted[len(status.marks) - 1] = self._predict(bundle.models)
-        self._final_scores = self._scorer.combined(bundle.models)
+        self._final_scores = self._combined(bundle.models)
+        self._final = self._predicted[len(status.marks) - 1] = np.take(self._classes, self._final_scores.labels)
+
+    def _combined(self, models: Sequence[Published]) -> MaxModel:
+        self._runtime.keep({base for model in models for base in model.bases})
+        return self._scorer.combined(models)
 
     def _predict(self, models: Sequence[Published]) -> Array:
-        self._runtime.keep({base for model in models for base in model.bases})
-        return np.take(self._classes, self._scorer.combined(models).labels)
+        return np.take(self._classes, self._combined(models).labels)
 
     def _figure(self, predicted: Array, rows: Array | slice = slice(None)) -> Figures | None:
         labels = self._labels[rows]
@@ -92,9 +97,8 @@ class _OnTestSet:
         return _mean_figure(float(np.mean(right)), len(self._labels))
 
     def quality(self) -> Figures | None:
-        scores = self._final_scores.scores.astype(np.float64) + 1e-12  # under `paper` all of a row's scores may be 0
         classes = list(self._classes[self._final_scores.classes])
-        return quality(self._labels, scores / scores.sum(axis=1, keepdims=True), classes)
+        return quality(self._labels, probabilities(self._final_scores.scores), classes)
 
     def details(self) -> Figures:
         return Confusion().add(self._labels, self._final).details()

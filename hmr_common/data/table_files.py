@@ -28,11 +28,15 @@ def _workbook(path: Path, reading: Reading, known: Collection[str], notes: list[
     return from_layout(find_layout(lines, reading, known, str(path), notes, padded=True), str(path))
 
 
+def _from_arrow(table: Any, source: str) -> Sheet:
+    return from_batches(iter(table.to_batches(chunk_rows(table.num_columns))), table.schema, source)
+
+
 def _npz(path: Path) -> Sheet:
     """`x` as unnamed columns, then `y` if the archive has it."""
     x, y = load_npz(path, labelled=False)
     table = to_arrow(x) if y is None else to_arrow(x).append_column("label", pa.array(y))
-    return from_batches(iter(table.to_batches(chunk_rows(table.num_columns))), table.schema, str(path))
+    return _from_arrow(table, str(path))
 
 
 # By a file's first bytes, since names lie. Anything else is text.
@@ -45,8 +49,7 @@ FORMATS: dict[bytes, Callable[[Path, Reading, Collection[str], list[str]], Sheet
 def open_sheet(data: Any, reading: Reading, known: Collection[str], notes: list[str]) -> Sheet:
     """`data` is a path, a DataFrame or an array. Remarks on what was skipped or assumed go to `notes`."""
     if not isinstance(data, Path):
-        table = to_arrow(data)
-        return from_batches(iter(table.to_batches(chunk_rows(table.num_columns))), table.schema, "the table")
+        return _from_arrow(to_arrow(data), "the table")
     if data.exists() and not data.is_file():
         raise InputError(f"{data} is not a regular file; a table is read more than once, so it cannot be a pipe")
     try:

@@ -11,6 +11,15 @@ from hmr.report import headline
 from hmr_party.disclosure.outbox import Outbox
 
 
+def started_without_faults():
+    world = fault_world.World(faults.write_parties(Path()), Path("out"), seed=0)
+    world.rate = 0
+    world.profiles()
+    for name in list(world.down):
+        world._start(name)
+    return world
+
+
 @pytest.mark.parametrize("first", range(0, 40, 10))
 def test_crashes_losses_duplicates_and_delays_leave_the_invariants_intact(first):
     data = faults.write_parties(Path())
@@ -33,11 +42,7 @@ def test_the_simulation_catches_a_party_that_sends_before_it_logs(monkeypatch):
 
 @pytest.mark.parametrize("peers_have_left", [False, True])
 def test_a_party_that_returns_after_the_end_gets_a_model_at_once(peers_have_left):
-    world = fault_world.World(faults.write_parties(Path()), Path("out"), seed=0)
-    world.rate = 0
-    world.profiles()
-    for name in list(world.down):
-        world._start(name)
+    world = started_without_faults()
     while (run := world.scheduler.state.run).stage != "done":
         world.now += 0.5
         for name, party in world.parties.items():
@@ -56,11 +61,7 @@ def test_a_party_that_returns_after_the_end_gets_a_model_at_once(peers_have_left
 
 def test_with_a_party_absent_at_the_end_the_figures_still_fit_together(monkeypatch):
     monkeypatch.setattr(fault_world, "BUDGET", 16)  # enough for an example that goes to two receivers
-    world = fault_world.World(faults.write_parties(Path()), Path("out"), seed=0)
-    world.rate, gone = 0, None
-    world.profiles()
-    for name in list(world.down):
-        world._start(name)
+    world, gone = started_without_faults(), None
     while (run := world.scheduler.state.run).stage != "done":
         world.now += 0.5
         for name, party in world.parties.items():

@@ -12,9 +12,9 @@ import numpy as np
 
 from hmr_common.kinds.catalogue import kind_of
 from hmr_common.model.arrays import Source
-from hmr_common.model.runtime import EMBEDDING, SCORES
 from hmr_common.rows import Array
 from hmr_common.schema import Schema
+from hmr_party.strategies.tuned.common_view import as_base
 from hmr_party.strategies.tuned.summaries import Spread, Summary
 
 SHARES = {"counts": 0.04, "sums": 0.48, "moments": 0.48}
@@ -26,7 +26,7 @@ def public_view(schema: Schema) -> tuple[bytes, int]:
     graph = kind_of(schema).graph()
     unit, width = kind_of(schema).emit_public_view(graph)
     view = graph.op("Clip", graph.op("Sub", graph.op("Mul", unit, 2.0), 1.0), -1.0, 1.0)
-    return graph.finish({SCORES: graph.filled(1, 0.0), EMBEDDING: view}).SerializeToString(), width
+    return as_base(graph, view), width
 
 
 def _gaussian(scale: float) -> Any:
