@@ -23,7 +23,7 @@ from benchmarks import datasets, harness
 from hmr.report.snapshots import Snapshots
 from hmr_common.data.reading import queries
 from hmr_common.model.bundle import Bundle
-from hmr_common.model.parts import Manifest, Published
+from hmr_common.model.parts import Published
 from hmr_common.model.runtime import LocalRuntime
 from hmr_common.model.scoring import Scorer
 from hmr_common.rows import Array, Rows
@@ -166,9 +166,7 @@ def subtraction(settings: dict[str, Any], seed: int) -> harness.Result:
             scorer, first = Scorer(everyone[others], bundle.schema, snapshots, LocalRuntime()), True
             for pair in itertools.pairwise(log.entries("published")):
                 if received := {line[exchange] for exchange in pair[1]["learned"]} & set(others):
-                    old, new = (
-                        Published.load(Manifest.from_bytes(snapshots[e["manifest"]], ""), snapshots) for e in pair
-                    )
+                    old, new = (Published.at(entry["manifest"], snapshots) for entry in pair)
                     if proposal := new.manifest.proposal:  # every peer sees it, whether or not it is kept
                         new = Published.load(new.manifest.but(gate=proposal), snapshots)
                     right = {

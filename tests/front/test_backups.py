@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 import hmr
-from benchmarks import fault_world
 from hmr.audit import audit
 from hmr.local import in_process
 from hmr.recovery import recover
@@ -17,6 +16,7 @@ from hmr_server.copies import SILENCE_SECONDS
 from hmr_server.scheduler import Scheduler
 from tests.server.test_scheduler import PARTIES, at_a_turn
 from tests.support.data import command, simulate, three, write
+from tests.support.world import started_without_faults
 
 OUT, NORTH, SCHEDULER = Path("out"), Path("out/parties/north"), Path("out/scheduler")
 
@@ -129,11 +129,7 @@ def test_a_scheduler_grants_nothing_until_it_has_heard_from_every_party():
 
 
 def test_a_second_copy_is_refused_and_a_restart_is_not():
-    world = fault_world.World(fault_world.write_parties(Path()), OUT, seed=0)
-    world.rate = 0
-    world.profiles()
-    for name in list(world.down):
-        world._start(name)
+    world = started_without_faults()
     first = world.parties["p0"]
     first.step()
     second, third = (world._new_party("p0", world._copy("p0")) for _ in range(2))

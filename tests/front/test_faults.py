@@ -9,15 +9,7 @@ from benchmarks import fault_world, faults
 from hmr.local.runner import write_results
 from hmr.report import headline
 from hmr_party.disclosure.outbox import Outbox
-
-
-def started_without_faults():
-    world = fault_world.World(faults.write_parties(Path()), Path("out"), seed=0)
-    world.rate = 0
-    world.profiles()
-    for name in list(world.down):
-        world._start(name)
-    return world
+from tests.support.world import started_without_faults
 
 
 @pytest.mark.parametrize("first", range(0, 40, 10))
