@@ -103,7 +103,7 @@ def trained_base(path: Path, x: NDArray[Any], y: NDArray[Any], seed: int, **shap
         classes, targets = np.unique(y, return_inverse=True)
         torch.manual_seed(seed)
         network = compact((x.shape[3], *x.shape[1:3]), len(classes), **shape)
-        fit_network(network, x, targets, Recipe.for_size(len(y)), seed)
+        fit_network(network, x, targets, Recipe.for_size(len(y)), np.random.default_rng(seed))
         path.parent.mkdir(parents=True, exist_ok=True)
         path.with_suffix(".seconds").write_text(str(time.process_time() - started))
         path.with_suffix(".part").write_bytes(cloudpickle.dumps(network))

@@ -44,7 +44,7 @@ class Combiner:
     def __init__(self, bundle: Bundle) -> None:
         self.bundle, self.schema = bundle, bundle.schema
         self.parties = [model.manifest.party for model in bundle.models]
-        self._runtime = LocalRuntime(min(os.cpu_count() or 1, 4))
+        self._runtime = LocalRuntime(min(os.cpu_count() or 1, 4), bounded=True)
 
     def __call__(self, rows: Rows) -> Iterator[MaxModel]:
         width = sum(len(model.manifest.classes) + model.manifest.embedding_width for model in self.bundle.models)

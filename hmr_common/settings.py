@@ -115,7 +115,7 @@ STRICTER: dict[str, Callable[[Any, Any], Any]] = {
     **dict.fromkeys(("max_rows", "epsilon", "delta", "max_epsilon", "client_rows_per_minute"), min),
     **dict.fromkeys(("summaries", "class_counts", "rows_in_model"), min),
     **dict.fromkeys(("review", "min_summary_rows", "min_category_rows"), max),
-    **dict.fromkeys(("receivers", "clients"), _common),
+    **dict.fromkeys(("receivers", "clients", "not_identifiers"), _common),
     **dict.fromkeys(("never_classes", "withhold"), lambda first, second: [*first, *second]),
 }
 

@@ -10,6 +10,7 @@ from hmr_common.model.scoring import class_numbers
 from hmr_common.protocol import Cell, HeldBack, Tally
 from hmr_common.rows import Array
 from hmr_party.context import Context
+from hmr_party.state.disclosure_log import privacy_spent
 from hmr_party.state.own_scores import OwnScores
 from hmr_party.state.stores import FirstMeasurement
 
@@ -115,15 +116,15 @@ def final_tally(
     """What the party tells its peers at the end of a run."""
     log, run = context.log, context.store.run
     summaries = log.entries("summary")
-    private = [entry for entry in summaries if entry["epsilon"]]
+    epsilon, delta = privacy_spent(log.entries())
     tally = Tally(
         learner=own.manifest.learner,
         rows_sent=len(log.rows_disclosed(run)),
         rows_received=len(log.entries("received", run)),
         rows_in_model=sum(len(entry["rows"]) for entry in log.entries("rows in model", run)),
         summary_classes=sum(entry["classes"] for entry in summaries if entry["run"] == run),
-        epsilon=sum(entry["epsilon"] for entry in private) if private else None,
-        delta=sum(entry["delta"] for entry in private) if private else None,
+        epsilon=epsilon or None,
+        delta=delta if epsilon else None,
     )
     if (first := context.store.first_measurement) is None:
         return tally

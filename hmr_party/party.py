@@ -58,7 +58,7 @@ _COLLECT_TRIES = 20
 _DESCRIBE_TRIES = 20
 _MEND_TRIES = 20
 # These depend on the policy, which may change within a run.
-_UNFIXED = {"columns": {"__all__": {"log_size", "log_spread", "scarce", "vouched"}}}
+_UNFIXED = {"columns": {"__all__": {"constant", "log_size", "log_spread", "scarce", "vouched"}}}
 
 
 class Participant:

@@ -8,7 +8,7 @@ from hmr.audit import Audit, PartyRecord
 from hmr.cli import console, leaving
 from hmr.safe_csv import write_rows
 from hmr_common import disclosures
-from hmr_party.state.disclosure_log import Entry, kinds_left, rows_left
+from hmr_party.state.disclosure_log import Entry, kinds_left, privacy_spent, rows_left
 
 _CSV_COLUMNS = ("party", "number", "time", "run", "kind", "source", "y", "receivers", "sender", "exchange", "margin")
 
@@ -100,9 +100,8 @@ def _show_party(party: PartyRecord, latest: str) -> None:
         f"{party.name}: {party.rows_disclosed} distinct rows left, {len(party.of_kind('received'))} arrived, "
         f"over all runs; {party.rows_in(latest)} left in the latest run"
     )
-    if private := [entry for entry in party.of_kind("summary") if entry.get("epsilon")]:
-        epsilon, delta = (sum(entry[key] for entry in private) for key in ("epsilon", "delta"))
-        epsilon += sum(entry.get("lost_epsilon", 0) for entry in party.of_kind("recovered"))
+    epsilon, delta = privacy_spent(party.entries)
+    if epsilon:
         console.say(f"Private summaries over all runs: epsilon {epsilon:g}, delta {delta:g}")
     rows = [
         (entry.get("number"), str(entry.get("time"))[:19].replace("T", " "), entry.get("kind"), _in_words(entry))

@@ -50,6 +50,10 @@ def _assemble(schema: Schema, values: dict[str, NDArray[Any]], count: int) -> Ro
     return Rows(inputs)
 
 
+def _present(values: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(values[values != ""] if values.dtype == object else values[~np.isnan(values)])
+
+
 def _coarse_logs(values: NDArray[Any], least: int) -> dict[str, float]:
     """A column's size and spread, to compare units by. Zero is the same in any unit, so it says nothing."""
     values = values[~np.isnan(values) & (values != 0)].astype(np.float64)
@@ -148,7 +152,7 @@ class Table(Dataset):
                 profile = ColumnProfile(name=name, type="withheld")
             elif kind := types.get(key) or reader.infer(column, codes):
                 values = _convert(reader, kind, name, column, codes, self.sources)
-                present = values[values != ""] if kind == "text" else values[~np.isnan(values)]
+                present = _present(values)
                 reasons = (identifier_reason(either, values) for either in dict.fromkeys((own_names[name], name)))
                 if kind != "date" and key not in trusted and (reason := next(filter(None, reasons), None)):
                     self._notes.append(
@@ -159,9 +163,10 @@ class Table(Dataset):
                 elif len(present):
                     values = self._conversion.scaled(name, kind, values)
                     self._values[key] = values if kind == "text" else values.astype(np.float32)
-                    profile = profile.but(type=kind, constant=bool((present == present[0]).all()))
+                    least, shareable = settings.policy.min_summary_rows, _present(values[may_leave])
+                    constant = len(shareable) >= least and bool((shareable == shareable[0]).all())
+                    profile = profile.but(type=kind, constant=constant)
                     # A very small party has few cells in every column, and that is no sign of a gap.
-                    least = settings.policy.min_summary_rows
                     profile = profile.but(scarce=len(present) < min(least, len(values) / 2))
                     if kind == "number" and settings.policy.epsilon is None:
                         profile = profile.but(**_coarse_logs(self._values[key][may_leave], least))

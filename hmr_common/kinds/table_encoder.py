@@ -42,7 +42,7 @@ class TableEncoder:
     _logged: Array = np.zeros(0, bool)  # for checkpoints from before there was such a thing
 
     def __init__(self, schema: Schema, own: Rows, shareable: Rows, policy: Policy) -> None:
-        """Means, spreads and categories come from the `shareable` rows alone, and only from enough of them.
+        """Means, spreads, gaps and categories come from the `shareable` rows alone, and only from enough of them.
 
         A column that has enough own values, and too few shareable ones, is read as its logarithm, which needs neither.
         """
@@ -60,7 +60,8 @@ class TableEncoder:
             present = (~np.isnan(own.inputs[NUMBERS])).sum(axis=0)
             self._logged = ~known & (present >= (least if len(own) >= least else 1))
             self._factor = np.where(known | self._logged, 1 / scale, 0).astype(np.float32)
-            self._gaps = np.flatnonzero(np.isnan(own.inputs[NUMBERS]).any(axis=0))
+            gaps = np.where(known, np.isnan(shareable.inputs[NUMBERS]).any(axis=0), ~self._logged)
+            self._gaps = np.flatnonzero(gaps)
             keys = [column_key(column.name) for column in schema.numbers]
             names += [f"{'number' if used else 'unused'}:{key}" for key, used in zip(keys, self._factor, strict=True)]
             names += [f"gap:{keys[place]}" for place in self._gaps]

@@ -1,6 +1,7 @@
 """The scoring interface: rows in; scores, and an embedding where the base offers one, out."""
 
 import contextlib
+import functools
 import threading
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -13,7 +14,7 @@ from hmr_common.model.parts import Parts
 from hmr_common.rows import PIXELS, Array, Rows
 
 SCORES, EMBEDDING = "scores", "embedding"
-_OUT_OF_MEMORY = ("bad_alloc", "bad allocation", "Failed to allocate")  # in onnxruntime's messages
+_OUT_OF_MEMORY = ("bad_alloc", "bad allocation", "Failed to allocate", "Available memory")  # in onnxruntime's messages
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,16 @@ class Retrying:
         self._runtime.close()
 
 
-def open_session(content: bytes, threads: int = 1) -> Any:
+@functools.cache
+def _make_capped_pool() -> None:
+    """One pool of memory for all the bounded sessions of this process."""
+    import onnxruntime as ort
+
+    cpu = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
+    ort.create_and_register_allocator(cpu, ort.OrtArenaCfg({"max_mem": limits.SCORING_BYTES}))
+
+
+def open_session(content: bytes, threads: int = 1, bounded: bool = False) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -78,7 +88,28 @@ def open_session(content: bytes, threads: int = 1) -> Any:
     options.log_severity_level = 4
     options.enable_cpu_mem_arena = False  # one arena a base would keep each base's peak
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    if bounded:
+        _make_capped_pool()
+        options.add_session_config_entry("session.use_env_allocators", "1")
+    skipped = ["ConstantFolding"] if bounded else []  # it would run part of the graph while loading, with no deadline
+    return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"], disabled_optimizers=skipped)
+
+
+def _run_in_time(session: Any, names: list[str], rows: Rows) -> Any:
+    """onnxruntime looks at the flag between one operator and the next."""
+    import onnxruntime
+
+    options = onnxruntime.RunOptions()
+    timer = threading.Timer(limits.SCORING_SECONDS, setattr, (options, "terminate", True))
+    timer.start()
+    try:
+        return session.run(names, rows.inputs, options)
+    except Exception:
+        if options.terminate:
+            raise Refused(f"the model ran for over {limits.SCORING_SECONDS:g} s on one batch") from None
+        raise
+    finally:
+        timer.cancel()
 
 
 def batch_size(rows: Rows) -> int:
@@ -88,10 +119,10 @@ def batch_size(rows: Rows) -> int:
 
 
 class LocalRuntime:
-    """Runs bases in this process."""
+    """Runs bases in this process. `bounded` limits time and memory, for a model file that anyone may have made."""
 
-    def __init__(self, threads: int = 1) -> None:
-        self._threads = threads
+    def __init__(self, threads: int = 1, bounded: bool = False) -> None:
+        self._threads, self._bounded = threads, bounded
         self._sessions: dict[str, Any] = {}
         self._lock = threading.Lock()
 
@@ -102,18 +133,18 @@ class LocalRuntime:
             with self._lock:
                 if base not in self._sessions:
                     inspect_base(content := parts[base])
-                    self._sessions[base] = open_session(content, self._threads)
+                    self._sessions[base] = open_session(content, self._threads, self._bounded)
                 session = self._sessions[base]
             names = [output.name for output in session.get_outputs()]
             batches = []
             for batch in rows.batches(batch_size(rows)):
-                arrays = session.run(names, batch.inputs)
+                arrays = _run_in_time(session, names, batch) if self._bounded else session.run(names, batch.inputs)
                 batches.append(Outputs.checked(dict(zip(names, arrays, strict=True)), len(batch)))
         except Refused:
             raise
         except Exception as error:  # onnxruntime's errors share no narrower base, and may quote a cell
             if isinstance(error, MemoryError) or any(sign in str(error) for sign in _OUT_OF_MEMORY):
-                raise Refused("the model does not run: it needs more memory than there is") from error
+                raise Refused("the model does not run: it needs more memory than it may have") from error
             raise Refused(f"the model does not run ({type(error).__name__})") from error
         return Outputs.join(batches)
 

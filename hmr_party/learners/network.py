@@ -11,9 +11,9 @@ from hmr_common.errors import InputError
 from hmr_common.model.graphs import Graph
 from hmr_common.rows import Array, Labelled, Rows
 from hmr_party.learners import architectures
-from hmr_party.learners.base import Learner, Lesson, Setup, gather_classes, seed_from
+from hmr_party.learners.base import Learner, Lesson, Setup, gather_classes
 from hmr_party.learners.classifier import Classifier, Exported, export
-from hmr_party.learners.training import Recipe, as_input, fit_network
+from hmr_party.learners.training import Recipe, as_input, fit_network, seed_torch
 
 _FOREIGN_SHARE = 0.45  # the most that the reserved class's images weigh in calibration, against 1 for the own
 _SHAPE_OPTIONS: dict[str, dict[str, Any]] = {
@@ -65,14 +65,14 @@ class Network(Learner):
 
     def prepare(self, own: Labelled, rng: np.random.Generator) -> None:
         torch.set_num_threads(self.setup.settings.threads or torch.get_num_threads())
-        torch.manual_seed(seed_from(rng))
+        seed_torch(rng)
         body = self._build(own)
         self.model = Classifier(body, as_input(self.view(own.rows[:8])), single=self.setup.reserved == 1)
 
     def fit(self, rows: Rows, y: Array, recipe: Recipe, rng: np.random.Generator) -> None:
         """`y` holds the numbers of the network's outputs, or a distribution over them."""
         device = pick_device(self.setup.settings.device)
-        fit_network(self.model, self.view(rows), y, recipe, seed_from(rng), device)
+        fit_network(self.model, self.view(rows), y, recipe, rng, device)
 
     def _outputs_for(self, y: Array) -> Array:
         outputs = [*self._targets.tolist(), self.setup.reserved]

@@ -17,6 +17,7 @@ from hmr_common.kinds.image import DISTORTION
 SMALL_DATA = 5000
 _SAMPLES_TO_SEE = 50_000
 _CALIBRATION_STEPS = 50
+_TWISTER_STATE = slice(24, 24 + 8 * 624)  # the Mersenne Twister's words, in the bytes of torch's generator
 
 
 @dataclass(frozen=True)
@@ -74,12 +75,19 @@ def _dropping(network: nn.Module, rate: float) -> Iterator[None]:
         yield
 
 
+def seed_torch(rng: np.random.Generator) -> None:
+    """On a CPU torch keeps 32 bits of a seed, and a peer could try them all. So the generator's whole state is set."""
+    torch.manual_seed(int(rng.integers(2**63)))
+    state = torch.get_rng_state().numpy()
+    state[_TWISTER_STATE].view(np.uint64)[:] = rng.integers(2**32, size=624)
+    torch.set_rng_state(torch.from_numpy(state))
+
+
 def fit_network(
-    network: nn.Module, x: NDArray[Any], y: NDArray[Any], recipe: Recipe, seed: int, device: str = "cpu"
+    network: nn.Module, x: NDArray[Any], y: NDArray[Any], recipe: Recipe, rng: np.random.Generator, device: str = "cpu"
 ) -> None:
     """Train in place, and leave the network on the CPU in evaluation mode."""
-    rng = np.random.default_rng(seed)
-    torch.manual_seed(seed)
+    seed_torch(rng)
     y = y.astype(np.int64 if y.ndim == 1 else np.float32)
     network.to(device).train()
     if x.ndim == 4 and isinstance(getattr(network, "body", network), nn.Sequential):  # others may call view()

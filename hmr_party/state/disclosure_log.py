@@ -1,7 +1,7 @@
 """The party's hash-chained log of what left and what arrived. It names rows, and holds no cell."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from hmr_common import logs
@@ -40,6 +40,13 @@ def rows_left(entries: Iterable[Entry]) -> set[tuple[str, str]]:
         elif entry.get("kind") == "rows in model":
             rows.update((row, source) for row, source in entry.get("rows", ()))
     return rows
+
+
+def privacy_spent(entries: Sequence[Entry]) -> tuple[float, float]:
+    """Epsilon and delta, added up. Epsilon includes what a restored log has lost, whose delta is not known."""
+    private = [entry for entry in entries if entry.get("epsilon")]
+    lost = sum(entry.get("lost_epsilon", 0.0) for entry in entries)
+    return float(lost + sum(entry["epsilon"] for entry in private)), float(sum(entry["delta"] for entry in private))
 
 
 class DisclosureLog:
@@ -81,8 +88,7 @@ class DisclosureLog:
         return sum(entry["lost_rows"] for entry in self.entries("recovered"))
 
     def epsilon_spent(self) -> float:
-        lost = sum(entry["lost_epsilon"] for entry in self.entries("recovered"))
-        return float(lost + sum(entry["epsilon"] or 0 for entry in self.entries("summary")))
+        return privacy_spent(self.entries())[0]
 
     def spending(self) -> Spending:
         """Over all runs. It is asked for at every step, so it is added up again only after an entry that costs."""

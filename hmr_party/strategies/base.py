@@ -16,6 +16,7 @@ from hmr_common.records import digest
 from hmr_common.rows import Array
 from hmr_party.context import Context
 from hmr_party.learners.base import Learner
+from hmr_party.learners.raw import RawColumns
 from hmr_party.models.export import Base, export_base
 from hmr_party.models.peer_models import PeerModels
 from hmr_party.plugins import Violations
@@ -110,6 +111,13 @@ class Strategy(ABC):
         if self._context.setup.settings.class_weight:
             weights = _balancing(local.own.y, self._context)
             update = replace(update, fields=update.fields | {"class_weights": weights})
+        kept_home = int((~self._context.permissions.may_leave).sum())
+        if kept_home and isinstance(learner.view, RawColumns) and update.fields["agreement"] is None:
+            exposure = (
+                f"your model is published with its own preprocessing. Any mean or spread in that may rest on the "
+                f"{kept_home} training row(s) that the policy keeps home; a built-in model's do not"
+            )
+            update = replace(update, notes=[*update.notes, exposure])
         if learner.pretrained and len(local.held_back):
             flattery = "the model came trained, perhaps on the rows now held back, which would flatter it"
             return replace(update, notes=[flattery, *update.notes])

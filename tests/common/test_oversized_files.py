@@ -7,12 +7,17 @@ import numpy as np
 import pytest
 
 import hmr
+from hmr_common import limits
 from hmr_common.children import explain
 from hmr_common.data.npz import load_npz
 from hmr_common.errors import InputError
+from hmr_common.kinds.catalogue import kind_of
 from hmr_common.limits import MB
+from hmr_common.model.bundle import Bundle
+from hmr_common.model.graphs import integers
+from hmr_common.model.parts import Published
 from hmr_common.records import digest
-from tests.support.data import simulate
+from tests.support.data import ring, simulate
 
 
 def peak_while_refusing(message, action):
@@ -45,3 +50,32 @@ def test_an_array_that_claims_more_than_it_holds_is_refused():
 
 def test_running_out_of_memory_is_said_in_words():
     assert "not enough memory" in explain(MemoryError())[0]
+
+
+def with_base(build):
+    """A real model, whose first base adds what `build` computes to its scores."""
+    bundle = simulate(strategy="paper", budget=0).model._combiner.bundle
+    graph = kind_of(bundle.schema).graph()
+    scores = graph.op("Add", graph.filled(2, 0.5), graph.op("ReduceMax", build(graph), keepdims=0))
+    base = graph.finish({"scores": scores}).SerializeToString()
+    first = Published(bundle.models[0].manifest.but(base=digest(base)))
+    Bundle(bundle.schema, [first], {digest(base): base}).save(Path("model.hmr"))
+    return hmr.load("model.hmr")
+
+
+def test_a_graph_that_asks_for_too_much_memory_is_refused():
+    model = with_base(lambda graph: graph.op("ConstantOfShape", integers(5, 2**28)))
+    with pytest.raises(InputError, match="more memory than it may have"):
+        model.predict(ring())
+
+
+def test_a_graph_that_runs_too_long_is_stopped(monkeypatch):
+    def endless(graph):
+        square = graph.op("ConstantOfShape", integers(1500, 1500))
+        for _ in range(2000):
+            square = graph.op("MatMul", square, square)
+        return square
+
+    monkeypatch.setattr(limits, "SCORING_SECONDS", 0.2)
+    with pytest.raises(InputError, match=r"ran for over 0\.2 s"):
+        with_base(endless).predict(ring())

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -17,9 +18,11 @@ from hmr_common.rows import Rows
 from hmr_common.schema import Column, Schema
 from hmr_common.settings import STRICTER, Policy
 from hmr_party.disclosure.review import review
+from hmr_party.learners.training import seed_torch
 from hmr_party.models import leak_scan
 from hmr_party.state.own_scores import OwnScores
 from hmr_party.strategies.tuned import private_summaries
+from hmr_party.strategies.tuned.checking import CheckRows
 from hmr_party.strategies.tuned.sketch import Sketch
 from tests.support.data import ring, simulate, three
 from tests.support.logs import entries
@@ -109,6 +112,7 @@ def test_for_every_limit_the_stricter_holds():
     strict = {"max_rows": 1, "epsilon": 1, "delta": 1e-9, "max_epsilon": 2, "client_rows_per_minute": 5, "review": True}
     strict |= {"summaries": False, "class_counts": False, "rows_in_model": False, "receivers": ["a"], "clients": []}
     strict |= {"min_summary_rows": 50, "min_category_rows": 50, "never_classes": ["x"], "withhold": ["y"]}
+    strict |= {"not_identifiers": ["k"]}
     loose = {
         "max_rows": 9,
         "epsilon": 50,
@@ -119,7 +123,8 @@ def test_for_every_limit_the_stricter_holds():
     }
     loose |= {"summaries": True, "class_counts": True, "rows_in_model": True, "receivers": ["a", "b"], "clients": "c"}
     loose |= {"min_summary_rows": 5, "min_category_rows": 2, "never_classes": [], "withhold": []}
-    assert set(strict) == set(STRICTER) == set(Policy.model_fields) - {"consent_column", "not_identifiers"}
+    loose |= {"not_identifiers": ["k", "name"]}
+    assert set(strict) == set(STRICTER) == set(Policy.model_fields) - {"consent_column"}
     for first, second in ((strict, loose), (loose, strict)):
         assert merge({"policy": first}, {"policy": second}) == {"policy": strict}
 
@@ -153,3 +158,31 @@ def test_a_networks_starting_weights_do_not_follow_from_the_seed():
 
     np.testing.assert_array_equal(first_layer(ring()), first_layer(ring()))
     assert not np.allclose(first_layer(ring()), first_layer(ring(seed=1)), atol=1e-3)
+
+
+def test_torch_draws_from_more_than_the_32_bits_of_a_seed():
+    seed_torch(np.random.default_rng(0))
+    drawn = torch.rand(8)
+    torch.manual_seed(torch.initial_seed())
+    assert not torch.equal(drawn, torch.rand(8))
+    seed_torch(np.random.default_rng(0))
+    assert torch.equal(drawn, torch.rand(8))
+
+
+def test_a_gap_in_a_row_that_may_not_leave_does_not_show():
+    own = Rows({"numbers": np.r_[np.arange(20), np.nan].astype("f")[:, None], "texts": np.full((21, 1), "k", object)})
+    assert TABLE.flat_view(own, own, Policy()).names == ["gap:x", "number:x", "text:t=k"]
+    assert TABLE.flat_view(own, own[:20], Policy()).names == ["number:x", "text:t=k"]
+
+
+def test_sums_rest_only_on_rows_that_may_leave(monkeypatch):
+    counted, weighing_sums = {}, CheckRows.weighing_sums
+
+    def overheard(self, *arguments):
+        sums = weighing_sums(self, *arguments)
+        counted[frozenset(self._y.tolist())] = bool(sums)
+        return sums
+
+    monkeypatch.setattr(CheckRows, "weighing_sums", overheard)
+    simulate(three(rows=120), policy={"never_classes": ["alpha", "bravo", "echo"]}, **QUICK)
+    assert counted == {frozenset({3}): True, frozenset({1, 4}): False, frozenset({2, 5}): True}

@@ -54,13 +54,13 @@ def scorer_as_if_new(context: Context, sample: Sample, rows: Array, own: Publish
 
 
 class CheckRows:
-    """Gives no sums at all where they would rest on fewer distinct rows than the policy's minimum."""
+    """Gives no sums at all where they would rest on a row that may not leave, or on fewer than the policy's minimum."""
 
     def __init__(self, context: Context, tuning: Tuning, sample: Sample, check: Array, scorer: Scorer) -> None:
         """`scorer` scores the rows of the sample that `check` marks."""
         self._schema, self._y = context.setup.schema, sample.data.y[check]
-        distinct = len(np.unique(context.local.keys[sample.indices[check]]))
-        self._enough = distinct >= context.setup.settings.policy.min_summary_rows
+        rows, least = sample.indices[check], context.setup.settings.policy.min_summary_rows
+        self._enough = len(np.unique(context.local.keys[rows])) >= least and context.permissions.may_leave[rows].all()
         self._weight = len(context.local.training) / len(self._y)
         # A base that knows the check rows by heart would talk its own weight up, so it has no say on that.
         self._judges_base = len(sample.unseen[0]) > 0 or context.setup.reserved == 1

@@ -82,11 +82,13 @@ class Tuned(Strategy):
         in_use = own.gate.trees if own.gate else ""
         if self._scorers is None or self._scorers[0] != in_use:
             trees = self._trees(models) if in_use else None
+            counted = self._check & context.permissions.may_leave[sample.indices]
+            counted = counted if counted.any() else self._check  # `CheckRows` then gives no sums
             everything, check = (
                 checking.scorer_as_if_new(context, sample, rows, own, trees)
-                for rows in (np.ones(len(self._check), bool), self._check)
+                for rows in (np.ones(len(self._check), bool), counted)
             )
-            check_rows = CheckRows(context, self._tuning, sample, self._check, check)
+            check_rows = CheckRows(context, self._tuning, sample, counted, check)
             self._scorers = in_use, everything, check_rows
         return self._scorers[1:]
 
