@@ -139,7 +139,11 @@ def _reconcile(audit: Audit, ledger: Ledger) -> None:
                 audit.unfinished.append(f"grant {exchange} to {grant.sender} was never used")
             continue
         for receiver in grant.request.receivers:
-            if receiver in parties and exchange not in parties[receiver].stored:
+            if receiver not in parties or exchange in parties[receiver].stored:
+                continue
+            if (exchange, receiver) in receipts:
+                audit.unfinished.append(f"example {exchange} reached {receiver}, whose state no longer records it")
+            else:
                 audit.unfinished.append(f"example {exchange} did not reach {receiver}; it counts as disclosed")
 
 

@@ -13,7 +13,7 @@ from hmr_common.shared import SHARED_FILE, Shared
 from hmr_server.algorithm import Run
 from hmr_server.federation import SETTINGS_FILE, Federation
 from hmr_server.ledger import LEDGER_FILE, Ledger, State
-from hmr_server.scheduler import status_of
+from hmr_server.status import status_of
 
 
 def status_reader(folder: Path) -> Callable[[], Status]:

@@ -261,7 +261,7 @@ FROM_THE_SCHEDULER = {
     "Totals": "sums",
     "Member": "name address tls_name rows present",
     "Status": "run settings members stage awaited absent spent violations stop_reason finished failure "
-    "seconds_train seconds_exchange bytes_sent marks flows grants",
+    "seconds_train seconds_exchange bytes_sent marks flows grants lost",
     "Mark": "examples violations seconds bytes_sent versions held_back",
     "Flow": "sender receiver examples",
     "EnrolReply": "certificate",

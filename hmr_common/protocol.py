@@ -228,6 +228,7 @@ class Status(Record):
     marks: tuple[Mark, ...]
     flows: tuple[Flow, ...]
     grants: Annotated[dict[str, Count], Since(2)] = Field(default_factory=dict)
+    lost: Annotated[Count, Since(2)] = 0
 
     def comparable(self, place: int) -> dict[str, HeldBack]:
         """A mark's counts for the parties that were measured both first and last. Empty if it lacks one of them.

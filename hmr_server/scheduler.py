@@ -13,15 +13,15 @@ from hmr_common import logs
 from hmr_common.errors import Denied, InputError, Refused, Unreachable, listing
 from hmr_common.protocol import REVISION, Board, Confirmation, GrantRequest, Mark, Member, Progress, Status, SyncRequest
 from hmr_common.settings import RunSettings, changes
-from hmr_server import algorithm
+from hmr_server import algorithm, rollback
 from hmr_server.algorithm import BEFORE_EXCHANGE, Run
 from hmr_server.copies import Copies
 from hmr_server.ledger import Granted, Ledger, State
+from hmr_server.status import status_of
 
 LONG_POLL_SECONDS = 3.0
 _MAY_CHANGE = {"budget", "deadline", "start_deadline"}
 _UNBEGUN = ("join", "agree")
-_MARK_ENTRIES = 20_000  # marks x parties in a status, which must fit one message
 
 
 def _resume(run: Run, settings: RunSettings, parties: list[str]) -> None:
@@ -166,23 +166,21 @@ class Scheduler:
         next_version = version.number + 1 if version else 0
         return board.but(rivals=self._copies.rivals(party), lodged=self.ledger.lodged(party), next_version=next_version)
 
-    def _knows_of(self, seen: Progress) -> bool:
-        if (gap := self.ledger.gap(seen.run)) and seen.task <= gap[0] and seen.spent <= gap[1]:
-            return True
-        states = [self.state] if seen.run == self.state.run.id else self.ledger.states()
-        reached = any(s.run.id == seen.run and s.run.number >= seen.task and s.run.spent >= seen.spent for s in states)
-        return reached and (not seen.exchange or bool(self.ledger.grants(seen.exchange)))
-
     def _check_progress(self, party: str, request: SyncRequest) -> None:
         """Stop if the party has seen more than the ledger holds. After `hmr recover`, count that as spent."""
         seen, recovering = request.progress, self.ledger.recovering
         if recovering and request.log.entries:
             self.ledger.excuse(party, request.log.entries)
-        if seen is None or self._knows_of(seen) or (seen.federation != self._federation and not recovering):
+        if seen is None or rollback.is_recorded(seen, self.state, self.ledger):
+            return
+        if seen.federation != self._federation and not recovering:
             return
         with self._changing() as run:
             if recovering:
-                self._recover(seen)
+                if (spent := rollback.absorb(seen, self.state, self.ledger)) is not None:
+                    self._start_over(spent)
+                self._task_started = self._clock()
+                logs.warning("recovered", spent=self.state.run.spent, lost=self.state.run.lost)
                 return
             run.failure = (
                 f"the scheduler's ledger has gone backwards: party {party!r} saw run {seen.run} reach task {seen.task} "
@@ -191,19 +189,6 @@ class Scheduler:
                 "the lost sends as spent, and start again"
             )
         raise Refused(run.failure)
-
-    def _recover(self, seen: Progress) -> None:
-        run = self.state.run
-        self.ledger.add_gap(seen)
-        algorithm.count_lost(run, seen.spent if seen.run == run.id or run.stage == "join" else 0)
-        if seen.run == run.id and algorithm.is_past_opening(run):
-            algorithm.skip_lost_tasks(run, seen.task)
-            self.state.told_finished, self._task_started = [], self._clock()
-        elif seen.run == run.id or run.stage != "join":
-            # A run that this ledger holds came before the current one, and may be the one that it took over from.
-            is_earlier = any(state.run.id == seen.run for state in self.ledger.states())
-            self._start_over(max(seen.spent, run.spent if is_earlier else run.lost))
-        logs.warning("recovered", spent=self.state.run.spent, lost=self.state.run.lost)
 
     def _start_over(self, spent: int) -> None:
         """Too much of the run is lost to go on with it. A new one takes its place, with what is left of the budget."""
@@ -316,26 +301,3 @@ class Scheduler:
     def status(self, curve: bool = True) -> Status:
         with self._changed:
             return status_of(self.state, self.ledger, curve)
-
-
-def status_of(state: State, ledger: Ledger, curve: bool = True) -> Status:
-    run = state.run
-    return Status(
-        run=run.id,
-        settings=run.settings,
-        members=state.roster,
-        stage=run.stage,
-        awaited=tuple(run.awaited),
-        absent=tuple(run.absent),
-        spent=run.spent,
-        violations=run.violations,
-        stop_reason=run.stop_reason,
-        finished=run.stage == "done",
-        failure=run.failure,
-        seconds_train=state.seconds_train,
-        seconds_exchange=state.seconds_exchange,
-        bytes_sent=sum(state.bytes_sent.values()),
-        marks=ledger.marks(run.id, _MARK_ENTRIES // len(run.parties) // 2) if curve else (),
-        flows=ledger.flows(run.id) if curve else (),
-        grants=ledger.spent_by_sender(run.id) if curve else {},
-    )

@@ -10,6 +10,7 @@ from hmr.safe_csv import write_rows
 from hmr_common import disclosures
 from hmr_party.state.disclosure_log import Entry, kinds_left, privacy_spent, rows_left
 
+_FORGOTTEN = "parties that its restored log cannot name"
 _CSV_COLUMNS = ("party", "number", "time", "run", "kind", "source", "y", "receivers", "sender", "exchange", "margin")
 
 
@@ -50,7 +51,8 @@ def _left(entries: list[Entry]) -> list[leaving.Line]:
         to = kind.to
         if to in (disclosures.RECEIVERS, disclosures.CLIENTS):
             carrying = (entry for entry in entries if kind.key in kinds_left([entry]))
-            to = ", ".join(sorted({name for entry in carrying for name in entry.get("receivers", ())}))
+            names = {name for entry in carrying for name in entry.get("receivers", [_FORGOTTEN])}
+            to = ", ".join(sorted(names))
         lines.append((to, kind))
     return lines
 
@@ -81,13 +83,15 @@ def _csv_rows(party: PartyRecord) -> Iterator[list[object]]:
     """The last two cells are running totals of distinct rows."""
     ever: set[tuple[str, str]] = set()
     by_run: dict[str, set[tuple[str, str]]] = {}
+    lost = 0
     for entry in party.entries:
         rows, in_run = rows_left([entry]), by_run.setdefault(entry.get("run", ""), set())
         ever |= rows
         in_run |= rows
+        lost += entry.get("lost_rows", 0)
         cells = entry | {"party": party.name, "receivers": ", ".join(entry.get("receivers", ()))}
         left = "; ".join(kind.name for _, kind in _left([entry]))
-        yield [*map(cells.get, _CSV_COLUMNS), _in_words(entry), left, len(in_run), len(ever)]
+        yield [*map(cells.get, _CSV_COLUMNS), _in_words(entry), left, len(in_run), len(ever) + lost]
 
 
 def as_csv(found: Audit) -> None:

@@ -66,6 +66,9 @@ def erase(
 
     erased = erasure.erase(folder, sender)
     whose = f" of {sender}'s" if sender else ""
+    if sender and not erased.examples:
+        console.say(f"The examples of {sender}'s were already erased. `hmr audit` shows the receipts.")
+        return
     console.say(
         f"Erased {erased.examples} received example(s){whose} from the database and its journal, "
         f"and {erased.checkpoints} checkpoint(s)."

@@ -24,7 +24,7 @@ from hmr_party.state.disclosure_log import DisclosureLog
 from hmr_party.state.own_scores import OwnScores
 from hmr_party.state.stores import PartyStore
 from hmr_server.ledger import Ledger
-from hmr_server.scheduler import status_of
+from hmr_server.status import status_of
 
 RESULT_FILE, REPORT_FILE = "result.json", "report.html"
 

@@ -60,6 +60,11 @@ def cautions(result: Figures) -> list[str]:
             f"A party does better alone than with model.hmr. On the {rows}: {each}. "
             "For its own cases it should try the site.hmr in its folder."
         )
+    if lost := result.get("examples_before_recovery"):
+        found.append(
+            f"{lost} of the examples were sent before a recovery. They count against the budget, "
+            "and the model may not have learned from them."
+        )
     if unmeasured := result.get("unmeasured"):
         found.append(
             f"The rows of {', '.join(unmeasured)} were not measured at the end, so no overall figure has them."

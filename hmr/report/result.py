@@ -210,6 +210,7 @@ def build_result(
         **status.settings.model_dump(include={"strategy", "budget", "seed", "summaries"}),
         "examples_sent": status.spent,
         "rows_disclosed": _rows_disclosed(shared),
+        "examples_before_recovery": status.lost,
         **disclosed.of_run(status, tallies),
         "free_repairs": status.violations - status.spent,
         "stop_reason": status.stop_reason,

@@ -694,6 +694,7 @@ class Status(_message.Message):
     MARKS_FIELD_NUMBER: _builtins.int
     FLOWS_FIELD_NUMBER: _builtins.int
     GRANTS_FIELD_NUMBER: _builtins.int
+    LOST_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     stage: _builtins.str
     """join, a task's kind, or done"""
@@ -706,6 +707,8 @@ class Status(_message.Message):
     seconds_train: _builtins.float
     seconds_exchange: _builtins.float
     bytes_sent: _builtins.int
+    lost: _builtins.int
+    """of `spent`, what a recovery counted without a grant in this run"""
     @_builtins.property
     def settings(self) -> Global___RunSettings: ...
     @_builtins.property
@@ -742,10 +745,11 @@ class Status(_message.Message):
         marks: _abc.Iterable[Global___Mark] | None = ...,
         flows: _abc.Iterable[Global___Flow] | None = ...,
         grants: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        lost: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "awaited", b"awaited", "bytes_sent", b"bytes_sent", "failure", b"failure", "finished", b"finished", "flows", b"flows", "grants", b"grants", "marks", b"marks", "members", b"members", "run", b"run", "seconds_exchange", b"seconds_exchange", "seconds_train", b"seconds_train", "settings", b"settings", "spent", b"spent", "stage", b"stage", "stop_reason", b"stop_reason", "violations", b"violations"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "awaited", b"awaited", "bytes_sent", b"bytes_sent", "failure", b"failure", "finished", b"finished", "flows", b"flows", "grants", b"grants", "lost", b"lost", "marks", b"marks", "members", b"members", "run", b"run", "seconds_exchange", b"seconds_exchange", "seconds_train", b"seconds_train", "settings", b"settings", "spent", b"spent", "stage", b"stage", "stop_reason", b"stop_reason", "violations", b"violations"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

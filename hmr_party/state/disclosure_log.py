@@ -27,6 +27,7 @@ def kinds_left(entries: Iterable[Entry]) -> set[str]:
     found: set[str] = set()
     for entry in entries:
         found.update(_IMPLIED.get(entry.get("kind", ""), ()), entry.get("left", ()))
+        found.update(key for key, lost in (("rows", "lost_rows"), ("summary", "lost_epsilon")) if entry.get(lost))
         found.update(part for part in ("head", "gate") if entry.get(part))
     return found
 

@@ -7,11 +7,13 @@ import pytest
 
 import hmr
 from hmr.audit import audit
+from hmr.cli import audit_views
 from hmr.local import in_process
 from hmr.recovery import recover
 from hmr_common.errors import HmrError, InputError, Refused, Unreachable
 from hmr_common.protocol import SyncRequest
 from hmr_common.settings import RunSettings
+from hmr_party.state.disclosure_log import kinds_left
 from hmr_server.copies import SILENCE_SECONDS
 from hmr_server.scheduler import Scheduler
 from tests.server.test_scheduler import PARTIES, at_a_turn
@@ -70,6 +72,9 @@ def test_a_party_that_went_backwards_stops_and_after_recovery_keeps_its_cap(wire
     assert [entry["lost_rows"] for entry in north.of_kind("recovered")] == [2]
     assert len({entry["row"] for entry in north.of_kind("sent")}) == 1
     assert len(rows()) <= north.rows_disclosed == 3
+    assert list(audit_views._csv_rows(north))[-1][-1] == 3
+    assert "rows" in kinds_left(north.of_kind("recovered"))
+    assert not any("did not reach" in text for text in found.unfinished)
 
 
 def test_a_lost_summary_counts_against_max_epsilon():
@@ -92,7 +97,7 @@ def test_a_scheduler_that_went_backwards_stops_and_after_recovery_keeps_the_budg
         run(7, new_run=new_run)
     assert len(wire) == 5
     recover(SCHEDULER)
-    run(7)
+    assert run(7).summary["examples_before_recovery"] == (3 if loss == "restored" and not new_run else 5)
     assert len(wire) == 7
     found = audit([OUT])
     assert not found.faults

@@ -1,0 +1,30 @@
+"""A run's status, as any member may ask for it."""
+
+from hmr_common.protocol import Status
+from hmr_server.ledger import Ledger, State
+
+_MARK_ENTRIES = 20_000  # marks x parties in a status, which must fit one message
+
+
+def status_of(state: State, ledger: Ledger, curve: bool = True) -> Status:
+    run = state.run
+    return Status(
+        run=run.id,
+        settings=run.settings,
+        members=state.roster,
+        stage=run.stage,
+        awaited=tuple(run.awaited),
+        absent=tuple(run.absent),
+        spent=run.spent,
+        violations=run.violations,
+        stop_reason=run.stop_reason,
+        finished=run.stage == "done",
+        failure=run.failure,
+        seconds_train=state.seconds_train,
+        seconds_exchange=state.seconds_exchange,
+        bytes_sent=sum(state.bytes_sent.values()),
+        marks=ledger.marks(run.id, _MARK_ENTRIES // len(run.parties) // 2) if curve else (),
+        flows=ledger.flows(run.id) if curve else (),
+        grants=ledger.spent_by_sender(run.id) if curve else {},
+        lost=run.lost,
+    )
