@@ -24,6 +24,5 @@ def absorb(seen: Progress, state: State, ledger: Ledger) -> int | None:
         return None
     if seen.run != run.id and run.stage == "join":
         return None
-    # A run that this ledger holds came before the current one, and may be the one that it took over from.
-    is_earlier = any(earlier.run.id == seen.run for earlier in ledger.states())
-    return max(seen.spent, run.spent if is_earlier else run.lost)
+    # The party's run may have come after the current one, or before it, as when the party was restored too.
+    return max(seen.spent, run.spent)

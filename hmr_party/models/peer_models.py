@@ -60,7 +60,7 @@ class PeerModels:
 
     def begin(self, task: Task) -> None:
         """Give another chance to whatever has waited long enough."""
-        if task.number != self._task:
+        if task.number != self._task or task.kind == "finish":  # a party that catches up repeats that one
             waiting = {part: tasks - 1 for part, tasks in self._refused.items() if tasks > 1}
             self._task, self._refused = task.number, {} if task.kind == "finish" else waiting
 

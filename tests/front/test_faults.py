@@ -8,7 +8,12 @@ import hmr
 from benchmarks import fault_world, faults
 from hmr.local.runner import write_results
 from hmr.report import headline
+from hmr_common.protocol import Progress
+from hmr_common.settings import RunSettings
 from hmr_party.disclosure.outbox import Outbox
+from hmr_server import rollback
+from hmr_server.algorithm import Run
+from hmr_server.ledger import Ledger, State
 from tests.support.world import started_without_faults
 
 
@@ -24,6 +29,18 @@ def test_a_party_that_finished_without_a_peer_takes_its_model_when_it_is_back_be
     """This schedule has p1 away for `finish`, and back for `collect`."""
     faults.simulate(faults.write_parties(Path()), Path("out"), 75)
     assert len({path.read_bytes() for path in Path("out/parties").glob("*/model.hmr")}) == 1
+
+
+def test_a_party_that_catches_up_tries_a_model_again_that_failed_once():
+    """This schedule has p2 finish after the end, and fail to score p0's model then."""
+    faults.simulate(faults.write_parties(Path()), Path("out"), 1126)
+    assert len({path.read_bytes() for path in Path("out/parties").glob("*/model.hmr")}) == 1
+
+
+def test_recovering_from_a_forgotten_earlier_run_keeps_what_the_current_one_spent():
+    ledger = Ledger(Path())
+    state = State(run=Run(id="now", settings=RunSettings(), parties=["p"], stage="turn", spent=3))
+    assert rollback.absorb(Progress(run="forgotten", task=2, spent=0), state, ledger) == 3
 
 
 def test_the_simulation_catches_a_party_that_sends_before_it_logs(monkeypatch):
