@@ -17,12 +17,11 @@ def absorb(seen: Progress, state: State, ledger: Ledger) -> int | None:
     """Count what the party saw as spent. If the run must start over, returns the budget that it starts with spent."""
     run = state.run
     ledger.add_gap(seen)
-    algorithm.count_lost(run, seen.spent if seen.run == run.id or run.stage == "join" else 0)
+    algorithm.count_lost(run, seen.spent if seen.run == run.id else 0)
     if seen.run == run.id and algorithm.is_past_opening(run):
         algorithm.skip_lost_tasks(run, seen.task)
         state.told_finished = []
         return None
-    if seen.run != run.id and run.stage == "join":
-        return None
+    # Even a run that has yet to begin gets a new id, since the parties may have been through it and moved on.
     # The party's run may have come after the current one, or before it, as when the party was restored too.
     return max(seen.spent, run.spent)

@@ -37,10 +37,11 @@ def test_a_party_that_catches_up_tries_a_model_again_that_failed_once():
     assert len({path.read_bytes() for path in Path("out/parties").glob("*/model.hmr")}) == 1
 
 
-def test_recovering_from_a_forgotten_earlier_run_keeps_what_the_current_one_spent():
+@pytest.mark.parametrize(("stage", "here", "seen"), [("turn", 3, 0), ("join", 0, 3)])
+def test_recovering_from_a_forgotten_run_starts_over_with_all_that_was_spent(stage, here, seen):
     ledger = Ledger(Path())
-    state = State(run=Run(id="now", settings=RunSettings(), parties=["p"], stage="turn", spent=3))
-    assert rollback.absorb(Progress(run="forgotten", task=2, spent=0), state, ledger) == 3
+    state = State(run=Run(id="now", settings=RunSettings(), parties=["p"], stage=stage, spent=here))
+    assert rollback.absorb(Progress(run="forgotten", task=2, spent=seen), state, ledger) == 3
 
 
 def test_the_simulation_catches_a_party_that_sends_before_it_logs(monkeypatch):
