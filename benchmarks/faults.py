@@ -48,8 +48,9 @@ def _play(seeds: range) -> harness.Result:
         with tempfile.TemporaryDirectory() as scratch:
             try:
                 counts += simulate(write_parties(Path(scratch)), Path(scratch, "out"), seed)
-            except Exception as error:
-                raise RuntimeError(f"schedule {seed} broke an invariant") from error
+            except Exception as error:  # the other schedules may show other faults
+                print(f"schedule {seed} broke an invariant: {error!r}", flush=True)
+                counts["broken schedules"] += 1
     return dict(counts)
 
 
@@ -65,6 +66,8 @@ def main() -> None:
     played = [Counter(result) for key in keys for result in harness.finished(key)]
     if len(played) == len(keys):
         harness.save("faults", {"simulation": {"schedules": options.seeds, **sum(played, Counter())}})
+    if any(counts["broken schedules"] for counts in played):
+        raise SystemExit("some schedules broke an invariant")
 
 
 if __name__ == "__main__":

@@ -122,7 +122,8 @@ def _reconcile(audit: Audit, ledger: Ledger) -> None:
                     audit.faults.append(f"{where} receives an example without a matching grant")
                 elif claimed[1] in whole and (claimed[1], entry["exchange"]) not in sent:
                     audit.faults.append(f"{where} receives an example that {claimed[1]} has not logged as sent")
-            may_be_late = entry.get("kind") == "shared"  # clients, and a party that was away, come after the end
+            # Clients, a party that was away and a slow delivery may come after the end. The last has its receipt.
+            may_be_late = entry.get("kind") in ("shared", "received")
             if (
                 not may_be_late
                 and entry.get("number", 0) > max(lodged, excused)

@@ -6,6 +6,7 @@ import pytest
 
 import hmr
 from benchmarks import fault_world, faults
+from hmr.audit import audit
 from hmr.local.runner import write_results
 from hmr.report import headline
 from hmr_common.protocol import Progress
@@ -42,6 +43,12 @@ def test_recovering_from_a_forgotten_run_starts_over_with_all_that_was_spent(sta
     ledger = Ledger(Path())
     state = State(run=Run(id="now", settings=RunSettings(), parties=["p"], stage=stage, spent=here))
     assert rollback.absorb(Progress(run="forgotten", task=2, spent=seen), state, ledger) == 3
+
+
+def test_an_example_that_arrives_after_the_end_passes_the_audit():
+    """This schedule delays a delivery to p0 until then."""
+    faults.simulate(faults.write_parties(Path()), Path("out"), 1748)
+    assert audit([Path("out")]).parties[0].entries[-1]["kind"] == "received"
 
 
 def test_the_simulation_catches_a_party_that_sends_before_it_logs(monkeypatch):
