@@ -74,14 +74,14 @@ DISCLOSURES = (
     Disclosure(
         "profile",
         "column names and labels",
-        "with the row count, types or image size, label maps, codes for missing values, `bounds`, its stance on "
+        "with the row count, types or image size and rough pixel range, label maps, codes for missing values, `bounds`, its stance on "
         "summaries, and which columns are withheld, empty, almost empty, constant or scaled",
         PARTIES,
         fields={
             "Profile": "party rows classes label layout aliases columns image image_size_fixed text_labels "
             "allows_summaries private_summaries",
             "ColumnProfile": "name type constant missing bounds scarce vouched",
-            "ImageShape": "height width channels",
+            "ImageShape": "height width channels pixel_range",
         },
     ),
     Disclosure(

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from hmr_common import limits
-from hmr_common.formats import Stored
+from hmr_common.formats import Since, Stored, only_adds_fields
 from hmr_common.names import column_key, label_key
 from hmr_common.records import Record
 from hmr_common.settings import ColumnType, Finite, Side
@@ -29,6 +29,8 @@ class ImageShape(Record):
     height: Side
     width: Side
     channels: Literal[1, 3]
+    # The values that become black and white, where images have more than 8 bits.
+    pixel_range: Annotated[tuple[Finite, ...], Since(2)] = Field(default=(), max_length=2)
 
 
 class Profile(Record):
@@ -66,6 +68,8 @@ class Column(Record):
 
 class Schema(Stored):
     """The classes and the form of a row, the same at every party. Each manifest names it by its digest."""
+
+    MIGRATIONS = (only_adds_fields,)
 
     classes: tuple[str, ...]
     columns: tuple[Column, ...] = ()

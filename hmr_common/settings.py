@@ -143,6 +143,7 @@ class PartySettings(Reading):
     inputs: Texts = ()
     selection: str | None = None
     calibration: str | None = None
+    pixel_range: tuple[Finite, Finite] | None = None
     bounds: dict[Text, tuple[Finite, Finite]] = Field(default_factory=dict)
     class_weight: Literal["balanced"] | None = None
     publish_every: int = Field(default=3, ge=1)
@@ -153,6 +154,8 @@ class PartySettings(Reading):
 
     @model_validator(mode="after")
     def _bounds_are_ordered(self) -> Self:
+        if self.pixel_range and self.pixel_range[0] >= self.pixel_range[1]:
+            raise ValueError("`pixel_range` must be [low, high] with low below high")
         for column, (low, high) in self.bounds.items():
             if low >= high:
                 raise ValueError(f"the bounds of {column!r} must be [low, high] with low below high")

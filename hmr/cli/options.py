@@ -96,6 +96,9 @@ def run(
 def party(
     ignore: Annotated[list[str] | None, _file("Columns to leave out.", metavar="COL,...")] = None,
     image_size: Annotated[int | None, _file("Default: the images' own, up to 32.", metavar="PIXELS")] = None,
+    pixel_range: Annotated[
+        str | None, _file("The values that are black and white in images of over 8 bits.", metavar="LOW,HIGH")
+    ] = None,
     class_weight: Annotated[
         str | None, _run("'balanced' makes each of a party's classes count the same.", metavar="balanced")
     ] = None,
@@ -109,7 +112,7 @@ def party(
     policy = given(
         max_rows=max_rows, consent_column=consent_column, review=review or None, class_counts=class_counts or None
     )
-    data = given(ignore=commas(ignore), image_size=image_size)
+    data = given(ignore=commas(ignore), image_size=image_size, pixel_range=pixel_range and commas([pixel_range]))
     return data | given(class_weight=class_weight, device=device, threads=threads, policy=policy)
 
 
