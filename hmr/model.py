@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from hmr.predict.decision import Decision, probabilities
 from hmr_common import files
 from hmr_common.data.reading import queries
-from hmr_common.errors import InputError, Refused, plain
+from hmr_common.errors import InputError, Refused, listing, plain
 from hmr_common.margin import MaxModel
 from hmr_common.model.bundle import Bundle, Index
 from hmr_common.model.runtime import LocalRuntime
@@ -58,7 +58,8 @@ class Combiner:
 class Model:
     """A combined classifier, from `hmr.load` or `Result.model`.
 
-    `X` is a DataFrame, an array or a path. Keyword arguments are reading settings, such as `missing` or `decimal`.
+    `X` is a DataFrame, an array, a dict, a list of dicts or a path.
+    Keyword arguments are reading settings, such as `missing` or `decimal`.
     """
 
     def __init__(self, bundle: Bundle) -> None:
@@ -73,6 +74,7 @@ class Model:
         self.classes_: NDArray[Any] = labels[self._order]
         self.parties_: list[str] = self._combiner.parties
         self.feature_names_in_: NDArray[Any] = np.array([column.name for column in bundle.schema.columns], object)
+        self.n_features_in_ = len(self.feature_names_in_)
 
     def _combined(self, X: Any, reading: dict[str, Any], stacklevel: int = 3) -> MaxModel:
         notes: list[str] = []
@@ -125,10 +127,14 @@ class Model:
         _, _, parties = self._decided(X, threshold, reading)
         return np.array(self.parties_, object).take(parties)
 
-    def score(self, X: Any, y: Any, *, threshold: Mapping[Any, float] | None = None, **reading: Any) -> float:
+    def score(
+        self, X: Any, y: Any, *, threshold: Mapping[Any, float] | None = None, sample_weight: Any = None, **reading: Any
+    ) -> float:
         """Accuracy."""
         pairs = zip(self.predict(X, threshold=threshold, **reading), y, strict=True)
-        return float(np.mean([label_key(predicted) == label_key(true) for predicted, true in pairs]))
+        return float(
+            np.average([label_key(predicted) == label_key(true) for predicted, true in pairs], weights=sample_weight)
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         self._combiner.bundle.save(Path(path))
@@ -148,10 +154,32 @@ class Model:
         index = next(part for part in parts.values() if part.startswith(b'{"format":1,"schema_digest":'))
         vars(self).update(vars(Model(Bundle.of(Index.from_bytes(index, _PICKLE), parts, _PICKLE))))
 
+    # What scikit-learn's tools ask of an estimator. Like a frozen one, it has no parameters and never changes.
+
+    def fit(self, X: Any = None, y: Any = None, **ignored: Any) -> "Model":
+        """Does nothing."""
+        return self
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {}
+
+    def set_params(self, **params: Any) -> "Model":
+        if params:
+            raise InputError(f"an hmr.Model has no parameters, so {listing(params)} cannot be set")
+        return self
+
+    def __sklearn_clone__(self) -> "Model":
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags, Tags, TargetTags
 
-        return Tags("classifier", TargetTags(required=False), classifier_tags=ClassifierTags(), requires_fit=False)
+        tags = Tags("classifier", TargetTags(required=False), classifier_tags=ClassifierTags(), requires_fit=False)
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
 
     def __repr__(self) -> str:
         return f"<hmr.Model: {len(self.classes_)} classes from {', '.join(self.parties_)}>"

@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import sqlite3
-import sys
 import threading
 import traceback
 from collections.abc import Callable
@@ -36,10 +35,13 @@ def run_child(main: Callable[[Ask, Tell], None]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends us
     channel = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever a user's model prints must not pass for a message
+    # On Windows, a library that looks at standard input as it loads hangs while a thread is reading from it.
+    parent = os.fdopen(os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     orders: queue.Queue[dict[str, Any]] = queue.Queue()
 
     def listen() -> None:
-        for line in sys.stdin:
+        for line in parent:
             orders.put(json.loads(line))
         os._exit(0)
 

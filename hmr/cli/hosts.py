@@ -80,7 +80,7 @@ def init(
     described = FederationSettings.parse(settings | where | {"party": sites}, "the command line")
     if (brought := _brought(certificate, key)) and not trust:
         raise InputError("with --certificate, the first --trust must be the authority that issued it")
-    own = Credentials.load(trust[0], *brought) if brought and trust else None
+    own = Credentials.load(trust[0], *brought, uses=("server",)) if brought and trust else None
     federation = Federation.create(folder, described, own, trust or ())
     console.say(f"Start the scheduler with: hmr scheduler {shlex.quote(str(folder))}\n")
     console.say("Send each party its invitation, privately. On its own host it runs: hmr party NAME.invite DATA")

@@ -1,6 +1,5 @@
 """Images: rows that are grids of 8-bit pixels, all of one agreed size."""
 
-import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import median_low
@@ -10,6 +9,7 @@ import numpy as np
 
 from hmr_common.data.dataset import Dataset, Query
 from hmr_common.data.images import Images, image_queries
+from hmr_common.data.npz import holds_table
 from hmr_common.errors import InputError
 from hmr_common.kinds.base import InputKind
 from hmr_common.model.graphs import Graph, integers
@@ -22,6 +22,7 @@ DEFAULT_IMAGE_SIDE = 32
 # There are no flips: they change the meaning of a character.
 DISTORTION = ((0.15, 0.2, 0.15), (0.2, 0.15, 0.15))
 _PUBLIC_VIEW_SIDE = 8
+_FEWEST_SHADES = 16
 
 
 class FlatPixels:
@@ -56,17 +57,7 @@ class ImageKind(InputKind):
 
     @staticmethod
     def is_at(path: Path) -> bool:
-        """An .npz whose `x` has two dimensions is a table."""
-        if path.suffix.lower() != ".npz" or path.is_dir():
-            return path.is_dir()
-        try:
-            with zipfile.ZipFile(path) as archive:
-                name = next(name for name in archive.namelist() if name.lower() == "x.npy")
-                with archive.open(name) as array:
-                    np.lib.format.read_magic(array)
-                    return len(np.lib.format.read_array_header_1_0(array)[0]) != 2
-        except (OSError, ValueError, zipfile.BadZipFile, StopIteration):
-            return True  # the image reader says what is wrong
+        return path.is_dir() or (path.suffix.lower() == ".npz" and not holds_table(path))
 
     @staticmethod
     def describes(description: Profile | Schema) -> bool:
@@ -142,4 +133,19 @@ def _agree_image(profiles: Sequence[Profile]) -> ImageShape:
     width = median_low(shape.width for shape in shapes.values())
     shrink = min(1.0, DEFAULT_IMAGE_SIDE / max(height, width))
     height, width = next(iter(fixed.values()), (max(4, round(height * shrink)), max(4, round(width * shrink))))
-    return ImageShape(height=height, width=width, channels=max(shape.channels for shape in shapes.values()))
+    channels = max(shape.channels for shape in shapes.values())
+    return ImageShape(height=height, width=width, channels=channels, pixel_range=_agree_range(shapes))
+
+
+def _agree_range(shapes: dict[str, ImageShape]) -> tuple[float, ...]:
+    """One that holds every party's. It must leave each party enough shades of grey."""
+    ranges = {party: shape.pixel_range for party, shape in shapes.items() if shape.pixel_range}
+    if not ranges:
+        return ()
+    low, high = min(ends[0] for ends in ranges.values()), max(ends[-1] for ends in ranges.values())
+    if any(256 * (ends[-1] - ends[0]) <= _FEWEST_SHADES * (high - low) for ends in ranges.values()):
+        each = ", ".join(f"{ends[0]:g} to {ends[-1]:g} at {party!r}" for party, ends in ranges.items())
+        raise InputError(
+            f"the parties' pixels are on different scales: {each}. Rescale them, or give all the same --pixel-range"
+        )
+    return low, high

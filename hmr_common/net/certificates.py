@@ -1,6 +1,7 @@
 """Keys, certificates and the names in them."""
 
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -9,7 +10,7 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from hmr_common import files
@@ -21,6 +22,7 @@ from hmr_common.names import certificate_name
 # replaced certificate cannot stand in for its successor.
 _UNIQUE_SUFFIX = ".certificate.hmr.invalid"
 _PEM = serialization.Encoding.PEM
+_USES = {"server": ExtendedKeyUsageOID.SERVER_AUTH, "client": ExtendedKeyUsageOID.CLIENT_AUTH}
 VALID_DAYS = 825
 
 
@@ -77,7 +79,8 @@ class Credentials:
     key: str
 
     @staticmethod
-    def load(authority: Path, certificate: Path, key: Path) -> "Credentials":
+    def load(authority: Path, certificate: Path, key: Path, uses: Sequence[str] = ()) -> "Credentials":
+        """To gRPC, a certificate that it cannot use looks like a peer that does not answer, so that is found here."""
         loaded = Credentials(*(files.read(path).decode(errors="replace") for path in (authority, certificate, key)))
         try:
             roots = x509.load_pem_x509_certificates(loaded.authority.encode())
@@ -89,9 +92,28 @@ class Credentials:
             raise InputError(f"{key} is not the key of {certificate}")
         if (end := chain[0].not_valid_after_utc) < datetime.now(UTC):
             raise InputError(f"{certificate} expired on {end:%Y-%m-%d}; ask for `hmr members renew`")
+        if (start := chain[0].not_valid_before_utc) > datetime.now(UTC):
+            raise InputError(f"{certificate} is not valid until {start:%Y-%m-%d %H:%M} UTC; check this host's clock")
+        if not _suits_grpc(public):
+            raise InputError(f"gRPC cannot use the key of {certificate}; get one with an RSA, P-256 or P-384 key")
+        if lacking := [use for use in uses if not _allows(chain[0], _USES[use])]:
+            raise InputError(
+                f"{certificate} does not allow {lacking[0]} use; get one that allows {' and '.join(uses)} use"
+            )
         if not any(link == root or _issued_by(link, root) for link in chain for root in roots):
             raise InputError(f"{certificate} was not issued by an authority in {authority}")
         return loaded
+
+
+def _suits_grpc(key: object) -> bool:
+    is_curve = isinstance(key, ec.EllipticCurvePublicKey) and isinstance(key.curve, ec.SECP256R1 | ec.SECP384R1)
+    return is_curve or isinstance(key, rsa.RSAPublicKey)
+
+
+def _allows(certificate: x509.Certificate, use: x509.ObjectIdentifier) -> bool:
+    """One that lists no uses allows all."""
+    stated = [each.value for each in certificate.extensions if isinstance(each.value, x509.ExtendedKeyUsage)]
+    return all(use in uses for uses in stated)
 
 
 def read_authority(path: Path) -> str:
@@ -125,12 +147,11 @@ class Authority:
     def sign(self, name: str, request: str, days: float = VALID_DAYS) -> str:
         """The name comes from the caller. Only the key is taken from the request."""
         names = [certificate_name(name), secrets.token_hex(12) + _UNIQUE_SUFFIX]
-        uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
         builder = (
             _builder(names[0], _requested_key(request), days, authority=False)
             .issuer_name(x509.load_pem_x509_certificate(self.certificate.encode()).subject)
             .add_extension(x509.SubjectAlternativeName(map(x509.DNSName, names)), critical=False)
-            .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
+            .add_extension(x509.ExtendedKeyUsage(_USES.values()), critical=False)
         )
         return builder.sign(_private(self.key), hashes.SHA256()).public_bytes(_PEM).decode()
 

@@ -84,7 +84,7 @@ def enrol(path: Path, folder: Path, patience: float, own: tuple[Path, Path] | No
     authority, certificate, key = _key_files(folder, tag)
     files.write(authority, invitation.authority.encode(), private=True)
     if own:
-        brought = Credentials.load(authority, *own)
+        brought = Credentials.load(authority, *own, uses=("server", "client") if invitation.address else ("client",))
         files.write(key, brought.key.encode(), private=True)
         files.write(certificate, brought.certificate.encode(), private=True)
     elif not certificate.exists():

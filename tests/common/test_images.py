@@ -9,6 +9,7 @@ from hmr_common import limits
 from hmr_common.agreement import agree
 from hmr_common.data.reading import open_dataset
 from hmr_common.settings import PartySettings
+from tests.support.data import simulate, stripes
 
 PICTURE = np.kron([[255, 0], [255, 255]], np.ones((16, 16))).astype(np.uint8)
 
@@ -64,7 +65,7 @@ def test_bad_images_are_named(monkeypatch):
     [
         ({"x": np.zeros((2, 8, 8))}, "`x` and `y`"),
         ({"x": np.zeros((2, 8, 8)), "y": [1]}, "one label"),
-        ({"x": np.full((2, 8, 8), -1.0), "y": [1, 2]}, "rescale"),
+        ({"x": np.full((2, 8, 8), np.nan), "y": [1, 2]}, "not finite"),
         ({"x": np.zeros((2, 8, 8)), "y": np.array([{}, {}])}, "plain arrays"),
     ],
 )
@@ -80,3 +81,57 @@ def test_parties_must_not_ask_for_different_sizes():
     assert agree([free, large]).image.height == 48
     with pytest.raises(InputError, match="different image sizes"):
         agree([small, large])
+
+
+def test_splits_are_not_taken_for_classes():
+    for name in ("Training/cat", "Training/dog", "val/cat", "val/dog"):
+        save(Image.fromarray(PICTURE), f"{name}/1.png")
+    with pytest.raises(InputError, match=r"look like splits.*p/Training"):
+        read()
+    assert read("p/Training")[0].classes == ("cat", "dog")
+    Path("p/val").rename("p/2024")
+    assert "'cat', 'dog', are not" in read()[2][0]
+
+
+def test_linked_folders_are_read_and_later_pages_are_noted():
+    picture = Image.fromarray(PICTURE)
+    save(picture, "a/stack.tif", save_all=True, append_images=[picture])
+    save(picture, "../elsewhere/1.png")
+    Path("p/b").symlink_to("../elsewhere")
+    Path("p/a/loop").symlink_to("..")
+    images, _, notes = read()
+    assert images.sources.tolist() == ["a/stack.tif", "b/1.png"]
+    assert notes == ["p: 1 file(s) have several pages or frames; only the first is used"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "low", "high"), [("uint16", 3, 90), ("uint16", 30_000, 30_200), ("int32", -900, -200), ("float32", 7, 4e3)]
+)
+def test_deep_images_keep_their_contrast_and_the_model_keeps_their_range(kind, low, high):
+    for party, classes in {"a": (0, 1), "b": (2, 3)}.items():
+        for number, (image, label) in enumerate(zip(*stripes(classes, rows=10), strict=True)):
+            save(Image.fromarray((low + image / 255 * (high - low)).astype(kind)), f"{party}/{label}/{number}.tif")
+    assert np.ptp(read("p/a")[1], axis=(1, 2, 3)).min() > 128
+    model = simulate(["p/a"], strategy="paper", budget=0).model
+    x, y = stripes((0, 1), seed=1)
+    assert model.score((low + x / 255 * (high - low)).astype(kind), y) == 1
+    with pytest.raises(InputError, match="outside the range"):
+        model.predict((x + 10.0 * high - 5 * low + 1e5).astype("float32"))
+
+
+def test_one_image_does_not_decide_the_published_range_and_scales_must_agree():
+    x = np.stack([PICTURE.astype(np.int16) * 4] * 12)
+    x[0, 0, 0] = 31_000
+    np.savez("p.npz", x=x, y=np.arange(12) % 2)
+    found, stated = (read("p.npz", pixel_range=ends)[0].profile(f"p{ends}") for ends in (None, (0, 30_000)))
+    assert found.image.pixel_range == (0, 1024)
+    with pytest.raises(InputError, match="different scales"):
+        agree([found, stated])
+
+
+def test_an_archive_of_splits_trains_on_one_and_predicts_for_another():
+    (x, y), (new, truth) = stripes((0, 1)), stripes((0, 1), rows=4, seed=1)
+    np.savez("p.npz", train_images=x, train_labels=y[:, None], test_images=new, test_labels=truth[:, None])
+    assert len(read("p.npz")[1]) == 60
+    with pytest.warns(UserWarning, match="read 'test_images'"):
+        assert list(simulate(["p.npz"], strategy="paper", budget=0).model.predict("p.npz")) == list(truth)

@@ -7,6 +7,9 @@ import onnxruntime
 import pandas as pd
 import pytest
 from sklearn import metrics
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.inspection import partial_dependence, permutation_importance
 
 import hmr
 from tests.support.data import CLASSES, command, ring, simulate, stripes, three
@@ -93,3 +96,18 @@ def test_without_out_nothing_stays_on_disk():
 def test_wrong_arguments_are_named(parties, message):
     with pytest.raises(hmr.InputError, match=message):
         hmr.run(parties, transport="in-process")
+
+
+def test_scikit_learn_takes_the_model_as_a_frozen_estimator():
+    def with_ward(frame):
+        return frame.assign(ward=np.resize(["east", "west"], len(frame)))
+
+    parties, test = {name: with_ward(frame) for name, frame in three().items()}, with_ward(ring(seed=1))
+    model = simulate(parties, label="label", budget=0, tuning={"steps": 100, "tree_rounds": 0}).model
+    x, y = test[model.feature_names_in_].astype({"a": float}), test["label"]
+    assert clone(model).fit(x[:3], y[:3]) is model
+    a, b, noise, ward = permutation_importance(model, x, y, n_repeats=2, random_state=0).importances_mean
+    assert min(a, b) > 0.2 > 0.1 > max(noise, ward)
+    alpha = partial_dependence(model, x, ["a"], grid_resolution=3)["average"][0]
+    assert alpha[0] < alpha[1] < alpha[2]
+    assert CalibratedClassifierCV(model, ensemble=False).fit(x, y).score(x, y) > model.score(x, y) - 0.1
