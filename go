@@ -8,10 +8,10 @@ install() {
     local target=$1 stamp
     stamp=$root/.venv/installed-$( (echo "$root$target"; cat "$root/pyproject.toml") | cksum | cut -d' ' -f1)
     [ -e "$stamp" ] && return
-    "${PYTHON:-python3}" -c 'import sys; sys.exit(sys.version_info < (3, 11) and "HMR needs Python 3.11 or newer; set PYTHON")'
+    "${PYTHON:-python3}" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15) and "./go needs Python 3.11 to 3.14; set PYTHON")'
     [ -x "$bin/pip" ] || "${PYTHON:-python3}" -m venv "$root/.venv"
     echo "Installing into $root/.venv. This takes a few minutes, once." >&2
-    "$bin/pip" install --quiet --editable "$root$target"
+    "$bin/pip" install --quiet torch==2.13.0 --editable "$root$target"  # the release of torch that is tested
     touch "$stamp"
 }
 
