@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hmr_common import limits
+from hmr_common.data.compression import bare_name
 from hmr_common.disclosures import Terms
 from hmr_common.errors import InputError, listing
 from hmr_common.names import SCHEDULER
@@ -53,7 +54,7 @@ def merge(general: Fields, own: Fields) -> dict[str, Any]:
 def _names(parties: Sequence[Fields]) -> list[str]:
     """A party is named after its file, or after folder and file where that alone tells two apart."""
     paths = [Path(str(party.get("data", ""))).absolute() for party in parties]
-    stems = [path.resolve().name if path.is_dir() else path.stem for path in paths]
+    stems = [path.resolve().name if path.is_dir() else bare_name(path) for path in paths]
     repeated = Counter(stem.casefold() for stem in stems)
     longer = [
         f"{path.parent.name}-{stem}" if repeated[stem.casefold()] > 1 else stem

@@ -1,9 +1,9 @@
-"""Text files and workbooks as numbered rows of text, whatever their encoding and separator."""
+"""Text files as numbered rows of text, whatever their encoding and separator."""
 
 import csv
+import io
 import itertools
 import re
-import zipfile
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from hmr_common import limits
-from hmr_common.errors import InputError, listing
+from hmr_common.data.compression import unpacked
+from hmr_common.errors import InputError
 from hmr_common.settings import Reading
 
 Line = tuple[int, list[str]]
@@ -29,7 +30,7 @@ _ASCII_AS_A = bytes.maketrans(bytes(range(1, 128)), b"a" * 127)
 
 def _excerpt(path: Path) -> bytes:
     """The bytes that bear on the encoding, since chardet holds in memory all that it is given."""
-    with path.open("rb") as file:
+    with unpacked(path) as file:
         start = file.read(_BLOCK)
         telling = (block for block in iter(lambda: file.read(_BLOCK), b"") if not block.isascii())
         excerpt = start + b"".join(itertools.islice(telling, limits.MB // _BLOCK))
@@ -75,7 +76,7 @@ def dialect(path: Path, reading: Reading, notes: list[str]) -> tuple[str, str]:
     """The file's encoding and separator. An encoding that is only a guess goes to `notes`."""
     encoding = reading.encoding or _detected(path)
     try:
-        with path.open(encoding=encoding, newline="", errors="replace") as file:
+        with unpacked(path) as raw, io.TextIOWrapper(raw, encoding, "replace", newline="") as file:
             sample = list(itertools.islice(file, reading.skip_rows, reading.skip_rows + 200))
         if not reading.encoding and "\0" in "".join(sample)[:_BLOCK]:  # binary data can be valid in an encoding
             raise _not_a_table(path)
@@ -97,7 +98,7 @@ def _misencoded(path: Path, encoding: str) -> InputError:
 
 def _file_lines(path: Path, encoding: str, skip: int) -> Iterator[str]:
     try:
-        with path.open(encoding=encoding, newline="") as file:
+        with unpacked(path) as raw, io.TextIOWrapper(raw, encoding, newline="") as file:
             yield from itertools.islice(file, skip, None)
     except UnicodeError:
         raise _misencoded(path, encoding) from None
@@ -173,33 +174,3 @@ def _refuse_open_quote(path: Path, number: int, cells: list[str], separator: str
         inner = cell.splitlines()[1:]
         if inner and all(line.count(separator) >= max(len(cells) - 1, 1) for line in inner if line):
             raise InputError(f"{path}, line {number}: a quotation mark is left open; close or remove it")
-
-
-def workbook_lines(path: Path, reading: Reading) -> Iterator[Line]:
-    import openpyxl
-
-    with path.open("rb") as file:
-        try:
-            if sum(member.file_size for member in zipfile.ZipFile(file).infolist()) > limits.WORKBOOK_BYTES:
-                raise InputError(f"{path} unpacks to over {limits.WORKBOOK_BYTES // limits.MB} MB; save it as CSV")
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        except (zipfile.BadZipFile, KeyError, OSError, SyntaxError):
-            raise InputError(f"{path} is damaged, or is not an .xlsx workbook") from None
-        sheets = {sheet.title: sheet for sheet in book.worksheets}
-        for sheet in sheets.values():
-            sheet.reset_dimensions()  # some writers record a wrong size, which would cut the table short
-        if reading.sheet is None:
-            tables = [
-                name
-                for name, sheet in sheets.items()
-                if sheet.sheet_state == "visible"
-                and sum(sum(c is not None for c in row) > 1 for row in sheet.iter_rows(max_row=50, values_only=True))
-                > 1
-            ] or list(sheets)[:1]
-        else:
-            tables = [reading.sheet] if reading.sheet in sheets else []
-        if len(tables) != 1:
-            raise InputError(f"{path} has the sheets {listing(sheets)}; choose one with --sheet")
-        rows = enumerate(sheets[tables[0]].iter_rows(values_only=True), start=1)
-        for number, row in itertools.islice(rows, reading.skip_rows, None):
-            yield number, ["" if cell is None else str(cell) for cell in row]

@@ -1,4 +1,4 @@
-"""Finding the table in a grid of text: title rows, the header, blank rows and ragged ones."""
+"""Finding the table in a grid of text: title rows, the header and its descriptions, blank rows and ragged ones."""
 
 import itertools
 import re
@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 
 from hmr_common import limits
 from hmr_common.data.cells import MISSING
+from hmr_common.data.descriptions import description_rows
 from hmr_common.data.grid import Line
-from hmr_common.errors import InputError
+from hmr_common.errors import InputError, listing
 from hmr_common.names import column_key
 from hmr_common.settings import Reading
 
@@ -57,11 +58,23 @@ def _is_numeric(cell: str) -> bool:
     return bool(_NUMERIC.fullmatch(cell.strip()))
 
 
+def _is_numbering(cells: list[str]) -> bool:
+    """Whether these are the names that pandas gives by default."""
+    return len(cells) > 3 and any(c == [str(i) for i in range(len(c))] for c in (cells, cells[1:], cells[:-1]))
+
+
+def _recurs(header: list[str], below: list[list[str]]) -> bool:
+    """Whether a word of the header, or its last cell, is also a value in its own column."""
+    places = [place for place, cell in enumerate(header) if cell and (not _is_numeric(cell) or cell == header[-1])]
+    rows = [cells for row in below if len(cells := [cell.strip() for cell in row]) == len(header) and cells != header]
+    return not _is_numbering(header) and any(row[place] == header[place] for row in rows for place in places)
+
+
 def _looks_like_header(first: list[str], below: list[list[str]]) -> bool | None:
     """None where all is text and nothing tells. Taking a row for the header would send its cells to the peers."""
     cells = [cell.strip() for cell in first]
-    if len(cells) > 3 and any(c == [str(i) for i in range(len(c))] for c in (cells, cells[1:], cells[:-1])):
-        return True  # pandas' default names
+    if _is_numbering(cells):
+        return True
     words_over_numbers = numbers = repeats = 0
     for place, cell in enumerate(cells):
         if cell.casefold() in MISSING:
@@ -89,7 +102,8 @@ def find_layout(
     width = max(map(_reach, wide)) if padded else Counter(map(len, reversed(wide))).most_common(1)[0][0]
     if width > limits.COLUMNS:
         raise InputError(f"{source} has {width:,} columns, and the limit is {limits.COLUMNS:,}")
-    start, has_header = _first_row(rows, width, reading, {column_key(name) for name in known if not _is_numeric(name)})
+    expected = {column_key(name) for name in known if not _is_numeric(name)}
+    start, has_header = _first_row(rows, width, reading, expected)
     if has_header is None:
         raise InputError(
             f"{source}: it is not clear whether line {sample[start][0]} is a header; "
@@ -108,8 +122,39 @@ def find_layout(
     used = max(map(_reach, [*rows[start:], header or []]))
     if header or used == width - 1:  # a separator at the end of every line makes no column
         width, header = min(width, used), header and header[:used]
-    body = itertools.chain(sample[start + has_header :], lines)
-    return Layout(header, width, _without_total(_even(body, header, width, source, notes, padded), source, notes))
+    below = sample[start + has_header :]
+    described = _descriptions(header, below, reading, source, notes) if header else []
+    below = below[len(described) :]
+    named = (expected or set(USUAL_LABELS)) & set(map(column_key, header or ()))
+    if header and not named and not reading.header and _recurs(header, [cells for _, cells in below]):
+        notes.append(f"{source}: took line {sample[start][0]} as the header; if it is a row of data, pass --no-header")
+    body = _even(itertools.chain(below, lines), width, source, notes, padded)
+    body = _without_headings(body, header, described) if header else body
+    return Layout(header, width, _without_total(body, source, notes))
+
+
+def _descriptions(
+    header: list[str], below: list[Line], reading: Reading, source: str, notes: list[str]
+) -> list[list[str]]:
+    codes = [code for codes in reading.missing.values() for code in codes]
+    described = description_rows(header, [cells for _, cells in below], codes)
+    for (number, _), cells in zip(below, described, strict=False):
+        notes.append(
+            f"{source}: skipped line {number}, which seems to hold descriptions or units "
+            f"({listing(filter(None, cells), 3)}). If it is a row of data, list its words with --missing, or move it down"
+        )
+    return [(cells + [""] * len(header))[: len(header)] for cells in described]
+
+
+def _without_headings(lines: Iterator[Line], header: list[str], described: list[list[str]]) -> Iterator[Line]:
+    """Files that were joined repeat the header, and the descriptions straight after it."""
+    in_heading = False
+    for number, cells in lines:
+        if in_heading or cells[-1].strip() == header[-1]:
+            stripped = [cell.strip() for cell in cells]
+            in_heading = stripped == header or (in_heading and stripped in described)
+        if not in_heading:
+            yield number, cells
 
 
 def _without_total(lines: Iterator[Line], source: str, notes: list[str]) -> Iterator[Line]:
@@ -133,16 +178,20 @@ def _has_row_names(rows: list[list[str]]) -> bool:
 
 
 def _first_row(rows: list[list[str]], width: int, reading: Reading, known: set[str]) -> tuple[int, bool | None]:
+    def names(row: list[str]) -> set[str]:
+        return (known or set(USUAL_LABELS)) & set(map(column_key, row))
+
     top = rows[:_MOST_TITLE_ROWS]
     fullest = max(map(_filled, rows))
     full = [place for place, row in enumerate(top) if _filled(row) > 0.6 * fullest and len(row) >= width - 1]
     if reading.header is not False:
         for place in full[:3]:
-            names, below = {column_key(cell) for cell in top[place]}, rows[place + 1 :]
-            if (known or set(USUAL_LABELS)) & names - {
-                column_key(cell) for row in below[:50] if row != top[place] for cell in row
-            }:
-                return place, True
+            below = [row for row in rows[place + 1 :][:50] if row != top[place]]
+            if names(top[place]) - set().union(*map(names, below)):
+                # Descriptions often repeat a name. The header is then the row above, unless that has gaps.
+                above, row = top[max(place - 1, 0)], top[place]
+                describes = place and names(above) >= names(row) and _filled(above) >= _filled(row)
+                return place - bool(describes), True
         verdict = full and (reading.header or _looks_like_header(top[full[0]], rows[full[0] + 1 :]))
         if verdict or (verdict is None and not known):
             return full[0], True if verdict else None
@@ -150,9 +199,7 @@ def _first_row(rows: list[list[str]], width: int, reading: Reading, known: set[s
     return next(data, 0), bool(reading.header)
 
 
-def _even(
-    lines: Iterator[Line], header: list[str] | None, width: int, source: str, notes: list[str], padded: bool
-) -> Iterator[Line]:
+def _even(lines: Iterator[Line], width: int, source: str, notes: list[str], padded: bool) -> Iterator[Line]:
     remarks = 0
     for number, cells in lines:
         if len(cells) != width:
@@ -166,5 +213,4 @@ def _even(
                     "quote cells that hold the separator, or set --separator or --skip-rows"
                 )
             cells = (cells + [""] * width)[:width]
-        if header is None or cells[-1].strip() != header[-1] or [cell.strip() for cell in cells] != header:
-            yield number, cells
+        yield number, cells

@@ -1,8 +1,10 @@
 """Any table, as named columns that arrive a chunk at a time."""
 
+import importlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,17 @@ class Sheet:
     chunks: Iterator[Chunk]
     typed: bool = False  # the source states its columns' types
     semicolons: bool = False  # as written where the comma marks decimals, so that 1.200 may mean 1200
+    index_columns: int = 0  # how many of the last columns hold a DataFrame's index
+
+
+def optional_reader(module: str, path: Path, what: str) -> Any:
+    """A package from the extra `formats`."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise InputError(
+            f"{path} is {what}, which needs {module}: pip install 'hmr-multiparty[formats]', or save it as CSV"
+        ) from None
 
 
 def chunk_rows(width: int) -> int:
@@ -78,13 +91,31 @@ def from_batches(batches: Iterator[Any], schema: Any, source: str) -> Sheet:
     return Sheet(source, None if unnamed else list(schema.names), len(schema), chunks(), typed=True)
 
 
-def to_arrow(data: Any) -> Any:
-    """A DataFrame or a two-dimensional array as an Arrow table. An array's columns are marked as unnamed."""
+def from_arrow(table: Any, source: str) -> Sheet:
+    return from_batches(iter(table.to_batches(chunk_rows(table.num_columns))), table.schema, source)
+
+
+def _from_dicts(data: Any) -> Any:
+    """A DataFrame from a dict of one row's values, a dict of columns, or a list of rows that are dicts."""
     import pandas as pd
 
-    named = isinstance(data, pd.DataFrame) or (isinstance(data, list) and data and isinstance(data[0], dict))
+    if isinstance(data, Mapping) and not any(map(pd.api.types.is_list_like, data.values())):
+        data = [data]
+    try:
+        return pd.DataFrame(dict(data) if isinstance(data, Mapping) else [dict(row) for row in data])
+    except (ValueError, TypeError) as error:
+        raise InputError(f"give one dict for each row, or one dict of columns that are equally long: {error}") from None
+
+
+def to_arrow(data: Any) -> Any:
+    """A DataFrame, dicts or a two-dimensional array as an Arrow table. An array's columns are marked as unnamed."""
+    import pandas as pd
+
+    if isinstance(data, Mapping) or (isinstance(data, list | tuple) and data and isinstance(data[0], Mapping)):
+        data = _from_dicts(data)
+    named = isinstance(data, pd.DataFrame)
     if not named and np.ndim(np.asarray(data, object) if isinstance(data, list) else data) != 2:
-        raise InputError("give rows as a DataFrame, a two-dimensional array or the path of a file")
+        raise InputError("give rows as a DataFrame, dicts, a two-dimensional array or the path of a file")
     frame = pd.DataFrame(data).infer_objects()
     columns = []
     for _, column in frame.items():
