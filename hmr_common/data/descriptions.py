@@ -9,7 +9,7 @@ from hmr_common.data.cells import MISSING
 
 _MOST_ROWS = 4
 # A number, date or time, perhaps with a bound or a unit, as in "<0.5" and "70 kg"; or a Stata or SAS code such as ".a".
-_VALUE = re.compile(r"[-+\u2212$€£¥(<>=≤≥~'\s]*[.,]?\d[\d.,'\s/:T+-]*(?<!/)(e[-+]?\d+|[^\d^*=]{0,8})|\.[a-z]", re.I)
+VALUE = re.compile(r"(?!1/\D)[-+\u2212$€£¥(<>=≤≥~'\s]*[.,]?\d[\d.,'\s/:T+-]*(e[-+]?\d+|[^\d=]{0,8})|\.[a-z]", re.I)
 
 
 def _is_closed(column: list[str]) -> bool:
@@ -24,11 +24,11 @@ def _describes(row: list[str], below: list[list[str]], missing: Collection[str])
         if cell.casefold() in missing:
             continue
         column = [other[place] for other in below if place < len(other) and other[place].casefold() not in missing]
-        if _VALUE.fullmatch(cell):
+        if VALUE.fullmatch(cell):
             values += 1
         elif cell in column:
             return False
-        elif sum(bool(_VALUE.fullmatch(other)) for other in column) > 0.8 * len(column):
+        elif sum(bool(VALUE.fullmatch(other)) for other in column) > 0.8 * len(column):
             words += 1
         elif _is_closed(column):
             new_categories += 1

@@ -1,6 +1,7 @@
 """Finding the table in a grid of text: title rows, the header and its descriptions, blank rows and ragged ones."""
 
 import itertools
+import operator
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 
 from hmr_common import limits
 from hmr_common.data.cells import MISSING
-from hmr_common.data.descriptions import description_rows
+from hmr_common.data.descriptions import VALUE, description_rows
 from hmr_common.data.grid import Line
 from hmr_common.errors import InputError, listing
 from hmr_common.names import column_key
@@ -63,11 +64,14 @@ def _is_numbering(cells: list[str]) -> bool:
     return len(cells) > 3 and any(c == [str(i) for i in range(len(c))] for c in (cells, cells[1:], cells[:-1]))
 
 
-def _recurs(header: list[str], below: list[list[str]]) -> bool:
-    """Whether a word of the header, or its last cell, is also a value in its own column."""
-    places = [place for place, cell in enumerate(header) if cell and (not _is_numeric(cell) or cell == header[-1])]
-    rows = [cells for row in below if len(cells := [cell.strip() for cell in row]) == len(header) and cells != header]
-    return not _is_numbering(header) and any(row[place] == header[place] for row in rows for place in places)
+def _may_be_data(header: list[str], below: list[list[str]]) -> bool:
+    """Whether a header has a gap, a value, or a word that comes again in its own column."""
+    if _is_numbering(header):
+        return False
+    if any(cell.casefold() in MISSING or VALUE.fullmatch(cell) for cell in itertools.dropwhile(operator.not_, header)):
+        return True
+    rows = (cells for row in below if (cells := [cell.strip() for cell in row]) != header)
+    return any(name and name == cell for row in rows for name, cell in zip(header, row, strict=False))
 
 
 def _looks_like_header(first: list[str], below: list[list[str]]) -> bool | None:
@@ -126,7 +130,7 @@ def find_layout(
     described = _descriptions(header, below, reading, source, notes) if header else []
     below = below[len(described) :]
     named = (expected or set(USUAL_LABELS)) & set(map(column_key, header or ()))
-    if header and not named and not reading.header and _recurs(header, [cells for _, cells in below]):
+    if header and not named and not reading.header and _may_be_data(header, [cells for _, cells in below]):
         notes.append(f"{source}: took line {sample[start][0]} as the header; if it is a row of data, pass --no-header")
     body = _even(itertools.chain(below, lines), width, source, notes, padded)
     body = _without_headings(body, header, described) if header else body
@@ -141,7 +145,7 @@ def _descriptions(
     for (number, _), cells in zip(below, described, strict=False):
         notes.append(
             f"{source}: skipped line {number}, which seems to hold descriptions or units "
-            f"({listing(filter(None, cells), 3)}). If it is a row of data, list its words with --missing, or move it down"
+            f"({listing(filter(None, cells), 3)}). If it is data, list its words with --missing, or move it down"
         )
     return [(cells + [""] * len(header))[: len(header)] for cells in described]
 

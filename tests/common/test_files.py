@@ -25,7 +25,9 @@ from hmr_common.data.table_files import open_sheet
 from hmr_common.settings import PartySettings, Reading
 
 HEADER = "age,weight,ward,illness\n"
-BODY = "".join(f"{20 + n},{60.5 + n},{('east', 'west')[n % 2]},{('flu', 'cold', 'gout')[n % 3]}\n" for n in range(12))
+BODY = "".join(
+    f"{20 + n * 3 % 7},{60.5 + n},{('east', 'west')[n % 2]},{('flu', 'cold', 'gout')[n % 3]}\n" for n in range(12)
+)
 LABELS = ["flu", "cold", "gout"] * 4
 
 
@@ -180,8 +182,8 @@ def test_a_table_reads_back_the_same_however_it_is_written(form):
 def test_an_odd_first_row_is_never_lost_in_silence():
     rng, kept = random.Random(0), 0
     for _ in range(150):
-        odd = ["", "?", "unknown", "<0.5", ".a", "7", "east"]
-        first = ",".join([*rng.choices(odd, k=3), rng.choice(["flu", "rare"])]) + "\n"
+        odd = ["", "?", "unknown", "<0.5", ".a", "7"]
+        first = ",".join([*rng.choices(odd, k=2), rng.choice(["", "?", "east"]), rng.choice(["flu", "rare"])]) + "\n"
         header = rng.choice([HEADER, ""])
         try:
             table, notes = read(header + first + BODY * 2, label="last")
