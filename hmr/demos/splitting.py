@@ -48,12 +48,15 @@ def _open(data: Path, reading: Reading, by: str | None, notes: list[str]) -> tup
         return labels.astype(str), None, save
     sheet = open_sheet(data, reading, columns.expected_names(reading), notes)
     names, label = columns.training_names(sheet, reading, notes)
-    blocks = [np.array([as_text(cells).to_pylist() for cells in chunk.columns], object).T for chunk in sheet.chunks]
+    chunks = sheet.all_chunks()
+    blocks = [np.array([as_text(cells).to_pylist() for cells in chunk.columns], object).T for chunk in chunks]
     table = np.concatenate([np.zeros((0, sheet.width), object), *blocks])
+    # A CSV file cannot mark an index, and its last column may be taken for the label. So an index goes first.
+    order = np.roll(np.arange(sheet.width), sheet.index_columns)
 
     def write(target: Path, rows: Array) -> Path:
         with (path := target.with_name(f"{target.name}.csv")).open("w", encoding="utf-8", newline="") as file:
-            write_rows(file, [names, *table[rows]])
+            write_rows(file, [[names[place] for place in order], *table[rows][:, order]])
         return path
 
     return (table[:, label], table[:, columns.require([by], names, sheet.source, "--by")[0]] if by else None, write)

@@ -23,12 +23,13 @@ def _describes(row: list[str], below: list[list[str]], missing: Collection[str])
     for place, cell in enumerate(row):
         if cell.casefold() in missing:
             continue
-        column = [other[place] for other in below if place < len(other) and other[place].casefold() not in missing]
         if VALUE.fullmatch(cell):
             values += 1
-        elif cell in column:
+            continue
+        column = [other[place] for other in below if place < len(other) and other[place].casefold() not in missing]
+        if cell in column:
             return False
-        elif sum(bool(VALUE.fullmatch(other)) for other in column) > 0.8 * len(column):
+        if sum(bool(VALUE.fullmatch(other)) for other in column) > 0.8 * len(column):
             words += 1
         elif _is_closed(column):
             new_categories += 1

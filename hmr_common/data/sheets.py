@@ -36,6 +36,16 @@ class Sheet:
     semicolons: bool = False  # as written where the comma marks decimals, so that 1.200 may mean 1200
     index_columns: int = 0  # how many of the last columns hold a DataFrame's index
 
+    def all_chunks(self) -> list[Chunk]:
+        """The whole table. A typed file can pack its cells so tightly that its own size tells nothing."""
+        chunks, size = [], 0
+        for chunk in self.chunks:
+            chunks.append(chunk)
+            size += sum(cells.nbytes for cells in chunk.columns)
+            if self.typed and size > limits.TABLE_BYTES:
+                raise InputError(f"{self.source} unpacks to over {limits.TABLE_BYTES // limits.MB} MB, the limit")
+        return chunks
+
 
 def optional_reader(module: str, path: Path, what: str) -> Any:
     """A package from the extra `formats`."""

@@ -17,6 +17,7 @@ import pytest
 import xlwt
 
 from hmr import InputError
+from hmr.demos.splitting import split
 from hmr.local.job import make_job
 from hmr_common import limits
 from hmr_common.agreement import agree
@@ -266,6 +267,19 @@ def test_a_named_index_is_not_the_label(index, label):
     table, notes = read(label=label)
     assert table.labels.tolist() == LABELS
     assert any("the index 'visit'" in note for note in notes)
+
+
+def test_an_index_is_not_the_label_after_a_split():
+    pd.DataFrame({"age": [30, 20, 40] * 4, "illness": LABELS}).sample(frac=1, random_state=0).to_parquet("t")
+    (path, _, _), *_ = split(Path("t"), Path("out"), Reading(), 3, [], None, 0, 0, 0, [])
+    assert read(path=path, label=None)[0].labels.tolist() == ["cold"] * 4
+
+
+def test_parquet_rows_count_at_their_full_size(monkeypatch):
+    pd.DataFrame({"age": [1.0] * 2000, "illness": "flu"}).to_parquet("t")
+    monkeypatch.setattr(limits, "TABLE_BYTES", 5000)
+    with pytest.raises(InputError, match="unpacks to over"):
+        open_sheet(Path("t"), Reading(), [], []).all_chunks()
 
 
 DESCRIPTIONS = {
