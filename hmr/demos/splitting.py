@@ -11,7 +11,7 @@ from hmr.local import folders
 from hmr.safe_csv import write_rows
 from hmr_common.data import columns
 from hmr_common.data.cells import as_text
-from hmr_common.data.images import image_files
+from hmr_common.data.image_files import folder_labels, image_files
 from hmr_common.data.npz import load_npz
 from hmr_common.data.table_files import open_sheet
 from hmr_common.errors import InputError, listing
@@ -28,7 +28,8 @@ def _open(data: Path, reading: Reading, by: str | None, notes: list[str]) -> tup
     if by and (data.is_dir() or data.suffix == ".npz"):
         raise InputError(f"--by needs a table with named columns, and {data} is not one")
     if data.is_dir():
-        paths = [path.relative_to(data) for path in image_files(data, notes) if path.parent != data]
+        files = [path for path in image_files(data, notes) if path.parent != data]
+        paths = [path.relative_to(data) for path in files]
 
         def copy(target: Path, rows: Array) -> Path:
             for row in rows:
@@ -36,9 +37,9 @@ def _open(data: Path, reading: Reading, by: str | None, notes: list[str]) -> tup
                 shutil.copyfile(data / paths[row], target / paths[row])
             return target
 
-        return np.array([path.parts[0] for path in paths]), None, copy
+        return np.array(folder_labels(data, files, notes)), None, copy
     if data.suffix == ".npz":
-        x, y = load_npz(data, labelled=True)
+        x, y = load_npz(data, labelled=True, notes=notes)
         labels = np.asarray(y)
 
         def save(target: Path, rows: Array) -> Path:

@@ -275,6 +275,14 @@ def test_an_index_is_not_the_label_after_a_split():
     assert read(path=path, label=None)[0].labels.tolist() == ["cold"] * 4
 
 
+def test_a_split_does_not_take_train_and_val_for_classes():
+    for name in ("train", "val"):
+        Path("images", name, "cat").mkdir(parents=True)
+        Path("images", name, "cat", "1.png").touch()
+    with pytest.raises(InputError, match="not like classes"):
+        split(Path("images"), Path("out"), Reading(), 2, [], None, 0, 0, 0, [])
+
+
 def test_parquet_rows_count_at_their_full_size(monkeypatch):
     pd.DataFrame({"age": [1.0] * 2000, "illness": "flu"}).to_parquet("t")
     monkeypatch.setattr(limits, "TABLE_BYTES", 5000)
