@@ -32,7 +32,7 @@ def _clean(spellings: Sequence[str] | NDArray[Any], reading: Reading, source: Pa
 
 def _batches(pictures: Pictures, shape: ImageShape, source: object, notes: list[str]) -> Iterator[Pixels]:
     agreed = shape.height, shape.width, shape.channels
-    if isinstance(pictures, np.ndarray) and (pictures.dtype, pictures.shape[1:]) == (np.uint8, agreed):
+    if isinstance(pictures, np.ndarray) and pictures.dtype == np.uint8 and pictures.shape[1:] == agreed:
         yield from (pictures[start : start + _BATCH] for start in range(0, len(pictures), _BATCH))
         return
     fitting = Fitting(shape, source)
@@ -104,7 +104,7 @@ class Images(Dataset):
     def rows(self, schema: Schema) -> Rows:
         assert schema.image
         x, shape = self._pictures, (len(self.labels), schema.image.height, schema.image.width, schema.image.channels)
-        if not isinstance(x, list) and (x.dtype, x.shape) == (np.uint8, shape):
+        if not isinstance(x, list) and x.dtype == np.uint8 and x.shape == shape:
             return Rows({PIXELS: x})  # without a copy
         return Rows({PIXELS: np.concatenate(list(_batches(x, schema.image, self._settings.data, self._notes)))})
 
