@@ -64,6 +64,8 @@ class Column(Record):
     type: ColumnType
     missing: tuple[str, ...] = ()
     bounds: tuple[Finite, ...] = ()
+    # Taken from each number, after `scale` and before it becomes a float32. `bounds` and `missing` are without it.
+    offset: Annotated[Finite, Since(2)] = 0.0
 
 
 class Schema(Stored):
