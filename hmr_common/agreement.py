@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from hmr_common import limits
 from hmr_common.errors import InputError, listing
 from hmr_common.kinds.catalogue import kind_in
-from hmr_common.names import label_key, label_spelling, sorted_labels
-from hmr_common.schema import Profile, Schema
+from hmr_common.names import code_key, label_key, label_spelling, sorted_labels
+from hmr_common.schema import Profile, Schema, labels_are_codes
 
 
 def agree(profiles: Sequence[Profile], summaries: bool = False) -> Schema:
@@ -20,22 +20,24 @@ def agree(profiles: Sequence[Profile], summaries: bool = False) -> Schema:
         raise InputError(f"{listing(holders)} hold {kind.plural} while the other parties hold {others[0].plural}")
     private = summaries and any(p.private_summaries for p in profiles)
     claims = Counter(key for key, _ in {(k, label_key(v)) for p in profiles for k, v in p.aliases.items()})
+    coded = labels_are_codes(profiles)
     return Schema(
         **kind.agree(profiles, private),
-        classes=_agree_classes(profiles),
+        classes=_agree_classes(profiles, coded),
         label=profiles[0].label,
         layout=profiles[0].layout,
         aliases={k: v for p in profiles for k, v in sorted(p.aliases.items()) if claims[k] == 1},
         private_summaries=private,
-        text_labels=all(p.text_labels for p in profiles),
+        text_labels=coded or all(p.text_labels for p in profiles),
+        coded_labels=coded,
     )
 
 
-def _agree_classes(profiles: Sequence[Profile]) -> tuple[str, ...]:
+def _agree_classes(profiles: Sequence[Profile], coded: bool) -> tuple[str, ...]:
     spellings: dict[str, str] = {}
     for profile in profiles:
         for label in profile.classes:
-            spellings.setdefault(label_key(label), label_spelling(label))
+            spellings.setdefault(code_key(label) if coded else label_key(label), label_spelling(label))
     if len(spellings) < 2:
         raise InputError(f"the parties have only the class {listing(spellings.values())}; is the label column right?")
     if len(spellings) > limits.CLASSES:

@@ -10,8 +10,9 @@ from statistics import median
 from typing import Literal
 
 from hmr_common.errors import listing
+from hmr_common.names import code_key, label_key
 from hmr_common.records import Record
-from hmr_common.schema import ColumnProfile, Profile, columns_by_party
+from hmr_common.schema import ColumnProfile, Profile, columns_by_party, labels_are_codes
 
 # Both are in powers of ten, and lie halfway between the tenths that profiles are rounded to.
 _LEAST_GAP = 0.75  # about six times: under the ten of millimetres and centimetres, with room for the sites' own cases
@@ -19,16 +20,21 @@ _MOST_MISMATCH = 0.55  # between the moves of size and of spread; a site's mix o
 
 
 class Artefact(Record):
-    """A column that is empty at some parties, or on a very different scale there."""
+    """A column that is empty at some parties or on a very different scale there, or a label that they pad unalike."""
 
     column: str
     parties: tuple[str, ...]  # the odd ones; both sides, where neither is the majority
-    kind: Literal["empty", "scale"]
+    kind: Literal["empty", "scale", "label"]
     factor: float | None = None  # for "scale": roughly what brings the odd parties' values to those of `others`
-    others: tuple[str, ...] = ()  # for "scale": the parties that they were compared with
+    others: tuple[str, ...] = ()  # for "scale": the parties that they were compared with; for "label": its spellings
     declared: bool = False  # the parties list the column under `lacks`, so nobody needs a warning
 
     def in_words(self) -> str:
+        if self.kind == "label":
+            return (
+                f"The labels {listing(self.others)} at {listing(self.parties)} are read as one class. If they are "
+                f"different codes, give --type '{self.column}=text'. If they are not, --relabel one as the other."
+            )
         if self.factor is None:
             return (
                 f"Column {self.column!r} is empty or almost empty at {listing(self.parties)}, so it tells which party "
@@ -56,7 +62,19 @@ def find_artefacts(profiles: Sequence[Profile]) -> tuple[Artefact, ...]:
         if all(column.type != "withheld" for column in by_party.values()):
             name = next(iter(by_party.values())).name
             found += [*_empty(name, by_party), *_other_scales(name, by_party)]
-    return tuple(found)
+    return (*found, *_merged_labels(profiles))
+
+
+def _merged_labels(profiles: Sequence[Profile]) -> Iterator[Artefact]:
+    """The first class whose number the parties write differently, as in `0117` and `117`."""
+    holders: dict[str, dict[str, str]] = {}
+    for profile in profiles:
+        for label in profile.classes:
+            holders.setdefault(label_key(label), {})[profile.party] = code_key(label).replace(",", ".")
+    merged = [by_party for by_party in holders.values() if len(set(by_party.values())) > 1]
+    if merged and profiles[0].columns and not labels_are_codes(profiles):
+        spellings = tuple(dict.fromkeys(merged[0].values()))
+        yield Artefact(column=profiles[0].label, parties=tuple(merged[0]), kind="label", others=spellings)
 
 
 def _empty(name: str, by_party: Mapping[str, ColumnProfile]) -> Iterator[Artefact]:

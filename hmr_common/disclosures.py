@@ -74,24 +74,27 @@ DISCLOSURES = (
     Disclosure(
         "profile",
         "column names and labels",
-        "with the row count, types or image size and rough pixel range, label maps, codes for missing values, `bounds`, its stance on "
-        "summaries, and which columns are withheld, empty, almost empty, constant or scaled",
+        "with the row count, types or image size and rough pixel range, label maps, codes for missing "
+        "values, `bounds`, its stance on "
+        "summaries, units, and which columns are withheld, empty, almost empty, constant or scaled, or hold codes, "
+        "`None` or odd spaces",
         PARTIES,
         fields={
             "Profile": "party rows classes label layout aliases columns image image_size_fixed text_labels "
-            "allows_summaries private_summaries",
-            "ColumnProfile": "name type constant missing bounds scarce vouched",
+            "allows_summaries private_summaries coded_labels exact_cells",
+            "ColumnProfile": "name type constant missing bounds scarce vouched unit declared codes words odd_spaces",
             "ImageShape": "height width channels pixel_range",
         },
     ),
     Disclosure(
         "sizes",
         "rough column sizes",
-        "each numeric column's typical size and spread, to compare units",
+        "each numeric column's typical size and spread, to compare units; a round number near large values that lie "
+        "close together; and roughly what share of a text column is in rare categories",
         PARTIES,
         "a table, without `epsilon`",
         lambda terms: terms.table and terms.policy.epsilon is None,
-        {"ColumnProfile": "log_size log_spread"},
+        {"ColumnProfile": "log_size log_spread offset rare_share"},
     ),
     Disclosure(
         "model",

@@ -34,12 +34,17 @@ def label_spelling(label: object) -> str:
     return label_key(text) if re.fullmatch(r"[+-]?\d+[.,]0*", text) else text
 
 
+def code_key(label: object) -> str:
+    """As `label_key`, except that `0117` is not `117`, and `1.10` is not `1.1`."""
+    return label_spelling(label).casefold()
+
+
 def sorted_labels(labels: Iterable[str]) -> list[str]:
     """Numbers in numeric order, then words in alphabetical order."""
 
-    def rank(label: str) -> tuple[bool, Decimal, str]:
+    def rank(label: str) -> tuple[bool, Decimal, str, str]:
         number = label_number(label)
-        return number is None, number or Decimal(0), label_key(label)
+        return number is None, number or Decimal(0), label_key(label), label
 
     return sorted(labels, key=rank)
 

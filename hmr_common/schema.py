@@ -8,7 +8,7 @@ from pydantic import Field
 
 from hmr_common import limits
 from hmr_common.formats import Since, Stored, only_adds_fields
-from hmr_common.names import column_key, label_key
+from hmr_common.names import code_key, column_key, label_key
 from hmr_common.records import Record
 from hmr_common.settings import ColumnType, Finite, Side
 
@@ -23,6 +23,13 @@ class ColumnProfile(Record):
     log_spread: float | None = Field(default=None, ge=-60, le=60)
     scarce: bool = False
     vouched: bool = False
+    offset: Finite = 0.0  # a round number near its values, where float32 would flatten them
+    unit: str = Field(default="", max_length=limits.LABEL_CHARACTERS)
+    declared: bool = False  # the party's settings state the type
+    codes: bool = False  # its numbers have leading zeros that tell them apart
+    words: bool = False  # it is declared text, and has cells such as `None`
+    odd_spaces: bool = False
+    rare_share: float = Field(default=0.0, ge=0, le=1)
 
 
 class ImageShape(Record):
@@ -48,6 +55,9 @@ class Profile(Record):
     allows_summaries: bool = False
     private_summaries: bool = False
     text_labels: bool = False
+    coded_labels: bool = False  # the label is declared text
+    # The party knows what `Column` and `Schema` gained in format 2. All must, or they would work out other schemas.
+    exact_cells: bool = False
 
 
 def columns_by_party(profiles: Sequence[Profile]) -> list[dict[str, ColumnProfile]]:
@@ -59,6 +69,19 @@ def columns_by_party(profiles: Sequence[Profile]) -> list[dict[str, ColumnProfil
     return list(columns.values())
 
 
+def labels_are_codes(profiles: Sequence[Profile]) -> bool:
+    """Whether the label is declared text, and that matters to some class."""
+    declared = all(p.exact_cells for p in profiles) and any(p.coded_labels for p in profiles)
+    return declared and any(code_key(label) != label_key(label) for p in profiles for label in p.classes)
+
+
+def agreed_types(column: Sequence[ColumnProfile], exact_cells: bool) -> list[ColumnType]:
+    """The types that the parties give a column. Where one has codes, numbers that nobody declared are codes too."""
+    coded = exact_cells and any(c.codes for c in column) and not any(c.declared and c.type != "text" for c in column)
+    types = [c.type for c in column if c.type != "empty" and c.type != "withheld"]
+    return ["text" if coded and kind == "number" else kind for kind in types]
+
+
 class Column(Record):
     name: str
     type: ColumnType
@@ -66,6 +89,12 @@ class Column(Record):
     bounds: tuple[Finite, ...] = ()
     # Taken from each number, after `scale` and before it becomes a float32. `bounds` and `missing` are without it.
     offset: Annotated[Finite, Since(2)] = 0.0
+    unit: Annotated[str, Since(2)] = ""
+    words: Annotated[bool, Since(2)] = False  # `None` and dashes are categories
+    odd_spaces: Annotated[bool, Since(2)] = False  # the parties even out the spaces in their own cells
+    # What is no news in rows to predict for: about this share of categories too rare to learn, and no cells at all.
+    rare_share: Annotated[float, Since(2)] = Field(default=0.0, ge=0, le=1)
+    sparse: Annotated[bool, Since(2)] = False
 
 
 class Schema(Stored):
@@ -83,6 +112,8 @@ class Schema(Stored):
     private_summaries: bool = False
     # The labels were typed as text at their source, so "1" is not to be given back as a number.
     text_labels: bool = False
+    # The labels are codes, so `0117` is not `117`.
+    coded_labels: Annotated[bool, Since(2)] = False
 
     @cached_property
     def numbers(self) -> list[Column]:
@@ -98,9 +129,13 @@ class Schema(Stored):
 
     @cached_property
     def _by_key(self) -> dict[str, int]:
-        return {label_key(label): position for position, label in enumerate(self.classes)}
+        return {self.class_key(label): position for position, label in enumerate(self.classes)}
+
+    def class_key(self, label: object) -> str:
+        """What two spellings of one class share."""
+        return code_key(label) if self.coded_labels else label_key(label)
 
     def class_index(self, label: object) -> int:
         """The label's place among the classes, or -1."""
-        key = label_key(label)
-        return self._by_key.get(key, self._by_key.get(label_key(self.aliases.get(key, "")), -1))
+        alias = self.aliases.get(code_key(label), self.aliases.get(label_key(label), ""))
+        return self._by_key.get(self.class_key(label), self._by_key.get(self.class_key(alias), -1))

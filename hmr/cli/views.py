@@ -10,9 +10,9 @@ from rich.text import Text
 from hmr.cli.console import complain, out, say, stage_in_words, table
 from hmr.report import advice, disclosed, headline
 from hmr_common.errors import HmrError, listing, plain
-from hmr_common.names import column_key, label_key, sorted_labels
+from hmr_common.names import code_key, column_key, label_key, sorted_labels
 from hmr_common.protocol import Status
-from hmr_common.schema import ColumnProfile, Profile
+from hmr_common.schema import ColumnProfile, Profile, agreed_types, labels_are_codes
 
 _MOST_LABELS = 40
 
@@ -74,8 +74,11 @@ def fail_if_lacking(result: dict[str, Any]) -> None:
         raise HmrError(f"the model that was written lacks {listing(lacking)}")
 
 
-def _describe(column: ColumnProfile | None) -> str:
-    return "ABSENT" if column is None else column.type + (", constant" if column.constant else "")
+def _describe(column: ColumnProfile | None, as_text: bool) -> str:
+    if column is None:
+        return "ABSENT"
+    kind = "text" if as_text and column.type == "number" else column.type
+    return ", ".join(filter(None, (kind, column.unit, "constant" if column.constant else "")))
 
 
 def show_profiles(profiles: Sequence[Profile]) -> None:
@@ -85,12 +88,14 @@ def show_profiles(profiles: Sequence[Profile]) -> None:
         rows.append(["images", *shapes])
     columns = [{column_key(column.name): column for column in p.columns} for p in profiles]
     for key, column in {key: c for own in reversed(columns) for key, c in own.items()}.items():
-        rows.append([f"column {column.name}", *(_describe(own.get(key)) for own in columns)])
-    held = [set(map(label_key, p.classes)) for p in profiles]
-    labels = sorted_labels({label_key(label): label for p in reversed(profiles) for label in p.classes}.values())
-    rows += [[f"label {x}", *("yes" if label_key(x) in own else "-" for own in held)] for x in labels[:_MOST_LABELS]]
+        types = agreed_types([own[key] for own in columns if key in own], all(p.exact_cells for p in profiles))
+        rows.append([f"column {column.name}", *(_describe(own.get(key), "number" not in types) for own in columns)])
+    key_of = code_key if labels_are_codes(profiles) else label_key
+    held = [set(map(key_of, p.classes)) for p in profiles]
+    labels = sorted_labels({key_of(label): label for p in reversed(profiles) for label in p.classes}.values())
+    rows += [[f"label {x}", *("yes" if key_of(x) in own else "-" for own in held)] for x in labels[:_MOST_LABELS]]
     out.print(table(["", *(p.party for p in profiles)], rows, left=len(profiles) + 1))
-    if differing := [label for label in labels if not all(label_key(label) in own for own in held)]:
+    if differing := [label for label in labels if not all(key_of(label) in own for own in held)]:
         say(f"\nThe label sets differ: not every party has {listing(differing)}.")
         say("If two labels mean the same, map one to the other with `labels` or --relabel.")
 

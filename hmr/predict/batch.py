@@ -7,14 +7,15 @@ from typing import Any, Protocol, TextIO
 
 import numpy as np
 
-from hmr.model import typed_classes
+from hmr.model import Combiner, typed_classes
 from hmr.predict.decision import DECIMALS, Decision, probabilities
+from hmr.predict.familiar import checked_queries
 from hmr.report.metrics import Confusion, Quality
 from hmr.report.result import true_labels
 from hmr.safe_csv import write_columns, write_rows
-from hmr_common.data.reading import queries
 from hmr_common.errors import InputError, listing
 from hmr_common.margin import MaxModel
+from hmr_common.model.categories import known_categories
 from hmr_common.rows import Array, Rows
 from hmr_common.schema import Schema
 from hmr_common.settings import Reading
@@ -27,6 +28,11 @@ class Predictor(Protocol):
     parties: list[str]
 
     def __call__(self, rows: Rows) -> Iterator[MaxModel]: ...
+
+
+def _known(predictor: Predictor) -> list[set[str]]:
+    """Running parties keep their models to themselves."""
+    return known_categories(predictor.bundle) if isinstance(predictor, Combiner) else []
 
 
 def _probabilities(combined: MaxModel, schema: Schema) -> Array:
@@ -63,7 +69,9 @@ def write_predictions(
     shown = np.argsort(typed_classes(schema), kind="stable")  # the order of `Model.predict_proba`
     own = [*COLUMNS, *(f"probability {label}" for label in classes[shown] if with_probabilities)]
     started = False
-    for batch in itertools.chain.from_iterable(queries(path, schema, reading, notes, keep) for path in data):
+    known = _known(predictor)
+    files = (checked_queries(path, schema, known, reading, notes, keep) for path in data)
+    for batch in itertools.chain.from_iterable(files):
         if not started:
             write_rows(out, [_header(own, batch.kept)])
             started = True
@@ -89,7 +97,7 @@ def evaluate(
 ) -> dict[str, Any]:
     schema, confusion, unlabelled = predictor.schema, Confusion(), 0
     classes, quality = np.array(schema.classes, object), Quality(schema.classes)
-    for batch in queries(data, schema, reading, notes, labelled=True):
+    for batch in checked_queries(data, schema, _known(predictor), reading, notes, labelled=True):
         assert batch.labels is not None
         labelled = batch.labels != ""
         unlabelled += int((~labelled).sum())

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from dateutil import parser as date_parser
 from numpy.typing import NDArray
 
-from hmr_common.errors import InputError
+from hmr_common.errors import InputError, listing
+from hmr_common.names import tidy
 from hmr_common.settings import ColumnType, Reading
 
 Arrow = Any  # one column of cells, as a pyarrow array
@@ -22,18 +23,22 @@ _MISSING_WORDS = """
     inf -inf +inf infinity -infinity #div/0! #value! #ref! #num! #name? #null!
 """
 MISSING = frozenset(["", *_MISSING_WORDS.split()])
+WORDS = ("none", "-", "--", "\u2013", "\u2014", "inf", "nat")  # of those, what can be a category in declared text
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _STYLES = {
     ".": r"^[-+]?((\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?|\.\d+)([eE][-+]?\d+)?%?$",
     ",": r"^[-+]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?|,\d+)([eE][-+]?\d+)?%?$",
 }
+NUMBER = "|".join(_STYLES.values())
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\\.?"
-_DATE = (
+DATE = (
     rf"(?i)^(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{{4}})|\d\d?\.?[- ]?{_MONTH}[- ,]*\d{{2,4}}"
-    rf"|{_MONTH} \d\d?(st|nd|rd|th)?,? \d{{4}})([T ].*)?$"
+    rf"|{_MONTH} \d\d?(st|nd|rd|th)?,? \d{{4}})([T :].*)?$"
 )
+SERIAL = r"^[1-7]\d{4}([.,]\d+)?$"  # Excel's count of days, for 1927 to 2119
+_SERIAL_OF_1970 = 25569
 _DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.])(\d\d?)[-/.]\d")
-_WITH_UNIT = re.compile(r"[-+]?[\d.,]+ ?((?:[^\W\d]|[/°]){1,8})")
+_WITH_UNIT = r"^[-+(]?(?P<before>[$€£¥]?) ?-?[\d.,' ]*\d[.,]? ?(?P<after>[$€£¥]|[\pL_/°]{1,8}|[\pL/]{0,6}m[23]|)\)?$"
 _SAMPLE = 5000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -64,22 +69,61 @@ def _count(flags: Arrow) -> int:
     return int(pc.sum(flags).as_py() or 0)
 
 
-def _without_missing(cells: Arrow, codes: Sequence[str]) -> Arrow:
+def matching(text: Arrow, pattern: str) -> Arrow:
+    return pc.filter(text, pc.match_substring_regex(text, pattern))
+
+
+def _without_missing(cells: Arrow, codes: Sequence[str], words: bool = False) -> Arrow:
     text = as_text(cells)
-    words = pa.array([*MISSING, *(code.strip().lower() for code in codes)])
-    return pc.if_else(pc.is_in(pc.utf8_lower(text), words), None, text)
+    absent = pa.array([*MISSING.difference(WORDS if words else ()), *(code.strip().lower() for code in codes)])
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), absent), None, text)
 
 
-def _bare(text: Arrow) -> Arrow:
+def distinct_cells(cells: Arrow, codes: Sequence[str], words: bool = False) -> Arrow:
+    """Those that are not missing, as they are written."""
+    return pc.drop_null(_without_missing(pc.unique(cells), codes, words))
+
+
+def spelt(cells: Arrow, codes: Sequence[str], words: bool, even_spaces: bool) -> NDArray[Any]:
+    """Each cell's category, or "". With `words`, `None` and dashes are categories."""
+    coded = as_text(cells).dictionary_encode()
+    text = pc.utf8_normalize(pc.replace_substring_regex(coded.dictionary, r"^(-?\d+)[.,]0+$", r"\1"), "NFC")
+    categories = pc.fill_null(_without_missing(text, codes, words), "").to_pylist()
+    # Through the dictionary, so that equal cells share one string.
+    return for_each_row(np.array([tidy(each) if even_spaces else each for each in categories], object), coded)
+
+
+def units_in(text: Arrow) -> Counter[str]:
+    """How many cells have each unit or currency sign. Case does not tell units apart."""
+    parts = pc.drop_null(pc.extract_regex(pc.utf8_normalize(matching(text, r"[^\d.,-]"), "NFKC"), _WITH_UNIT))
+    found = pc.value_counts(pc.binary_join_element_wise(parts.field("before"), parts.field("after"), ""))
+    spellings: dict[str, str] = {}
+    units: Counter[str] = Counter()
+    for each in found.to_pylist():
+        units[spellings.setdefault(each["values"].casefold(), each["values"])] += each["counts"]
+    del units[""]
+    return units
+
+
+def _shared_unit(text: Arrow) -> str:
+    """The unit that most cells have, if no second one is in use. One odd cell is a slip, and no second unit."""
+    (unit, count), *others = units_in(text).most_common() or [("", 0)]
+    slips = sum(count for _, count in others)
+    return unit if count > (len(text) - text.null_count) / 2 and slips <= (count >= 20) else ""
+
+
+def bare(text: Arrow) -> Arrow:
     """Without currency signs, a unit that the whole column shares, and spaces or apostrophes between thousands."""
     text = pc.utf8_normalize(text, "NFKC")
-    sample = pc.drop_null(text)[:200].to_pylist()
-    units = Counter(match[1] for cell in sample if (match := _WITH_UNIT.fullmatch(cell)))
-    if len(units) == 1 and units.total() > len(sample) / 2:
-        text = pc.replace_substring_regex(text, rf" ?\Q{next(iter(units))}\E$", "")
+    if unit := _shared_unit(text):
+        text = pc.replace_substring_regex(text, rf"(?i) ?\Q{unit}\E$", "")
     text = pc.replace_substring(pc.replace_substring_regex(text, r"[$€£¥]\s*|\s*[$€£¥]$|^'", ""), "\u2212", "-")
     text = pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")
     return pc.replace_substring_regex(text, "[ \u00a0\u202f\u2009'\u2019](\\d{3}|%)", r"\1")
+
+
+def numeric_codes(codes: Sequence[str]) -> list[float]:
+    return [float(code) for code in (c.strip().replace(",", ".") for c in codes) if re.match(_PLAIN, code)]
 
 
 def _cast(cells: Arrow) -> NDArray[np.float64] | None:
@@ -101,6 +145,7 @@ class CellReader:
         self._decimals: dict[str, str] = {}
         self._day_first = reading.day_first
         self._warned: set[str] = set()
+        self.units: dict[str, str] = {}  # by column, of the cells last read as numbers
 
     @property
     def undecided(self) -> bool:
@@ -112,13 +157,19 @@ class CellReader:
             if name in self._decimals or not pa.types.is_string(cells.type):
                 continue
             marked = pc.filter(cells, pc.match_substring_regex(cells, "[.,]"))[:_SAMPLE]
-            text = _bare(as_text(marked))
+            text = bare(as_text(marked))
             point, comma = (pc.match_substring_regex(text, _STYLES[mark]) for mark in ".,")
             proofs = {".": _count(pc.and_not(point, comma)), ",": _count(pc.and_not(comma, point))}
             if any(proofs.values()):
                 self._decimals[name] = max(proofs, key=lambda mark: proofs[mark])
         marks = set(self._decimals.values())
         self._file_decimal = marks.pop() if len(marks) == 1 else None
+
+    def marks_beside(self, name: str) -> set[str] | None:
+        """The decimal marks of the other columns, if this one is read with a comma that nobody stated."""
+        if self._stated_decimal or self._decimals.get(name) != ",":
+            return None
+        return {mark for other, mark in self._decimals.items() if other != name}
 
     def infer(self, cells: Arrow, codes: Sequence[str]) -> ColumnType | None:
         """The column's type, or None if it is empty."""
@@ -131,22 +182,15 @@ class CellReader:
             return None
         sample = present.take(np.unique(np.linspace(0, len(present) - 1, _SAMPLE).astype(int)))
         strays_allowed = max(0.05 * len(sample), 1 if len(sample) >= 5 else 0)
-        if len(sample) - _count(pc.match_substring_regex(sample, _DATE)) <= strays_allowed:
+        if len(sample) - _count(pc.match_substring_regex(sample, DATE)) <= strays_allowed:
             return "date"
-        numbers = _count(pc.match_substring_regex(_bare(sample), "|".join(_STYLES.values())))
+        numbers = _count(pc.match_substring_regex(bare(sample), NUMBER))
         return "number" if len(sample) - numbers <= strays_allowed else "text"
-
-    def texts(self, cells: Arrow, codes: Sequence[str]) -> NDArray[Any]:
-        text = pc.replace_substring_regex(as_text(cells), r"^(-?\d+)[.,]0+$", r"\1")
-        coded = pc.fill_null(_without_missing(pc.utf8_normalize(text, "NFC"), codes), "").dictionary_encode()
-        # Through the dictionary, so that equal cells share one string.
-        return for_each_row(np.array(coded.dictionary.to_pylist(), object), coded)
 
     def numbers(self, name: str, cells: Arrow, codes: Sequence[str], lines: NDArray[Any]) -> NDArray[np.float64]:
         """In double precision, which a long identifier needs if it is to be recognised."""
         values = np.array(self._numbers(name, cells, codes, lines), np.float64)
-        coded = [float(code) for code in (c.strip().replace(",", ".") for c in codes) if re.match(_PLAIN, code)]
-        values[np.isin(values, coded) | ~np.isfinite(values)] = np.nan
+        values[np.isin(values, numeric_codes(codes)) | ~np.isfinite(values)] = np.nan
         if (huge := np.abs(values) > 1e30).any():
             raise InputError(f"{self._where(name, lines[huge.argmax()])}: numbers beyond 1e30 are not supported")
         return values
@@ -160,7 +204,8 @@ class CellReader:
         original = _without_missing(cells, codes)
         if plain and (values := _cast(original)) is not None and (~np.isfinite(values)).sum() == original.null_count:
             return values  # only missing cells were in the way
-        text = _bare(original)
+        self._read_unit(name, original)
+        text = bare(original)
         if mark is None:
             either = pc.and_(*(pc.match_substring_regex(text, style) for style in _STYLES.values()))
             unclear = pc.and_(pc.match_substring_regex(text, self._doubtful_marks), either)
@@ -183,18 +228,37 @@ class CellReader:
         values = pc.cast(pc.utf8_rtrim(pc.replace_substring(text, ",", "."), "%"), pa.float64())
         return pc.if_else(pc.ends_with(text, "%"), pc.divide(values, 100.0), values).to_numpy(zero_copy_only=False)
 
-    def dates(self, name: str, cells: Arrow, codes: Sequence[str], lines: NDArray[Any]) -> NDArray[np.float32]:
+    def _read_unit(self, name: str, text: Arrow) -> None:
+        """Where few cells have letters, those are strays. A currency sign is a unit however few have it."""
+        units = units_in(text)
+        if units.total() <= (len(text) - text.null_count) / 2:
+            units = Counter({unit: count for unit, count in units.items() if unit in "$€£¥"})
+        if not units:
+            return
+        unit = _shared_unit(text) if len(units) > 1 else next(iter(units))
+        if not unit or self.units.setdefault(name, unit).casefold() != unit.casefold():
+            mixed = listing(dict.fromkeys(filter(None, [self.units.get(name), *units])))
+            raise InputError(f"{self._source}, column {name!r}: it mixes the units {mixed}; convert it to one")
+
+    def dates(self, name: str, cells: Arrow, codes: Sequence[str], lines: NDArray[Any]) -> NDArray[np.float64]:
         """Days since 1970."""
         if _is_date(cells):
             seconds = pc.cast(pc.cast(cells, pa.timestamp("s"), safe=False), pa.int64())
-            return np.asarray(seconds.to_numpy(zero_copy_only=False) / 86400, np.float32)
+            return np.asarray(seconds.to_numpy(zero_copy_only=False) / 86400, np.float64)
         text = _without_missing(cells, codes)
         coded = pc.fill_null(text, "").dictionary_encode()
         spellings = coded.dictionary.to_pylist()
         day_first = self._order(name, spellings)
         days = for_each_row(np.array([_days(spelling, day_first) for spelling in spellings]), coded)
         self._note_strays(name, text, pc.and_(pc.is_valid(text), pa.array(np.isnan(days))), lines, "date")
-        return np.asarray(days, np.float32)
+        if len(serials := matching(coded.dictionary, SERIAL)) and f"serial {name}" not in self._warned:
+            self._warned.add(f"serial {name}")
+            example = serials[0].as_py()
+            self._notes.append(
+                f"{self._source}, column {name!r}: numbers are read as Excel serial dates, so {example!r} is "
+                f"{_EPOCH + timedelta(_days(example, day_first)):%Y-%m-%d}. If that is wrong, write the dates out"
+            )
+        return np.asarray(days, np.float64)
 
     def _order(self, name: str, spellings: list[str]) -> bool:
         found = [match for match in map(_DAY_AND_MONTH.match, spellings) if match]
@@ -227,8 +291,11 @@ class CellReader:
 
 
 def _days(spelling: str, day_first: bool) -> float:
-    if not re.match(_DATE, spelling):
+    if re.match(SERIAL, spelling):
+        return float(spelling.replace(",", ".")) - _SERIAL_OF_1970
+    if not re.match(DATE, spelling):
         return np.nan
+    spelling = re.sub(r"^(\d\d?[A-Za-z]{3}\d+):", r"\1 ", spelling)  # SAS puts a colon before the time
     try:
         moment = date_parser.parse(spelling, dayfirst=day_first and not re.match(r"\d{4}", spelling))
     except (ValueError, OverflowError):

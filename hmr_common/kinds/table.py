@@ -1,7 +1,9 @@
 """Tables: rows of named columns, which hold numbers, dates or categories."""
 
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from hmr_common.kinds.table_encoder import TableEncoder
 from hmr_common.model.graphs import Graph
 from hmr_common.names import column_key
 from hmr_common.rows import NUMBERS, TEXTS, Array, Rows, key_of, scrambled
-from hmr_common.schema import Column, Profile, Schema, columns_by_party
+from hmr_common.schema import Column, ColumnProfile, Profile, Schema, agreed_types, columns_by_party
 from hmr_common.settings import PartySettings, Policy, Reading
 
 
@@ -106,7 +108,7 @@ class TableKind(InputKind):
 
     def emit_public_view(self, graph: Graph) -> tuple[str, int]:
         """The numbers, each scaled by its public bounds."""
-        low, high = np.array([column.bounds for column in self.schema.numbers]).T
+        low, high = np.array([np.subtract(column.bounds, column.offset) for column in self.schema.numbers]).T
         scaled = graph.op("Div", graph.op("Sub", NUMBERS, low), high - low)
         return graph.op("Where", graph.op("IsNaN", NUMBERS), 0.5, scaled), len(low)
 
@@ -125,11 +127,12 @@ def _agree_columns(profiles: Sequence[Profile]) -> tuple[Column, ...]:
     agreed, conflicts = [], []
     lacking: dict[str, list[str]] = {}
     in_files = {column_key(name) for profile in profiles for name in profile.layout}
+    exact_cells = all(profile.exact_cells for profile in profiles)
     for view in columns_by_party(profiles):
         seen = list(view.values())
         if any(c.vouched for c in seen) and column_key(seen[0].name) not in in_files:
             raise InputError(f"`lacks` names {seen[0].name!r}, which no party has; check the spelling")
-        types = [c.type for c in seen if c.type != "empty" and c.type != "withheld"]
+        types = agreed_types(seen, exact_cells)
         if not types or any(c.type == "withheld" for c in seen):
             continue
         for party in (p.party for p in profiles if p.party not in view):
@@ -140,7 +143,9 @@ def _agree_columns(profiles: Sequence[Profile]) -> tuple[Column, ...]:
         ends = [end for c in seen for end in c.bounds]
         shared_codes = sorted(set.intersection(*(set(c.missing) for c in seen)))
         bounds = (min(ends), max(ends)) if ends else ()
-        agreed.append(Column(name=seen[0].name, type=types[0], missing=tuple(shared_codes), bounds=bounds))
+        column = Column(name=seen[0].name, type=types[0], missing=tuple(shared_codes), bounds=bounds)
+        _require_one_unit(view)
+        agreed.append(_with_details(column, seen) if exact_cells else column)
     conflicts += [f"party {party!r} lacks {listing(names)}" for party, names in lacking.items()]
     if conflicts:
         raise InputError(
@@ -151,6 +156,29 @@ def _agree_columns(profiles: Sequence[Profile]) -> tuple[Column, ...]:
     if not agreed:
         raise InputError("no column is left to learn from: each is empty, ignored or withheld")
     return tuple(agreed)
+
+
+def _require_one_unit(view: dict[str, ColumnProfile]) -> None:
+    stated = {party: column for party, column in view.items() if column.unit}
+    if len({column.unit.casefold() for column in stated.values()}) > 1:
+        name = next(iter(stated.values())).name
+        units = ", ".join(f"{column.unit!r} at {party!r}" for party, column in stated.items())
+        raise InputError(
+            f"the units of column {name!r} differ: {units}. Give each party whose unit is the odd one a `scale` for "
+            "that column, which is 1 if only the spelling differs. No row was sent."
+        )
+
+
+def _with_details(column: Column, seen: Sequence[ColumnProfile]) -> Column:
+    column = column.but(sparse=any(c.type == "empty" or c.scarce for c in seen))
+    if column.type == "text":
+        words, odd_spaces = any(c.words for c in seen), any(c.odd_spaces for c in seen)
+        return column.but(words=words, odd_spaces=odd_spaces, rare_share=max(c.rare_share for c in seen))
+    offset = median_low([c.offset for c in seen if c.offset] or [0.0])
+    # Taking a large offset from a party's much smaller numbers would flatten those instead.
+    if offset and any(c.log_size is not None and c.log_size < math.log10(abs(offset)) - 1 for c in seen):
+        offset = 0.0
+    return column.but(offset=offset, unit=next((c.unit for c in seen if c.unit), ""))
 
 
 def _require_bounds(columns: Sequence[Column]) -> None:

@@ -4,13 +4,13 @@ from collections import Counter
 
 import numpy as np
 
+from hmr_common.data.dataset import most_categories
 from hmr_common.model.graphs import Graph
 from hmr_common.names import column_key
 from hmr_common.rows import NUMBERS, TEXTS, Array, Rows
 from hmr_common.schema import Schema
 from hmr_common.settings import Policy
 
-MOST_CATEGORIES = 64
 _CLIP = 1e3
 _OFF_GRID = 0.4837  # keeps a centre from falling on a round number, which could be a real cell
 
@@ -19,14 +19,15 @@ def _two_digits(values: Array) -> Array:
     return np.array([float(f"{value:.1e}") for value in values])
 
 
-def common_categories(cells: Array, least: int) -> list[set[str]]:
-    """The spellings of each category that enough rows have. Case does not tell categories apart."""
+def common_categories(cells: Array, least: int, rows: int = 0) -> list[set[str]]:
+    """The spellings of each category that enough rows have, for a model of that many `rows`. Case does not count."""
     spellings = Counter(cells)
     counts: Counter[str] = Counter()
     for spelling, count in spellings.items():
         counts[spelling.lower()] += count
     ranked = sorted((key for key in counts if counts[key] >= least), key=lambda key: (-counts[key], key))
-    groups = {key: {key, key.upper(), key.title(), key.capitalize()} for key in sorted(ranked[:MOST_CATEGORIES])}
+    kept = sorted(ranked[: most_categories(rows or len(cells))])
+    groups = {key: {key, key.upper(), key.title(), key.capitalize()} for key in kept}
     for spelling, count in spellings.items():
         if spelling.lower() in groups and (count >= least or spelling.lower() != spelling != spelling.upper()):
             groups[spelling.lower()].add(spelling)
@@ -67,7 +68,7 @@ class TableEncoder:
             names += [f"gap:{keys[place]}" for place in self._gaps]
         self._codes: list[dict[str, int]] = []
         for place, column in enumerate(schema.texts):
-            groups = common_categories(shareable.inputs[TEXTS][:, place], policy.min_category_rows)
+            groups = common_categories(shareable.inputs[TEXTS][:, place], policy.min_category_rows, len(own))
             self._codes.append({spelling: code for code, group in enumerate(groups) for spelling in sorted(group)})
             names += [f"text:{column_key(column.name)}={min(group).lower()}" for group in groups]
         self._order = np.argsort(names, kind="stable")

@@ -2,23 +2,28 @@
 
 import json
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 import onnx
+import pyarrow as pa
 from onnx import TensorProto, helper
 
+from hmr_common.data.cells import MISSING, numeric_codes, spelt
 from hmr_common.kinds.catalogue import kind_of
 from hmr_common.model.arrays import Source
 from hmr_common.model.bundle import Bundle
+from hmr_common.model.categories import known_categories
 from hmr_common.model.gate import FLOOR
-from hmr_common.model.graphs import Graph, integers
+from hmr_common.model.graphs import ML, Graph, integers
 from hmr_common.model.head import Head
 from hmr_common.model.inspection import inspect_base
 from hmr_common.model.parts import Published, mixing_of
 from hmr_common.model.runtime import EMBEDDING, SCORES
 from hmr_common.model.scoring import SCORE_STEPS, class_numbers, log_size
 from hmr_common.model.site import SiteFormula, is_site_model
-from hmr_common.rows import Array
+from hmr_common.rows import NUMBERS, TEXTS, Array
+from hmr_common.schema import Column
 
 Bases = dict[str, dict[str, str]]  # by digest, the names of a base's outputs
 
@@ -83,11 +88,50 @@ def _gated(graph: Graph, log_says: Sequence[str], classes: Sequence[Array], coun
     return [graph.op("Mul", say, graph.columns(factor, known)) for say, known in zip(says, classes, strict=True)]
 
 
+def _numbers(graph: Graph, columns: Sequence[Column]) -> str:
+    """As the reader: codes for missing cells and infinities are missing, and offsets are taken off."""
+    cells = graph.floats(NUMBERS)
+    absent = graph.op("IsInf", cells)
+    for codes in zip_longest(*(numeric_codes(column.missing) for column in columns), fillvalue=np.nan):
+        absent = graph.op("Or", absent, graph.op("Equal", cells, np.array(codes)))
+    if any(column.offset for column in columns):
+        # A graph's constants are float32, so each offset is the sum of three, with 24 bits in each.
+        exact, rest = NUMBERS, np.array([column.offset for column in columns])
+        for _ in range(3):
+            part = rest.astype(np.float32)
+            exact, rest = graph.op("Sub", exact, graph.op("Cast", part, to=TensorProto.DOUBLE)), rest - part
+        cells = graph.floats(exact)
+    return graph.op("Where", absent, np.nan, cells)
+
+
+def _texts(graph: Graph, columns: Sequence[Column], known: Sequence[set[str]]) -> str:
+    """This operator set cannot edit text, so each column has a table of the usual other spellings."""
+    read = []
+    for place, (column, categories) in enumerate(zip(columns, known, strict=True)):
+        written = {*MISSING, *column.missing, *categories, "NaN", "NaT"}
+        written |= {case(text) for text in (*MISSING, *column.missing) for case in (str.upper, str.title)}
+        written |= {text + zeros for text in written if text.lstrip("-").isdigit() for zeros in (".0", ".00", ",0")}
+        written |= {text.replace(" ", "\N{NO-BREAK SPACE}") for text in written}
+        others = sorted(written - (categories - MISSING))
+        meant = spelt(pa.array(others), column.missing, column.words, True).tolist()
+        cells = graph.columns(TEXTS, [place])
+        table = {"keys_strings": others, "values_int64s": list(range(len(others))), "default_int64": -1}
+        found = graph.op("LabelEncoder", cells, domain=ML, **table)
+        respelt = graph.op("Gather", np.array(meant, object), found)
+        read.append(graph.op("Where", graph.op("Less", found, integers(0)), cells, respelt))
+    return graph.op("Concat", *read, axis=1)
+
+
 def to_onnx(bundle: Bundle) -> onnx.ModelProto:
     schema = bundle.schema
     graph = kind_of(schema).graph()
+    inputs = {name: name for name in graph.shapes}
+    if schema.numbers:
+        inputs[NUMBERS] = _numbers(graph, schema.numbers)
+    if schema.texts:
+        inputs[TEXTS] = _texts(graph, schema.texts, known_categories(bundle))
     bases = {
-        base: graph.include(inspect_base(bundle.parts[base]), {name: name for name in graph.shapes})
+        base: graph.include(inspect_base(bundle.parts[base]), inputs)
         for base in dict.fromkeys(base for model in bundle.models for base in model.bases)
     }
     classes, count = [class_numbers(schema, model.manifest) for model in bundle.models], len(schema.classes)
@@ -111,6 +155,10 @@ def to_onnx(bundle: Bundle) -> onnx.ModelProto:
         "party": graph.op("Gather", np.array(parties, object), graph.op("ArgMax", offers, axis=1, keepdims=0)),
     }
     exported = graph.finish(outputs, {"label": TensorProto.STRING, "party": TensorProto.STRING})
+    if any(column.offset for column in schema.numbers):  # float32 cannot hold such a column
+        next(
+            each for each in exported.graph.input if each.name == NUMBERS
+        ).type.tensor_type.elem_type = TensorProto.DOUBLE
     metadata = {
         "format": 1,
         "classes": schema.classes,

@@ -814,6 +814,13 @@ class ColumnProfile(_message.Message):
     LOG_SPREAD_FIELD_NUMBER: _builtins.int
     SCARCE_FIELD_NUMBER: _builtins.int
     VOUCHED_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    UNIT_FIELD_NUMBER: _builtins.int
+    DECLARED_FIELD_NUMBER: _builtins.int
+    CODES_FIELD_NUMBER: _builtins.int
+    WORDS_FIELD_NUMBER: _builtins.int
+    ODD_SPACES_FIELD_NUMBER: _builtins.int
+    RARE_SHARE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     type: _builtins.str
     """number, text, date, empty or withheld"""
@@ -827,6 +834,20 @@ class ColumnProfile(_message.Message):
     """mostly empty, with fewer cells than the policy's min_summary_rows"""
     vouched: _builtins.bool
     """the party's settings state its scale or, if it is empty or scarce, that the party lacks it"""
+    offset: _builtins.float
+    """Only where float32 would flatten the numbers: their median, rounded to at least ten times their spread."""
+    unit: _builtins.str
+    """what most cells have beside the number, such as kg or $"""
+    declared: _builtins.bool
+    """the party's settings state the type"""
+    codes: _builtins.bool
+    """its numbers have leading zeros, and differ in width"""
+    words: _builtins.bool
+    """it is declared text, and has cells such as None or a dash"""
+    odd_spaces: _builtins.bool
+    """some categories hold no-break or doubled spaces"""
+    rare_share: _builtins.float
+    """of the rows in rare categories, rounded up to a power of two"""
     @_builtins.property
     def missing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """codes from the party's settings"""
@@ -847,10 +868,17 @@ class ColumnProfile(_message.Message):
         log_spread: _builtins.float | None = ...,
         scarce: _builtins.bool = ...,
         vouched: _builtins.bool = ...,
+        offset: _builtins.float = ...,
+        unit: _builtins.str = ...,
+        declared: _builtins.bool = ...,
+        codes: _builtins.bool = ...,
+        words: _builtins.bool = ...,
+        odd_spaces: _builtins.bool = ...,
+        rare_share: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_log_size", b"_log_size", "_log_spread", b"_log_spread", "log_size", b"log_size", "log_spread", b"log_spread"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_log_size", b"_log_size", "_log_spread", b"_log_spread", "bounds", b"bounds", "constant", b"constant", "log_size", b"log_size", "log_spread", b"log_spread", "missing", b"missing", "name", b"name", "scarce", b"scarce", "type", b"type", "vouched", b"vouched"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_log_size", b"_log_size", "_log_spread", b"_log_spread", "bounds", b"bounds", "codes", b"codes", "constant", b"constant", "declared", b"declared", "log_size", b"log_size", "log_spread", b"log_spread", "missing", b"missing", "name", b"name", "odd_spaces", b"odd_spaces", "offset", b"offset", "rare_share", b"rare_share", "scarce", b"scarce", "type", b"type", "unit", b"unit", "vouched", b"vouched", "words", b"words"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__log_size: _TypeAlias = _typing.Literal["log_size"]  # noqa: Y015
     _WhichOneofArgType__log_size: _TypeAlias = _typing.Literal["_log_size", b"_log_size"]  # noqa: Y015
@@ -930,6 +958,8 @@ class Profile(_message.Message):
     ALLOWS_SUMMARIES_FIELD_NUMBER: _builtins.int
     PRIVATE_SUMMARIES_FIELD_NUMBER: _builtins.int
     TEXT_LABELS_FIELD_NUMBER: _builtins.int
+    CODED_LABELS_FIELD_NUMBER: _builtins.int
+    EXACT_CELLS_FIELD_NUMBER: _builtins.int
     party: _builtins.str
     rows: _builtins.int
     label: _builtins.str
@@ -939,6 +969,10 @@ class Profile(_message.Message):
     private_summaries: _builtins.bool
     text_labels: _builtins.bool
     """the label column is typed as text, as Parquet can say"""
+    coded_labels: _builtins.bool
+    """the party's settings declare the label to be text"""
+    exact_cells: _builtins.bool
+    """the party acts on fields 60 to 66 of ColumnProfile, and on coded_labels"""
     @_builtins.property
     def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -968,10 +1002,12 @@ class Profile(_message.Message):
         allows_summaries: _builtins.bool = ...,
         private_summaries: _builtins.bool = ...,
         text_labels: _builtins.bool = ...,
+        coded_labels: _builtins.bool = ...,
+        exact_cells: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["image", b"image"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "allows_summaries", b"allows_summaries", "classes", b"classes", "columns", b"columns", "image", b"image", "image_size_fixed", b"image_size_fixed", "label", b"label", "layout", b"layout", "party", b"party", "private_summaries", b"private_summaries", "rows", b"rows", "text_labels", b"text_labels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "allows_summaries", b"allows_summaries", "classes", b"classes", "coded_labels", b"coded_labels", "columns", b"columns", "exact_cells", b"exact_cells", "image", b"image", "image_size_fixed", b"image_size_fixed", "label", b"label", "layout", b"layout", "party", b"party", "private_summaries", b"private_summaries", "rows", b"rows", "text_labels", b"text_labels"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -28,6 +28,15 @@ def principal_axes(x: Array, most: int) -> tuple[Array, Array]:
     return (x.T @ vectors[:, keep] / np.sqrt(values) if wide else vectors[:, keep]), values / len(x)
 
 
+def _offered(names: Sequence[str]) -> list[int]:
+    """The named features that fit a gate: the numbers, then categories. None where the numbers are too many."""
+    is_category = np.array([name.startswith("text:") for name in names])
+    if len(names) > limits.JOINT_WIDTH and (~is_category).sum() > limits.JOINT_WIDTH // 2:
+        return []
+    # Gates read the categories that are left out here all the same, through the parties' sketches.
+    return sorted(np.argsort(is_category, kind="stable")[: limits.JOINT_WIDTH].tolist())
+
+
 def emit_embedding(
     graph: Graph, learner: Learner, features: str | None, own: Rows, rng: np.random.Generator
 ) -> tuple[str, dict[str, Any]]:
@@ -41,8 +50,9 @@ def emit_embedding(
     else:
         view = learner.setup.flat_view(own)
         features, values = view.emit(graph), view(sample)
-        if isinstance(view, TableEncoder) and len(view.names) <= limits.JOINT_WIDTH:
-            return features, {"embedding_width": len(view.names), "embedding_names": tuple(view.names)}
+        if isinstance(view, TableEncoder) and (places := _offered(view.names)):
+            features = features if len(places) == len(view.names) else graph.columns(features, places)
+            return features, {"embedding_width": len(places), "embedding_names": tuple(view.names[p] for p in places)}
     if not enough:  # fixed directions, which say nothing of the rows
         axes = np.random.default_rng(0).normal(0, values.shape[1] ** -0.5, (values.shape[1], _BLIND_WIDTH))
         return graph.op("MatMul", features, axes), {"embedding_width": _BLIND_WIDTH}

@@ -91,16 +91,27 @@ def _scale(levels: Sequence[Sequence[float]], rows: Sequence[int]) -> tuple[floa
 def _codes(
     sketches: Sequence[Sketch], rows: Sequence[int], places: Sequence[int], most: int
 ) -> dict[int, dict[str, int]]:
-    """For each text column, a number for each spelling. The `most` commonest categories of all are kept."""
-    sizes: dict[tuple[int, str], float] = defaultdict(float)
+    """For each text column, a number for each spelling, and at most `most` numbers in all.
+
+    The commonest categories have their own. The others share one with those that are commonest at the same party,
+    which is what a gate needs to know of them.
+    """
+    sizes: dict[tuple[int, str], Array] = defaultdict(lambda: np.zeros(len(sketches)))
     spellings: dict[tuple[int, str], set[str]] = {}
-    for sketch, count in zip(sketches, rows, strict=True):
+    for party, (sketch, count) in enumerate(zip(sketches, rows, strict=True)):
         for place in places:
             for category in sketch.texts[place].categories:
-                sizes[key := (place, category.spellings[-1].lower())] += count * category.share
+                sizes[key := (place, category.spellings[-1].lower())][party] += count * category.share
                 spellings.setdefault(key, set()).update(category.spellings)
+    ranked = sorted(sizes, key=lambda key: (-sizes[key].sum(), key))
+    shared = {key: (key[0], int(sizes[key].argmax())) for key in ranked} if len(ranked) > most else {}
+    if len(set(shared.values())) > most:
+        ranked, shared = ranked[:most], {}
+    alone = set(ranked[: most - len(set(shared.values()))])
     codes: dict[int, dict[str, int]] = {}
-    for key in sorted(sorted(sizes, key=lambda key: (-sizes[key], key))[:most]):
-        column = codes.setdefault(key[0], {})
-        column |= dict.fromkeys(sorted(spellings[key] - set(column)), max(column.values(), default=-1) + 1)
+    numbers: dict[int, dict[object, int]] = {}
+    for key in sorted(ranked):
+        column, taken = codes.setdefault(key[0], {}), numbers.setdefault(key[0], {})
+        if fresh := sorted(spellings[key] - set(column)):
+            column |= dict.fromkeys(fresh, taken.setdefault(key if key in alone else shared[key], len(taken)))
     return codes

@@ -1,5 +1,6 @@
 """A sketch of a table: how each column's values are spread at one party, with nothing that links two columns."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -85,10 +86,10 @@ def _texts(cells: Array, policy: Policy) -> TextSketch:
     present = cells[cells != ""]
     if len(present) < policy.min_summary_rows:
         return TextSketch(categories=(), gaps=False)
-    spellings, counts = np.unique(present.astype(str), return_counts=True)
+    counts = Counter(present)
     categories = []
     for group in common_categories(present, policy.min_category_rows):
         # Rounded down to whole groups of the minimum, so that the rare rest cannot be counted by subtraction.
-        rows = counts[np.isin(spellings, list(group))].sum() // policy.min_category_rows * policy.min_category_rows
+        rows = sum(counts[spelling] for spelling in group) // policy.min_category_rows * policy.min_category_rows
         categories.append(Category(spellings=tuple(sorted(group)), share=float(f"{rows / len(present):.1e}")))
     return TextSketch(categories=tuple(categories), gaps=len(present) < len(cells))

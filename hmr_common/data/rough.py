@@ -1,0 +1,52 @@
+"""What a party tells the others of a column's values. Each figure is coarse, and rests on at least `least` rows."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_FLATTENED = 1e5  # size over spread; float32 has about a hundred steps left for such a spread
+
+
+def coarse_logs(values: NDArray[Any], least: int) -> dict[str, float]:
+    """A column's size and spread, to compare units by. Zero is the same in any unit, so it says nothing."""
+    values = values[~np.isnan(values) & (values != 0)].astype(np.float64)
+    if len(values) < least:
+        return {}
+    low, high = np.quantile(values, [0.1, 0.9])
+    if low == high:
+        return {}
+    size, spread = np.log10([np.median(np.abs(values)), high - low]).round(1).tolist()
+    return {"log_size": size, "log_spread": spread}
+
+
+def _round_centre(low: float, high: float) -> float:
+    if not 0 < (high - low) * _FLATTENED < abs(low):
+        return 0.0
+    return round((low + high) / 2, -math.ceil(math.log10(high - low)) - 1)
+
+
+def offset(values: NDArray[Any], least: int, bounds: Sequence[float] = ()) -> float:
+    """A round number near values that float32 would flatten, or else 0. With too few values, `bounds` decide."""
+    values = values[~np.isnan(values) & (values != 0)]
+    if len(values) < least:
+        return _round_centre(*bounds) if bounds else 0.0
+    return _round_centre(*np.quantile(values, [0.1, 0.9]).tolist())
+
+
+def category_sizes(cells: NDArray[Any]) -> list[int]:
+    """The largest first. These stay at the party."""
+    sizes: Counter[str] = Counter()
+    for spelling, count in Counter(cells[cells != ""]).items():
+        sizes[spelling.lower()] += count
+    return sorted(sizes.values(), reverse=True)
+
+
+def rare_share(cells: NDArray[Any], least: int, common: int, most: int) -> float:
+    """The share of rows whose category has under `common` rows or is not among the `most` largest, or more."""
+    sizes = category_sizes(cells)
+    rare = sum(size for rank, size in enumerate(sizes) if size < common or rank >= most)
+    return min(1.0, 2.0 ** math.ceil(math.log2(max(rare, least) / len(cells)))) if rare else 0.0
