@@ -77,7 +77,8 @@ def labels_are_codes(profiles: Sequence[Profile]) -> bool:
 
 def agreed_types(column: Sequence[ColumnProfile], exact_cells: bool) -> list[ColumnType]:
     """The types that the parties give a column. Where one has codes, numbers that nobody declared are codes too."""
-    coded = exact_cells and any(c.codes for c in column) and not any(c.declared and c.type != "text" for c in column)
+    stated = any(c.type == "number" and (c.declared or c.vouched) for c in column)
+    coded = exact_cells and not stated and any(c.codes for c in column)
     types = [c.type for c in column if c.type != "empty" and c.type != "withheld"]
     return ["text" if coded and kind == "number" else kind for kind in types]
 

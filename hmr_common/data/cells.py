@@ -95,7 +95,9 @@ def spelt(cells: Arrow, codes: Sequence[str], words: bool, even_spaces: bool) ->
 
 def units_in(text: Arrow) -> Counter[str]:
     """How many cells have each unit or currency sign. Case does not tell units apart."""
-    parts = pc.drop_null(pc.extract_regex(pc.utf8_normalize(matching(text, r"[^\d.,-]"), "NFKC"), _WITH_UNIT))
+    if not len(marked := matching(text, r"^[-+(]?[$€£¥]|\d[.,]?\s?[^\d.,eE+-]|\d ?[eE][^\d+-]")):
+        return Counter()  # `_WITH_UNIT` is slow to compile
+    parts = pc.drop_null(pc.extract_regex(pc.utf8_normalize(marked, "NFKC"), _WITH_UNIT))
     found = pc.value_counts(pc.binary_join_element_wise(parts.field("before"), parts.field("after"), ""))
     spellings: dict[str, str] = {}
     units: Counter[str] = Counter()

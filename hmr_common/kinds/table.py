@@ -93,7 +93,9 @@ class TableKind(InputKind):
         return np.asarray(sum(self._cell_keys(rows), np.zeros(len(rows), np.uint64)))
 
     def chance_twins(self, rows: Rows, copies: Array) -> Array:
-        """As if the columns were independent."""
+        """As if the columns were independent. In a lone column of categories, nothing marks a twin as a copy."""
+        if len(self.schema.columns) == len(self.schema.texts) == 1:
+            return np.asarray(copies - 1.0)
         expected = np.full(len(rows), float(len(rows)))
         for keys in self._cell_keys(rows):
             _, value, counts = np.unique(keys, return_inverse=True, return_counts=True)

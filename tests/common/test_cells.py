@@ -184,7 +184,7 @@ def notes_for(frame, **reading):
 
 
 def test_a_code_with_300_values_decides_the_class():
-    codes = np.tile(np.arange(300), 24)
+    codes = np.tile(np.arange(300), 12)
     frame = pd.DataFrame(
         {"x": [f"c{n}" for n in codes], "label": np.random.default_rng(0).integers(3, size=300)[codes]}
     )
