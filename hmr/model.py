@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hmr.predict.decision import Decision, probabilities
+from hmr.predict.familiar import checked_queries
 from hmr_common import files
-from hmr_common.data.reading import queries
 from hmr_common.errors import InputError, Refused, listing, plain
 from hmr_common.margin import MaxModel
 from hmr_common.model.bundle import Bundle, Index
+from hmr_common.model.categories import known_categories
 from hmr_common.model.runtime import LocalRuntime
 from hmr_common.model.scoring import Scorer
 from hmr_common.names import label_key, label_number
@@ -45,6 +47,10 @@ class Combiner:
         self.bundle, self.schema = bundle, bundle.schema
         self.parties = [model.manifest.party for model in bundle.models]
         self._runtime = LocalRuntime(min(os.cpu_count() or 1, 4), bounded=True)
+
+    @cached_property
+    def categories(self) -> list[set[str]]:
+        return known_categories(self.bundle)
 
     def __call__(self, rows: Rows) -> Iterator[MaxModel]:
         width = sum(len(model.manifest.classes) + model.manifest.embedding_width for model in self.bundle.models)
@@ -78,7 +84,8 @@ class Model:
 
     def _combined(self, X: Any, reading: dict[str, Any], stacklevel: int = 3) -> MaxModel:
         notes: list[str] = []
-        batches = queries(X, self._combiner.schema, Reading.parse(reading, "the arguments"), notes)
+        combiner, read = self._combiner, Reading.parse(reading, "the arguments")
+        batches = checked_queries(X, combiner.schema, combiner.categories, read, notes)
         parts = [part for batch in batches for part in self._combiner(batch.rows)]
         for note in notes:
             warnings.warn(plain(note), stacklevel=stacklevel)
@@ -131,10 +138,9 @@ class Model:
         self, X: Any, y: Any, *, threshold: Mapping[Any, float] | None = None, sample_weight: Any = None, **reading: Any
     ) -> float:
         """Accuracy."""
+        key = self._combiner.schema.class_key
         pairs = zip(self.predict(X, threshold=threshold, **reading), y, strict=True)
-        return float(
-            np.average([label_key(predicted) == label_key(true) for predicted, true in pairs], weights=sample_weight)
-        )
+        return float(np.average([key(predicted) == key(true) for predicted, true in pairs], weights=sample_weight))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         self._combiner.bundle.save(Path(path))

@@ -74,10 +74,9 @@ DISCLOSURES = (
     Disclosure(
         "profile",
         "column names and labels",
-        "with the row count, types or image size and rough pixel range, label maps, codes for missing "
-        "values, `bounds`, its stance on "
-        "summaries, units, and which columns are withheld, empty, almost empty, constant or scaled, or hold codes, "
-        "`None` or odd spaces",
+        "with the row count, types or image size and rough pixel range, label maps, codes for missing values, "
+        "`bounds`, its stance on summaries, units, and which columns are withheld, empty, almost empty, constant or "
+        "scaled, or hold codes, `None` or odd spaces",
         PARTIES,
         fields={
             "Profile": "party rows classes label layout aliases columns image image_size_fixed text_labels "

@@ -15,7 +15,6 @@ from hmr.report.result import true_labels
 from hmr.safe_csv import write_columns, write_rows
 from hmr_common.errors import InputError, listing
 from hmr_common.margin import MaxModel
-from hmr_common.model.categories import known_categories
 from hmr_common.rows import Array, Rows
 from hmr_common.schema import Schema
 from hmr_common.settings import Reading
@@ -32,7 +31,7 @@ class Predictor(Protocol):
 
 def _known(predictor: Predictor) -> list[set[str]]:
     """Running parties keep their models to themselves."""
-    return known_categories(predictor.bundle) if isinstance(predictor, Combiner) else []
+    return predictor.categories if isinstance(predictor, Combiner) else []
 
 
 def _probabilities(combined: MaxModel, schema: Schema) -> Array:

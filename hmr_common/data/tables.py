@@ -90,7 +90,7 @@ class Table(Dataset):
             raise InputError(f"{path}: `scale` names the label, {self._names[self._label]!r}; use --relabel")
         lacked = {column_key(name): name for name in settings.lacks if columns.find(name, self._names) is None}
         known = [*self._names, *lacked.values()]
-        chunks = list(sheet.chunks)
+        chunks = sheet.all_chunks()
         if not chunks:
             raise InputError(f"{path} has no rows")
         cells = [_column(chunks, place) for place in range(sheet.width)]
@@ -147,7 +147,8 @@ class Table(Dataset):
         settings = self._settings
         features = {name: cells[place] for place, name in enumerate(self._names) if name and place != self._label}
         if "" in self._names:
-            self._notes.append(f"{settings.data}: left out a column with no name, such as an exported index")
+            such = "such as an exported index or an ignored column's namesake"
+            self._notes.append(f"{settings.data}: left out a column with no name, {such}")
         reader = CellReader(settings, str(settings.data), self._notes, self._semicolons)
         reader.study({name: column for name, column in features.items() if column_key(name) not in withheld})
         own_names = dict(zip(self._names, self._own_names, strict=True))
@@ -269,7 +270,7 @@ class Table(Dataset):
         values = dict(self._values)
         if others := [column for column in schema.columns if self._was_read_otherwise(column)]:
             settings = self._as_given
-            chunks = list(open_sheet(settings.data, settings, columns.expected_names(settings), []).chunks)
+            chunks = open_sheet(settings.data, settings, columns.expected_names(settings), []).all_chunks()
             if sum(len(chunk.lines) for chunk in chunks) != len(self._labelled):
                 raise InputError(f"{settings.data} changed while it was in use; run the command again")
             reader = CellReader(self._settings, str(settings.data), [])

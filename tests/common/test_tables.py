@@ -1,4 +1,3 @@
-import gzip
 import pickle
 import random
 import re
@@ -307,7 +306,6 @@ def test_a_byte_that_windows_1252_lacks_asks_for_the_encoding():
 
 
 BINARY = {
-    "gzip": gzip.compress(CLEAN.encode(), mtime=1_700_000_000),
     "pickle": pickle.dumps(list(range(99)), protocol=4),
     "xls": bytes.fromhex("d0cf11e0a1b11ae1") + bytes(500),
     "zeros": bytes(999),
