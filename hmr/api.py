@@ -1,6 +1,7 @@
 """`hmr.run`: the same run as the command's, from Python objects."""
 
 import html
+import json
 import os
 import sys
 import tempfile
@@ -16,6 +17,7 @@ from hmr.local.progress import Watcher
 from hmr.local.runner import REPORT_FILE, run_job
 from hmr.model import Model, load
 from hmr_common.errors import InputError
+from hmr_party.own_frame import CATEGORIES_KEY
 from hmr_party.state.database import open_state
 from hmr_party.state.disclosure_log import DisclosureLog
 
@@ -57,6 +59,16 @@ class Result:
         return f'<iframe sandbox srcdoc="{html.escape(self.report)}" style="width:100%;height:40em;border:0"></iframe>'
 
 
+def _numeric_categories(data: Any) -> dict[str, tuple[list[Any], bool]]:
+    """The categories that Parquet would forget, and whether they are ordered."""
+    types = data.dtypes.items() if hasattr(data, "iloc") else ()
+    return {
+        str(name): (kind.categories.tolist(), bool(kind.ordered))
+        for name, kind in types
+        if kind.name == "category" and kind.categories.dtype.kind in "biuf"
+    }
+
+
 class _Staging:
     """Objects reach the parties' processes as files, in a private folder that is removed afterwards."""
 
@@ -95,6 +107,10 @@ class _Staging:
                 raise InputError(f"the table has a column {name!r} and there is a `y` too; give only one of them")
             labels = y.to_frame() if hasattr(y, "to_frame") else np.asarray(y, object).reshape(len(y), 1)
             table, settings = table.append_column(name, to_arrow(labels).column(0)), {"label": "last"}
+        if categories := _numeric_categories(data):
+            table = table.replace_schema_metadata(
+                {**(table.schema.metadata or {}), CATEGORIES_KEY: json.dumps(categories)}
+            )
         pq.write_table(table, path := self._path(".parquet"))
         return {"data": path, **settings}
 

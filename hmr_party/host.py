@@ -24,7 +24,7 @@ from hmr_party import service
 from hmr_party.learners.base import Setup
 from hmr_party.learners.catalogue import make_learner
 from hmr_party.local_data import LocalData
-from hmr_party.models.export import export_base
+from hmr_party.models.export import export_base, reading_notes
 from hmr_party.party import Participant
 from hmr_party.preparation import Preparation
 from hmr_party.user_code import blaming
@@ -94,13 +94,14 @@ def _trial(prepared: Preparation) -> str:
     schema = agree([profile.but(columns=filled, classes=(*profile.classes, "(another party's class)"))])
     rng = np.random.default_rng(0)
     local = LocalData.of(prepared.dataset, schema, profile, RunSettings(holdout=0), prepared.settings.policy)
-    own = local.own
-    own = own[np.union1d(np.unique(own.y, return_index=True)[1], rng.permutation(len(own))[:_TRIAL_ROWS])]
+    picked = np.union1d(np.unique(local.own.y, return_index=True)[1], rng.permutation(len(local.own))[:_TRIAL_ROWS])
+    own, given = local.own[picked], prepared.given(local)
+    setup = Setup(schema, local.classes, prepared.settings, prepared.dataset.layout, given=given and given[picked])
     with blaming("the model failed on a sample of the rows"):
-        learner = make_learner(prepared.model, Setup(schema, local.classes, prepared.settings, prepared.dataset.layout))
+        learner = make_learner(prepared.model, setup)
         learner.train(own, rng)
         base = export_base(learner, own, own.rows, False, rng)
-    return ". ".join([f"{learner.name} trains and exports", *base.notes])
+        return ". ".join([f"{learner.name} trains and exports", *reading_notes(learner, base), *base.notes])
 
 
 def _can_listen(address: str) -> str:

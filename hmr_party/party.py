@@ -53,6 +53,7 @@ from hmr_party.state.disclosure_log import DisclosureLog
 from hmr_party.state.part_store import PARTS_FOLDER, PartStore
 from hmr_party.state.stores import Fixed, PartyStore, RunStore
 from hmr_party.tasks import Tasks
+from hmr_party.user_code import use_folder_of
 
 _COLLECT_TRIES = 20
 _DESCRIBE_TRIES = 20
@@ -108,6 +109,9 @@ class Participant:
 
     def step(self, wait: bool = False) -> Report | None:
         """Report on the last task and do the next, if there is one. After Unreachable, call it again."""
+        settings = self.prepared.settings
+        for spec in (settings.selection, settings.calibration, settings.model):
+            use_folder_of(spec)
         if self._report:
             self.log.share(self._store.run, disclosures.kinds_in(self._report))
         board = self.contact.sync(
@@ -208,7 +212,7 @@ class Participant:
         shareable = rows if len(usable) == len(rows) else rows[usable]
         layout, texts = prepared.dataset.layout, local.held_back_texts
         context = Context(
-            setup=Setup(schema, local.classes, prepared.settings, layout, texts, shareable),
+            setup=Setup(schema, local.classes, prepared.settings, layout, texts, shareable, prepared.given(local)),
             run=run,
             local=local,
             model=prepared.model,

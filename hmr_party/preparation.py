@@ -14,6 +14,9 @@ from hmr_common.records import digest
 from hmr_common.settings import MODEL_SUFFIXES, PartySettings, RunSettings
 from hmr_common.strategies import STRATEGIES
 from hmr_party.learners import catalogue
+from hmr_party.learners.base import Given
+from hmr_party.local_data import LocalData
+from hmr_party.own_frame import read_own_frame
 from hmr_party.user_code import load_object
 
 
@@ -43,6 +46,18 @@ class Preparation:
             allows_summaries=bool(settings.policy.summaries),
             private_summaries=settings.policy.epsilon is not None,
         )
+
+    def given(self, local: LocalData) -> Given | None:
+        """The training rows as the owner has them, if the party brings its own model to a table."""
+        if isinstance(self.model, str) or not kind_at(self.settings.data).has_columns:
+            return None
+        features = [
+            name
+            for name, new in zip(self.dataset.layout, self.profile.layout, strict=True)
+            if new != self.profile.label
+        ]
+        known = catalogue.known_categories(self.model, self.settings.inputs or features)
+        return Given(local.training.rows, read_own_frame(self.settings, self.dataset, known).loc[local.sources])
 
     def check_strategy(self, strategy: str) -> None:
         if STRATEGIES[strategy].retrains and not catalogue.can_retrain(self.model) and not self.settings.calibration:

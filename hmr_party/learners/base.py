@@ -17,6 +17,17 @@ from hmr_common.settings import PartySettings
 
 
 @dataclass(frozen=True)
+class Given:
+    """The party's training rows twice: as HMR read them, and as its owner has them. See `own_frame`."""
+
+    rows: Rows
+    frame: Any
+
+    def __getitem__(self, indices: Array) -> "Given":
+        return Given(self.rows[indices], self.frame.iloc[indices])
+
+
+@dataclass(frozen=True)
 class Setup:
     """`classes` are the party's own. Targets count through them, and the next number is the reserved class."""
 
@@ -26,10 +37,11 @@ class Setup:
     layout: tuple[str, ...] = ()  # the party's own names for its columns, in file order
     held_back_texts: frozenset[str] = frozenset()  # a model that came trained may name these too
     shareable: Rows | None = None  # the own rows that a published statistic may rest on, if not all
+    given: Given | None = None  # for a user's model of a table
 
     def __getstate__(self) -> dict[str, Any]:
         """A checkpoint is given the party's setup again when it is loaded, so it need not hold rows."""
-        return vars(self) | {"shareable": None, "held_back_texts": frozenset()}
+        return vars(self) | {"shareable": None, "held_back_texts": frozenset(), "given": None}
 
     def shareable_among(self, own: Rows) -> Rows:
         return own if self.shareable is None else self.shareable
@@ -83,6 +95,18 @@ class Lesson:
 class CannotExport(Exception):
     """The model has no ONNX form, so a stand-in is published."""
 
+    def __init__(self, reason: str, remedy: str = "") -> None:
+        super().__init__(reason)
+        self.remedy = remedy
+
+
+def rare_categories(subject: str = "") -> CannotExport:
+    remedy = (
+        "merge the categories that have fewer rows than the policy's `min_category_rows`, "
+        "as OneHotEncoder's `min_frequency` does"
+    )
+    return CannotExport(f"{subject} names rare categories".strip(), remedy)
+
 
 class Learner(ABC):
     """A party's own model while it can still learn. What `emit` adds to a graph gives the same as `scores`.
@@ -115,6 +139,10 @@ class Learner(ABC):
     @abstractmethod
     def emit(self, graph: Graph) -> tuple[str, str | None]:
         """Add the nodes that compute `scores`, and `features` if the model has any."""
+
+    def scores_as_given(self, given: Given) -> Array:
+        """What the model says of the rows as its owner has them. Only a model that reads raw columns can differ."""
+        return self.scores(given.rows)
 
     def out_of_bag(self, own: Labelled, indices: Array, cases: Array) -> Array | None:
         """Scores for some of the rows that it was trained on, as if it had not seen them, where it can tell.

@@ -3,7 +3,7 @@
 import importlib
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +76,15 @@ def known_classes(model: Any, settings: PartySettings) -> list[str]:
     """What a trained model can predict, which may be more than the party's rows show."""
     labels = settings.classes or (getattr(model, "classes_", ()) if settings.trained is not False else ())
     return [str(label) for label in labels]
+
+
+def known_categories(model: Any, columns: Sequence[str]) -> dict[str, list[Any]]:
+    """The categories that a trained estimator was fitted on, by column key."""
+    if not _is_estimator(model) or _is_module(model):
+        return {}
+    from hmr_party.learners import estimator
+
+    return estimator.known_categories(model, columns)
 
 
 def can_retrain(model: Any) -> bool:

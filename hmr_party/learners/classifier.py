@@ -100,6 +100,8 @@ def export(module: nn.Module, example: torch.Tensor) -> onnx.ModelProto:
             try:
                 program = torch.onnx.export(module, (example,), dynamic_shapes=({0: "rows"},), verbose=False, **names)
             except Exception as error:
-                raise CannotExport("torch cannot export it") from error
+                raise CannotExport(
+                    "torch cannot export it", "change it so that `torch.onnx.export` accepts it"
+                ) from error
     assert program
     return program.model_proto

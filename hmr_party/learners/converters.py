@@ -1,34 +1,34 @@
-"""Users' estimators into ONNX, through skl2onnx and onnxmltools."""
+"""One step of a user's estimator into ONNX, through skl2onnx."""
 
+import importlib
 import logging
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import onnx
+from sklearn import linear_model
+from sklearn.base import is_classifier
 
-from hmr_common.kinds.base import View
 from hmr_common.model.graphs import ML_OPSET, OPSET, Graph
-from hmr_common.rows import NUMBERS
-from hmr_party.learners.base import CannotExport, Setup
-from hmr_party.learners.raw import RawColumns
+from hmr_party.learners.base import CannotExport
+
+_REMOVED = ("PassiveAggressiveClassifier", "PassiveAggressiveRegressor")
 
 
-def _register_boosters(model: Any) -> None:
-    from skl2onnx import update_registered_converter
-    from skl2onnx.common.shape_calculator import calculate_linear_classifier_output_shapes as shapes
-
-    last = model.steps[-1][1] if hasattr(model, "steps") else model
-    library = type(last).__module__.partition(".")[0]
-    if library == "xgboost":
-        from onnxmltools.convert.xgboost.operator_converters.XGBoost import convert_xgboost as convert
-    elif library == "lightgbm":
-        from onnxmltools.convert.lightgbm.operator_converters.LightGbm import convert_lightgbm as convert
-    else:
-        return
-    options = {"nocl": [True, False], "zipmap": [True, False, "columns"]}
-    update_registered_converter(type(last), f"Hmr{type(last).__name__}", shapes, convert, options=options)
+def _import_skl2onnx() -> Any:
+    """skl2onnx 1.20 imports two classes that scikit-learn 1.10 has removed. It gets empty ones while it loads."""
+    absent = [name for name in _REMOVED if not hasattr(linear_model, name)]
+    for name in absent:
+        setattr(linear_model, name, type(name, (), {}))
+    try:
+        return importlib.import_module("skl2onnx")
+    except Exception as error:  # beside the wrong release of a library it can fail in any way
+        remedy = "install releases of skl2onnx and scikit-learn that work together"
+        raise CannotExport(f"needs skl2onnx, which cannot be imported ({error})", remedy) from error
+    finally:
+        for name in absent:
+            delattr(linear_model, name)
 
 
 @contextmanager
@@ -48,27 +48,19 @@ def _booleans_as_integers() -> Iterator[None]:
         onnx.helper.make_attribute = original
 
 
-def emit_estimator(graph: Graph, model: Any, view: View, setup: Setup) -> str:
-    """Returns the name of the probabilities."""
-    from skl2onnx import convert_sklearn
-    from skl2onnx.common.data_types import FloatTensorType, StringTensorType
-
-    if not hasattr(model, "predict_proba"):
-        raise CannotExport("it gives no probabilities")
-    if isinstance(view, RawColumns) and (not view.numeric or "ColumnTransformer" in repr(getattr(model, "steps", ""))):
-        kinds = [FloatTensorType if kind == NUMBERS else StringTensorType for kind, _ in view.places.values()]
-        inputs = [(name, kind([None, 1])) for name, kind in zip(view.names, kinds, strict=True)]
-        feeds = view.emit_each(graph)
-    else:
-        inputs = [("x", FloatTensorType([None, view(setup.kind.probe(1)).shape[1]]))]
-        feeds = [view.emit(graph)]
+def convert(graph: Graph, step: Any, feeds: Mapping[str, tuple[str, int | None]]) -> str:
+    """A classifier's probabilities, or a transformer's output. A feed has a width, or None if it is one text column."""
+    skl2onnx = _import_skl2onnx()
+    types = skl2onnx.common.data_types
+    inputs = [
+        (name, types.FloatTensorType([None, width]) if width else types.StringTensorType([None, 1]))
+        for name, (_, width) in feeds.items()
+    ]
     logging.getLogger("skl2onnx").setLevel(logging.ERROR)
-    try:
-        _register_boosters(model)
-        with warnings.catch_warnings(action="ignore"), _booleans_as_integers():
-            opsets = {"": OPSET, "ai.onnx.ml": ML_OPSET}
-            converted = convert_sklearn(model, "model", inputs, target_opset=opsets, options={"zipmap": False})
-        outputs = graph.include(converted, dict(zip((i.name for i in converted.graph.input), feeds, strict=True)))
-    except Exception as error:  # a converter can fail in any way
-        raise CannotExport("it has no ONNX converter that works") from error
+    options = {"zipmap": False} if is_classifier(step) else None
+    with _booleans_as_integers():
+        opsets = {"": OPSET, "ai.onnx.ml": ML_OPSET}
+        converted = skl2onnx.convert_sklearn(step, "model", inputs, target_opset=opsets, options=options)
+    names = (value.name for value in converted.graph.input)
+    outputs = graph.include(converted, dict(zip(names, (feed for feed, _ in feeds.values()), strict=True)))
     return graph.floats(list(outputs.values())[-1])

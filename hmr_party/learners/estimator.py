@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,19 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from hmr_common.errors import InputError
+from hmr_common.kinds.base import View
 from hmr_common.model.arrays import softmax
 from hmr_common.model.graphs import Graph
+from hmr_common.names import column_key
 from hmr_common.rows import Array, Labelled, Rows
-from hmr_party.learners import converters
-from hmr_party.learners.base import Learner, Lesson, Setup, gather_classes, seed_from
+from hmr_party.learners import fitted
+from hmr_party.learners.base import Given, Learner, Lesson, Setup, gather_classes, seed_from
+from hmr_party.learners.pipelines import emit_estimator
 from hmr_party.learners.raw import RawColumns, output_targets
+from hmr_party.learners.typed import Dates, TypedColumns
 
 _FOLDS = 5  # scikit-learn's default, for estimators that cross-validate inside
+_TRIED_ROWS = 100
 
 
 def is_trained(model: Any) -> bool:
@@ -32,6 +38,15 @@ def is_trained(model: Any) -> bool:
     except NotFittedError:
         return False
     return True
+
+
+def known_categories(model: Any, columns: Sequence[str]) -> dict[str, list[Any]]:
+    """A trained model's categories, by column key. `columns` serve for a model that stores no names."""
+    if not hasattr(model, "n_features_in_") or not is_trained(model):
+        return {}
+    names = fitted.column_names(model) or columns
+    found = fitted.fitted_categories(model, names) if len(names) == model.n_features_in_ else {}
+    return {column_key(name): values for name, values in found.items()}
 
 
 def _fresh(model: Any, seed: int) -> Any:
@@ -53,23 +68,45 @@ class Estimator(Learner):
         self.pretrained = is_trained(model) if setup.settings.trained is None else setup.settings.trained
         self.targets: Array | None = None  # None while there is a single class, and nothing to fit
 
-    def train(self, own: Labelled, rng: np.random.Generator) -> None:
+    def _views(self, own: Rows) -> Iterator[View]:
+        """The ways to give it rows, the likeliest first. No model records how it takes dates, so it has to be tried."""
         model, setup = self.model, self.setup
         steps = [step for _, step in model.steps] if isinstance(model, Pipeline) else []
         picks_columns = setup.settings.inputs or any(isinstance(step, ColumnTransformer) for step in steps)
-        if setup.kind.has_columns and (self.pretrained or picks_columns):
-            names = list(getattr(model, "feature_names_in_", ()))
-            names = [] if names and str(names[0]) == "Column_0" else names  # LightGBM's names for an array's columns
-            by_array = self.pretrained and not names and hasattr(model, "n_features_in_")
-            self.view = RawColumns(setup, names, as_frame=not by_array)
-        elif self.pretrained and not hasattr(model, "n_features_in_"):
-            self.view = setup.network_view(own.rows)
-        else:
-            self.view = setup.flat_view(own.rows)
+        if not setup.kind.has_columns or not (self.pretrained or picks_columns):
+            yield (
+                setup.network_view(own)
+                if self.pretrained and not hasattr(model, "n_features_in_")
+                else setup.flat_view(own)
+            )
+            return
+        names = fitted.column_names(model)
+        as_frame = bool(names) or not self.pretrained or not hasattr(model, "n_features_in_")
+        plain = RawColumns(setup, names, as_frame)
+        if setup.given:
+            known = known_categories(model, plain.names) if self.pretrained else {}
+            ways: list[Dates] = ["given", "datetime", "days"] if self.pretrained else ["days", "given", "datetime"]
+            for dates in ways if any(column.type == "date" for column in setup.schema.columns) else ways[:1]:
+                yield TypedColumns(setup, names, as_frame, known, fitted.wants_category_type(model), dates)
+        yield plain
+
+    def train(self, own: Labelled, rng: np.random.Generator) -> None:
+        setup, failures = self.setup, []
         if self.pretrained:
-            self.targets = output_targets(setup, setup.settings.classes or getattr(model, "classes_", setup.classes))
-        else:
-            self._refit(own, rng)
+            labels = setup.settings.classes or getattr(self.model, "classes_", setup.classes)
+            self.targets = output_targets(setup, labels)
+            self.model = fitted.accepting_new_categories(self.model)
+        for view in self._views(own.rows):
+            self.view = view
+            try:
+                if self.pretrained:
+                    self.scores(own.rows[:_TRIED_ROWS])
+                else:
+                    self._refit(own, rng)
+                return
+            except (TypeError, ValueError, AttributeError) as error:  # how the libraries refuse a column's type
+                failures.append(error)
+        raise failures[0]
 
     def _refit(self, data: Labelled, rng: np.random.Generator) -> None:
         targets, y = np.unique(data.y, return_inverse=True)
@@ -79,13 +116,13 @@ class Estimator(Learner):
         if isinstance(self.model, Pipeline) and self.targets is not None and len(self.model) > 1:
             # Preprocessing is never refitted on examples.
             name, last = self.model.steps[-1]
-            self.model = Pipeline(
-                [*self.model.steps[:-1], (name, _fresh(last, seed).fit(self.model[:-1].transform(x), y))]
-            )
+            with warnings.catch_warnings(action="ignore"):  # an encoder may warn of each new category
+                x = self.model[:-1].transform(x)
+            self.model = Pipeline([*self.model.steps[:-1], (name, _fresh(last, seed).fit(x, y))])
         else:
             model = _fresh(self.model, seed)
             model.fit(x, y)
-            self.model = model
+            self.model = fitted.accepting_new_categories(model)
         self.targets = targets
 
     def calibrate(self, lesson: Lesson, rng: np.random.Generator) -> None:
@@ -95,19 +132,25 @@ class Estimator(Learner):
         self._refit(data[np.repeat(np.arange(len(data)), copies)], rng)
 
     def scores(self, rows: Rows) -> Array:
+        return self._scores(self.view(rows))
+
+    def scores_as_given(self, given: Given) -> Array:
+        return self._scores(self.view.as_given(given) if isinstance(self.view, TypedColumns) else self.view(given.rows))
+
+    def _scores(self, x: Any) -> Array:
         if self.targets is None:
-            return np.ones((len(rows), 1), np.float32)
+            return np.ones((len(x), 1), np.float32)
         with warnings.catch_warnings(action="ignore"):
             if hasattr(self.model, "predict_proba"):
-                probabilities = np.asarray(self.model.predict_proba(self.view(rows)), float)
+                probabilities = np.asarray(self.model.predict_proba(x), float)
             elif hasattr(self.model, "decision_function"):
-                margins = np.asarray(self.model.decision_function(self.view(rows)))
+                margins = np.asarray(self.model.decision_function(x))
                 probabilities = softmax(3 * (np.c_[-margins, margins] / 2 if margins.ndim == 1 else margins))
             else:
-                probabilities = np.asarray(self.model.predict(self.view(rows)))[:, None] == self.model.classes_
-        if probabilities.shape != (len(rows), len(self.targets)):
+                probabilities = np.asarray(self.model.predict(x))[:, None] == self.model.classes_
+        if probabilities.shape != (len(x), len(self.targets)):
             raise InputError(
-                f"the model gives scores of shape {probabilities.shape} for {len(rows)} rows of "
+                f"the model gives scores of shape {probabilities.shape} for {len(x)} rows of "
                 f"{len(self.targets)} classes; list the label of each of its outputs under `classes`"
             )
         return np.asarray(probabilities @ gather_classes(self.targets, self.setup.reserved))
@@ -115,5 +158,5 @@ class Estimator(Learner):
     def emit(self, graph: Graph) -> tuple[str, None]:
         if self.targets is None:
             return graph.filled(1, 1.0), None
-        probabilities = converters.emit_estimator(graph, self.model, self.view, self.setup)
+        probabilities = emit_estimator(graph, self.model, self.view, self.setup)
         return graph.op("MatMul", probabilities, gather_classes(self.targets, self.setup.reserved)), None

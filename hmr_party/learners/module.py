@@ -8,8 +8,8 @@ import numpy as np
 from torch import nn
 
 from hmr_common.errors import InputError
-from hmr_common.rows import Labelled
-from hmr_party.learners.base import Setup
+from hmr_common.rows import Array, Labelled
+from hmr_party.learners.base import Given, Setup
 from hmr_party.learners.network import Network
 from hmr_party.learners.raw import RawColumns, output_targets
 from hmr_party.learners.training import as_input
@@ -27,8 +27,10 @@ class Module(Network):
         setup = self.setup
         reads_raw = setup.kind.has_columns and (self.pretrained or setup.settings.inputs)
         self.view = RawColumns(setup) if reads_raw else setup.network_view(own.rows)
-        if isinstance(self.view, RawColumns) and not self.view.numeric:
-            raise InputError("a trained torch module takes numbers only; name its columns under `inputs`")
+        if isinstance(self.view, RawColumns):
+            self.view.read_flags(own.rows, self.view.names)
+            if not self.view.numeric:
+                raise InputError("a trained torch module takes numbers only; name its columns under `inputs`")
         if isinstance(self._source, nn.Module):
             return copy.deepcopy(self._source).float().cpu()
         shape = tuple(as_input(self.view(own.rows[:1])).shape[1:])
@@ -45,6 +47,9 @@ class Module(Network):
                 f"the module has {self.model.outputs} outputs, and the party has {len(self._targets)} classes; "
                 "list the label of each output, in order, under `classes`"
             )
+
+    def scores_as_given(self, given: Given) -> Array:
+        return self.scores(self.view.rows_as_given(given) if isinstance(self.view, RawColumns) else given.rows)
 
     def _already_fits(self, own: Labelled, rng: np.random.Generator) -> bool:
         """A module does not say whether it is trained. One whose loss is well below guessing's is."""

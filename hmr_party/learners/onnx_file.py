@@ -1,5 +1,7 @@
 """A user's ONNX file. It cannot be retrained, so it takes part under `tuned` only."""
 
+import copy
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +12,11 @@ from google.protobuf.message import DecodeError
 from hmr_common.errors import InputError
 from hmr_common.kinds.image import Planes
 from hmr_common.model.arrays import softmax
-from hmr_common.model.graphs import IR_VERSION, Graph
+from hmr_common.model.graphs import IR_VERSION, OPSET, Graph
 from hmr_common.model.runtime import open_session
 from hmr_common.rows import PIXELS, Array, Labelled, Rows
-from hmr_party.learners.base import CannotExport, Learner, Lesson, Setup, gather_classes
+from hmr_party.learners.base import CannotExport, Given, Learner, Lesson, Setup, gather_classes
+from hmr_party.learners.opsets import for_any_batch, without_gelu
 from hmr_party.learners.raw import RawColumns, output_targets
 
 
@@ -48,9 +51,12 @@ class OnnxFile(Learner):
 
     def train(self, own: Labelled, rng: np.random.Generator) -> None:
         dimensions = [d.dim_value for d in next(iter(self._inputs.values())).shape.dim]
-        self._one_at_a_time = dimensions[:1] == [1]
+        self._batch = dimensions[0] if dimensions else 0  # 0 where it takes any number of rows
         if self.setup.kind.has_columns:
             self.view = RawColumns(self.setup, list(self._inputs) if len(self._inputs) > 1 else ())
+            texts = [name for name, kind in self._inputs.items() if kind.elem_type == onnx.TensorProto.STRING]
+            fed = zip(self.view.names, itertools.cycle(self._inputs), strict=False)
+            self.view.read_flags(own.rows, [name for name, feed in fed if feed not in texts])
         elif len(dimensions) == 4:
             self.view = self.setup.network_view(own.rows)
             self._channels_last = dimensions[1] != own.rows.inputs[PIXELS].shape[3] == dimensions[3]
@@ -66,8 +72,10 @@ class OnnxFile(Learner):
         self._gives_logits = bool(probe.min() < -1e-4 or probe.max() > 1 + 1e-4)
 
     def _run(self, rows: Rows) -> list[Array]:
-        if self._one_at_a_time and len(rows) > 1:
-            return [np.concatenate(parts) for parts in zip(*map(self._run, rows.batches(1)), strict=True)]
+        if self._batch and len(rows) != self._batch:
+            padded = rows[np.arange(len(rows) + -len(rows) % self._batch) % len(rows)]
+            outputs = zip(*map(self._run, padded.batches(self._batch)), strict=True)
+            return [np.concatenate(parts)[: len(rows)] for parts in outputs]
         if isinstance(self.view, RawColumns) and len(self._inputs) > 1:
             feeds = [column[:, None] for column in self.view.each(rows).values()]
         elif isinstance(self.view, Planes):
@@ -87,6 +95,9 @@ class OnnxFile(Learner):
         output = np.concatenate([self._run(batch)[self._output] for batch in rows.batches(256)])
         return np.asarray((softmax(output) if self._gives_logits else output) @ self._gather)
 
+    def scores_as_given(self, given: Given) -> Array:
+        return self.scores(self.view.rows_as_given(given) if isinstance(self.view, RawColumns) else given.rows)
+
     def emit(self, graph: Graph) -> tuple[str, None]:
         if isinstance(self.view, RawColumns) and len(self._inputs) > 1:
             feeds = self.view.emit_each(graph)
@@ -98,8 +109,14 @@ class OnnxFile(Learner):
             name: graph.op("Cast", feed, to=kind.elem_type)
             for (name, kind), feed in zip(self._inputs.items(), feeds, strict=True)
         }
+        model = copy.deepcopy(self.model)
+        without_gelu(model)
+        if self._batch:
+            for_any_batch(model, self._inputs, self._batch)
         try:
-            output = graph.floats(list(graph.include(self.model, cast).values())[self._output])
+            output = graph.floats(list(graph.include(model, cast).values())[self._output])
         except (RuntimeError, ValueError, onnx.version_converter.ConvertError) as error:
-            raise CannotExport("its operator set cannot be converted") from error
+            raise CannotExport(
+                "its operator set cannot be converted", f"export it with operator set {OPSET}"
+            ) from error
         return graph.op("MatMul", graph.op("Softmax", output) if self._gives_logits else output, self._gather), None

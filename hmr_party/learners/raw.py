@@ -1,21 +1,28 @@
 """Rows as a model that was trained elsewhere expects them: in the party's own units, under its own column names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from hmr_common.data.columns import find
 from hmr_common.data.conversion import Conversion
 from hmr_common.errors import InputError, listing
-from hmr_common.model.graphs import Graph
+from hmr_common.model.graphs import ML, Graph
 from hmr_common.names import column_key, label_key
 from hmr_common.rows import NUMBERS, TEXTS, Array, Rows
-from hmr_party.learners.base import CannotExport, Setup
+from hmr_party.learners.base import CannotExport, Given, Setup
+
+_FLAGS = {
+    spell(word): value for word, value in (("false", 0.0), ("true", 1.0)) for spell in (str, str.title, str.upper)
+}
 
 
 class RawColumns:
     factors: Mapping[str, float] = {}  # from `scale`, to be undone; a checkpoint from the first release has none
+    offsets: Mapping[str, float] = {}  # from the schema, likewise
+    flags: Collection[str] = ()  # columns of true and false that the model takes as 1 and 0
 
     def __init__(self, setup: Setup, names: Sequence[str] = (), as_frame: bool = False) -> None:
         schema = setup.schema
@@ -36,13 +43,49 @@ class RawColumns:
         self.places = {
             n: (NUMBERS, p) if p < count else (TEXTS, p - count) for n, p in zip(self.names, places, strict=True)
         }
+        numbers = {name: schema.numbers[place] for name, (kind, place) in self.places.items() if kind == NUMBERS}
+        self.offsets = {name: getattr(c, "offset", 0) for name, c in numbers.items() if getattr(c, "offset", 0)}
         self.numeric = max(places) < count
         self.as_frame = as_frame or not self.numeric
 
+    def read_flags(self, own: Rows, names: Collection[str]) -> None:
+        """Among these columns, which the model takes as numbers, read those of true and false as 1 and 0."""
+        texts = {name: own.inputs[TEXTS][:, place] for name, (kind, place) in self.places.items() if kind == TEXTS}
+        self.flags = [name for name, cells in texts.items() if name in names and set(cells) <= {"", *_FLAGS}]
+        self.numeric = len(self.flags) == len(texts)
+        self.as_frame = not self.numeric
+
+    def exact(self, rows: Rows) -> dict[str, Array]:
+        """The columns one by one, with numbers in double precision."""
+        columns = {}
+        for name, (kind, place) in self.places.items():
+            cells = rows.inputs[kind][:, place]
+            if kind == NUMBERS:
+                # By way of its shortest decimal, so that 0.1 comes back as 0.1 and not as 0.10000000149.
+                cells = pa.array(cells).cast(pa.string()).cast(pa.float64()).to_numpy()
+                cells = (cells + self.offsets.get(name, 0.0)) / self.factors.get(name, 1.0)
+            columns[name] = np.array([_FLAGS.get(cell, np.nan) for cell in cells]) if name in self.flags else cells
+        return columns
+
     def each(self, rows: Rows) -> dict[str, Array]:
-        """The columns one by one."""
-        columns = {name: rows.inputs[kind][:, place] for name, (kind, place) in self.places.items()}
-        return columns | {name: columns[name] / np.float32(factor) for name, factor in self.factors.items()}
+        """The columns one by one, with numbers in single precision."""
+        return {name: c if c.dtype == object else c.astype(np.float32) for name, c in self.exact(rows).items()}
+
+    def rows_as_given(self, given: Given) -> Rows:
+        """The rows with the numbers and texts of the owner's frame, which HMR has not interpreted."""
+        inputs = {kind: cells.copy() for kind, cells in given.rows.inputs.items()}
+        for name, (kind, place) in self.places.items():
+            column = given.frame.get(column_key(name))
+            if column is not None and kind == NUMBERS and column.dtype.kind in "iuf":
+                inputs[kind][:, place] = column * self.factors.get(name, 1.0) - self.offsets.get(name, 0.0)
+            elif column is not None and kind == TEXTS and column.dtype.kind == "O":
+                inputs[kind][:, place] = column.astype(object).where(column.notna(), "").map(str)
+        return Rows(inputs)
+
+    def misread(self, given: Given) -> list[str]:
+        """The columns in which the model gets other values from HMR than from its owner's frame."""
+        ours, theirs = self.each(given.rows), self.each(self.rows_as_given(given))
+        return [name for name in self.names if not np.array_equal(ours[name].astype(str), theirs[name].astype(str))]
 
     def __call__(self, rows: Rows) -> Any:
         columns = self.each(rows)
@@ -60,12 +103,16 @@ class RawColumns:
     def emit(self, graph: Graph) -> str:
         if not self.numeric:
             raise CannotExport("it reads text columns as one matrix")
-        matrix = graph.columns(NUMBERS, [place for _, place in self.places.values()])
-        factors = np.array([self.factors.get(name, 1.0) for name in self.places])
-        return graph.op("Div", matrix, factors) if self.factors else matrix
+        if self.flags or self.factors or self.offsets:
+            return graph.op("Concat", *self.emit_each(graph), axis=1)
+        return graph.columns(NUMBERS, [place for _, place in self.places.values()])
 
     def emit_each(self, graph: Graph) -> list[str]:
         columns = {name: graph.columns(kind, [place]) for name, (kind, place) in self.places.items()}
+        table: dict[str, Any] = {"keys_strings": list(_FLAGS), "values_floats": list(_FLAGS.values())}
+        for name in self.flags:
+            columns[name] = graph.op("LabelEncoder", columns[name], domain=ML, default_float=np.nan, **table)
+        columns |= {name: graph.op("Add", columns[name], float(offset)) for name, offset in self.offsets.items()}
         columns |= {name: graph.op("Div", columns[name], factor) for name, factor in self.factors.items()}
         return list(columns.values())
 

@@ -5,12 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from hmr_common.kinds.base import InputKind
-from hmr_common.rows import Labelled, Rows
+from hmr_common.rows import Array, Labelled, Rows
+from hmr_party import holdout
 from hmr_party.learners.base import Learner
 from hmr_party.learners.network import Network
 from hmr_party.learners.training import Recipe
 
 _TEACHING_ROWS = 8000
+_MEASURED_ROWS = 2000
 _EPOCHS = {"cnn": 6, "mlp": 20}
 
 
@@ -21,17 +23,29 @@ def _variations(kind: InputKind, rows: Rows, rng: np.random.Generator) -> Rows:
     return kind.mixed(rows[first], rows[second], share / 2, rng)
 
 
+def _set_aside(kind: InputKind, own: Labelled, rng: np.random.Generator) -> Array:
+    """The places of a fifth of each class's distinct rows, and of one row at least."""
+    distinct = rng.permutation(np.unique(kind.row_keys(own.rows), return_index=True)[1])
+    fifth = distinct[holdout.rank_within(own.y[distinct]) % 5 == 4]
+    return fifth[:_MEASURED_ROWS] if len(fifth) else distinct[:1]
+
+
 def distil(teacher: Learner, own: Labelled, everything: Rows, rng: np.random.Generator) -> tuple[Network, float]:
-    """The stand-in, and the share of the party's rows on which it picks the teacher's class."""
+    """The stand-in, and the share of rows on which it picks the class that the teacher picks in its owner's hands.
+
+    Those rows, and their copies, are kept out of the distilling.
+    """
     setup = teacher.setup
     plain = replace(setup, settings=setup.settings.but(options={}))
     student = Network(plain, setup.kind.default_network)
     student.prepare(own, rng)
-    rows = _variations(setup.kind, everything, rng)
+    aside, keys = _set_aside(setup.kind, own, rng), setup.kind.row_keys(everything)
+    taught = ~np.isin(keys, setup.kind.row_keys(own.rows[aside]))
+    rows = _variations(setup.kind, everything[taught] if taught.any() else everything, rng)
     targets = np.concatenate([teacher.scores(batch) for batch in rows.batches(1000)]).clip(0, 1)
     if (rest := 1 - targets.sum(axis=1, keepdims=True)).max() > 1e-3:
         student.model.reserve()
         targets = np.hstack([targets, rest.clip(0)])
     student.fit(rows, targets, Recipe(_EPOCHS[student.name], 128, 6e-3, augment=False), rng)
-    sample = own.rows[rng.permutation(len(own))[:2000]]
-    return student, float((student.scores(sample).argmax(axis=1) == teacher.scores(sample).argmax(axis=1)).mean())
+    expected = teacher.scores_as_given(setup.given[aside]) if setup.given else teacher.scores(own.rows[aside])
+    return student, float((student.scores(own.rows[aside]).argmax(axis=1) == expected.argmax(axis=1)).mean())

@@ -29,8 +29,8 @@ def _rounded_down(thresholds: Array) -> Array:
     return np.where(rounded > thresholds, np.nextafter(rounded, np.float32(-np.inf)), rounded)
 
 
-def emit_sum(graph: Graph, x: str, trees: Sequence[Tree], outputs: int) -> str:
-    """The sum of the values of the leaves that each row reaches."""
+def emit_sum(graph: Graph, x: str, trees: Sequence[Tree], outputs: int, gaps_left: list[int] | None = None) -> str:
+    """The sum of the values of the leaves that each row reaches. `gaps_left` has a flag for each node."""
     leaf = np.concatenate([tree.is_leaf for tree in trees])
 
     def of_branches(field: str) -> Array:
@@ -55,6 +55,7 @@ def emit_sum(graph: Graph, x: str, trees: Sequence[Tree], outputs: int) -> str:
         nodes_modes=np.where(leaf, "LEAF", "BRANCH_LEQ").tolist(),
         nodes_truenodeids=of_branches("left").tolist(),
         nodes_falsenodeids=of_branches("right").tolist(),
+        nodes_missing_value_tracks_true=gaps_left,
         target_treeids=tree_ids,
         target_nodeids=node_ids,
         target_ids=target_ids,

@@ -7,15 +7,19 @@ import numpy as np
 import onnx
 
 from hmr_common import limits
-from hmr_common.errors import HmrError, Refused
+from hmr_common.errors import HmrError, Refused, listing
 from hmr_common.model.inspection import graphs
 from hmr_common.model.runtime import EMBEDDING, SCORES, LocalRuntime
 from hmr_common.rows import TEXTS, Array, Labelled, Rows
-from hmr_party.learners.base import CannotExport, Learner
+from hmr_party.learners.base import CannotExport, Learner, rare_categories
+from hmr_party.learners.raw import RawColumns
 from hmr_party.models import leak_scan
 from hmr_party.models.embedding import emit_embedding
 
 _CHECKED_ROWS = 300
+_COMPARED_ROWS = 5000
+_ROUNDED_SHARE = 0.02  # float32 thresholds may send a few rows down another branch of a tree
+_PLAINER = "use more usual steps or layers, and export any ONNX file with a batch size that can vary"
 _SCANNED_CELLS = 20_000_000
 
 
@@ -27,22 +31,35 @@ class Base:
     notes: list[str] = field(default_factory=list)
 
 
+def _spread_over(count: int, most: int) -> Array:
+    return np.unique(np.linspace(0, count - 1, most).astype(int))
+
+
+def _share_differing(scores: Array, expected: Array) -> float:
+    return float((np.abs(scores - expected).max(axis=1) > 2e-3).mean()) if scores.shape == expected.shape else 1.0
+
+
 def _check(content: bytes, learner: Learner, rows: Rows) -> None:
     """The export must give the original's scores, at several batch sizes."""
-    sample = rows[np.unique(np.linspace(0, len(rows) - 1, _CHECKED_ROWS).astype(int))]
+    sample = rows[places := _spread_over(len(rows), _CHECKED_ROWS)]
     expected, runtime = learner.scores(sample), LocalRuntime()
+    if given := learner.setup.given:  # a model in double precision may part from the export on rounded cells alone
+        own = places < len(given.rows)
+        theirs = learner.scores_as_given(given[places[own]])
+        references = [expected, np.concatenate([theirs, expected[~own]])]
+    else:
+        references = [expected]
     if len(content) > limits.PART_BYTES:
-        raise CannotExport(f"its export is over {limits.PART_BYTES // limits.MB} MB")
+        raise CannotExport(f"its export is over {limits.PART_BYTES // limits.MB} MB", "use a smaller model")
     try:
         found = [
             runtime.run("", {"": content}, part).scores for part in (sample[:1], sample[1:3], sample[3:]) if len(part)
         ]
     except Refused as refusal:
-        raise CannotExport(f"its export is refused: {refusal}") from refusal
+        raise CannotExport(f"its export is refused: {refusal}", _PLAINER) from refusal
     scores = np.concatenate(found)
-    # Float32 thresholds may send a few rows down another branch of a tree.
-    if scores.shape != expected.shape or (np.abs(scores - expected).max(axis=1) > 2e-3).mean() > 0.02:
-        raise CannotExport("its export gives other scores than it does")
+    if min(_share_differing(scores, reference) for reference in references) > _ROUNDED_SHARE:
+        raise CannotExport("its export gives other scores than it does", _PLAINER)
     if scores.sum(axis=1).max() > 1.001 and not learner.supplied:
         raise CannotExport("its scores add up to more than 1")
 
@@ -78,12 +95,34 @@ def _export(learner: Learner, own: Labelled, everything: Rows, embed: bool, rng:
     if leak_scan.holds_rare_category(
         leak_scan.constants(model), own.rows, texts, policy.min_category_rows, setup.classes
     ):
-        raise CannotExport("it names rare categories")
+        raise rare_categories("it")
     holds_rows = _holds_rows(model, learner, everything)
     # A party may let its own rows out, but never those that it was sent.
     if holds_rows and not (policy.rows_in_model and len(everything) == len(own)):
-        raise CannotExport("it holds rows")
+        raise CannotExport("it holds rows", "use a model that stores none, or allow the policy's `rows_in_model`")
     return Base(content, fields, holds_rows)
+
+
+def reading_notes(learner: Learner, base: Base) -> list[str]:
+    """Whether the published model says of HMR's rows what the user's model says of the user's own frame."""
+    given, view = learner.setup.given, learner.view
+    if given is None or not isinstance(view, RawColumns):
+        return []
+    given = given[_spread_over(len(given.rows), _COMPARED_ROWS)]
+    if base.fields["agreement"] is None:
+        scores = LocalRuntime().run("", {"": base.content}, given.rows).scores
+    else:
+        scores = learner.scores(given.rows)
+    share, columns = _share_differing(scores, learner.scores_as_given(given)), view.misread(given)
+    if share <= (0 if columns else _ROUNDED_SHARE):
+        return []
+    cause = (
+        f"HMR reads some cells of {listing(columns)} otherwise than pandas does. Check `types` and `missing`, or clean "
+        "those cells and fit the model again"
+        if columns
+        else "HMR keeps about seven digits of a number, and the model depends on more. Round them and fit it again"
+    )
+    return [f"{learner.name} scores {share:.1%} of its rows differently here than on your own table. {cause}"]
 
 
 def export_base(learner: Learner, own: Labelled, everything: Rows, embed: bool, rng: np.random.Generator) -> Base:
@@ -93,12 +132,15 @@ def export_base(learner: Learner, own: Labelled, everything: Rows, embed: bool, 
     except CannotExport as reason:
         if not learner.supplied:
             raise HmrError(f"the {learner.name} model cannot be published: {reason}") from reason
-        why = str(reason)
+        why, remedy = str(reason), reason.remedy or _PLAINER
     from hmr_party.learners.stand_in import distil
 
     student, agreement = distil(learner, own, everything, rng)
     base = export_base(student, own, everything, embed, rng)
-    note = f"{learner.name} is published as a stand-in, because {why}. The two agree on {agreement:.1%} of its rows"
+    note = (
+        f"{learner.name} is published as a stand-in, because {why}. The two agree on {agreement:.1%} of the rows set "
+        f"aside to compare them. To publish the model itself, {remedy}"
+    )
     return Base(
         base.content, base.fields | {"learner": f"{learner.name} (stand-in)", "agreement": agreement}, notes=[note]
     )

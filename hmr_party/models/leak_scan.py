@@ -87,7 +87,7 @@ def holds_rare_category(
 ) -> bool:
     if TEXTS not in own.inputs:
         return False
-    common = {""} | {label.lower() for label in labels}
+    common = {"", "true", "false"} | {label.lower() for label in labels}
     for column in own.inputs[TEXTS].T:
         common |= {text for text, count in Counter(cell.lower() for cell in column).items() if count >= least}
     rare = {cell.lower() for cell in texts} - common

@@ -1,0 +1,149 @@
+"""A user's estimator into ONNX, a step at a time, so that a failure names its step.
+
+Imputers and encoders are written here, since skl2onnx takes neither gaps in text nor columns of mixed types.
+"""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.compose import ColumnTransformer
+from sklearn.impute import SimpleImputer
+from sklearn.preprocessing import FunctionTransformer
+
+from hmr_common.kinds.base import View
+from hmr_common.model.graphs import Graph
+from hmr_common.rows import TEXTS
+from hmr_party.learners import boosters
+from hmr_party.learners.base import CannotExport, Setup
+from hmr_party.learners.converters import convert
+from hmr_party.learners.features import Feature, as_matrix, features_of, look_up
+from hmr_party.learners.fitted import ENCODERS, branches_of, steps_of
+from hmr_party.learners.raw import RawColumns
+from hmr_party.learners.typed import Form, TypedColumns, is_gap
+
+
+class _StepFailed(CannotExport):
+    """Its message names the step."""
+
+
+@contextmanager
+def _naming(step: Any) -> Iterator[None]:
+    name = type(step).__name__
+    remedy = f"replace {name}, or apply it to the data beforehand" if hasattr(step, "transform") else f"replace {name}"
+    try:
+        yield
+    except _StepFailed:
+        raise
+    except CannotExport as reason:
+        raise _StepFailed(f"its step {name} {reason}", reason.remedy or remedy) from reason
+    except Exception as error:  # a converter can fail in any way
+        raise _StepFailed(f"its step {name} has no ONNX converter that works", remedy) from error
+
+
+def _is_gap_flag(graph: Graph, feature: Feature) -> Feature:
+    flags = look_up(graph, replace(feature, values={}, gap=np.nan), [np.nan], np.array([[1.0], [0.0]]))
+    return Feature(flags, 0)
+
+
+def _imputed(graph: Graph, step: SimpleImputer, features: Sequence[Feature]) -> list[Feature]:
+    marker, filled = step.missing_values, []
+    for feature, fill in zip(features, step.statistics_.tolist(), strict=True):
+        if is_gap(fill):  # it was empty in training, and the imputer drops it
+            continue
+        if isinstance(marker, str):
+            values = {cell: fill if value == marker else value for cell, value in feature.values.items()}
+            filled.append(replace(feature, values=values, gap=fill if feature.gap == marker else feature.gap))
+        else:  # scikit-learn tells None from NaN, unless the marker is pandas' NA
+            fills = is_gap(feature.gap) and (marker is pd.NA or (marker is None) == (feature.gap is None))
+            filled.append(replace(feature, gap=fill) if fills else feature)
+    flagged = step.indicator_.features_ if step.add_indicator else ()
+    return [*filled, *(_is_gap_flag(graph, features[place]) for place in flagged)]
+
+
+def _encoded(graph: Graph, step: Any, features: Sequence[Feature]) -> list[Feature]:
+    """The encoder itself is run on each category, a gap and a new value, and the graph looks up its answers."""
+    tried = []
+    for known in step.categories_:
+        values = known.tolist() + ([] if pd.isna(known).any() else [np.nan])
+        new = "\0new" if known.dtype.kind in "OU" else 2 * np.nanmax(np.abs(known.astype(float)), initial=1)
+        tried.append(np.array([*values, new], object if known.dtype.kind in "OU" else float))
+    longest = max(map(len, tried))
+    frame = pd.DataFrame({n: pd.Series(np.resize(v, longest), dtype=v.dtype) for n, v in enumerate(tried)})
+    answers = step.transform(frame.set_axis(getattr(step, "feature_names_in_", frame.columns), axis=1))
+    answers = np.asarray(answers.toarray() if sparse.issparse(answers) else answers, float)
+    # Only a one-hot encoder gives its columns different widths.
+    widths = getattr(step, "_n_features_outs", [answers.shape[1] // len(features)] * len(features))
+    encoded = []
+    for feature, values, table in zip(features, tried, np.split(answers, np.cumsum(widths)[:-1], axis=1), strict=True):
+        if table.shape[1]:
+            encoded += features_of(look_up(graph, feature, values[:-1].tolist(), table[: len(values)]), table.shape[1])
+    return encoded
+
+
+def _converted(graph: Graph, step: Any, features: Sequence[Feature]) -> str:
+    names = getattr(step, "feature_names_in_", None)
+    picks_by_name = names is not None and "ColumnTransformer" in repr(getattr(step, "get_params", dict)())
+    if names is None or (all(feature.is_numeric for feature in features) and not picks_by_name):
+        return convert(graph, step, {"x": (as_matrix(graph, features), len(features))})
+    feeds = [(as_matrix(graph, [f]), 1) if f.is_numeric else (f.cells(graph), None) for f in features]
+    return convert(graph, step, dict(zip(names, feeds, strict=True)))
+
+
+def _through(graph: Graph, steps: Sequence[Any], features: list[Feature]) -> list[Feature]:
+    for step in steps:
+        with _naming(step):
+            features = _transformed(graph, step, features)
+    return features
+
+
+def _transformed(graph: Graph, step: Any, features: list[Feature]) -> list[Feature]:
+    if isinstance(step, ColumnTransformer):
+        joined = []
+        for name, inner, places in branches_of(step):
+            branch = _through(graph, steps_of(inner), [features[place] for place in places])
+            if (weight := (step.transformer_weights or {}).get(name)) is not None:
+                branch = features_of(graph.op("Mul", as_matrix(graph, branch), float(weight)), len(branch))
+            joined += branch
+        return joined
+    if isinstance(step, FunctionTransformer) and step.func is None:
+        return features
+    if isinstance(step, SimpleImputer) and (is_gap(step.missing_values) or isinstance(step.missing_values, str)):
+        return _imputed(graph, step, features)
+    if isinstance(step, ENCODERS):
+        return _encoded(graph, step, features)
+    matrix = _converted(graph, step, features)
+    ones = pd.DataFrame(np.ones((1, len(features))), columns=getattr(step, "feature_names_in_", None))
+    return features_of(matrix, step.transform(ones).shape[1], computed=True)
+
+
+def _inputs(graph: Graph, view: View, width: int) -> list[Feature]:
+    if not isinstance(view, RawColumns):
+        return features_of(view.emit(graph), width)
+    features = []
+    for name, cells in zip(view.names, view.emit_each(graph), strict=True):
+        form = view.forms[name] if isinstance(view, TypedColumns) else Form(object)
+        is_text = view.places[name][0] == TEXTS and name not in view.flags
+        features.append(Feature(cells, 0, is_text, form.values, form.gap, form.common))
+    return features
+
+
+def emit_estimator(graph: Graph, model: Any, view: View, setup: Setup) -> str:
+    """Returns the name of the probabilities."""
+    if not hasattr(model, "predict_proba"):
+        raise CannotExport("it gives no probabilities", "use a classifier that has `predict_proba`")
+    *steps, last = steps_of(model)
+    sample = view(setup.given.rows[:1] if setup.given else setup.kind.probe(1))
+    with warnings.catch_warnings(action="ignore"):
+        features = _through(graph, steps, _inputs(graph, view, sample.shape[1]))
+        with _naming(last):
+            if (read := boosters.reader_of(last)) is None:
+                return _converted(graph, last, features)
+            for step in steps:
+                sample = step.transform(sample)
+            return boosters.emit_ensemble(graph, read(last, sample), features)
