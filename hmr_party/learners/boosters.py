@@ -105,8 +105,9 @@ def _of_xgboost(model: Any, sample: Any) -> Ensemble:
     trees = list(zip(forest["tree_info"], map(_xgboost_tree, forest["trees"], weights), strict=True))
     base, outputs = np.ravel(json.loads(parameters["base_score"])), int(parameters["num_class"])
     start = np.broadcast_to(base, outputs) if outputs > 1 else np.log(base / (1 - base))
-    missing = 0.0 if sparse.issparse(sample) else model.missing  # what a sparse matrix leaves out is a gap
-    also_gaps = {} if pd.isna(missing) else dict.fromkeys(range(sample.shape[1]), float(missing))
+    also_gaps = {} if pd.isna(model.missing) else dict.fromkeys(range(sample.shape[1]), float(model.missing))
+    if sparse.issparse(sample):  # the zeros that it leaves out are gaps; elsewhere a zero comes from rounding
+        also_gaps = dict.fromkeys(np.flatnonzero((sample != 0).sum(axis=0).T < sample.shape[0]).tolist(), 0.0)
     return Ensemble(trees, start, _category_columns(sample), also_gaps, ties_left=False)
 
 
@@ -153,7 +154,7 @@ def _split_by_flags(
     ]
     distinct, places = np.unique(lefts, axis=0, return_inverse=True)
     for node, place in zip(nodes, places.ravel(), strict=True):
-        node.feature, node.threshold = first + place, 0.5
+        node.feature, node.threshold = first + int(place), 0.5
     return features_of(look_up(graph, feature, categories, (~distinct.T).astype(float)), len(distinct))
 
 
@@ -174,7 +175,9 @@ def _emit_inputs(graph: Graph, ensemble: Ensemble, features: Sequence[Feature]) 
             feature = Feature(graph.op("Where", graph.op("Equal", cells, ensemble.also_gaps[place]), np.nan, cells), 0)
         for node in nodes:
             node.feature = len(inputs)
-            if features[place].computed:  # many thresholds are values from training, which rounding must not move across
+            if features[
+                place
+            ].computed:  # many thresholds are values from training, which rounding must not move across
                 node.threshold += (1 if ensemble.ties_left else -1) * (_SLACK + abs(node.threshold) * 2**-22)
         inputs.append(feature)
     return as_matrix(graph, inputs) if inputs else graph.filled(1, 0.0)

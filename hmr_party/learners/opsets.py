@@ -9,7 +9,8 @@ from onnx import helper, numpy_helper
 
 def _gelu(node: onnx.NodeProto) -> list[onnx.NodeProto]:
     """x (1 + erf(x / sqrt 2)) / 2, or its approximation by tanh, as ONNX defines them."""
-    x, nodes = node.input[0], []
+    x = node.input[0]
+    nodes: list[onnx.NodeProto] = []
 
     def op(operator: str, *inputs: str, **attributes: float) -> str:
         nodes.append(helper.make_node(operator, inputs, [name := f"{node.output[0]}_gelu{len(nodes)}"]))

@@ -27,6 +27,8 @@ from hmr_party.learners.fitted import ENCODERS, branches_of, steps_of
 from hmr_party.learners.raw import RawColumns
 from hmr_party.learners.typed import Form, TypedColumns, is_gap
 
+_SAMPLE_ROWS = 1000
+
 
 class _StepFailed(CannotExport):
     """Its message names the step."""
@@ -138,7 +140,9 @@ def emit_estimator(graph: Graph, model: Any, view: View, setup: Setup) -> str:
     if not hasattr(model, "predict_proba"):
         raise CannotExport("it gives no probabilities", "use a classifier that has `predict_proba`")
     *steps, last = steps_of(model)
-    sample = view(setup.given.rows[:1] if setup.given else setup.kind.probe(1))
+    sample = view(
+        setup.given.rows[:: 1 + len(setup.given.rows) // _SAMPLE_ROWS] if setup.given else setup.kind.probe(1)
+    )
     with warnings.catch_warnings(action="ignore"):
         features = _through(graph, steps, _inputs(graph, view, sample.shape[1]))
         with _naming(last):

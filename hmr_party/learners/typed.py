@@ -6,6 +6,7 @@ categories that the model stores, and the party's own frame, row by row beside H
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any, Literal
 
 import numpy as np
@@ -29,8 +30,8 @@ def cells_for(value: Any, is_text: bool) -> list[Any]:
     if is_gap(value):
         return []
     if not is_text:
-        number = label_number(value.strip()) if isinstance(value, str) else value
-        return [float(np.float32(number))] if pd.api.types.is_number(number) else []
+        number: Any = label_number(value.strip()) if isinstance(value, str) else value
+        return [float(np.float32(number))] if isinstance(number, int | float | Decimal | np.number) else []
     if isinstance(value, bool | np.bool_):
         return [str(value), str(value).lower(), str(value).upper()]
     return [label_spelling(value), str(value)]
@@ -50,7 +51,7 @@ class Form:
         if self.dtype.kind == "M" and not is_text:
             moments = pd.Series(pd.to_datetime(np.rint(cells * _SECONDS_A_DAY), unit="s", utc=True))
             return moments.dt.tz_convert(getattr(self.dtype, "tz", None)).astype(self.dtype)
-        values = pd.Series(cells, dtype=cells.dtype)
+        values: Any = pd.Series(cells, dtype=cells.dtype)
         if self.values or is_text or self.dtype == object:
             distinct, places = np.unique(cells, return_inverse=True)
             values = pd.Series(
@@ -84,7 +85,7 @@ def _learned_form(cells: Array, given: Any, known: Sequence[Any], dtype: Any, le
         known = dtype.categories.tolist()
     named = [*known, *([False, True] if pd.api.types.infer_dtype(given) == "boolean" else [])]
     values = {cell: value for value in named for cell in cells_for(value, is_text)}
-    gap = None if any(value is None for value in known) else np.nan
+    gap: Any = None if any(value is None for value in known) else np.nan
     cells = cells if is_text else cells.astype(np.float32)
     pairs = pd.DataFrame({"cell": cells, "value": given.astype(object).to_numpy()}).value_counts(dropna=False)
     familiar = set(known)

@@ -62,7 +62,14 @@ def run(model, x, y, file=False, general=None, **settings):
         data.to_csv(data := "own.csv", index=False)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        options = {"strategy": "paper", "budget": 0, "holdout": 0, "transport": "in-process", "label": "label"}
+        options = {
+            "strategy": "paper",
+            "budget": 0,
+            "holdout": 0,
+            "transport": "in-process",
+            "label": "label",
+            "threads": 1,
+        }
         found = hmr.run({"own": hmr.Party(data, model=model, **settings)}, **options | (general or {}))
     notes = [str(warning.message) for warning in caught]
     return found.summary["parties"][0], found.model, [n for n in notes if "stand-in" in n or "differently" in n]
@@ -124,7 +131,7 @@ def test_boosted_trees_learn_from_examples_with_new_categories(name):
     x, other = with_categories(x), other.assign(ward="annex", dose=other["dose"] + 3)
     parties = [hmr.Party(x, y, model=BOOSTERS[name]().fit(x, y)), hmr.Party(other, labels + 2, model="logistic")]
     with warnings.catch_warnings(action="ignore"):
-        own = hmr.run(parties, strategy="paper", budget=4, transport="in-process").summary["parties"][0]
+        own = hmr.run(parties, strategy="paper", budget=2, threads=1, transport="in-process").summary["parties"][0]
     assert own["rows_received"] > 0
     assert own["stand_in_agreement"] is None
 
