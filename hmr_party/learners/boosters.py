@@ -107,7 +107,7 @@ def _of_xgboost(model: Any, sample: Any) -> Ensemble:
     start = np.broadcast_to(base, outputs) if outputs > 1 else np.log(base / (1 - base))
     also_gaps = {} if pd.isna(model.missing) else dict.fromkeys(range(sample.shape[1]), float(model.missing))
     if sparse.issparse(sample):  # the zeros that it leaves out are gaps; elsewhere a zero comes from rounding
-        also_gaps = dict.fromkeys(np.flatnonzero((sample != 0).sum(axis=0).T < sample.shape[0]).tolist(), 0.0)
+        also_gaps = dict.fromkeys(np.flatnonzero(sample.shape[0] > (sample != 0).sum(axis=0).T).tolist(), 0.0)
     return Ensemble(trees, start, _category_columns(sample), also_gaps, ties_left=False)
 
 
