@@ -8,7 +8,7 @@ from sklearn.ensemble import RandomForestClassifier
 from hmr_common.model.graphs import Graph
 from hmr_common.rows import Array, Labelled
 from hmr_party.learners.classical import Classical
-from hmr_party.learners.trees import Tree, emit_sum
+from hmr_party.learners.trees import emit_forest
 
 _ROWS_A_TREE = 20_000
 _LEAST_VOTES = 10
@@ -41,16 +41,4 @@ class Forest(Classical):
         return np.asarray(votes / votes.sum(axis=1, keepdims=True))
 
     def emit_probabilities(self, graph: Graph, x: str) -> str:
-        fitted = [estimator.tree_ for estimator in self.model.estimators_]
-        trees = [
-            Tree(
-                t.feature,
-                t.threshold,
-                t.children_left,
-                t.children_right,
-                t.children_left < 0,
-                t.value[:, 0] / len(fitted),
-            )
-            for t in fitted
-        ]
-        return emit_sum(graph, x, trees, len(self.model.classes_))
+        return emit_forest(graph, x, self.model)

@@ -13,8 +13,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import FunctionTransformer
+from sklearn.tree import DecisionTreeClassifier
 
 from hmr_common.kinds.base import View
 from hmr_common.model.graphs import Graph
@@ -25,6 +27,7 @@ from hmr_party.learners.converters import convert
 from hmr_party.learners.features import Feature, as_matrix, features_of, look_up
 from hmr_party.learners.fitted import ENCODERS, branches_of, steps_of
 from hmr_party.learners.raw import RawColumns
+from hmr_party.learners.trees import emit_forest
 from hmr_party.learners.typed import Form, TypedColumns, is_gap
 
 _SAMPLE_ROWS = 1000
@@ -146,6 +149,8 @@ def emit_estimator(graph: Graph, model: Any, view: View, setup: Setup) -> str:
     with warnings.catch_warnings(action="ignore"):
         features = _through(graph, steps, _inputs(graph, view, sample.shape[1]))
         with _naming(last):
+            if isinstance(last, RandomForestClassifier | ExtraTreesClassifier | DecisionTreeClassifier):
+                return emit_forest(graph, as_matrix(graph, features), last, with_gaps=True)  # skl2onnx ignores gaps
             if (read := boosters.reader_of(last)) is None:
                 return _converted(graph, last, features)
             for step in steps:

@@ -44,7 +44,7 @@ class RawColumns:
             n: (NUMBERS, p) if p < count else (TEXTS, p - count) for n, p in zip(self.names, places, strict=True)
         }
         numbers = {name: schema.numbers[place] for name, (kind, place) in self.places.items() if kind == NUMBERS}
-        self.offsets = {name: getattr(c, "offset", 0) for name, c in numbers.items() if getattr(c, "offset", 0)}
+        self.offsets = {name: c.offset for name, c in numbers.items() if c.offset}
         self.numeric = max(places) < count
         self.as_frame = as_frame or not self.numeric
 

@@ -63,6 +63,19 @@ def emit_sum(graph: Graph, x: str, trees: Sequence[Tree], outputs: int, gaps_lef
     )
 
 
+def emit_forest(graph: Graph, x: str, model: Any, with_gaps: bool = False) -> str:
+    """The probabilities of a scikit-learn forest, or of a single tree."""
+    fitted = [estimator.tree_ for estimator in getattr(model, "estimators_", [model])]
+    trees = [
+        Tree(
+            t.feature, t.threshold, t.children_left, t.children_right, t.children_left < 0, t.value[:, 0] / len(fitted)
+        )
+        for t in fitted
+    ]
+    gaps_left = np.concatenate([t.missing_go_to_left > 0 for t in fitted]).astype(int).tolist() if with_gaps else None
+    return emit_sum(graph, x, trees, len(model.classes_), gaps_left)
+
+
 def emit_boosted(graph: Graph, x: str, model: Any) -> str:
     """The logits of a HistGradientBoostingClassifier: one column for two classes, else one for each."""
     # scikit-learn has no public view of these trees. The check at export would catch a change.

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from lightgbm import LGBMClassifier
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -107,6 +107,12 @@ def test_a_pipeline_over_mixed_types(gaps, file):
 )
 def test_other_pipelines(model):
     assert_published_as_itself(model, *patients(), patients(seed=1)[0])
+
+
+def test_a_forest_over_gaps_flags_and_large_numbers():
+    x, y = patients()
+    x = x[["dose", "smoker"]].assign(stamp=1_700_000_000 + 1024 * x["visits"])
+    assert_published_as_itself(RandomForestClassifier(5, random_state=0), x, y, x)
 
 
 BOOSTERS = {
