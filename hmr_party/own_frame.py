@@ -23,9 +23,10 @@ def _categories(settings: PartySettings) -> dict[str, Any]:
     import pandas as pd
     import pyarrow.parquet as pq
 
-    if settings.data.suffix != ".parquet":
+    try:
+        schema = pq.read_schema(settings.data)
+    except pa.ArrowInvalid:  # a file of another format
         return {}
-    schema = pq.read_schema(settings.data)
     coded = [field.name for field in schema if pa.types.is_dictionary(field.type)]
     types = dict(pq.read_table(settings.data, columns=coded).to_pandas().dtypes)
     for name, (categories, ordered) in json.loads((schema.metadata or {}).get(CATEGORIES_KEY, "{}")).items():
