@@ -18,6 +18,7 @@ import contextlib
 import secrets
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -59,7 +60,13 @@ _COLLECT_TRIES = 20
 _DESCRIBE_TRIES = 20
 _MEND_TRIES = 20
 # These depend on the policy, which may change within a run.
-_UNFIXED = {"columns": {"__all__": {"constant", "log_size", "log_spread", "scarce", "vouched"}}}
+_UNFIXED = {"constant", "log_size", "log_spread", "scarce", "vouched", "offset", "rare_share"}
+
+
+def _fixed_part(profile: dict[str, Any]) -> dict[str, Any]:
+    """An earlier release stored some of what may now change."""
+    columns = [{key: value for key, value in c.items() if key not in _UNFIXED} for c in profile.get("columns", ())]
+    return profile | {"columns": columns}
 
 
 class Participant:
@@ -188,12 +195,12 @@ class Participant:
         """Put the data in the agreed schema. Once a model is out, any change of data or settings is refused."""
         prepared, store, run = self.prepared, self._store, board.settings
         settings = prepared.fixed_settings() | run.model_dump(include={"strategy", "seed", "summaries", "holdout"})
-        described = prepared.profile.model_dump(
-            mode="json", include={"classes", "columns", "image", "rows"}, exclude=_UNFIXED
+        described = _fixed_part(
+            prepared.profile.model_dump(mode="json", include={"classes", "columns", "image", "rows"})
         )
         before, published = store.fixed, bool(store.manifest)
         changed = changes(before.settings, settings) if before and published else []
-        if before and not changed and not holds(described, before.profile):
+        if before and not changed and not holds(described, _fixed_part(before.profile)):
             changed.append(f"the rows, columns or classes of {prepared.settings.data} have changed")
         by_content = before.by_content if before and published else True
         if not changed:
