@@ -205,6 +205,7 @@ class Participant:
         by_content = before.by_content if before and published else True
         if not changed:
             local = LocalData.of(prepared.dataset, schema, prepared.profile, run, prepared.settings.policy, by_content)
+            prepared.pass_on_notes()
             if before and published and before.data != local.fingerprint:
                 changed.append(f"the content of {prepared.settings.data} has changed")
         if changed:

@@ -9,7 +9,7 @@ from hmr_common.data.reading import open_dataset
 from hmr_common.disclosures import Terms
 from hmr_common.errors import InputError
 from hmr_common.kinds.catalogue import kind_at
-from hmr_common.names import label_key
+from hmr_common.names import code_key, label_key
 from hmr_common.records import digest
 from hmr_common.settings import MODEL_SUFFIXES, PartySettings, RunSettings
 from hmr_common.strategies import STRATEGIES
@@ -24,28 +24,34 @@ class Preparation:
     """What a party brings to any run. Making one reads the party's files, and writes and sends nothing."""
 
     def __init__(self, settings: PartySettings, note: Callable[[str], None]) -> None:
-        notes: list[str] = []
         self.settings, self.note = settings, note
+        self._notes: list[str] = []
         try:
-            self.dataset = open_dataset(settings, notes)
+            self.dataset = open_dataset(settings, self._notes)
         finally:
-            for text in dict.fromkeys(notes):
-                note(text)
+            self.pass_on_notes()
         self.model = catalogue.load_model(settings, kind_at(settings.data).default_model)
         for plugin in filter(None, (settings.selection, settings.calibration)):
             load_object(plugin)
         profile = self.dataset.profile(settings.name)
-        aliases = {label_key(old): new for old, new in settings.labels.items()}
-        known = [aliases.get(label_key(label), label) for label in catalogue.known_classes(self.model, settings)]
-        have = set(map(label_key, profile.classes))
+        key = code_key if profile.coded_labels else label_key
+        aliases = {key(old): new for old, new in settings.labels.items()}
+        known = [aliases.get(key(label), label) for label in catalogue.known_classes(self.model, settings)]
+        have = set(map(key, profile.classes))
         # A model whose classes are not even the party's is refused later, with the remedy.
-        extra = [label for label in known if label_key(label) not in have] if have <= set(map(label_key, known)) else []
+        extra = [label for label in known if key(label) not in have] if have <= set(map(key, known)) else []
         self.profile = profile.but(
             classes=(*profile.classes, *dict.fromkeys(extra)),
             aliases=aliases,
             allows_summaries=bool(settings.policy.summaries),
             private_summaries=settings.policy.epsilon is not None,
         )
+
+    def pass_on_notes(self) -> None:
+        """What the reader has remarked on since the last call. It goes on reading once there is a schema."""
+        for text in dict.fromkeys(self._notes):
+            self.note(text)
+        self._notes.clear()
 
     def given(self, local: LocalData) -> Given | None:
         """The training rows as the owner has them, if the party brings its own model to a table."""

@@ -79,7 +79,7 @@ class Credentials:
     key: str
 
     @staticmethod
-    def load(authority: Path, certificate: Path, key: Path, uses: Sequence[str] = ()) -> "Credentials":
+    def load(authority: Path, certificate: Path, key: Path, *, uses: Sequence[str] = ()) -> "Credentials":
         """To gRPC, a certificate that it cannot use looks like a peer that does not answer, so that is found here."""
         loaded = Credentials(*(files.read(path).decode(errors="replace") for path in (authority, certificate, key)))
         try:

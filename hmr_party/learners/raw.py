@@ -10,7 +10,7 @@ from hmr_common.data.columns import find
 from hmr_common.data.conversion import Conversion
 from hmr_common.errors import InputError, listing
 from hmr_common.model.graphs import ML, Graph
-from hmr_common.names import column_key, label_key
+from hmr_common.names import column_key
 from hmr_common.rows import NUMBERS, TEXTS, Array, Rows
 from hmr_party.learners.base import CannotExport, Given, Setup
 
@@ -119,10 +119,10 @@ class RawColumns:
 
 def output_targets(setup: Setup, labels: Sequence[Any]) -> Array:
     """The own class that each of a trained model's outputs stands for."""
-    settings = setup.settings
-    aliases = {label_key(old): label_key(new) for old, new in settings.labels.items()}
-    places = {label_key(label): place for place, label in enumerate(setup.classes)}
-    keys = list(map(label_key, labels))
+    settings, key_of = setup.settings, setup.schema.class_key
+    aliases = {key_of(old): key_of(new) for old, new in settings.labels.items()}
+    places = {key_of(label): place for place, label in enumerate(setup.classes)}
+    keys = list(map(key_of, labels))
     targets = np.array([places.get(aliases.get(key, key), places.get(key, -1)) for key in keys])
     if unknown := [label for place, label in enumerate(setup.classes) if place not in targets]:
         raise InputError(

@@ -23,7 +23,7 @@ def issued(key, uses=BOTH):
     Path("ca.pem").write_text(authority.certificate)
     Path("own.pem").write_bytes(builder.sign(certificates._private(authority.key), hashes.SHA256()).public_bytes(PEM))
     Path("own.key").write_bytes(key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
-    return Credentials.load(Path("ca.pem"), Path("own.pem"), Path("own.key"), BOTH)
+    return Credentials.load(Path("ca.pem"), Path("own.pem"), Path("own.key"), uses=BOTH)
 
 
 @pytest.mark.parametrize(
