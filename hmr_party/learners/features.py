@@ -50,7 +50,8 @@ def _gather(graph: Graph, table: Array, index: str) -> str:
 def look_up(graph: Graph, feature: Feature, categories: Sequence[Any], table: Array) -> str:
     """The row of `table` for each cell. It has a row for each category, then one for any other value.
 
-    A category that is treated like any other value is not named in the graph.
+    A rare category that is treated like any other value is not named in the graph. A common one is, so that `predict`
+    does not take it for a new one.
     """
     other = len(categories)
     places = {value: place for place, value in enumerate(categories) if not is_gap(value)}
@@ -58,7 +59,8 @@ def look_up(graph: Graph, feature: Feature, categories: Sequence[Any], table: Ar
     gap = of_gaps if is_gap(feature.gap) else places.get(feature.gap, other)
     values = {cell: value for value in places for cell in cells_for(value, feature.is_text)} | feature.values
     rows = {cell: places.get(value, other) for cell, value in sorted(values.items())}
-    rows = {cell: row for cell, row in rows.items() if not np.array_equal(table[row], table[other], equal_nan=True)}
+    ordinary = {row for row in set(rows.values()) if np.array_equal(table[row], table[other], equal_nan=True)}
+    rows = {cell: row for cell, row in rows.items() if row not in ordinary or cell in feature.common}
     cells = feature.cells(graph)
     if feature.is_text:
         rows[""] = gap

@@ -78,7 +78,9 @@ def run(model, x, y, file=False, general=None, **settings):
 def assert_published_as_itself(model, x, y, new, **options):
     party, published, notes = run(model.fit(x, y), x, y, **options)
     assert (party["stand_in_agreement"], notes) == (None, [])
-    np.testing.assert_allclose(published.predict_scores(new), model.predict_proba(new), atol=1e-4)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*such as '(west|north|south|east)'")
+        np.testing.assert_allclose(published.predict_scores(new), model.predict_proba(new), atol=1e-4)
 
 
 def pipeline(last, encoder=None, **options):
