@@ -38,6 +38,10 @@ class Terms:
         return self.run.strategy == "tuned"
 
     @property
+    def sketches(self) -> bool:
+        return self.table or self.party.encoder is not None
+
+    @property
     def sends_rows(self) -> bool:
         return self.run.budget > 0 and self.policy.max_rows != 0 and self.policy.receivers != ()
 
@@ -57,11 +61,15 @@ DISCLOSURES = (
     Disclosure(
         "rows",
         "rows",
-        "single rows with their labels, and which class and party got each wrong",
+        "single rows with their labels, and which class and party got each wrong; with an encoder, prose and "
+        "photographs go as their embeddings",
         RECEIVERS,
         "a budget, unless `max_rows` or `receivers` allows none",
         lambda terms: terms.sends_rows,
-        {"Example": "exchange cells label wrong_label i_plus i_minus salt", "Cells": "rows numbers texts pixels"},
+        {
+            "Example": "exchange cells label wrong_label i_plus i_minus salt",
+            "Cells": "rows numbers texts pixels vectors",
+        },
     ),
     Disclosure(
         "rows_in_model",
@@ -75,12 +83,13 @@ DISCLOSURES = (
         "profile",
         "column names and labels",
         "with the row count, types or image size and rough pixel range, label maps, codes for missing values, "
-        "`bounds`, its stance on summaries, units, and which columns are withheld, empty, almost empty, constant or "
-        "scaled, or hold codes, `None` or odd spaces",
+        "`bounds`, its encoder, its stance on summaries, units, and which columns are withheld, empty, almost empty, "
+        "constant or scaled, or hold codes, `None` or odd spaces",
         PARTIES,
         fields={
             "Profile": "party rows classes label layout aliases columns image image_size_fixed text_labels "
-            "allows_summaries private_summaries coded_labels exact_cells",
+            "allows_summaries private_summaries coded_labels exact_cells encoder",
+            "EncoderSpec": "name digest takes width side",
             "ColumnProfile": "name type constant missing bounds scarce vouched unit declared codes words odd_spaces",
             "ImageShape": "height width channels pixel_range",
         },
@@ -128,10 +137,11 @@ DISCLOSURES = (
     Disclosure(
         "sketch",
         "column sketches",
-        "the means of groups of each column's sorted values, the shares of common categories, and where gaps are",
+        "the means of groups of each column's sorted values, the shares of common categories, and where gaps are; for "
+        "embeddings, their mean, principal axes and spread, which with the model show roughly where each class lies",
         PARTIES,
-        "`tuned` on a table, without `epsilon` or private summaries",
-        lambda terms: terms.tuned and terms.table and not terms.public_view and terms.policy.epsilon is None,
+        "`tuned` on a table or with an encoder, without `epsilon` or private summaries",
+        lambda terms: terms.tuned and terms.sketches and not terms.public_view and terms.policy.epsilon is None,
         {"Manifest": "sketch"},
     ),
     Disclosure(

@@ -145,6 +145,7 @@ class Cells(Record):
     numbers: bytes = b""
     texts: tuple[str, ...] = ()
     pixels: bytes = b""
+    vectors: bytes = b""
 
 
 class Example(Record):
@@ -160,7 +161,7 @@ class Example(Record):
         """A salted hash of the whole example. It ties a grant to the row and says nothing about it."""
         cells = self.cells
         parts = [self.salt, self.exchange, self.label, self.wrong_label, self.i_plus, self.i_minus, *cells.texts]
-        pieces = [cells.numbers, cells.pixels, *(part.encode() for part in parts)]
+        pieces = [cells.numbers, cells.pixels + cells.vectors, *(part.encode() for part in parts)]
         return digest(b"".join(len(piece).to_bytes(8, "big") + piece for piece in pieces))
 
 

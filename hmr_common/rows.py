@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-NUMBERS, TEXTS, PIXELS = "numbers", "texts", "pixels"
+NUMBERS, TEXTS, PIXELS, VECTORS = "numbers", "texts", "pixels", "vectors"
+PROSE = "prose"  # free text, until it is embedded; no model takes it
 
 
 @dataclass(frozen=True)
 class Rows:
-    """`numbers` (float32, NaN where missing) and `texts` ("" where missing), or `pixels` (uint8)."""
+    """`numbers` (float32, NaN where missing) and `texts` ("" where missing); `pixels` (uint8); `vectors` (float32)."""
 
     inputs: dict[str, Array]
 

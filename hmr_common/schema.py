@@ -40,6 +40,16 @@ class ImageShape(Record):
     pixel_range: Annotated[tuple[Finite, ...], Since(2)] = Field(default=(), max_length=2)
 
 
+class EncoderSpec(Record):
+    """A public, frozen encoder. The digest says which; the name only helps to find it."""
+
+    name: str = Field(max_length=300)
+    digest: str = Field(pattern=r"^[0-9a-f]{64}$")
+    takes: Literal["prose", "images"]
+    width: int = Field(ge=1, le=limits.COLUMNS)
+    side: int = Field(default=0, ge=0, le=limits.IMAGE_SIDE)  # an image size in place of the encoder's own
+
+
 class Profile(Record):
     """What one party tells the others about its data."""
 
@@ -58,6 +68,7 @@ class Profile(Record):
     coded_labels: bool = False  # the label is declared text
     # The party knows what `Column` and `Schema` gained in format 2. All must, or they would work out other schemas.
     exact_cells: bool = False
+    encoder: EncoderSpec | None = None
 
 
 def columns_by_party(profiles: Sequence[Profile]) -> list[dict[str, ColumnProfile]]:
@@ -115,14 +126,19 @@ class Schema(Stored):
     text_labels: bool = False
     # The labels are codes, so `0117` is not `117`.
     coded_labels: Annotated[bool, Since(2)] = False
+    encoder: Annotated[EncoderSpec | None, Since(2)] = None
 
     @cached_property
     def numbers(self) -> list[Column]:
-        return [column for column in self.columns if column.type != "text"]
+        return [column for column in self.columns if column.type in ("number", "date")]
 
     @cached_property
     def texts(self) -> list[Column]:
         return [column for column in self.columns if column.type == "text"]
+
+    @cached_property
+    def prose(self) -> list[Column]:
+        return [column for column in self.columns if column.type == "prose"]
 
     @cached_property
     def positions(self) -> dict[str, int]:

@@ -14,7 +14,7 @@ from hmr_common.names import check_party_name
 from hmr_common.records import Record
 from hmr_common.strategies import STRATEGIES
 
-ColumnType = Literal["number", "text", "date"]
+ColumnType = Literal["number", "text", "date", "prose"]
 EVERY_COLUMN = "*"
 SETTINGS_MIGRATIONS: tuple[Migration, ...] = ()
 SETTINGS_FORMAT = len(SETTINGS_MIGRATIONS) + 1
@@ -30,6 +30,10 @@ def _by_column(value: Any) -> Any:
 
 def _text(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) or hasattr(value, "item") else value
+
+
+def _path_as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, Path) else value
 
 
 def _not_zero(factor: float) -> float:
@@ -79,6 +83,7 @@ class Reading(Record):
     sheet: str | None = None
     skip_rows: int = Field(default=0, ge=0)
     day_first: bool | None = None
+    encoder: Annotated[str | None, BeforeValidator(_path_as_text)] = None
     image_size: Annotated[tuple[Side, Side] | None, BeforeValidator(lambda v: (v, v) if isinstance(v, int) else v)] = (
         None
     )
@@ -214,6 +219,8 @@ def anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
     for key in ("data", "test", "out"):
         if isinstance(fields.get(key), str):
             fields[key] = folder / Path(fields[key]).expanduser()
+    if isinstance(name := fields.get("encoder"), str) and (folder / Path(name).expanduser()).is_dir():
+        fields["encoder"] = str(folder / Path(name).expanduser())
     for key in ("model", "selection", "calibration"):
         value = fields.get(key)
         if isinstance(value, str):

@@ -11,13 +11,13 @@ _LIKELY_TWINS = 0.1
 _MOST_COPIES = 20
 
 
-def case_keys(kind: InputKind, rows: Rows, exact: bool = False) -> Array:
+def case_keys(kind: InputKind, rows: Rows, exact: bool = False, keys: Array | None = None) -> Array:
     """A key for each row, which its copies share. A copy on each side of a split would make memory look like skill.
 
     In a table of a few categories, identical rows are different cases, and new cases will repeat them too. They get
     different keys. That judgement rests on the other rows, so `exact` leaves it out.
     """
-    keys = kind.row_keys(rows)
+    keys = kind.row_keys(rows) if keys is None else keys
     _, group, sizes = np.unique(keys, return_inverse=True, return_counts=True)
     if exact or sizes.max() == 1:
         return keys

@@ -44,7 +44,7 @@ class LocalData:
         if by_content and policy.epsilon is None and len(rows) >= policy.min_summary_rows:
             rows = kind_of(schema).without_scarce_columns(rows, policy.min_summary_rows)
         data = Labelled(rows, np.array([numbers[label] for label in dataset.labels]))
-        keys = holdout.case_keys(kind_of(schema), data.rows, exact=profile.private_summaries)
+        keys = holdout.case_keys(kind_of(schema), data.rows, profile.private_summaries, dataset.content_keys(schema))
         if by_content:
             held = holdout.keep_every_class(holdout.lots(keys, run.seed) < run.holdout, data.y)
         else:

@@ -83,6 +83,7 @@ class Participant:
         self.prepared, self.folder, self.name = prepared, files.private_folder(folder), prepared.settings.name
         self._connect, self._runtime = connect, Retrying(runtime)
         self.database = open_state(folder)
+        prepared.dataset.keep_in(self.folder)
         self.log = DisclosureLog(self.database)
         if faults := self.log.faults():  # the cap on rows is counted from the log
             raise InputError(f"the log in {folder} is not intact ({faults[0]}); see `hmr audit`")

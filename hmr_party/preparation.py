@@ -8,7 +8,7 @@ from hmr_common import files
 from hmr_common.data.reading import open_dataset
 from hmr_common.disclosures import Terms
 from hmr_common.errors import InputError
-from hmr_common.kinds.catalogue import kind_at
+from hmr_common.kinds.catalogue import kind_in
 from hmr_common.names import code_key, label_key
 from hmr_common.records import digest
 from hmr_common.settings import MODEL_SUFFIXES, PartySettings, RunSettings
@@ -30,10 +30,11 @@ class Preparation:
             self.dataset = open_dataset(settings, self._notes)
         finally:
             self.pass_on_notes()
-        self.model = catalogue.load_model(settings, kind_at(settings.data).default_model)
+        profile = self.dataset.profile(settings.name)
+        self.pass_on_notes()
+        self.model = catalogue.load_model(settings, kind_in(profile).default_model)
         for plugin in filter(None, (settings.selection, settings.calibration)):
             load_object(plugin)
-        profile = self.dataset.profile(settings.name)
         key = code_key if profile.coded_labels else label_key
         aliases = {key(old): new for old, new in settings.labels.items()}
         known = [aliases.get(key(label), label) for label in catalogue.known_classes(self.model, settings)]
@@ -55,7 +56,7 @@ class Preparation:
 
     def given(self, local: LocalData) -> Given | None:
         """The training rows as the owner has them, if the party brings its own model to a table."""
-        if isinstance(self.model, str) or not kind_at(self.settings.data).has_columns:
+        if isinstance(self.model, str) or not kind_in(self.profile).has_raw_columns:
             return None
         features = [
             name
@@ -77,7 +78,7 @@ class Preparation:
 
     def fixed_settings(self) -> dict[str, Any]:
         """What must not change within a run. The policy may, and files may move."""
-        fixed = self.settings.model_dump(mode="json", exclude={"data", "device", "threads", "policy"})
+        fixed = self.settings.model_dump(mode="json", exclude={"data", "encoder", "device", "threads", "policy"})
         for key in ("model", "selection", "calibration"):
             if (spec := fixed[key]) and spec.endswith(MODEL_SUFFIXES):
                 fixed[key] = f"a file with digest {digest(files.read(Path(spec)))[:12]}"

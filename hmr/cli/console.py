@@ -85,6 +85,7 @@ class Terminal(Watcher):
     def __init__(self, bar: Progress) -> None:
         self._bar, self._task = bar, bar.add_task("Starting", total=None, count="")
         self._noted: set[str] = set()
+        self._embedded: dict[str, tuple[int, int]] = {}
 
     def note(self, text: str) -> None:
         if text not in self._noted:
@@ -97,7 +98,16 @@ class Terminal(Watcher):
     def doing(self, what: str) -> None:
         self._bar.update(self._task, description=what)
 
+    def embedding(self, party: str, done: int, total: int) -> None:
+        self._embedded[party] = done, total
+        done, total = map(sum, zip(*self._embedded.values(), strict=True))
+        self._bar.update(
+            self._task, description="Embedding", total=total + 1e-9, completed=done, count=f"{done}/{total}"
+        )
+
     def progress(self, status: Status) -> None:
+        if self._embedded and status.stage in ("join", "agree"):
+            return
         early = status.stage in ("join", "agree", "train")
         total = len(status.members) if early else status.settings.budget
         done = total - len(status.awaited) if early else status.spent

@@ -159,7 +159,7 @@ def party(
 
     Example: hmr party north.invite north.csv --label species --max-rows 20
     """
-    from hmr_common import logs
+    from hmr_common import files, logs
     from hmr_common.net import rpc
     from hmr_common.net.enrolment import Enrolled, enrol, read_invitation, state_folder
 
@@ -187,6 +187,7 @@ def party(
 
         if check:
             logs.LOGGER.disabled = True
+            prepared.dataset.keep_in(files.private_folder(folder))
             heard: list[RunSettings] = []
             found = list(host.check(prepared, enrolled, listen, heard.append))
             console.out.print(

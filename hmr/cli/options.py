@@ -52,7 +52,9 @@ def reading(
     ] = None,
     header: Annotated[bool | None, _file("Whether the first row names the columns.", "--header/--no-header")] = None,
     columns: Annotated[list[str] | None, _file("Names for the columns, in order.", metavar="COL,...")] = None,
-    types: Annotated[list[str] | None, _file("number, text or date.", "--type", metavar="COL=TYPE")] = None,
+    types: Annotated[
+        list[str] | None, _file("number, text, date, or prose for free text.", "--type", metavar="COL=TYPE")
+    ] = None,
     missing: Annotated[list[str] | None, _file("A code for a missing cell.", metavar="[COL=]CODE")] = None,
     relabel: Annotated[list[str] | None, _file("Read one label as another.", metavar="OLD=NEW")] = None,
     rename: Annotated[list[str] | None, _file("Read a column under another name.", metavar="OLD=NEW")] = None,
@@ -64,6 +66,9 @@ def reading(
     sheet: Annotated[str | None, _file("The workbook's sheet.", metavar="NAME")] = None,
     skip_rows: Annotated[int | None, _file("Lines to skip at the top.", metavar="N")] = None,
     day_first: Annotated[bool | None, _file("How to read 01/02/2024.", "--day-first/--month-first")] = None,
+    encoder: Annotated[
+        str | None, _file("A pretrained encoder for prose or images: a Hugging Face name or a folder.", metavar="NAME")
+    ] = None,
 ) -> Settings:
     codes: dict[str, list[str]] = {}
     for item in missing or ():
@@ -73,7 +78,7 @@ def reading(
         types=pairs(types, "--type"), labels=pairs(relabel, "--relabel"), missing=codes, columns=commas(columns)
     )
     mapped |= given(rename=pairs(rename, "--rename"), scale=pairs(scale, "--scale"), lacks=commas(lacks))
-    text = given(separator=separator, decimal=decimal, encoding=encoding, day_first=day_first)
+    text = given(separator=separator, decimal=decimal, encoding=encoding, day_first=day_first, encoder=encoder)
     return given(label=label, header=header, sheet=sheet, skip_rows=skip_rows) | mapped | text
 
 

@@ -15,6 +15,9 @@ class Watcher:
     def progress(self, status: Status) -> None:
         pass
 
+    def embedding(self, party: str, done: int, total: int) -> None:
+        pass
+
     def announce(self, text: str) -> None:
         pass
 

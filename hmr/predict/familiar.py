@@ -10,6 +10,7 @@ import numpy as np
 
 from hmr_common.data.columns import find
 from hmr_common.data.dataset import Query
+from hmr_common.data.embedding import Embedding
 from hmr_common.data.reading import queries
 from hmr_common.errors import listing
 from hmr_common.names import tidy
@@ -26,6 +27,7 @@ def checked_queries(
     notes: list[str],
     keep: Sequence[str] = (),
     labelled: bool = False,
+    embedding: Embedding | None = None,
 ) -> Iterator[Query]:
     """As `queries`. `known` is from `known_categories`, or empty where the model is not at hand."""
     # A model from the first release may spell a category with the odd spaces that the reader now evens out.
@@ -33,7 +35,7 @@ def checked_queries(
     unknown: list[Counter[str]] = [Counter() for _ in known]
     columns = [*schema.numbers, *schema.texts]
     filled, rows = np.zeros(len(columns), bool), 0
-    for batch in queries(data, schema, reading, notes, keep, labelled):
+    for batch in queries(data, schema, reading, notes, keep, labelled, embedding):
         inputs = batch.rows.inputs
         rows += len(batch.rows)
         if columns:

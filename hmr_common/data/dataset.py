@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,13 @@ class Dataset(ABC):
 
     @abstractmethod
     def rows(self, schema: Schema) -> Rows: ...
+
+    def keep_in(self, folder: Path) -> None:  # noqa: B027
+        """Where to keep what is costly to work out again."""
+
+    def content_keys(self, schema: Schema) -> NDArray[Any] | None:
+        """A hash of each row, where the kind's `row_keys` would not do."""
+        return None
 
     @property
     def classes(self) -> tuple[str, ...]:

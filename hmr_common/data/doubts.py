@@ -12,6 +12,7 @@ from hmr_common.names import column_key
 
 _STANDS_FOR_NUMBER = r"^([<>≤≥]=? ?[\d.,]+|\.[a-z])$"  # beyond a limit of detection, or missing in Stata and SAS
 _LIST_OF_CHOICES = r"^([1-9]|[12]\d)(,[1-9]\d?)?$"
+_MANY_SENTENCES = 20  # fewer may be the fixed answers of a form
 _MANY = 5  # distinct numbers or dates; fewer may well be categories, such as 0, 1, 2 and 3+
 
 
@@ -91,4 +92,12 @@ def about_merging(distinct: Arrow) -> str | None:
             return (
                 f"{seen[category]!r} and {cell!r} are read as one category. If they differ, add a letter to the codes"
             )
+    return None
+
+
+def about_prose(name: str, distinct: Arrow) -> str | None:
+    """Of a column with many different cells, most of which are sentences: five words, or ten ideographs."""
+    sentences = matching(distinct, r"(\pL\S*\s+){4}\S|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{10}")
+    if len(distinct) >= _MANY_SENTENCES and len(sentences) > len(distinct) / 2:
+        return f"it looks like free text. To learn from its meaning, give --type '{name}=prose'"
     return None

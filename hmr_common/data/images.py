@@ -13,15 +13,17 @@ from PIL import ExifTags, Image
 from hmr_common import limits
 from hmr_common.data import pixels
 from hmr_common.data.dataset import Dataset, Query, check_labels, clean_labels
+from hmr_common.data.embedding import Embedding
 from hmr_common.data.image_files import folder_labels, image_files
 from hmr_common.data.npz import load_npz
-from hmr_common.data.pixels import Fitting, Pixels
+from hmr_common.data.pixels import Fitting
 from hmr_common.errors import InputError
-from hmr_common.rows import PIXELS, Rows
+from hmr_common.rows import PIXELS, Rows, key_of
 from hmr_common.schema import ImageShape, Profile, Schema
 from hmr_common.settings import PartySettings, Reading
 
 _BATCH = 512
+_PHOTO_SIDE = 96  # three times what a network here would see
 Pictures = NDArray[Any] | list[Path]
 
 
@@ -30,19 +32,28 @@ def _clean(spellings: Sequence[str] | NDArray[Any], reading: Reading, source: Pa
     return clean_labels(distinct.tolist(), reading, [], str(source), notes)[index]
 
 
-def _batches(pictures: Pictures, shape: ImageShape, source: object, notes: list[str]) -> Iterator[Pixels]:
-    agreed = shape.height, shape.width, shape.channels
-    if isinstance(pictures, np.ndarray) and pictures.dtype == np.uint8 and pictures.shape[1:] == agreed:
-        yield from (pictures[start : start + _BATCH] for start in range(0, len(pictures), _BATCH))
-        return
-    fitting = Fitting(shape, source)
-    images: Iterator[Image.Image]
+def _fitted(pictures: Pictures, fitting: Fitting, notes: list[str]) -> Iterator[Image.Image]:
     images = map(fitting.of_file, pictures) if isinstance(pictures, list) else fitting.of_array(pictures)
-    for start in range(0, len(pictures), _BATCH):
-        batch = np.stack([fitting.resized(image) for image in islice(images, _BATCH)])
-        if start + _BATCH >= len(pictures):
+    for number, image in enumerate(images, 1):
+        if number == len(pictures):
             fitting.finish(notes)
-        yield batch
+        yield image
+
+
+def _batches(
+    pictures: Pictures, shape: ImageShape, source: object, notes: list[str], embedding: Embedding | None = None
+) -> Iterator[Rows]:
+    agreed = shape.height, shape.width, shape.channels
+    fitting = Fitting(shape.but(channels=3) if embedding else shape, source)
+    images = _fitted(pictures, fitting, notes)
+    for start in range(0, len(pictures), _BATCH):
+        batch = pictures[start : start + _BATCH]
+        if embedding:
+            yield embedding.of_images(islice(images, _BATCH), len(batch))
+        elif isinstance(batch, np.ndarray) and batch.dtype == np.uint8 and batch.shape[1:] == agreed:
+            yield Rows({PIXELS: batch})
+        else:
+            yield Rows({PIXELS: np.stack([fitting.resized(image) for image in islice(images, _BATCH)])})
 
 
 class Images(Dataset):
@@ -90,6 +101,11 @@ class Images(Dataset):
         natural = median_low(heights), median_low(widths)
         shrink = min(1.0, limits.IMAGE_SIDE / max(natural))
         height, width = settings.image_size or (max(4, round(side * shrink)) for side in natural)
+        if min(natural) >= _PHOTO_SIDE and any(colours) and not (settings.encoder or settings.image_size):
+            self._notes.append(
+                f"{settings.data}: the images are shrunk from about {natural[1]}x{natural[0]} pixels to at most 32 a side. "
+                "For photographs, a pretrained encoder does far better: try --encoder facebook/dinov2-small"
+            )
         found = pixels.rough_range(extremes, settings.policy.min_summary_rows) if extremes else ()
         ends = settings.pixel_range or found
         return Profile(
@@ -106,11 +122,28 @@ class Images(Dataset):
         x, shape = self._pictures, (len(self.labels), schema.image.height, schema.image.width, schema.image.channels)
         if not isinstance(x, list) and x.dtype == np.uint8 and x.shape == shape:
             return Rows({PIXELS: x})  # without a copy
-        return Rows({PIXELS: np.concatenate(list(_batches(x, schema.image, self._settings.data, self._notes)))})
+        return Rows.join(list(_batches(x, schema.image, self._settings.data, self._notes)))
+
+    def embedded(self, schema: Schema, embedding: Embedding) -> tuple[Rows, NDArray[Any]]:
+        """The images' vectors, and a hash of each image."""
+        assert schema.image
+        fitting, keys = Fitting(schema.image.but(channels=3), self._settings.data), []
+
+        def hashed(image: Image.Image) -> Image.Image:
+            keys.append(key_of(image.tobytes()))
+            return image
+
+        images = map(hashed, _fitted(self._pictures, fitting, self._notes))
+        return embedding.of_images(images, len(self.labels)), np.array(keys, np.uint64)
 
 
 def image_queries(
-    data: Path | Any, shape: ImageShape, reading: Reading, labelled: bool, notes: list[str]
+    data: Path | Any,
+    shape: ImageShape,
+    reading: Reading,
+    labelled: bool,
+    notes: list[str],
+    embedding: Embedding | None = None,
 ) -> Iterator[Query]:
     files: list[Path] = []
     x, y = data, None
@@ -127,7 +160,7 @@ def image_queries(
         raise InputError(f"{data} has no labels; give a folder of class/image files or an .npz with `y`")
     labels = _clean(y, reading, data, notes) if labelled and y is not None else None
     source = data if isinstance(data, Path) else "the array"
-    for number, batch in enumerate(_batches(files or pixels.as_images(x, source), shape, source, notes)):
+    for number, batch in enumerate(_batches(files or pixels.as_images(x, source), shape, source, notes, embedding)):
         part = slice(number * _BATCH, (number + 1) * _BATCH)
         kept = {"file": [str(file) for file in files[part]]} if files else {}
-        yield Query(Rows({PIXELS: batch}), None if labels is None else labels[part], kept)
+        yield Query(batch, None if labels is None else labels[part], kept)

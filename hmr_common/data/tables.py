@@ -19,7 +19,7 @@ from hmr_common.data.sheets import Chunk
 from hmr_common.data.table_files import open_sheet
 from hmr_common.errors import InputError, listing
 from hmr_common.names import column_key, label_key
-from hmr_common.rows import NUMBERS, TEXTS, Rows
+from hmr_common.rows import NUMBERS, PROSE, TEXTS, Rows
 from hmr_common.schema import Column, ColumnProfile, Profile, Schema
 from hmr_common.settings import EVERY_COLUMN, ColumnType, PartySettings, Reading
 
@@ -61,13 +61,20 @@ def _labels(cells: Arrow, name: str, reading: Reading, source: str, notes: list[
 def _assemble(schema: Schema, values: dict[str, NDArray[Any]], count: int) -> Rows:
     """`values` are by column key. A column that is not among them is empty."""
     inputs = {}
-    for name, group, empty in ((NUMBERS, schema.numbers, np.float32("nan")), (TEXTS, schema.texts, "")):
+    groups = (NUMBERS, schema.numbers, np.float32("nan")), (TEXTS, schema.texts, ""), (PROSE, schema.prose, "")
+    for name, group, empty in groups:
         if group:
             inputs[name] = np.full((count, len(group)), empty, np.float32 if name == NUMBERS else object)
             for place, column in enumerate(group):
                 cells = values.get(column_key(column.name), empty)
                 inputs[name][:, place] = np.asarray(cells, np.float64) - column.offset if column.offset else cells
     return Rows(inputs)
+
+
+def _prose(cells: Arrow, codes: Sequence[str]) -> NDArray[Any]:
+    """As written, since "None" is an answer too. Only the stated codes are missing."""
+    texts = pc.utf8_normalize(as_text(cells), "NFC")
+    return np.array(pc.if_else(pc.is_in(texts, pa.array(codes, pa.string())), "", texts).to_pylist(), object)
 
 
 def _present(values: NDArray[Any]) -> NDArray[Any]:
@@ -170,6 +177,9 @@ class Table(Dataset):
         codes, declared = columns.missing_codes(name, settings), _stated(settings.types, name)
         bounds = _stated(settings.bounds, name) or ()
         profile = ColumnProfile(name=name, type="empty", missing=tuple(codes), bounds=bounds, declared=bool(declared))
+        if declared == "prose":
+            self._values[key] = _prose(cells, codes)
+            return profile.but(type="prose")
         kind = declared or reader.infer(cells, codes)
         written = pa.types.is_string(cells.type)
         if written and not declared and kind in (None, "text"):
@@ -190,7 +200,8 @@ class Table(Dataset):
         if not trusted and (reason := next(filter(None, reasons), None)):
             why = f"which looks like an identifier ({reason}). To use it, list it under the policy's `not_identifiers`"
             why = f"since {doubt}" if doubt and kind == "text" else why
-            self._notes.append(f"{settings.data}: left out column {name!r}, {why}")
+            hint = doubts.about_prose(name, distinct)
+            self._notes.append(f"{settings.data}: left out column {name!r}, {f'since {hint}' if hint else why}")
             return ColumnProfile(name=name, type="withheld")
         self._note(name, doubt and (f"it is read as text, since {doubt}" if kind == "text" else doubt))
         if not len(present := _present(values)):
@@ -206,7 +217,7 @@ class Table(Dataset):
             unit = "" if key in self._conversion.factors else reader.units.get(name, "")
             return self._keep_amounts(profile.but(unit=unit), values)
         self._values[key] = values
-        self._note(name, doubts.about_merging(distinct))
+        self._note(name, doubts.about_merging(distinct), None if declared else doubts.about_prose(name, distinct))
         spellings = distinct.to_pylist()
         return profile.but(
             words=any(text.lower() in WORDS for text in spellings),
@@ -288,7 +299,7 @@ class Table(Dataset):
 
     def _was_read_otherwise(self, column: Column) -> bool:
         own = self._in_file.get(column_key(column.name))
-        if own is None or own.type == "withheld":
+        if own is None or own.type in ("withheld", "prose"):
             return False
         if own.codes or own.type not in (column.type, "empty"):
             return True
@@ -329,6 +340,8 @@ def table_queries(
             codes = [*column.missing, *columns.missing_codes(column.name, reading)]
             if column.type == "text":
                 read = spelt(cells, codes, column.words, True)
+            elif column.type == "prose":
+                read = _prose(cells, codes)
             else:
                 read = _amounts(reader, column.type, column.name, cells, codes, chunk.lines)
             if column_key(column.name) not in conversion.factors:

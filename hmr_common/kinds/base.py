@@ -13,7 +13,7 @@ from hmr_common.data.dataset import Dataset, Query
 from hmr_common.errors import Refused
 from hmr_common.model.graphs import Graph
 from hmr_common.protocol import Cells
-from hmr_common.rows import NUMBERS, PIXELS, TEXTS, Array, Rows
+from hmr_common.rows import NUMBERS, PIXELS, TEXTS, VECTORS, Array, Rows
 from hmr_common.schema import Profile, Schema
 from hmr_common.settings import PartySettings, Policy, Reading
 
@@ -34,8 +34,8 @@ class InputKind(ABC):
     plural: ClassVar[str]  # for messages
     default_model: ClassVar[str]
     default_network: ClassVar[str]
-    # Whether a row is named columns, which a user's model may read as they are. If not, it is a grid of pixels.
-    has_columns: ClassVar[bool]
+    has_columns: ClassVar[bool]  # if not, a row is a grid of pixels
+    has_raw_columns: ClassVar[bool] = False  # they are the file's own, which a user's model may read as they are
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
@@ -52,8 +52,9 @@ class InputKind(ABC):
     def describes(description: Profile | Schema) -> bool: ...
 
     @staticmethod
-    @abstractmethod
-    def open(settings: PartySettings, notes: list[str]) -> Dataset: ...
+    def open(settings: PartySettings, notes: list[str]) -> Dataset:
+        """For a kind that `is_at` can find."""
+        raise NotImplementedError
 
     @staticmethod
     @abstractmethod
@@ -90,15 +91,17 @@ class InputKind(ABC):
             numbers=flat[NUMBERS].astype("<f4").tobytes() if NUMBERS in flat else b"",
             texts=tuple(flat.get(TEXTS, ())),
             pixels=flat[PIXELS].tobytes() if PIXELS in flat else b"",
+            vectors=flat[VECTORS].astype("<f4").tobytes() if VECTORS in flat else b"",
         )
 
     def from_cells(self, cells: Cells) -> Rows:
-        if not 1 <= cells.rows <= limits.PREDICT_ROWS or len(cells.numbers) % 4:
+        if not 1 <= cells.rows <= limits.PREDICT_ROWS or len(cells.numbers) % 4 or len(cells.vectors) % 4:
             raise Refused(f"a message holds 1 to {limits.PREDICT_ROWS} rows, with four bytes a number")
         flat: dict[str, Array] = {
             NUMBERS: np.frombuffer(cells.numbers, "<f4"),
             TEXTS: np.array(cells.texts, object),
             PIXELS: np.frombuffer(cells.pixels, np.uint8),
+            VECTORS: np.frombuffer(cells.vectors, "<f4"),
         }
         for name, array in flat.items():
             expected = cells.rows * math.prod(self.shapes.get(name, (0,)))
@@ -106,6 +109,8 @@ class InputKind(ABC):
                 raise Refused(f"the schema calls for {expected} {name}, and the message holds {len(array)}")
         if np.isinf(flat[NUMBERS]).any():
             raise Refused("the message holds an infinite number")
+        if not (np.abs(flat[VECTORS]) <= 1.001).all():
+            raise Refused("the message holds a vector that is longer than 1")
         return Rows({name: flat[name].reshape(cells.rows, *shape) for name, shape in self.shapes.items()})
 
     @abstractmethod

@@ -3,12 +3,14 @@
 from pathlib import Path
 
 from hmr_common.kinds.base import InputKind
+from hmr_common.kinds.encoded import EncodedKind
 from hmr_common.kinds.image import ImageKind
 from hmr_common.kinds.table import TableKind
 from hmr_common.schema import Profile, Schema
 
 # The first that fits is taken.
 KINDS: tuple[type[InputKind], ...] = (
+    EncodedKind,
     ImageKind,
     TableKind,
 )

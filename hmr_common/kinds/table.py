@@ -15,7 +15,7 @@ from hmr_common.kinds.base import InputKind
 from hmr_common.kinds.table_encoder import TableEncoder
 from hmr_common.model.graphs import Graph
 from hmr_common.names import column_key
-from hmr_common.rows import NUMBERS, TEXTS, Array, Rows, key_of, scrambled
+from hmr_common.rows import NUMBERS, PROSE, TEXTS, Array, Rows, key_of, scrambled
 from hmr_common.schema import Column, ColumnProfile, Profile, Schema, agreed_types, columns_by_party
 from hmr_common.settings import PartySettings, Policy, Reading
 
@@ -24,7 +24,7 @@ class TableKind(InputKind):
     plural = "tables"
     default_model = "forest"
     default_network = "mlp"
-    has_columns = True
+    has_columns = has_raw_columns = True
 
     @staticmethod
     def is_at(path: Path) -> bool:
@@ -70,8 +70,8 @@ class TableKind(InputKind):
 
     def _cell_keys(self, rows: Rows) -> Iterator[Array]:
         """Column by column. They depend on the column's name, and not on its place."""
-        for name, columns in ((NUMBERS, self.schema.numbers), (TEXTS, self.schema.texts)):
-            for place, column in enumerate(columns):
+        for name, columns in ((NUMBERS, self.schema.numbers), (TEXTS, self.schema.texts), (PROSE, self.schema.prose)):
+            for place, column in enumerate(columns if name in rows.inputs else ()):
                 cells = rows.inputs[name][:, place]
                 if name == NUMBERS:
                     keys = np.nan_to_num(cells + np.float32(0), nan=np.inf).view(np.uint32).astype(np.uint64)

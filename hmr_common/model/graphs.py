@@ -8,12 +8,17 @@ import numpy as np
 import onnx
 from onnx import TensorProto, compose, helper, numpy_helper, version_converter
 
-from hmr_common.rows import NUMBERS, PIXELS, TEXTS, Array
+from hmr_common.rows import NUMBERS, PIXELS, TEXTS, VECTORS, Array
 
 # Pinned, so that a newer exporter never writes a file that a peer's runtime is too old for.
 OPSET, ML_OPSET, IR_VERSION = 18, 3, 9
 ML = "ai.onnx.ml"
-_INPUT_TYPES = {NUMBERS: TensorProto.FLOAT, TEXTS: TensorProto.STRING, PIXELS: TensorProto.UINT8}
+_INPUT_TYPES = {
+    NUMBERS: TensorProto.FLOAT,
+    TEXTS: TensorProto.STRING,
+    PIXELS: TensorProto.UINT8,
+    VECTORS: TensorProto.FLOAT,
+}
 
 
 def integers(*values: int) -> Array:

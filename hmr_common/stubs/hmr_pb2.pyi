@@ -823,7 +823,7 @@ class ColumnProfile(_message.Message):
     RARE_SHARE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     type: _builtins.str
-    """number, text, date, empty or withheld"""
+    """number, text, date, prose, empty or withheld"""
     constant: _builtins.bool
     log_size: _builtins.float
     """Of the non-zero numbers that the policy lets leave: log10 of their median absolute value, and of the range from
@@ -923,6 +923,40 @@ class ImageShape(_message.Message):
 Global___ImageShape: _TypeAlias = ImageShape  # noqa: Y015
 
 @_typing.final
+class EncoderSpec(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    TAKES_FIELD_NUMBER: _builtins.int
+    WIDTH_FIELD_NUMBER: _builtins.int
+    SIDE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    digest: _builtins.str
+    """of its weights, and all else that changes its output"""
+    takes: _builtins.str
+    """prose or images"""
+    width: _builtins.int
+    side: _builtins.int
+    """an image size in place of the encoder's own, or 0"""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        digest: _builtins.str = ...,
+        takes: _builtins.str = ...,
+        width: _builtins.int = ...,
+        side: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "name", b"name", "side", b"side", "takes", b"takes", "width", b"width"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EncoderSpec: _TypeAlias = EncoderSpec  # noqa: Y015
+
+@_typing.final
 class Profile(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -946,6 +980,7 @@ class Profile(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    ENCODER_FIELD_NUMBER: _builtins.int
     PARTY_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
     CLASSES_FIELD_NUMBER: _builtins.int
@@ -974,6 +1009,8 @@ class Profile(_message.Message):
     exact_cells: _builtins.bool
     """the party acts on fields 60 to 66 of ColumnProfile, and on coded_labels"""
     @_builtins.property
+    def encoder(self) -> Global___EncoderSpec: ...
+    @_builtins.property
     def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def layout(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -990,6 +1027,7 @@ class Profile(_message.Message):
     def __init__(
         self,
         *,
+        encoder: Global___EncoderSpec | None = ...,
         party: _builtins.str = ...,
         rows: _builtins.int = ...,
         classes: _abc.Iterable[_builtins.str] | None = ...,
@@ -1005,9 +1043,9 @@ class Profile(_message.Message):
         coded_labels: _builtins.bool = ...,
         exact_cells: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["image", b"image"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "image", b"image"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "allows_summaries", b"allows_summaries", "classes", b"classes", "coded_labels", b"coded_labels", "columns", b"columns", "exact_cells", b"exact_cells", "image", b"image", "image_size_fixed", b"image_size_fixed", "label", b"label", "layout", b"layout", "party", b"party", "private_summaries", b"private_summaries", "rows", b"rows", "text_labels", b"text_labels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "allows_summaries", b"allows_summaries", "classes", b"classes", "coded_labels", b"coded_labels", "columns", b"columns", "encoder", b"encoder", "exact_cells", b"exact_cells", "image", b"image", "image_size_fixed", b"image_size_fixed", "label", b"label", "layout", b"layout", "party", b"party", "private_summaries", b"private_summaries", "rows", b"rows", "text_labels", b"text_labels"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1069,11 +1107,14 @@ class Cells(_message.Message):
     NUMBERS_FIELD_NUMBER: _builtins.int
     TEXTS_FIELD_NUMBER: _builtins.int
     PIXELS_FIELD_NUMBER: _builtins.int
+    VECTORS_FIELD_NUMBER: _builtins.int
     rows: _builtins.int
     numbers: _builtins.bytes
     """number and date columns: little-endian float32, NaN where missing"""
     pixels: _builtins.bytes
     """height x width x channels, 8 bits each"""
+    vectors: _builtins.bytes
+    """the embeddings of prose or of a photograph: little-endian float32"""
     @_builtins.property
     def texts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """text columns: empty where missing"""
@@ -1085,10 +1126,11 @@ class Cells(_message.Message):
         numbers: _builtins.bytes = ...,
         texts: _abc.Iterable[_builtins.str] | None = ...,
         pixels: _builtins.bytes = ...,
+        vectors: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["numbers", b"numbers", "pixels", b"pixels", "rows", b"rows", "texts", b"texts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["numbers", b"numbers", "pixels", b"pixels", "rows", b"rows", "texts", b"texts", "vectors", b"vectors"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -73,7 +73,7 @@ class Estimator(Learner):
         model, setup = self.model, self.setup
         steps = [step for _, step in model.steps] if isinstance(model, Pipeline) else []
         picks_columns = setup.settings.inputs or any(isinstance(step, ColumnTransformer) for step in steps)
-        if not setup.kind.has_columns or not (self.pretrained or picks_columns):
+        if not setup.kind.has_raw_columns or not (self.pretrained or picks_columns):
             yield (
                 setup.network_view(own)
                 if self.pretrained and not hasattr(model, "n_features_in_")

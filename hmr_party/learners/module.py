@@ -25,7 +25,7 @@ class Module(Network):
 
     def _build(self, own: Labelled) -> nn.Module:
         setup = self.setup
-        reads_raw = setup.kind.has_columns and (self.pretrained or setup.settings.inputs)
+        reads_raw = setup.kind.has_raw_columns and (self.pretrained or setup.settings.inputs)
         self.view = RawColumns(setup) if reads_raw else setup.network_view(own.rows)
         if isinstance(self.view, RawColumns):
             self.view.read_flags(own.rows, self.view.names)

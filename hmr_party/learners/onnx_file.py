@@ -52,7 +52,7 @@ class OnnxFile(Learner):
     def train(self, own: Labelled, rng: np.random.Generator) -> None:
         dimensions = [d.dim_value for d in next(iter(self._inputs.values())).shape.dim]
         self._batch = dimensions[0] if dimensions else 0  # 0 where it takes any number of rows
-        if self.setup.kind.has_columns:
+        if self.setup.kind.has_raw_columns:
             self.view = RawColumns(self.setup, list(self._inputs) if len(self._inputs) > 1 else ())
             texts = [name for name, kind in self._inputs.items() if kind.elem_type == onnx.TensorProto.STRING]
             fed = zip(self.view.names, itertools.cycle(self._inputs), strict=False)

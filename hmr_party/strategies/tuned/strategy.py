@@ -59,7 +59,7 @@ class Tuned(Strategy):
         self._neighbourhoods: selection.Neighbourhoods | None = None
 
     def first_version(self) -> Update:
-        return self._first_base(self._sample.trained_learner(), embed=True)
+        return self._first_base(self._sample.trained_learner(), embed=self._context.setup.schema.encoder is None)
 
     @property
     def _own(self) -> Published:
