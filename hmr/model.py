@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from hmr.predict.decision import Decision, probabilities
 from hmr.predict.familiar import checked_queries
-from hmr_common import files
+from hmr_common.data.embedding import Embedding
 from hmr_common.errors import InputError, Refused, listing, plain
 from hmr_common.margin import MaxModel
 from hmr_common.model.bundle import Bundle, Index
@@ -47,10 +48,23 @@ class Combiner:
         self.bundle, self.schema = bundle, bundle.schema
         self.parties = [model.manifest.party for model in bundle.models]
         self._runtime = LocalRuntime(min(os.cpu_count() or 1, 4), bounded=True)
+        self._embedding: Embedding | None = None
 
     @cached_property
     def categories(self) -> list[set[str]]:
         return known_categories(self.bundle)
+
+    def embedding(self, source: str | None) -> Embedding | None:
+        """For a model with an encoder. It is kept, since loading one takes far longer than a few rows do."""
+        if self.schema.encoder and (self._embedding is None or self._embedding.source != source):
+            self._embedding = Embedding(self.schema.encoder, source, self.bundle.encoder_files or None)
+        return self._embedding
+
+    def with_encoder(self, source: str | None = None) -> Bundle:
+        """The bundle, holding its encoder."""
+        if (embedding := self.embedding(source)) is None:
+            return self.bundle
+        return replace(self.bundle, encoder_files=embedding.embedder.files())
 
     def __call__(self, rows: Rows) -> Iterator[MaxModel]:
         width = sum(len(model.manifest.classes) + model.manifest.embedding_width for model in self.bundle.models)
@@ -85,7 +99,9 @@ class Model:
     def _combined(self, X: Any, reading: dict[str, Any], stacklevel: int = 3) -> MaxModel:
         notes: list[str] = []
         combiner, read = self._combiner, Reading.parse(reading, "the arguments")
-        batches = checked_queries(X, combiner.schema, combiner.categories, read, notes)
+        batches = checked_queries(
+            X, combiner.schema, combiner.categories, read, notes, embedding=combiner.embedding(read.encoder)
+        )
         parts = [part for batch in batches for part in self._combiner(batch.rows)]
         for note in notes:
             warnings.warn(plain(note), stacklevel=stacklevel)
@@ -142,13 +158,14 @@ class Model:
         pairs = zip(self.predict(X, threshold=threshold, **reading), y, strict=True)
         return float(np.average([key(predicted) == key(true) for predicted, true in pairs], weights=sample_weight))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        self._combiner.bundle.save(Path(path))
+    def save(self, path: str | os.PathLike[str], *, offline: bool = False) -> None:
+        """With `offline`, the file holds the model's encoder too, if it has one."""
+        (self._combiner.with_encoder() if offline else self._combiner.bundle).save(Path(path))
 
     def export_onnx(self, path: str | os.PathLike[str]) -> None:
-        from hmr_common.model.export import to_onnx
+        from hmr_common.model.export import write_onnx
 
-        files.write(Path(path), to_onnx(self._combiner.bundle).SerializeToString())
+        write_onnx(self._combiner.with_encoder(), Path(path))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds model.hmr, whose format has a version."""

@@ -137,15 +137,32 @@ def evaluate(
     console.out.print(console.table(("class", "rows", "recall", "precision"), rows))
 
 
-def export(model: ModelPath, onnx: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")]) -> None:
-    """Write the combined model as one ONNX file, for use without HMR.
+def export(
+    model: ModelPath,
+    onnx: Annotated[Path | None, typer.Option(metavar="FILE", help="Write it as ONNX, for use without HMR.")] = None,
+    offline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a model file that holds its encoder.")
+    ] = None,
+    encoder: Annotated[str | None, typer.Option(metavar="DIR", help="A local copy of the model's encoder.")] = None,
+) -> None:
+    """Write the combined model as ONNX, or as a model file that needs no download.
 
     Example: hmr export out/model.hmr --onnx model.onnx
     """
     from hmr.cli import console
-    from hmr_common import files
-    from hmr_common.model.export import to_onnx
+    from hmr.model import Combiner
+    from hmr_common.model.export import write_onnx
 
-    _check_target(onnx, model)
-    files.write(onnx, to_onnx(_open(model)).SerializeToString())
-    console.say(f"Wrote {onnx}. Its metadata lists the classes and the input columns.")
+    if not (onnx or offline):
+        raise InputError("say what to write, with --onnx FILE or --offline FILE")
+    for target in filter(None, (onnx, offline)):
+        _check_target(target, model)
+    bundle = Combiner(_open(model)).with_encoder(encoder)
+    if onnx:
+        _, *beside = write_onnx(bundle, onnx)
+        console.say(f"Wrote {onnx}. Its metadata lists the classes and the input columns.")
+        if beside:
+            console.say(f"Its input `vectors` comes from the encoder in {', '.join(map(str, beside))}.")
+    if offline:
+        bundle.save(offline)
+        console.say(f"Wrote {offline}, which predicts with no download.")

@@ -13,6 +13,7 @@ from hmr.predict.familiar import checked_queries
 from hmr.report.metrics import Confusion, Quality
 from hmr.report.result import true_labels
 from hmr.safe_csv import write_columns, write_rows
+from hmr_common.data.embedding import Embedding
 from hmr_common.errors import InputError, listing
 from hmr_common.margin import MaxModel
 from hmr_common.rows import Array, Rows
@@ -32,6 +33,10 @@ class Predictor(Protocol):
 def _known(predictor: Predictor) -> list[set[str]]:
     """Running parties keep their models to themselves."""
     return predictor.categories if isinstance(predictor, Combiner) else []
+
+
+def _embedding(predictor: Predictor, reading: Reading) -> Embedding | None:
+    return predictor.embedding(reading.encoder) if isinstance(predictor, Combiner) else None
 
 
 def _probabilities(combined: MaxModel, schema: Schema) -> Array:
@@ -68,8 +73,8 @@ def write_predictions(
     shown = np.argsort(typed_classes(schema), kind="stable")  # the order of `Model.predict_proba`
     own = [*COLUMNS, *(f"probability {label}" for label in classes[shown] if with_probabilities)]
     started = False
-    known = _known(predictor)
-    files = (checked_queries(path, schema, known, reading, notes, keep) for path in data)
+    known, embedding = _known(predictor), _embedding(predictor, reading)
+    files = (checked_queries(path, schema, known, reading, notes, keep, embedding=embedding) for path in data)
     for batch in itertools.chain.from_iterable(files):
         if not started:
             write_rows(out, [_header(own, batch.kept)])
@@ -96,7 +101,8 @@ def evaluate(
 ) -> dict[str, Any]:
     schema, confusion, unlabelled = predictor.schema, Confusion(), 0
     classes, quality = np.array(schema.classes, object), Quality(schema.classes)
-    for batch in checked_queries(data, schema, _known(predictor), reading, notes, labelled=True):
+    known, embedding = _known(predictor), _embedding(predictor, reading)
+    for batch in checked_queries(data, schema, known, reading, notes, labelled=True, embedding=embedding):
         assert batch.labels is not None
         labelled = batch.labels != ""
         unlabelled += int((~labelled).sum())

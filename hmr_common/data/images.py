@@ -103,8 +103,8 @@ class Images(Dataset):
         height, width = settings.image_size or (max(4, round(side * shrink)) for side in natural)
         if min(natural) >= _PHOTO_SIDE and any(colours) and not (settings.encoder or settings.image_size):
             self._notes.append(
-                f"{settings.data}: the images are shrunk from about {natural[1]}x{natural[0]} pixels to at most 32 a side. "
-                "For photographs, a pretrained encoder does far better: try --encoder facebook/dinov2-small"
+                f"{settings.data}: the images are shrunk from about {natural[1]}x{natural[0]} pixels to at most 32 "
+                "a side. For photographs, a pretrained encoder does far better: try --encoder facebook/dinov2-small"
             )
         found = pixels.rough_range(extremes, settings.policy.min_summary_rows) if extremes else ()
         ends = settings.pixel_range or found

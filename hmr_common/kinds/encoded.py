@@ -137,7 +137,8 @@ def agree_encoder(profiles: Sequence[Profile]) -> EncoderSpec:
     specs = [max((p.encoder for p in group if p.encoder), key=lambda e: "/" in e.name) for group in groups.values()]
     if len(groups) > 1:
         each = "; ".join(
-            f"{listing(p.party for p in group)}: {spec.name} ({spec.digest[:12]}{f', {spec.side} pixels' * bool(spec.side)})"
+            f"{listing(p.party for p in group)}: {spec.name} ({spec.digest[:12]})"
+            + (f" at {spec.side} pixels" if spec.side else "")
             for spec, group in zip(specs, groups.values(), strict=True)
         )
         raise InputError(f"the parties' encoders differ. {each}. Give all the same --encoder. No row was sent")

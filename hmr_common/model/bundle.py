@@ -3,8 +3,8 @@
 import io
 import zipfile
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -21,6 +21,7 @@ from hmr_common.schema import Schema
 
 INDEX = "model.json"
 MODEL_FILE = "model.hmr"
+FileName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_.]{0,40}$")]
 
 
 class Index(Stored):
@@ -32,6 +33,7 @@ class Index(Stored):
     manifests: tuple[Digest, ...] = Field(min_length=1, max_length=limits.PARTIES)
     lacking: Annotated[tuple[Short, ...], Since(2)] = ()
     stale: Annotated[tuple[Short, ...], Since(2)] = ()
+    encoder_files: Annotated[dict[FileName, Digest], Since(2)] = Field(default_factory=dict)
 
 
 def shortfall(lacking: Sequence[str], stale: Sequence[str]) -> str:
@@ -93,6 +95,7 @@ class Bundle:
     parts: Parts
     lacking: tuple[str, ...] = ()  # parties of the run that have no model here
     stale: tuple[str, ...] = ()  # parties whose model here is not their final one
+    encoder_files: Mapping[str, bytes] = field(default_factory=dict)  # where the file holds its encoder
 
     def compared_with(self, final: Sequence[Version]) -> "Bundle":
         """The same, marked with how it differs from the versions that the run ended with."""
@@ -108,10 +111,12 @@ class Bundle:
     def to_bytes(self) -> bytes:
         manifests = tuple(model.manifest.digest for model in self.models)
         index = Index(schema_digest=self.schema.digest, manifests=manifests, lacking=self.lacking, stale=self.stale)
+        index = index.but(encoder_files={name: digest(content) for name, content in self.encoder_files.items()})
         documents = [self.schema, *(model.manifest for model in self.models)]
         needed = {part for model in self.models for part in model.scoring_parts}
         entries = {INDEX: index.to_bytes()} | {f"parts/{each.digest}": each.to_bytes() for each in documents}
         entries |= {f"parts/{part}": self.parts[part] for part in sorted(needed)}
+        entries |= {f"parts/{index.encoder_files[name]}": content for name, content in self.encoder_files.items()}
         with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
             for name, content in entries.items():
                 # The default date is fixed, so the same model is always the same bytes.
@@ -119,6 +124,11 @@ class Bundle:
         return file.getvalue()
 
     def save(self, path: Path) -> None:
+        if any(len(content) > limits.PART_BYTES for content in self.encoder_files.values()):
+            raise InputError(
+                f"the encoder is over {limits.PART_BYTES // limits.MB} MB, too large for a model file. "
+                "Copy its folder beside the model, and give that to --encoder"
+            )
         files.write(path, self.to_bytes())
 
     @staticmethod
@@ -154,4 +164,5 @@ class Bundle:
         for model in models:
             for base in model.bases:
                 parts[base]  # fails if it is missing
-        return Bundle(schema, models, parts, index.lacking, index.stale)
+        held = {name: parts[part] for name, part in index.encoder_files.items()}
+        return Bundle(schema, models, parts, index.lacking, index.stale, held)

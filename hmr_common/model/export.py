@@ -3,12 +3,14 @@
 import json
 from collections.abc import Sequence
 from itertools import zip_longest
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pyarrow as pa
 from onnx import TensorProto, helper
 
+from hmr_common import files
 from hmr_common.data.cells import MISSING, numeric_codes, spelt
 from hmr_common.kinds.catalogue import kind_of
 from hmr_common.model.arrays import Source
@@ -168,5 +170,16 @@ def to_onnx(bundle: Bundle) -> onnx.ModelProto:
         "texts": [column.name for column in schema.texts],
         "missing": {column.name: column.missing for column in schema.columns if column.missing},
     }
+    if schema.encoder:
+        metadata |= {"encoder": schema.encoder.model_dump(), "prose": [column.name for column in schema.prose]}
     helper.set_model_props(exported, {key: json.dumps(value) for key, value in metadata.items()})
     return exported
+
+
+def write_onnx(bundle: Bundle, path: Path) -> list[Path]:
+    """The model, and beside it the files of any encoder that the bundle holds. Returns what was written."""
+    contents = {path: to_onnx(bundle).SerializeToString()}
+    contents |= {path.with_name(f"{path.stem}.{name}"): content for name, content in bundle.encoder_files.items()}
+    for target, content in contents.items():
+        files.write(target, content)
+    return list(contents)

@@ -25,7 +25,12 @@ class CommonView:
     """
 
     def __init__(
-        self, schema: Schema, sketches: Sequence[Sketch], rows: Sequence[int], barred: Collection[str]
+        self,
+        schema: Schema,
+        sketches: Sequence[Sketch],
+        rows: Sequence[int],
+        barred: Collection[str],
+        most: int = limits.JOINT_WIDTH,
     ) -> None:
         self._schema = schema
         self._scales: dict[int, tuple[float, float]] = {}  # by place among the numbers: the centre and the spread
@@ -36,7 +41,7 @@ class CommonView:
         usable = [place for place, column in enumerate(schema.texts) if column_key(column.name) not in barred]
         self._number_gaps = [place for place in self._scales if any(s.numbers[place].gaps for s in sketches)]
         self._text_gaps = [place for place in usable if any(s.texts[place].gaps for s in sketches)]
-        room = limits.JOINT_WIDTH - len(self._scales) - len(self._number_gaps) - len(self._text_gaps)
+        room = most - len(self._scales) - len(self._number_gaps) - len(self._text_gaps)
         self._codes = _codes(sketches, rows, usable, max(room, 0))
         names = [schema.numbers[place].name for place in (*self._scales, *self._number_gaps)]
         names += [schema.texts[place].name for place in self._text_gaps]

@@ -9,11 +9,13 @@ from pydantic import Field
 
 from hmr_common.errors import Refused
 from hmr_common.formats import Stored
+from hmr_common.kinds.catalogue import kind_of
 from hmr_common.kinds.table_encoder import common_categories
 from hmr_common.records import Record
-from hmr_common.rows import NUMBERS, TEXTS, Array, Rows
+from hmr_common.rows import NUMBERS, TEXTS, VECTORS, Array, Rows
 from hmr_common.schema import Schema
 from hmr_common.settings import Policy
+from hmr_party.strategies.tuned.vector_sketch import VectorSketch
 
 Level = Annotated[float, Field(ge=-1e30, le=1e30)]
 OTHER = "\N{REPLACEMENT CHARACTER}"  # stands for any category that is too rare to be named
@@ -39,12 +41,15 @@ class Sketch(Stored):
 
     numbers: tuple[NumberSketch, ...]
     texts: tuple[TextSketch, ...]
+    vectors: VectorSketch | None = None
 
     @staticmethod
-    def of(rows: Rows, policy: Policy, most_levels: int) -> "Sketch":
+    def of(rows: Rows, policy: Policy, most_levels: int, classes: int = 0) -> "Sketch":
         """`rows` are distinct, and are those that the policy lets leave."""
         numbers, texts = (rows.inputs[name].T if name in rows.inputs else () for name in (NUMBERS, TEXTS))
+        has_vectors = VECTORS in rows.inputs and len(rows) >= policy.min_summary_rows
         return Sketch(
+            vectors=VectorSketch.of(rows.inputs[VECTORS], classes) if has_vectors else None,
             numbers=tuple(_numbers(cells, policy.min_summary_rows, most_levels) for cells in numbers),
             texts=tuple(_texts(cells, policy) for cells in texts),
         )
@@ -52,6 +57,8 @@ class Sketch(Stored):
     def checked(self, schema: Schema) -> "Sketch":
         if (len(self.numbers), len(self.texts)) != (len(schema.numbers), len(schema.texts)):
             raise Refused("a sketch does not have the agreed columns")
+        if self.vectors and schema.encoder:
+            self.vectors.arrays(*kind_of(schema).shapes[VECTORS])
         return self
 
     @property

@@ -11,7 +11,7 @@ import numpy as np
 from hmr_common.model.arrays import Source, softmax
 from hmr_common.model.parts import Manifest
 from hmr_common.model.scoring import Scorer
-from hmr_common.rows import Array
+from hmr_common.rows import Array, Rows
 from hmr_party.context import Context
 from hmr_party.learners.base import seed_from
 from hmr_party.learners.trees import emit_boosted
@@ -112,7 +112,9 @@ class Columns(Space):
     @cached_property
     def _peers_cells(self) -> list[Array]:
         sketches = [sketch for sketch, _ in self._peers]
-        return [self._context.scorer(s.typical_cells(_TYPICAL_CELLS, sketches)).joint(self.sources) for s in sketches]
+        others = self._context.setup.kind.probe(_TYPICAL_CELLS).inputs  # for any input that the view does not read
+        typical = (Rows(others | sketch.typical_cells(_TYPICAL_CELLS, sketches).inputs) for sketch in sketches)
+        return [self._context.scorer(rows).joint(self.sources) for rows in typical]
 
     def near_rows(self, own: Array, count: int, rng: np.random.Generator) -> Array:
         """Some are own rows moved towards a peer's centre. Like real rows, they keep the links between columns."""

@@ -17,12 +17,11 @@ from functools import cached_property
 
 import numpy as np
 
-from hmr_common import limits, logs
+from hmr_common import logs
 from hmr_common.errors import Refused, Unreachable
 from hmr_common.model.gate import Gate
 from hmr_common.model.parts import Published
 from hmr_common.model.scoring import Scorer, class_numbers
-from hmr_common.names import column_key
 from hmr_common.protocol import Outcome, Report, Task
 from hmr_common.records import digest
 from hmr_common.rows import Array
@@ -34,10 +33,10 @@ from hmr_party.state.stores import Choice, HeldExample
 from hmr_party.strategies.base import Allowance, Strategy, Update, ask_rule, choice_at
 from hmr_party.strategies.tuned import checking, selection, summarising
 from hmr_party.strategies.tuned.checking import CheckRows
-from hmr_party.strategies.tuned.common_view import CommonView
 from hmr_party.strategies.tuned.network import Geometry
 from hmr_party.strategies.tuned.sketch import Sketch
-from hmr_party.strategies.tuned.spaces import Columns, Components, Public, Space, Trees
+from hmr_party.strategies.tuned.sketched_spaces import space_from
+from hmr_party.strategies.tuned.spaces import Components, Public, Space, Trees
 from hmr_party.strategies.tuned.trainer import Trainer
 from hmr_party.strategies.tuned.tuning import BLURRED, Tuning
 
@@ -94,28 +93,20 @@ class Tuned(Strategy):
 
     # Making the gate.
 
-    def _reads_columns(self, models: Models) -> bool:
-        named = all(model.manifest.embedding_names for model in models)
-        return named and not self._context.setup.schema.private_summaries
+    def _is_sketched(self, models: Models) -> bool:
+        schema, named = self._context.setup.schema, all(model.manifest.embedding_names for model in models)
+        return (named or schema.encoder is not None) and not schema.private_summaries
 
     def _space(self, models: Models) -> Space | None:
         """None where the parties have no feature that a gate could use."""
-        context, schema = self._context, self._context.setup.schema
+        context, schema, manifests = self._context, self._context.setup.schema, [model.manifest for model in models]
         if schema.private_summaries:
             return Public(context, self._tuning)
-        if not self._reads_columns(models):
-            return Components(context, self._tuning, [model.manifest for model in models])
+        if not self._is_sketched(models):
+            return Components(context, self._tuning, manifests)
         taken = self._peers.extras(models, "sketch", lambda part: Sketch.from_bytes(part, "a sketch").checked(schema))
-        rows = {model.manifest.party: model.manifest.rows for model in models}
-        sketches = {party: (sketch, rows[party]) for party, sketch in taken.items() if not sketch.is_empty}
-        if not sketches:  # no party's policy lets it sketch, so the bases' own features must serve
-            space = Components(context, self._tuning, [model.manifest for model in models])
-            return space if space.sources else None
-        barred = {column_key(artefact.column) for artefact in context.store.artefacts or ()}
-        view = CommonView(schema, [s for s, _ in sketches.values()], [n for _, n in sketches.values()], barred)
-        sketches.pop(context.name, None)
-        usable = 0 < view.width <= limits.JOINT_WIDTH
-        return Columns(context, self._tuning, view, list(sketches.values())) if usable else None
+        sketched = [(manifest, taken[manifest.party]) for manifest in manifests if manifest.party in taken]
+        return space_from(context, self._tuning, manifests, sketched, self._sample.data.y)
 
     def _trainer(self, models: Models) -> Trainer | None:
         """None where this party can have no gate. Its base then has the same say everywhere."""
@@ -139,10 +130,11 @@ class Tuned(Strategy):
 
     def _sketch(self, models: Models) -> Update:
         context, fields = self._context, {"rows": len(self._context.local.training)}
-        if not self._reads_columns(models) or context.setup.settings.policy.epsilon:
+        if not self._is_sketched(models) or context.setup.settings.policy.epsilon:
             return Update(fields)
         rows = context.private_rng("sketch").permutation(context.permissions.for_statistics)[:_SKETCHED_ROWS]
-        sketch = Sketch.of(context.local.training.rows[rows], context.setup.settings.policy, self._tuning.levels)
+        policy, classes = context.setup.settings.policy, context.setup.reserved
+        sketch = Sketch.of(context.local.training.rows[rows], policy, self._tuning.levels, classes)
         return Update(fields | {"sketch": sketch.digest}, [sketch.to_bytes()])
 
     def _summarise(self, models: Models) -> Update | None:

@@ -33,6 +33,12 @@ class Tuning(Record):
     component_decay: float = Field(default=1.0, ge=0)
     component_rate: float = Field(default=0.004, gt=0)
 
+    # Embeddings. A gate reads this many of their main axes; more would cost bytes in every version.
+    axes: int = Field(default=128, ge=1, le=256)
+    between_classes: float = Field(default=0.8, gt=0, le=1)  # of the variance along the axes that part a peer's classes
+    blur: float = Field(default=0.0, ge=0)
+    shared_too: bool = False
+
     # Made-up rows. Those near the own rows make the gate's edge tight, and the peers' show it where others live.
     made_up_uses: int = Field(default=4, ge=1)  # how often each is trained on; more would be learned by heart
     near_share: float = Field(default=2 / 3, ge=0, le=1)
