@@ -1,0 +1,1 @@
+"""Turns an encoder's published files into ONNX. These modules load torch and transformers."""

@@ -1,0 +1,130 @@
+"""What runs an encoder on a batch: onnxruntime on the processor, or torch on a GPU."""
+
+import platform
+import shutil
+import tempfile
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Protocol
+
+from hmr_common import limits
+from hmr_common.encoders.recipes import OUTPUT
+from hmr_common.encoders.sources import Source, Takes
+from hmr_common.errors import InputError, Refused, listing
+from hmr_common.model.runtime import open_session
+from hmr_common.rows import Array
+
+# Arithmetic that encoders use and bases do not.
+_MORE_OPERATORS = """
+    ConvInteger DequantizeLinear DynamicQuantizeLinear Gelu GroupNormalization MatMulInteger NonZero QLinearConv
+    QLinearMatMul QuantizeLinear Xor
+"""
+
+
+class Runner(Protocol):
+    tokens_a_batch: int
+    pixels_a_batch: int
+
+    def run(self, inputs: Mapping[str, Array]) -> Array: ...
+
+
+def inspect_encoder(content: bytes) -> None:
+    """Refuse a graph that could do anything but arithmetic on its inputs."""
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    from hmr_common.model.inspection import OPERATORS, graphs, tensors
+
+    try:
+        model = onnx.ModelProto.FromString(content)
+    except DecodeError:
+        raise Refused("the encoder is not an ONNX file") from None
+    if model.functions or model.training_info:
+        raise Refused("the encoder defines functions of its own")
+    allowed = OPERATORS | {("", name) for name in _MORE_OPERATORS.split()}
+    nodes = [node for graph in graphs(model.graph) for node in graph.node]
+    if len(nodes) > limits.GRAPH_NODES:
+        raise Refused(f"the encoder has over {limits.GRAPH_NODES:,} nodes")
+    if barred := {node.op_type for node in nodes if (node.domain, node.op_type) not in allowed}:
+        raise Refused(f"the encoder uses operators that are not allowed: {listing(sorted(barred))}")
+    if any(t.external_data or t.data_location == onnx.TensorProto.EXTERNAL for t in tensors(model.graph)):
+        raise Refused("the encoder refers to external files")
+
+
+class OnnxRunner:
+    """A path is a graph that was converted here. Bytes may be anyone's, so they are inspected and bounded."""
+
+    # Small batches stay in the processor's cache, and are no slower than large ones.
+    tokens_a_batch = 512
+    pixels_a_batch = 2 * 224 * 224
+
+    def __init__(self, graph: Path | bytes, threads: int | None) -> None:
+        import onnxruntime
+
+        self._bounded = isinstance(graph, bytes)
+        if isinstance(graph, bytes):
+            inspect_encoder(graph)
+            self._session = open_session(graph, threads or 0, bounded=True)
+        else:
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads, options.inter_op_num_threads = threads or 0, 1
+            options.log_severity_level = 4
+            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+            self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self._names = {value.name for value in self._session.get_inputs()}
+
+    def run(self, inputs: Mapping[str, Array]) -> Array:
+        import onnxruntime
+
+        options = onnxruntime.RunOptions()
+        timer = threading.Timer(limits.SCORING_SECONDS, setattr, (options, "terminate", True))
+        if self._bounded:
+            timer.start()
+        try:
+            wanted = {name: value for name, value in inputs.items() if name in self._names}
+            vectors: Array = self._session.run([OUTPUT], wanted, options)[0]
+        except Exception as error:  # onnxruntime's errors share no narrower base, and may quote a token
+            if options.terminate:
+                raise Refused(f"the encoder ran for over {limits.SCORING_SECONDS:g} s on one batch") from None
+            raise Refused(f"the encoder does not run ({type(error).__name__})") from error
+        finally:
+            timer.cancel()
+        return vectors
+
+
+class TorchRunner:
+    """The network that the ONNX file was exported from. onnxruntime's ordinary package cannot use a GPU."""
+
+    tokens_a_batch = 8192
+    pixels_a_batch = 32 * 224 * 224
+
+    def __init__(self, source: Source, takes: Takes, side: int, device: str) -> None:
+        from hmr_common.encoders.conversion.networks import load
+
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            self._network = load(source.copy_to(Path(scratch)), takes, side).to(device)
+        self._device = device
+
+    def run(self, inputs: Mapping[str, Array]) -> Array:
+        import torch
+
+        with torch.inference_mode():
+            tensors = [torch.from_numpy(inputs[name]).to(self._device) for name in self._network.input_names]
+            vectors: Array = self._network(*tensors).cpu().numpy()
+        return vectors
+
+
+def choose_device(device: str) -> str:
+    """Where to run. torch is slow to import, so it is asked only on a machine that shows signs of a GPU."""
+    has_signs = shutil.which("nvidia-smi") or (platform.system(), platform.machine()) == ("Darwin", "arm64")
+    if device == "cpu" or (device == "auto" and not has_signs):
+        return "cpu"
+    import torch
+
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    if device == "auto":
+        return next((name for name in present if present[name]), "cpu")
+    if not present.get(device.partition(":")[0]):
+        raise InputError(f"the encoder cannot run on {device!r}: torch finds no such device here. Use auto or cpu")
+    return device
