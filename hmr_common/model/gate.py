@@ -53,8 +53,11 @@ class Gate:
         own = log_sum_exp(logits[:, :-1])
         return np.exp(logits[:, :-1] - own), own - logits[:, -1:]
 
-    def to_bytes(self) -> bytes:
-        arrays = {f"layer{n}": np.vstack(layer).astype(np.float32) for n, layer in enumerate(self.layers)}
+    def to_bytes(self, half: bool = False) -> bytes:
+        arrays = {
+            f"layer{n}": np.vstack(layer).astype(np.float16 if half else np.float32)
+            for n, layer in enumerate(self.layers)
+        }
         return pack(arrays, sources=[source.model_dump() for source in self.sources], trees=self.trees)
 
     @staticmethod

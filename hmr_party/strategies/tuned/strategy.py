@@ -38,7 +38,7 @@ from hmr_party.strategies.tuned.sketch import Sketch
 from hmr_party.strategies.tuned.sketched_spaces import space_from
 from hmr_party.strategies.tuned.spaces import Components, Public, Space, Trees
 from hmr_party.strategies.tuned.trainer import Trainer
-from hmr_party.strategies.tuned.tuning import BLURRED, Tuning
+from hmr_party.strategies.tuned.tuning import BLURRED, ON_VECTORS, Tuning
 
 Models = Sequence[Published]
 _SKETCHED_ROWS = 50_000
@@ -69,7 +69,13 @@ class Tuned(Strategy):
         manifest = self._own.manifest
         # A base of one class has no trees, whatever its learner. A user's model shows them by its ONNX operators.
         of_trees = manifest.learner in ("forest", "boosting") or b"TreeEnsemble" in self._context.parts[manifest.base]
-        return Tuning.parse(({} if of_trees else BLURRED) | self._context.setup.settings.tuning, "`tuning`")
+        setup = self._context.setup
+        defaults = ({} if of_trees else BLURRED) | (ON_VECTORS if setup.schema.encoder else {})
+        return Tuning.parse(defaults | setup.settings.tuning, "`tuning`")
+
+    def _content(self, gate: Gate) -> bytes:
+        """A gate on embeddings is wide, and every version goes to every party. Half precision is enough for it."""
+        return gate.to_bytes(half=self._context.setup.schema.encoder is not None)
 
     @cached_property
     def _plain_scorer(self) -> Scorer:
@@ -153,7 +159,7 @@ class Tuned(Strategy):
         learned = [held for held in examples if held.learned]
         if len(learned) >= self._context.setup.settings.publish_every:
             gate = trainer.mended(gate, self._context.labelled(learned), self._context.private_rng("relearn"))
-        content = gate.to_bytes()
+        content = self._content(gate)
         return Update(fields | {"gate": digest(content)}, [content, *([trees.base] if trees else [])])
 
     def refit(self, models: Models, examples: Sequence[HeldExample]) -> Update | None:
@@ -173,7 +179,7 @@ class Tuned(Strategy):
             return None
         if (trainer := self._trainer(models)) is None or trainer.space.sources != gate.sources:
             return None
-        content = trainer.mended(gate, context.labelled(examples), context.private_rng(task.number)).to_bytes()
+        content = self._content(trainer.mended(gate, context.labelled(examples), context.private_rng(task.number)))
         # What a user's own calibration makes is theirs to judge.
         return Update({"gate" if context.setup.settings.calibration else "proposal": digest(content)}, [content], new)
 

@@ -56,7 +56,7 @@ class Vectors(Space):
         drawn = rng.standard_normal((_DRAWS, len(peer.axes)), np.float32)
         cells = ordinary(like[rng.integers(len(like), size=_DRAWS)]).inputs
         rows = Rows(cells | {VECTORS: peer.mean + drawn @ peer.axes})
-        scores = self._context.scorer(rows).outputs(peer.manifest.base).scores + _LEAST_SCORE
+        scores = self._context.scorer(rows).outputs(peer.manifest.base).scores.astype(float) + _LEAST_SCORE
         logits = np.log(scores)
         # The direction in which each class's logit rises, made square to the others' as far as it can be.
         slopes = drawn.T @ (logits - logits.mean(axis=1, keepdims=True) - logits.mean(axis=0) + logits.mean())
@@ -68,12 +68,9 @@ class Vectors(Space):
         return (left[:, kept] @ right[kept]).T * reach[:, None], shares
 
     def _like_those_of(self, peer: Sketched, scorer: Scorer, count: int, rng: np.random.Generator) -> Array:
-        """The centres of that many rows of the classes that this party lacks."""
+        """The class centres of that many of the peer's rows."""
         centres, shares = self._classes_of(peer, scorer.rows, rng)
-        lacked = ~np.isin(peer.manifest.classes, self._context.setup.classes)
-        counts = rng.multinomial(count, shares.astype(float) / shares.astype(float).sum()) * (
-            lacked | self._tuning.shared_too
-        )
+        counts = rng.multinomial(count, shares)
         vectors = peer.mean + np.repeat(centres, counts, axis=0) @ peer.axes
         return np.asarray((vectors - self._centre) @ self._axes)
 
@@ -83,7 +80,6 @@ class Vectors(Space):
         centres = np.vstack([own[:0, : self._width], *drawn])
         scatter = residuals(own[:, : self._width], self._y)
         far = centres + scatter[rng.integers(len(scatter), size=len(centres))]
-        far += self._tuning.blur * scatter.std() * rng.standard_normal(far.shape)
         if self._columns and len(far):
             cells = self._columns.far_rows(own[:, self._width :], scorer, len(far), rng)
             far = np.hstack([far, rng.permutation(cells)])
