@@ -49,7 +49,9 @@ def grocery(seed: int = 0, parties: int = 9, sharing: bool = False, validate: bo
         photos.with_suffix(".part").rename(photos)
     train, test = (sorted((photos / part).glob("*/*")) for part in ("train", "test"))
     if validate:
-        held = _validation(len(train))
+        # Neighbouring photos are nearly the same, so the last quarter of each class is taken.
+        labels = pd.Series([path.parent.name for path in train])
+        held = (labels.groupby(labels).cumcount() >= 0.75 * labels.map(labels.value_counts())).to_numpy()
         train, test = ([path for path, out in zip(train, held, strict=True) if out == side] for side in (False, True))
     folder = WORK / "grocery" / f"{parties}-{seed}-{sharing}-{validate}"
     shutil.rmtree(folder, ignore_errors=True)

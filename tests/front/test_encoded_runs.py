@@ -69,7 +69,9 @@ def test_prose_stands_beside_ordinary_columns(parties):
 def test_an_example_travels_as_its_embedding_and_nothing_is_embedded_twice(parties, monkeypatch):
     sent, calibrate = [], in_process._PeerLink.calibrate
     monkeypatch.setattr(in_process._PeerLink, "calibrate", lambda *given: (sent.append(given[1]), calibrate(*given)))
-    paths, run = write(parties), PROSE | {"strategy": "paper", "out": "out"}
+    for name, other in (("north", "south"), ("south", "east")):  # some wrong labels, which are sure to violate
+        parties[name].loc[:3, "message"] = messages(SPLIT[other], seed=2)["message"][:4]
+    paths, run = write(parties), PROSE | {"strategy": "paper", "out": "out", "holdout": 0, "options": {"C": 0.01}}
     assert simulate(paths, budget=2, **run).summary["rows_disclosed"] == 2
     monkeypatch.setattr(Embedder, "_run", None)
     assert simulate(paths, budget=4, **run).summary["examples_sent"] == 4

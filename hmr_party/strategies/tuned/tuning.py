@@ -62,7 +62,7 @@ class Tuning(Record):
 
 
 # On embeddings the made-up rows are lifelike, so the network need not be held back as much as on components.
-ON_VECTORS = {"component_decay": 0.2, "summary_share": 0.9}
+ON_VECTORS = {"component_decay": 0.2}
 # A sharp gate shows which rows it was trained on about as much as a model of trees does. A party that chose a smoother
 # model, which gives less away, gets a blurred gate.
 BLURRED = {"jitter": 0.45, "tree_rounds": 25, "rows_a_leaf": 500, "decay": 600, "near_share": 0.08, "moved_share": 0.5}
