@@ -19,8 +19,6 @@ _LAYOUT = 1  # raise it when a release converts differently
 
 def place(digest: str, takes: Takes, side: int) -> Path:
     """The folder that holds this encoder, once it has been converted."""
-    if not digest.isalnum():
-        raise InputError(f"{digest!r} is not an encoder's digest")
     usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "hmr"
     cache = Path(os.environ.get(CACHE_VARIABLE) or usual).expanduser().absolute()
     return cache / "encoders" / f"{digest}-{takes}-{side}-{_LAYOUT}"

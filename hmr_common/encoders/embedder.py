@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from hmr_common import files
+from hmr_common import files, limits
 from hmr_common.encoders import converted, sources
-from hmr_common.encoders.recipes import GRAPH, MOST_SIDE, RECIPE, TOKENIZER, ImageRecipe, TextRecipe, parse_recipe
+from hmr_common.encoders.recipes import GRAPH, RECIPE, TOKENIZER, ImageRecipe, TextRecipe, parse_recipe
 from hmr_common.encoders.runners import OnnxRunner, Runner, TorchRunner, choose_device
 from hmr_common.encoders.sources import Source, Takes
 from hmr_common.encoders.tokens import Tokenizer, batches
@@ -33,8 +33,8 @@ def describe(name_or_folder: str, takes: Takes, side: int = 0) -> EncoderSpec:
     """Download and convert an encoder if need be, and say what the parties must agree on."""
     if side and takes == "prose":
         raise InputError("an image size has no meaning for an encoder of prose; leave it out")
-    if not 0 <= side <= MOST_SIDE:
-        raise InputError(f"an encoder's image size must be from 1 to {MOST_SIDE} pixels, not {side}")
+    if not 0 <= side <= limits.IMAGE_SIDE:
+        raise InputError(f"an encoder's image size must be from 1 to {limits.IMAGE_SIDE} pixels, not {side}")
     source = sources.find(name_or_folder)
     recipe = parse_recipe(files.read(converted.convert(source, takes, side) / RECIPE), takes)
     return EncoderSpec(name=source.name, digest=source.digest, takes=takes, width=recipe.width, side=side)
