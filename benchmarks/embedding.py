@@ -19,12 +19,12 @@ import pandas as pd
 from PIL import Image
 
 from benchmarks import harness
+from benchmarks.images import DATA
 from hmr_common.encoders import sources
 from hmr_common.encoders.converted import CACHE_VARIABLE
 from hmr_common.encoders.embedder import DEFAULT_FOR_PROSE, Embedder, describe
 from hmr_common.rows import Array
 
-DATA = Path(os.environ.get("HMR_DATA", Path(__file__).parents[2] / "shared" / "data"))
 CASES: list[tuple[str, sources.Takes, int]] = [
     (DEFAULT_FOR_PROSE, "prose", 0),
     ("facebook/dinov2-small", "images", 112),

@@ -125,7 +125,10 @@ def download(name: str) -> Source:
     from huggingface_hub import errors, snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
-    remedy = f"run `hf download {name} --local-dir FOLDER` where it can be reached, and pass --encoder FOLDER"
+    remedy = (
+        f"Check the name and the network. Or run `hf download {name} --local-dir FOLDER` on a machine that has "
+        "a connection, copy the folder here, and pass --encoder FOLDER"
+    )
     try:
         with nullcontext() if sys.stderr.isatty() else disable_progress_bars():
             folder = Path(snapshot_download(name, allow_patterns=_with_modules(*_DESCRIPTION, *_SAFETENSORS)))
@@ -138,5 +141,5 @@ def download(name: str) -> Source:
         ) from None
     except Exception as error:  # the client passes on the errors of whichever HTTP library it uses
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise HmrError(f"cannot download the encoder {name} ({cause}). Check the network, or {remedy}") from error
+        raise HmrError(f"cannot download the encoder {name} ({cause}). {remedy}") from error
     return Source(name, folder)

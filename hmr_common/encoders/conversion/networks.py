@@ -45,7 +45,7 @@ class TextNetwork(torch.nn.Module):
         )
         self.model.max_seq_length = min(self.model.max_seq_length or MOST_TOKENS, MOST_TOKENS)
         self.model.tokenizer.truncation_side = "right"
-        self._prompt = self.model.prompts.get(self.model.default_prompt_name) or ""
+        self._prompt = self.model.prompts.get(self.model.default_prompt_name or "") or ""
         features = self.model.preprocess(["a text"], prompt=self._prompt or None)
         if MASK not in features:
             raise InputError("it is not a transformer. Choose one that is")

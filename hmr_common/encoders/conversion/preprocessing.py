@@ -18,6 +18,7 @@ def image_processor(folder: Path, side: int) -> Any:
     if not side:
         return processor
     size = {name: pixels for name, pixels in dict(processor.size).items() if pixels}
+    sizes: dict[str, Any]
     if getattr(processor, "do_center_crop", False):
         scale = side / processor.crop_size["height"]
         sizes = {"size": {name: round(pixels * scale) for name, pixels in size.items()}}
