@@ -1,8 +1,12 @@
 import os
+import tempfile
 from contextlib import ExitStack, closing
 
 for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(name, "1")
+if "HMR_CACHE" not in os.environ:  # for converted encoders. The workers inherit it, so each is converted once.
+    _cache = tempfile.TemporaryDirectory(prefix="hmr-cache-")
+    os.environ["HMR_CACHE"] = _cache.name
 
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402

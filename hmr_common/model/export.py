@@ -65,7 +65,8 @@ def _log_say(graph: Graph, model: Published, mixing: Sequence[float], bases: Bas
         count = len(model.manifest.classes)
         own = graph.columns(logits, range(count))
         scores = graph.op("Softmax", own)
-        gates = [graph.op("Sub", graph.op("ReduceLogSumExp", own, integers(1)), graph.columns(logits, [count]))]
+        foreign = graph.columns(logits, range(count, len(gate.layers[-1][1])))
+        gates = [graph.op("Sub", *(graph.op("ReduceLogSumExp", side, integers(1)) for side in (own, foreign)))]
         gates += [bases[gate.trees][EMBEDDING]] if gate.trees else []
     evidence = [*(graph.op("Log", graph.op("Add", each, FLOOR)) for each in (base, scores)), *gates]
     weighted = (graph.op("Mul", kind, float(weight)) for kind, weight in zip(evidence, mixing, strict=False))

@@ -13,6 +13,7 @@ from hmr_common.rows import Array
 # A party's say for a class is exp(log(rows) + weights . evidence). These are the kinds of evidence, in order.
 EVIDENCE = ("the base's score", "the network's score", "the network's gate", "the trees' gate")
 FLOOR = 0.003  # added to a score before its logarithm, so that no one model can rule a class out
+MOST_FOREIGN = 256  # outputs
 _MOST_UNITS = 1024
 
 Layers = Sequence[tuple[Array, Array]]  # weights and bias
@@ -26,7 +27,7 @@ def log_sum_exp(logits: Array) -> Array:
 
 @dataclass(frozen=True)
 class Gate:
-    """A small network with an output for each own class and a last one for rows that are not the party's.
+    """A small network with an output for each own class and then one or more for rows that are not the party's.
 
     It reads the embeddings in `sources`. `trees` names a base whose one-column embedding is a second opinion: the
     logarithm of how much denser the party's rows are at a row than made-up rows are.
@@ -47,11 +48,11 @@ class Gate:
             np.maximum(joint, 0, out=joint)
         return np.asarray(joint @ self.layers[-1][0] + self.layers[-1][1])
 
-    def opinion(self, joint: Array) -> tuple[Array, Array]:
+    def opinion(self, joint: Array, classes: int) -> tuple[Array, Array]:
         """Its scores among the own classes, and the log odds that the row is the party's, as a column."""
         logits = self.logits(joint)
-        own = log_sum_exp(logits[:, :-1])
-        return np.exp(logits[:, :-1] - own), own - logits[:, -1:]
+        own = log_sum_exp(logits[:, :classes])
+        return np.exp(logits[:, :classes] - own), own - log_sum_exp(logits[:, classes:])
 
     def to_bytes(self, half: bool = False) -> bytes:
         arrays = {
@@ -74,7 +75,7 @@ class Gate:
         if (
             [count - 1 for count in inputs] != widths[:-1]
             or not 0 < widths[0] <= limits.JOINT_WIDTH
-            or widths[-1] != classes + 1
+            or not classes < widths[-1] <= classes + MOST_FOREIGN
             or max(widths[:-1]) > _MOST_UNITS
             or len(stacked) > 4
         ):

@@ -91,7 +91,7 @@ class Scorer:
         if (key := (manifest.base, manifest.gate)) not in self._evidence:
             base, nothing = self._base_scores(manifest), np.zeros((len(self.rows), 1), np.float32)
             with np.errstate(all="ignore"):
-                scores, odds = gate.opinion(self.joint(gate.sources)) if gate else (base, nothing)
+                scores, odds = gate.opinion(self.joint(gate.sources), base.shape[1]) if gate else (base, nothing)
             if not np.isfinite(scores).all() or not np.abs(odds).max(initial=0) < 1e30:
                 raise BadBase(manifest.gate, "the model's gate gave numbers that are not finite")
             trees = self.outputs(gate.trees).embedding.clip(-1e30, 1e30) if gate and gate.trees else nothing

@@ -17,6 +17,7 @@ from tokenizers import Tokenizer
 import hmr
 from hmr.audit import audit
 from hmr.local import in_process
+from hmr_common.agreement import agree
 from hmr_common.data.reading import open_dataset
 from hmr_common.encoders.embedder import Embedder
 from hmr_common.settings import PartySettings
@@ -83,9 +84,12 @@ def test_an_example_travels_as_its_embedding_and_nothing_is_embedded_twice(parti
 
 
 def test_another_encoder_stops_the_run_and_names_the_site(parties):
-    other = hmr.Party(parties["east"], encoder=tiny_text(Path("other"), seed=1))
+    settings = PartySettings(name="p", data=Path(*write({"p": parties["east"]})), **PROSE)
+    north, south, east = map(open_dataset(settings, []).profile, SPLIT)
+    other = east.encoder.but(name="other", digest="0" * 64)
+    assert agree([north, south.but(encoder=south.encoder.but(name="a copy"))]).encoder == north.encoder
     with pytest.raises(hmr.InputError, match=r"encoders differ\. 'north', 'south': encoder .* 'east': other"):
-        simulate(parties | {"east": other}, **PROSE)
+        agree([north, south, east.but(encoder=other)])
 
 
 PREDICT = """

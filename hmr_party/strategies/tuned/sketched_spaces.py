@@ -31,7 +31,9 @@ def space_from(
     with_columns = [(manifest, sketch) for manifest, sketch in sketches if not sketch.is_empty]
     if context.setup.schema.encoder:
         (width,) = context.setup.kind.shapes[VECTORS]
-        parties = [Sketched(manifest, *sketch.vectors.arrays(width)) for manifest, sketch in sketches if sketch.vectors]
+        parties = [
+            Sketched(manifest, *sketch.vectors.arrays(width), sketch) for manifest, sketch in sketches if sketch.vectors
+        ]
         columns = _columns(context, tuning, with_columns, limits.JOINT_WIDTH - tuning.axes) if with_columns else None
         return Vectors(context, tuning, parties, columns, y) if parties else Public(context, tuning)
     if with_columns:

@@ -1,7 +1,7 @@
 """The spaces that a gate can work in, and the made-up rows that stand there for all that is not the party's own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
@@ -19,6 +19,7 @@ from hmr_party.models.embedding import joint_sources
 from hmr_party.strategies.tuned import private_summaries
 from hmr_party.strategies.tuned.common_view import CommonView, as_base
 from hmr_party.strategies.tuned.sketch import Sketch
+from hmr_party.strategies.tuned.summaries import Summary
 from hmr_party.strategies.tuned.tuning import Tuning
 
 _TYPICAL_CELLS = 512
@@ -55,6 +56,7 @@ class Space(ABC):
     sources: tuple[Source, ...]
     column_of: Array
     has_columns = False
+    is_linear = False  # whether a gate here has no hidden layer
 
     def __init__(self, context: Context, tuning: Tuning) -> None:
         self._context, self._tuning = context, tuning
@@ -66,6 +68,12 @@ class Space(ABC):
     @abstractmethod
     def far_rows(self, own: Array, scorer: Scorer, count: int, rng: np.random.Generator) -> Array:
         """Rows that resemble the other parties'. `own` starts with the rows that `scorer` scores."""
+
+    def classed_rows(
+        self, own: Array, scorer: Scorer, summaries: Mapping[str, Summary], count: int, rng: np.random.Generator
+    ) -> tuple[Array, Array] | None:
+        """Far rows and their classes, where the space can tell them. `summaries` are by party."""
+        return None
 
     def near_rows(self, own: Array, count: int, rng: np.random.Generator) -> Array:
         """Own rows, spoilt. Half get some columns from other rows, and noise; half stray as far as two rows differ.
@@ -109,12 +117,18 @@ class Columns(Space):
         self._view, self.column_of, self._peers = view, view.column_of, peers
         self._flags = np.flatnonzero(view.is_gap_flag)
 
+    def _typical(self, sketch: Sketch) -> Array:
+        others = self._context.setup.kind.probe(_TYPICAL_CELLS).inputs  # for any input that the view does not read
+        cells = sketch.typical_cells(_TYPICAL_CELLS, [sketch for sketch, _ in self._peers])
+        return self._context.scorer(Rows(others | cells.inputs)).joint(self.sources)
+
     @cached_property
     def _peers_cells(self) -> list[Array]:
-        sketches = [sketch for sketch, _ in self._peers]
-        others = self._context.setup.kind.probe(_TYPICAL_CELLS).inputs  # for any input that the view does not read
-        typical = (Rows(others | sketch.typical_cells(_TYPICAL_CELLS, sketches).inputs) for sketch in sketches)
-        return [self._context.scorer(rows).joint(self.sources) for rows in typical]
+        return [self._typical(sketch) for sketch, _ in self._peers]
+
+    def like(self, sketch: Sketch, count: int, rng: np.random.Generator) -> Array:
+        """Rows whose every column is spread as in that sketch."""
+        return _shuffled(self._typical(sketch), self.column_of, count, rng)
 
     def near_rows(self, own: Array, count: int, rng: np.random.Generator) -> Array:
         """Some are own rows moved towards a peer's centre. Like real rows, they keep the links between columns."""

@@ -177,7 +177,7 @@ class Tuned(Strategy):
         # The budget's last examples would be too few for a version of their own, so this one waits for them.
         if len(new) < least or (task.kind == "learn" and 0 < task.budget_left < least) or gate is None:
             return None
-        if (trainer := self._trainer(models)) is None or trainer.space.sources != gate.sources:
+        if (trainer := self._trainer(models)) is None or not trainer.can_mend(gate):
             return None
         content = self._content(trainer.mended(gate, context.labelled(examples), context.private_rng(task.number)))
         # What a user's own calibration makes is theirs to judge.

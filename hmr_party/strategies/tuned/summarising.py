@@ -22,9 +22,9 @@ _MOST_ROWS = 10_000
 
 def of_peers(
     context: Context, peers: PeerModels, models: Sequence[Published], sources: tuple[Source, ...]
-) -> list[Summary]:
+) -> dict[str, Summary]:
     taken = peers.extras(models, "summary", lambda part: Summary.from_bytes(part, len(context.setup.schema.classes)))
-    return [summary for party, summary in taken.items() if party != context.name and summary.sources == sources]
+    return {party: summary for party, summary in taken.items() if party != context.name and summary.sources == sources}
 
 
 def summary_update(context: Context, own: Published, sources: tuple[Source, ...]) -> Update | None:

@@ -1,12 +1,12 @@
 """Training a party's gate: its own rows against made-up ones, and later against the examples that it has received."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from hmr_common.errors import HmrError
-from hmr_common.model.gate import Gate
+from hmr_common.model.gate import MOST_FOREIGN, Gate
 from hmr_common.model.scoring import Scorer
 from hmr_common.rows import Array, Labelled
 from hmr_party.context import Context
@@ -43,7 +43,7 @@ class Trainer:
         sample: Sample,
         scorer: Scorer,
         used: Array,
-        summaries: Sequence[Summary],
+        summaries: Mapping[str, Summary],
     ) -> None:
         """`scorer` scores the sample, and the network trains on the rows of it that are `used`."""
         self._context, self._tuning, self.space, self._scorer = context, tuning, space, scorer
@@ -59,7 +59,14 @@ class Trainer:
         own = space.blanked(own, own, rng)
         whole = space.filled(self._joint, rng)
         self.geometry = Geometry.standardising(own) if space.has_columns else Geometry.whitening(own, self._targets)
-        made_up = self._made_up(whole, summaries, rng)
+        if space.is_linear:  # its axes are already in order of importance, which whitening would undo
+            self.geometry = Geometry(own.mean(axis=0), np.eye(own.shape[1], dtype=np.float32))
+        made_up, classes = self._made_up(whole, summaries, rng)
+        # The foreign classes share a number of outputs, or just one where made-up rows have no class.
+        self._foreign_output = np.full(len(context.setup.schema.classes) + 1, self._foreign)
+        if len(known := np.unique(classes[classes >= 0])):
+            self._foreign_output[known] += np.arange(len(known)) % MOST_FOREIGN
+        self._made_up_targets, self._outputs = self._foreign_output[classes], int(self._foreign_output.max()) + 1
         made_up = space.blanked(made_up, self._joint[rng.integers(len(whole), size=len(made_up))], rng)
         self._own, self._made_up_rows = self.geometry(own), self.geometry(made_up)
         self._scatter = network.residuals(self._own, self._targets)
@@ -79,27 +86,33 @@ class Trainer:
         copied = [context.scorer(rows).joint(self.space.sources) for rows in batches if rows]
         return np.vstack([joint, *copied]), np.r_[targets, np.repeat(targets, copies)]
 
-    def _made_up(self, own: Array, summaries: Sequence[Summary], rng: np.random.Generator) -> Array:
-        tuning, drawn = self._tuning, []
+    def _made_up(self, own: Array, summaries: Mapping[str, Summary], rng: np.random.Generator) -> Batch:
+        """The rows, and each one's class, or -1."""
+        tuning, drawn, drawn_classes = self._tuning, [], []
         count = self._steps * tuning.batch // tuning.made_up_uses + 2
-        if total := sum(summary.rows.sum() for summary in summaries):
-            for summary in summaries:
+        if total := sum(summary.rows.sum() for summary in summaries.values()):
+            for summary in summaries.values():
                 sizes = np.ceil(count * tuning.summary_share * summary.rows / total).astype(int)
                 drawn.append(summary.draw(np.repeat(np.arange(len(sizes)), sizes), rng))
+                drawn_classes.append(np.repeat(summary.classes, sizes))
             count = round(count * (1 - tuning.summary_share))
+        classed = self.space.classed_rows(own, self._scorer, summaries, count, rng)
+        if classed and len(classed[1]):
+            return np.vstack([*drawn, classed[0]]), np.concatenate([*drawn_classes, classed[1]])
         near_share = tuning.near_share if self.space.has_columns else 0
         far = self.space.far_rows(own, self._scorer, round(count * (1 - near_share)), rng)
-        return np.vstack(
+        rows = np.vstack(
             [*drawn, far, self.space.near_rows(own, round(count * near_share) if len(far) else count, rng)]
         )
+        return rows, np.full(len(rows), -1)
 
     def _batch(self, rng: np.random.Generator) -> Batch:
         size = self._tuning.batch
         picked = rng.integers(len(self._own), size=size)
-        made_up = self._made_up_rows[rng.integers(len(self._made_up_rows), size=size)]
+        made_up = self._made_up_rows[others := rng.integers(len(self._made_up_rows), size=size)]
         # Both sides get the jitter, or the network would learn that a noisy row is an own one.
         rows = np.concatenate([self._own[picked], made_up]) + self._noise[rng.integers(len(self._noise), size=2 * size)]
-        return rows, np.concatenate([self._targets[picked], np.full(size, self._foreign)])
+        return rows, np.concatenate([self._targets[picked], self._made_up_targets[others]])
 
     def _varied(self, examples: Array, targets: Array, count: int, rng: np.random.Generator) -> Batch:
         """Each example stands for its neighbourhood, which is taken to be shaped as an own class is."""
@@ -109,15 +122,22 @@ class Trainer:
     def first_gate(self, trees: str) -> Gate:
         tuning, rng = self._tuning, self._context.private_rng("gate")
         units = round(tuning.units * self._size**0.5)
-        layers = network.new_layers([self._own.shape[1], units, units, self._foreign + 1], rng)
+        hidden = [] if self.space.is_linear else [units, units]
+        layers = network.new_layers([self._own.shape[1], *hidden, self._outputs], rng)
         layers = network.fit(layers, lambda: self._batch(rng), self._steps, self._rate, self._decay)
         return self._checked(Gate(self.space.sources, self.geometry.folded_into(layers), trees), self._joint)
+
+    def can_mend(self, gate: Gate) -> bool:
+        """Not if it was fitted beside other peers' models."""
+        return gate.sources == self.space.sources and len(gate.layers[-1][1]) == self._outputs
 
     def mended(self, gate: Gate, examples: Labelled, rng: np.random.Generator) -> Gate:
         """The gate after a short fit on the examples too. Those of a class that the party lacks are foreign."""
         tuning, context = self._tuning, self._context
         joint = context.scorer(examples.rows).joint(self.space.sources)
         joint, targets = self._with_copies(examples, joint, rng)
+        if self._outputs > self._foreign + 1 and not context.setup.settings.calibration:
+            targets = np.where(targets == self._foreign, self._foreign_output[examples.y], targets)
         received = self.geometry(joint)
 
         def batch() -> Batch:
@@ -132,17 +152,17 @@ class Trainer:
 
     def _imitating(self, joint: Array, targets: Array, rng: np.random.Generator) -> Callable[[], Batch]:
         """Batches that teach the answers of the user's calibration, near the own rows and the examples."""
-        spec, outputs, size = self._context.setup.settings.calibration or "", self._foreign + 1, self._tuning.batch
+        spec, outputs, size = self._context.setup.settings.calibration or "", self._outputs, self._tuning.batch
         x, y = np.vstack([self._real, joint]), np.r_[self._real_targets, targets]
         asked = np.vstack([self._own, self._varied(self.geometry(joint), targets, len(self._own) // 2, rng)[0]])
         with blaming(f"the calibration {spec} failed"):
             fitted = load_object(spec)(Calibration(x, y, np.arange(len(y)) >= len(self._real), self._foreign, rng))
             to_outputs = gather_classes(getattr(fitted, "classes_", np.unique(y)), outputs)
             answers = fitted.predict_proba(self.geometry.undo(asked)) @ to_outputs
-        foreign = gather_classes(np.full(size, self._foreign), outputs)
 
         def batch() -> Batch:
             picked, made_up = rng.integers(len(asked), size=size), rng.integers(len(self._made_up_rows), size=size)
+            foreign = gather_classes(self._made_up_targets[made_up], outputs)
             return np.vstack([asked[picked], self._made_up_rows[made_up]]), np.vstack([answers[picked], foreign])
 
         return batch

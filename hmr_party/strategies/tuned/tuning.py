@@ -34,8 +34,8 @@ class Tuning(Record):
     component_rate: float = Field(default=0.004, gt=0)
 
     # Embeddings. A gate reads this many of their main axes; more would cost bytes in every version.
-    axes: int = Field(default=128, ge=1, le=256)
-    between_classes: float = Field(default=0.8, gt=0, le=1)  # of the variance along the axes that part a peer's classes
+    axes: int = Field(default=256, ge=1, le=256)
+    between_classes: float = Field(default=0.9, gt=0, le=1)  # of the variance along the axes that part a peer's classes
 
     # Made-up rows. Those near the own rows make the gate's edge tight, and the peers' show it where others live.
     made_up_uses: int = Field(default=4, ge=1)  # how often each is trained on; more would be learned by heart
@@ -62,7 +62,7 @@ class Tuning(Record):
 
 
 # On embeddings the made-up rows are lifelike, so the network need not be held back as much as on components.
-ON_VECTORS = {"component_decay": 0.2}
+ON_VECTORS = {"component_decay": 0.3, "component_rate": 0.02, "summary_share": 0.5}
 # A sharp gate shows which rows it was trained on about as much as a model of trees does. A party that chose a smoother
 # model, which gives less away, gets a blurred gate.
 BLURRED = {"jitter": 0.45, "tree_rounds": 25, "rows_a_leaf": 500, "decay": 600, "near_share": 0.08, "moved_share": 0.5}

@@ -1,10 +1,11 @@
 """The space of a gate on embeddings.
 
 Every party embeds with the same encoder, so a peer's sketch and base together show roughly where each of its classes
-lies. The made-up rows are those places, with the scatter of the party's own classes around them.
+lies. The made-up rows are those places with scatter around them. The gate has an output for each such class, and so
+needs no hidden layer: classes are nearly linearly separable here, and a few hundred rows would not fix more.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,17 +13,20 @@ import numpy as np
 from hmr_common.kinds.encoded import ordinary
 from hmr_common.model.arrays import Source
 from hmr_common.model.parts import Manifest
-from hmr_common.model.scoring import Scorer
+from hmr_common.model.scoring import Scorer, class_numbers
 from hmr_common.rows import VECTORS, Array, Rows
 from hmr_party.context import Context
 from hmr_party.strategies.tuned.common_view import as_base
 from hmr_party.strategies.tuned.network import residuals
+from hmr_party.strategies.tuned.sketch import Sketch
 from hmr_party.strategies.tuned.spaces import Columns, Space
+from hmr_party.strategies.tuned.summaries import Summary
 from hmr_party.strategies.tuned.tuning import Tuning
 from hmr_party.strategies.tuned.vector_sketch import common_axes
 
 _DRAWS = 2000
 _LEAST_SCORE = 1e-6
+_SKETCHED, _OWN = 0.85, 0.75
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,14 @@ class Sketched:
     manifest: Manifest
     mean: Array
     axes: Array
+    cells: Sketch
+
+
+@dataclass(frozen=True)
+class Centres:
+    classes: Array  # by their numbers in the schema
+    places: Array
+    shares: Array
 
 
 class Vectors(Space):
@@ -50,6 +62,7 @@ class Vectors(Space):
         own = Source(base=context.parts.add(base), columns=tuple(range(self._width)))
         self.sources = (own, *(columns.sources if columns else ()))
         self.column_of = np.r_[np.arange(self._width), self._width + columns.column_of if columns else []].astype(int)
+        self.is_linear = columns is None
 
     def _classes_of(self, peer: Sketched, like: Rows, rng: np.random.Generator) -> tuple[Array, Array]:
         """Where each of the peer's classes lies, in units of its axes, and each one's share of its rows."""
@@ -67,23 +80,49 @@ class Vectors(Space):
         reach = np.sqrt(self._tuning.between_classes / np.maximum(shares, 0.5 / len(shares)))
         return (left[:, kept] @ right[kept]).T * reach[:, None], shares
 
-    def _like_those_of(self, peer: Sketched, scorer: Scorer, count: int, rng: np.random.Generator) -> Array:
-        """The class centres of that many of the peer's rows."""
-        centres, shares = self._classes_of(peer, scorer.rows, rng)
-        counts = rng.multinomial(count, shares)
-        vectors = peer.mean + np.repeat(centres, counts, axis=0) @ peer.axes
+    def _in_space(self, vectors: Array) -> Array:
         return np.asarray((vectors - self._centre) @ self._axes)
 
+    def _centres(self, peer: Sketched, like: Rows, summary: Summary | None, rng: np.random.Generator) -> Centres:
+        """A summary gives the true centres of the classes that are large enough to be in it."""
+        places, shares = self._classes_of(peer, like, rng)
+        classes = class_numbers(self._context.setup.schema, peer.manifest)
+        centres = self._in_space(peer.mean + places @ peer.axes)
+        for place, label in enumerate(classes if summary else ()):
+            if summary and (own := summary.classes == label).any():
+                centres[place] = np.average(summary.means[own, : self._width], axis=0, weights=summary.rows[own])
+        return Centres(classes, centres, shares)
+
+    def _within_classes(self, found: Sequence[Centres]) -> Array:
+        """A factor of the peers' covariance within a class: all of it, less that between the classes."""
+        covariance = np.zeros((self._width, self._width))
+        for peer, centres in zip(self._peers, found, strict=True):
+            whole = peer.axes @ self._axes
+            between = (centres.places - self._in_space(peer.mean)) * np.sqrt(centres.shares)[:, None]
+            covariance += peer.manifest.rows * (whole.T @ whole - between.T @ between)
+        values, vectors = np.linalg.eigh(covariance / sum(peer.manifest.rows for peer in self._peers))
+        return np.asarray((vectors * np.sqrt(values.clip(0))).T, np.float32)
+
     def far_rows(self, own: Array, scorer: Scorer, count: int, rng: np.random.Generator) -> Array:
-        total = sum(peer.manifest.rows for peer in self._peers)
-        drawn = [self._like_those_of(p, scorer, count * p.manifest.rows // total, rng) for p in self._peers]
-        centres = np.vstack([own[:0, : self._width], *drawn])
-        scatter = residuals(own[:, : self._width], self._y)
-        far = centres + scatter[rng.integers(len(scatter), size=len(centres))]
-        if self._columns and len(far):
-            cells = self._columns.far_rows(own[:, self._width :], scorer, len(far), rng)
-            far = np.hstack([far, rng.permutation(cells)])
-        return far.astype(np.float32) if len(far) else own[:0]
+        return self.classed_rows(own, scorer, {}, count, rng)[0]
+
+    def classed_rows(
+        self, own: Array, scorer: Scorer, summaries: Mapping[str, Summary], count: int, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        if not self._peers:
+            return own[:0], np.zeros(0, int)
+        found = [self._centres(peer, scorer.rows, summaries.get(peer.manifest.party), rng) for peer in self._peers]
+        factor, scatter = self._within_classes(found), residuals(own[:, : self._width], self._y)
+        total, rows, classes = sum(peer.manifest.rows for peer in self._peers), [], []
+        for peer, centres in zip(self._peers, found, strict=True):
+            picked = rng.choice(len(centres.classes), 1 + count * peer.manifest.rows // total, p=centres.shares)
+            # A sketch lacks the minor axes, which the own rows' scatter has. Each gives about half of the variance.
+            vectors = centres.places[picked] + _SKETCHED * rng.standard_normal((len(picked), len(factor))) @ factor
+            vectors += _OWN * scatter[rng.integers(len(scatter), size=len(picked))]
+            cells = [self._columns.like(peer.cells, len(picked), rng)] if self._columns else []
+            rows.append(np.hstack([vectors, *cells], dtype=np.float32))
+            classes.append(centres.classes[picked])
+        return np.vstack(rows), np.concatenate(classes)
 
     def filled(self, own: Array, rng: np.random.Generator) -> Array:
         vectors, cells = np.hsplit(own, [self._width])
