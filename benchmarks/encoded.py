@@ -72,6 +72,17 @@ def run(name: str, mode: str, seed: int, validate: bool = False, **settings: Any
     }
 
 
+def over_grpc(name: str) -> harness.Result:
+    """What a run sends and takes in real processes. One party has no cache, and so loads the encoder."""
+    problem = PROBLEMS[name]()
+    del problem["test"]
+    shutil.rmtree(out := WORK / "runs" / f"{name}-grpc", ignore_errors=True)
+    lend_cache(WORK / "embeddings" / name / CACHE_FILE, out, {"parties": problem["parties"][1:]})
+    usage = harness.Usage()
+    summary = hmr.run(out=out, **problem).summary
+    return {"megabytes": summary["bytes_sent"] / 1e6, "examples": summary["examples_sent"], **usage.finish()}
+
+
 def main() -> None:
     parser = harness.arguments(__doc__)
     parser.add_argument("--problems", nargs="+", choices=list(PROBLEMS), default=list(PROBLEMS))
@@ -84,6 +95,8 @@ def main() -> None:
                 for seed in range(options.seeds)
             ]
             found[mode] = {key: harness.spread([each[key] for each in runs]) for key in runs[0]}
+        if name == "grocery":
+            found["grpc"] = harness.cached(f"encoded-{name}-grpc", partial(over_grpc, name))
         harness.save("encoded", {name: found})
 
 
