@@ -164,7 +164,8 @@ def run(
 
     `parties` is a list, or a dict by name, of paths, DataFrames, `(X, y)` pairs or `hmr.Party` objects; or the
     path of a settings file. `settings` are the top-level keys of such a file: `label`, `model`, `budget`,
-    `strategy`, `seed`, `summaries`, `ignore`, `policy` and the rest. Without `out`, nothing stays on disk.
+    `strategy`, `seed`, `summaries`, `private`, `epsilon`, `ignore`, `policy` and the rest. Without `out`, nothing
+    stays on disk.
     """
     if transport not in ("grpc", "in-process"):
         raise InputError(f"transport must be 'grpc' or 'in-process', not {transport!r}")

@@ -6,7 +6,7 @@ and `audit` and the report list those. The keys are stored in logs, so they neve
 To add a field to the wire or to a manifest, add its name to one line here. A test fails until it is there.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hmr_common.errors import listing
@@ -55,6 +55,7 @@ class Disclosure:
     when: str = "always"  # `applies`, in words
     applies: Callable[[Terms], object] = lambda terms: True
     fields: Mapping[str, str] = field(default_factory=dict)  # by message or document, the names of its fields
+    replaces: str = ""  # a kind that shares its other fields, and is not in a message that carries this one
 
 
 DISCLOSURES = (
@@ -182,6 +183,35 @@ DISCLOSURES = (
         {"Manifest": "summary"},
     ),
     Disclosure(
+        "declared",
+        "declared columns and labels",
+        "what its settings state: the label column, the declared columns with their types, `bounds`, `categories` and "
+        "codes for missing values, any `classes` and label maps, its encoder, and the image size and pixel range",
+        PARTIES,
+        "a private run",
+        lambda terms: terms.run.private,
+        {"Profile": "private", "ColumnProfile": "categories"},
+        replaces="profile",
+    ),
+    Disclosure(
+        "release",
+        "noised class statistics",
+        "the labels whose noised counts pass a threshold, with noised counts, means and spreads",
+        PARTIES,
+        "a private run",
+        lambda terms: terms.run.private,
+    ),
+    Disclosure(
+        "noised_counts",
+        "noised held-back counts",
+        "how many of its held-back rows the model gets right and wrong, once, with noise",
+        MEMBERS,
+        "a private run with held-back rows",
+        lambda terms: terms.run.private and terms.run.holdout > 0,
+        {"HeldBack": "noise"},
+        replaces="held_back",
+    ),
+    Disclosure(
         "tally",
         "final counts",
         "rows sent in this run and in all runs, rows received, classes summarised, epsilon and delta spent, whose "
@@ -213,8 +243,8 @@ DISCLOSURES = (
     Disclosure(
         "contact",
         "contact and progress",
-        "its name, address, certificate request, row count and bytes sent, how each task ended, the rows and "
-        "epsilon that it has spent, and digests of its schema, models and log",
+        "its name, address, certificate request, row count (except in a private run) and bytes sent, how each task "
+        "ended, the rows and epsilon that it has spent, and digests of its schema, models and log",
         MEMBERS,
         fields={
             "EnrolRequest": "name secret signing_request",
@@ -267,7 +297,7 @@ DISCLOSURES = (
 
 # The scheduler's own messages. They hold the run's settings, and pass on some of what is listed above.
 FROM_THE_SCHEDULER = {
-    "RunSettings": "strategy budget seed summaries holdout deadline start_deadline",
+    "RunSettings": "strategy budget seed summaries holdout deadline start_deadline private epsilon",
     "Board": "run settings members revoked task finished revision rivals lodged progress ask_again next_version",
     "Task": "number kind versions epoch attempt budget_left totals",
     "Totals": "sums",
@@ -278,6 +308,7 @@ FROM_THE_SCHEDULER = {
     "Flow": "sender receiver examples",
     "EnrolReply": "certificate",
 }
+IN_PRIVATE_RUNS = ("declared", "release", "noised_counts", "tally", "contact")  # and nothing else
 NEVER_SENT = {"Manifest": "adaptation"}  # only site.hmr has it
 
 
@@ -302,7 +333,8 @@ def _filled_fields(value: object) -> Iterator[str]:
 
 def kinds_in(message: Record) -> set[str]:
     """The keys of what a message or manifest carries. A field that is not listed goes by its own name."""
-    return {_CARRIED_BY.get(name, name) for name in _filled_fields(message)}
+    keys = {_CARRIED_BY.get(name, name) for name in _filled_fields(message)}
+    return keys - {kind.replaces for kind in DISCLOSURES if kind.key in keys}
 
 
 def described(keys: Iterable[str]) -> list[Disclosure]:
@@ -315,7 +347,8 @@ def described(keys: Iterable[str]) -> list[Disclosure]:
 
 def allowed(terms: Terms) -> list[Disclosure]:
     """All that may leave a party under these settings."""
-    return [kind for kind in DISCLOSURES if kind.applies(terms)]
+    possible = described(IN_PRIVATE_RUNS) if terms.run.private else DISCLOSURES
+    return [kind for kind in possible if kind.applies(terms)]
 
 
 def recipients(kind: Disclosure, terms: Terms) -> str:
@@ -338,6 +371,23 @@ def recipients(kind: Disclosure, terms: Terms) -> str:
     return f"{to} ({'; '.join(limits)})"
 
 
-def in_one_line(parties: Iterable[Terms]) -> str:
+def guarantee(parties: Iterable[tuple[float, float]]) -> str:
+    """In words, from each party's epsilon and delta."""
+    epsilons, deltas = map(set, zip(*parties, strict=True))
+    most = "at most " if len(epsilons) > 1 or len(deltas) > 1 else ""
+    return (
+        f"This run is differentially private for each row of a party's file, with {most}epsilon {max(epsilons):g} "
+        f"and delta {max(deltas):g}."
+    )
+
+
+def promise(parties: Iterable[Terms]) -> str:
+    """The guarantee of a run under these settings, or nothing if it is not private."""
+    budgets = [terms.policy.budget_in(terms.run) for terms in parties if terms.run.private]
+    return guarantee(budgets) if budgets else ""
+
+
+def in_one_line(parties: Sequence[Terms]) -> str:
     kinds = described(kind.key for terms in parties for kind in allowed(terms))
-    return f"May leave a party: {'; '.join(kind.name for kind in kinds)}. --check says what each is, and who gets it."
+    names = "; ".join(kind.name for kind in kinds)
+    return f"{promise(parties)} May leave a party: {names}. --check says what each is, and who gets it.".lstrip()

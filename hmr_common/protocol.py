@@ -29,7 +29,7 @@ Sums = Annotated[tuple[Annotated[float, Field(ge=-1e100, le=1e100)], ...], Field
 Outcome = Literal[
     "", "proposed", "sent", "repaired", "more", "review", "no_violations", "no_progress", "policy", "absence"
 ]
-StopReason = Literal["", "budget", "no_violations", "no_progress", "policy", "absence"]
+StopReason = Literal["", "budget", "no_violations", "no_progress", "policy", "absence", "released"]
 
 
 class Version(Record):
@@ -56,6 +56,7 @@ class HeldBack(Record):
     rows: Count
     combined_right: Count
     own_right: Count
+    noise: Annotated[Finite, Since(2)] = Field(default=0.0, ge=0, le=1e12)
 
 
 class LogHead(Record):
@@ -230,6 +231,11 @@ class Status(Record):
     flows: tuple[Flow, ...]
     grants: Annotated[dict[str, Count], Since(2)] = Field(default_factory=dict)
     lost: Annotated[Count, Since(2)] = 0
+
+    @property
+    def final_versions(self) -> tuple[Version, ...]:
+        """The parties' models that a whole model.hmr holds. A private run makes one model from all the releases."""
+        return () if self.settings.private else self.marks[-1].versions
 
     def comparable(self, place: int) -> dict[str, HeldBack]:
         """A mark's counts for the parties that were measured both first and last. Empty if it lacks one of them.

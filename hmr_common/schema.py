@@ -30,6 +30,7 @@ class ColumnProfile(Record):
     words: bool = False  # it is declared text, and has cells such as `None`
     odd_spaces: bool = False
     rare_share: float = Field(default=0.0, ge=0, le=1)
+    categories: tuple[str, ...] = Field(default=(), max_length=limits.COLUMNS)
 
 
 class ImageShape(Record):
@@ -69,6 +70,7 @@ class Profile(Record):
     # The party knows what `Column` and `Schema` gained in format 2. All must, or they would work out other schemas.
     exact_cells: bool = False
     encoder: EncoderSpec | None = None
+    private: bool = False  # it rests on the party's settings and its file's header, and on no row
 
 
 def columns_by_party(profiles: Sequence[Profile]) -> list[dict[str, ColumnProfile]]:
@@ -107,6 +109,7 @@ class Column(Record):
     # What is no news in rows to predict for: about this share of categories too rare to learn, and no cells at all.
     rare_share: Annotated[float, Since(2)] = Field(default=0.0, ge=0, le=1)
     sparse: Annotated[bool, Since(2)] = False
+    categories: Annotated[tuple[str, ...], Since(2)] = ()  # as declared for a private run
 
 
 class Schema(Stored):

@@ -9,10 +9,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from hmr_common import limits
 from hmr_common.errors import InputError, listing
-from hmr_common.formats import Migration, migrate
+from hmr_common.formats import Migration, Since, migrate
 from hmr_common.names import check_party_name
 from hmr_common.records import Record
-from hmr_common.strategies import STRATEGIES
+from hmr_common.strategies import PRIVATE, STRATEGIES, Outline
 
 ColumnType = Literal["number", "text", "date", "prose"]
 EVERY_COLUMN = "*"
@@ -61,6 +61,7 @@ Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
 PartyName = Annotated[str, AfterValidator(check_party_name)]
 Side = Annotated[int, Field(ge=4, le=limits.IMAGE_SIDE)]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
+Epsilon = Annotated[Finite, Field(ge=0.001, le=100)]
 ColumnName = Annotated[Text, AfterValidator(_not_blank)]
 
 
@@ -102,13 +103,18 @@ class Policy(Record):
     summaries: bool | None = None
     min_summary_rows: int = Field(default=10, ge=5)
     min_category_rows: int = Field(default=5, ge=2)
-    epsilon: Finite | None = Field(default=None, ge=0.001, le=100)
+    private: bool = False
+    epsilon: Epsilon | None = None
     delta: float = Field(default=1e-6, gt=0, lt=1)
     max_epsilon: Finite | None = Field(default=None, ge=0)
     class_counts: bool | None = None
     rows_in_model: bool = False
     clients: Texts = ()
     client_rows_per_minute: int = Field(default=10_000, ge=1)
+
+    def budget_in(self, run: "RunSettings") -> tuple[float, float]:
+        """The epsilon and delta of this party in a private run."""
+        return min(filter(None, (run.epsilon, self.epsilon))), self.delta
 
 
 def _common(first: Sequence[str], second: Sequence[str]) -> list[str]:
@@ -119,7 +125,7 @@ def _common(first: Sequence[str], second: Sequence[str]) -> list[str]:
 STRICTER: dict[str, Callable[[Any, Any], Any]] = {
     **dict.fromkeys(("max_rows", "epsilon", "delta", "max_epsilon", "client_rows_per_minute"), min),
     **dict.fromkeys(("summaries", "class_counts", "rows_in_model"), min),
-    **dict.fromkeys(("review", "min_summary_rows", "min_category_rows"), max),
+    **dict.fromkeys(("private", "review", "min_summary_rows", "min_category_rows"), max),
     **dict.fromkeys(("receivers", "clients", "not_identifiers"), _common),
     **dict.fromkeys(("never_classes", "withhold"), lambda first, second: [*first, *second]),
 }
@@ -150,6 +156,7 @@ class PartySettings(Reading):
     calibration: str | None = None
     pixel_range: tuple[Finite, Finite] | None = None
     bounds: dict[Text, tuple[Finite, Finite]] = Field(default_factory=dict)
+    categories: dict[Text, Annotated[Texts, Field(max_length=limits.COLUMNS)]] = Field(default_factory=dict)
     class_weight: Literal["balanced"] | None = None
     publish_every: int = Field(default=3, ge=1)
     tuning: dict[str, Any] = Field(default_factory=dict)
@@ -177,6 +184,30 @@ class RunSettings(Record):
     holdout: float = Field(default=0.2, ge=0, le=0.9)
     deadline: Finite = Field(default=600.0, gt=0)
     start_deadline: Finite = Field(default=86_400.0, gt=0)
+    private: Annotated[bool, Since(2)] = False
+    epsilon: Annotated[Epsilon | None, Since(2)] = None
+
+    @property
+    def outline(self) -> Outline:
+        return PRIVATE if self.private else STRATEGIES[self.strategy]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _private_runs_have_no_budget(cls, fields: Any) -> Any:
+        return {"budget": 0} | fields if isinstance(fields, dict) and fields.get("private") is True else fields
+
+    @model_validator(mode="after")
+    def _privacy_is_whole(self) -> Self:
+        if self.private and self.epsilon is None:
+            raise ValueError(
+                "a private run needs `epsilon`, as in --private --epsilon 3; a smaller one is more private"
+            )
+        if self.epsilon is not None and not self.private:
+            raise ValueError("a run's `epsilon` goes with --private; for noised summaries alone, put it in a `policy`")
+        if self.private and (self.budget or self.summaries):
+            what = "a `budget` above 0" if self.budget else "`summaries`"
+            raise ValueError(f"{what} would break a private run's guarantee; leave it out")
+        return self
 
     @model_validator(mode="after")
     def _summaries_are_of_use(self) -> Self:

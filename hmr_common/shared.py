@@ -2,11 +2,23 @@
 
 from typing import Annotated
 
+from pydantic import Field
+
 from hmr_common.artefacts import Artefact
 from hmr_common.formats import Since, Stored, only_adds_fields
 from hmr_common.protocol import Status, Tally
+from hmr_common.records import Record
 
 SHARED_FILE = "shared.json"
+
+
+class Released(Record):
+    """One party's release in a private run."""
+
+    rows: int  # with noise
+    classes: tuple[str, ...]
+    epsilon: float
+    delta: float
 
 
 class Shared(Stored):
@@ -15,3 +27,4 @@ class Shared(Stored):
     status: Status
     tallies: dict[str, Tally]
     artefacts: Annotated[tuple[Artefact, ...], Since(2)] = ()
+    released: Annotated[dict[str, Released], Since(2)] = Field(default_factory=dict)

@@ -28,6 +28,7 @@ class Outline:
 
 _WEIGHING: tuple[TaskKind, ...] = ("weigh",) * 6  # Fisher scoring needs about four steps, and some are cut short
 
+PRIVATE = Outline(revision=1)  # a private run uses no strategy
 STRATEGIES = {
     "paper": Outline(retrains=True),
     "tuned": Outline(

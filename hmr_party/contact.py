@@ -14,7 +14,17 @@ from pathlib import Path
 
 from hmr_common import logs
 from hmr_common.errors import HmrError, Unreachable
-from hmr_common.protocol import Board, Confirmation, GrantRequest, LogHead, SchedulerLink, Spending, Status, SyncRequest
+from hmr_common.protocol import (
+    REVISION,
+    Board,
+    Confirmation,
+    GrantRequest,
+    LogHead,
+    SchedulerLink,
+    Spending,
+    Status,
+    SyncRequest,
+)
 from hmr_party.state.disclosure_log import DisclosureLog
 from hmr_party.state.stores import PartyStore, RunStore
 
@@ -34,7 +44,7 @@ class Contact:
 
     def beat(self, link: SchedulerLink) -> None:
         """Show that this process is alive. It may be called from another thread, while a task is being done."""
-        self._rivals = link.sync(SyncRequest(instance=self._instance, rivals=self._rivals)).rivals
+        self._rivals = link.sync(SyncRequest(instance=self._instance, rivals=self._rivals, revision=REVISION)).rivals
 
     def sync(self, request: SyncRequest) -> Board:
         self._last = request
@@ -84,7 +94,7 @@ class Contact:
                 # What this copy logged but never lodged is not in the scheduler's totals, so it cannot offset them.
                 known = self._kept.lodged or self._log.spending()
                 rows, epsilon = max(lost.rows - known.rows, 0), max(lost.epsilon - known.epsilon, 0.0)
-                self._log.add_gap(lost.head, rows, epsilon)
+                self._log.add_gap(lost.head, rows, epsilon, board.settings.private)
                 self._kept.lodged = lost.but(rows=known.rows + rows, epsilon=known.epsilon + epsilon)
                 store.least_version = board.next_version
                 logs.warning("recovered", lost_rows=rows, lost_epsilon=epsilon)

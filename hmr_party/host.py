@@ -18,7 +18,7 @@ from hmr_common.net.certificates import identify
 from hmr_common.net.clients import PeerClient
 from hmr_common.net.enrolment import Enrolled
 from hmr_common.net.metrics import serve_metrics
-from hmr_common.protocol import SyncRequest
+from hmr_common.protocol import REVISION, SyncRequest
 from hmr_common.settings import RunSettings
 from hmr_party import service
 from hmr_party.learners.base import Setup
@@ -121,9 +121,12 @@ def check(
 
     `heard` is given the run's settings, if the scheduler answers.
     """
-    profile = prepared.profile
-    yield "data", True, f"{profile.rows:,} rows, {len(profile.classes)} classes"
-    for what, test in (("model", partial(_trial, prepared)), ("port", partial(_can_listen, listen))):
+    profile = prepared.profile_in(prepared.settings.policy.private)
+    labels = prepared.declared.labels if profile.private else prepared.dataset.labels
+    classes = set(labels) - {""} if profile.private else profile.classes
+    yield "data", True, f"{np.sum(labels != ''):,} rows, {len(classes)} classes"
+    trial = [] if profile.private else [("model", partial(_trial, prepared))]
+    for what, test in (*trial, ("port", partial(_can_listen, listen))):
         try:
             yield what, True, test()
         except HmrError as error:
@@ -132,14 +135,14 @@ def check(
     try:
         member = enrol()
         yield (what, True, f"for {profile.party}, until {identify(member.credentials.certificate).expires:%Y-%m-%d}")
-        what, board = "scheduler", member.scheduler_client().sync(SyncRequest())
+        what, board = "scheduler", member.scheduler_client().sync(SyncRequest(revision=REVISION))
         heard(board.settings)
-        prepared.check_strategy(board.settings.strategy)
+        prepared.check_run(board.settings)
         yield what, True, f"answers at {member.invitation.scheduler}, and accepts the certificate"
     except HmrError as error:
         yield what, False, str(error)
         return
-    profiles = {profile.party: profile}
+    profiles = {profile.party: prepared.profile_in(board.settings.private)}
     for peer in (peer for peer in board.members if peer.name != profile.party):
         try:
             if peer.address:

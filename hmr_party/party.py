@@ -7,6 +7,7 @@ perhaps the next task. The party is always in one of four states:
     outside    It has seen no board, or the board names another run. It looks that run up in its store.
     agreeing   It is in the run, and has no schema. Only the task `agree` is possible.
     working    `run` is set, and `hmr_party.tasks` does each task. Peers are served once the first model is out.
+               In a private run `private` is set instead, and `hmr_party.private.tasks` does them.
     finished   The results are in its folder. A new task or a new run takes it back to an earlier state.
 
 All that matters is committed before it is reported, and the scheduler repeats a task until it has the report. So a
@@ -18,9 +19,6 @@ import contextlib
 import secrets
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from hmr_common import disclosures, files, logs
 from hmr_common.agreement import agree
@@ -40,33 +38,21 @@ from hmr_common.protocol import (
     Task,
 )
 from hmr_common.schema import Profile, Schema
-from hmr_common.settings import changes, holds
 from hmr_common.shared import SHARED_FILE, Shared
-from hmr_common.strategies import STRATEGIES
 from hmr_party.contact import Contact
-from hmr_party.context import Context
-from hmr_party.disclosure.permissions import Permissions
-from hmr_party.learners.base import Setup
-from hmr_party.local_data import LocalData
+from hmr_party.entering import enter
 from hmr_party.preparation import Preparation
+from hmr_party.private.tasks import PrivateTasks
 from hmr_party.state.database import open_state
 from hmr_party.state.disclosure_log import DisclosureLog
 from hmr_party.state.part_store import PARTS_FOLDER, PartStore
-from hmr_party.state.stores import Fixed, PartyStore, RunStore
+from hmr_party.state.stores import PartyStore, RunStore
 from hmr_party.tasks import Tasks
 from hmr_party.user_code import use_folder_of
 
 _COLLECT_TRIES = 20
 _DESCRIBE_TRIES = 20
 _MEND_TRIES = 20
-# These depend on the policy, which may change within a run.
-_UNFIXED = {"constant", "log_size", "log_spread", "scarce", "vouched", "offset", "rare_share"}
-
-
-def _fixed_part(profile: dict[str, Any]) -> dict[str, Any]:
-    """An earlier release stored some of what may now change."""
-    columns = [{key: value for key, value in c.items() if key not in _UNFIXED} for c in profile.get("columns", ())]
-    return profile | {"columns": columns}
 
 
 class Participant:
@@ -83,7 +69,7 @@ class Participant:
         self.prepared, self.folder, self.name = prepared, files.private_folder(folder), prepared.settings.name
         self._connect, self._runtime = connect, Retrying(runtime)
         self.database = open_state(folder)
-        prepared.dataset.keep_in(self.folder)
+        prepared.keep_in(self.folder)
         self.log = DisclosureLog(self.database)
         if faults := self.log.faults():  # the cap on rows is counted from the log
             raise InputError(f"the log in {folder} is not intact ({faults[0]}); see `hmr audit`")
@@ -97,6 +83,8 @@ class Participant:
         self.address = ""
         self.board: Board | None = None
         self.run: Tasks | None = None
+        self.private: PrivateTasks | None = None  # in place of `run`, in a private run
+        self._profile: Profile | None = None
         self.bytes_sent = 0
         self._store = RunStore(self.database, "")
         self._report: Report | None = None
@@ -106,6 +94,15 @@ class Participant:
         self._mend_tries = 0
         self.warns_of_artefacts = False  # `hmr run` does that itself, once for all its parties
         self._warned: set[str] = set()
+
+    def describe(self) -> Profile:
+        """Nothing is told before the party has seen the run's settings, and accepted them."""
+        if self._profile is None:
+            raise Unreachable("this party has not yet joined the run")
+        return self._profile
+
+    def part(self, wanted: str) -> bytes:
+        return self.private.part(wanted) if self.private else self.parts[wanted]
 
     def peer(self, name: str) -> PeerLink:
         member = next((member for member in self.board.members if member.name == name), None) if self.board else None
@@ -126,7 +123,7 @@ class Participant:
             SyncRequest(
                 run=self._store.run,
                 address=self.address,
-                rows=self.prepared.profile.rows,
+                rows=self._profile.rows if self._profile else 0,
                 bytes_sent=self.bytes_sent,
                 report=self._report,
                 wait=wait,
@@ -136,6 +133,8 @@ class Participant:
         self._report = None
         if board.run != self._store.run:
             self._join(board)
+        elif self.private:
+            self.private.note_contact()
         self.board = board
         if self.run:
             self.run.peer_models.members = board.members
@@ -146,11 +145,15 @@ class Participant:
             self._report = self._perform(board.task).but(version=self.run.own_model.version if self.run else None)
         elif board.finished and self.run and (not self.has_results or self._can_mend()):
             self._catch_up(self.run)
+        elif board.finished and self.private and not self.has_results:
+            status = self.contact.status()
+            self.private.perform(Task(number=0, kind="finish", versions=status.marks[-1].versions))
+            self._collect(status)
         return self._report
 
     @property
     def finished(self) -> bool:
-        return bool(self.board and self.board.finished and (self.has_results or not self.run))
+        return bool(self.board and self.board.finished and (self.has_results or not (self.run or self.private)))
 
     @property
     def has_results(self) -> bool:
@@ -164,24 +167,30 @@ class Participant:
 
     def _check_scheduler(self, board: Board) -> None:
         strategy = board.settings.strategy
-        if board.revision < STRATEGIES[strategy].revision:
+        if board.revision < board.settings.outline.revision:
             raise InputError(
                 f"the scheduler must upgrade HMR: strategy {strategy!r} has changed since the release there. "
                 "After that, the same commands resume the run"
             )
 
     def _join(self, board: Board) -> None:
-        self.prepared.check_strategy(board.settings.strategy)
+        self._profile = None
+        self.prepared.check_run(board.settings)
+        profile = self.prepared.profile_in(board.settings.private)
         receivers = self.prepared.settings.policy.receivers or ()
         if strangers := set(receivers) - {member.name for member in board.members}:
             self.prepared.note(f"the policy's `receivers` names {listing(strangers)}, who are not in this run")
         if not board.finished:  # peers may ask for the profile as soon as the party has a board
-            self.log.share(board.run, {"contact", *disclosures.kinds_in(self.prepared.profile)})
+            self.log.share(board.run, {"contact", *disclosures.kinds_in(profile)})
             logs.event("may leave", what=disclosures.in_one_line([self.prepared.terms(board.settings)]))
-        store, self.run, self.board = RunStore(self.database, board.run), None, board
-        self._store = store
+        store, self.run, self.private = RunStore(self.database, board.run), None, None
+        if board.settings.private:
+            self.private = PrivateTasks(
+                self.prepared, board.settings, self.folder, store, self.log, self.contact, self.peer
+            )
+        self._store, self._profile, self.board = store, profile, board
         self.bytes_sent = store.bytes_sent
-        if store.schema:
+        if store.schema and not self.private:
             self._enter(Schema.from_bytes(store.schema.encode(), self.folder), board)
         if self.run and not store.lost:
             self.run.own_model.pass_lost_versions()
@@ -193,50 +202,29 @@ class Participant:
         logs.event("joined", run=board.run, resumed=self.run is not None)
 
     def _enter(self, schema: Schema, board: Board) -> None:
-        """Put the data in the agreed schema. Once a model is out, any change of data or settings is refused."""
-        prepared, store, run = self.prepared, self._store, board.settings
-        settings = prepared.fixed_settings() | run.model_dump(include={"strategy", "seed", "summaries", "holdout"})
-        described = _fixed_part(
-            prepared.profile.model_dump(mode="json", include={"classes", "columns", "image", "rows"})
-        )
-        before, published = store.fixed, bool(store.manifest)
-        changed = changes(before.settings, settings) if before and published else []
-        if before and not changed and not holds(described, _fixed_part(before.profile)):
-            changed.append(f"the rows, columns or classes of {prepared.settings.data} have changed")
-        by_content = before.by_content if before and published else True
-        if not changed:
-            local = LocalData.of(prepared.dataset, schema, prepared.profile, run, prepared.settings.policy, by_content)
-            prepared.pass_on_notes()
-            if before and published and before.data != local.fingerprint:
-                changed.append(f"the content of {prepared.settings.data} has changed")
-        if changed:
-            raise InputError(
-                f"cannot resume the run: {'; '.join(changed)}. Undo that, or start a new run with --new-run"
-            )
-        with self.database.transaction():
-            store.fixed = Fixed(settings=settings, profile=described, data=local.fingerprint, by_content=by_content)
-            store.schema = schema.to_bytes().decode()
-        permissions = Permissions(prepared.settings, schema, local, self.log, store.run)
-        usable, rows = np.sort(permissions.for_statistics), local.training.rows
-        shareable = rows if len(usable) == len(rows) else rows[usable]
-        layout, texts = prepared.dataset.layout, local.held_back_texts
-        context = Context(
-            setup=Setup(schema, local.classes, prepared.settings, layout, texts, shareable, prepared.given(local)),
-            run=run,
-            local=local,
-            model=prepared.model,
-            permissions=permissions,
-            folder=self.folder,
-            store=store,
-            log=self.log,
-            parts=self.parts,
-            runtime=self._runtime,
-            note=prepared.note,
+        context = enter(
+            self.prepared, schema, board.settings, self.folder, self._store, self.log, self.parts, self._runtime
         )
         self.run = Tasks(context, self.contact, self.peer)
 
+    def _perform_privately(self, task: Task, private: PrivateTasks) -> Report:
+        assert self.board
+        if task.kind == "agree":
+            return private.agree(task, [self._profile_of(member) for member in self.board.members])
+        if task.kind == "collect":
+            return self._end(task, private)
+        return private.perform(task)
+
+    def _end(self, task: Task, tasks: Tasks | PrivateTasks) -> Report:
+        if self._store.finished_in != task.number - 1:  # it was away for that task
+            tasks.perform(task.but(number=task.number - 1, kind="finish"))
+        self._collect()
+        return Report(task=task.number)
+
     def _perform(self, task: Task) -> Report:
         assert self.board
+        if self.private:
+            return self._perform_privately(task, self.private)
         if task.kind == "agree":
             profiles = [self._profile_of(member) for member in self.board.members]
             schema = agree(profiles, self.board.settings.summaries)
@@ -258,27 +246,20 @@ class Participant:
         if not self._store.opened and self._is_past_opening(task):
             self._store.opened = True
         if task.kind == "collect":
-            if self._store.finished_in != task.number - 1:  # it was away for that task
-                self.run.perform(task.but(number=task.number - 1, kind="finish"))
-            self._collect()
-            return Report(task=task.number)
+            return self._end(task, self.run)
         if task.kind in ("measure", "finish"):
             self._store.bytes_sent = self.bytes_sent
         return self.run.perform(task)
 
     def _is_past_opening(self, task: Task) -> bool:
         assert self.board
-        has_opening = bool(STRATEGIES[self.board.settings.strategy].opening)
+        has_opening = bool(self.board.settings.outline.opening)
         return task.kind in ("turn", "learn", "judge", "settle", "finish") or (
             task.kind == "measure" and not has_opening
         )
 
     def _profile_of(self, member: Member) -> Profile:
-        return (
-            self.prepared.profile
-            if member.name == self.name
-            else self.peer(member.name).describe().but(party=member.name)
-        )
+        return self.describe() if member.name == self.name else self.peer(member.name).describe().but(party=member.name)
 
     def _profiles_in_reach(self, board: Board) -> list[Profile]:
         """A peer gets a little time to start. After that, the run does not wait for it."""
@@ -303,9 +284,15 @@ class Participant:
                 self.prepared.note(text)
 
     def running(self) -> Tasks:
+        if self.private:
+            raise Refused("in a private run a party takes no example and answers no query")
         if self.run is None or self.run.own is None:
             raise Unreachable("this party has no model yet")
         return self.run
+
+    def ping(self) -> None:
+        if not self.private:
+            self.running()
 
     def tally(self) -> Tally:
         if (tally := self._store.tally) is None:
@@ -324,6 +311,8 @@ class Participant:
                 if not final and self._collect_tries <= _COLLECT_TRIES:
                     raise Unreachable(f"party {member.name!r} has not shared its results") from None
         shared = Shared(status=final or self.contact.status(), tallies=tallies, artefacts=self._store.artefacts or ())
+        if self.private:
+            shared = shared.but(released=self.private.released())
         files.write(self.folder / SHARED_FILE, shared.to_bytes(), private=True)
         self._kept.last_board = self.board.but(task=None, finished=True)
 

@@ -1,47 +1,92 @@
 """A party's data and model, loaded and described before anything is stored or sent."""
 
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from hmr_common import files
+from hmr_common.data.dataset import Dataset
 from hmr_common.data.reading import open_dataset
 from hmr_common.disclosures import Terms
 from hmr_common.errors import InputError
-from hmr_common.kinds.catalogue import kind_in
+from hmr_common.kinds.catalogue import kind_at, kind_in
 from hmr_common.names import code_key, label_key
 from hmr_common.records import digest
+from hmr_common.schema import Profile
 from hmr_common.settings import MODEL_SUFFIXES, PartySettings, RunSettings
-from hmr_common.strategies import STRATEGIES
 from hmr_party.learners import catalogue
 from hmr_party.learners.base import Given
 from hmr_party.local_data import LocalData
 from hmr_party.own_frame import read_own_frame
+from hmr_party.private.declared import Declared
+from hmr_party.private.images import DeclaredImages
+from hmr_party.private.tables import DeclaredTable
 from hmr_party.user_code import load_object
+
+# What a private run has no use for, or could not keep its guarantee with.
+_NOT_PRIVATE = ("model", "options", "trained", "inputs", "selection", "calibration", "class_weight", "tuning")
+_NOT_PRIVATE_POLICY = ("summaries", "class_counts", "rows_in_model", "review", "clients")
 
 
 class Preparation:
-    """What a party brings to any run. Making one reads the party's files, and writes and sends nothing."""
+    """What a party brings to any run. Making one reads the party's files, and writes and sends nothing.
+
+    A party whose policy demands a private run reads them only as `declared`.
+    """
 
     def __init__(self, settings: PartySettings, note: Callable[[str], None]) -> None:
         self.settings, self.note = settings, note
         self._notes: list[str] = []
+        self.profile_in(settings.policy.private)
+
+    def profile_in(self, private: bool) -> Profile:
+        """What the party tells its peers in a private run, or in any other."""
         try:
-            self.dataset = open_dataset(settings, self._notes)
+            return self.declared.profile if private else self.profile
         finally:
             self.pass_on_notes()
-        profile = self.dataset.profile(settings.name)
-        self.pass_on_notes()
-        self.model = catalogue.load_model(settings, kind_in(profile).default_model)
+
+    @cached_property
+    def declared(self) -> Declared:
+        settings = self.settings
+        stated = [key for key in _NOT_PRIVATE if getattr(settings, key)]
+        if stated := stated + [key for key in _NOT_PRIVATE_POLICY if getattr(settings.policy, key)]:
+            raise InputError(
+                f"a private run cannot have {', '.join(f'`{key}`' for key in stated)}: only noised statistics leave "
+                "a party, and the model is made from those. Leave that out, or run without --private"
+            )
+        reader = DeclaredTable if kind_at(settings.data).has_columns else DeclaredImages
+        return reader(settings, self._notes)
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        return open_dataset(self.settings, self._notes)
+
+    @cached_property
+    def _as_read(self) -> Profile:
+        return self.dataset.profile(self.settings.name)
+
+    @cached_property
+    def model(self) -> Any:
+        return catalogue.load_model(self.settings, kind_in(self._as_read).default_model)
+
+    def keep_in(self, folder: Path) -> None:
+        if not self.settings.policy.private:
+            self.dataset.keep_in(folder)
+
+    @cached_property
+    def profile(self) -> Profile:
+        settings, profile, model = self.settings, self._as_read, self.model
         for plugin in filter(None, (settings.selection, settings.calibration)):
             load_object(plugin)
         key = code_key if profile.coded_labels else label_key
         aliases = {key(old): new for old, new in settings.labels.items()}
-        known = [aliases.get(key(label), label) for label in catalogue.known_classes(self.model, settings)]
+        known = [aliases.get(key(label), label) for label in catalogue.known_classes(model, settings)]
         have = set(map(key, profile.classes))
         # A model whose classes are not even the party's is refused later, with the remedy.
         extra = [label for label in known if key(label) not in have] if have <= set(map(key, known)) else []
-        self.profile = profile.but(
+        return profile.but(
             classes=(*profile.classes, *dict.fromkeys(extra)),
             aliases=aliases,
             allows_summaries=bool(settings.policy.summaries),
@@ -66,15 +111,24 @@ class Preparation:
         known = catalogue.known_categories(self.model, self.settings.inputs or features)
         return Given(local.training.rows, read_own_frame(self.settings, self.dataset, known).loc[local.sources])
 
-    def check_strategy(self, strategy: str) -> None:
-        if STRATEGIES[strategy].retrains and not catalogue.can_retrain(self.model) and not self.settings.calibration:
+    def check_run(self, run: RunSettings) -> None:
+        """Refuse a run that this party cannot take part in, or whose kind its policy forbids."""
+        strategy = run.strategy
+        if self.settings.policy.private and not run.private:
+            raise InputError(
+                "this party's policy demands a private run, and this run is not one. Nothing about its rows was sent. "
+                "Start the run with --private --epsilon E"
+            )
+        self.profile_in(run.private)
+        if run.outline.retrains and not catalogue.can_retrain(self.model) and not self.settings.calibration:
             model = self.settings.model
             raise InputError(f"{model} cannot be retrained, which `{strategy}` needs; use --strategy tuned")
 
     def terms(self, run: RunSettings) -> Terms:
         """What decides what may leave, as far as this party knows it. A peer's `epsilon` can only make it less."""
-        public_view = run.summaries and self.profile.private_summaries
-        return Terms(run, self.settings, table=self.profile.image is None, public_view=public_view)
+        profile = self.profile_in(self.settings.policy.private)
+        public_view = run.summaries and profile.private_summaries
+        return Terms(run, self.settings, table=profile.image is None, public_view=public_view)
 
     def fixed_settings(self) -> dict[str, Any]:
         """What must not change within a run. The policy may, and files may move."""

@@ -69,25 +69,29 @@ class PartyService(stubs.PartyServicer):
     def Ping(self, request: pb.Empty, context: grpc.ServicerContext) -> pb.Empty:
         with answering(context, "Ping"):
             self._admit(context)
-            self._party.running()
+            self._party.ping()
             return pb.Empty()
 
     def Describe(self, request: pb.Empty, context: grpc.ServicerContext) -> pb.Profile:
         with answering(context, "Describe"):
             self._admit(context)
-            return to_wire(self._party.prepared.profile, pb.Profile)
+            return to_wire(self._party.describe(), pb.Profile)
+
+    def _part(self, wanted: str, caller: str) -> bytes:
+        if self._party.private:
+            return self._party.part(wanted)
+        run = self._party.running()
+        assert run.own
+        if wanted != "schema":
+            return self._party.part(run.own.manifest.digest if wanted == "current" else wanted)
+        if caller in self._policy.clients:
+            self._party.log.share(run.context.store.run, ["answers"], caller)
+        return run.context.setup.schema.to_bytes()
 
     def GetModel(self, request: pb.PartRequest, context: grpc.ServicerContext) -> Iterator[pb.Chunk]:
         with answering(context, "GetModel"):
             caller = self._admit(context, clients=request.digest == "schema")
-            run = self._party.running()
-            assert run.own
-            if request.digest == "schema":
-                if caller in self._policy.clients:
-                    self._party.log.share(run.context.store.run, ["answers"], caller)
-                content = run.context.setup.schema.to_bytes()
-            else:
-                content = self._party.parts[run.own.manifest.digest if request.digest == "current" else request.digest]
+            content = self._part(request.digest, caller)
         whole = digest(content)
         for start in range(0, len(content), CHUNK_BYTES):
             yield pb.Chunk(content=content[start : start + CHUNK_BYTES], total_bytes=len(content), digest=whole)

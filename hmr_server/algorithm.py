@@ -14,6 +14,8 @@ A party that finds nothing to send is dry, and gets no more turns until somethin
 epoch. A party that has learned may propose a version. Then all give sums, and the proposer gets the totals, by which
 it keeps or drops the version. The run stops when the budget is spent, every party is dry, or proposals stop helping.
 
+A private run has no turns: agree -> train -> measure -> finish -> collect. A party's one version is its release.
+
 `Run` is the whole state. Nothing here touches a socket, a file or a clock: `hmr_server.scheduler` adds those.
 """
 
@@ -27,7 +29,7 @@ from pydantic import BaseModel, Field
 from hmr_common.errors import Refused
 from hmr_common.protocol import FREE_REPAIRS, GrantRequest, Outcome, Report, StopReason, Task, Totals, Version
 from hmr_common.settings import RunSettings
-from hmr_common.strategies import STRATEGIES, FirstKind, TaskKind
+from hmr_common.strategies import FirstKind, TaskKind
 from hmr_common.verdict import Verdict, examples_are_futile
 
 MOST_SEARCHES = 10_000  # turns that one party may spend on one pass over its rows
@@ -143,7 +145,7 @@ def accept(run: Run, party: str, report: Report) -> bool:
 
 def must_upgrade(run: Run) -> list[str]:
     """The parties whose release has an earlier form of the run's strategy than another party's has."""
-    needed = STRATEGIES[run.settings.strategy].revision
+    needed = run.settings.outline.revision
     # A party that has a model here, and has never stated a revision, published it with the first release.
     known = dict.fromkeys(run.versions, 0) | run.revisions
     speaking = [party for party in run.present if party in known]
@@ -181,7 +183,7 @@ def reopen(run: Run) -> None:
 
 
 def is_past_opening(run: Run) -> bool:
-    opening = STRATEGIES[run.settings.strategy].opening
+    opening = run.settings.outline.opening
     return run.introduced and not {run.stage, *run.agenda} & (set(opening) - {"measure"})
 
 
@@ -217,10 +219,12 @@ def advance(run: Run, rng: random.Random, review_is_over: bool = False) -> None:
     if run.stage == "finish" and run.stop_reason and _published_since(run) and run.refinishes < MOST_REFINISHES:
         run.refinishes += 1
         return _assign(run, "finish", run.present)
+    if run.settings.private:
+        return _next_in_private(run)
     _add_up(run)
     if run.stage == "train":
         run.agenda = ["measure", *_opening(run)]
-    elif run.opened_in < STRATEGIES[run.settings.strategy].revision <= _revision(run) and not run.stop_reason:
+    elif run.opened_in < run.settings.outline.revision <= _revision(run) and not run.stop_reason:
         # The run began under an earlier release, and its parties have upgraded. The first models may be unmeasured.
         run.agenda = _opening(run) if run.introduced else ["measure", *_opening(run)]
     if run.stage == "turn" and (learners := _close_turn(run)):
@@ -243,6 +247,14 @@ def advance(run: Run, rng: random.Random, review_is_over: bool = False) -> None:
     return _next_turn(run, rng, review_is_over)
 
 
+def _next_in_private(run: Run) -> None:
+    following: dict[str, TaskKind] = {"train": "measure", "finish": "collect"}
+    if run.stage != "train":
+        run.stop_reason = "released"
+    # After a recovery the stage is `learn`, which a private run's parties are not asked to do.
+    _assign(run, following.get(run.stage, "finish"), run.present)
+
+
 def _published_since(run: Run) -> bool:
     """Whether a party has a newer version than the open task names."""
     return any(run.versions[version.party] != version for version in run.task_versions)
@@ -255,9 +267,7 @@ def _revision(run: Run) -> int:
 def _opening(run: Run) -> list[TaskKind]:
     """Parties that all have the first release get only the tasks that it knows."""
     run.opened_in = _revision(run)
-    kinds = [
-        kind for kind in STRATEGIES[run.settings.strategy].opening if kind != "summarise" or run.settings.summaries
-    ]
+    kinds = [kind for kind in run.settings.outline.opening if kind != "summarise" or run.settings.summaries]
     return [kind for kind in kinds if run.opened_in or kind in get_args(FirstKind)]
 
 
@@ -281,7 +291,7 @@ def _after_agreeing(run: Run) -> None:
 def _close_turn(run: Run) -> list[str]:
     """Book the turn's outcome. Returns the parties that have an example to learn."""
     party, report = next(iter(run.reports.items()), ("", None))
-    in_batches = STRATEGIES[run.settings.strategy].in_batches and run.opened_in
+    in_batches = run.settings.outline.in_batches and run.opened_in
     run.batch_sender = party if run.granted and in_batches else ""
     if run.granted:
         _new_epoch(run)
@@ -325,5 +335,7 @@ def _assign(run: Run, kind: TaskKind, parties: Sequence[str]) -> None:
     run.number += 1
     run.stage, run.reports, run.granted = kind, {}, None
     run.awaited = [party for party in parties if party not in run.absent]
+    if run.settings.private and kind == "learn":
+        run.awaited = []
     if kind != "collect":
         run.task_versions = tuple(run.versions[party] for party in run.parties if party in run.versions)

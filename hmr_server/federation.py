@@ -210,6 +210,5 @@ class Federation:
 
 
 def _save(folder: Path, settings: FederationSettings) -> None:
-    files.write(
-        folder / SETTINGS_FILE, tomli_w.dumps({"format": SETTINGS_FORMAT, **settings.model_dump(mode="json")}).encode()
-    )
+    fields = settings.model_dump(mode="json", exclude=set() if settings.private else {"private", "epsilon"})
+    files.write(folder / SETTINGS_FILE, tomli_w.dumps({"format": SETTINGS_FORMAT, **fields}).encode())

@@ -118,6 +118,11 @@ class Scheduler:
     def sync(self, party: str, request: SyncRequest, tls_name: str = "") -> Board:
         if party not in self.state.run.parties:
             raise Denied(f"{party!r} is not a party of this run")
+        settings = self.state.run.settings
+        if settings.private and request.revision < settings.outline.revision:
+            # It gets no board, since with one it would describe its rows to its peers.
+            logs.warning("must upgrade HMR", parties=[party])
+            raise Refused(f"{party!r} must upgrade HMR: the release there cannot take part in a private run")
         with self._changed:
             self._copies.admit(party, request)
             self._check_progress(party, request)

@@ -30,6 +30,8 @@ def _in_words(entry: Entry) -> str:
         case "summary":
             noise = f"epsilon {get('epsilon')}, delta {get('delta')}" if get("epsilon") else "no noise"
             return f"{get('classes')} classes in {get('numbers')} numbers, {noise}"
+        case "release":
+            return f"a private run's statistics of {get('classes')} classes, epsilon {get('epsilon'):g}, delta {get('delta'):g}"
         case "rows in model":
             return f"{len(get('rows', ()))} rows, to every party"
         case "recovered":
@@ -68,7 +70,8 @@ def _party_json(party: PartyRecord, latest: str) -> dict[str, Any]:
         for run, entries in party.runs.items()
     ]
     counts = {"rows_disclosed": party.rows_disclosed, "rows_disclosed_latest_run": party.rows_in(latest)}
-    return {"name": party.name, **counts, "runs": runs, "entries": party.entries}
+    spent = dict(zip(("epsilon", "delta"), privacy_spent(party.entries), strict=True))
+    return {"name": party.name, **counts, **spent, "runs": runs, "entries": party.entries}
 
 
 def as_json(found: Audit) -> None:
@@ -106,7 +109,8 @@ def _show_party(party: PartyRecord, latest: str) -> None:
     )
     epsilon, delta = privacy_spent(party.entries)
     if epsilon:
-        console.say(f"Private summaries over all runs: epsilon {epsilon:g}, delta {delta:g}")
+        what = "Private runs and summaries" if "release" in kinds_left(party.entries) else "Private summaries"
+        console.say(f"{what} over all runs: epsilon {epsilon:g}, delta {delta:g}")
     rows = [
         (entry.get("number"), str(entry.get("time"))[:19].replace("T", " "), entry.get("kind"), _in_words(entry))
         for entry in party.entries

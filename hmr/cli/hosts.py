@@ -115,7 +115,8 @@ def scheduler(
     from hmr_server.federation import Federation
 
     federation = Federation(folder)
-    run = RunSettings.parse(federation.settings.run.model_dump() | settings, "the command line")
+    stored = federation.settings.run.model_dump(exclude={"budget"} if settings.get("private") else set())
+    run = RunSettings.parse(stored | settings, "the command line")
     with _as_service("scheduler"):
         ended = host.serve(federation, run, listen, enrol_listen, metrics, new_run, serve)
         from hmr.cli import console, views
@@ -134,6 +135,10 @@ def party(
         str | None, typer.Option(metavar="HOST:PORT", help="Default: the invitation's address.")
     ] = None,
     allow_summaries: Annotated[bool, typer.Option("--allow-summaries", help="Consent to class summaries.")] = False,
+    private: Annotated[bool, typer.Option("--private", help="Refuse any run that is not private.")] = False,
+    epsilon: Annotated[
+        float | None, typer.Option(metavar="E", help="The most that a private run or a summary may spend.")
+    ] = None,
     allow_client: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Answer this client's queries.")
     ] = None,
@@ -178,6 +183,7 @@ def party(
         listen = listen or rpc.every_interface(advertise)
         own = anchored(read_toml(data), data.parent) if data.suffix.lower() == ".toml" else {"data": data}
         policy = options.given(summaries=allow_summaries or None, clients=options.commas(allow_client))
+        policy |= options.given(private=private or None, epsilon=epsilon)
         flags = merge(settings, options.given(model=model, policy=policy))
         described = PartySettings.parse(merge(flags, own) | {"name": invited.name}, data)
         prepared = Preparation(described, lambda text: console.complain("warning", text))
@@ -187,7 +193,7 @@ def party(
 
         if check:
             logs.LOGGER.disabled = True
-            prepared.dataset.keep_in(files.private_folder(folder))
+            prepared.keep_in(files.private_folder(folder))
             heard: list[RunSettings] = []
             found = list(host.check(prepared, enrolled, listen, heard.append))
             console.out.print(
@@ -195,6 +201,11 @@ def party(
             )
             if heard:
                 leaving.show_allowed([prepared.terms(heard[0])], "this party's settings and the scheduler's")
+            elif described.policy.private:
+                assumed = RunSettings(private=True, epsilon=described.policy.epsilon or 100)
+                leaving.show_allowed(
+                    [prepared.terms(assumed)], "this party's settings and the loosest run that they allow"
+                )
             else:
                 leaving.show_allowed([prepared.terms(RunSettings())], "this party's settings and the default run's")
                 console.say("The scheduler did not give its settings, which may change the budget or add summaries.")

@@ -40,4 +40,4 @@ def show_allowed(parties: Sequence[Terms], settings: str = "these settings") -> 
         for terms in parties
     }
     show(f"Under {settings}, a run lets this leave {{}}:", lines)
-    say("Nothing else leaves.")
+    say(f"Nothing else leaves. {disclosures.promise(parties)}".rstrip())

@@ -47,7 +47,7 @@ def run(
     from hmr.cli import console, leaving, views
     from hmr.local import runner
     from hmr.local.job import job_from_file, make_job
-    from hmr_common.agreement import agree
+    from hmr_common.agreement import agree_for
     from hmr_common.artefacts import find_artefacts, warnings_about
     from hmr_common.kinds.catalogue import kind_of
 
@@ -60,9 +60,10 @@ def run(
         with console.progress() as watcher:
             profiles = runner.compare(job, watcher)
         views.show_profiles(profiles)
-        schema = agree(profiles, job.settings.summaries)
+        schema = agree_for(job.settings, profiles)
         shape = kind_of(schema).in_words()
-        console.say(f"\nThe parties agree on {shape} and {len(schema.classes)} classes. Nothing was sent.")
+        classes = "the classes that have enough rows" if job.settings.private else f"{len(schema.classes)} classes"
+        console.say(f"\nThe parties agree on {shape} and {classes}. Nothing was sent.")
         leaving.show_allowed(job.terms(schema))
         for text in warnings_about(find_artefacts(profiles)):
             console.complain("warning", text)

@@ -91,11 +91,22 @@ def run(
         float | None, _run("The share of rows held back. Default: 0.2, or 0 with --test.", metavar="SHARE")
     ] = None,
     deadline: Annotated[float | None, _run("How long to wait for a slow party.", metavar="SECONDS")] = None,
+    private: Annotated[bool, _policy("Let only differentially private statistics leave.", "--private")] = False,
+    epsilon: Annotated[float | None, _policy("For --private. Smaller is more private.", metavar="E")] = None,
 ) -> Settings:
     named = strategy and strategy.value
     return given(
         budget=budget, strategy=named, summaries=summaries or None, seed=seed, holdout=holdout, deadline=deadline
-    )
+    ) | given(private=private or None, epsilon=epsilon)
+
+
+def _lists(values: Iterable[str] | None, flag: str) -> dict[str, list[str]]:
+    if odd := [value for value in values or () if "=" not in value]:
+        raise InputError(f"{flag} takes a column, '=' and a list joined by commas, not {odd[0]!r}")
+    lists: dict[str, list[str]] = {}
+    for column, _, items in (value.partition("=") for value in values or ()):
+        lists.setdefault(column, []).extend(commas([items]))
+    return lists
 
 
 def party(
@@ -113,11 +124,17 @@ def party(
     consent_column: Annotated[str | None, _policy("Only rows with yes here may leave.", metavar="COL")] = None,
     review: Annotated[bool, _policy("Each row waits for `hmr review`.", "--review")] = False,
     class_counts: Annotated[bool, _policy("Share held-back results by class.", "--class-counts")] = False,
+    bounds: Annotated[list[str] | None, _policy("A number's public range.", metavar="COL=LOW,HIGH")] = None,
+    categories: Annotated[list[str] | None, _policy("A column's public categories.", metavar="COL=A,B,...")] = None,
+    classes: Annotated[list[str] | None, _policy("The public labels, for --private.", metavar="A,B,...")] = None,
 ) -> Settings:
     policy = given(
         max_rows=max_rows, consent_column=consent_column, review=review or None, class_counts=class_counts or None
     )
     data = given(ignore=commas(ignore), image_size=image_size, pixel_range=pixel_range and commas([pixel_range]))
+    data |= given(
+        bounds=_lists(bounds, "--bounds"), categories=_lists(categories, "--categories"), classes=commas(classes)
+    )
     return data | given(class_weight=class_weight, device=device, threads=threads, policy=policy)
 
 

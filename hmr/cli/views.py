@@ -21,6 +21,18 @@ def _percent(figure: dict[str, Any] | None) -> str:
     return f"{figure['accuracy']:.1%}" if figure else "-"
 
 
+def _show_private(result: dict[str, Any], folder: Path) -> None:
+    say(f"{disclosed.privacy(result)}\n")
+    rows = [
+        (p["name"], f"about {p['rows']:,}", len(p["classes"]), _percent(p["final"]), *disclosed.spending(p))
+        for p in result["parties"]
+    ]
+    out.print(table(("party", "rows", "classes", "model.hmr", "epsilon", "delta", "epsilon, all runs"), rows))
+    say(f"\nWrote model.hmr, report.html and result.json in {folder}")
+    for caution in advice.cautions(result):
+        complain("warning", caution)
+
+
 def show_result(result: dict[str, Any], folder: Path) -> None:
     for line in headline.gains(result):
         say(line)
@@ -28,6 +40,8 @@ def show_result(result: dict[str, Any], folder: Path) -> None:
         say(rare_class)
     if (quality := result["quality"]) and quality["auc"] is not None:
         say(f"AUC {quality['auc']:.3f}, log loss {quality['log_loss']:.3f}.")
+    if result["private"]:
+        return _show_private(result, folder)
     say(
         f"Disclosed: {result['rows_disclosed']:,} rows, "
         f"in {result['examples_sent']} examples of a budget of {result['budget']}. "
@@ -83,6 +97,8 @@ def _describe(column: ColumnProfile | None, as_text: bool) -> str:
 
 def show_profiles(profiles: Sequence[Profile]) -> None:
     rows = [["rows", *(f"{p.rows:,}" for p in profiles)], ["classes", *(str(len(p.classes)) for p in profiles)]]
+    if private := any(p.private for p in profiles):
+        rows = []
     if any(p.image for p in profiles):
         shapes = (f"{p.image.height}x{p.image.width}x{p.image.channels}" if p.image else "none" for p in profiles)
         rows.append(["images", *shapes])
@@ -95,7 +111,8 @@ def show_profiles(profiles: Sequence[Profile]) -> None:
     labels = sorted_labels({key_of(label): label for p in reversed(profiles) for label in p.classes}.values())
     rows += [[f"label {x}", *("yes" if key_of(x) in own else "-" for own in held)] for x in labels[:_MOST_LABELS]]
     out.print(table(["", *(p.party for p in profiles)], rows, left=len(profiles) + 1))
-    if differing := [label for label in labels if not all(key_of(label) in own for own in held)]:
+    differing = [label for label in labels if not all(key_of(label) in own for own in held)]
+    if differing and not private:
         say(f"\nThe label sets differ: not every party has {listing(differing)}.")
         say("If two labels mean the same, map one to the other with `labels` or --relabel.")
 
@@ -109,6 +126,10 @@ def held_back_accuracy(status: Status, place: int = -1) -> float | None:
 def status_view(status: Status) -> Group:
     first, last = held_back_accuracy(status, 0), held_back_accuracy(status)
     lines = [f"{stage_in_words(status)}. Budget: {status.spent} of {status.settings.budget} spent."]
+    if status.settings.private:
+        lines = [
+            f"{stage_in_words(status)}. The run is private, at epsilon {status.settings.epsilon:g}; counts are noised."
+        ]
     lines += (
         [f"Held-back accuracy: {last:.1%} ({first:.1%} at the start)."]
         if first is not None and last is not None

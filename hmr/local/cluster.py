@@ -109,7 +109,7 @@ class Cluster:
     def profiles(self) -> list[Profile]:
         for settings in self._job.parties:
             child = self._start(settings.name, "hmr_party", settings.threads or 1)
-            child.order(settings=settings.model_dump(mode="json"), strategy=self._job.settings.strategy)
+            child.order(settings=settings.model_dump(mode="json"), run=self._job.settings.model_dump())
         return [Profile(**profile) for profile in self._await(self._children, "profile")]
 
     def run(self, out: Path, new_run: bool) -> None:

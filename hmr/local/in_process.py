@@ -44,13 +44,13 @@ class _PeerLink:
     name: str
 
     def ping(self) -> None:
-        self.world.parties[self.name].running()
+        self.world.parties[self.name].ping()
 
     def describe(self) -> Profile:
-        return self.world.parties[self.name].prepared.profile
+        return self.world.parties[self.name].describe()
 
     def get_part(self, part: str, most_bytes: int) -> bytes:
-        content = self.world.parties[self.name].parts[part]
+        content = self.world.parties[self.name].part(part)
         self.world.parties[self.caller].bytes_sent += len(content)
         return content
 
@@ -81,9 +81,9 @@ class InProcess:
         settings = self._job.parties[number]
         with _as_party(settings.name):
             prepared = Preparation(settings, lambda text: self._watcher.note(f"{settings.name}: {text}"))
-            prepared.check_strategy(self._job.settings.strategy)
+            prepared.check_run(self._job.settings)
         self.prepared[settings.name] = prepared
-        return prepared.profile
+        return prepared.profile_in(self._job.settings.private)
 
     def profiles(self) -> list[Profile]:
         return [self._prepare(number) for number in range(len(self._job.parties))]

@@ -80,6 +80,8 @@ def make_job(parties: Sequence[Fields], general: Fields, source: object = "setti
     if len(models) not in (1, len(parties)):
         raise InputError(f"--model names {len(models)} models for {len(parties)} parties; give one, or one each")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if settings.private:
+        general = merge({"policy": {"private": True}}, general)
     general = merge({"threads": max(1, cores // len(parties)), "policy": {"summaries": settings.summaries}}, general)
     described = [
         PartySettings.parse(

@@ -13,7 +13,7 @@ from hmr.report.own_rows import own_rows
 from hmr.report.result import Figures, TestSet, build_result
 from hmr.report.snapshots import Snapshots
 from hmr_common import disclosures, files
-from hmr_common.agreement import agree
+from hmr_common.agreement import agree_for
 from hmr_common.artefacts import find_artefacts, warnings_about
 from hmr_common.errors import HmrError
 from hmr_common.model.bundle import MODEL_FILE, Bundle
@@ -73,7 +73,7 @@ def write_results(
 ) -> Figures:
     """From one party's copy of the model and of the shared figures. Each of `parties` gets its own report too."""
     shared = Shared.from_bytes(files.read(party / SHARED_FILE), party / SHARED_FILE)
-    bundle = Bundle.load(party / MODEL_FILE).compared_with(shared.status.marks[-1].versions)
+    bundle = Bundle.load(party / MODEL_FILE).compared_with(shared.status.final_versions)
     figures = build_result(_with_logs(shared, parties or [party]), bundle, test, snapshots)
     if out == party:
         return _write_for_party(figures, party, shared.status.run, bundle.schema)
@@ -96,7 +96,7 @@ def _best_copy(out: Path, parties: Sequence[Path]) -> Path:
         shared = Shared.from_bytes(files.read(party / SHARED_FILE), party / SHARED_FILE)
         if (shared.status.run, shared.status.spent) != (status.run, status.spent):
             continue  # left by an earlier run, or an earlier budget
-        bundle = Bundle.load(party).compared_with(final)
+        bundle = Bundle.load(party).compared_with(status.final_versions)
         outdated = shared.status.marks[-1].versions != final
         faults[party] = outdated, len(bundle.lacking), len(bundle.stale), len(parties) - len(shared.tallies)
         if not any(faults[party]):
@@ -115,7 +115,7 @@ def run_job(job: Job, out: Path, watcher: Watcher, new_run: bool = False, in_pro
         stack.callback(federation.close)
         watcher.doing("Reading the parties' data")
         profiles = federation.profiles()
-        schema = agree(profiles, job.settings.summaries)
+        schema = agree_for(job.settings, profiles)
         notes = warnings_about(find_artefacts(profiles))
         test = TestSet(job.test, schema, job.test_reading, notes) if job.test is not None else None
         for note in notes:

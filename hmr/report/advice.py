@@ -14,6 +14,7 @@ STOPPED = {
     "no_violations": "nothing is left to mend: the combination gets every row that was checked right",
     "no_progress": "more examples would not buy accuracy: the remaining errors are not ones that sending a row mends",
     "policy": "the rows that would help are held back by a party's policy or review",
+    "released": "every party has made its one release, and the model is made from those",
     "absence": "a party did not answer, and the others had nothing more to send",
 }
 
@@ -80,6 +81,11 @@ def cautions(result: Figures) -> list[str]:
 
 
 def next_steps(result: Figures) -> list[str]:
+    if result["private"]:
+        return [
+            "Closer bounds, declared classes, more rows or a larger --epsilon give a better model.",
+            "The same command again spends nothing. A run with --new-run spends its epsilon on top of this one's.",
+        ]
     steps = {
         "budget": ["Run the same command with a larger --budget. It continues from here."],
         "no_violations": ["A larger budget would not be used. To go further, improve the parties' own models or data."],

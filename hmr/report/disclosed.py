@@ -29,6 +29,20 @@ def of_run(status: Status, tallies: dict[str, Tally]) -> Figures:
     }
 
 
+def privacy(result: Figures) -> str:
+    """A private run's guarantee, in words."""
+    budgets = [(party["run_epsilon"], party["run_delta"]) for party in result["parties"]]
+    noised = "Row counts and accuracies are" if result["measured_on"] == "held_back" else "Row counts are"
+    test = " The test file is not covered, and its figures are exact." if result["measured_on"] == "test" else ""
+    return f"{disclosures.guarantee(budgets)} No row left. {noised} noised.{test}"
+
+
+def spending(party: Figures) -> tuple[str, ...]:
+    """A party's epsilon and delta in this private run, and its epsilon over all runs."""
+    values = party["run_epsilon"], party["run_delta"], party.get("epsilon")
+    return tuple("?" if value is None else f"{value:g}" for value in values)
+
+
 def over_all_runs(result: Figures) -> str:
     """The rows that have ever left these parties, in words."""
     if (total := result["rows_disclosed_all_runs"]) is not None:

@@ -33,6 +33,9 @@ def gains(result: Figures) -> list[str]:
         return []
     but = f" but {listing(result['unmeasured'])}" if result.get("unmeasured") else ""
     basis = "test rows" if result["measured_on"] == "test" else f"held-back rows of all the parties{but}"
+    if result["private"] and result["measured_on"] == "held_back":
+        low, high = final["interval"]
+        return [f"Accuracy on about {final['rows']:,} {basis}: {final['accuracy']:.1%} ({low:.1%} to {high:.1%})."]
     alone = f"{result['alone']['accuracy']:.1%} with one party's model on average, " if result["alone"] else ""
     lines = [f"Accuracy on {final['rows']:,} {basis}: {alone}{final['accuracy']:.1%} with model.hmr."]
     if own := own_cases(result):
@@ -59,6 +62,7 @@ def _missed_classes(classes: Sequence[Figures], accuracy: float) -> str:
 
 def rare_class_warning(result: Figures) -> str:
     """Empty unless accuracy hides a rare class with poor recall."""
+    remedy = "Try --threshold CLASS=P when you predict." if result.get("private") else _REMEDY
     exact = []  # shared counts by class leave out small cells, so they would understate a rare class's recall
     if result["measured_on"] == "test":
         exact.append(("", result["final"] | {"classes": result["classes"]}))
@@ -67,7 +71,7 @@ def rare_class_warning(result: Figures) -> str:
     for where, figure in exact:
         if missed := _missed_classes(figure["classes"], figure["accuracy"]):
             balanced = figure["balanced_accuracy"]
-            return f"Accuracy hides a rare class{where}: {missed}. Balanced accuracy is {balanced:.1%}. {_REMEDY}"
+            return f"Accuracy hides a rare class{where}: {missed}. Balanced accuracy is {balanced:.1%}. {remedy}"
     finals = [p["final"] for p in result["parties"] if p["final"] and p["final"]["balanced_accuracy"] is not None]
     if result["measured_on"] == "held_back" and finals:
         balanced, rows = _mean(finals, "balanced_accuracy"), sum(each["rows"] for each in finals)

@@ -1,7 +1,8 @@
 """result.json: from what the parties shared, and from a test set if there is one."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,14 @@ from hmr_common.model.bundle import Bundle
 from hmr_common.model.parts import Published
 from hmr_common.model.runtime import LocalRuntime
 from hmr_common.model.scoring import Scorer
-from hmr_common.protocol import Mark, Status
+from hmr_common.protocol import HeldBack, Mark, Status
 from hmr_common.rows import Array, Rows
 from hmr_common.schema import Schema
 from hmr_common.settings import Reading
-from hmr_common.shared import Shared
+from hmr_common.shared import Released, Shared
 
 Figures = dict[str, Any]
+_FEWEST_DEVIATIONS = 3  # of the noise; an accuracy on fewer rows than that says nothing
 
 
 def true_labels(spellings: Array, schema: Schema) -> Array:
@@ -47,7 +49,8 @@ class TestSet:
             raise InputError(f"the test data, {data}, has no labelled rows")
         self.rows = Rows.join([batch.rows for batch in batches])[labelled]
         self.labels = true_labels(labels[labelled], schema)
-        if unknown := set(self.labels) - set(schema.classes):
+        # A private run has no classes until it ends.
+        if schema.classes and (unknown := set(self.labels) - set(schema.classes)):
             notes.append(f"no party has the test data's class {listing(sorted(unknown))}; those rows count as wrong")
 
 
@@ -56,15 +59,16 @@ class _OnTestSet:
 
     def __init__(self, test: TestSet, bundle: Bundle, snapshots: Snapshots, status: Status) -> None:
         schema = bundle.schema
-        self._labels, self._classes = test.labels, np.array(schema.classes, object)
+        self._labels, self._classes = true_labels(test.labels, schema), np.array(schema.classes, object)
         self._runtime = LocalRuntime()
-        self._scorer = Scorer(test.rows, schema, snapshots, self._runtime)
-        first = snapshots.at(status.marks[0])
+        private = status.settings.private  # then no party has a model of its own, and the one model never changes
+        self._scorer = Scorer(test.rows, schema, bundle.parts if private else snapshots, self._runtime)
+        first = [] if private else snapshots.at(status.marks[0])
         self._alone = {model.manifest.party: self._predict([model]) for model in first}
         self._predicted: dict[int, Array] = {}
         for place, mark in enumerate(status.marks[:-1]):
             try:
-                self._predicted[place] = self._predict(snapshots.at(mark))
+                self._predicted[place] = self._predict(bundle.models if private else snapshots.at(mark))
             except Refused:
                 continue  # a party that was away at that point did not keep that version
         self._final_scores = self._combined(bundle.models)
@@ -77,15 +81,15 @@ class _OnTestSet:
     def _predict(self, models: Sequence[Published]) -> Array:
         return np.take(self._classes, self._combined(models).labels)
 
-    def _figure(self, predicted: Array, rows: Array | slice = slice(None)) -> Figures | None:
+    def _figure(self, predicted: Array | None, rows: Array | slice = slice(None)) -> Figures | None:
         labels = self._labels[rows]
-        return Confusion().add(labels, predicted[rows]).figure() if len(labels) else None
+        return Confusion().add(labels, predicted[rows]).figure() if len(labels) and predicted is not None else None
 
     def at(self, place: int) -> Figures | None:
         return self._figure(self._predicted[place]) if place in self._predicted else None
 
     def party(self, name: str, classes: Sequence[str]) -> Figures:
-        rows, alone = np.isin(self._labels, classes), self._alone[name]
+        rows, alone = np.isin(self._labels, classes), self._alone.get(name)
         stages = {"own": alone, "initial": self._predicted[0], "final": self._final}
         return {key: self._figure(predicted, rows) for key, predicted in stages.items()} | {
             "alone": self._figure(alone),
@@ -94,7 +98,7 @@ class _OnTestSet:
 
     def alone(self) -> Figures | None:
         right = [(predicted == self._labels).sum() for predicted in self._alone.values()]
-        return _mean_figure(float(np.mean(right)), len(self._labels))
+        return _mean_figure(float(np.mean(right)), len(self._labels)) if right else None
 
     def quality(self) -> Figures | None:
         classes = list(self._classes[self._final_scores.classes])
@@ -162,6 +166,36 @@ class _OnHeldBackRows:
         return self._confusion().details()
 
 
+class _OnNoisedCounts(_OnHeldBackRows):
+    """Each party's counts are drawn once, so every mark has the same."""
+
+    @staticmethod
+    def _figure(counts: Collection[HeldBack]) -> Figures | None:
+        rows, noise = sum(count.rows for count in counts), math.hypot(*(count.noise for count in counts))
+        if rows <= _FEWEST_DEVIATIONS * noise:
+            return None
+        found = figure(sum(count.combined_right for count in counts), rows)
+        share, (low, high) = found["accuracy"], found["interval"]
+        # The noise on the right and the wrong count, carried through right / (right + wrong), widens the interval.
+        added = 1.96 * noise * math.hypot(share, 1 - share) / rows
+        ends = share - math.hypot(share - low, added), share + math.hypot(high - share, added)
+        return found | {"interval": (max(ends[0], 0.0), min(ends[1], 1.0))}
+
+    def at(self, place: int) -> Figures | None:
+        return self._figure(self._marks[0].held_back.values())
+
+    def party(self, name: str, classes: Sequence[str]) -> Figures:
+        own = self._figure([count for party, count in self._marks[0].held_back.items() if party == name])
+        return {"own": None, "initial": own, "final": own, "alone": None, "site": None}
+
+
+def _of_release(release: Released | None) -> Figures:
+    if release is None:
+        return {}
+    terms = {"run_epsilon": release.epsilon, "run_delta": release.delta}
+    return {"rows": release.rows, "classes": list(release.classes), **terms}
+
+
 def _rows_disclosed(shared: Shared) -> int:
     """A party that was away at the end has not said how many rows it sent, so each of its grants counts as one."""
     status, tallies = shared.status, shared.tallies
@@ -177,10 +211,11 @@ def build_result(
     shared: Shared, bundle: Bundle, test: TestSet | None = None, snapshots: Snapshots | None = None
 ) -> Figures:
     status, tallies = shared.status, shared.tallies
-    measured = _OnTestSet(test, bundle, snapshots, status) if test and snapshots else _OnHeldBackRows(shared)
+    on_own_rows = _OnNoisedCounts if status.settings.private else _OnHeldBackRows
+    measured = _OnTestSet(test, bundle, snapshots, status) if test and snapshots else on_own_rows(shared)
     points = [measured.at(place) for place in range(len(status.marks))]
     manifests = {model.manifest.party: model.manifest for model in bundle.models}
-    first_measured = status.marks[0].held_back if measured.basis == "held_back" else {}
+    first_measured = status.marks[0].held_back if measured.basis == "held_back" and not status.settings.private else {}
     parties = []
     for member in status.members:
         manifest, tally = manifests.get(member.name), tallies.get(member.name)
@@ -191,7 +226,8 @@ def build_result(
             if tally
             else {}
         )
-        classes = list(manifest.classes) if manifest else []
+        released = _of_release(shared.released.get(member.name))
+        classes = list(manifest.classes) if manifest else released.get("classes", [])
         parties.append(
             {
                 "name": member.name,
@@ -201,13 +237,14 @@ def build_result(
                 "model": manifest and manifest.learner,
                 "stand_in_agreement": manifest and manifest.agreement,
                 **counts,
+                **released,
                 **disclosed.of_party(tally),
                 **measured.party(member.name, classes),
             }
         )
     return {
         "format": 1,
-        **status.settings.model_dump(include={"strategy", "budget", "seed", "summaries"}),
+        **status.settings.model_dump(include={"strategy", "budget", "seed", "summaries", "private", "epsilon"}),
         "examples_sent": status.spent,
         "rows_disclosed": _rows_disclosed(shared),
         "examples_before_recovery": status.lost,

@@ -46,6 +46,8 @@ class RunSettings(_message.Message):
     HOLDOUT_FIELD_NUMBER: _builtins.int
     DEADLINE_FIELD_NUMBER: _builtins.int
     START_DEADLINE_FIELD_NUMBER: _builtins.int
+    PRIVATE_FIELD_NUMBER: _builtins.int
+    EPSILON_FIELD_NUMBER: _builtins.int
     strategy: _builtins.str
     """"paper" or "tuned" """
     budget: _builtins.int
@@ -57,6 +59,10 @@ class RunSettings(_message.Message):
     """seconds for a task of the exchange"""
     start_deadline: _builtins.float
     """seconds for joining, and for each step before the exchange"""
+    private: _builtins.bool
+    """all that leaves a party is declared in its settings, or differentially private"""
+    epsilon: _builtins.float
+    """of a private run; a party may use less"""
     def __init__(
         self,
         *,
@@ -67,12 +73,16 @@ class RunSettings(_message.Message):
         holdout: _builtins.float = ...,
         deadline: _builtins.float = ...,
         start_deadline: _builtins.float = ...,
+        private: _builtins.bool = ...,
+        epsilon: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "epsilon", b"epsilon"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "deadline", b"deadline", "holdout", b"holdout", "seed", b"seed", "start_deadline", b"start_deadline", "strategy", b"strategy", "summaries", b"summaries"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "budget", b"budget", "deadline", b"deadline", "epsilon", b"epsilon", "holdout", b"holdout", "private", b"private", "seed", b"seed", "start_deadline", b"start_deadline", "strategy", b"strategy", "summaries", b"summaries"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__epsilon: _TypeAlias = _typing.Literal["epsilon"]  # noqa: Y015
+    _WhichOneofArgType__epsilon: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__epsilon) -> _WhichOneofReturnType__epsilon | None: ...
 
 Global___RunSettings: _TypeAlias = RunSettings  # noqa: Y015
 
@@ -86,7 +96,7 @@ class Version(_message.Message):
     party: _builtins.str
     number: _builtins.int
     manifest: _builtins.str
-    """digest"""
+    """digest; in a private run, that of the party's release"""
     def __init__(
         self,
         *,
@@ -178,19 +188,23 @@ class HeldBack(_message.Message):
     ROWS_FIELD_NUMBER: _builtins.int
     COMBINED_RIGHT_FIELD_NUMBER: _builtins.int
     OWN_RIGHT_FIELD_NUMBER: _builtins.int
+    NOISE_FIELD_NUMBER: _builtins.int
     rows: _builtins.int
     combined_right: _builtins.int
     own_right: _builtins.int
+    noise: _builtins.float
+    """in a private run: the standard deviation added to the right and to the wrong count"""
     def __init__(
         self,
         *,
         rows: _builtins.int = ...,
         combined_right: _builtins.int = ...,
         own_right: _builtins.int = ...,
+        noise: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["combined_right", b"combined_right", "own_right", b"own_right", "rows", b"rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["combined_right", b"combined_right", "noise", b"noise", "own_right", b"own_right", "rows", b"rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -701,7 +715,7 @@ class Status(_message.Message):
     spent: _builtins.int
     violations: _builtins.int
     stop_reason: _builtins.str
-    """budget, no_violations, no_progress, policy or absence"""
+    """budget, no_violations, no_progress, policy, absence or released"""
     finished: _builtins.bool
     failure: _builtins.str
     seconds_train: _builtins.float
@@ -821,6 +835,7 @@ class ColumnProfile(_message.Message):
     WORDS_FIELD_NUMBER: _builtins.int
     ODD_SPACES_FIELD_NUMBER: _builtins.int
     RARE_SHARE_FIELD_NUMBER: _builtins.int
+    CATEGORIES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     type: _builtins.str
     """number, text, date, prose, empty or withheld"""
@@ -856,6 +871,10 @@ class ColumnProfile(_message.Message):
     def bounds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """public bounds from the party's settings"""
 
+    @_builtins.property
+    def categories(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """public categories from the party's settings"""
+
     def __init__(
         self,
         *,
@@ -875,10 +894,11 @@ class ColumnProfile(_message.Message):
         words: _builtins.bool = ...,
         odd_spaces: _builtins.bool = ...,
         rare_share: _builtins.float = ...,
+        categories: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_log_size", b"_log_size", "_log_spread", b"_log_spread", "log_size", b"log_size", "log_spread", b"log_spread"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_log_size", b"_log_size", "_log_spread", b"_log_spread", "bounds", b"bounds", "codes", b"codes", "constant", b"constant", "declared", b"declared", "log_size", b"log_size", "log_spread", b"log_spread", "missing", b"missing", "name", b"name", "odd_spaces", b"odd_spaces", "offset", b"offset", "rare_share", b"rare_share", "scarce", b"scarce", "type", b"type", "unit", b"unit", "vouched", b"vouched", "words", b"words"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_log_size", b"_log_size", "_log_spread", b"_log_spread", "bounds", b"bounds", "categories", b"categories", "codes", b"codes", "constant", b"constant", "declared", b"declared", "log_size", b"log_size", "log_spread", b"log_spread", "missing", b"missing", "name", b"name", "odd_spaces", b"odd_spaces", "offset", b"offset", "rare_share", b"rare_share", "scarce", b"scarce", "type", b"type", "unit", b"unit", "vouched", b"vouched", "words", b"words"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__log_size: _TypeAlias = _typing.Literal["log_size"]  # noqa: Y015
     _WhichOneofArgType__log_size: _TypeAlias = _typing.Literal["_log_size", b"_log_size"]  # noqa: Y015
@@ -981,6 +1001,7 @@ class Profile(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     ENCODER_FIELD_NUMBER: _builtins.int
+    PRIVATE_FIELD_NUMBER: _builtins.int
     PARTY_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
     CLASSES_FIELD_NUMBER: _builtins.int
@@ -995,6 +1016,8 @@ class Profile(_message.Message):
     TEXT_LABELS_FIELD_NUMBER: _builtins.int
     CODED_LABELS_FIELD_NUMBER: _builtins.int
     EXACT_CELLS_FIELD_NUMBER: _builtins.int
+    private: _builtins.bool
+    """it rests on the party's settings and its file's header, and on no row"""
     party: _builtins.str
     rows: _builtins.int
     label: _builtins.str
@@ -1028,6 +1051,7 @@ class Profile(_message.Message):
         self,
         *,
         encoder: Global___EncoderSpec | None = ...,
+        private: _builtins.bool = ...,
         party: _builtins.str = ...,
         rows: _builtins.int = ...,
         classes: _abc.Iterable[_builtins.str] | None = ...,
@@ -1045,7 +1069,7 @@ class Profile(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "image", b"image"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "allows_summaries", b"allows_summaries", "classes", b"classes", "coded_labels", b"coded_labels", "columns", b"columns", "encoder", b"encoder", "exact_cells", b"exact_cells", "image", b"image", "image_size_fixed", b"image_size_fixed", "label", b"label", "layout", b"layout", "party", b"party", "private_summaries", b"private_summaries", "rows", b"rows", "text_labels", b"text_labels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "allows_summaries", b"allows_summaries", "classes", b"classes", "coded_labels", b"coded_labels", "columns", b"columns", "encoder", b"encoder", "exact_cells", b"exact_cells", "image", b"image", "image_size_fixed", b"image_size_fixed", "label", b"label", "layout", b"layout", "party", b"party", "private", b"private", "private_summaries", b"private_summaries", "rows", b"rows", "text_labels", b"text_labels"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

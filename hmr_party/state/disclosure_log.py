@@ -19,6 +19,7 @@ _IMPLIED = {
     "rows in model": ("rows_in_model",),
     "summary": ("summary",),
     "published": ("model",),
+    "release": ("release",),
 }
 
 
@@ -27,7 +28,8 @@ def kinds_left(entries: Iterable[Entry]) -> set[str]:
     found: set[str] = set()
     for entry in entries:
         found.update(_IMPLIED.get(entry.get("kind", ""), ()), entry.get("left", ()))
-        found.update(key for key, lost in (("rows", "lost_rows"), ("summary", "lost_epsilon")) if entry.get(lost))
+        noised = "release" if entry.get("private") else "summary"
+        found.update(key for key, lost in (("rows", "lost_rows"), (noised, "lost_epsilon")) if entry.get(lost))
         found.update(part for part in ("head", "gate") if entry.get(part))
     return found
 
@@ -69,12 +71,14 @@ class DisclosureLog:
             self.database.query("INSERT INTO log VALUES (?, ?, ?)", entry["number"], text, link)
             self._store.log_head = LogHead(entries=entry["number"], hash=link)
 
-    def add_gap(self, lost: LogHead, rows: int, epsilon: float) -> None:
-        """Stand in for the entries up to `lost`. Their numbers are not used again."""
+    def add_gap(self, lost: LogHead, rows: int, epsilon: float, private: bool = False) -> None:
+        """Stand in for the entries up to `lost`. Their numbers are not used again. `private` is of the run."""
         with self.database.transaction():
             after = self.head().entries
             place = {"number": max(after, lost.entries) + 1, "after": after, "lost": lost.model_dump()}
-            self.add("recovered", "", **place, lost_rows=rows, lost_epsilon=epsilon)
+            self.add(
+                "recovered", "", **place, lost_rows=rows, lost_epsilon=epsilon, **({"private": True} if private else {})
+            )
 
     def accounts_for(self, head: LogHead) -> bool:
         """Whether the log once ended there, or has counted that end as lost."""

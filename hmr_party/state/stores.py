@@ -6,7 +6,7 @@ from typing import Any
 from hmr_common.artefacts import Artefact
 from hmr_common.database import Database
 from hmr_common.net.wire import from_wire, to_wire
-from hmr_common.protocol import Board, Example, LogHead, Progress, Spending, Tally
+from hmr_common.protocol import Board, Example, HeldBack, LogHead, Progress, Spending, Tally
 from hmr_common.records import Record
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_party.state.database import Kept, Store
@@ -93,6 +93,11 @@ class RunStore(Store):
     opened = Kept[bool]("opened", bool, False)  # the party has been through the strategy's opening
     lost = Kept[bool]("lost", bool, False)  # a recovery found too little of the run to go on with it
     least_version = Kept[int]("least version", int, 0)  # those below were published from a state that is lost
+
+    # In a private run: the digests of its own release and of every party's, and its held-back counts.
+    release = Kept[str]("release", str, "")
+    releases = Kept[dict[str, str]]("releases", dict[str, str], {})
+    noised_counts = Kept[HeldBack | None]("noised counts", HeldBack | None, None)
 
     intent = Kept[Intent | None]("intent", Intent | None, None)
     logged_exchange = Kept[str]("logged", str, "")

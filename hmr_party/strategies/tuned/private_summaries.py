@@ -6,14 +6,13 @@ noised means. A row belongs to one class, so it touches one count and one sum. O
 converts the budget to (epsilon, delta).
 """
 
-from typing import Any
-
 import numpy as np
 
 from hmr_common.kinds.catalogue import kind_of
 from hmr_common.model.arrays import Source
 from hmr_common.rows import Array
 from hmr_common.schema import Schema
+from hmr_party.noise import unit_scale, with_noise
 from hmr_party.strategies.tuned.common_view import as_base
 from hmr_party.strategies.tuned.summaries import Spread, Summary
 
@@ -27,23 +26,6 @@ def public_view(schema: Schema) -> tuple[bytes, int]:
     unit, width = kind_of(schema).emit_public_view(graph)
     view = graph.op("Clip", graph.op("Sub", graph.op("Mul", unit, 2.0), 1.0), -1.0, 1.0)
     return as_base(graph, view), width
-
-
-def _gaussian(scale: float) -> Any:
-    import opendp.prelude as dp
-
-    dp.enable_features("contrib")
-    return dp.m.make_gaussian(dp.vector_domain(dp.atom_domain(T=float, nan=False)), dp.l2_distance(T=float), scale)
-
-
-def unit_scale(epsilon: float, delta: float) -> float:
-    """The noise with which one release of sensitivity 1 would spend the whole budget."""
-    import opendp.prelude as dp
-
-    def is_enough(scale: float) -> bool:
-        return bool(dp.c.make_fix_delta(dp.c.make_zCDP_to_approxDP(_gaussian(scale)), delta).map(1.0)[0] <= epsilon)
-
-    return float(dp.binary_search(is_enough, bounds=(0.05, 1e7)))
 
 
 def statistics(view: Array, y: Array, classes: Array, centres: Array) -> dict[str, tuple[Array, float]]:
@@ -67,7 +49,7 @@ def summarise_privately(
     def release(name: str, centres: Array) -> tuple[Array, float]:
         exact, sensitivity = statistics(view, y, classes, centres)[name]
         scale = float(unit * sensitivity / np.sqrt(SHARES[name]))
-        return np.reshape(_gaussian(scale)(exact.ravel().tolist()), exact.shape), scale
+        return with_noise(exact, scale), scale
 
     origin = np.zeros((len(classes), width))
     counts, count_noise = release("counts", origin)

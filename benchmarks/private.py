@@ -1,0 +1,81 @@
+"""Accuracy of private runs, on test rows. The noise is never seeded, so figures vary from one invocation to the next."""
+
+import shutil
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import hmr
+from benchmarks import datasets, encoded_problems, harness
+from benchmarks.encoded_problems import Problem
+from benchmarks.harness import Result
+from benchmarks.images import WORK
+
+# Round and generous. A bean in a photograph is at most 1,000 pixels long and 600 wide, and the rest follows from the
+# features' definitions: most are ratios that cannot pass 1.
+BEAN_BOUNDS = {
+    "Area": (0, 500_000),
+    "Perimeter": (0, 3000),
+    "MajorAxisLength": (0, 1000),
+    "MinorAxisLength": (0, 600),
+    "AspectRation": (1, 3),
+    "Eccentricity": (0, 1),
+    "ConvexArea": (0, 500_000),
+    "EquivDiameter": (0, 800),
+    "Extent": (0, 1),
+    "Solidity": (0.5, 1),
+    "roundness": (0, 1),
+    "Compactness": (0, 1),
+    "ShapeFactor1": (0, 0.02),
+    "ShapeFactor2": (0, 0.01),
+    "ShapeFactor3": (0, 1),
+    "ShapeFactor4": (0.5, 1),
+}
+
+
+def beans(seed: int) -> Problem:
+    train, test = datasets.load("drybean", seed)
+    return {"parties": datasets.deal(train, datasets.DISJOINT["drybean"], seed), "test": test, "bounds": BEAN_BOUNDS}
+
+
+PROBLEMS: dict[str, tuple[Callable[..., Problem], float]] = {
+    "banking77": (encoded_problems.banking, 3),
+    "grocery": (encoded_problems.grocery, 3),
+    "drybean": (beans, 1),
+}
+
+
+def _run(name: str, epsilon: float, seed: int, caches: Path | None) -> Result:
+    problem, out = PROBLEMS[name][0](seed=seed), WORK / "runs" / f"private-{name}-{epsilon:g}-{seed}"
+    if caches and (cache := caches / f"{name}.db").exists():
+        encoded_problems.lend_cache(cache, out, problem)
+    result = hmr.run(**problem, private=True, epsilon=epsilon, seed=seed, out=out, transport="in-process").summary
+    shutil.rmtree(out)
+    print(name, epsilon, seed, result["accuracy"]["final"], flush=True)
+    return result
+
+
+def main() -> None:
+    parser = harness.arguments(__doc__)
+    parser.add_argument("names", nargs="*", default=list(PROBLEMS), help=", ".join(PROBLEMS))
+    parser.add_argument("--epsilon", type=float, help="in place of each problem's own")
+    parser.add_argument("--caches", type=Path, help="a folder with NAME.db, the embeddings of all that problem's rows")
+    given = parser.parse_args()
+    for name in given.names:
+        epsilon = given.epsilon or PROBLEMS[name][1]
+        results = [
+            harness.cached(f"private-{name}-{epsilon:g}-{seed}", partial(_run, name, epsilon, seed, given.caches))
+            for seed in range(given.seeds)
+        ]
+        figures = {
+            "seeds": len(results),
+            "accuracy": harness.spread([100 * result["accuracy"]["final"] for result in results]),
+            "classes": harness.spread([sum(len(p["classes"]) for p in result["parties"]) for result in results]),
+            "log_loss": harness.spread([result["quality"]["log_loss"] for result in results]),
+            "megabytes": harness.spread([result["bytes_sent"] / 1e6 for result in results]),
+        }
+        harness.save("private", {f"{name} at epsilon {epsilon:g}": figures})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,56 @@
+"""Gaussian noise under one zero-concentrated budget. OpenDP draws it, and converts the budget to (epsilon, delta)."""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from hmr_common.rows import Array
+
+
+def _gaussian(scale: float) -> Any:
+    import opendp.prelude as dp
+
+    dp.enable_features("contrib")
+    return dp.m.make_gaussian(dp.vector_domain(dp.atom_domain(T=float, nan=False)), dp.l2_distance(T=float), scale)
+
+
+@cache
+def unit_scale(epsilon: float, delta: float) -> float:
+    """The noise with which one release of sensitivity 1 would spend the whole budget."""
+    import opendp.prelude as dp
+
+    def is_enough(scale: float) -> bool:
+        return bool(dp.c.make_fix_delta(dp.c.make_zCDP_to_approxDP(_gaussian(scale)), delta).map(1.0)[0] <= epsilon)
+
+    return float(dp.binary_search(is_enough, bounds=(0.05, 1e7)))
+
+
+def with_noise(exact: Array, scale: float) -> Array:
+    return np.reshape(_gaussian(scale)(exact.astype(np.float64).ravel().tolist()), exact.shape)
+
+
+class Budget:
+    """Shares of a zero-concentrated budget add up, even where each step is chosen from the results of those before."""
+
+    def __init__(self, epsilon: float, delta: float) -> None:
+        self.epsilon, self.delta = epsilon, delta
+        self.left = 1.0
+        self.steps: list[dict[str, Any]] = []  # for the log
+
+    def noise(self, sensitivity: float, share: float) -> float:
+        """The standard deviation that such a step gets."""
+        return unit_scale(self.epsilon, self.delta) * sensitivity / math.sqrt(share)
+
+    def spend(self, name: str, exact: Array, sensitivity: float, share: float) -> tuple[Array, float]:
+        """The noised statistic, and the noise's standard deviation.
+
+        `sensitivity` is the most that adding or removing one row can move the statistic, in Euclidean norm.
+        """
+        if share > self.left:
+            raise ValueError(f"step {name!r} would overspend the privacy budget")
+        self.left -= share
+        noise = self.noise(sensitivity, share)
+        self.steps.append({"name": name, "sensitivity": sensitivity, "noise": noise})
+        return with_noise(exact, noise), noise
