@@ -1,15 +1,23 @@
-"""Accuracy of private runs, on test rows. The noise is never seeded, so figures vary from one invocation to the next."""
+"""Accuracy of private runs, on test rows. The noise is never seeded, so the figures vary a little."""
 
 import shutil
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 import hmr
 from benchmarks import datasets, encoded_problems, harness
 from benchmarks.encoded_problems import Problem
 from benchmarks.harness import Result
 from benchmarks.images import WORK
+from hmr_common.data.embedding import Embedding
+from hmr_common.data.reading import queries
+from hmr_common.model.bundle import Bundle
+from hmr_common.model.runtime import LocalRuntime
+from hmr_common.model.scoring import Scorer
+from hmr_common.settings import Reading
 
 # Round and generous. A bean in a photograph is at most 1,000 pixels long and 600 wide, and the rest follows from the
 # features' definitions: most are ratios that cannot pass 1.
@@ -46,13 +54,24 @@ PROBLEMS: dict[str, tuple[Callable[..., Problem], float]] = {
 
 
 def _run(name: str, epsilon: float, seed: int, caches: Path | None) -> Result:
+    """The test rows are scored here, and not by the run, so that their embeddings come from the cache too."""
     problem, out = PROBLEMS[name][0](seed=seed), WORK / "runs" / f"private-{name}-{epsilon:g}-{seed}"
-    if caches and (cache := caches / f"{name}.db").exists():
+    test, cache = problem.pop("test"), caches / f"{name}.db" if caches else None
+    if cache and cache.exists():
         encoded_problems.lend_cache(cache, out, problem)
-    result = hmr.run(**problem, private=True, epsilon=epsilon, seed=seed, out=out, transport="in-process").summary
+    run = hmr.run(**problem, private=True, epsilon=epsilon, seed=seed, holdout=0, out=out, transport="in-process")
+    bundle = Bundle.load(out)
+    schema = bundle.schema
+    embedding = Embedding(schema.encoder, cache=cache) if schema.encoder else None
+    right: list[bool] = []
+    for batch in queries(test, schema, Reading(), [], labelled=True, embedding=embedding):
+        assert batch.labels is not None
+        predicted = Scorer(batch.rows, schema, bundle.parts, LocalRuntime()).combined(bundle.models).labels
+        right += list(predicted == [schema.class_index(label) for label in batch.labels])
     shutil.rmtree(out)
-    print(name, epsilon, seed, result["accuracy"]["final"], flush=True)
-    return result
+    found = {"accuracy": 100 * float(np.mean(right)), "classes": len(schema.classes)}
+    print(name, epsilon, seed, found, flush=True)
+    return found | {"megabytes": run.summary["bytes_sent"] / 1e6}
 
 
 def main() -> None:
@@ -67,14 +86,8 @@ def main() -> None:
             harness.cached(f"private-{name}-{epsilon:g}-{seed}", partial(_run, name, epsilon, seed, given.caches))
             for seed in range(given.seeds)
         ]
-        figures = {
-            "seeds": len(results),
-            "accuracy": harness.spread([100 * result["accuracy"]["final"] for result in results]),
-            "classes": harness.spread([sum(len(p["classes"]) for p in result["parties"]) for result in results]),
-            "log_loss": harness.spread([result["quality"]["log_loss"] for result in results]),
-            "megabytes": harness.spread([result["bytes_sent"] / 1e6 for result in results]),
-        }
-        harness.save("private", {f"{name} at epsilon {epsilon:g}": figures})
+        figures = {key: harness.spread([result[key] for result in results]) for key in results[0]}
+        harness.save("private", {f"{name} at epsilon {epsilon:g}": {"seeds": len(results), **figures}})
 
 
 if __name__ == "__main__":

@@ -199,9 +199,7 @@ class RunSettings(Record):
     @model_validator(mode="after")
     def _privacy_is_whole(self) -> Self:
         if self.private and self.epsilon is None:
-            raise ValueError(
-                "a private run needs `epsilon`, as in --private --epsilon 3; a smaller one is more private"
-            )
+            raise ValueError("a private run needs `epsilon`, as in --private --epsilon 3; less is more private")
         if self.epsilon is not None and not self.private:
             raise ValueError("a run's `epsilon` goes with --private; for noised summaries alone, put it in a `policy`")
         if self.private and (self.budget or self.summaries):

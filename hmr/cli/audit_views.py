@@ -31,7 +31,8 @@ def _in_words(entry: Entry) -> str:
             noise = f"epsilon {get('epsilon')}, delta {get('delta')}" if get("epsilon") else "no noise"
             return f"{get('classes')} classes in {get('numbers')} numbers, {noise}"
         case "release":
-            return f"a private run's statistics of {get('classes')} classes, epsilon {get('epsilon'):g}, delta {get('delta'):g}"
+            noise = f"epsilon {get('epsilon')}, delta {get('delta')}"
+            return f"a private run's noised statistics of {get('classes')} classes, {noise}"
         case "rows in model":
             return f"{len(get('rows', ()))} rows, to every party"
         case "recovered":

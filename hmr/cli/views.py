@@ -41,7 +41,8 @@ def show_result(result: dict[str, Any], folder: Path) -> None:
     if (quality := result["quality"]) and quality["auc"] is not None:
         say(f"AUC {quality['auc']:.3f}, log loss {quality['log_loss']:.3f}.")
     if result["private"]:
-        return _show_private(result, folder)
+        _show_private(result, folder)
+        return
     say(
         f"Disclosed: {result['rows_disclosed']:,} rows, "
         f"in {result['examples_sent']} examples of a budget of {result['budget']}. "
@@ -127,9 +128,7 @@ def status_view(status: Status) -> Group:
     first, last = held_back_accuracy(status, 0), held_back_accuracy(status)
     lines = [f"{stage_in_words(status)}. Budget: {status.spent} of {status.settings.budget} spent."]
     if status.settings.private:
-        lines = [
-            f"{stage_in_words(status)}. The run is private, at epsilon {status.settings.epsilon:g}; counts are noised."
-        ]
+        lines = [f"{stage_in_words(status)}. Private, at epsilon {status.settings.epsilon:g}; counts are noised."]
     lines += (
         [f"Held-back accuracy: {last:.1%} ({first:.1%} at the start)."]
         if first is not None and last is not None

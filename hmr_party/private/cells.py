@@ -87,7 +87,5 @@ def labels(
 
     by_spelling = {spelling: read(spelling) for spelling in set(spellings)}
     if unseen := barred - set(map(label_key, [*by_spelling, *settings.classes, *settings.labels.values()])):
-        notes.append(
-            f"`never_classes` names {listing(sorted(unseen))}, which {settings.data} lacks; check the spelling"
-        )
+        notes.append(f"`never_classes` names {listing(sorted(unseen))}, which {settings.data} lacks; is it misspelt?")
     return np.array([by_spelling[spelling] for spelling in spellings], object)

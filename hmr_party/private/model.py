@@ -18,12 +18,12 @@ from hmr_party.private.release import Release
 from hmr_party.private.view import View
 
 LEARNER = "private discriminant"
-_RIDGE = 0.5  # times root(width): what is added to each eigenvalue, in deviations of an entry's noise
+_RIDGE = 1.0  # times root(width): what is added to each eigenvalue, in deviations of an entry's noise
 _LEAST_VARIANCE = 1e-3  # as a share of a feature's own
-_TAILS = 1.3  # shortened residuals understate the covariance
 # Without moments, rows are taken to vary about their class by these shares of each feature's variance and of the
 # covariance between the classes: the directions in which classes differ are also those in which their rows do.
-_OWN_SHARE, _BETWEEN_SHARE = 1.0, 0.3
+# An embedding's coordinates move together, so each is weaker evidence than a column is.
+_COLUMN_SHARE, _VECTOR_SHARE, _BETWEEN_SHARE = 1.0, 5.0, 0.5
 _OTHER_CLASSES = 0.02  # of a site's own cases, the share that site.hmr expects to be like the other parties'
 
 
@@ -124,8 +124,9 @@ def fit(schema: Schema, releases: Sequence[Release]) -> Discriminant:
     means = middle + apart
 
     if with_moments := [release for release in useful if release.covariance]:
-        covariance = _TAILS * _pooled_covariance(with_moments, view) + np.diag(_LEAST_VARIANCE * variances)
+        covariance = _pooled_covariance(with_moments, view) + np.diag(_LEAST_VARIANCE * variances)
     else:
-        covariance = np.diag(_OWN_SHARE * variances) + _BETWEEN_SHARE * (apart.T * shares) @ apart
+        own = np.where(np.arange(view.width) < view.vectors.start, _COLUMN_SHARE, _VECTOR_SHARE)
+        covariance = np.diag(own * variances) + _BETWEEN_SHARE * (apart.T * shares) @ apart
     weights = np.linalg.solve(covariance + np.diag(shares @ noise), means.T)
     return Discriminant(schema, fill, weights, -0.5 * (means.T * weights).sum(axis=0), counts)
