@@ -142,7 +142,8 @@ class Participant:
             self._kept.last_board = None
         if board.task:
             self._check_scheduler(board)
-            self._report = self._perform(board.task).but(version=self.run.own_model.version if self.run else None)
+            report = self._perform(board.task)
+            self._report = report.but(version=self.run.own_model.version) if self.run else report
         elif board.finished and self.run and (not self.has_results or self._can_mend()):
             self._catch_up(self.run)
         elif board.finished and self.private and not self.has_results:

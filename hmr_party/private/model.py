@@ -23,7 +23,7 @@ _LEAST_VARIANCE = 1e-3  # as a share of a feature's own
 # Without moments, rows are taken to vary about their class by these shares of each feature's variance and of the
 # covariance between the classes: the directions in which classes differ are also those in which their rows do.
 # An embedding's coordinates move together, so each is weaker evidence than a column is.
-_COLUMN_SHARE, _VECTOR_SHARE, _BETWEEN_SHARE = 1.0, 5.0, 0.5
+_COLUMN_SHARE, _VECTOR_SHARE, _BETWEEN_SHARE = 1.0, 6.0, 0.5
 _OTHER_CLASSES = 0.02  # of a site's own cases, the share that site.hmr expects to be like the other parties'
 
 
