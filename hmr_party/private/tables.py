@@ -69,9 +69,9 @@ class DeclaredTable(Declared):
     def _describe(self, names: list[str], label: int) -> tuple[ColumnProfile, ...]:
         settings, policy, source = self._settings, self._settings.policy, str(self._settings.data)
         known = [*names, *(name for name in settings.lacks if columns.find(name, names) is None)]
-        stated = {"bounds": settings.bounds, "categories": settings.categories, "types": settings.types}
-        for setting, named in (*stated.items(), ("withhold", policy.withhold)):
-            columns.require(named, known, source, f"`{setting}`")
+        for setting in ("bounds", "categories", "types"):
+            columns.require(getattr(settings, setting), known, source, f"`{setting}`")
+        columns.require(policy.withhold, known, source, "`withhold`")
         consent = [policy.consent_column] if policy.consent_column else []
         columns.require(consent, names, source, "`consent_column`")
         barred = set(map(column_key, [*settings.ignore, *policy.withhold, *consent]))

@@ -298,7 +298,10 @@ def test_a_restart_draws_no_noise_and_a_restore_counts_as_spent(monkeypatch):
     with closing(world().start()) as restored, pytest.raises(HmrError, match="gone backwards"):
         restored.parties["north"].step()
     recovery.recover(OUT / "parties/north")
-    run(out=OUT)
+    with closing(world().start()) as recovered:
+        recovered.parties["north"].step()
+        assert spent()[0] == 3
+        recovered.until("train").until()
     assert spent()[0] == 6 and not audit([OUT]).faults
 
 
