@@ -24,7 +24,11 @@ from hmr_common.rows import VECTORS, Array
 from hmr_common.settings import PartySettings
 
 PROBLEMS: dict[str, Callable[..., Problem]] = {"banking77": banking, "grocery": grocery}
-MODES = {"50 examples": {"budget": 50}, "summaries": {"budget": 0, "summaries": True}, "sharing": {"budget": 50}}
+MODES: dict[str, dict[str, Any]] = {
+    "50 examples": {"budget": 50},
+    "summaries": {"budget": 0, "summaries": True},
+    "sharing": {"budget": 50},
+}
 
 
 def embedded(name: str, problem: Problem, paths: list[Any]) -> tuple[Array, Array]:
@@ -59,7 +63,7 @@ def run(name: str, mode: str, seed: int, validate: bool = False, **settings: Any
     shutil.rmtree(out := WORK / "runs" / f"{name}-{mode}-{seed}-{validate}", ignore_errors=True)
     lend_cache(WORK / "embeddings" / name / CACHE_FILE, out, problem)
     started = time.process_time()
-    options = MODES[mode] | problem | {"transport": "in-process", "holdout": 0, "threads": 1} | settings
+    options: dict[str, Any] = MODES[mode] | problem | {"transport": "in-process", "holdout": 0, "threads": 1} | settings
     summary = hmr.run(out=out, seed=seed, **options).summary
     combiner = Combiner(Bundle.load(out))
     predicted = np.take(combiner.schema.classes, np.concatenate([c.labels for c in combiner(Rows({VECTORS: new}))]))
