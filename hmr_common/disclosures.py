@@ -89,7 +89,7 @@ DISCLOSURES = (
         PARTIES,
         fields={
             "Profile": "party rows classes label layout aliases columns image image_size_fixed text_labels "
-            "allows_summaries private_summaries coded_labels exact_cells encoder",
+            "allows_summaries private_summaries coded_labels exact_cells encoder earlier_schema",
             "EncoderSpec": "name digest takes width side",
             "ColumnProfile": "name type constant missing bounds scarce vouched unit declared codes words odd_spaces",
             "ImageShape": "height width channels pixel_range",
@@ -253,7 +253,7 @@ DISCLOSURES = (
             "Spending": "head rows epsilon",
             "Progress": "federation run task spent exchange",
             "LogHead": "entries hash",
-            "Report": "task schema_digest version outcome learners",
+            "Report": "task schema_digest version outcome learners retrained",
             "Version": "party number manifest",
         },
     ),
@@ -269,11 +269,16 @@ DISCLOSURES = (
     Disclosure(
         "grants",
         "who sent to whom",
-        "for each example that it sends or receives, the parties, the time and a salted digest",
+        "for each example that it sends or receives, the parties, the time and a salted digest, and whether it was "
+        "withdrawn or erased",
         MEMBERS,
         "a budget",
         lambda terms: terms.run.budget > 0,
-        {"GrantRequest": "exchange turn receivers commitment", "Confirmation": "exchange sender commitment"},
+        {
+            "Report": "withdrawn erased",
+            "GrantRequest": "exchange turn receivers commitment",
+            "Confirmation": "exchange sender commitment",
+        },
     ),
     Disclosure(
         "sums",
@@ -298,12 +303,14 @@ DISCLOSURES = (
 # The scheduler's own messages. They hold the run's settings, and pass on some of what is listed above.
 FROM_THE_SCHEDULER = {
     "RunSettings": "strategy budget seed summaries holdout deadline start_deadline private epsilon",
-    "Board": "run settings members revoked task finished revision rivals lodged progress ask_again next_version",
-    "Task": "number kind versions epoch attempt budget_left totals",
+    "Board": "run settings members revoked task finished revision rivals lodged progress ask_again next_version "
+    "follows earlier_models",
+    "Task": "number kind versions epoch attempt budget_left totals departed withdrawn",
     "Totals": "sums",
     "Member": "name address tls_name rows present",
     "Status": "run settings members stage awaited absent spent violations stop_reason finished failure "
-    "seconds_train seconds_exchange bytes_sent marks flows grants lost",
+    "seconds_train seconds_exchange bytes_sent marks flows grants lost earlier_models changes",
+    "Changes": "spent_before joined departed retrained withdrawn",
     "Mark": "examples violations seconds bytes_sent versions held_back",
     "Flow": "sender receiver examples",
     "EnrolReply": "certificate",

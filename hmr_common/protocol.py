@@ -50,6 +50,8 @@ class Task(Record):
     attempt: Count = 0
     budget_left: Count = 0
     totals: tuple[Totals, ...] = ()
+    departed: Annotated[tuple[Short, ...], Since(2)] = ()
+    withdrawn: Annotated[tuple[Short, ...], Since(2)] = ()
 
 
 class HeldBack(Record):
@@ -86,6 +88,9 @@ class Report(Record):
     learners: tuple[Short, ...] = Field(default=(), max_length=3)
     held_back: HeldBack | None = None
     sums: Sums = ()
+    withdrawn: tuple[Short, ...] = ()
+    erased: tuple[Short, ...] = ()
+    retrained: bool = False
 
 
 class SyncRequest(Record):
@@ -126,6 +131,8 @@ class Board(Record):
     progress: Progress | None = None
     ask_again: bool = False
     next_version: Count = 0
+    follows: tuple[Short, ...] = ()
+    earlier_models: Count = 0
 
 
 class GrantRequest(Record):
@@ -212,6 +219,14 @@ class Flow(Record):
     examples: Count
 
 
+class Changes(Record):
+    spent_before: Count = 0
+    joined: tuple[Short, ...] = ()
+    departed: tuple[Short, ...] = ()
+    retrained: tuple[Short, ...] = ()
+    withdrawn: Count = 0
+
+
 class Status(Record):
     run: Short
     settings: RunSettings
@@ -231,6 +246,8 @@ class Status(Record):
     flows: tuple[Flow, ...]
     grants: Annotated[dict[str, Count], Since(2)] = Field(default_factory=dict)
     lost: Annotated[Count, Since(2)] = 0
+    earlier_models: Annotated[Count, Since(2)] = 0
+    changes: Annotated[Changes | None, Since(2)] = None
 
     @property
     def final_versions(self) -> tuple[Version, ...]:

@@ -70,6 +70,7 @@ class Profile(Record):
     # The party knows what `Column` and `Schema` gained in format 2. All must, or they would work out other schemas.
     exact_cells: bool = False
     encoder: EncoderSpec | None = None
+    earlier_schema: str = ""
     private: bool = False  # it rests on the party's settings and its file's header, and on no row
 
 

@@ -49,13 +49,16 @@ def serve(
     metrics: str | None = None,
     new_run: bool = False,
     keep_serving: bool = False,
+    update: bool = False,
 ) -> Scheduler:
     """Run to the end, or with `keep_serving` until stopped."""
     credentials, own = federation.credentials(), federation.settings
     listen = listen or rpc.every_interface(own.scheduler)
     enrol_listen = enrol_listen or rpc.every_interface(own.enrolment)
     with files.owning(federation.folder), contextlib.ExitStack() as stack:
-        scheduler = Scheduler(federation.folder, settings, own.parties, new_run, federation=federation.identity())
+        scheduler = Scheduler(
+            federation.folder, settings, own.parties, new_run, federation=federation.identity(), update=update
+        )
         server, _ = service.listen(scheduler, listen, credentials, federation)
         stack.callback(lambda: server.stop(grace=1).wait())
         # A port either demands a client certificate or never sees one, so enrolment has its own.

@@ -49,6 +49,7 @@ class Scheduler:
         new_run: bool = False,
         clock: Callable[[], float] = time.monotonic,
         federation: str = "",
+        update: bool = False,
     ) -> None:
         self._folder, self._federation = folder, federation
         self._copies = Copies(clock)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from hmr.cli import options
-from hmr.cli.local import NewRun
+from hmr.cli.local import NewRun, Update
 from hmr.cli.options import Settings, with_groups
 from hmr_common.errors import HmrError, InputError
 
@@ -103,6 +103,7 @@ def scheduler(
     metrics: Metrics = None,
     serve: Serve = False,
     new_run: NewRun = False,
+    update: Update = False,
     *,
     settings: Settings,
 ) -> None:
@@ -118,7 +119,7 @@ def scheduler(
     stored = federation.settings.run.model_dump(exclude={"budget"} if settings.get("private") else set())
     run = RunSettings.parse(stored | settings, "the command line")
     with _as_service("scheduler"):
-        ended = host.serve(federation, run, listen, enrol_listen, metrics, new_run, serve)
+        ended = host.serve(federation, run, listen, enrol_listen, metrics, new_run, serve, update)
         from hmr.cli import console, views
 
         console.out.print(views.status_view(ended.status()))

@@ -10,6 +10,7 @@ from hmr.cli import options
 from hmr.cli.options import Settings, with_groups
 
 NewRun = Annotated[bool, typer.Option("--new-run", help="Start afresh in a used folder, keeping its logs and caps.")]
+Update = Annotated[bool, typer.Option("--update", help="Go on from the last run, with changed parties or data.")]
 
 
 class Demo(StrEnum):
@@ -37,6 +38,7 @@ def run(
         typer.Option("--check", help="Compare the parties' data, list what would leave, and stop. Nothing is sent."),
     ] = False,
     new_run: NewRun = False,
+    update: Update = False,
     *,
     settings: Settings,
 ) -> None:

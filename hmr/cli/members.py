@@ -32,7 +32,7 @@ def revoke(folder: FederationFolder, name: str) -> None:
     from hmr_server.federation import Federation
 
     Federation(folder).revoke(name)
-    console.say(f"Revoked {name}. After a change of parties, start the scheduler with --new-run.")
+    console.say(f"Revoked {name}. After a change of parties, start the scheduler with --update.")
 
 
 @app.command()

@@ -145,6 +145,8 @@ class Task(_message.Message):
     ATTEMPT_FIELD_NUMBER: _builtins.int
     BUDGET_LEFT_FIELD_NUMBER: _builtins.int
     TOTALS_FIELD_NUMBER: _builtins.int
+    DEPARTED_FIELD_NUMBER: _builtins.int
+    WITHDRAWN_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """rises by one a task; a turn's number is its task's"""
     kind: _builtins.str
@@ -162,6 +164,12 @@ class Task(_message.Message):
     def totals(self) -> _containers.RepeatedCompositeFieldContainer[Global___Totals]:
         """of the unbroken run of tasks with sums that came just before this one"""
 
+    @_builtins.property
+    def departed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For `train` in an update: erase all the examples of these parties, and these exchanges."""
+
+    @_builtins.property
+    def withdrawn(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -172,10 +180,12 @@ class Task(_message.Message):
         attempt: _builtins.int = ...,
         budget_left: _builtins.int = ...,
         totals: _abc.Iterable[Global___Totals] | None = ...,
+        departed: _abc.Iterable[_builtins.str] | None = ...,
+        withdrawn: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "budget_left", b"budget_left", "epoch", b"epoch", "kind", b"kind", "number", b"number", "totals", b"totals", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "budget_left", b"budget_left", "departed", b"departed", "epoch", b"epoch", "kind", b"kind", "number", b"number", "totals", b"totals", "versions", b"versions", "withdrawn", b"withdrawn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -307,12 +317,17 @@ class Report(_message.Message):
     LEARNERS_FIELD_NUMBER: _builtins.int
     HELD_BACK_FIELD_NUMBER: _builtins.int
     SUMS_FIELD_NUMBER: _builtins.int
+    WITHDRAWN_FIELD_NUMBER: _builtins.int
+    ERASED_FIELD_NUMBER: _builtins.int
+    RETRAINED_FIELD_NUMBER: _builtins.int
     task: _builtins.int
     schema_digest: _builtins.str
     outcome: _builtins.str
     """For a turn: sent, repaired, more, review, no_violations, no_progress, policy or absence.
     After learning: proposed, if the party has a gate to be judged.
     """
+    retrained: _builtins.bool
+    """for train: it could not keep its base"""
     @_builtins.property
     def version(self) -> Global___Version: ...
     @_builtins.property
@@ -325,6 +340,16 @@ class Report(_message.Message):
     def sums(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """for weigh and judge: a few sums over training rows, or none if those are too few"""
 
+    @_builtins.property
+    def withdrawn(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """In an update.
+        for agree: exchanges whose rows this party takes back
+        """
+
+    @_builtins.property
+    def erased(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """for train: the exchanges that it was asked to erase, and no longer holds"""
+
     def __init__(
         self,
         *,
@@ -335,10 +360,13 @@ class Report(_message.Message):
         learners: _abc.Iterable[_builtins.str] | None = ...,
         held_back: Global___HeldBack | None = ...,
         sums: _abc.Iterable[_builtins.float] | None = ...,
+        withdrawn: _abc.Iterable[_builtins.str] | None = ...,
+        erased: _abc.Iterable[_builtins.str] | None = ...,
+        retrained: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["held_back", b"held_back", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["held_back", b"held_back", "learners", b"learners", "outcome", b"outcome", "schema_digest", b"schema_digest", "sums", b"sums", "task", b"task", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["erased", b"erased", "held_back", b"held_back", "learners", b"learners", "outcome", b"outcome", "retrained", b"retrained", "schema_digest", b"schema_digest", "sums", b"sums", "task", b"task", "version", b"version", "withdrawn", b"withdrawn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -468,6 +496,8 @@ class Board(_message.Message):
     PROGRESS_FIELD_NUMBER: _builtins.int
     ASK_AGAIN_FIELD_NUMBER: _builtins.int
     NEXT_VERSION_FIELD_NUMBER: _builtins.int
+    FOLLOWS_FIELD_NUMBER: _builtins.int
+    EARLIER_MODELS_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     finished: _builtins.bool
     revision: _builtins.int
@@ -476,6 +506,8 @@ class Board(_message.Message):
     """the request was not taken, as `checked` is not the head in `lodged`"""
     next_version: _builtins.int
     """one above the caller's latest version in this run"""
+    earlier_models: _builtins.int
+    """how many versions of the combined model came before this run's"""
     @_builtins.property
     def settings(self) -> Global___RunSettings: ...
     @_builtins.property
@@ -500,6 +532,10 @@ class Board(_message.Message):
     def progress(self) -> Global___Progress:
         """only if the request was taken"""
 
+    @_builtins.property
+    def follows(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """for an update, the runs that it goes on from, the latest first"""
+
     def __init__(
         self,
         *,
@@ -515,10 +551,12 @@ class Board(_message.Message):
         progress: Global___Progress | None = ...,
         ask_again: _builtins.bool = ...,
         next_version: _builtins.int = ...,
+        follows: _abc.Iterable[_builtins.str] | None = ...,
+        earlier_models: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lodged", b"lodged", "progress", b"progress", "settings", b"settings", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ask_again", b"ask_again", "finished", b"finished", "lodged", b"lodged", "members", b"members", "next_version", b"next_version", "progress", b"progress", "revision", b"revision", "revoked", b"revoked", "rivals", b"rivals", "run", b"run", "settings", b"settings", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ask_again", b"ask_again", "earlier_models", b"earlier_models", "finished", b"finished", "follows", b"follows", "lodged", b"lodged", "members", b"members", "next_version", b"next_version", "progress", b"progress", "revision", b"revision", "revoked", b"revoked", "rivals", b"rivals", "run", b"run", "settings", b"settings", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -668,6 +706,43 @@ class Flow(_message.Message):
 Global___Flow: _TypeAlias = Flow  # noqa: Y015
 
 @_typing.final
+class Changes(_message.Message):
+    """what an update has changed"""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPENT_BEFORE_FIELD_NUMBER: _builtins.int
+    JOINED_FIELD_NUMBER: _builtins.int
+    DEPARTED_FIELD_NUMBER: _builtins.int
+    RETRAINED_FIELD_NUMBER: _builtins.int
+    WITHDRAWN_FIELD_NUMBER: _builtins.int
+    spent_before: _builtins.int
+    withdrawn: _builtins.int
+    """examples, not counting those of departed parties"""
+    @_builtins.property
+    def joined(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def departed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def retrained(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        spent_before: _builtins.int = ...,
+        joined: _abc.Iterable[_builtins.str] | None = ...,
+        departed: _abc.Iterable[_builtins.str] | None = ...,
+        retrained: _abc.Iterable[_builtins.str] | None = ...,
+        withdrawn: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["departed", b"departed", "joined", b"joined", "retrained", b"retrained", "spent_before", b"spent_before", "withdrawn", b"withdrawn"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Changes: _TypeAlias = Changes  # noqa: Y015
+
+@_typing.final
 class Status(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -709,6 +784,8 @@ class Status(_message.Message):
     FLOWS_FIELD_NUMBER: _builtins.int
     GRANTS_FIELD_NUMBER: _builtins.int
     LOST_FIELD_NUMBER: _builtins.int
+    EARLIER_MODELS_FIELD_NUMBER: _builtins.int
+    CHANGES_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     stage: _builtins.str
     """join, a task's kind, or done"""
@@ -723,6 +800,7 @@ class Status(_message.Message):
     bytes_sent: _builtins.int
     lost: _builtins.int
     """of `spent`, what a recovery counted without a grant in this run"""
+    earlier_models: _builtins.int
     @_builtins.property
     def settings(self) -> Global___RunSettings: ...
     @_builtins.property
@@ -738,6 +816,10 @@ class Status(_message.Message):
     @_builtins.property
     def grants(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """the budget that each sender has spent; empty from the first release"""
+
+    @_builtins.property
+    def changes(self) -> Global___Changes:
+        """only for an update"""
 
     def __init__(
         self,
@@ -760,10 +842,12 @@ class Status(_message.Message):
         flows: _abc.Iterable[Global___Flow] | None = ...,
         grants: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         lost: _builtins.int = ...,
+        earlier_models: _builtins.int = ...,
+        changes: Global___Changes | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["settings", b"settings"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "awaited", b"awaited", "bytes_sent", b"bytes_sent", "failure", b"failure", "finished", b"finished", "flows", b"flows", "grants", b"grants", "lost", b"lost", "marks", b"marks", "members", b"members", "run", b"run", "seconds_exchange", b"seconds_exchange", "seconds_train", b"seconds_train", "settings", b"settings", "spent", b"spent", "stage", b"stage", "stop_reason", b"stop_reason", "violations", b"violations"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "awaited", b"awaited", "bytes_sent", b"bytes_sent", "changes", b"changes", "earlier_models", b"earlier_models", "failure", b"failure", "finished", b"finished", "flows", b"flows", "grants", b"grants", "lost", b"lost", "marks", b"marks", "members", b"members", "run", b"run", "seconds_exchange", b"seconds_exchange", "seconds_train", b"seconds_train", "settings", b"settings", "spent", b"spent", "stage", b"stage", "stop_reason", b"stop_reason", "violations", b"violations"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1001,6 +1085,7 @@ class Profile(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     ENCODER_FIELD_NUMBER: _builtins.int
+    EARLIER_SCHEMA_FIELD_NUMBER: _builtins.int
     PRIVATE_FIELD_NUMBER: _builtins.int
     PARTY_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
@@ -1016,6 +1101,8 @@ class Profile(_message.Message):
     TEXT_LABELS_FIELD_NUMBER: _builtins.int
     CODED_LABELS_FIELD_NUMBER: _builtins.int
     EXACT_CELLS_FIELD_NUMBER: _builtins.int
+    earlier_schema: _builtins.str
+    """in an update, the JSON of the schema that the party worked with last"""
     private: _builtins.bool
     """it rests on the party's settings and its file's header, and on no row"""
     party: _builtins.str
@@ -1051,6 +1138,7 @@ class Profile(_message.Message):
         self,
         *,
         encoder: Global___EncoderSpec | None = ...,
+        earlier_schema: _builtins.str = ...,
         private: _builtins.bool = ...,
         party: _builtins.str = ...,
         rows: _builtins.int = ...,
@@ -1069,7 +1157,7 @@ class Profile(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "image", b"image"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "allows_summaries", b"allows_summaries", "classes", b"classes", "coded_labels", b"coded_labels", "columns", b"columns", "encoder", b"encoder", "exact_cells", b"exact_cells", "image", b"image", "image_size_fixed", b"image_size_fixed", "label", b"label", "layout", b"layout", "party", b"party", "private", b"private", "private_summaries", b"private_summaries", "rows", b"rows", "text_labels", b"text_labels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "allows_summaries", b"allows_summaries", "classes", b"classes", "coded_labels", b"coded_labels", "columns", b"columns", "earlier_schema", b"earlier_schema", "encoder", b"encoder", "exact_cells", b"exact_cells", "image", b"image", "image_size_fixed", b"image_size_fixed", "label", b"label", "layout", b"layout", "party", b"party", "private", b"private", "private_summaries", b"private_summaries", "rows", b"rows", "text_labels", b"text_labels"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
