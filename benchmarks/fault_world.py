@@ -27,7 +27,7 @@ from hmr_party.party import Participant
 from hmr_server.ledger import Granted, Ledger
 from hmr_server.scheduler import Scheduler
 
-BUDGET = 4
+BUDGET, UPDATE_BUDGET = 4, 7
 CAP = 2  # each party's `max_rows`: both it and the budget can be what stops a row
 _FAULTY_STEPS = 150
 _MOST_STEPS = 3000
@@ -38,10 +38,10 @@ class Crash(BaseException):
         self.name = name
 
 
-def write_parties(folder: Path) -> list[Path]:
+def write_parties(folder: Path, count: int = 3) -> list[Path]:
     """Classes on a ring, dealt so that each party is sure to be wrong about the others'."""
     rng, paths = np.random.default_rng(0), []
-    for number, classes in enumerate([(0, 3), (1, 4, 0), (2, 5)]):
+    for number, classes in enumerate([(0, 3), (1, 4, 0), (2, 5), (6, 1)][:count]):
         y = np.repeat(classes, 15)
         x = np.c_[np.cos(y * np.pi / 3), np.sin(y * np.pi / 3)] + rng.normal(0, 0.4, (len(y), 2))
         paths.append(folder / f"p{number}.csv")
@@ -81,21 +81,34 @@ class World(InProcess):
         models |= {
             "tuning": {"steps": 3, "example_steps": 3, "tree_rounds": 0, "systematic": 0}
         }  # quick, and often wrong
-        self.job = make_job([{"data": path, "policy": {"max_rows": CAP}} for path in data], general | models)
-        super().__init__(self.job, Watcher())
+        self._settings, self.updating = general | models, False
+        self._set_up(data)
         self.rate = self.rng.choice((0.01, 0.03, 0.08))
-        self.down: dict[str, float] = dict.fromkeys([SCHEDULER, *(path.stem for path in data)], 0.0)
         self.delayed: list[tuple[str, Callable[[], Any]]] = []
         self.on_the_wire: set[tuple[str, str, bytes, str]] = set()  # sender, receiver, row and exchange
         self.meddling = self.rng.choice((0, 0.02, 0.05)) / self.rate  # 0: ordinary faults only
         self.tampered = False
-        self.folders = {name: out / name if name == SCHEDULER else out / "parties" / name for name in self.down}
         self.backups: dict[str, list[Path]] = {}
         self.twins: dict[str, Participant] = {}
         self._stepping: Participant | None = None  # a second copy, during its step
         self._copies, self._taken = 0, False
         self._unsettled: set[str] = set()  # the parties that the scheduler has not taken since the last restore
         self.injected: Counter[str] = Counter()
+
+    def _set_up(self, data: list[Path]) -> None:
+        self.job = make_job([{"data": path, "policy": {"max_rows": CAP}} for path in data], self._settings)
+        super().__init__(self.job, Watcher())
+        self.down: dict[str, float] = dict.fromkeys([SCHEDULER, *(path.stem for path in data)], 0.0)
+        self.folders = {name: self.out / ("" if name == SCHEDULER else "parties") / name for name in self.down}
+
+    def change_to(self, data: list[Path]) -> None:
+        """Stop the finished run. The next `play` is an update with those parties, and with faults of its own."""
+        self.close()
+        moved = self.folders  # a second copy may have taken a party's place
+        self._settings["budget"], self.updating, self.now = UPDATE_BUDGET, True, 0.0
+        self._set_up(data)
+        self.folders |= {name: folder for name, folder in moved.items() if name in self.folders}
+        self.delayed.clear()
 
     def happens(self, fault: str, scale: float = 1.0) -> bool:
         happens = self.now < _FAULTY_STEPS and self.rng.random() < self.rate * scale
@@ -120,7 +133,9 @@ class World(InProcess):
     def _start(self, name: str) -> None:
         if name == SCHEDULER:
             folder = files.private_folder(self.out / "scheduler")
-            self.scheduler = Scheduler(folder, self.job.settings, list(self.prepared), clock=lambda: self.now)
+            self.scheduler = Scheduler(
+                folder, self.job.settings, list(self.prepared), clock=lambda: self.now, update=self.updating
+            )
         else:
             self.parties[name] = self._new_party(name, self.folders[name])
         database = self._database(name)

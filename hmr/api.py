@@ -158,6 +158,7 @@ def run(
     transport: Literal["grpc", "in-process"] = "grpc",
     trace: bool = False,
     new_run: bool = False,
+    update: bool = False,
     **settings: Any,
 ) -> Result:
     """Combine the parties' models.
@@ -186,6 +187,6 @@ def run(
             job = make_job([staging.party(p, str(name), named is parties, label) for name, p in named.items()], general)
         job = replace(job, test_reading=job.test_reading.but(**staged_test))
         folder = Path(out or job.out or Path(scratch, "out"))
-        summary = run_job(job, folder, Watcher(), new_run, in_process=transport == "in-process")
+        summary = run_job(job, folder, Watcher(), new_run, in_process=transport == "in-process", update=update)
         steps = _trace(folder, [party.name for party in job.parties]) if trace else []
         return Result(load(folder), summary, (folder / REPORT_FILE).read_text("utf-8"), steps)

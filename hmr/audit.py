@@ -96,7 +96,7 @@ def _reconcile(audit: Audit, ledger: Ledger) -> None:
         granted = sum(grant.run == run for grant in grants.values())
         if state.run.lost:
             audit.unfinished.append(f"run {run} counts {state.run.lost} send(s) from before a recovery as spent")
-        if granted != state.run.spent - state.run.lost or granted > state.run.settings.budget:
+        if granted != state.run.spent - state.run.lost - state.run.spent_before or granted > state.run.settings.budget:
             audit.faults.append(f"the ledger has {granted} grants for run {run}, which spent {state.run.spent}")
     sent = {(party.name, e.get("exchange")) for party in audit.parties for e in party.of_kind("sent")}
     whole = {party.name for party in audit.parties if not party.lost_until}

@@ -92,6 +92,7 @@ class Model:
         self._order = np.argsort(labels, kind="stable")
         self._labels, self._known = labels, np.array(known)
         self.classes_: NDArray[Any] = labels[self._order]
+        self.version_ = bundle.version
         self.parties_: list[str] = self._combiner.parties
         self.feature_names_in_: NDArray[Any] = np.array([column.name for column in bundle.schema.columns], object)
         self.n_features_in_ = len(self.feature_names_in_)

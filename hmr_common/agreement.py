@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from hmr_common import limits
+from hmr_common.continuity import earlier_schema
 from hmr_common.errors import InputError, listing
 from hmr_common.kinds.catalogue import kind_in
 from hmr_common.names import code_key, column_key, label_key, label_spelling, sorted_labels
@@ -16,6 +17,12 @@ def agree(profiles: Sequence[Profile], summaries: bool = False) -> Schema:
     if summaries and (refusing := [p.party for p in profiles if not p.allows_summaries]):
         raise InputError(f"summaries need every party's consent, and the policy of {listing(refusing)} withholds it")
     private = summaries and any(p.private_summaries for p in profiles)
+    if earlier := earlier_schema(profiles, private):
+        spellings = {earlier.class_key(label): label for label in earlier.classes}
+        classes = (
+            spellings.get(earlier.class_key(label), label) for label in _agree_classes(profiles, earlier.coded_labels)
+        )
+        return earlier.but(classes=tuple(classes), aliases=_agree_aliases(profiles))
     coded = labels_are_codes(profiles)
     return _without_classes(profiles, private, coded).but(classes=_agree_classes(profiles, coded))
 
@@ -52,17 +59,22 @@ def _without_classes(profiles: Sequence[Profile], private_summaries: bool, coded
     if others:
         holders = [profile.party for profile in profiles if kind_in(profile) is kind]
         raise InputError(f"{listing(holders)} hold {kind.plural} while the other parties hold {others[0].plural}")
-    claims = Counter(key for key, _ in {(k, label_key(v)) for p in profiles for k, v in p.aliases.items()})
     return Schema(
         **kind.agree(profiles, private_summaries),
         classes=(),
         label=profiles[0].label,
         layout=profiles[0].layout,
-        aliases={k: v for p in profiles for k, v in sorted(p.aliases.items()) if claims[k] == 1},
+        aliases=_agree_aliases(profiles),
         private_summaries=private_summaries,
         text_labels=coded or all(p.text_labels for p in profiles),
         coded_labels=coded,
     )
+
+
+def _agree_aliases(profiles: Sequence[Profile]) -> dict[str, str]:
+    """Those that no two parties map to different classes."""
+    claims = Counter(key for key, _ in {(k, label_key(v)) for p in profiles for k, v in p.aliases.items()})
+    return {k: v for p in profiles for k, v in sorted(p.aliases.items()) if claims[k] == 1}
 
 
 def _agree_classes(profiles: Sequence[Profile], coded: bool) -> tuple[str, ...]:

@@ -27,4 +27,5 @@ class Shared(Stored):
     status: Status
     tallies: dict[str, Tally]
     artefacts: Annotated[tuple[Artefact, ...], Since(2)] = ()
+    earlier_classes: Annotated[tuple[str, ...], Since(2)] = ()  # before an update
     released: Annotated[dict[str, Released], Since(2)] = Field(default_factory=dict)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hmr_common.model.parts import Published
+from hmr_common.model.parts import Manifest, Published
 from hmr_common.model.runtime import Runtime
 from hmr_common.model.scoring import Scorer
 from hmr_common.rows import Labelled, Rows
@@ -34,6 +34,7 @@ class Context:
     parts: PartStore
     runtime: Runtime
     note: Callable[[str], None]  # tells the party's operator
+    kept: Manifest | None = None  # in an update, the last manifest, if its base still fits the party's rows
 
     @property
     def name(self) -> str:

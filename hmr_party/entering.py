@@ -11,6 +11,7 @@ from hmr_common.schema import Schema
 from hmr_common.settings import RunSettings, changes, holds
 from hmr_party.context import Context
 from hmr_party.disclosure.permissions import Permissions
+from hmr_party.inheritance import Inheritance
 from hmr_party.learners.base import Setup
 from hmr_party.local_data import LocalData
 from hmr_party.preparation import Preparation
@@ -46,17 +47,23 @@ def enter(
     if before and not changed and not holds(described, _fixed_part(before.profile)):
         changed.append(f"the rows, columns or classes of {prepared.settings.data} have changed")
     by_content = before.by_content if before and published else True
+    inherited = Inheritance.of(store, prepared, run)
     if not changed:
-        local = LocalData.of(prepared.dataset, schema, prepared.profile, run, prepared.settings.policy, by_content)
+        policy, split = prepared.settings.policy, inherited.split if inherited else None
+        local = LocalData.of(prepared.dataset, schema, prepared.profile, run, policy, by_content, split)
         prepared.pass_on_notes()
         if before and published and before.data != local.fingerprint:
             changed.append(f"the content of {prepared.settings.data} has changed")
     if changed:
-        raise InputError(f"cannot resume the run: {'; '.join(changed)}. Undo that, or start a new run with --new-run")
+        raise InputError(
+            f"cannot resume the run: {'; '.join(changed)}. Undo that, or go on from a finished run with --update, or "
+            "start afresh with --new-run. Across hosts, those are flags of `hmr scheduler`, and a party needs none"
+        )
     with store.database.transaction():
         store.fixed = Fixed(settings=settings, profile=described, data=local.fingerprint, by_content=by_content)
+        store.split = local.split
         store.schema = schema.to_bytes().decode()
-    permissions = Permissions(prepared.settings, schema, local, log, store.run)
+    permissions = Permissions(prepared.settings, schema, local, log, store.runs)
     usable, rows = np.sort(permissions.for_statistics), local.training.rows
     shareable = rows if len(usable) == len(rows) else rows[usable]
     layout, texts = prepared.dataset.layout, local.held_back_texts
@@ -72,4 +79,5 @@ def enter(
         parts=parts,
         runtime=runtime,
         note=prepared.note,
+        kept=inherited.base_to_keep(local, settings, parts) if inherited and not published else None,
     )

@@ -1,8 +1,11 @@
 """Which rows a party holds back, and which fold each training row is in."""
 
+import base64
+
 import numpy as np
 
 from hmr_common.kinds.base import InputKind
+from hmr_common.records import Record, digest
 from hmr_common.rows import Array, Rows, scrambled
 
 FOLDS = 5
@@ -52,3 +55,25 @@ def hold_back(y: Array, share: float, rng: np.random.Generator) -> Array:
     for rows in np.split(order, np.flatnonzero(np.diff(y[order])) + 1):
         held[rows[: min(int(share * len(rows) + rng.random()), len(rows) - 1)]] = True
     return held
+
+
+class Split(Record):
+    """Which rows were on each side, by their content. Each side is a sorted array of 64-bit keys, in base64."""
+
+    held: str
+    training: str
+    content: str  # a digest of the training rows with their labels and consent, in any order
+
+    @staticmethod
+    def of(keys: Array, held: Array, marks: Array) -> "Split":
+        """`marks` hash whatever else the party's base depends on in each row."""
+        sides = (base64.b64encode(np.unique(keys[side]).astype("<u8").tobytes()).decode() for side in (held, ~held))
+        content = np.sort(scrambled(keys[~held]) + marks[~held]).astype("<u8")
+        return Split(held=next(sides), training=next(sides), content=digest(content.tobytes()))
+
+    def kept_for(self, keys: Array, held: Array) -> tuple[Array, Array]:
+        """`held`, except that a row which was on one side only stays there; and which rows were held back."""
+        was_held, was_trained = (
+            np.isin(keys, np.frombuffer(base64.b64decode(side), "<u8")) for side in (self.held, self.training)
+        )
+        return np.where(was_held != was_trained, was_held, held), was_held & ~was_trained

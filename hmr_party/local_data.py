@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from hmr_common.data.dataset import Dataset
+from hmr_common.errors import InputError, listing
 from hmr_common.kinds.catalogue import kind_of
 from hmr_common.records import digest
-from hmr_common.rows import Array, Labelled
+from hmr_common.rows import Array, Labelled, key_of
 from hmr_common.schema import Profile, Schema
 from hmr_common.settings import Policy, RunSettings
 from hmr_party import holdout
@@ -17,6 +18,18 @@ from hmr_party import holdout
 def derive_rng(*keys: object) -> np.random.Generator:
     """The same keys give the same randomness, in any process."""
     return np.random.default_rng(int(digest(repr(keys).encode()), 16))
+
+
+def _as_before(earlier: holdout.Split, keys: Array, held: Array, labels: Array) -> Array:
+    """In an update, rows stay on their side. Only a new row trains because its class has no other."""
+    held, must_stay = earlier.kept_for(keys, held)
+    held = holdout.keep_every_class(held, np.unique(labels, return_inverse=True)[1]) | must_stay
+    if bare := sorted(set(labels) - set(labels[~held])):
+        raise InputError(
+            f"every remaining row of class {listing(bare)} was held back, and those never train. "
+            "Add rows of that class, or remove the rest of it"
+        )
+    return np.asarray(held)
 
 
 @dataclass(frozen=True)
@@ -31,24 +44,41 @@ class LocalData:
     classes: tuple[str, ...]
     targets: Array  # for each of the schema's classes, its place among the own ones, or the reserved class
     by_content: bool
+    split: holdout.Split
+    is_unique: Array  # no other row has the same content
 
     @staticmethod
     def of(
-        dataset: Dataset, schema: Schema, profile: Profile, run: RunSettings, policy: Policy, by_content: bool = True
+        dataset: Dataset,
+        schema: Schema,
+        profile: Profile,
+        run: RunSettings,
+        policy: Policy,
+        by_content: bool = True,
+        earlier: holdout.Split | None = None,
     ) -> "LocalData":
         """Runs that the first release began keep its split, which is by a row's place and not `by_content`."""
         numbers = {label: schema.class_index(label) for label in profile.classes}
-        rows = dataset.rows(schema)
+        rows, contents = dataset.rows(schema), dataset.content_keys(schema)
+        as_read = kind_of(schema).row_keys(rows) if contents is None else contents
         # Whether a column is scarce depends on the other rows, which a private summary must not. A party that is tiny
         # as a whole would be left with nothing.
         if by_content and policy.epsilon is None and len(rows) >= policy.min_summary_rows:
             rows = kind_of(schema).without_scarce_columns(rows, policy.min_summary_rows)
         data = Labelled(rows, np.array([numbers[label] for label in dataset.labels]))
-        keys = holdout.case_keys(kind_of(schema), data.rows, profile.private_summaries, dataset.content_keys(schema))
+        keys = holdout.case_keys(kind_of(schema), data.rows, profile.private_summaries, contents)
         if by_content:
-            held = holdout.keep_every_class(holdout.lots(keys, run.seed) < run.holdout, data.y)
+            held = holdout.lots(keys, run.seed) < run.holdout
+            held = (
+                _as_before(earlier, as_read, held, dataset.labels)
+                if earlier
+                else holdout.keep_every_class(held, data.y)
+            )
         else:
             held = holdout.hold_back(data.y, run.holdout, derive_rng(run.seed, profile.party, "hold back"))
+        label_keys = {label: key_of(schema.class_key(label).encode()) for label in profile.classes}
+        marks = np.array([label_keys[label] for label in dataset.labels], np.uint64) + dataset.consent
+        _, group, copies = np.unique(as_read, return_inverse=True, return_counts=True)
         known = sorted(set(numbers.values()))
         targets = np.full(len(schema.classes), len(known))
         targets[known] = np.arange(len(known))
@@ -61,6 +91,8 @@ class LocalData:
             classes=tuple(schema.classes[number] for number in known),
             targets=targets,
             by_content=by_content,
+            split=holdout.Split.of(as_read, held, marks),
+            is_unique=(copies[group] == 1)[~held],
         )
 
     @cached_property

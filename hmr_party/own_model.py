@@ -52,7 +52,7 @@ class OwnModel:
             context.parts.add(content)
         with store.database.transaction():
             if update.holds_rows and not log.entries("rows in model", store.run):
-                rows = list(map(context.permissions.identity, range(len(context.local.training))))
+                rows = list(map(context.permissions.counted_as, range(len(context.local.training))))
                 log.add("rows in model", store.run, rows=rows)
                 context.permissions.disclosed.update(rows)
             parts = {"manifest": manifest.digest, "base": manifest.base, "gate": manifest.gate}

@@ -23,6 +23,7 @@ from pathlib import Path
 from hmr_common import disclosures, files, logs
 from hmr_common.agreement import agree
 from hmr_common.artefacts import find_artefacts, warnings_about
+from hmr_common.continuity import earlier_schema
 from hmr_common.errors import InputError, Refused, Unreachable, listing
 from hmr_common.model.runtime import Retrying, Runtime
 from hmr_common.protocol import (
@@ -177,14 +178,17 @@ class Participant:
     def _join(self, board: Board) -> None:
         self._profile = None
         self.prepared.check_run(board.settings)
-        profile = self.prepared.profile_in(board.settings.private)
+        profile, store = self.prepared.profile_in(board.settings.private), RunStore(self.database, board.run)
+        if board.follows or board.earlier_models:
+            store.follows, store.earlier_models = board.follows, board.earlier_models
+            profile = profile.but(earlier_schema=earlier.schema if (earlier := store.earlier) else "")
         receivers = self.prepared.settings.policy.receivers or ()
         if strangers := set(receivers) - {member.name for member in board.members}:
             self.prepared.note(f"the policy's `receivers` names {listing(strangers)}, who are not in this run")
         if not board.finished:  # peers may ask for the profile as soon as the party has a board
             self.log.share(board.run, {"contact", *disclosures.kinds_in(profile)})
             logs.event("may leave", what=disclosures.in_one_line([self.prepared.terms(board.settings)]))
-        store, self.run, self.private = RunStore(self.database, board.run), None, None
+        self.run = self.private = None
         if board.settings.private:
             self.private = PrivateTasks(
                 self.prepared, board.settings, self.folder, store, self.log, self.contact, self.peer
@@ -236,7 +240,10 @@ class Participant:
             self._enter(schema, self.board)
             self._store.lost = False  # the run has not begun, so there was nothing of it to lose
             self._keep_artefacts(profiles)
-            return Report(task=task.number, schema_digest=schema.digest)
+            if earlier := earlier_schema(profiles, schema.private_summaries):
+                self._store.earlier_classes = earlier.classes
+            withdrawn = self.run.context.permissions.withdrawn() if self.run and self.board.follows else ()
+            return Report(task=task.number, schema_digest=schema.digest, withdrawn=withdrawn)
         if self.run is None:
             raise InputError(
                 f"{self.folder} holds nothing of this run; give the folder used before, run `hmr recover` on this one, "
@@ -312,6 +319,7 @@ class Participant:
                 if not final and self._collect_tries <= _COLLECT_TRIES:
                     raise Unreachable(f"party {member.name!r} has not shared its results") from None
         shared = Shared(status=final or self.contact.status(), tallies=tallies, artefacts=self._store.artefacts or ())
+        shared = shared.but(earlier_classes=self._store.earlier_classes)
         if self.private:
             shared = shared.but(released=self.private.released())
         files.write(self.folder / SHARED_FILE, shared.to_bytes(), private=True)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from hmr_common.disclosures import kinds_in
 from hmr_common.errors import HmrError, InputError, Refused
-from hmr_common.model.bundle import MODEL_FILE, Bundle
+from hmr_common.model.bundle import MODEL_FILE, Bundle, keep_earlier_version
 from hmr_common.model.parts import Published
 from hmr_common.model.scoring import BadBase
 from hmr_common.protocol import FREE_REPAIRS, Example, PeerLink, Report, Task
@@ -21,6 +21,7 @@ from hmr_party.evaluation import HeldBackRows, final_tally
 from hmr_party.models.peer_models import PeerModels
 from hmr_party.own_model import OwnModel
 from hmr_party.sample import Sample
+from hmr_party.state.erasure import erase_in_update
 from hmr_party.state.stores import Choice
 from hmr_party.strategies.base import Update, strategy_named
 
@@ -129,11 +130,18 @@ class Tasks:
         inbox.receive(self.context, self._scheduler, sender, example)
 
     def _train(self, task: Task) -> Report:
+        context, store = self.context, self._store
+        erased = erase_in_update(store.database, context.folder, task.departed, task.withdrawn)
         if self.own is None:
             with warnings.catch_warnings(action="ignore"):
-                update = self._strategy.first_version()
-            self.own_model.publish(update)
-        return Report(task=task.number)
+                kept = self._strategy.kept_version()
+                update = kept or self._strategy.first_version()
+
+            def note_origin() -> None:
+                store.retrained, store.forgotten = not kept and store.earlier is not None, store.erased_lessons()
+
+            self.own_model.publish(update, note_origin)
+        return Report(task=task.number, erased=tuple(erased), retrained=store.retrained)
 
     def _next_version(self, task: Task, models: Sequence[Published]) -> Update | None:
         with warnings.catch_warnings(action="ignore"):
@@ -143,7 +151,8 @@ class Tasks:
         repairs = self._store.repairs
         if task.number in repairs:
             return Report(task=task.number, outcome="repaired")
-        may_repair = len(repairs) < FREE_REPAIRS
+        kept_its_base = self._store.earlier is not None and not self._store.retrained  # it has had its repairs
+        may_repair = len(repairs) < FREE_REPAIRS and not kept_its_base
         choice = self._outbox.select(task, self._strategy, models, self.peer_models.members, may_repair)
         if not isinstance(choice, Choice):
             return Report(task=task.number, outcome=choice)
@@ -190,7 +199,10 @@ class Tasks:
     def _finish(self, task: Task, models: Sequence[Published]) -> Report:
         assert self.own
         report, context = self._measure(task, models), self.context
-        bundle = Bundle(context.setup.schema, models, context.parts).compared_with(task.versions)
+        bundle = Bundle(context.setup.schema, models, context.parts, version=self._store.earlier_models + 1)
+        bundle = bundle.compared_with(task.versions)
+        if self._store.follows:
+            keep_earlier_version(context.folder, bundle.version)
         bundle.save(context.folder / MODEL_FILE)
         site = site_model.adapt(context, self._sample, models, self.peer_models.members)
         site_model.save(context, replace(bundle, models=site))

@@ -18,6 +18,7 @@ def main(ask: Ask, tell: Tell) -> None:
         RunSettings(**order["settings"]),
         order["parties"],
         order["new_run"],
+        update=order["update"],
     )
     server, port = service.listen(scheduler, "127.0.0.1:0", Credentials(**order["credentials"]))
     tell(address=f"127.0.0.1:{port}")

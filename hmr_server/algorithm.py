@@ -14,6 +14,9 @@ A party that finds nothing to send is dry, and gets no more turns until somethin
 epoch. A party that has learned may propose a version. Then all give sums, and the proposer gets the totals, by which
 it keeps or drops the version. The run stops when the budget is spent, every party is dry, or proposals stop helping.
 
+An update is a run like any other that starts with the budget spent so far; see `hmr_server.succession`. Senders name
+the examples that they withdraw in `agree`, and receivers erase them in `train`.
+
 A private run has no turns: agree -> train -> measure -> finish -> collect. A party's one version is its release.
 
 `Run` is the whole state. Nothing here touches a socket, a file or a clock: `hmr_server.scheduler` adds those.
@@ -22,90 +25,19 @@ A private run has no turns: agree -> train -> measure -> finish -> collect. A pa
 import random
 from collections.abc import Sequence
 from itertools import zip_longest
-from typing import Literal, get_args
-
-from pydantic import BaseModel, Field
+from typing import get_args
 
 from hmr_common.errors import Refused
-from hmr_common.protocol import FREE_REPAIRS, GrantRequest, Outcome, Report, StopReason, Task, Totals, Version
-from hmr_common.settings import RunSettings
+from hmr_common.protocol import FREE_REPAIRS, GrantRequest, Report, StopReason, Totals
 from hmr_common.strategies import FirstKind, TaskKind
 from hmr_common.verdict import Verdict, examples_are_futile
+from hmr_server.run import Run as Run
 
 MOST_SEARCHES = 10_000  # turns that one party may spend on one pass over its rows
 MOST_REFINISHES = 2  # times that `finish` is given again because a party published during it
 BEFORE_EXCHANGE = ("join", "agree", "train")
 # When several parties have nothing to send, the run reports the first of these that any of them gave.
 _REASONS: tuple[StopReason, ...] = ("absence", "policy", "no_progress", "no_violations")
-
-
-class Run(BaseModel):
-    """Everything needed to carry on after a restart."""
-
-    id: str
-    settings: RunSettings
-    parties: list[str]
-    rows: dict[str, int] = Field(default_factory=dict)
-    revisions: dict[str, int] = Field(default_factory=dict)  # of the protocol, as each party last spoke it
-    stage: TaskKind | Literal["join", "done"] = "join"
-    number: int = 0
-    awaited: list[str] = Field(default_factory=list)
-    reports: dict[str, Report] = Field(default_factory=dict)
-    versions: dict[str, Version] = Field(default_factory=dict)
-    task_versions: tuple[Version, ...] = ()
-    agenda: list[TaskKind] = Field(default_factory=list)
-    absent: list[str] = Field(default_factory=list)
-    returned: list[str] = Field(default_factory=list)
-    expected: list[str] = Field(default_factory=list)  # have not called since the budget was raised
-    granted: GrantRequest | None = None
-    spent: int = 0
-    lost: int = 0  # of `spent`, what a recovery counted without a grant in this run
-    repairs: dict[str, int] = Field(default_factory=dict)
-    epoch: int = 0
-    searches: dict[str, int] = Field(default_factory=dict)
-    dry: dict[str, Outcome] = Field(default_factory=dict)
-    settled: bool = True
-    opened_in: int = 0  # the protocol revision whose opening the parties have been through
-    totals: list[Totals] = Field(default_factory=list)
-    proposers: list[str] = Field(default_factory=list)
-    gains: list[float] = Field(default_factory=list)  # in accuracy, from each verdict
-    batch_sender: str = ""  # keeps the turn until a receiver has learned
-    introduced: bool = False  # every party has fetched every first model
-    marked: tuple[int, int] = (0, 0)
-    disagreements: int = 0
-    refinishes: int = 0
-    stop_reason: StopReason = ""
-    failure: str = ""
-
-    @property
-    def violations(self) -> int:
-        return self.spent + sum(self.repairs.values())
-
-    @property
-    def present(self) -> list[str]:
-        return [party for party in self.parties if party not in self.absent]
-
-    @property
-    def awaits_everyone(self) -> bool:
-        """Whether giving up on the awaited parties would leave none."""
-        return set(self.present) <= set(self.awaited)
-
-    @property
-    def only_review_is_left(self) -> bool:
-        return "review" in self.dry.values() and all(party in self.dry for party in self.present)
-
-    def task_for(self, party: str) -> Task | None:
-        if party not in self.awaited or self.stage == "join" or self.stage == "done":
-            return None
-        return Task(
-            number=self.number,
-            kind=self.stage,
-            versions=self.task_versions,
-            epoch=self.epoch,
-            attempt=self.searches.get(party, 0),
-            budget_left=max(self.settings.budget - self.spent, 0),
-            totals=tuple(self.totals),
-        )
 
 
 def draw_party(parties: Sequence[str], rows: dict[str, int], rng: random.Random) -> str:
@@ -224,6 +156,7 @@ def advance(run: Run, rng: random.Random, review_is_over: bool = False) -> None:
     _add_up(run)
     if run.stage == "train":
         run.agenda = ["measure", *_opening(run)]
+        run.retrained = [party for party in run.parties if party in run.reports and run.reports[party].retrained]
     elif run.opened_in < run.settings.outline.revision <= _revision(run) and not run.stop_reason:
         # The run began under an earlier release, and its parties have upgraded. The first models may be unmeasured.
         run.agenda = _opening(run) if run.introduced else ["measure", *_opening(run)]
@@ -283,6 +216,8 @@ def _add_up(run: Run) -> None:
 def _after_agreeing(run: Run) -> None:
     agreed = len({report.schema_digest for report in run.reports.values()}) == 1
     run.disagreements += not agreed
+    withdrawn = (exchange for party in run.parties for exchange in run.reports[party].withdrawn)
+    run.withdrawn = list(dict.fromkeys([*run.withdrawn, *withdrawn]))
     _assign(run, "train" if agreed else "agree", run.parties)
     if run.disagreements >= 3:
         run.disagreements, run.failure = 0, "the parties work out different schemas; do all run the same HMR?"

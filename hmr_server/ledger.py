@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from hmr_common import logs
 from hmr_common.database import Database, Migration, only_adds_values
 from hmr_common.protocol import Flow, GrantRequest, LogHead, Mark, Member, Progress, Spending
-from hmr_server.algorithm import Run
+from hmr_server.run import Run
 
 LEDGER_FILE = "ledger.db"
 _TABLES = """
@@ -92,6 +92,14 @@ class Ledger:
 
     def receipts(self) -> set[tuple[str, str]]:
         return {(exchange, receiver) for exchange, receiver in self.database.query("SELECT * FROM receipts")}
+
+    def note_erased(self, exchange: str, receiver: str) -> None:
+        if not self.erased_at(exchange, receiver):
+            self.database.put(f"erased/{exchange}/{receiver}", logs.now())
+
+    def erased_at(self, exchange: str, receiver: str) -> str | None:
+        found: str | None = self.database.get(f"erased/{exchange}/{receiver}")
+        return found
 
     def flows(self, run: str) -> tuple[Flow, ...]:
         statement = "SELECT sender, receiver FROM receipts JOIN grants USING (exchange) WHERE run = ?"

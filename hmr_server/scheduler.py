@@ -2,7 +2,6 @@
 
 import math
 import random
-import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,32 +9,30 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hmr_common import logs
-from hmr_common.errors import Denied, InputError, Refused, Unreachable, listing
-from hmr_common.protocol import REVISION, Board, Confirmation, GrantRequest, Mark, Member, Progress, Status, SyncRequest
-from hmr_common.settings import RunSettings, changes
-from hmr_server import algorithm, rollback
-from hmr_server.algorithm import BEFORE_EXCHANGE, Run
+from hmr_common.errors import Denied, Refused, Unreachable, listing
+from hmr_common.protocol import (
+    REVISION,
+    Board,
+    Confirmation,
+    GrantRequest,
+    Mark,
+    Member,
+    Progress,
+    Report,
+    Status,
+    SyncRequest,
+)
+from hmr_common.settings import RunSettings
+from hmr_server import algorithm, rollback, succession
+from hmr_server.algorithm import BEFORE_EXCHANGE
 from hmr_server.copies import Copies
 from hmr_server.ledger import Granted, Ledger, State
+from hmr_server.receipts import write_receipts
+from hmr_server.run import Run
 from hmr_server.status import status_of
 
 LONG_POLL_SECONDS = 3.0
-_MAY_CHANGE = {"budget", "deadline", "start_deadline"}
 _UNBEGUN = ("join", "agree")
-
-
-def _resume(run: Run, settings: RunSettings, parties: list[str]) -> None:
-    changed = changes(run.settings.model_dump(exclude=_MAY_CHANGE), settings.model_dump(exclude=_MAY_CHANGE))
-    changed += changes({"the list of parties": run.parties}, {"the list of parties": parties})
-    if settings.budget < min(run.spent, run.settings.budget):
-        changed.append(f"budget is now {settings.budget}, below the {run.spent} already spent")
-    if changed:
-        raise InputError(f"cannot resume the run: {'; '.join(changed)}. Undo that, or pass --new-run")
-    if run.stop_reason and (settings.budget > run.settings.budget or run.stop_reason == "absence"):
-        algorithm.reopen(run)
-    if settings.budget > run.settings.budget:  # every site's operator has to start a party again
-        run.expected = run.present
-    run.settings, run.failure = settings, ""
 
 
 class Scheduler:
@@ -58,16 +55,8 @@ class Scheduler:
         self.ledger = Ledger(folder)
         self._clock = clock
         self._changed = threading.Condition()
-        earlier = self.ledger.states()[-1:]
-        run = Run(id=secrets.token_hex(8), settings=settings, parties=list(parties), awaited=list(parties))
-        self.state = State(run=run)
-        if earlier and not new_run:
-            before = earlier[0].run
-            if before.versions or (before.settings, before.parties) == (settings, run.parties):
-                self.state = earlier[0]
-                _resume(self.state.run, settings, run.parties)
-            else:
-                algorithm.count_lost(run, before.lost)
+        earlier = next(reversed(self.ledger.states()), None)
+        self.state = succession.first_state(earlier, settings, list(parties), new_run, update)
         if self.state.run.stage != "done":
             self.state.told_finished = []
         self._task_started = self._accounted = self._last_progress = self._ticked = clock()
@@ -98,6 +87,8 @@ class Scheduler:
             state.seconds_exchange += 0 if run.stage in BEFORE_EXCHANGE else elapsed
             if run.stage in ("measure", "finish"):
                 self.ledger.add_mark(run.id, run.number, self._mark())
+            if run.stage == "train" and run.follows:
+                write_receipts(self._folder, run, self.ledger)
             if not run.only_review_is_left:
                 self._last_progress = now
             review_is_over = now - self._last_progress > run.settings.deadline
@@ -120,10 +111,11 @@ class Scheduler:
         if party not in self.state.run.parties:
             raise Denied(f"{party!r} is not a party of this run")
         settings = self.state.run.settings
-        if settings.private and request.revision < settings.outline.revision:
+        if (settings.private or self.state.run.follows) and request.revision < REVISION:
+            kind = "a private run" if settings.private else "an update"
             # It gets no board, since with one it would describe its rows to its peers.
             logs.warning("must upgrade HMR", parties=[party])
-            raise Refused(f"{party!r} must upgrade HMR: the release there cannot take part in a private run")
+            raise Refused(f"{party!r} must upgrade HMR: the release there cannot take part in {kind}")
         with self._changed:
             self._copies.admit(party, request)
             self._check_progress(party, request)
@@ -158,7 +150,9 @@ class Scheduler:
             if run.stage == "join" and party in run.awaited:
                 run.awaited.remove(party)
             nobody_answered = run.introduced and run.awaits_everyone
-            if request.report and algorithm.accept(run, party, request.report):
+            if request.report and algorithm.accept(run, party, self._vetted(party, request.report)):
+                for exchange in request.report.erased:
+                    self.ledger.note_erased(exchange, party)
                 self.state.bytes_sent[party] = request.bytes_sent
                 if nobody_answered and self._clock() - self._task_started > run.settings.deadline:
                     self._task_started = self._clock()  # what kept all away is over, and the others get their time
@@ -166,6 +160,11 @@ class Scheduler:
                     algorithm.reopen(run)  # the final model lacks this version, as after the party's recovery
                     self.state.told_finished, self._task_started = [], self._clock()
         self._unheard.discard(party)
+
+    def _vetted(self, party: str, report: Report) -> Report:
+        """A party may withdraw only its own examples."""
+        own = (each for each in report.withdrawn if all(grant.sender == party for grant in self.ledger.grants(each)))
+        return report.but(withdrawn=tuple(own)) if report.withdrawn else report
 
     def _with_records(self, board: Board, party: str) -> Board:
         version = self.state.run.versions.get(party)
@@ -197,14 +196,8 @@ class Scheduler:
         raise Refused(run.failure)
 
     def _start_over(self, spent: int) -> None:
-        """Too much of the run is lost to go on with it. A new one takes its place, with what is left of the budget."""
         self.ledger.save(self.state)
-        before = self.state.run
-        run = Run(
-            id=secrets.token_hex(8), settings=before.settings, parties=before.parties, awaited=list(before.parties)
-        )
-        algorithm.count_lost(run, spent)
-        self.state, self._task_started = State(run=run), self._clock()
+        self.state, self._task_started = State(run=succession.started_over(self.state.run, spent)), self._clock()
         logs.warning("the run starts over", spent=spent)
 
     def _check_revisions(self, party: str, revision: int) -> None:
@@ -235,7 +228,14 @@ class Scheduler:
         finished = party is not None and run.stage == "done"
         members = self.state.roster
         return Board(
-            run=run.id, settings=run.settings, members=members, task=task, finished=finished, revision=REVISION
+            run=run.id,
+            settings=run.settings,
+            members=members,
+            task=task,
+            finished=finished,
+            revision=REVISION,
+            follows=tuple(run.follows),
+            earlier_models=run.earlier_models,
         )
 
     def _hear_all_first(self) -> None:

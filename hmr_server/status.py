@@ -1,9 +1,20 @@
 """A run's status, as any member may ask for it."""
 
-from hmr_common.protocol import Status
+from hmr_common.protocol import Changes, Status
 from hmr_server.ledger import Ledger, State
+from hmr_server.run import Run
 
 _MARK_ENTRIES = 20_000  # marks x parties in a status, which must fit one message
+
+
+def _changes(run: Run) -> Changes:
+    return Changes(
+        spent_before=run.spent_before,
+        joined=tuple(run.joined),
+        departed=tuple(run.left_now),
+        retrained=tuple(run.retrained),
+        withdrawn=len(run.withdrawn) - run.withdrawn_before,
+    )
 
 
 def status_of(state: State, ledger: Ledger, curve: bool = True) -> Status:
@@ -27,4 +38,6 @@ def status_of(state: State, ledger: Ledger, curve: bool = True) -> Status:
         flows=ledger.flows(run.id) if curve else (),
         grants=ledger.spent_by_sender(run.id) if curve else {},
         lost=run.lost,
+        earlier_models=run.earlier_models,
+        changes=_changes(run) if run.follows else None,
     )

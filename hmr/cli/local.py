@@ -72,7 +72,7 @@ def run(
         return
     folder = job.out or Path("hmr-out")
     with console.progress() as watcher:
-        result = runner.run_job(job, folder, watcher, new_run)
+        result = runner.run_job(job, folder, watcher, new_run, update=update)
     views.show_result(result, folder)
     views.fail_if_lacking(result)
 

@@ -8,7 +8,7 @@ from rich.console import Group
 from rich.text import Text
 
 from hmr.cli.console import complain, out, say, stage_in_words, table
-from hmr.report import advice, disclosed, headline
+from hmr.report import advice, changes, disclosed, headline
 from hmr_common.errors import HmrError, listing, plain
 from hmr_common.names import code_key, column_key, label_key, sorted_labels
 from hmr_common.protocol import Status
@@ -48,6 +48,8 @@ def show_result(result: dict[str, Any], folder: Path) -> None:
         f"in {result['examples_sent']} examples of a budget of {result['budget']}. "
         f"Over all runs: {disclosed.over_all_runs(result)} rows."
     )
+    for line in changes.in_words(result):
+        say(line)
     if result["summaries"]:
         say(f"Also shared: summaries of {sum(p.get('summary_classes', 0) for p in result['parties'])} classes.")
     say(f"Stopped because {advice.STOPPED[result['stop_reason']]}.\n")

@@ -103,9 +103,9 @@ class InProcess:
         party.address = f"{name}:0"
         self.parties[name] = party
 
-    def run(self, out: Path, new_run: bool) -> None:
+    def run(self, out: Path, new_run: bool, update: bool) -> None:
         self.scheduler = Scheduler(
-            files.private_folder(out / "scheduler"), self._job.settings, list(self.prepared), new_run
+            files.private_folder(out / "scheduler"), self._job.settings, list(self.prepared), new_run, update=update
         )
         for name in self.prepared:
             self.start_party(name, out)

@@ -16,7 +16,7 @@ from hmr_common import disclosures, files
 from hmr_common.agreement import agree_for
 from hmr_common.artefacts import find_artefacts, warnings_about
 from hmr_common.errors import HmrError
-from hmr_common.model.bundle import MODEL_FILE, Bundle
+from hmr_common.model.bundle import MODEL_FILE, Bundle, keep_earlier_version
 from hmr_common.schema import Profile, Schema
 from hmr_common.shared import SHARED_FILE, Shared
 from hmr_party.state.database import STATE_FILE, open_state
@@ -77,6 +77,8 @@ def write_results(
     figures = build_result(_with_logs(shared, parties or [party]), bundle, test, snapshots)
     if out == party:
         return _write_for_party(figures, party, shared.status.run, bundle.schema)
+    if shared.status.changes:
+        keep_earlier_version(out, bundle.version)
     files.write(out / MODEL_FILE, bundle.to_bytes() if bundle.shortfall else files.read(party / MODEL_FILE))
     result = _write(figures, out)
     for folder in filter(Path.is_dir, parties):
@@ -106,7 +108,15 @@ def _best_copy(out: Path, parties: Sequence[Path]) -> Path:
     return min(faults, key=faults.__getitem__)
 
 
-def run_job(job: Job, out: Path, watcher: Watcher, new_run: bool = False, in_process: bool = False) -> Figures:
+def _with_earlier_schema(profiles: Sequence[Profile], out: Path) -> list[Profile]:
+    """As the parties will describe themselves, so that data which does not fit is refused before anything changes."""
+    earlier = Bundle.load(out).schema.to_bytes().decode() if (out / MODEL_FILE).exists() else ""
+    return [profile.but(earlier_schema=earlier) for profile in profiles]
+
+
+def run_job(
+    job: Job, out: Path, watcher: Watcher, new_run: bool = False, in_process: bool = False, update: bool = False
+) -> Figures:
     folders.check_usable(out)
     if in_process:
         from hmr.local.in_process import InProcess
@@ -115,7 +125,7 @@ def run_job(job: Job, out: Path, watcher: Watcher, new_run: bool = False, in_pro
         stack.callback(federation.close)
         watcher.doing("Reading the parties' data")
         profiles = federation.profiles()
-        schema = agree_for(job.settings, profiles)
+        schema = agree_for(job.settings, _with_earlier_schema(profiles, out) if update else profiles)
         notes = warnings_about(find_artefacts(profiles))
         test = TestSet(job.test, schema, job.test_reading, notes) if job.test is not None else None
         for note in notes:
@@ -124,9 +134,12 @@ def run_job(job: Job, out: Path, watcher: Watcher, new_run: bool = False, in_pro
         with files.owning(folders.claim(out)):
             files.private_folder(out / "parties")
             try:
-                federation.run(out, new_run)
+                federation.run(out, new_run, update)
             finally:
                 stack.close()
             watcher.doing("Scoring and writing the results")
             parties = [out / "parties" / party.name for party in job.parties]
-            return write_results(_best_copy(out, parties), out, test, Snapshots(parties), parties)
+            best = _best_copy(out, parties)
+            if test and (final := Bundle.load(best).schema).columns != schema.columns:  # a resumed run keeps its own
+                test = TestSet(job.test, final, job.test_reading, [])
+            return write_results(best, out, test, Snapshots(parties), parties)

@@ -6,7 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from hmr.report import advice, disclosed, headline
+from hmr.report import advice, changes, disclosed, headline
 from hmr_common.names import sorted_labels
 
 Figures = dict[str, Any]
@@ -63,6 +63,7 @@ def render(result: Figures) -> str:
     cells = {(cell["label"], cell["predicted"]): cell["rows"] for cell in result["confusion"]}
     return _template().render(
         r=result,
+        changes=changes.in_words(result),
         own_cases=headline.own_cases(result),
         rare_class=headline.rare_class_warning(result),
         model_names=headline.MODEL_NAMES,

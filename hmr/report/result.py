@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hmr.predict.decision import probabilities
-from hmr.report import disclosed
+from hmr.report import changes, disclosed
 from hmr.report.metrics import Confusion, figure, quality
 from hmr.report.snapshots import Snapshots
 from hmr_common.data.reading import queries
@@ -247,6 +247,7 @@ def build_result(
         **status.settings.model_dump(include={"strategy", "budget", "seed", "summaries", "private", "epsilon"}),
         "examples_sent": status.spent,
         "rows_disclosed": _rows_disclosed(shared),
+        **changes.of_run(shared, bundle.schema),
         "examples_before_recovery": status.lost,
         **disclosed.of_run(status, tallies),
         "free_repairs": status.violations - status.spent,

@@ -21,11 +21,12 @@ from hmr_common.schema import Schema
 
 INDEX = "model.json"
 MODEL_FILE = "model.hmr"
+VERSIONS_FOLDER = "versions"
 FileName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_.]{0,40}$")]
 
 
 class Index(Stored):
-    """A whole model has format 1. Any other has format 2, which a release that could not warn of it refuses."""
+    """A whole first version has format 1. Any other has format 2, which the first release refuses."""
 
     MIGRATIONS = (only_adds_fields,)
 
@@ -33,6 +34,7 @@ class Index(Stored):
     manifests: tuple[Digest, ...] = Field(min_length=1, max_length=limits.PARTIES)
     lacking: Annotated[tuple[Short, ...], Since(2)] = ()
     stale: Annotated[tuple[Short, ...], Since(2)] = ()
+    version: Annotated[int, Since(2)] = Field(default=1, ge=1)
     encoder_files: Annotated[dict[FileName, Digest], Since(2)] = Field(default_factory=dict)
 
 
@@ -96,6 +98,7 @@ class Bundle:
     lacking: tuple[str, ...] = ()  # parties of the run that have no model here
     stale: tuple[str, ...] = ()  # parties whose model here is not their final one
     encoder_files: Mapping[str, bytes] = field(default_factory=dict)  # where the file holds its encoder
+    version: int = 1  # rises with each update or new run in the same folder
 
     def compared_with(self, final: Sequence[Version]) -> "Bundle":
         """The same, marked with how it differs from the versions that the run ended with."""
@@ -111,7 +114,9 @@ class Bundle:
     def to_bytes(self) -> bytes:
         manifests = tuple(model.manifest.digest for model in self.models)
         index = Index(schema_digest=self.schema.digest, manifests=manifests, lacking=self.lacking, stale=self.stale)
-        index = index.but(encoder_files={name: digest(content) for name, content in self.encoder_files.items()})
+        index = index.but(
+            version=self.version, encoder_files={name: digest(content) for name, content in self.encoder_files.items()}
+        )
         documents = [self.schema, *(model.manifest for model in self.models)]
         needed = {part for model in self.models for part in model.scoring_parts}
         entries = {INDEX: index.to_bytes()} | {f"parts/{each.digest}": each.to_bytes() for each in documents}
@@ -165,4 +170,10 @@ class Bundle:
             for base in model.bases:
                 parts[base]  # fails if it is missing
         held = {name: parts[part] for name, part in index.encoder_files.items()}
-        return Bundle(schema, models, parts, index.lacking, index.stale, held)
+        return Bundle(schema, models, parts, index.lacking, index.stale, held, index.version)
+
+
+def keep_earlier_version(folder: Path, version: int) -> None:
+    """Call this before that version replaces the folder's model.hmr."""
+    if (path := folder / MODEL_FILE).exists() and (earlier := Bundle.load(path).version) != version:
+        files.write(files.private_folder(folder / VERSIONS_FOLDER) / f"model-{earlier}.hmr", files.read(path))

@@ -168,7 +168,9 @@ class Outbox:
         """From here on the row counts as disclosed, whether or not it arrives."""
         with self._store.database.transaction():
             if self._store.logged_exchange != request.exchange:
-                named = {"row": self._permissions.identity(choice.index)[0], "index": choice.index}
+                row, source = self._permissions.counted_as(choice.index)
+                named = {"row": row, "index": choice.index}
+                named |= {"first_source": source} if source != self._permissions.identity(choice.index)[1] else {}
                 self._log.add("sent", self._store.run, **request.model_dump(), **named, **self.describe(choice))
                 self._store.logged_exchange = request.exchange
                 versions = {version.party: version.number for version in task.versions}

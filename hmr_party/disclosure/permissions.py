@@ -23,7 +23,10 @@ MOST_WAITING = 5  # rows in the review queue
 class Permissions:
     """The policy, applied to the training rows. What has left is counted from the log, so a restart forgets nothing."""
 
-    def __init__(self, settings: PartySettings, schema: Schema, local: LocalData, log: DisclosureLog, run: str) -> None:
+    def __init__(
+        self, settings: PartySettings, schema: Schema, local: LocalData, log: DisclosureLog, runs: Sequence[str]
+    ) -> None:
+        """`runs` are this run, and those that it goes on from."""
         policy = settings.policy
         self._policy, self._schema, self._local, self._database = policy, schema, local, log.database
         self._secret = bytes.fromhex(PartyStore(log.database).secret)
@@ -37,11 +40,16 @@ class Permissions:
         declined = self._declined(np.arange(len(local.training)))
         self.may_leave = local.consent & ~np.isin(local.training.y, barred) & ~declined
         self.disclosed = log.rows_disclosed()
+        self._first_sources = dict(sorted(self.disclosed, reverse=True))
         self._lost = log.rows_lost()
         self._sent: dict[int, set[str]] = {}
         self._sent_by_key: dict[str, set[str]] = {}
-        for entry in log.entries("sent", run):
-            self.note_sent(entry["index"], entry["receivers"])
+        self._log = log
+        for entry in log.entries("sent"):
+            if entry["run"] == runs[0]:
+                self.note_sent(entry["index"], entry["receivers"])
+            elif entry["run"] in runs:  # the row may stand elsewhere now, and `is_repeat` finds it
+                self._sent_by_key.setdefault(entry["row"], set()).update(entry["receivers"])
 
     @cached_property
     def for_statistics(self) -> Array:
@@ -57,8 +65,19 @@ class Permissions:
             self._hashes[index] = hmac.new(self._secret, content.encode(), "sha256").hexdigest()[:32]
         return self._hashes[index], str(self._local.sources[index])
 
+    def counted_as(self, index: int) -> tuple[str, str]:
+        """Its identity, or the one that it left under before it moved in the file. Copies go by their lines."""
+        content, source = self.identity(index)
+        return content, self._first_sources.get(content, source) if self._local.is_unique[index] else source
+
+    def withdrawn(self) -> tuple[str, ...]:
+        """The exchanges, from any run, whose rows are gone from the file or may no longer leave."""
+        sent = self._log.entries("sent")
+        allowed = {self.identity(int(index))[0] for index in np.flatnonzero(self.may_leave)} if sent else set()
+        return tuple(entry["exchange"] for entry in sent if entry["row"] not in allowed)
+
     def note_sent(self, index: int, receivers: Sequence[str]) -> None:
-        self.disclosed.add(identity := self.identity(index))
+        self.disclosed.add(identity := self.counted_as(index))
         self._sent[index] = self._sent_by_key.setdefault(identity[0], set())
         self._sent[index].update(receivers)
 
@@ -80,26 +99,32 @@ class Permissions:
         """Rows x parties."""
         policy, rows = self._policy, self.may_leave[indices] & ~self._declined(indices)
         if policy.max_rows is not None and len(self.disclosed) + self._lost >= policy.max_rows:
-            out = [index for index in self._sent if self.identity(index) in self.disclosed]
+            out = [index for index in self._sent if self.counted_as(index) in self.disclosed]
             rows = rows & np.isin(indices, out)
         return np.outer(rows, [policy.receivers is None or party in policy.receivers for party in parties])
 
     def permits_all_rows(self) -> bool:
         """Whether every row may be published inside a model, which every party receives."""
-        everything = self.disclosed | set(map(self.identity, range(len(self.may_leave))))
+        everything = self.disclosed | set(map(self.counted_as, range(len(self.may_leave))))
         within_cap = self._policy.max_rows is None or len(everything) + self._lost <= self._policy.max_rows
         allowed = self.may_leave & ~self._declined(np.arange(len(self.may_leave)))
         return bool(allowed.all()) and within_cap and self._policy.receivers is None and not self._policy.review
 
     # The review queue. `hmr review` writes the decisions, from another process.
 
+    @cached_property
+    def _contents(self) -> set[str]:
+        return {self.identity(index)[0] for index in range(len(self._local.training))}
+
     def _declined(self, indices: Array) -> Array:
         """A decline is for good, whatever the run, the receivers or the `review` setting.
 
-        It holds for every row with that content. It also holds for that line and label, in case the columns changed.
+        It holds for every row with that content. If none has, it holds for that line and label, in case the columns
+        changed.
         """
         declined = self._database.query("SELECT row, source, label FROM reviews WHERE decision = 'declined'")
-        contents, lines = {row["row"] for row in declined}, {(row["source"], row["label"]) for row in declined}
+        contents = {row["row"] for row in declined}
+        lines = {(row["source"], row["label"]) for row in declined if row["row"] not in self._contents}
 
         def is_declined(index: int) -> bool:
             content, source = self.identity(index)

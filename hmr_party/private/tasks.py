@@ -6,7 +6,7 @@ stored, and a restored party is stopped until it has counted what it forgot as s
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -223,7 +223,7 @@ class PrivateTasks:
 
     def _finish(self, fitted: model.Discriminant, task: int) -> None:
         store = self._store
-        fitted.bundle().save(self._folder / MODEL_FILE)
+        replace(fitted.bundle(), version=store.earlier_models + 1).save(self._folder / MODEL_FILE)
         site = fitted.bundle(sorted(store.releases).index(self._name))
         files.write(self._folder / SITE_FILE, site.to_bytes(), private=True)
         self._parts.keep_only(set(store.releases.values()))

@@ -23,6 +23,10 @@ class Checkpoints:
     def load(self, name: str) -> Any:
         return pickle.loads((self._folder / name).read_bytes())
 
+    def content(self, name: str) -> bytes:
+        """Empty if it has been erased."""
+        return (self._folder / name).read_bytes() if name and (self._folder / name).exists() else b""
+
     def keep_only(self, name: str) -> None:
         for path in self._folder.iterdir():
             if path.name != name:

@@ -1,5 +1,6 @@
 """Erasing the examples that a party has received."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,3 +58,21 @@ def erase(folder: Path, sender: str | None = None) -> Erased:
             stack.enter_context(files.owning(owned))
         database = stack.enter_context(closing(open_state(folder, create=False)))
         return _erase(database, folder, sender)
+
+
+def erase_in_update(database: Database, folder: Path, departed: Sequence[str], withdrawn: Sequence[str]) -> list[str]:
+    """Erase those senders' examples and those exchanges, from all runs. Returns each one that the party ever had."""
+    examples = database.query("SELECT exchange, sender, content NOT NULL AS held FROM examples")
+    asked = [row for row in examples if row["sender"] in departed or row["exchange"] in withdrawn]
+    held = [row for row in asked if row["held"]]
+    checkpoints = Checkpoints(folder).erase() if held else 0
+    with database.transaction():
+        for sender in sorted({row["sender"] for row in held}):
+            exchanges = [row["exchange"] for row in held if row["sender"] == sender]
+            for exchange in exchanges:
+                database.query("UPDATE examples SET content = NULL WHERE exchange = ?", exchange)
+            receipt = {"sender": sender, "exchanges": exchanges, "checkpoints": checkpoints}
+            DisclosureLog(database).add("erased", "", examples=len(exchanges), **receipt)
+    if asked:  # even if none was held: a crash may have come between the commit and this
+        database.scrub()
+    return [row["exchange"] for row in asked]

@@ -1,5 +1,6 @@
 """Everything that a party remembers, other than its log and its files."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,10 @@ from hmr_common.net.wire import from_wire, to_wire
 from hmr_common.protocol import Board, Example, HeldBack, LogHead, Progress, Spending, Tally
 from hmr_common.records import Record
 from hmr_common.stubs import hmr_pb2 as pb
+from hmr_party.holdout import Split
 from hmr_party.state.database import Kept, Store
+
+_IN_RUNS = "run IN (SELECT value FROM json_each(?))"
 
 
 class PartyStore(Store):
@@ -81,6 +85,12 @@ class RunStore(Store):
     fixed = Kept[Fixed | None]("fixed", Fixed | None, None)
     artefacts = Kept[tuple[Artefact, ...] | None]("artefacts", tuple[Artefact, ...] | None, None)  # None: not yet known
     shared = Kept[tuple[tuple[str, str], ...]]("shared", tuple[tuple[str, str], ...], ())  # see `DisclosureLog.share`
+    split = Kept[Split | None]("split", Split | None, None)
+    follows = Kept[tuple[str, ...]]("follows", tuple[str, ...], ())  # for an update, earlier runs, the latest first
+    earlier_models = Kept[int]("earlier models", int, 0)
+    earlier_classes = Kept[tuple[str, ...]]("earlier classes", tuple[str, ...], ())
+    retrained = Kept[bool]("retrained", bool, False)  # an update could not keep the base
+    forgotten = Kept[int]("forgotten", int, 0)  # `erased_lessons`, when the first base was made
     bytes_sent = Kept[int]("bytes", int, 0)
 
     manifest = Kept[str]("manifest", str, "")  # of the party's latest version
@@ -115,6 +125,21 @@ class RunStore(Store):
         super().__init__(database, f"{run}/")
         self.run = run
 
+    @property
+    def runs(self) -> tuple[str, ...]:
+        """This run, and those that it goes on from."""
+        return self.run, *self.follows
+
+    @property
+    def earlier(self) -> "RunStore | None":
+        """Of the runs that this one goes on from, the last in which the party published a model."""
+        return next((store for run in self.follows if (store := RunStore(self.database, run)).manifest), None)
+
+    def erased_lessons(self) -> int:
+        """How many examples were learned, and have been erased since."""
+        statement = f"SELECT count(*) FROM examples WHERE {_IN_RUNS} AND content IS NULL AND learned"
+        return int(self.database.query(statement, json.dumps(self.runs))[0][0])
+
     def commitment_of(self, exchange: str) -> str | None:
         found = self.database.query(
             "SELECT commitment FROM examples WHERE exchange = ? AND run = ?", exchange, self.run
@@ -128,11 +153,16 @@ class RunStore(Store):
 
     def examples(self) -> list[HeldExample]:
         """Those that have not been erased, oldest first."""
-        statement = "SELECT content, sender, learned FROM examples WHERE run = ? AND content NOT NULL ORDER BY rowid"
-        return [
+        statement = (
+            f"SELECT content, sender, learned FROM examples WHERE {_IN_RUNS} AND content NOT NULL ORDER BY rowid"
+        )
+        found = [
             HeldExample(from_wire(pb.Example.FromString(content), Example), sender, bool(learned))
-            for content, sender, learned in self.database.query(statement, self.run)
+            for content, sender, learned in self.database.query(statement, json.dumps(self.runs))
         ]
+        # A sender that was restored cannot withdraw what it forgot, even if its class is gone.
+        classes = set(json.loads(self.schema)["classes"]) if self.follows and self.schema else None
+        return [held for held in found if classes is None or held.example.label in classes]
 
     def mark_learned(self, exchanges: list[str]) -> None:
         for exchange in exchanges:

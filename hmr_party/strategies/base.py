@@ -13,7 +13,7 @@ from hmr_common.margin import Margins
 from hmr_common.model.parts import Published
 from hmr_common.protocol import Outcome, Report, Task
 from hmr_common.records import digest
-from hmr_common.rows import Array
+from hmr_common.rows import Array, Rows
 from hmr_party.context import Context
 from hmr_party.learners.base import Learner
 from hmr_party.learners.raw import RawColumns
@@ -23,6 +23,16 @@ from hmr_party.plugins import Violations
 from hmr_party.sample import Sample
 from hmr_party.state.stores import Choice, HeldExample
 from hmr_party.user_code import blaming, load_object
+
+_OF_THE_BASE = {
+    "learner",
+    "base",
+    "agreement",
+    "class_weights",
+    "embedding_width",
+    "embedding_names",
+    "embedding_spread",
+}
 
 
 def choice_at(place: int, index: int, margins: Margins, parties: Sequence[str], to: Sequence[int]) -> Choice:
@@ -83,6 +93,14 @@ class Strategy(ABC):
     def first_version(self) -> Update:
         """Train on the party's own rows."""
 
+    def kept_version(self) -> Update | None:
+        """In an update, a first version with the last run's base, where that can stay."""
+        context = self._context
+        if context.kept is None or (earlier := context.store.earlier) is None:
+            return None
+        holds_rows = bool(context.log.entries("rows in model", earlier.run))
+        return Update(context.kept.model_dump(include=_OF_THE_BASE), holds_rows=holds_rows)
+
     @abstractmethod
     def choose(self, task: Task, models: Sequence[Published], allowance: Allowance) -> Choice | Outcome:
         """A row to send in this turn, or the reason that there is none."""
@@ -102,10 +120,12 @@ class Strategy(ABC):
         """What to tell the scheduler after `learn`. `own` is the party's model as it is now."""
         return Report(task=task.number)
 
-    def _first_base(self, learner: Learner, embed: bool) -> Update:
+    def _first_base(self, learner: Learner, embed: bool, everything: Rows | None = None) -> Update:
+        """`everything` is what it learned from, if that is more than the party's own rows."""
         local = self._context.local
+        everything = everything or local.training.rows
         with blaming("scoring with the model failed"):
-            base = export_base(learner, local.own, local.training.rows, embed, self._context.training_rng("export"))
+            base = export_base(learner, local.own, everything, embed, self._context.training_rng("export"))
             update = replace(Update.of(base), notes=[*reading_notes(learner, base), *base.notes])
         if self._context.setup.settings.class_weight:
             weights = _balancing(local.own.y, self._context)

@@ -50,8 +50,19 @@ class Paper(Strategy):
         self._obstacle: tuple[int, Outcome] = (-1, "no_violations")
 
     def first_version(self) -> Update:
-        learner = self._sample.trained_learner()
-        return replace(self._first_base(learner, embed=False), checkpoint=cloudpickle.dumps(learner))
+        learned = [held for held in self._context.store.examples() if held.learned]  # only in an update
+        learner = self._rebuilt() if learned else self._sample.trained_learner()
+        update = self._first_base(learner, embed=False, everything=self._with(learned).rows)
+        return replace(update, checkpoint=cloudpickle.dumps(learner))
+
+    def kept_version(self) -> Update | None:
+        """Here the base itself learns from examples, so it cannot stay once one of them is erased."""
+        context, update = self._context, super().kept_version()
+        if update is None or (earlier := context.store.earlier) is None:
+            return None
+        if context.store.erased_lessons() != earlier.forgotten:
+            return None
+        return replace(update, checkpoint=Checkpoints(context.folder).content(earlier.checkpoint))
 
     def _learner(self) -> Learner:
         """The learner behind the latest version."""
@@ -146,7 +157,8 @@ class Paper(Strategy):
     def _step(self, held: HeldExample) -> Step:
         context, example = self._context, held.example
         row = context.local.for_learner(context.labelled([held]))
-        wrong = context.local.targets[context.setup.schema.positions[example.wrong_label]]
+        place = context.setup.schema.positions.get(example.wrong_label)  # an update may have dropped that class
+        wrong = context.setup.reserved if place is None else context.local.targets[place]
         raises = example.i_plus == context.name or row.y[0] == context.setup.reserved
         lowers = example.i_minus == context.name and wrong != context.setup.reserved
         return Step(row.rows, int(row.y[0]) if raises else None, int(wrong) if lowers else None)

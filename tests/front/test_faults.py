@@ -13,8 +13,8 @@ from hmr_common.protocol import Progress
 from hmr_common.settings import RunSettings
 from hmr_party.disclosure.outbox import Outbox
 from hmr_server import rollback
-from hmr_server.algorithm import Run
 from hmr_server.ledger import Ledger, State
+from hmr_server.run import Run
 from tests.support.world import started_without_faults
 
 
@@ -24,6 +24,11 @@ def test_crashes_losses_duplicates_and_delays_leave_the_invariants_intact(first)
     counts = [faults.simulate(data, Path(f"out{seed}"), seed) for seed in range(first, first + 10)]
     assert sum(count["examples"] for count in counts) > 20
     assert {"recovery", "failed scoring", "lost reply"} <= {fault for count in counts for fault in +count}
+
+
+def test_updates_survive_the_same_faults():
+    counts = [faults.simulate_update(faults.write_parties(Path(), 4), Path(f"out{seed}"), seed) for seed in range(6)]
+    assert sum(count["rows taken back"] for count in counts) > 0
 
 
 def test_a_party_that_finished_without_a_peer_takes_its_model_when_it_is_back_before_the_end():

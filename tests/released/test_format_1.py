@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 import warnings
 import zipfile
 from pathlib import Path
@@ -13,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+import tomli_w
 
 import hmr
 from hmr.audit import audit
@@ -145,6 +147,26 @@ def test_a_federation_goes_on_with_its_keys_and_settings(processes):
     assert result("hmr-north")["examples_sent"] == 9
     assert [model.manifest.base for model in Bundle.load(folders[1]).models] == bases
     assert not audit(folders).faults
+    command("members", "revoke", "fed", "east")
+    scheduler = processes.hmr("scheduler", "fed", "--budget=9", "--update")
+    succeed(scheduler, *[processes.hmr("party", f"hmr-{n}", f"{n}.toml", "--patience=120") for n in PARTIES[:2]])
+    assert result("hmr-north")["changes"]["departed"] == ["east"]
+    assert [model.manifest.base for model in Bundle.load(folders[1]).models] == bases[:2]
+    assert not audit(folders).faults
+
+
+@pytest.mark.parametrize("name", ["paper", "tuned"])
+def test_a_finished_run_is_updated_without_a_party_and_keeps_its_first_model(name):
+    settings, before = tomllib.loads(Path(f"{name}.toml").read_text()), Bundle.load(Path(name)).models
+    settings["party"].pop()
+    Path(f"{name}.toml").write_text(tomli_w.dumps(settings))
+    found = run(name, update=True)
+    assert (found.model.version_, found.model.parties_) == (2, [model.manifest.party for model in before[:-1]])
+    assert found.summary["changes"]["spent_before"] > 0
+    if name == "tuned":
+        assert [m.manifest.base for m in Bundle.load(Path(name)).models] == [m.manifest.base for m in before[:-1]]
+    assert_predicts_as_recorded(hmr.load(f"{name}/versions/model-1.hmr"), name)
+    assert not audit([Path(name)]).faults
 
 
 ONE_MORE_FIELD = """

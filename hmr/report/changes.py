@@ -1,0 +1,42 @@
+"""What an update changed, for result.json and in words."""
+
+from typing import Any
+
+from hmr_common.errors import listing
+from hmr_common.schema import Schema
+from hmr_common.shared import Shared
+
+Figures = dict[str, Any]
+
+
+def of_run(shared: Shared, schema: Schema) -> Figures:
+    status, before = shared.status, shared.earlier_classes or schema.classes
+    classes = {
+        "new_classes": [label for label in schema.classes if label not in before],
+        "dropped_classes": [label for label in before if label not in schema.classes],
+    }
+    return {"version": status.earlier_models + 1, "changes": status.changes and status.changes.model_dump() | classes}
+
+
+def in_words(result: Figures) -> list[str]:
+    if not (changes := result.get("changes")):
+        return []
+    lists = {
+        "joined": "Joined",
+        "departed": "Left",
+        "retrained": "Trained again",
+        "new_classes": "New classes",
+        "dropped_classes": "Classes that are gone",
+    }
+    lines = [f"This update made version {result['version']} of the model. Earlier ones are in the folder versions."]
+    lines += [f"{name}: {listing(changes[key], 20)}." for key, name in lists.items() if changes[key]]
+    if changes["withdrawn"]:
+        lines.append(f"{changes['withdrawn']} example(s) were withdrawn, since their rows are gone or may not leave.")
+    if changes["departed"] or changes["withdrawn"]:
+        lines.append(
+            "The remaining parties have erased those senders' examples, and the scheduler's folder has the receipts. "
+            "Earlier versions of the model still hold what was learned from them, and a party that left keeps what it "
+            "received."
+        )
+    new = result["examples_sent"] - changes["spent_before"]
+    return [*lines, f"Of the examples, {changes['spent_before']} were sent before this update and {new} in it."]

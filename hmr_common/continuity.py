@@ -1,0 +1,45 @@
+"""The schema of an update. Its classes may change. Its rows keep their form, so that bases and examples still fit."""
+
+from collections.abc import Iterator, Sequence
+
+from hmr_common.errors import InputError
+from hmr_common.kinds.catalogue import kind_in
+from hmr_common.names import column_key
+from hmr_common.schema import Profile, Schema
+
+
+def _misfits(profile: Profile, earlier: Schema) -> Iterator[str]:
+    if kind_in(profile) is not kind_in(earlier):
+        yield f"holds {kind_in(profile).plural}, not {kind_in(earlier).plural}"
+        return
+    encoders = [encoder and (encoder.digest, encoder.side) for encoder in (profile.encoder, earlier.encoder)]
+    if encoders[0] != encoders[1]:
+        yield "has another encoder"
+    own = {column_key(column.name): column for column in profile.columns}
+    for column in earlier.columns:
+        found = own.get(column_key(column.name))
+        # Categories that look like numbers can be read as the text that they were.
+        fitting = (column.type, "empty", *(["number"] if column.type == "text" else []))
+        if found is None:
+            yield f"lacks column {column.name!r}"
+        elif found.type not in fitting:
+            yield f"has column {column.name!r} as {found.type}, not {column.type}"
+        elif found.unit and column.unit and found.unit.casefold() != column.unit.casefold():
+            yield f"has column {column.name!r} in {found.unit!r}, not {column.unit!r}"
+
+
+def earlier_schema(profiles: Sequence[Profile], private_summaries: bool) -> Schema | None:
+    """The schema that the continuing parties worked with, once every party is known to fit it."""
+    stated = next((profile for profile in profiles if profile.earlier_schema), None)
+    if stated is None:
+        return None
+    earlier = Schema.from_bytes(stated.earlier_schema.encode(), f"the schema of {stated.party!r}")
+    faults = [f"party {profile.party!r} {fault}" for profile in profiles for fault in _misfits(profile, earlier)]
+    if private_summaries != earlier.private_summaries:
+        faults.append("whether summaries are private has changed")
+    if faults:
+        raise InputError(
+            f"an update must fit the last run's data, but {'; '.join(faults)}. Mend that with `rename`, `types`, "
+            "`scale` or `lacks`, or start afresh with --new-run. No row was sent"
+        )
+    return earlier

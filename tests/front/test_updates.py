@@ -1,0 +1,143 @@
+"""Parties that join and leave, and data that changes. Rows are counted as they cross from one party to another."""
+
+import base64
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hmr
+from hmr.audit import audit
+from hmr.local import in_process
+from hmr_common.model.bundle import Bundle
+from hmr_party.state.database import open_state
+from hmr_party.state.stores import PartyStore, RunStore
+from tests.support.data import ring, simulate, sql, three, write
+
+EAGER = {"tuning": {"steps": 20, "tree_rounds": 0, "systematic": 0}, "publish_every": 1}
+BOTH = pytest.mark.parametrize("strategy", ["paper", "tuned"])
+
+
+@pytest.fixture
+def wire(monkeypatch):
+    """The sender, the receiver and the cells of each delivery."""
+    seen, calibrate = [], in_process._PeerLink.calibrate
+
+    def tapped(link, example):
+        seen.append((link.caller, link.name, example.cells.numbers))
+        calibrate(link, example)
+
+    monkeypatch.setattr(in_process._PeerLink, "calibrate", tapped)
+    return seen
+
+
+def run(frames, budget, strategy="paper", **settings):
+    return simulate(write(frames), budget=budget, strategy=strategy, out="out", label="label", **EAGER | settings)
+
+
+def bases():
+    return {model.manifest.party: model.manifest.base for model in Bundle.load(Path("out")).models}
+
+
+def everything_in(*parties):
+    return b"".join(p.read_bytes() for name in parties for p in Path("out/parties", name).rglob("*") if p.is_file())
+
+
+def cells(frame):
+    return [row.tobytes() for row in frame[["a", "b", "c"]].to_numpy("float32")]
+
+
+def held_back(party):
+    database = open_state(Path("out/parties", party))
+    split = RunStore(database, PartyStore(database).last_board.run).split
+    database.close()
+    return split
+
+
+@BOTH
+def test_a_party_joins_with_new_classes_and_the_others_keep_their_bases_and_examples(wire, strategy):
+    frames, new = three(noise=0.45), ring(seed=1)
+    first = run({name: frames[name] for name in ("north", "south")}, 4, strategy)
+    before, held = bases(), sql("out/parties/north/state.db", "SELECT content FROM examples")
+    with pytest.raises(hmr.InputError, match="go on with --update"):
+        run(frames, 4, strategy)
+    joined = run(frames, len(wire), strategy, update=True)
+    assert len(wire) == first.summary["examples_sent"] > 0
+    assert bases().items() > before.items()
+    assert sql("out/parties/north/state.db", "SELECT content FROM examples") == held
+    changes = joined.summary["changes"]
+    assert (changes["joined"], changes["retrained"], changes["new_classes"]) == (["east"], [], ["charlie", "foxtrot"])
+    assert "Joined: &#39;east&#39;" in joined.report
+    final = run(frames, 30, strategy)
+    assert len(set(wire)) == len(wire)
+    assert final.summary["rows_disclosed_all_runs"] == len({(sender, row) for sender, _, row in wire})
+    assert final.model.score(new, new["label"]) > 0.75
+    earlier = hmr.load("out/versions/model-1.hmr")
+    assert (earlier.version_, final.model.version_) == (1, 2)
+    np.testing.assert_array_equal(earlier.predict_scores(new), first.model.predict_scores(new))
+    assert not audit([Path("out")]).faults
+
+
+@BOTH
+def test_a_leaver_is_erased_at_its_peers_and_gets_receipts(wire, strategy):
+    frames = three(noise=0.45)
+    run(frames, 12, strategy)
+    leaver, receiver, _ = wire[0]
+    staying = {name: frame for name, frame in frames.items() if name != leaver}
+    markers, before, delivered = cells(frames[leaver]), bases(), [each for each in wire if each[0] == leaver]
+    assert any(marker in everything_in(*staying) for marker in markers)
+    left = run(staying, len({(sender, row) for sender, _, row in wire}) + 12, strategy, update=True)
+    assert not any(marker in everything_in(*staying) for marker in markers)
+    assert left.model.parties_ == list(staying)
+    assert not Path("out/parties", receiver, "parts", before[leaver]).exists()
+    assert (receiver in left.summary["changes"]["retrained"]) == (strategy == "paper")
+    receipts = json.loads(Path(f"out/scheduler/receipts/{leaver}.json").read_text())["examples"]
+    assert len(receipts) == len(delivered)
+    assert all(receipt["erased"] for receipt in receipts)
+    assert not audit([Path("out")]).faults
+
+
+def test_a_row_that_is_removed_or_loses_consent_is_withdrawn_and_only_its_owner_retrains(wire):
+    frames = {name: frame.assign(agreed="yes") for name, frame in three(noise=0.45).items()}
+    policy = {"policy": {"consent_column": "agreed"}}
+    run(frames, 15, "tuned", **policy)
+    owner = max(frames, key=lambda name: len({row for sender, _, row in wire if sender == name}))
+    removed, refused, *kept = dict.fromkeys(row for sender, _, row in wire if sender == owner)
+    frame, before, others = frames[owner], bases(), [name for name in frames if name != owner]
+    frame.loc[cells(frame).index(refused), "agreed"] = "no"
+    frames[owner] = frame.drop(cells(frame).index(removed))
+    with pytest.raises(hmr.InputError, match="with --update"):
+        run(frames, 15, "tuned", **policy)
+    changes = run(frames, len(wire), "tuned", update=True, **policy).summary["changes"]
+    assert (changes["retrained"], changes["withdrawn"]) == ([owner], sum(r in (removed, refused) for *_, r in wire))
+    assert [name for name, base in bases().items() if base != before[name]] == [owner]
+    assert [row in everything_in(*others) for row in (removed, refused, *kept)] == [False, False] + [True] * len(kept)
+
+
+def test_caps_and_held_back_rows_survive_reordering_and_new_rows(wire):
+    frames, policy = three(noise=0.45), {"policy": {"max_rows": 2}}
+    run(frames, 20, **policy)
+    before, split = bases(), held_back("north")
+    frames = {name: frame[::-1] for name, frame in frames.items()}
+    assert run(frames, 20, update=True, **policy).summary["changes"]["retrained"] == []
+    assert (bases(), held_back("north")) == (before, split)
+    frames["north"] = pd.concat([ring([0, 1], rows=10, seed=2), frames["north"]])
+    frames["west"] = ring([0, 2, 4], seed=3)
+    found = run(frames, 40, update=True, **policy).summary
+    assert (found["version"], found["changes"]["retrained"]) == (3, ["north"])
+    for party in found["parties"]:
+        assert len({row for sender, _, row in wire if sender == party["name"]}) == party["rows_sent_all_runs"] <= 2
+    keys = np.frombuffer(base64.b64decode(split.held), "<u8")
+    assert held_back("north").kept_for(keys, np.zeros(len(keys), bool))[1].all()
+
+
+def test_a_joiner_that_does_not_fit_is_named_and_nothing_changes():
+    frames = three()
+    run({name: frames[name] for name in ("north", "south")}, 0)
+    with pytest.raises(hmr.InputError, match=r"party 'east' lacks column 'c'"):
+        run(frames | {"east": frames["east"].drop(columns="c")}, 0, update=True)
+    with pytest.raises(hmr.InputError, match="cannot update the run: seed was 0"):
+        run(frames, 0, update=True, seed=1)
+    assert run(frames, 0, update=True).model.version_ == 2
