@@ -13,7 +13,8 @@ RECEIPTS_FOLDER = "receipts"
 
 def write_receipts(folder: Path, run: Run, ledger: Ledger) -> None:
     """A line for each delivery. Its `erased` is null if the receiver has not said so, as when it has left too."""
-    delivered, by_sender = ledger.receipts(), defaultdict(list)
+    delivered = ledger.receipts()
+    by_sender: dict[str, list[dict[str, str | None]]] = defaultdict(list)
     for grant in ledger.grants():
         exchange = grant.request.exchange
         if grant.sender in run.departed or exchange in run.withdrawn:

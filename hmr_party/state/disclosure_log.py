@@ -39,7 +39,7 @@ def rows_left(entries: Iterable[Entry]) -> set[tuple[str, str]]:
     rows: set[tuple[str, str]] = set()
     for entry in entries:
         if entry.get("kind") == "sent":
-            rows.add((entry.get("row", ""), entry.get("first_source", entry.get("source", ""))))
+            rows.add((entry.get("row", ""), entry.get("first_source") or entry.get("source", "")))
         elif entry.get("kind") == "rows in model":
             rows.update((row, source) for row, source in entry.get("rows", ()))
     return rows
