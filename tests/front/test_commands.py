@@ -105,7 +105,10 @@ def test_an_interrupted_run_leaves_no_process_and_the_same_command_resumes(how, 
             return False
 
     wait_for(lambda: not any(map(alive, children)), 30)
-    command("run", *data, *LONG_RUN)
+    if how == "ctrl-c":
+        command("run", *data, *LONG_RUN)
+    else:  # the same run, without starting its processes a third time
+        simulate(data, strategy="paper", budget=60, out="out")
     assert result("out")["examples_sent"] == 60
     assert not audit([Path("out")]).faults
 

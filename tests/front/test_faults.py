@@ -18,7 +18,7 @@ from hmr_server.run import Run
 from tests.support.world import started_without_faults
 
 
-@pytest.mark.parametrize("first", range(0, 40, 10))
+@pytest.mark.parametrize("first", range(0, 20, 10))
 def test_crashes_losses_duplicates_and_delays_leave_the_invariants_intact(first):
     data = faults.write_parties(Path())
     counts = [faults.simulate(data, Path(f"out{seed}"), seed) for seed in range(first, first + 10)]

@@ -1,5 +1,5 @@
-import subprocess
-import sys
+import runpy
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -19,6 +19,8 @@ from xgboost import XGBClassifier
 
 import hmr
 from hmr.audit import audit
+from hmr.local import runner
+from hmr.local.in_process import InProcess
 from hmr_party.models import leak_scan
 from tests.support.data import ROOT, ring, simulate, stripes, three
 
@@ -169,7 +171,10 @@ def test_the_scan_finds_a_row_in_any_layout_and_nothing_in_ordinary_weights():
 
 
 @pytest.mark.parametrize("example", sorted(path.name for path in (ROOT / "examples").glob("own_*.py")))
-def test_the_example_runs(example):
-    done = subprocess.run([sys.executable, ROOT / "examples" / example], capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stderr
-    assert float(done.stdout.split("accuracy ")[1].split("%")[0]) > 80
+def test_the_example_runs(example, monkeypatch, capsys):
+    """With its parties in this process, which saves starting them. test_smoke.py sends models to real ones."""
+    monkeypatch.setattr(runner, "Cluster", InProcess)
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    with warnings.catch_warnings(action="ignore"):
+        runpy.run_path(str(ROOT / "examples" / example), run_name="__main__")
+    assert float(capsys.readouterr().out.split("accuracy ")[1].split("%")[0]) > 80
