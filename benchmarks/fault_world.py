@@ -24,7 +24,7 @@ from hmr_common.names import SCHEDULER
 from hmr_common.protocol import Board, Example
 from hmr_common.rows import Rows
 from hmr_party.party import Participant
-from hmr_server.ledger import Granted, Ledger
+from hmr_server.ledger import LEDGER_FILE, Granted, Ledger
 from hmr_server.scheduler import Scheduler
 
 BUDGET, UPDATE_BUDGET = 4, 7
@@ -133,8 +133,9 @@ class World(InProcess):
     def _start(self, name: str) -> None:
         if name == SCHEDULER:
             folder = files.private_folder(self.out / "scheduler")
+            update = self.updating and (folder / LEDGER_FILE).exists()  # an operator who has lost it is told so
             self.scheduler = Scheduler(
-                folder, self.job.settings, list(self.prepared), clock=lambda: self.now, update=self.updating
+                folder, self.job.settings, list(self.prepared), clock=lambda: self.now, update=update
             )
         else:
             self.parties[name] = self._new_party(name, self.folders[name])

@@ -23,6 +23,10 @@ from hmr_party.state.stores import Fixed, RunStore
 _UNFIXED = {"constant", "log_size", "log_spread", "scarce", "vouched", "offset", "rare_share"}
 
 
+class Changed(InputError):
+    """The party's data or settings are not those that it entered the run with."""
+
+
 def _fixed_part(profile: dict[str, Any]) -> dict[str, Any]:
     """An earlier release stored some of what may now change."""
     columns = [{key: value for key, value in c.items() if key not in _UNFIXED} for c in profile.get("columns", ())]
@@ -44,7 +48,12 @@ def enter(
     described = _fixed_part(prepared.profile.model_dump(mode="json", include={"classes", "columns", "image", "rows"}))
     before, published = store.fixed, bool(store.manifest)
     changed = changes(before.settings, settings) if before and published else []
-    if before and not changed and not holds(described, _fixed_part(before.profile)):
+    if (
+        before
+        and not changed
+        and not (store.lost and store.follows and not published)
+        and not holds(described, _fixed_part(before.profile))
+    ):
         changed.append(f"the rows, columns or classes of {prepared.settings.data} have changed")
     by_content = before.by_content if before and published else True
     inherited = Inheritance.of(store, prepared, run)
@@ -55,13 +64,13 @@ def enter(
         if before and published and before.data != local.fingerprint:
             changed.append(f"the content of {prepared.settings.data} has changed")
     if changed:
-        raise InputError(
+        raise Changed(
             f"cannot resume the run: {'; '.join(changed)}. Undo that, or go on from a finished run with --update, or "
             "start afresh with --new-run. Across hosts, those are flags of `hmr scheduler`, and a party needs none"
         )
     with store.database.transaction():
         store.fixed = Fixed(settings=settings, profile=described, data=local.fingerprint, by_content=by_content)
-        store.split = local.split
+        store.split, store.recipe = local.split, store.recipe if published else prepared.recipe()
         store.schema = schema.to_bytes().decode()
     permissions = Permissions(prepared.settings, schema, local, log, store.runs)
     usable, rows = np.sort(permissions.for_statistics), local.training.rows
@@ -79,5 +88,5 @@ def enter(
         parts=parts,
         runtime=runtime,
         note=prepared.note,
-        kept=inherited.base_to_keep(local, settings, parts) if inherited and not published else None,
+        kept=inherited.base_to_keep(local, settings, store.recipe, parts) if inherited and not published else None,
     )

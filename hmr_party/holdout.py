@@ -14,7 +14,9 @@ _LIKELY_TWINS = 0.1
 _MOST_COPIES = 20
 
 
-def case_keys(kind: InputKind, rows: Rows, exact: bool = False, keys: Array | None = None) -> Array:
+def case_keys(
+    kind: InputKind, rows: Rows, exact: bool = False, keys: Array | None = None, labels: Array | int = 0
+) -> Array:
     """A key for each row, which its copies share. A copy on each side of a split would make memory look like skill.
 
     In a table of a few categories, identical rows are different cases, and new cases will repeat them too. They get
@@ -26,7 +28,9 @@ def case_keys(kind: InputKind, rows: Rows, exact: bool = False, keys: Array | No
         return keys
     copies = sizes[group]
     separate = (copies > _MOST_COPIES) | (kind.chance_twins(rows, copies) > _LIKELY_TWINS)
-    return np.asarray(keys + np.where(separate, rank_within(group), 0).astype(np.uint64))
+    # Numbered within each label, whose hash is in `labels`, so that the order of the rows does not matter.
+    own = scrambled(keys) + labels
+    return np.asarray(np.where(separate, own + rank_within(own).astype(np.uint64), keys))
 
 
 def rank_within(groups: Array) -> Array:

@@ -31,7 +31,9 @@ class Inheritance:
             )
         return Inheritance(earlier, split)
 
-    def base_to_keep(self, local: LocalData, settings: dict[str, Any], parts: PartStore) -> Manifest | None:
+    def base_to_keep(
+        self, local: LocalData, settings: dict[str, Any], recipe: str, parts: PartStore
+    ) -> Manifest | None:
         """The last manifest, if the same settings would train its base on the same rows."""
         fixed = self.store.fixed
         if (
@@ -40,6 +42,8 @@ class Inheritance:
             or self.split.content != local.split.content
             or changes(fixed.settings, settings)
         ):
+            return None
+        if self.store.recipe not in ("", recipe):
             return None
         try:
             manifest = Manifest.from_bytes(parts[self.store.manifest], "a manifest")

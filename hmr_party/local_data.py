@@ -9,7 +9,7 @@ from hmr_common.data.dataset import Dataset
 from hmr_common.errors import InputError, listing
 from hmr_common.kinds.catalogue import kind_of
 from hmr_common.records import digest
-from hmr_common.rows import Array, Labelled, key_of
+from hmr_common.rows import Array, Labelled, Rows, key_of
 from hmr_common.schema import Profile, Schema
 from hmr_common.settings import Policy, RunSettings
 from hmr_party import holdout
@@ -45,6 +45,7 @@ class LocalData:
     targets: Array  # for each of the schema's classes, its place among the own ones, or the reserved class
     by_content: bool
     split: holdout.Split
+    unemptied: Rows | None  # the training rows with their scarce columns, if there are any
     is_unique: Array  # no other row has the same content
 
     @staticmethod
@@ -60,13 +61,16 @@ class LocalData:
         """Runs that the first release began keep its split, which is by a row's place and not `by_content`."""
         numbers = {label: schema.class_index(label) for label in profile.classes}
         rows, contents = dataset.rows(schema), dataset.content_keys(schema)
+        whole = rows
         as_read = kind_of(schema).row_keys(rows) if contents is None else contents
         # Whether a column is scarce depends on the other rows, which a private summary must not. A party that is tiny
         # as a whole would be left with nothing.
         if by_content and policy.epsilon is None and len(rows) >= policy.min_summary_rows:
             rows = kind_of(schema).without_scarce_columns(rows, policy.min_summary_rows)
         data = Labelled(rows, np.array([numbers[label] for label in dataset.labels]))
-        keys = holdout.case_keys(kind_of(schema), data.rows, profile.private_summaries, contents)
+        label_keys = {label: key_of(schema.class_key(label).encode()) for label in profile.classes}
+        hashed = np.array([label_keys[label] for label in dataset.labels], np.uint64)
+        keys = holdout.case_keys(kind_of(schema), data.rows, profile.private_summaries, contents, hashed)
         if by_content:
             held = holdout.lots(keys, run.seed) < run.holdout
             held = (
@@ -76,8 +80,6 @@ class LocalData:
             )
         else:
             held = holdout.hold_back(data.y, run.holdout, derive_rng(run.seed, profile.party, "hold back"))
-        label_keys = {label: key_of(schema.class_key(label).encode()) for label in profile.classes}
-        marks = np.array([label_keys[label] for label in dataset.labels], np.uint64) + dataset.consent
         _, group, copies = np.unique(as_read, return_inverse=True, return_counts=True)
         known = sorted(set(numbers.values()))
         targets = np.full(len(schema.classes), len(known))
@@ -91,7 +93,8 @@ class LocalData:
             classes=tuple(schema.classes[number] for number in known),
             targets=targets,
             by_content=by_content,
-            split=holdout.Split.of(as_read, held, marks),
+            split=holdout.Split.of(as_read, held, hashed + dataset.consent),
+            unemptied=None if all(rows.inputs[n] is whole.inputs[n] for n in rows.inputs) else whole[~held],
             is_unique=(copies[group] == 1)[~held],
         )
 

@@ -41,7 +41,7 @@ from hmr_common.protocol import (
 from hmr_common.schema import Profile, Schema
 from hmr_common.shared import SHARED_FILE, Shared
 from hmr_party.contact import Contact
-from hmr_party.entering import enter
+from hmr_party.entering import Changed, enter
 from hmr_party.preparation import Preparation
 from hmr_party.private.tasks import PrivateTasks
 from hmr_party.state.database import open_state
@@ -196,7 +196,7 @@ class Participant:
         self._store, self._profile, self.board = store, profile, board
         self.bytes_sent = store.bytes_sent
         if store.schema and not self.private:
-            self._enter(Schema.from_bytes(store.schema.encode(), self.folder), board)
+            self._enter_again(board)
         if self.run and not store.lost:
             self.run.own_model.pass_lost_versions()
         if self.run and self.run.own_model.version:
@@ -211,6 +211,18 @@ class Participant:
             self.prepared, schema, board.settings, self.folder, self._store, self.log, self.parts, self._runtime
         )
         self.run = Tasks(context, self.contact, self.peer)
+
+    def _enter_again(self, board: Board) -> None:
+        """A change in the middle of an update has the scheduler begin that update again."""
+        store = self._store
+        if store.lost and store.follows and not store.manifest:
+            return
+        try:
+            self._enter(Schema.from_bytes(store.schema.encode(), self.folder), board)
+        except Changed:
+            if not store.follows or store.finished_in is not None:
+                raise
+            store.lost = True
 
     def _perform_privately(self, task: Task, private: PrivateTasks) -> Report:
         assert self.board

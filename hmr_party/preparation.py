@@ -137,3 +137,13 @@ class Preparation:
             if (spec := fixed[key]) and spec.endswith(MODEL_SUFFIXES):
                 fixed[key] = f"a file with digest {digest(files.read(Path(spec)))[:12]}"
         return fixed
+
+    def recipe(self) -> str:
+        """A digest of what else shapes the base: the policy on statistics, and the user's own code.
+
+        These may change within a run, but an update then trains the base again.
+        """
+        settings = self.settings
+        policy = settings.policy.model_dump_json(include={"never_classes", "min_summary_rows", "min_category_rows"})
+        modules = [spec.rpartition(":")[0] for spec in (settings.model, settings.calibration) if spec]
+        return digest(b"".join([policy.encode(), *(files.read(Path(m)) for m in modules if m.endswith(".py"))]))

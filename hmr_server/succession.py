@@ -13,7 +13,7 @@ from hmr_server.run import Run
 _MAY_CHANGE = {"budget", "deadline", "start_deadline"}
 _TRIAL_PROPOSALS = 2  # the gates of an update already have examples, so new ones must soon show that they help
 # What a run that starts over keeps, so that an update still erases and counts what it must.
-_LINEAGE = {"follows", "earlier_models", "joined", "departed", "left_now", "withdrawn", "withdrawn_before"}
+_LINEAGE = {"earlier_models", "joined", "departed", "left_now", "withdrawn", "withdrawn_before"}
 
 
 def _fresh(settings: RunSettings, parties: Sequence[str]) -> Run:
@@ -50,10 +50,15 @@ def _following(before: Run, settings: RunSettings, parties: list[str]) -> Run:
     run.follows, run.earlier_models = [before.id, *before.follows], _models_after(before)
     run.spent = run.spent_before = before.spent
     run.marked = before.spent, before.spent
-    run.joined = [party for party in parties if party not in before.parties]
+    # An update that made no model is no point to compare with, so the members before it count.
+    is_void = bool(before.follows) and not before.introduced
+    members = [party for party in (*before.parties, *before.left_now) if party not in before.joined]
+    members = members if is_void else before.parties
+    run.joined = [party for party in parties if party not in members]
     run.departed = [party for party in (*before.departed, *before.parties) if party not in parties]
-    run.left_now = [party for party in before.parties if party not in parties]
-    run.withdrawn, run.withdrawn_before = list(before.withdrawn), len(before.withdrawn)
+    run.left_now = [party for party in members if party not in parties]
+    run.withdrawn = list(before.withdrawn)
+    run.withdrawn_before = before.withdrawn_before if is_void else len(before.withdrawn)
     run.gains = [0.0] * (PATIENCE - _TRIAL_PROPOSALS)
     return run
 
@@ -66,6 +71,8 @@ def first_state(
     if update and settings.private:
         raise InputError("a private run has nothing to go on from. Use --new-run, which spends epsilon again")
     run = _fresh(settings, parties)
+    if earlier is None and update:
+        raise InputError("--update goes on from an earlier run, and this folder has none; check the folder")
     if earlier is None:
         return State(run=run)
     before = earlier.run
@@ -73,9 +80,7 @@ def first_state(
     if new_run:
         return State(run=run)
     has_past = bool(before.versions or before.follows)
-    # An update that a crash cut short is resumed by the same command, even if that came while it told the parties.
-    is_over = before.stage == "done" and (not before.follows or set(before.present) <= set(earlier.told_finished))
-    if update and has_past and (is_over or parties != before.parties):
+    if update and has_past and (before.stage == "done" or parties != before.parties):
         return State(run=_following(before, settings, parties))
     if has_past or (before.settings, before.parties) == (settings, parties):
         _resume(before, settings, parties)
@@ -87,5 +92,8 @@ def first_state(
 def started_over(before: Run, spent: int) -> Run:
     """Too much of a run is lost to go on with it. A new one takes its place, with what is left of the budget."""
     run = _fresh(before.settings, before.parties).model_copy(update=before.model_dump(include=_LINEAGE))
+    if before.follows:  # its parties may hold examples of it, and bases that they have made for it
+        run.follows = [before.id, *before.follows]
+        run.spent = run.spent_before = min(before.spent - before.lost, spent)
     algorithm.count_lost(run, spent)
     return run

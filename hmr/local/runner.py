@@ -15,7 +15,7 @@ from hmr.report.snapshots import Snapshots
 from hmr_common import disclosures, files
 from hmr_common.agreement import agree_for
 from hmr_common.artefacts import find_artefacts, warnings_about
-from hmr_common.errors import HmrError
+from hmr_common.errors import HmrError, InputError
 from hmr_common.model.bundle import MODEL_FILE, Bundle, keep_earlier_version
 from hmr_common.schema import Profile, Schema
 from hmr_common.shared import SHARED_FILE, Shared
@@ -118,6 +118,8 @@ def run_job(
     job: Job, out: Path, watcher: Watcher, new_run: bool = False, in_process: bool = False, update: bool = False
 ) -> Figures:
     folders.check_usable(out)
+    if update and not (out / "scheduler").exists():
+        raise InputError(f"--update goes on from an earlier run, and {out} holds none; check --out")
     if in_process:
         from hmr.local.in_process import InProcess
     with contextlib.ExitStack() as stack:

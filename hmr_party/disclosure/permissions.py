@@ -60,8 +60,9 @@ class Permissions:
     def identity(self, index: int) -> tuple[str, str]:
         """A keyed hash of the row's content, which outlasts a run, and where the row stands in its file."""
         if index not in self._hashes:
-            row = self._local.training[[index]]
-            content = row.rows.fingerprint() + self._schema.classes[row.y[0]]
+            # Whether a column is scarce depends on the other rows, which a row's identity must not.
+            row = (self._local.unemptied or self._local.training.rows)[[index]]
+            content = row.fingerprint() + self._schema.classes[self._local.training.y[index]]
             self._hashes[index] = hmac.new(self._secret, content.encode(), "sha256").hexdigest()[:32]
         return self._hashes[index], str(self._local.sources[index])
 
@@ -71,10 +72,15 @@ class Permissions:
         return content, self._first_sources.get(content, source) if self._local.is_unique[index] else source
 
     def withdrawn(self) -> tuple[str, ...]:
-        """The exchanges, from any run, whose rows are gone from the file or may no longer leave."""
+        """The exchanges, from any run, whose rows are gone from the file or may no longer go where they went."""
         sent = self._log.entries("sent")
         allowed = {self.identity(int(index))[0] for index in np.flatnonzero(self.may_leave)} if sent else set()
-        return tuple(entry["exchange"] for entry in sent if entry["row"] not in allowed)
+        receivers = self._policy.receivers
+        return tuple(
+            entry["exchange"]
+            for entry in sent
+            if entry["row"] not in allowed or (receivers is not None and not set(entry["receivers"]) <= set(receivers))
+        )
 
     def note_sent(self, index: int, receivers: Sequence[str]) -> None:
         self.disclosed.add(identity := self.counted_as(index))
@@ -113,8 +119,9 @@ class Permissions:
     # The review queue. `hmr review` writes the decisions, from another process.
 
     @cached_property
-    def _contents(self) -> set[str]:
-        return {self.identity(index)[0] for index in range(len(self._local.training))}
+    def _contents(self) -> dict[str, int]:
+        """A training row for each content."""
+        return {self.identity(index)[0]: index for index in range(len(self._local.training))}
 
     def _declined(self, indices: Array) -> Array:
         """A decline is for good, whatever the run, the receivers or the `review` setting.
@@ -140,7 +147,10 @@ class Permissions:
             sources = self._local.sources
             for key, source, receivers in listed:
                 matches = np.flatnonzero(sources == (source if sources.dtype == object else int(source)))
-                found += [(int(i), set(json.loads(receivers))) for i in matches if self.identity(int(i))[0] == key]
+                same = [int(index) for index in matches if self.identity(int(index))[0] == key]
+                if not same and key in self._contents:  # the row has moved
+                    same = [self._contents[key]]
+                found += [(index, set(json.loads(receivers))) for index in same]
         return found
 
     def queue(self, index: int, receivers: Sequence[str]) -> None:

@@ -86,6 +86,7 @@ class RunStore(Store):
     artefacts = Kept[tuple[Artefact, ...] | None]("artefacts", tuple[Artefact, ...] | None, None)  # None: not yet known
     shared = Kept[tuple[tuple[str, str], ...]]("shared", tuple[tuple[str, str], ...], ())  # see `DisclosureLog.share`
     split = Kept[Split | None]("split", Split | None, None)
+    recipe = Kept[str]("recipe", str, "")  # see `Preparation.recipe`
     follows = Kept[tuple[str, ...]]("follows", tuple[str, ...], ())  # for an update, earlier runs, the latest first
     earlier_models = Kept[int]("earlier models", int, 0)
     earlier_classes = Kept[tuple[str, ...]]("earlier classes", tuple[str, ...], ())

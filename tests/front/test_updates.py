@@ -14,6 +14,7 @@ from hmr.local import in_process
 from hmr_common.model.bundle import Bundle
 from hmr_party.state.database import open_state
 from hmr_party.state.stores import PartyStore, RunStore
+from hmr_party.tasks import Tasks
 from tests.support.data import ring, simulate, sql, three, write
 
 EAGER = {"tuning": {"steps": 20, "tree_rounds": 0, "systematic": 0}, "publish_every": 1}
@@ -141,3 +142,54 @@ def test_a_joiner_that_does_not_fit_is_named_and_nothing_changes():
     with pytest.raises(hmr.InputError, match="cannot update the run: seed was 0"):
         run(frames, 0, update=True, seed=1)
     assert run(frames, 0, update=True).model.version_ == 2
+
+
+def test_an_update_needs_a_run_to_go_on_from():
+    with pytest.raises(hmr.InputError, match="holds none"):
+        run(three(), 5, update=True)
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("failing", ["north", "east"])
+def test_an_update_that_failed_begins_again_with_mended_data(monkeypatch, failing):
+    frames, train = three(), Tasks._train
+
+    def fail(tasks, task):
+        if tasks.context.name == failing:
+            raise hmr.InputError("training failed")
+        return train(tasks, task)
+
+    run(frames, 2)
+    with monkeypatch.context() as patch:
+        patch.setattr(Tasks, "_train", fail)
+        with pytest.raises(hmr.InputError, match="training failed"):
+            run(frames, 2, update=True)
+    frames["north"] = ring((0, 3), seed=5)
+    found = run(frames, 2, update=True).summary
+    assert (found["version"], found["examples_sent"], found["examples_before_recovery"]) == (2, 2, 0)
+    assert "north" in found["changes"]["retrained"]
+    assert not audit([Path("out")]).faults
+
+
+def test_reordering_a_table_of_categories_changes_nothing():
+    rng = np.random.default_rng(0)
+    frames = {name: pd.DataFrame(rng.choice(list("xy"), (90, 3)), columns=["a", "b", "label"]) for name in ("n", "s")}
+    run(frames, 0)
+    assert run({name: f[::-1] for name, f in frames.items()}, 0, update=True).summary["changes"]["retrained"] == []
+
+
+def test_a_tighter_policy_withdraws_examples_and_trains_again(wire):
+    frames = three(noise=0.45)
+    run(frames, 12, "tuned")
+    changes = run(frames, len(wire), "tuned", update=True, policy={"receivers": ["north"], "min_summary_rows": 20})
+    assert changes.summary["changes"]["withdrawn"] == sum(receiver != "north" for _, receiver, _ in wire) > 0
+    assert changes.summary["changes"]["retrained"] == list(frames)
+
+
+def test_a_row_keeps_its_identity_when_its_column_stops_being_scarce(wire):
+    frames = {name: frame.assign(d=frame["c"]) for name, frame in three(rows=6, noise=0.6).items()}
+    frames["north"].loc[9:, "d"] = np.nan
+    run(frames, 25, holdout=0)
+    frames["north"] = pd.concat([frames["north"], ring([0], rows=5, seed=7).assign(d=1.0)])
+    assert run(frames, 25, holdout=0, update=True).summary["changes"]["withdrawn"] == 0
+    assert any(sender == "north" for sender, *_ in wire)
