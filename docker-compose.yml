@@ -16,8 +16,10 @@ x-checks: &checks
 x-party: &party
   <<: *member
   command: [hmr, party, /srv/hmr/party.invite, /srv/hmr/party.toml, --state, /srv/hmr/state]
+  # Not service_healthy: after a finished run the scheduler exits at once. A party waits for it by itself.
   depends_on:
-    scheduler: {condition: service_healthy}
+    setup: {condition: service_completed_successfully}
+    scheduler: {condition: service_started}
   healthcheck:
     <<: *checks
     test: [CMD, hmr, health, /srv/hmr/state, --address, "127.0.0.1:7410"]

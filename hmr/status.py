@@ -1,14 +1,16 @@
 """How a run and its services stand, as seen from the scheduler's folder or a member's."""
 
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
 from hmr_common import files
-from hmr_common.errors import Unreachable
+from hmr_common.errors import InputError, Unreachable
 from hmr_common.names import certificate_name
 from hmr_common.net import rpc
+from hmr_common.net.clients import PeerClient
 from hmr_common.net.enrolment import enrolled_in
-from hmr_common.protocol import Status
+from hmr_common.protocol import Member, Status
 from hmr_common.shared import SHARED_FILE, Shared
 from hmr_server.algorithm import Run
 from hmr_server.federation import SETTINGS_FILE, Federation
@@ -16,7 +18,7 @@ from hmr_server.ledger import LEDGER_FILE, Ledger, State
 from hmr_server.status import status_of
 
 
-def status_reader(folder: Path) -> Callable[[], Status]:
+def status_reader(folder: Path, proxy: str = "") -> Callable[[], Status]:
     """The scheduler's own folder is read directly. A member asks the scheduler."""
     folder = folder / "scheduler" if (folder / "scheduler").is_dir() else folder
     if (folder / LEDGER_FILE).exists() or (folder / SETTINGS_FILE).exists():
@@ -30,7 +32,7 @@ def status_reader(folder: Path) -> Callable[[], Status]:
             return status_of(State(run=unstarted), ledger)
 
         return from_ledger
-    client = enrolled_in(folder).scheduler_client()
+    client = enrolled_in(folder, proxy).scheduler_client()
 
     def from_scheduler() -> Status:
         try:
@@ -44,17 +46,28 @@ def status_reader(folder: Path) -> Callable[[], Status]:
     return from_scheduler
 
 
-def check_health(folder: Path, address: str | None) -> None:
+def _scheduler_is_healthy(federation: Federation, address: str | None, proxy: str) -> bool:
+    name, credentials = federation.settings.scheduler_name, federation.credentials()
+    address = address or federation.settings.scheduler
+    with rpc.connect(address, certificate_name(name), credentials.authority, credentials, proxy) as channel:
+        return rpc.is_healthy(channel, f"{name} at {address}")
+
+
+def _party_is_healthy(folder: Path, address: str | None, proxy: str) -> bool:
+    """Without an address of its own, a party is probed as its peers reach it: through the relay."""
+    member = enrolled_in(folder, proxy)
+    name, advertised = member.invitation.name, member.invitation.address
+    if not (address or advertised):
+        raise InputError(f"{folder} is a client's folder, and a client runs no service")
+    party = Member(name=name, address=address or advertised, tls_name=certificate_name(name))
+    with closing(member.relay_link()) as relay:
+        return PeerClient(party, member.credentials, relay=None if address else relay).is_healthy()
+
+
+def check_health(folder: Path, address: str | None, proxy: str = "") -> None:
     if (folder / SETTINGS_FILE).exists():
-        federation = Federation(folder)
-        name, advertised, credentials = (
-            federation.settings.scheduler_name,
-            federation.settings.scheduler,
-            federation.credentials(),
-        )
+        healthy = _scheduler_is_healthy(Federation(folder), address, proxy)
     else:
-        member = enrolled_in(folder)
-        name, advertised, credentials = member.invitation.name, member.invitation.address, member.credentials
-    with rpc.connect(address or advertised, certificate_name(name), credentials.authority, credentials) as channel:
-        if not rpc.is_healthy(channel, f"{name} at {address or advertised}"):
-            raise Unreachable(f"{name} is not serving")
+        healthy = _party_is_healthy(folder, address, proxy)
+    if not healthy:
+        raise Unreachable(f"the service of {folder} is not serving")

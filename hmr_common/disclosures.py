@@ -244,10 +244,12 @@ DISCLOSURES = (
         "contact",
         "contact and progress",
         "its name, address, certificate request, row count (except in a private run) and bytes sent, how each task "
-        "ended, the rows and epsilon that it has spent, and digests of its schema, models and log",
+        "ended, the rows and epsilon that it has spent, and digests of its schema, models and log; to the scheduler "
+        "alone, its relayed calls in encrypted form",
         MEMBERS,
         fields={
             "EnrolRequest": "name secret signing_request",
+            "Frame": "connection serves party content confirmed closed refusal",
             "SyncRequest": "run address rows log bytes_sent report wait revision "
             "instance rivals spending checked progress start_over",
             "Spending": "head rows epsilon",

@@ -17,6 +17,7 @@ from hmr_common.model.sandbox import Sandbox
 from hmr_common.net import rpc
 from hmr_common.net.certificates import Credentials
 from hmr_common.net.clients import PeerClient, SchedulerClient
+from hmr_common.net.relay import RELAYED, RelayLink
 from hmr_common.net.rpc import answering
 from hmr_common.net.wire import from_wire, to_wire
 from hmr_common.records import digest
@@ -136,32 +137,43 @@ def serving(
     scheduler: tuple[str, str],
     listen: str,
     advertise: str = "",
+    proxy: str = "",
+    relays: bool = False,
 ) -> Iterator[Participant]:
-    """A party that answers its peers. `scheduler` is its address and the name in its certificate."""
+    """A party that answers its peers. `scheduler` is its address and the name in its certificate.
+
+    With `relays`, the scheduler has a relay. Even a party with an address then answers there too, for the callers that
+    can reach only the scheduler.
+    """
+    relay = RelayLink(scheduler, credentials, proxy, outbound_only=advertise == RELAYED)
 
     def count(size: int) -> None:
         party.bytes_sent += size
 
     def connect(member: protocol.Member) -> PeerClient:
-        return PeerClient(member, credentials, count)
+        return PeerClient(member, credentials, count, relay)
 
     threads = prepared.settings.threads
     runtime: Runtime = Sandbox(threads or 1)
     server = rpc.new_server("hmr.v1.Party", workers=16)
     stopped = threading.Event()
     try:
-        party = Participant(prepared, folder, SchedulerClient(*scheduler, credentials, count), connect, runtime)
+        contact = SchedulerClient(*scheduler, credentials, count, proxy)
+        party = Participant(prepared, folder, contact, connect, runtime)
         stubs.add_PartyServicer_to_server(PartyService(party), server)
-        port = rpc.start(server, listen, credentials)
-        party.address = advertise or f"{rpc.split_address(listen)[0]}:{port}"
-        logs.event("listening", address=listen, advertised=party.address)
-        link = SchedulerClient(*scheduler, credentials)
+        host, port = rpc.split_address(listen)[0], rpc.start(server, listen, credentials)
+        party.address = advertise or f"{host}:{port}"
+        if relays:
+            relay.serve(host, port)
+        logs.event("listening", address=f"{host}:{port}", advertised=party.address)
+        link = SchedulerClient(*scheduler, credentials, proxy=proxy)
         threading.Thread(target=_beat, args=(party, link, stopped), daemon=True).start()
         with threadpool_limits(threads):
             yield party
     finally:
         stopped.set()
         server.stop(grace=2).wait()
+        relay.close()
         runtime.close()
 
 

@@ -16,9 +16,11 @@ from hmr_common.errors import Denied, InputError, listing
 from hmr_common.names import SCHEDULER, is_host_name
 from hmr_common.net import certificates
 from hmr_common.net.certificates import Authority, Credentials, Invitation, identify
+from hmr_common.net.relay import RELAYED
 from hmr_common.net.rpc import split_address
 from hmr_common.records import Record, digest
 from hmr_common.settings import SETTINGS_FORMAT, RunSettings, read_toml
+from hmr_server.site_settings import site_settings
 
 SETTINGS_FILE = "federation.toml"
 INVITATION_HOURS = 168.0
@@ -46,7 +48,7 @@ Name = Annotated[str, AfterValidator(_name)]
 
 class Listed(Record):
     name: Name
-    address: Address
+    address: Address = RELAYED
 
 
 class FederationSettings(RunSettings):
@@ -149,8 +151,15 @@ class Federation:
         files.write(path, invitation.to_bytes(), private=True)
         return path
 
+    def write_site_settings(self, name: str) -> Path:
+        """Beside the party's invitation. One that is already there may have been filled in, so it stays."""
+        path = files.private_folder(self.folder / "invitations") / f"{name}.toml"
+        if not path.exists():
+            files.write(path, site_settings(name, self.settings.run).encode(), private=True)
+        return path
+
     def add(self, name: str, address: str | None) -> None:
-        """A party, or without an address a client."""
+        """A party, whose address may be `RELAYED`, or without an address a client."""
         if address:
             self._change(party=[*self.settings.model_dump()["party"], {"name": name, "address": address}])
         else:
@@ -207,6 +216,9 @@ class Federation:
 
     def onlookers(self) -> list[str]:
         return [self.settings.scheduler_name, *self.settings.clients]
+
+    def relayed(self) -> list[str]:
+        return [site.name for site in self.settings.party if site.address == RELAYED]
 
 
 def _save(folder: Path, settings: FederationSettings) -> None:

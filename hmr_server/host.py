@@ -59,8 +59,7 @@ def serve(
         scheduler = Scheduler(
             federation.folder, settings, own.parties, new_run, federation=federation.identity(), update=update
         )
-        server, _ = service.listen(scheduler, listen, credentials, federation)
-        stack.callback(lambda: server.stop(grace=1).wait())
+        relay = stack.enter_context(service.serving(scheduler, listen, credentials, federation))
         # A port either demands a client certificate or never sees one, so enrolment has its own.
         enrolment = rpc.new_server("hmr.v1.Enrolment", workers=2)
         stubs.add_EnrolmentServicer_to_server(EnrolmentService(federation), enrolment)
@@ -73,4 +72,5 @@ def serve(
         logs.event("finished", stop_reason=scheduler.state.run.stop_reason, absent=scheduler.state.run.absent)
         if keep_serving:
             threading.Event().wait()
+        relay.wait_until_quiet(service.LINGER_SECONDS)
     return scheduler

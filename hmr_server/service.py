@@ -1,13 +1,14 @@
 """The scheduler's gRPC shell: who is calling, and protobuf in and out."""
 
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import grpc
 
-from hmr_common import protocol
-from hmr_common.errors import Denied, HmrError
+from hmr_common import logs, protocol
+from hmr_common.errors import Denied, HmrError, Refused
 from hmr_common.names import certificate_name
 from hmr_common.net import rpc
 from hmr_common.net.certificates import Credentials, Identity
@@ -15,10 +16,12 @@ from hmr_common.net.rpc import answering
 from hmr_common.net.wire import from_wire, to_wire
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_common.stubs import hmr_pb2_grpc as stubs
+from hmr_server.relay import STREAMS_A_MEMBER, Relay
 from hmr_server.scheduler import Scheduler
 
-_LINGER_SECONDS = 30.0
+LINGER_SECONDS = 30.0
 _PAUSE_SECONDS = 1.0  # five times the time between two ticks
+_RELAY_REVISION = 1  # of the protocol: the first whose parties can call through the relay
 
 
 class Membership(Protocol):
@@ -27,6 +30,9 @@ class Membership(Protocol):
 
     def onlookers(self) -> list[str]:
         """Those who may ask for the status without being parties."""
+
+    def relayed(self) -> list[str]:
+        """The parties that only dial out."""
 
 
 class SchedulerService(stubs.SchedulerServicer):
@@ -46,9 +52,22 @@ class SchedulerService(stubs.SchedulerServicer):
             raise Denied("the certificate does not name exactly one member that may make this call")
         return name, identity
 
+    def member(self, context: grpc.ServicerContext) -> str:
+        """The caller's name, if it is any kind of member."""
+        return self._admit(context, onlookers=True)[0]
+
+    def _check_can_relay(self, party: str, revision: int) -> None:
+        if revision < _RELAY_REVISION and self._membership and self._membership.relayed():
+            logs.warning("must upgrade HMR", parties=[party])
+            raise Refused(
+                f"{party!r} must upgrade HMR: some parties only dial out, and the release there cannot reach them. "
+                "After that, the same commands resume the run"
+            )
+
     def Sync(self, request: pb.SyncRequest, context: grpc.ServicerContext) -> pb.Board:
         with answering(context, "Sync"):
             name, identity = self._admit(context)
+            self._check_can_relay(name, request.revision)
             if request.run:
                 rpc.split_address(request.address)
             tls_name = identity.unique_name or certificate_name(name)
@@ -71,13 +90,34 @@ class SchedulerService(stubs.SchedulerServicer):
             return to_wire(self._scheduler.status(), pb.Status)
 
 
-def listen(
-    scheduler: Scheduler, address: str, credentials: Credentials, membership: Membership | None = None
-) -> tuple[grpc.Server, int]:
+def _workers(scheduler: Scheduler) -> int:
     # Each party keeps one call waiting, and may make one more and send a heartbeat.
-    server = rpc.new_server("hmr.v1.Scheduler", workers=3 * len(scheduler.state.run.parties) + 8)
-    stubs.add_SchedulerServicer_to_server(SchedulerService(scheduler, membership), server)
+    return 3 * len(scheduler.state.run.parties) + 8
+
+
+def listen(scheduler: Scheduler, address: str, credentials: Credentials) -> tuple[grpc.Server, int]:
+    """For parties on this machine, which need no relay."""
+    server = rpc.new_server("hmr.v1.Scheduler", _workers(scheduler))
+    stubs.add_SchedulerServicer_to_server(SchedulerService(scheduler), server)
     return server, rpc.start(server, address, credentials)
+
+
+@contextlib.contextmanager
+def serving(scheduler: Scheduler, address: str, credentials: Credentials, membership: Membership) -> Iterator[Relay]:
+    """The scheduler and the relay, on one port."""
+    parties, service = scheduler.state.run.parties, SchedulerService(scheduler, membership)
+    # Every stream that the relay may admit has a worker of its own, so none is taken from the scheduler's calls.
+    streams = STREAMS_A_MEMBER * (len(parties) + len(membership.onlookers()))
+    server = rpc.new_server("hmr.v1.Scheduler", _workers(scheduler) + streams, others=["hmr.v1.Relay"])
+    stubs.add_SchedulerServicer_to_server(service, server)
+    stubs.add_RelayServicer_to_server(relay := Relay(parties, service.member), server)
+    rpc.start(server, address, credentials)
+    try:
+        yield relay
+    finally:
+        stopped = server.stop(grace=1)
+        relay.close()
+        stopped.wait()
 
 
 def supervise(scheduler: Scheduler, each_tick: Callable[[], None] = lambda: None) -> None:
@@ -91,6 +131,6 @@ def supervise(scheduler: Scheduler, each_tick: Callable[[], None] = lambda: None
             raise HmrError(state.run.failure)
         if state.run.stage == "done":
             ended = ended or time.monotonic()
-            if set(state.run.present) <= set(state.told_finished) or time.monotonic() - ended > _LINGER_SECONDS:
+            if set(state.run.present) <= set(state.told_finished) or time.monotonic() - ended > LINGER_SECONDS:
                 return
         time.sleep(0.2)

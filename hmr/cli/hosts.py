@@ -5,7 +5,7 @@ import shlex
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,6 +13,9 @@ from hmr.cli import options
 from hmr.cli.local import NewRun, Update
 from hmr.cli.options import Settings, with_groups
 from hmr_common.errors import HmrError, InputError
+
+if TYPE_CHECKING:
+    from hmr_server.federation import FederationSettings
 
 FederationFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The federation's folder.")]
 AnyFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The scheduler's folder, or a member's.")]
@@ -22,6 +25,7 @@ Listen = Annotated[
 ]
 Metrics = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve Prometheus metrics here.")]
 Serve = Annotated[bool, typer.Option("--serve", help="Keep serving after the run has ended.")]
+Proxy = Annotated[str | None, typer.Option(metavar="URL", help="Reach the scheduler through this HTTP proxy.")]
 Certificate = Annotated[Path | None, typer.Option(metavar="PEM", help="A certificate of your own, with --key.")]
 Key = Annotated[Path | None, typer.Option(metavar="PEM", help="That certificate's key.")]
 
@@ -45,12 +49,31 @@ def _as_service(name: str) -> Iterator[None]:
         logs.event("stopped")
 
 
+def _firewall_rules(federation: "FederationSettings") -> list[tuple[str, str, str]]:
+    """Each site, with the connections that it must let in and let out."""
+    from hmr_common.net.relay import RELAYED
+
+    hub = f"{federation.scheduler}, {federation.enrolment} (until enrolled)"
+    direct = [site for site in federation.party if site.address != RELAYED]
+    rules = [("scheduler", f"{hub}; from every party", "none")]
+    for site in federation.party:
+        if site.address == RELAYED:
+            rules.append((site.name, "none", hub))
+        else:
+            peers = [other.address for other in direct if other is not site]
+            rules.append((site.name, f"{site.address}; from the other parties", ", ".join([hub, *peers])))
+    return rules
+
+
 @with_groups(options.run)
 def init(
     folder: FederationFolder,
     scheduler: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where the parties reach the scheduler.")],
     party: Annotated[
-        list[str], typer.Option(metavar="NAME=HOST:PORT", help="A party, and where its peers reach it. Repeat it.")
+        list[str],
+        typer.Option(
+            metavar="NAME", help="A party that only dials out, or NAME=HOST:PORT if its peers can reach it. Repeat it."
+        ),
     ],
     enrolment: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Default: the scheduler's next port.")
@@ -65,17 +88,19 @@ def init(
     *,
     settings: Settings,
 ) -> None:
-    """Make a federation: its settings, its certificate authority, and an invitation for each party.
+    """Make a federation: its settings, its certificate authority, and each party's invitation and settings file.
 
-    Example: hmr init fed --scheduler hub.example:7400 --party north=north.example:7410 --party south=south.example:7410
+    Example: hmr init fed --scheduler hub.example:7400 --party north --party south
     """
     from hmr.cli import console
     from hmr_common.net.certificates import Credentials
+    from hmr_common.net.relay import RELAYED
     from hmr_common.net.rpc import split_address
     from hmr_server.federation import Federation, FederationSettings
 
     host, port = split_address(scheduler)
-    sites = [{"name": name, "address": address} for name, address in options.pairs(party, "--party").items()]
+    addresses = options.pairs([each if "=" in each else f"{each}={RELAYED}" for each in party], "--party")
+    sites = [{"name": name, "address": address} for name, address in addresses.items()]
     where = {"scheduler": scheduler, "enrolment": enrolment or f"{host}:{port + 1}", "scheduler_name": scheduler_name}
     described = FederationSettings.parse(settings | where | {"party": sites}, "the command line")
     if (brought := _brought(certificate, key)) and not trust:
@@ -83,14 +108,12 @@ def init(
     own = Credentials.load(trust[0], *brought, uses=("server",)) if brought and trust else None
     federation = Federation.create(folder, described, own, trust or ())
     console.say(f"Start the scheduler with: hmr scheduler {shlex.quote(str(folder))}\n")
-    console.say("Send each party its invitation, privately. On its own host it runs: hmr party NAME.invite DATA")
+    console.say("Send each party its invitation, privately, and its settings file to fill in.")
+    console.say("On its own host it runs: hmr party NAME.invite NAME.toml, or hmr party NAME.invite DATA")
     for site in described.party:
         console.say(f"  {federation.invite(site.name, hours)}")
-    hub = f"{described.scheduler}, {described.enrolment} (until enrolled)"
-    rules = [("scheduler", f"{hub}; from every party", "none")]
-    for site in described.party:
-        peers = [other.address for other in described.party if other is not site]
-        rules.append((site.name, f"{site.address}; from the other parties", ", ".join([hub, *peers])))
+        console.say(f"  {federation.write_site_settings(site.name)}")
+    rules = _firewall_rules(described)
     console.say("\nFirewall rules, all TCP:")
     console.out.print(console.table(("site", "allow inbound to", "allow outbound to"), rules, left=3))
 
@@ -135,6 +158,7 @@ def party(
     advertise: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Default: the invitation's address.")
     ] = None,
+    proxy: Proxy = None,
     allow_summaries: Annotated[bool, typer.Option("--allow-summaries", help="Consent to class summaries.")] = False,
     private: Annotated[bool, typer.Option("--private", help="Refuse any run that is not private.")] = False,
     epsilon: Annotated[
@@ -168,6 +192,8 @@ def party(
     from hmr_common import files, logs
     from hmr_common.net import rpc
     from hmr_common.net.enrolment import Enrolled, enrol, read_invitation, state_folder
+    from hmr_common.net.proxy import proxy_url
+    from hmr_common.net.relay import RELAYED
 
     invited = read_invitation(invitation)
     with _as_service(invited.name):
@@ -175,14 +201,16 @@ def party(
         from hmr.local import runner
         from hmr.local.job import merge
         from hmr_common.settings import PartySettings, RunSettings, anchored, read_toml
-        from hmr_party import host, service
+        from hmr_party import checks, host, service
         from hmr_party.preparation import Preparation
 
         folder, advertise = state_folder(invitation, state), advertise or invited.address
         if not advertise:
             raise InputError(f"{invitation} is a client's invitation; use it with `hmr predict --live`")
-        listen = listen or rpc.every_interface(advertise)
+        listen = listen or ("127.0.0.1:0" if advertise == RELAYED else rpc.every_interface(advertise))
         own = anchored(read_toml(data), data.parent) if data.suffix.lower() == ".toml" else {"data": data}
+        stated_proxy = own.pop("proxy", None)
+        through = proxy_url(proxy or stated_proxy)
         policy = options.given(summaries=allow_summaries or None, clients=options.commas(allow_client))
         policy |= options.given(private=private or None, epsilon=epsilon)
         flags = merge(settings, options.given(model=model, policy=policy))
@@ -190,16 +218,17 @@ def party(
         prepared = Preparation(described, lambda text: console.complain("warning", text))
 
         def enrolled() -> Enrolled:
-            return enrol(invitation, folder, 5 if check else patience or service.PATIENCE, _brought(certificate, key))
+            seconds = 5 if check else patience or service.PATIENCE
+            return enrol(invitation, folder, seconds, _brought(certificate, key), through)
 
         if check:
             logs.LOGGER.disabled = True
             prepared.keep_in(files.private_folder(folder))
             heard: list[RunSettings] = []
-            found = list(host.check(prepared, enrolled, listen, heard.append))
-            console.out.print(
-                console.table(("test", "", ""), [(w, "ok" if ok else "FAILED", d) for w, ok, d in found], 3)
-            )
+            found = list(checks.check(prepared, invited, enrolled, folder, listen, heard.append))
+            verdicts = {True: "ok", False: "FAILED", None: "not tested"}
+            rows = [(what, verdicts[passed], detail) for what, passed, detail in found]
+            console.out.print(console.table(("test", "", ""), rows, 3))
             if heard:
                 leaving.show_allowed([prepared.terms(heard[0])], "this party's settings and the scheduler's")
             elif described.policy.private:
@@ -210,7 +239,7 @@ def party(
             else:
                 leaving.show_allowed([prepared.terms(RunSettings())], "this party's settings and the default run's")
                 console.say("The scheduler did not give its settings, which may change the budget or add summaries.")
-            if failed := [what for what, passed, _ in found if not passed]:
+            if failed := [what for what, passed, _ in found if passed is False]:
                 raise (InputError if "model" in failed else HmrError)(f"failed: {', '.join(failed)}. No row was sent")
             return
         hosting = host.Hosting(folder, listen, advertise, patience, metrics, serve)
@@ -228,6 +257,7 @@ def status(
     folder: AnyFolder,
     watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date until the run ends.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON; with --watch, a line at each change.")] = False,
+    proxy: Proxy = None,
 ) -> None:
     """Show who is in, who is awaited, the budget and the held-back accuracy.
 
@@ -239,8 +269,9 @@ def status(
 
     from hmr.cli import console, views
     from hmr.status import status_reader
+    from hmr_common.net.proxy import proxy_url
 
-    read, shown = status_reader(folder), None
+    read, shown = status_reader(folder, proxy_url(proxy)), None
     with contextlib.ExitStack() as stack:
         live = stack.enter_context(Live(console=console.out)) if watch and not as_json else None
         while True:
@@ -258,15 +289,19 @@ def status(
 
 def health(
     folder: AnyFolder,
-    address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Default: the advertised address.")] = None,
+    address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Default: the advertised address, or the relay.")
+    ] = None,
+    proxy: Proxy = None,
 ) -> None:
     """Exit with status 0 if this folder's service answers a gRPC health check.
 
     Example: hmr health hmr-north --address 127.0.0.1:7410
     """
     from hmr.status import check_health
+    from hmr_common.net.proxy import proxy_url
 
-    check_health(folder, address)
+    check_health(folder, address, proxy_url(proxy))
     print("serving")
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from hmr.cli.hosts import FederationFolder, Hours
+from hmr_common.errors import plain
 
 app = typer.Typer(no_args_is_help=True, help="Add, revoke and renew members, between runs.")
 
@@ -13,16 +14,23 @@ app = typer.Typer(no_args_is_help=True, help="Add, revoke and renew members, bet
 def add(
     folder: FederationFolder,
     name: str,
-    address: Annotated[str | None, typer.Argument(help="HOST:PORT for a party. Leave it out for a client.")] = None,
+    address: Annotated[str | None, typer.Argument(help="HOST:PORT, for a party that its peers reach directly.")] = None,
+    party: Annotated[bool, typer.Option("--party", help="A party with no address, which only dials out.")] = False,
     hours: Hours = 168,
 ) -> None:
-    """Add a party, or a client that may ask the parties for predictions, and write its invitation."""
+    """Add a member, and write its invitation. Without --party or an address it is a client, which asks for predictions.
+
+    Example: hmr members add fed west --party
+    """
     from hmr.cli import console
+    from hmr_common.net.relay import RELAYED
     from hmr_server.federation import Federation
 
     federation = Federation(folder)
-    federation.add(name, address)
+    federation.add(name, address or (RELAYED if party else None))
     console.say_exactly(federation.invite(name, hours))
+    if address or party:  # standard output holds the invitation's path alone, for scripts
+        typer.echo(plain(f"Send it with {federation.write_site_settings(name)}, the site's settings."), err=True)
 
 
 @app.command()
@@ -58,6 +66,7 @@ def list_members(folder: FederationFolder) -> None:
 
     federation, rows = Federation(folder), []
     addresses = {site.name: site.address for site in federation.settings.party}
+    addresses |= dict.fromkeys(federation.relayed(), "(outbound only)")
     for name, address in (addresses | dict.fromkeys(federation.settings.clients, "(client)")).items():
         issued = federation.certificates(name)
         rows.append((name, address, f"until {identify(issued[-1]).expires:%Y-%m-%d}" if issued else "none issued here"))

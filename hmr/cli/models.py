@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hmr.cli import options
+from hmr.cli.hosts import Proxy
 from hmr.cli.options import Settings, with_groups
 from hmr_common.errors import InputError
 
@@ -57,6 +58,7 @@ def predict(
     state: Annotated[
         Path | None, typer.Option(metavar="DIR", help="With --live, where the client's key is kept.")
     ] = None,
+    proxy: Proxy = None,
     *,
     settings: Settings,
 ) -> None:
@@ -75,11 +77,13 @@ def predict(
     if live or model.suffix == ".invite":
         from hmr.predict.remote import LiveParties
         from hmr_common.net.enrolment import enrol, state_folder
+        from hmr_common.net.proxy import proxy_url
 
         folder = state_folder(model, state)
-        predictor = LiveParties(
-            enrol(model, folder, patience=5), folder, lambda text: console.complain("warning", text)
-        )
+        client = enrol(model, folder, patience=5, proxy=proxy_url(proxy))
+        predictor = LiveParties(client, folder, lambda text: console.complain("warning", text))
+    elif proxy:
+        raise InputError("--proxy goes with --live; a model file needs no connection to the scheduler")
     else:
         predictor = Combiner(_open(model))
     write = partial(

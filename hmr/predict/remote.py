@@ -1,6 +1,7 @@
 """The max-model predictor over the running parties. Each of them sees the rows that it is asked about."""
 
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -41,7 +42,9 @@ def _roster(client: Enrolled, folder: Path) -> tuple[Member, ...]:
 
 class LiveParties:
     def __init__(self, client: Enrolled, folder: Path, note: Callable[[str], None]) -> None:
-        self._peers = {member.name: PeerClient(member, client.credentials) for member in _roster(client, folder)}
+        members, relay = _roster(client, folder), client.relay_link()
+        weakref.finalize(self, relay.close)
+        self._peers = {member.name: PeerClient(member, client.credentials, relay=relay) for member in members}
         self._note = note
         self.parties = list(self._peers)
         content = self._peers[self.parties[0]].get_part("schema", limits.MANIFEST_BYTES)

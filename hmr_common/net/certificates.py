@@ -194,7 +194,7 @@ class Invitation(Stored):
     scheduler: str
     scheduler_name: str
     authority: str
-    address: str = ""
+    address: str = ""  # empty for a client
     enrolment: str = ""
     secret: str = ""
     expires: str = ""

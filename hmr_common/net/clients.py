@@ -1,12 +1,14 @@
 """The scheduler and the parties, reached over gRPC."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from hmr_common import protocol
-from hmr_common.errors import Refused
+from hmr_common.errors import Refused, Unreachable
 from hmr_common.net import rpc
 from hmr_common.net.certificates import Credentials
+from hmr_common.net.relay import RelayLink
 from hmr_common.net.rpc import CALL_SECONDS, calling
 from hmr_common.net.wire import from_wire, to_wire
 from hmr_common.records import digest
@@ -20,11 +22,16 @@ _TRANSFER_SECONDS = 600.0
 
 class SchedulerClient:
     def __init__(
-        self, address: str, name: str, credentials: Credentials, count: Callable[[int], None] = lambda _: None
+        self,
+        address: str,
+        name: str,
+        credentials: Credentials,
+        count: Callable[[int], None] = lambda _: None,
+        proxy: str = "",
     ) -> None:
-        self.channel = rpc.connect(address, name, credentials.authority, credentials)
+        self.channel = rpc.connect(address, name, credentials.authority, credentials, proxy)
         self._stub = stubs.SchedulerStub(self.channel)
-        self._whom = f"the scheduler at {address}"
+        self._whom = f"the scheduler at {address}" + (", through the proxy," if proxy else "")
         self._count = count
 
     def sync(self, request: protocol.SyncRequest) -> protocol.Board:
@@ -49,22 +56,47 @@ class SchedulerClient:
 
 
 class PeerClient:
+    """A party, reached at its own address, or through `relay` if that carries the calls to it."""
+
     def __init__(
-        self, member: protocol.Member, credentials: Credentials, count: Callable[[int], None] = lambda _: None
+        self,
+        member: protocol.Member,
+        credentials: Credentials,
+        count: Callable[[int], None] = lambda _: None,
+        relay: RelayLink | None = None,
     ) -> None:
-        self.channel = rpc.connect(member.address, member.tls_name, credentials.authority, credentials)
+        self._name = member.name
+        self._relay = relay if relay and relay.carries(member.address) else None
+        address = self._relay.address_of(member.name) if self._relay else member.address
+        self.route = "through the relay" if self._relay else f"at {member.address}"
+        self.channel = rpc.connect(address, member.tls_name, credentials.authority, credentials)
         self._stub = stubs.PartyStub(self.channel)
-        self._whom = f"party {member.name!r} at {member.address}"
+        self._whom = f"party {member.name!r} {self.route}"
         self._count = count
         self._answered = 0.0
 
+    @contextmanager
+    def _calling(self) -> Iterator[None]:
+        try:
+            with calling(self._whom):
+                yield
+        except Unreachable:
+            # gRPC knows only that a loopback connection was closed.
+            if self._relay and (obstacle := self._relay.obstacle(self._name)):
+                raise Unreachable(f"party {self._name!r} did not answer: {obstacle}") from None
+            raise
+
+    def is_healthy(self) -> bool:
+        with self._calling():
+            return rpc.is_healthy(self.channel, self._whom)
+
     def ping(self) -> None:
-        with calling(self._whom):
+        with self._calling():
             self._stub.Ping(pb.Empty(), timeout=_PING_SECONDS)
         self._answered = time.monotonic()
 
     def describe(self) -> Profile:
-        with calling(self._whom):
+        with self._calling():
             reply = self._stub.Describe(pb.Empty(), timeout=CALL_SECONDS)
         self._count(reply.ByteSize())
         return from_wire(reply, Profile)
@@ -73,7 +105,7 @@ class PeerClient:
         if part != "schema" and time.monotonic() - self._answered > _PING_SECONDS:
             self.ping()  # a transfer may take minutes, so its own deadline is no way to find a dead peer
         content, claimed = bytearray(), ""
-        with calling(self._whom):
+        with self._calling():
             stream = self._stub.GetModel(pb.PartRequest(digest=part), timeout=_TRANSFER_SECONDS)
             for chunk in stream:
                 content += chunk.content
@@ -89,14 +121,14 @@ class PeerClient:
     def calibrate(self, example: protocol.Example) -> None:
         message = to_wire(example, pb.Example)
         self._count(message.ByteSize())
-        with calling(self._whom):
+        with self._calling():
             self._stub.Calibrate(message, timeout=CALL_SECONDS)
 
     def tally(self) -> protocol.Tally:
-        with calling(self._whom):
+        with self._calling():
             return from_wire(self._stub.GetTally(pb.Empty(), timeout=CALL_SECONDS), protocol.Tally)
 
     def predict(self, cells: protocol.Cells) -> protocol.Prediction:
-        with calling(self._whom):
+        with self._calling():
             reply = self._stub.Predict(to_wire(cells, pb.Cells), timeout=_TRANSFER_SECONDS)
         return from_wire(reply, protocol.Prediction)

@@ -1,7 +1,7 @@
 """A member's folder of keys: made on its own host, certified in exchange for an invitation."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from hmr_common import files, logs
@@ -10,6 +10,7 @@ from hmr_common.names import certificate_name
 from hmr_common.net import certificates, rpc
 from hmr_common.net.certificates import Credentials, Invitation, identify
 from hmr_common.net.clients import SchedulerClient
+from hmr_common.net.relay import RELAYED, RelayLink
 from hmr_common.records import digest
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_common.stubs import hmr_pb2_grpc as stubs
@@ -32,35 +33,40 @@ def state_folder(path: Path, state: Path | None) -> Path:
 class Enrolled:
     invitation: Invitation
     credentials: Credentials
+    proxy: str = field(default="", repr=False)  # it may hold a password
 
     @property
     def scheduler(self) -> tuple[str, str]:
         return self.invitation.scheduler, self.invitation.scheduler_name
 
     def scheduler_client(self) -> SchedulerClient:
-        return SchedulerClient(*self.scheduler, self.credentials)
+        return SchedulerClient(*self.scheduler, self.credentials, proxy=self.proxy)
+
+    def relay_link(self) -> RelayLink:
+        return RelayLink(self.scheduler, self.credentials, self.proxy, self.invitation.address == RELAYED)
 
 
 def _key_files(folder: Path, tag: str) -> list[Path]:
     return [folder / "keys" / f"{tag}-{part}.pem" for part in ("authority", "certificate", "key")]
 
 
-def enrolled_in(folder: Path) -> Enrolled:
+def enrolled_in(folder: Path, proxy: str = "") -> Enrolled:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
     invitation = read_invitation(folder)
-    return Enrolled(invitation, Credentials.load(*_key_files(folder, invitation.keys)))
+    return Enrolled(invitation, Credentials.load(*_key_files(folder, invitation.keys)), proxy)
 
 
-def _request_certificate(invitation: Invitation, key: str, patience: float) -> str:
+def _request_certificate(invitation: Invitation, key: str, patience: float, proxy: str) -> str:
     request = pb.EnrolRequest(
         name=invitation.name, secret=invitation.secret, signing_request=certificates.signing_request(key)
     )
     deadline, complained = time.monotonic() + patience, False
-    with rpc.connect(invitation.enrolment, invitation.scheduler_name, invitation.authority, None) as channel:
+    whom = f"the scheduler's enrolment port at {invitation.enrolment}" + (", through the proxy," if proxy else "")
+    with rpc.connect(invitation.enrolment, invitation.scheduler_name, invitation.authority, None, proxy) as channel:
         while True:
             try:
-                with rpc.calling(f"the scheduler's enrolment port at {invitation.enrolment}"):
+                with rpc.calling(whom):
                     return stubs.EnrolmentStub(channel).Enrol(request, timeout=rpc.CALL_SECONDS).certificate
             except Refused as refusal:
                 raise InputError(str(refusal)) from None
@@ -73,7 +79,7 @@ def _request_certificate(invitation: Invitation, key: str, patience: float) -> s
                 time.sleep(0.5)
 
 
-def enrol(path: Path, folder: Path, patience: float, own: tuple[Path, Path] | None = None) -> Enrolled:
+def enrol(path: Path, folder: Path, patience: float, own: tuple[Path, Path] | None = None, proxy: str = "") -> Enrolled:
     """Credentials from `folder`, enrolling first if the invitation is new. `own` is a certificate and its key."""
     invitation, keys = read_invitation(path), files.private_folder(files.private_folder(folder) / "keys")
     before = read_invitation(folder) if (keys / _MEMBER_FILE).exists() else None
@@ -90,10 +96,11 @@ def enrol(path: Path, folder: Path, patience: float, own: tuple[Path, Path] | No
     elif not certificate.exists():
         if not key.exists():
             files.write(key, certificates.new_key().encode(), private=True)
-        files.write(certificate, _request_certificate(invitation, key.read_text(), patience).encode(), private=True)
+        issued = _request_certificate(invitation, key.read_text(), patience, proxy)
+        files.write(certificate, issued.encode(), private=True)
         logs.event("enrolled", member=invitation.name)
     credentials = Credentials.load(authority, certificate, key)
     if not identify(credentials.certificate).is_called(invitation.name):
         raise InputError(f"the certificate is not for {invitation.name!r}; that must be one of its DNS names")
     files.write(keys / _MEMBER_FILE, invitation.but(secret="", keys=tag).to_bytes(), private=True)
-    return Enrolled(invitation, credentials)
+    return Enrolled(invitation, credentials, proxy)

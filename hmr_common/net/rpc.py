@@ -29,7 +29,6 @@ _BOTH_ENDS = [
 _SERVER = [*_BOTH_ENDS, ("grpc.so_reuseport", 0), ("grpc.http2.min_ping_interval_without_data_ms", 10_000)]
 _CLIENT = [
     *_BOTH_ENDS,
-    ("grpc.enable_http_proxy", 0),
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.dns_min_time_between_resolutions_ms", 1000),
     ("grpc.initial_reconnect_backoff_ms", 200),
@@ -57,21 +56,25 @@ def every_interface(address: str) -> str:
     return address if host.startswith("127.") or host in ("localhost", "[::1]") else f"0.0.0.0:{port}"
 
 
-def connect(address: str, name: str, authority: str, credentials: Credentials | None) -> grpc.Channel:
-    """The server must hold a certificate for `name`, whatever its address."""
+def connect(address: str, name: str, authority: str, credentials: Credentials | None, proxy: str = "") -> grpc.Channel:
+    """The server must hold a certificate for `name`, whatever its address. A proxy in the environment is not used."""
     split_address(address)
     own = (credentials.key.encode(), credentials.certificate.encode()) if credentials else ()
     trust = grpc.ssl_channel_credentials(authority.encode(), *own)
-    return grpc.secure_channel(f"dns:///{address}", trust, [*_CLIENT, ("grpc.ssl_target_name_override", name)])
+    route = ("grpc.http_proxy", proxy) if proxy else ("grpc.enable_http_proxy", 0)
+    return grpc.secure_channel(f"dns:///{address}", trust, [*_CLIENT, route, ("grpc.ssl_target_name_override", name)])
 
 
 @contextmanager
-def calling(whom: str) -> Iterator[None]:
+def calling(whom: str, may_be_older: bool = False) -> Iterator[None]:
+    """Turn statuses into errors. `may_be_older` is for a service that the first release lacks."""
     try:
         yield
     except grpc.RpcError as error:
         code, details = error.code(), str(error.details())[:400]
         details = "".join(character if character.isprintable() else " " for character in details)
+        if code == grpc.StatusCode.UNIMPLEMENTED and may_be_older:
+            raise Refused(f"{whom} is missing, as the release there has none; HMR must be upgraded there") from None
         kind = next((kind for kind, its_code in _CODES.items() if its_code == code), Unreachable)
         if kind is Throttled and "message larger than max" in details:
             kind = Refused
@@ -111,13 +114,13 @@ def answering(context: grpc.ServicerContext, method: str) -> Iterator[None]:
         context.abort(grpc.StatusCode.INTERNAL, "internal error")
 
 
-def new_server(service: str, workers: int) -> grpc.Server:
-    """With health checks and reflection."""
+def new_server(service: str, workers: int, others: Iterable[str] = ()) -> grpc.Server:
+    """With health checks, and with reflection of this service and the `others`."""
     server = grpc.server(ThreadPoolExecutor(workers), options=_SERVER)
     checks = health.HealthServicer()
     checks.set(service, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    reflection.enable_server_reflection([service, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    reflection.enable_server_reflection([service, *others, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
     return server
 
 

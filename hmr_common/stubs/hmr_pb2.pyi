@@ -36,6 +36,51 @@ class Empty(_message.Message):
 Global___Empty: _TypeAlias = Empty  # noqa: Y015
 
 @_typing.final
+class Frame(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONNECTION_FIELD_NUMBER: _builtins.int
+    SERVES_FIELD_NUMBER: _builtins.int
+    PARTY_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    CONFIRMED_FIELD_NUMBER: _builtins.int
+    CLOSED_FIELD_NUMBER: _builtins.int
+    REFUSAL_FIELD_NUMBER: _builtins.int
+    connection: _builtins.int
+    """Odd for a connection that this member makes, and even for one made to it. 0 is for the greeting, which the member
+    sends first and the relay answers.
+    """
+    serves: _builtins.bool
+    """in the greeting: this process takes the connections that are made to its party"""
+    party: _builtins.str
+    """opens the connection: to the relay, whom to call; from it, who calls"""
+    content: _builtins.bytes
+    """at most 64 KiB"""
+    confirmed: _builtins.int
+    """bytes passed on since the last such frame; a sender pauses while 256 KiB are unconfirmed"""
+    closed: _builtins.bool
+    refusal: _builtins.str
+    """from the relay, with `closed`: why it did not make the connection"""
+    def __init__(
+        self,
+        *,
+        connection: _builtins.int = ...,
+        serves: _builtins.bool = ...,
+        party: _builtins.str = ...,
+        content: _builtins.bytes = ...,
+        confirmed: _builtins.int = ...,
+        closed: _builtins.bool = ...,
+        refusal: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["closed", b"closed", "confirmed", b"confirmed", "connection", b"connection", "content", b"content", "party", b"party", "refusal", b"refusal", "serves", b"serves"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Frame: _TypeAlias = Frame  # noqa: Y015
+
+@_typing.final
 class RunSettings(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -393,7 +438,7 @@ class SyncRequest(_message.Message):
     run: _builtins.str
     """empty at first, to learn the run's id and settings without joining"""
     address: _builtins.str
-    """where peers reach this party"""
+    """where peers reach this party; "relayed:0" if only through the relay"""
     rows: _builtins.int
     bytes_sent: _builtins.int
     wait: _builtins.bool

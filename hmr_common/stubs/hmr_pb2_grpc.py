@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class SchedulerStub:
-    """Keeps the roster, the turns and the budget. It never opens a connection, and never sees a row,
+    """Keeps the roster, the turns and the budget. It never opens a connection, and can never read a row,
     a label or a model.
     """
 
@@ -59,7 +59,7 @@ class SchedulerStub:
 
 
 class SchedulerServicer:
-    """Keeps the roster, the turns and the budget. It never opens a connection, and never sees a row,
+    """Keeps the roster, the turns and the budget. It never opens a connection, and can never read a row,
     a label or a model.
     """
 
@@ -123,7 +123,7 @@ def add_SchedulerServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Scheduler:
-    """Keeps the roster, the turns and the budget. It never opens a connection, and never sees a row,
+    """Keeps the roster, the turns and the budget. It never opens a connection, and can never read a row,
     a label or a model.
     """
 
@@ -225,6 +225,82 @@ class Scheduler:
             '/hmr.v1.Scheduler/GetStatus',
             hmr_dot_v1_dot_hmr__pb2.Empty.SerializeToString,
             hmr_dot_v1_dot_hmr__pb2.Status.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+
+class RelayStub:
+    """On the scheduler's port. It carries connections between members, as bytes that their own TLS has encrypted.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.Attach = channel.stream_stream(
+                '/hmr.v1.Relay/Attach',
+                request_serializer=hmr_dot_v1_dot_hmr__pb2.Frame.SerializeToString,
+                response_deserializer=hmr_dot_v1_dot_hmr__pb2.Frame.FromString,
+                _registered_method=True)
+
+
+class RelayServicer:
+    """On the scheduler's port. It carries connections between members, as bytes that their own TLS has encrypted.
+    """
+
+    def Attach(self, request_iterator, context):
+        """Any member: one stream for all of a process's relayed connections.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_RelayServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'Attach': grpc.stream_stream_rpc_method_handler(
+                    servicer.Attach,
+                    request_deserializer=hmr_dot_v1_dot_hmr__pb2.Frame.FromString,
+                    response_serializer=hmr_dot_v1_dot_hmr__pb2.Frame.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'hmr.v1.Relay', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('hmr.v1.Relay', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Relay:
+    """On the scheduler's port. It carries connections between members, as bytes that their own TLS has encrypted.
+    """
+
+    @staticmethod
+    def Attach(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/hmr.v1.Relay/Attach',
+            hmr_dot_v1_dot_hmr__pb2.Frame.SerializeToString,
+            hmr_dot_v1_dot_hmr__pb2.Frame.FromString,
             options,
             channel_credentials,
             insecure,

@@ -29,7 +29,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class SchedulerStub:
-    """Keeps the roster, the turns and the budget. It never opens a connection, and never sees a row,
+    """Keeps the roster, the turns and the budget. It never opens a connection, and can never read a row,
     a label or a model.
     """
 
@@ -48,7 +48,7 @@ class SchedulerStub:
 
 @_typing.type_check_only
 class SchedulerAsyncStub(SchedulerStub):
-    """Keeps the roster, the turns and the budget. It never opens a connection, and never sees a row,
+    """Keeps the roster, the turns and the budget. It never opens a connection, and can never read a row,
     a label or a model.
     """
 
@@ -63,7 +63,7 @@ class SchedulerAsyncStub(SchedulerStub):
     """Any member."""
 
 class SchedulerServicer(metaclass=_abc_1.ABCMeta):
-    """Keeps the roster, the turns and the budget. It never opens a connection, and never sees a row,
+    """Keeps the roster, the turns and the budget. It never opens a connection, and can never read a row,
     a label or a model.
     """
 
@@ -100,6 +100,37 @@ class SchedulerServicer(metaclass=_abc_1.ABCMeta):
         """Any member."""
 
 def add_SchedulerServicer_to_server(servicer: SchedulerServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
+class RelayStub:
+    """On the scheduler's port. It carries connections between members, as bytes that their own TLS has encrypted."""
+
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> RelayAsyncStub: ...
+    Attach: _grpc.StreamStreamMultiCallable[_hmr_pb2.Frame, _hmr_pb2.Frame]
+    """Any member: one stream for all of a process's relayed connections."""
+
+@_typing.type_check_only
+class RelayAsyncStub(RelayStub):
+    """On the scheduler's port. It carries connections between members, as bytes that their own TLS has encrypted."""
+
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    Attach: _aio.StreamStreamMultiCallable[_hmr_pb2.Frame, _hmr_pb2.Frame]  # type: ignore[assignment]
+    """Any member: one stream for all of a process's relayed connections."""
+
+class RelayServicer(metaclass=_abc_1.ABCMeta):
+    """On the scheduler's port. It carries connections between members, as bytes that their own TLS has encrypted."""
+
+    @_abc_1.abstractmethod
+    def Attach(
+        self,
+        request_iterator: _MaybeAsyncIterator[_hmr_pb2.Frame],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_hmr_pb2.Frame], _abc.AsyncIterator[_hmr_pb2.Frame]]:
+        """Any member: one stream for all of a process's relayed connections."""
+
+def add_RelayServicer_to_server(servicer: RelayServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 
 class EnrolmentStub:
     """On a port of its own, because the caller has no certificate yet."""

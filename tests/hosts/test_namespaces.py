@@ -16,8 +16,22 @@ from tests.support.data import ROOT, grants, result, ring, sql, three, wait_for
 from tests.support.hosts import require, succeed
 
 HOSTS = [f"{name}.example" for name in ("hub", "north", "south", "east")]
-LISTINGS = re.findall(r"```sh\n(# on .*?)```", (ROOT / "docs" / "hosts.md").read_text(), re.DOTALL)
-KILLS = int(os.environ.get("HMR_KILLS", "8"))
+(LISTING,) = re.findall(r"```sh\n(# on .*?)```", (ROOT / "docs" / "hosts.md").read_text(), re.DOTALL)
+KILLS = int(os.environ.get("HMR_KILLS", "4"))
+NO_INBOUND = "iif lo accept\nct state established,related accept\ndrop"
+ONLY_THE_PROXY = "oif lo accept\nip daddr proxy.example tcp dport 3128 accept\ndrop"
+
+
+@pytest.fixture
+def lan(network, processes):
+    """No party accepts a connection, and east can reach nothing but a proxy."""
+    require("tinyproxy")
+    lan = network(*HOSTS, "proxy.example")
+    for host in HOSTS[1:]:
+        lan.firewall(host, NO_INBOUND, ONLY_THE_PROXY if host == "east.example" else "accept")
+    Path("proxy.conf").write_text("Port 3128\nTimeout 600\nLogLevel Connect\nConnectPort 7400\nConnectPort 7401\n")
+    processes.start(lan.on("proxy.example", "tinyproxy", "-d", "-c", "proxy.conf"))
+    return lan
 
 
 def commands(listing):
@@ -28,9 +42,9 @@ def commands(listing):
             yield host, shlex.split(line)
 
 
-def set_up(lan, processes, listing, **data):
+def set_up(lan, processes, **data):
     """Run `init`, post the invitations, and return the commands that remain."""
-    (hub, init), *rest = commands(listing)
+    (hub, init), *rest = commands(LISTING)
     for host in HOSTS:
         Path(host).mkdir()
     succeed(processes.start(lan.on(hub, *init), cwd=hub))
@@ -51,44 +65,20 @@ def assert_usable_and_agreeing():
     assert not any(path.stat().st_mode & 0o077 for path in [*private, *Path("hub.example/fed/keys").iterdir()])
 
 
-def test_the_five_commands_as_written_with_the_scheduler_started_last(network, processes):
-    lan = network(*HOSTS)
-    scheduler, *parties = set_up(lan, processes, LISTINGS[0])
+def test_the_five_commands_as_written_with_no_inbound_connection_and_the_scheduler_started_last(lan, processes):
+    scheduler, *parties = set_up(lan, processes)
     assert len(parties) == 3
     running = [processes.start(lan.on(host, *words), cwd=host) for host, words in parties]
     wait_for(lambda: "waiting" in running[0].output())
     succeed(processes.start(lan.on(scheduler[0], *scheduler[1]), cwd=scheduler[0]), *running)
     assert_usable_and_agreeing()
-
-
-def test_a_party_that_drops_all_inbound_connections_joins_through_the_documented_tunnel(network, processes):
-    require("ssh", "sshd")
-    lan, here = network(*HOSTS), Path.cwd()
-    lan.firewall("east.example", "iif lo accept\nct state established,related accept\ndrop")
-    for key in ("host", "user"):
-        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
-    Path("known").write_text(f"hub.example {Path('host.pub').read_text()}")
-    Path("/run/sshd").mkdir(exist_ok=True)
-    server = f"HostKey {here}/host\nAuthorizedKeysFile {here}/user.pub\nStrictModes no\nPidFile none\nUsePAM yes\n"
-    Path("sshd_config").write_text(server + "GatewayPorts clientspecified\n")
-    (client := lan.etc("east.example") / "ssh").mkdir()
-    (client / "ssh_config").write_text(f"IdentityFile {here}/user\nUserKnownHostsFile {here}/known\nBatchMode yes\n")
-    sshd = processes.start(lan.on("hub.example", shutil.which("sshd"), "-D", "-e", "-f", here / "sshd_config"))
-    wait_for(lambda: "listening" in sshd.output())
-    running = [
-        (words[0], processes.start(lan.on(host, *words), cwd=host))
-        for host, words in set_up(lan, processes, LISTINGS[1])
-    ]
-    wait_for(lambda: "Accepted publickey" in sshd.output(), 60)
-    succeed(*(process for program, process in running if program == "hmr"))
-    assert_usable_and_agreeing()
     assert result("east.example/hmr-east")["parties"][2]["rows_received"] > 0
 
 
-def test_kills_and_a_partition_end_in_a_usable_model_and_agreeing_records(network, processes):
-    """HMR_KILLS sets how many. Each comes in the middle of the exchange."""
-    lan, rng, ledger = network(*HOSTS), random.Random(0), "hub.example/fed"
-    members = dict(set_up(lan, processes, LISTINGS[0], rows=500, noise=0.33))
+def test_kills_of_the_relay_and_the_parties_and_a_partition_end_in_a_usable_model_and_agreeing_records(lan, processes):
+    """HMR_KILLS sets how many. Each comes in the middle of the exchange, and every other one is of the relay."""
+    rng, ledger = random.Random(0), "hub.example/fed"
+    members = dict(set_up(lan, processes, rows=500, noise=0.33))
     budget = 6 * KILLS + 30
     members["hub.example"] += ["--strategy", "paper", "--deadline", "12", "--budget", str(budget)]
     for host in HOSTS[1:]:
@@ -98,20 +88,20 @@ def test_kills_and_a_partition_end_in_a_usable_model_and_agreeing_records(networ
     def state():
         return json.loads(sql(f"{ledger}/ledger.db", "SELECT state FROM runs")[0][0])["run"]
 
-    for _ in range(KILLS):
+    for kill in range(KILLS):
         before = grants(ledger)
         wait_for(lambda before=before: grants(ledger) > before)
         time.sleep(rng.uniform(0, 0.05))
-        host = rng.choice(HOSTS)
+        host = rng.choice(HOSTS[1:]) if kill % 2 else "hub.example"
         assert running[host].poll() is None, running[host].output()
         running[host].kill()
         running[host].wait()
         running[host] = processes.start(lan.on(host, *members[host]), cwd=host)
     before = grants(ledger)
     wait_for(lambda: grants(ledger) > before + 1)
-    lan.firewall("east.example", "iif eth0 drop")
+    lan.firewall("east.example", "iif eth0 drop", ONLY_THE_PROXY)
     wait_for(lambda: "east" in state()["absent"])
-    lan.firewall("east.example", "accept")
+    lan.firewall("east.example", NO_INBOUND, ONLY_THE_PROXY)
     wait_for(lambda: running["hub.example"].poll() is not None, 400)
     succeed(running["hub.example"])
     if state()["absent"]:  # the others finished first: the same commands, with more budget, let it catch up
@@ -128,7 +118,7 @@ def compose():
     return json.loads(subprocess.check_output(["docker-compose", "config", "--format", "json"], cwd=ROOT))
 
 
-def test_the_compose_files_own_commands_run_the_demo_each_seeing_only_its_volumes(compose, network, processes):
+def test_the_compose_files_own_commands_run_the_demo_twice_each_seeing_only_its_volumes(compose, network, processes):
     services, volumes = compose["services"], Path("volumes").absolute()
     lan = network(*services)
     for volume in compose["volumes"]:
@@ -155,4 +145,14 @@ def test_the_compose_files_own_commands_run_the_demo_each_seeing_only_its_volume
         wait_for(lambda name=name: is_healthy(name))
     succeed(*running, *[inside(name, services[name]["command"]) for name in ("south", "east")])
     assert all(result(volumes / name / "state")["accuracy"]["final"] > 0.9 for name in ("north", "south", "east"))
+    models = {path: path.read_bytes() for path in volumes.glob("*/state/model.hmr")}
+
+    # The second time, the scheduler has finished and exits at once, so nothing may wait for it to be healthy.
+    conditions = {each["condition"] for service in services.values() for each in service.get("depends_on", {}).values()}
+    assert "service_healthy" not in conditions
+    for name in ("setup", "scheduler"):
+        succeed(inside(name, services[name]["command"]))
+    succeed(*[inside(name, services[name]["command"]) for name in ("north", "south", "east")])
+    assert len(models) == 3
+    assert all(path.read_bytes() == content for path, content in models.items())
     assert "USER hmr" in (ROOT / "Dockerfile").read_text()

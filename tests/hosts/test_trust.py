@@ -1,4 +1,7 @@
-"""One federation on loopback, which stays up after its run. Each refusal is followed by a call that works."""
+"""One federation on loopback, which stays up after its run. Each refusal is followed by a call that works.
+
+North and south have addresses, and east is outbound only.
+"""
 
 import csv
 import io
@@ -44,7 +47,7 @@ def live(tmp_path_factory):
     theirs = Authority.create().issue("east")  # east brings its own certificate
     for name in ("authority", "certificate", "key"):
         Path(f"east-{name}.pem").write_text(getattr(theirs, name))
-    sites = [f"--party={name}={address}" for name, address in addresses.items()]
+    sites = [f"--party={name}={addresses[name]}" for name in ("north", "south")] + ["--party=east"]
     printed = command(
         "init", "fed", "--scheduler", hub, "--enrolment", enrolment, *sites, "--budget=6", "--trust=east-authority.pem"
     )
@@ -53,8 +56,8 @@ def live(tmp_path_factory):
     with closing(Processes()) as processes:
         scheduler, parties = processes.hmr("scheduler", "fed", "--serve", "--metrics", metrics), {}
         for name in three():
-            own = ["--certificate=east-certificate.pem", "--key=east-key.pem"] * (name == "east")
-            flags = ["--model=logistic", "--serve", "--allow-client=analyst,leaver", *own]
+            own = ["--certificate=east-certificate.pem", "--key=east-key.pem", f"--listen={addresses['east']}"]
+            flags = ["--model=logistic", "--serve", "--allow-client=analyst,leaver", *(own if name == "east" else ())]
             parties[name] = processes.hmr("party", f"fed/invitations/{name}.invite", f"{name}.csv", *flags)
         wait_for(lambda: all(Path(f"hmr-{name}/report.html").exists() for name in parties) or scheduler.poll())
         yield SimpleNamespace(**locals())
@@ -92,6 +95,8 @@ def party_at(live, name, credentials):
 
 def test_init_prints_each_sites_firewall_rules_and_never_replaces_keys(live):
     assert re.search(f"north +{live.addresses['north']}.*{live.hub}.*{live.addresses['south']}", live.printed.stdout)
+    assert re.search(f"east +none +{live.hub}", live.printed.stdout)
+    assert "relayed" not in live.printed.stdout
     assert "never replaced" in command("init", "fed", "--scheduler", live.hub, *live.sites, status=2).stderr
 
 
@@ -217,6 +222,7 @@ def test_status_metrics_logs_and_check(live):
     check = ["party", "hmr-north", "north.csv", "--model=logistic", "--check"]
     assert command(*check, "--listen=127.0.0.1:0").stdout.count(" ok ") == 7
     assert "cannot listen" in command(*check, status=1).stdout
+    assert command("health", "hmr-east").stdout == "serving\n"
 
 
 def test_grpcurl_finds_the_services_by_reflection(live):

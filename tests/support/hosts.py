@@ -93,9 +93,12 @@ class Network:
     def on(self, host, *arguments):
         return ["ip", "netns", "exec", self.spaces[host], *map(str, arguments)]
 
-    def firewall(self, host, inbound_rules):
-        chain = f"chain input {{\ntype filter hook input priority 0\n{inbound_rules}\n}}"
-        rules = f"flush ruleset\ntable inet test {{\n{chain}\n}}\n"
+    def firewall(self, host, inbound, outbound="accept"):
+        chains = [
+            f"chain {hook} {{\ntype filter hook {hook} priority 0\n{rules}\n}}\n"
+            for hook, rules in (("input", inbound), ("output", outbound))
+        ]
+        rules = f"flush ruleset\ntable inet test {{\n{''.join(chains)}}}\n"
         subprocess.run(self.on(host, "nft", "-f", "-"), input=rules, text=True, check=True)
 
     def close(self):
