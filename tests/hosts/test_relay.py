@@ -128,7 +128,8 @@ def test_connections_end_with_the_relay_and_can_be_made_again_after_its_restart(
 
 
 def test_a_party_that_is_not_connected_is_named(hub):
-    client = PeerClient(Member(name="north", address=RELAYED), hub.member("south").credentials, relay=hub.link("south"))
+    north = Member(name="north", address=RELAYED, tls_name="north")
+    client = PeerClient(north, hub.member("south").credentials, relay=hub.link("south"))
     with pytest.raises(Unreachable, match="'north' did not answer: it is not connected to the relay"):
         client.ping()
 
@@ -140,7 +141,8 @@ def test_only_members_use_the_relay_and_only_parties_are_called(hub, monkeypatch
     analyst = hub.member("analyst").credentials
     with pytest.raises(Denied, match="only a party"):
         next_frame(hub.raw(analyst, pb.Frame(serves=True)))
-    assert next_frame(stream := hub.raw(analyst, pb.Frame())) == pb.Frame()
+    stream = hub.raw(analyst, pb.Frame())
+    assert next_frame(stream) == pb.Frame()
     Federation(Path("fed")).revoke("analyst")
     with pytest.raises(Denied, match="revoked"):
         next_frame(stream)
