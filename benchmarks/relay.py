@@ -8,19 +8,26 @@ import subprocess
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
+
+import grpc
 
 from benchmarks import harness
 from benchmarks.scale import HMR, parties_of
 from hmr.status import status_reader
+from hmr_common.errors import Unreachable
+from hmr_common.net import rpc
+from hmr_common.net.clients import PeerClient
 from hmr_common.net.enrolment import enrol
 from hmr_common.net.relay import RELAYED, WINDOW_BYTES
-from hmr_common.settings import PartySettings
-from hmr_party import service
-from hmr_party.preparation import Preparation
+from hmr_common.protocol import REVISION, SyncRequest
+from hmr_common.records import digest
+from hmr_common.stubs import hmr_pb2 as pb
+from hmr_common.stubs import hmr_pb2_grpc as stubs
 
 CROWD = 32
 PART_BYTES = 2 * WINDOW_BYTES  # enough to fill every connection's window
@@ -78,40 +85,67 @@ def peak_mb(process: int) -> float:
     return round(int(kilobytes) / 1024, 1)
 
 
-def crowd() -> harness.Result:
-    """A whole run, after which all parties at once fetch a large part from every other.
+class OnePart(stubs.PartyServicer):
+    """Stands in for a party that has published a large model."""
 
-    The scheduler is `hmr scheduler`. The parties are threads of this process, each with its own stream to the relay.
+    content = os.urandom(PART_BYTES)
+
+    def Ping(self, request: pb.Empty, context: grpc.ServicerContext) -> pb.Empty:
+        return pb.Empty()
+
+    def GetModel(self, request: pb.PartRequest, context: grpc.ServicerContext) -> Iterator[pb.Chunk]:
+        yield pb.Chunk(content=self.content, total_bytes=PART_BYTES, digest=request.digest)
+
+
+def tries_to_fetch(peer: PeerClient) -> int:
+    """Like a real party, it tries again after no answer."""
+    for tries in range(1, 21):
+        try:
+            if peer.get_part(digest(OnePart.content), PART_BYTES) == OnePart.content:
+                return tries
+        except Unreachable as error:
+            print(error, flush=True)
+            time.sleep(0.5)
+    raise RuntimeError("a part did not arrive")
+
+
+def fetch_from_all(folder: Path, together: threading.Barrier, name: str) -> list[int]:
+    """Enrol, join the run, and fetch the part from each other party. Returns the tries that each took."""
+    member = enrol(folder / "fed" / "invitations" / f"{name}.invite", folder / name, patience=60)
+    scheduler, server = member.scheduler_client(), rpc.new_server("hmr.v1.Party", workers=4)
+    stubs.add_PartyServicer_to_server(OnePart(), server)
+    with ExitStack() as stack:
+        relay = stack.enter_context(closing(member.relay_link()))
+        relay.serve("127.0.0.1", rpc.start(server, "127.0.0.1:0", member.credentials))
+        stack.callback(server.stop, 0)
+        run = scheduler.sync(SyncRequest(revision=REVISION)).run
+        scheduler.sync(request := SyncRequest(run=run, address=RELAYED, revision=REVISION))
+        together.wait()
+        others = [each for each in scheduler.sync(request).members if each.name != name]
+        peers, tries = [PeerClient(each, member.credentials, relay=relay) for each in others], []
+        for peer in peers:  # all begin with the same peer, as real parties do, and the connections stay open
+            tries.append(tries_to_fetch(peer))
+            scheduler.sync(request)
+        together.wait()
+    return tries
+
+
+def crowd() -> harness.Result:
+    """All parties at once fetch a large part from every other.
+
+    The scheduler is `hmr scheduler`. The parties are threads of this process, which train nothing. Each has its own
+    certificate, server and stream to the relay.
     """
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # each pair has five sockets here
-    together, large = threading.Barrier(CROWD, timeout=900), os.urandom(PART_BYTES)
-    found: harness.Result = {}
-
-    def take_part(name: str) -> int:
-        member = enrol(folder / "fed" / "invitations" / f"{name}.invite", folder / name, patience=60)
-        prepared = Preparation(PartySettings(name=name, data=folder / f"{name}.csv", model="logistic"), print)
-        route = member.credentials, member.scheduler, "127.0.0.1:0", RELAYED
-        with service.serving(prepared, folder / name, *route, relays=True) as party:
-            service.take_part(party, 300)
-            part = party.parts.add(large)
-            if together.wait() == 0:
-                found.update(peak_mb_after_run=peak_mb(scheduler.pid), transfer_seconds=-time.monotonic())
-            place = names.index(name)
-            others = names[place + 1 :] + names[:place]
-            fetched = sum(party.peer(other).get_part(part, PART_BYTES) == large for other in others)
-            if together.wait() == 0:
-                found["transfer_seconds"] = round(found["transfer_seconds"] + time.monotonic(), 1)
-            return fetched
-
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        names = set_up(folder, CROWD, 100, True, "--strategy=paper", "--budget=3")
-        scheduler = start(stack, folder, "scheduler", "fed", "--serve")
+        names = set_up(folder, CROWD, 1, True)
+        scheduler = start(stack, folder, "scheduler", "fed")
+        fetch = partial(fetch_from_all, folder, threading.Barrier(CROWD, timeout=300))
         with ThreadPoolExecutor(CROWD) as pool:
-            pairs = sum(pool.map(take_part, names))
-        status = status_reader(folder / "fed")()
-        found |= {"pairs": pairs, "part_bytes": PART_BYTES, "examples": status.spent, "absent": len(status.absent)}
+            tries = [count for counts in pool.map(fetch, names) for count in counts]
+        found = {"pairs": len(tries), "retries": sum(tries) - len(tries), "part_bytes": PART_BYTES}
         return found | {"peak_mb": peak_mb(scheduler.pid)}
 
 
