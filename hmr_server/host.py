@@ -1,6 +1,8 @@
 """`hmr scheduler`: a federation's scheduler on a host of its own."""
 
 import contextlib
+import ctypes
+import platform
 import threading
 
 import grpc
@@ -14,6 +16,8 @@ from hmr_common.stubs import hmr_pb2_grpc as stubs
 from hmr_server import service
 from hmr_server.federation import Federation
 from hmr_server.scheduler import Scheduler
+
+_M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 class EnrolmentService(stubs.EnrolmentServicer):
@@ -41,6 +45,12 @@ def _gauges(scheduler: Scheduler, address: str) -> None:
     )
 
 
+def _share_one_heap() -> None:
+    """glibc gives threads separate heaps, and each would keep the most memory that relayed frames ever took in it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
 def serve(
     federation: Federation,
     settings: RunSettings,
@@ -52,6 +62,7 @@ def serve(
     update: bool = False,
 ) -> Scheduler:
     """Run to the end, or with `keep_serving` until stopped."""
+    _share_one_heap()
     credentials, own = federation.credentials(), federation.settings
     listen = listen or rpc.every_interface(own.scheduler)
     enrol_listen = enrol_listen or rpc.every_interface(own.enrolment)

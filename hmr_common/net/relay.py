@@ -30,7 +30,7 @@ from hmr_common.stubs import hmr_pb2_grpc as stubs
 
 RELAYED = "relayed:0"  # the address of a party that only dials out
 FRAME_BYTES = 64 << 10
-WINDOW_BYTES = 4 * FRAME_BYTES
+WINDOW_BYTES = 2 * FRAME_BYTES
 _ATTACH_SECONDS = 3.0  # longer than gRPC waits between two tries to reach the scheduler
 _RETRY_SECONDS = 0.25
 _RETRY_SECONDS_IF_REFUSED = 5.0

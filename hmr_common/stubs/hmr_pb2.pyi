@@ -57,7 +57,7 @@ class Frame(_message.Message):
     content: _builtins.bytes
     """at most 64 KiB"""
     confirmed: _builtins.int
-    """bytes passed on since the last such frame; a sender pauses while 256 KiB are unconfirmed"""
+    """bytes passed on since the last such frame; a sender pauses while 128 KiB are unconfirmed"""
     closed: _builtins.bool
     refusal: _builtins.str
     """from the relay, with `closed`: why it did not make the connection"""
