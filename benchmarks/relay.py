@@ -113,7 +113,7 @@ def fetch_from_all(folder: Path, together: threading.Barrier, name: str) -> list
     """Enrol, join the run, and fetch the part from each other party. Returns the tries that each took."""
     member = enrol(folder / "fed" / "invitations" / f"{name}.invite", folder / name, patience=60)
     scheduler, server = member.scheduler_client(), rpc.new_server("hmr.v1.Party", workers=4)
-    stubs.add_PartyServicer_to_server(OnePart(), server)
+    stubs.add_PartyServicer_to_server(OnePart(), server)  # type: ignore[abstract]
     with ExitStack() as stack:
         relay = stack.enter_context(closing(member.relay_link()))
         relay.serve("127.0.0.1", rpc.start(server, "127.0.0.1:0", member.credentials))
