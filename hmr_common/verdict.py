@@ -6,6 +6,7 @@ from typing import NamedTuple
 # The run stops once this many proposals in a row have together raised accuracy by less than this.
 # Later gains come more slowly, so a long run looks back over its latter half.
 PATIENCE = 6
+PATIENCE_IN_UPDATE = 2  # its gates have had examples already, so new ones must soon show that they help
 WORTHWHILE_GAIN = 0.001
 
 
@@ -30,5 +31,6 @@ class Verdict(NamedTuple):
         return Verdict(*totals[: len(Verdict._fields)])
 
 
-def examples_are_futile(gains: Sequence[float]) -> bool:
-    return len(gains) >= PATIENCE and sum(gains[-max(PATIENCE, len(gains) // 2) :]) < WORTHWHILE_GAIN
+def examples_are_futile(gains: Sequence[float], in_update: bool = False) -> bool:
+    patience = PATIENCE_IN_UPDATE if in_update else PATIENCE
+    return len(gains) >= patience and sum(gains[-max(patience, len(gains) // 2) :]) < WORTHWHILE_GAIN

@@ -247,7 +247,7 @@ def _next_turn(run: Run, rng: random.Random, review_is_over: bool) -> None:
     able = [party for party in run.present if party not in run.dry]
     if not able and run.settled and not review_is_over:
         able = [party for party in run.present if run.dry[party] == "review"]
-    futile = examples_are_futile(run.gains)
+    futile = examples_are_futile(run.gains, in_update=bool(run.follows))
     if able and run.spent < run.settings.budget and not futile:
         sender = run.batch_sender if run.batch_sender in able else draw_party(able, run.rows, rng)
         return _assign(run, "turn", [sender])

@@ -5,13 +5,11 @@ from collections.abc import Sequence
 
 from hmr_common.errors import InputError
 from hmr_common.settings import RunSettings, changes
-from hmr_common.verdict import PATIENCE
 from hmr_server import algorithm
 from hmr_server.ledger import State
 from hmr_server.run import Run
 
 _MAY_CHANGE = {"budget", "deadline", "start_deadline"}
-_TRIAL_PROPOSALS = 2  # the gates of an update already have examples, so new ones must soon show that they help
 # What a run that starts over keeps, so that an update still erases and counts what it must.
 _LINEAGE = {"earlier_models", "joined", "departed", "left_now", "withdrawn", "withdrawn_before"}
 
@@ -59,7 +57,6 @@ def _following(before: Run, settings: RunSettings, parties: list[str]) -> Run:
     run.left_now = [party for party in members if party not in parties]
     run.withdrawn = list(before.withdrawn)
     run.withdrawn_before = before.withdrawn_before if is_void else len(before.withdrawn)
-    run.gains = [0.0] * (PATIENCE - _TRIAL_PROPOSALS)
     return run
 
 

@@ -11,6 +11,7 @@ from hmr.cli.console import complain, out, say, stage_in_words, table
 from hmr.report import advice, changes, disclosed, headline
 from hmr_common.errors import HmrError, listing, plain
 from hmr_common.names import code_key, column_key, label_key, sorted_labels
+from hmr_common.net.relay import RELAYED
 from hmr_common.protocol import Status
 from hmr_common.schema import ColumnProfile, Profile, agreed_types, labels_are_codes
 
@@ -141,8 +142,9 @@ def status_view(status: Status) -> Group:
     rows = []
     for member in status.members:
         state = "absent" if member.name in status.absent else "in, working" if member.name in status.awaited else "in"
+        address = "(outbound only)" if member.address == RELAYED else member.address
         sent = sum(flow.examples for flow in status.flows if flow.sender == member.name)
-        rows.append((member.name, state if member.address else "awaited", member.address, member.rows or "", sent))
+        rows.append((member.name, state if member.address else "awaited", address, member.rows or "", sent))
     return Group(
         Text(plain("\n".join(lines))), table(("party", "state", "address", "rows", "deliveries"), rows, left=3)
     )
