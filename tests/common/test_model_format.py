@@ -11,7 +11,7 @@ import hmr
 from hmr_common.errors import Refused
 from hmr_common.kinds.catalogue import kind_of
 from hmr_common.model.arrays import Source, pack
-from hmr_common.model.gate import Gate
+from hmr_common.model.gate import MOST_FOREIGN, Gate
 from hmr_common.model.graphs import integers
 from hmr_common.model.head import Head
 from hmr_common.model.runtime import LocalRuntime
@@ -107,7 +107,7 @@ def test_a_misshapen_gate_is_refused():
     first, last = (np.ones((2, 4)), np.ones(4)), (np.ones((4, 3)), np.ones(3))
     assert Gate.from_bytes(Gate(sources, [first, last]).to_bytes(), classes=2).sources == sources
     for gate in [
-        Gate(sources, [first]),
+        *(Gate(sources, [(np.ones((2, outputs)), np.ones(outputs))]) for outputs in (2, 3 + MOST_FOREIGN)),
         Gate(sources, [last]),
         Gate(sources, []),
         Gate(sources, [first, last], "../x"),

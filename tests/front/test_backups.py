@@ -1,6 +1,7 @@
 """Restored folders and second copies. Rows are counted as they cross from one party to another."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -108,7 +109,7 @@ def test_a_scheduler_that_went_backwards_stops_and_after_recovery_keeps_the_budg
 def test_a_new_federation_has_a_budget_of_its_own_unless_it_is_recovered(wire, monkeypatch, recovered, total):
     run(3)
     shutil.rmtree(SCHEDULER)
-    monkeypatch.setattr(in_process, "Scheduler", lambda *arguments: Scheduler(*arguments, federation="f" * 64))
+    monkeypatch.setattr(in_process, "Scheduler", partial(Scheduler, federation="f" * 64))
     if recovered:
         assert "count as spent" in command("recover", OUT).stdout
     run(5)

@@ -102,7 +102,7 @@ class Watched(InProcess):
     def unlisted(self):
         terms = {each.party.name: each for each in self.job.terms(agree(self.profiles(), self.job.settings.summaries))}
         with closing(self):
-            self.run(Path("out"), False)
+            self.run(Path("out"), new_run=False, update=False)
         found = self.fetched - self.named
         for (sender, receiver), kinds in self.crossed.items():
             to_scheduler = (disclosures.SCHEDULER, disclosures.MEMBERS)

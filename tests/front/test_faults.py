@@ -7,11 +7,14 @@ import pytest
 import hmr
 from benchmarks import fault_world, faults
 from hmr.audit import audit
+from hmr.local import in_process
 from hmr.local.runner import write_results
 from hmr.report import headline
-from hmr_common.protocol import Progress
+from hmr_common.protocol import Progress, Task
+from hmr_common.schema import Column, Schema
 from hmr_common.settings import RunSettings
 from hmr_party.disclosure.outbox import Outbox
+from hmr_party.models.peer_models import PeerModels
 from hmr_server import rollback
 from hmr_server.ledger import Ledger, State
 from hmr_server.run import Run
@@ -38,9 +41,12 @@ def test_a_party_that_finished_without_a_peer_takes_its_model_when_it_is_back_be
 
 
 def test_a_party_that_catches_up_tries_a_model_again_that_failed_once():
-    """This schedule has p2 finish after the end, and fail to score p0's model then."""
-    faults.simulate(faults.write_parties(Path()), Path("out"), 1126)
-    assert len({path.read_bytes() for path in Path("out/parties").glob("*/model.hmr")}) == 1
+    """It repeats `finish` under one number."""
+    peers = PeerModels("me", Schema(classes=("a",), columns=(Column(name="x", type="number"),)), {}, None, None)
+    for _ in range(2):
+        peers.begin(Task(number=0, kind="finish"))
+        assert not peers.is_refused("part")
+        peers.refuse("part", "it failed")
 
 
 @pytest.mark.parametrize(("stage", "here", "seen"), [("turn", 3, 0), ("join", 0, 3)])
@@ -50,10 +56,15 @@ def test_recovering_from_a_forgotten_run_starts_over_with_all_that_was_spent(sta
     assert rollback.absorb(Progress(run="forgotten", task=2, spent=seen), state, ledger) == 3
 
 
-def test_an_example_that_arrives_after_the_end_passes_the_audit():
-    """This schedule delays a delivery to p0 until then."""
-    faults.simulate(faults.write_parties(Path()), Path("out"), 1748)
-    assert audit([Path("out")]).parties[0].entries[-1]["kind"] == "received"
+def test_an_example_that_arrives_after_the_end_passes_the_audit(monkeypatch):
+    world, late, calibrate = started_without_faults(), [], in_process._PeerLink.calibrate
+    world.meddling = 0
+    monkeypatch.setattr(in_process._PeerLink, "calibrate", lambda *given: late.append(given))
+    world.play()
+    calibrate(*late[0])
+    found = audit([Path("out")])
+    assert ["received"] == [party.entries[-1]["kind"] for party in found.parties if party.name == late[0][0].name]
+    assert not found.faults
 
 
 def test_the_simulation_catches_a_party_that_sends_before_it_logs(monkeypatch):

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -65,7 +66,7 @@ def test_a_passing_failure_leaves_every_party_with_the_same_whole_model(failing,
 
 @pytest.mark.parametrize("during", [{"measure", "sketch", "adapt"}, {"weigh"}, {"weigh", "mix", "measure"}])
 def test_a_gate_is_fitted_again_when_the_peer_that_it_lacked_is_back(failing, monkeypatch, during):
-    monkeypatch.setattr(Tuned, "_reads_columns", lambda *_: False)  # so that gates read the peers' bases
+    monkeypatch.setattr(Tuned, "_is_sketched", lambda *_: False)  # so that gates read the peers' bases
     failures = failing(lambda party, owner, task: (party, owner) == ("east", "north") and task.kind in during)
     simulate(budget=0, out="out", tuning={"steps": 5, "tree_rounds": 0})
     north, south, east = Bundle.load(Path("out")).models
@@ -96,8 +97,7 @@ def newest_at_east(write_file):
 
 def test_a_model_that_lacks_a_party_says_so_everywhere_and_fails_the_command(failing, monkeypatch):
     failing(lambda party, owner, _: (party, owner) in zip(NAMES, NAMES[1:] + NAMES[:1], strict=True))
-    run_job = runner.run_job
-    monkeypatch.setattr(runner, "run_job", lambda *arguments: run_job(*arguments, in_process=True))
+    monkeypatch.setattr(runner, "run_job", partial(runner.run_job, in_process=True))
     options = ["--strategy", "paper", "--model", "logistic", "--budget", "0", "--out", "out"]
     with warnings.catch_warnings(action="ignore"):
         done = CliRunner().invoke(app, ["run", *write(three()), *options])
