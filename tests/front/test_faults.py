@@ -63,7 +63,7 @@ def test_an_example_that_arrives_after_the_end_passes_the_audit(monkeypatch):
     world.play()
     calibrate(*late[0])
     found = audit([Path("out")])
-    assert ["received"] == [party.entries[-1]["kind"] for party in found.parties if party.name == late[0][0].name]
+    assert [party.entries[-1]["kind"] for party in found.parties if party.name == late[0][0].name] == ["received"]
     assert not found.faults
 
 
