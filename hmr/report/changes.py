@@ -34,9 +34,10 @@ def in_words(result: Figures) -> list[str]:
         lines.append(f"{changes['withdrawn']} example(s) were withdrawn, since their rows are gone or may not leave.")
     if changes["departed"] or changes["withdrawn"]:
         lines.append(
-            "The remaining parties have erased those senders' examples, and the scheduler's folder has the receipts. "
+            "Examples that were withdrawn or whose sender left are erased; the scheduler's folder has the receipts. "
             "Earlier versions of the model still hold what was learned from them, and a party that left keeps what it "
             "received."
         )
     new = result["examples_sent"] - changes["spent_before"]
-    return [*lines, f"Of the examples, {changes['spent_before']} were sent before this update and {new} in it."]
+    total = f"In all, {result['examples_sent']} examples have been sent, counting those of parties that have left"
+    return [*lines, f"{total}: {changes['spent_before']} before this update and {new} in it."]
