@@ -12,9 +12,9 @@ from hmr_common.net.clients import PeerClient
 from hmr_common.net.enrolment import enrolled_in
 from hmr_common.protocol import Member, Status
 from hmr_common.shared import SHARED_FILE, Shared
-from hmr_server.algorithm import Run
 from hmr_server.federation import SETTINGS_FILE, Federation
 from hmr_server.ledger import LEDGER_FILE, Ledger, State
+from hmr_server.run import Run
 from hmr_server.status import status_of
 
 

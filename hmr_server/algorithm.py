@@ -31,7 +31,7 @@ from hmr_common.errors import Refused
 from hmr_common.protocol import FREE_REPAIRS, GrantRequest, Report, StopReason, Totals
 from hmr_common.strategies import FirstKind, TaskKind
 from hmr_common.verdict import Verdict, examples_are_futile
-from hmr_server.run import Run as Run
+from hmr_server.run import Run
 
 MOST_SEARCHES = 10_000  # turns that one party may spend on one pass over its rows
 MOST_REFINISHES = 2  # times that `finish` is given again because a party published during it
