@@ -82,7 +82,7 @@ def test_kills_of_the_relay_and_the_parties_and_a_partition_end_in_a_usable_mode
     budget = 6 * KILLS + 30
     members["hub.example"] += ["--strategy", "paper", "--deadline", "12", "--budget", str(budget)]
     for host in HOSTS[1:]:
-        members[host] += ["--model", "logistic", "--threads", "1"]
+        members[host] += ["--model", "logistic", "--threads", "1", "--patience", "300"]
     running = {host: processes.start(lan.on(host, *words), cwd=host) for host, words in members.items()}
 
     def state():
@@ -104,10 +104,12 @@ def test_kills_of_the_relay_and_the_parties_and_a_partition_end_in_a_usable_mode
     lan.firewall("east.example", NO_INBOUND, ONLY_THE_PROXY)
     wait_for(lambda: running["hub.example"].poll() is not None, 400)
     succeed(running["hub.example"])
-    if state()["absent"]:  # the others finished first: the same commands, with more budget, let it catch up
-        processes.close()
-        members["hub.example"][-1] = str(budget + 5)
-        running = {host: processes.start(lan.on(host, *words), cwd=host) for host, words in members.items()}
+    if not state()["absent"]:
+        succeed(*running.values())
+    # The others may have spent the budget while east was cut off. The same commands, with more, let it catch up.
+    processes.close()
+    members["hub.example"][-1] = str(budget + 40)
+    running = {host: processes.start(lan.on(host, *words), cwd=host) for host, words in members.items()}
     succeed(*running.values())
     assert_usable_and_agreeing()
 
