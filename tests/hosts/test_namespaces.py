@@ -107,7 +107,9 @@ def test_kills_of_the_relay_and_the_parties_and_a_partition_end_in_a_usable_mode
     if not state()["absent"]:
         succeed(*running.values())
     # The others may have spent the budget while east was cut off. The same commands, with more, let it catch up.
-    processes.close()
+    for process in running.values():  # the proxy stays
+        process.kill()
+        process.wait()
     members["hub.example"][-1] = str(budget + 40)
     running = {host: processes.start(lan.on(host, *words), cwd=host) for host, words in members.items()}
     succeed(*running.values())
