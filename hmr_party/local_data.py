@@ -67,10 +67,12 @@ class LocalData:
         # as a whole would be left with nothing.
         if by_content and policy.epsilon is None and len(rows) >= policy.min_summary_rows:
             rows = kind_of(schema).without_scarce_columns(rows, policy.min_summary_rows)
+        is_whole = all(rows.inputs[name] is whole.inputs[name] for name in rows.inputs)
         data = Labelled(rows, np.array([numbers[label] for label in dataset.labels]))
         label_keys = {label: key_of(schema.class_key(label).encode()) for label in profile.classes}
         hashed = np.array([label_keys[label] for label in dataset.labels], np.uint64)
-        keys = holdout.case_keys(kind_of(schema), data.rows, profile.private_summaries, contents, hashed)
+        known_keys = as_read if is_whole else contents
+        keys = holdout.case_keys(kind_of(schema), data.rows, profile.private_summaries, known_keys, hashed)
         if by_content:
             held = holdout.lots(keys, run.seed) < run.holdout
             held = (
@@ -94,7 +96,7 @@ class LocalData:
             targets=targets,
             by_content=by_content,
             split=holdout.Split.of(as_read, held, hashed + dataset.consent),
-            unemptied=None if all(rows.inputs[n] is whole.inputs[n] for n in rows.inputs) else whole[~held],
+            unemptied=None if is_whole else whole[~held],
             is_unique=(copies[group] == 1)[~held],
         )
 

@@ -93,6 +93,12 @@ def spelt(cells: Arrow, codes: Sequence[str], words: bool, even_spaces: bool) ->
     return for_each_row(np.array([tidy(each) if even_spaces else each for each in categories], object), coded)
 
 
+def as_prose(cells: Arrow, codes: Sequence[str]) -> NDArray[Any]:
+    """As written, since "None" is an answer too. Only the stated codes are missing."""
+    texts = pc.utf8_normalize(as_text(cells), "NFC")
+    return np.array(pc.if_else(pc.is_in(texts, pa.array(codes, pa.string())), "", texts).to_pylist(), object)
+
+
 def units_in(text: Arrow) -> Counter[str]:
     """How many cells have each unit or currency sign. Case does not tell units apart."""
     if not len(marked := matching(text, r"^[-+(]?[$€£¥]|\d[.,]?\s?[^\d.,eE+-]|\d ?[eE][^\d+-]")):

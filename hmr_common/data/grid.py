@@ -72,6 +72,13 @@ def _separator(sample: list[str]) -> str:
     return " " if evenness(" ") > 0.9 and any(re.search(r"\d\s+[-.\d]", line) for line in lines) else ","
 
 
+def checked_separator(spelling: str) -> str:
+    separator = _SEPARATOR_NAMES.get(spelling, spelling)
+    if len(separator) != 1 or separator in '"\r\n':
+        raise InputError(f"--separator must be one character, 'tab' or 'space', not {separator!r}")
+    return separator
+
+
 def dialect(path: Path, reading: Reading, notes: list[str]) -> tuple[str, str]:
     """The file's encoding and separator. An encoding that is only a guess goes to `notes`."""
     encoding = reading.encoding or _detected(path)
@@ -80,13 +87,11 @@ def dialect(path: Path, reading: Reading, notes: list[str]) -> tuple[str, str]:
             sample = list(itertools.islice(file, reading.skip_rows, reading.skip_rows + 200))
         if not reading.encoding and "\0" in "".join(sample)[:_BLOCK]:  # binary data can be valid in an encoding
             raise _not_a_table(path)
-        separator = _SEPARATOR_NAMES.get(reading.separator or "", reading.separator) or _separator(sample)
+        separator = checked_separator(reading.separator or _separator(sample))
     except (UnicodeError, LookupError):
         raise _misencoded(path, encoding) from None
     except csv.Error as error:
         raise InputError(f"{path}: {error}; is a quotation mark left open?") from None
-    if len(separator) != 1 or separator in '"\r\n':
-        raise InputError(f"--separator must be one character, 'tab' or 'space', not {separator!r}")
     if not reading.encoding and encoding not in _UNICODE:
         notes.append(f"{path} is not Unicode and was read as {encoding}; if letters look wrong, give --encoding")
     return encoding, separator

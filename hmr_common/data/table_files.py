@@ -54,6 +54,16 @@ FORMATS: dict[bytes, Callable[[Path, Reading, Collection[str], list[str]], Sheet
 }
 
 
+def first_bytes(path: Path) -> bytes:
+    """Enough of the unpacked file to tell its format by."""
+    try:
+        check_unpacked(path)
+        with unpacked(path) as file:
+            return file.read(32)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
 def open_sheet(data: Any, reading: Reading, known: Collection[str], notes: list[str]) -> Sheet:
     """`data` is a path, a DataFrame, dicts or an array. Remarks on what was skipped or assumed go to `notes`."""
     if not isinstance(data, Path):
@@ -62,11 +72,6 @@ def open_sheet(data: Any, reading: Reading, known: Collection[str], notes: list[
         raise InputError(f"{data} is not a regular file; a table is read more than once, so it cannot be a pipe")
     if data.suffix.lower() == ".npz" and data.exists():
         return _npz(data)
-    try:
-        check_unpacked(data)
-        with unpacked(data) as file:
-            start = file.read(32)
-    except OSError as error:
-        raise InputError(f"cannot read {data}: {error.strerror}") from None
+    start = first_bytes(data)
     read = next((read for mark, read in FORMATS.items() if re.match(mark, start)), _text)
     return read(data, reading, known, notes)

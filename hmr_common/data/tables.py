@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from hmr_common import limits
 from hmr_common.data import columns, doubts, rough
-from hmr_common.data.cells import WORDS, Arrow, CellReader, as_text, distinct_cells, for_each_row, spelt
+from hmr_common.data.cells import WORDS, Arrow, CellReader, as_prose, as_text, distinct_cells, for_each_row, spelt
 from hmr_common.data.conversion import Conversion
 from hmr_common.data.dataset import Dataset, Query, check_labels, clean_labels, most_categories
 from hmr_common.data.identifiers import identifier_reason
@@ -69,12 +69,6 @@ def _assemble(schema: Schema, values: dict[str, NDArray[Any]], count: int) -> Ro
                 cells = values.get(column_key(column.name), empty)
                 inputs[name][:, place] = np.asarray(cells, np.float64) - column.offset if column.offset else cells
     return Rows(inputs)
-
-
-def _prose(cells: Arrow, codes: Sequence[str]) -> NDArray[Any]:
-    """As written, since "None" is an answer too. Only the stated codes are missing."""
-    texts = pc.utf8_normalize(as_text(cells), "NFC")
-    return np.array(pc.if_else(pc.is_in(texts, pa.array(codes, pa.string())), "", texts).to_pylist(), object)
 
 
 def _present(values: NDArray[Any]) -> NDArray[Any]:
@@ -178,7 +172,7 @@ class Table(Dataset):
         bounds = _stated(settings.bounds, name) or ()
         profile = ColumnProfile(name=name, type="empty", missing=tuple(codes), bounds=bounds, declared=bool(declared))
         if declared == "prose":
-            self._values[key] = _prose(cells, codes)
+            self._values[key] = as_prose(cells, codes)
             return profile.but(type="prose")
         kind = declared or reader.infer(cells, codes)
         written = pa.types.is_string(cells.type)
@@ -341,7 +335,7 @@ def table_queries(
             if column.type == "text":
                 read = spelt(cells, codes, column.words, True)
             elif column.type == "prose":
-                read = _prose(cells, codes)
+                read = as_prose(cells, codes)
             else:
                 read = _amounts(reader, column.type, column.name, cells, codes, chunk.lines)
             if column_key(column.name) not in conversion.factors:

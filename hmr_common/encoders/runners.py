@@ -3,16 +3,14 @@
 import platform
 import shutil
 import tempfile
-import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol
 
-from hmr_common import limits
 from hmr_common.encoders.recipes import OUTPUT
 from hmr_common.encoders.sources import Source, Takes
-from hmr_common.errors import InputError, Refused, listing
-from hmr_common.model.runtime import open_session
+from hmr_common.errors import InputError, Refused
+from hmr_common.model.runtime import open_session, run_in_time
 from hmr_common.rows import Array
 
 # Arithmetic that encoders use and bases do not.
@@ -30,26 +28,10 @@ class Runner(Protocol):
 
 
 def inspect_encoder(content: bytes) -> None:
-    """Refuse a graph that could do anything but arithmetic on its inputs."""
-    import onnx
-    from google.protobuf.message import DecodeError
+    from hmr_common.model.inspection import OPERATORS, check_arithmetic, parse
 
-    from hmr_common.model.inspection import OPERATORS, graphs, tensors
-
-    try:
-        model = onnx.ModelProto.FromString(content)
-    except DecodeError:
-        raise Refused("the encoder is not an ONNX file") from None
-    if model.functions or model.training_info:
-        raise Refused("the encoder defines functions of its own")
     allowed = OPERATORS | {("", name) for name in _MORE_OPERATORS.split()}
-    nodes = [node for graph in graphs(model.graph) for node in graph.node]
-    if len(nodes) > limits.GRAPH_NODES:
-        raise Refused(f"the encoder has over {limits.GRAPH_NODES:,} nodes")
-    if barred := {node.op_type for node in nodes if (node.domain, node.op_type) not in allowed}:
-        raise Refused(f"the encoder uses operators that are not allowed: {listing(sorted(barred))}")
-    if any(t.external_data or t.data_location == onnx.TensorProto.EXTERNAL for t in tensors(model.graph)):
-        raise Refused("the encoder refers to external files")
+    check_arithmetic(parse(content, "the encoder"), allowed, "the encoder")
 
 
 class OnnxRunner:
@@ -75,21 +57,17 @@ class OnnxRunner:
         self._names = {value.name for value in self._session.get_inputs()}
 
     def run(self, inputs: Mapping[str, Array]) -> Array:
-        import onnxruntime
-
-        options = onnxruntime.RunOptions()
-        timer = threading.Timer(limits.SCORING_SECONDS, setattr, (options, "terminate", True))
-        if self._bounded:
-            timer.start()
+        wanted = {name: value for name, value in inputs.items() if name in self._names}
         try:
-            wanted = {name: value for name, value in inputs.items() if name in self._names}
-            vectors: Array = self._session.run([OUTPUT], wanted, options)[0]
+            if self._bounded:
+                outputs = run_in_time(self._session, [OUTPUT], wanted, "the encoder")
+            else:
+                outputs = self._session.run([OUTPUT], wanted)
+        except Refused:
+            raise
         except Exception as error:  # onnxruntime's errors share no narrower base, and may quote a token
-            if options.terminate:
-                raise Refused(f"the encoder ran for over {limits.SCORING_SECONDS:g} s on one batch") from None
             raise Refused(f"the encoder does not run ({type(error).__name__})") from error
-        finally:
-            timer.cancel()
+        vectors: Array = outputs[0]
         return vectors
 
 

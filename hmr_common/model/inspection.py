@@ -46,21 +46,30 @@ def tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
         yield from (tensor for pair in sparse for tensor in (pair.values, pair.indices))
 
 
-def inspect_base(content: bytes) -> onnx.ModelProto:
+def parse(content: bytes, what: str) -> onnx.ModelProto:
     try:
-        model = onnx.ModelProto.FromString(content)
+        return onnx.ModelProto.FromString(content)
     except DecodeError:
-        raise Refused("the model is not an ONNX file") from None
+        raise Refused(f"{what} is not an ONNX file") from None
+
+
+def check_arithmetic(model: onnx.ModelProto, allowed: set[tuple[str, str]], what: str) -> None:
+    """Refuse a graph that could do anything but arithmetic on its inputs."""
+    if model.functions or model.training_info:
+        raise Refused(f"{what} defines functions of its own")
+    nodes = [node for graph in graphs(model.graph) for node in graph.node]
+    if len(nodes) > limits.GRAPH_NODES:
+        raise Refused(f"{what} has over {limits.GRAPH_NODES:,} nodes")
+    if barred := {node.op_type for node in nodes if (node.domain, node.op_type) not in allowed}:
+        raise Refused(f"{what} uses operators that are not allowed: {listing(sorted(barred))}")
+    if any(t.external_data or t.data_location == onnx.TensorProto.EXTERNAL for t in tensors(model.graph)):
+        raise Refused(f"{what} refers to external files")
+
+
+def inspect_base(content: bytes) -> onnx.ModelProto:
+    model = parse(content, "the model")
     opsets = {(opset.domain, opset.version) for opset in model.opset_import}
     if model.ir_version != IR_VERSION or not opsets <= {("", OPSET), (ML, ML_OPSET)}:
         raise Refused(f"a model must be ONNX with IR version {IR_VERSION} and operator set {OPSET}")
-    if model.functions or model.training_info:
-        raise Refused("the model defines functions of its own")
-    nodes = [node for graph in graphs(model.graph) for node in graph.node]
-    if len(nodes) > limits.GRAPH_NODES:
-        raise Refused(f"the model has over {limits.GRAPH_NODES:,} nodes")
-    if barred := {node.op_type for node in nodes if (node.domain, node.op_type) not in OPERATORS}:
-        raise Refused(f"the model uses operators that are not allowed: {listing(sorted(barred))}")
-    if any(t.external_data or t.data_location == onnx.TensorProto.EXTERNAL for t in tensors(model.graph)):
-        raise Refused("the model refers to external files")
+    check_arithmetic(model, OPERATORS, "the model")
     return model

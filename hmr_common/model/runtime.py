@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -95,7 +96,7 @@ def open_session(content: bytes, threads: int = 1, bounded: bool = False) -> Any
     return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"], disabled_optimizers=skipped)
 
 
-def _run_in_time(session: Any, names: list[str], rows: Rows) -> Any:
+def run_in_time(session: Any, names: list[str], inputs: Mapping[str, Array], what: str) -> Any:
     """onnxruntime looks at the flag between one operator and the next."""
     import onnxruntime
 
@@ -103,10 +104,10 @@ def _run_in_time(session: Any, names: list[str], rows: Rows) -> Any:
     timer = threading.Timer(limits.SCORING_SECONDS, setattr, (options, "terminate", True))
     timer.start()
     try:
-        return session.run(names, rows.inputs, options)
+        return session.run(names, inputs, options)
     except Exception:
         if options.terminate:
-            raise Refused(f"the model ran for over {limits.SCORING_SECONDS:g} s on one batch") from None
+            raise Refused(f"{what} ran for over {limits.SCORING_SECONDS:g} s on one batch") from None
         raise
     finally:
         timer.cancel()
@@ -138,7 +139,10 @@ class LocalRuntime:
             names = [output.name for output in session.get_outputs()]
             batches = []
             for batch in rows.batches(batch_size(rows)):
-                arrays = _run_in_time(session, names, batch) if self._bounded else session.run(names, batch.inputs)
+                if self._bounded:
+                    arrays = run_in_time(session, names, batch.inputs, "the model")
+                else:
+                    arrays = session.run(names, batch.inputs)
                 batches.append(Outputs.checked(dict(zip(names, arrays, strict=True)), len(batch)))
         except Refused:
             raise

@@ -55,11 +55,6 @@ def dates(cells: Arrow, codes: Sequence[str], day_first: bool | None) -> Array:
     return for_each_row(np.array([days(cell) for cell in coded.dictionary.to_pylist()]), coded)
 
 
-def prose(cells: Arrow, codes: Sequence[str]) -> Array:
-    texts = pc.utf8_normalize(as_text(cells), "NFC").to_pylist()
-    return np.array(["" if text in codes else text for text in texts], object)
-
-
 def consent(cells: Arrow) -> Array:
     return np.array([label_key(cell) in _YES for cell in as_text(cells).to_pylist()], bool)
 

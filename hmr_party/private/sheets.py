@@ -8,17 +8,16 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from hmr_common.data.compression import check_unpacked, unpacked
-from hmr_common.data.grid import Line
+from hmr_common.data.compression import unpacked
+from hmr_common.data.grid import Line, checked_separator
 from hmr_common.data.layout import Layout
 from hmr_common.data.sheets import Sheet, from_layout
-from hmr_common.data.table_files import FORMATS, open_sheet
+from hmr_common.data.table_files import FORMATS, first_bytes, open_sheet
 from hmr_common.data.workbooks import xls_lines, xlsx_lines
 from hmr_common.errors import InputError
 from hmr_common.settings import PartySettings
 
 _WORKBOOKS = {b"PK\x03\x04": xlsx_lines, b"\xd0\xcf\x11\xe0": xls_lines}
-_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
 def _has_header(settings: PartySettings) -> bool:
@@ -42,9 +41,7 @@ def _text_sheet(settings: PartySettings, start: bytes, notes: list[str]) -> Shee
     texts = _texts(settings, start, notes)
     first = next(texts, "")
     usual = max(",;\t|", key=first.count) if _has_header(settings) else ","
-    separator = _SEPARATOR_NAMES.get(settings.separator or "", settings.separator) or usual
-    if len(separator) != 1 or separator in '"\r\n':
-        raise InputError(f"--separator must be one character, 'tab' or 'space', not {separator!r}")
+    separator = checked_separator(settings.separator or usual)
     every = (text.strip() if separator == " " else text for text in itertools.chain([first], texts))
     reader = csv.reader(every, delimiter=separator, skipinitialspace=True)
 
@@ -89,12 +86,7 @@ def open_plainly(settings: PartySettings, notes: list[str]) -> Sheet:
     path = settings.data
     if not path.is_file() or path.suffix.lower() == ".npz":
         return open_sheet(path, settings, (), notes)
-    try:
-        check_unpacked(path)
-        with unpacked(path) as file:
-            start = file.read(32)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    start = first_bytes(path)
     if read := _WORKBOOKS.get(start[:4]):
         return _sheet(read(path, settings, notes), settings, notes, padded=True)
     if any(re.match(mark, start) for mark in FORMATS):  # these state their own names and types

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from hmr_common import limits
 from hmr_common.data import columns
-from hmr_common.data.cells import Arrow, as_text, spelt
+from hmr_common.data.cells import Arrow, as_prose, as_text, spelt
 from hmr_common.data.conversion import Conversion
 from hmr_common.errors import InputError, listing
 from hmr_common.names import column_key, tidy
@@ -111,7 +111,7 @@ class DeclaredTable(Declared):
     def _read(self, column: ColumnProfile, given: Arrow) -> Array:
         settings, codes = self._settings, column.missing
         if column.type == "prose":
-            return cells.prose(given, codes)
+            return as_prose(given, codes)
         written = spelt(given, codes, column.words, True)
         if column.type == "text":
             declared = {category.lower(): category for category in column.categories}

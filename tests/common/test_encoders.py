@@ -7,6 +7,7 @@ import shutil
 import stat
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -326,11 +327,11 @@ def test_held_files_are_not_trusted(text, monkeypatch):
 
 
 def test_a_held_encoder_has_a_deadline(text, monkeypatch):
-    class AtOnce(runners.threading.Timer):
+    class AtOnce(threading.Timer):
         def start(self):
             self.function(*self.args)
 
-    monkeypatch.setattr(runners.threading, "Timer", AtOnce)
+    monkeypatch.setattr(threading, "Timer", AtOnce)
     with pytest.raises(Refused, match=f"over {limits.SCORING_SECONDS:g} s"):
         Embedder(text.spec, held=text.files()).texts(TEXTS)
 
