@@ -1,0 +1,114 @@
+"""What the release 08dd3dc stored still opens, predicts alike, and goes on."""
+
+import json
+import pickle
+import re
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+
+import hmr
+from hmr.audit import audit
+from hmr_common.model.bundle import Bundle
+from hmr_party.state.disclosure_log import privacy_spent
+from tests.support.data import command, result
+from tests.support.hosts import free_addresses, succeed
+
+PARTIES = ["north", "south", "east"]
+MODELS = {
+    **{name: name for name in ("gates", "european", "noised", "private", "update")},
+    "gates-site": "gates/parties/north/site.hmr",
+    "private-site": "private/parties/north/site.hmr",
+    "update-before": "update/versions/model-1.hmr",
+    "european-american": "european",
+    "encoder": "offline.hmr",
+    "fed": "hmr-north",
+}
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+@pytest.fixture(autouse=True)
+def _unpacked(_work_in_scratch):
+    with tarfile.open(Path(__file__).with_name("format_2.tar.xz")) as archive:
+        archive.extractall(filter="tar")
+
+
+def run(name, **settings):
+    return hmr.run(f"{name}.toml", out=name, transport="in-process", **settings)
+
+
+def bases(name):
+    return [model.manifest.base for model in Bundle.load(Path(name)).models]
+
+
+def assert_predicts_as_recorded(model, name, **reading):
+    expected = json.loads(Path(f"{name}.json").read_text())
+    assert model.predict(expected["new"], **reading).tolist() == expected["labels"]
+    assert model.predict_party(expected["new"], **reading).tolist() == expected["parties"]
+    np.testing.assert_allclose(model.predict_scores(expected["new"], **reading), expected["scores"], atol=1e-4)
+
+
+def test_every_model_predicts_as_it_did():
+    for name, path in MODELS.items():
+        assert_predicts_as_recorded(hmr.load(path), name)
+    assert_predicts_as_recorded(pickle.loads(Path("model.pickle").read_bytes()), "update")
+
+
+def test_a_model_with_gates_still_exports():
+    hmr.load("gates").export_onnx("m.onnx")
+    new = pd.read_csv("new.csv", parse_dates=["seen"])
+    new["seen"] = (new["seen"] - pd.Timestamp(0)).dt.days
+    inputs = {"numbers": new[["a", "b", "c", "seen"]].to_numpy("f"), "texts": new[["ward"]].fillna("").to_numpy(object)}
+    (scores,) = onnxruntime.InferenceSession("m.onnx").run(["scores"], inputs)
+    np.testing.assert_allclose(scores, json.loads(Path("gates.json").read_text())["scores"], atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["gates", "european", "noised", "encoder"])
+def test_a_finished_run_passes_the_audit_and_goes_on_with_more_budget(name):
+    before = result(name)
+    assert not audit([Path(name)]).faults
+    assert_predicts_as_recorded(run(name).model, name, **({"encoder": "tiny-encoder"} if name == "encoder" else {}))
+    longer = run(name, budget=12).summary
+    assert longer["examples_sent"] > before["examples_sent"] or longer["stop_reason"] != "budget"
+    assert [party["epsilon"] for party in longer["parties"]] == [party["epsilon"] for party in before["parties"]]
+    assert not audit([Path(name)]).faults
+
+
+@pytest.mark.parametrize("name", ["gates-interrupted", "private-interrupted"])
+def test_an_interrupted_run_ends(name):
+    found = run(name)
+    assert found.model.score("new.csv", pd.read_csv("new.csv")["label"]) > 0.8
+    assert not audit([Path(name)]).faults
+
+
+@pytest.mark.parametrize("name", ["private", "private-interrupted"])
+def test_a_private_run_resumes_with_its_releases_and_spends_nothing(name):
+    run(name)
+    assert [privacy_spent(party.entries) for party in audit([Path(name)]).parties] == [(8, 1e-6)] * 3
+    assert_predicts_as_recorded(hmr.load("private"), "private")
+
+
+@pytest.mark.parametrize("name", ["update", "european"])
+def test_a_run_is_updated_and_keeps_its_bases_and_earlier_models(name):
+    before, version = bases(name), result(name)["version"]
+    assert run(name, update=True, budget=result(name)["examples_sent"]).model.version_ == version + 1
+    assert bases(name) == before
+    assert_predicts_as_recorded(hmr.load(f"{name}/versions/model-{version}.hmr"), name)
+    assert not audit([Path(name)]).faults
+
+
+def test_a_relayed_federation_goes_on_with_its_keys_and_settings(processes):
+    """Only its ports are changed, to free ones."""
+    folders = [Path("fed"), *(Path(f"hmr-{name}") for name in PARTIES)]
+    ports = dict(zip(("47400", "47401"), free_addresses(2), strict=True))
+    for path in [Path("fed/federation.toml"), *Path().glob("hmr-*/keys/member.json"), *Path().glob("fed/*/*.invite")]:
+        path.write_text(re.sub(r"127\.0\.0\.1:(\d+)", lambda match: ports[match[1]], path.read_text()))
+    assert json.loads(command("status", "fed", "--json").stdout)["spent"] == 3
+    parties = [processes.hmr("party", f"hmr-{name}", f"{name}.toml", "--patience=120") for name in PARTIES]
+    succeed(processes.hmr("scheduler", "fed", "--budget=5"), *parties)
+    assert result("hmr-north")["examples_sent"] == 5
+    assert not audit(folders).faults
