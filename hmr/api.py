@@ -3,7 +3,6 @@
 import html
 import json
 import os
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -82,7 +81,8 @@ class _Staging:
     def data(self, data: Any, y: Any, label: Any) -> dict[str, Any]:
         import pyarrow.parquet as pq
 
-        from hmr_common.data.sheets import to_arrow
+        from hmr_common.data.frames import to_arrow
+        from hmr_common.data.sheets import UNNAMED
 
         if isinstance(data, str | os.PathLike):
             if y is not None:
@@ -102,7 +102,7 @@ class _Staging:
             return {"data": path}
         table, settings = to_arrow(data), {}
         if y is not None:
-            name = str(label or "label") if table.schema.metadata is None else "label"
+            name = str(label or "label") if UNNAMED not in (table.schema.metadata or {}) else "label"
             if name in table.column_names:
                 raise InputError(f"the table has a column {name!r} and there is a `y` too; give only one of them")
             labels = y.to_frame() if hasattr(y, "to_frame") else np.asarray(y, object).reshape(len(y), 1)
@@ -170,7 +170,7 @@ def run(
     """
     if transport not in ("grpc", "in-process"):
         raise InputError(f"transport must be 'grpc' or 'in-process', not {transport!r}")
-    if "pandas" in sys.modules and isinstance(parties, sys.modules["pandas"].DataFrame | np.ndarray):
+    if isinstance(parties, np.ndarray) or hasattr(parties, "columns"):
         raise InputError("`parties` must be a list or a dict, with an item for each party")
     with tempfile.TemporaryDirectory(prefix="hmr-") as scratch:
         staging, label = _Staging(Path(scratch)), settings.get("label")

@@ -4,12 +4,16 @@ A model that learns such a column scores well on the parties' own rows, and badl
 the profiles alone, so every party finds the same ones before any row is sent.
 """
 
+import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import median
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from hmr_common.errors import listing
+from hmr_common.formats import Since
 from hmr_common.names import code_key, label_key
 from hmr_common.records import Record
 from hmr_common.schema import ColumnProfile, Profile, columns_by_party, labels_are_codes
@@ -17,23 +21,36 @@ from hmr_common.schema import ColumnProfile, Profile, columns_by_party, labels_a
 # Both are in powers of ten, and lie halfway between the tenths that profiles are rounded to.
 _LEAST_GAP = 0.75  # about six times: under the ten of millimetres and centimetres, with room for the sites' own cases
 _MOST_MISMATCH = 0.55  # between the moves of size and of spread; a site's mix of classes widens its spread this much
+_MOST_CAMPS = 4  # that a warning quotes
 
 
 class Artefact(Record):
-    """A column that is empty at some parties or on a very different scale there, or a label that they pad unalike."""
+    """A column that is empty at some parties, on another scale or spelt otherwise, or a label that they pad unalike."""
 
     column: str
     parties: tuple[str, ...]  # the odd ones; both sides, where neither is the majority
-    kind: Literal["empty", "scale", "label"]
+    kind: Literal["empty", "scale", "label", "categories"]
     factor: float | None = None  # for "scale": roughly what brings the odd parties' values to those of `others`
     others: tuple[str, ...] = ()  # for "scale": the parties that they were compared with; for "label": its spellings
     declared: bool = False  # the parties list the column under `lacks`, so nobody needs a warning
+    spellings: Annotated[dict[str, tuple[str, ...]], Since(3)] = Field(
+        default_factory=dict
+    )  # for "categories", by party
 
     def in_words(self) -> str:
         if self.kind == "label":
             return (
                 f"The labels {listing(self.others)} at {listing(self.parties)} are read as one class. If they are "
                 f"different codes, give --type '{self.column}=text'. If they are not, --relabel one as the other."
+            )
+        key = json.dumps(self.column, ensure_ascii=False)
+        if self.kind == "categories":
+            each = "; ".join(f"{party!r} has {listing(own, 4)}" for party, own in self.spellings.items())
+            return (
+                f"The parties have no category of column {self.column!r} in common, or few: {each}. So it tells which "
+                "party a row came from, and the reported accuracy may not hold for new rows. If only the spelling "
+                f'differs, give a party the setting recode = {{ {key} = {{ OLD = "NEW" }} }}. If the difference is '
+                f"real, recode = {{ {key} = {{}} }} says so. Or leave the column out with --ignore."
             )
         if self.factor is None:
             return (
@@ -42,7 +59,6 @@ class Artefact(Record):
             )
         odd = listing(party for party in self.parties if party not in self.others)
         times = _rough(max(self.factor, 1 / self.factor))
-        key = json.dumps(self.column, ensure_ascii=False)
         return (
             f"Column {self.column!r} is about {times:,.0f} times {'smaller' if self.factor > 1 else 'larger'} at {odd} "
             f"than at {listing(self.others)}, so the reported accuracy may not hold for new rows. If the units "
@@ -61,7 +77,7 @@ def find_artefacts(profiles: Sequence[Profile]) -> tuple[Artefact, ...]:
     for by_party in columns_by_party(profiles):
         if all(column.type != "withheld" for column in by_party.values()):
             name = next(iter(by_party.values())).name
-            found += [*_empty(name, by_party), *_other_scales(name, by_party)]
+            found += [*_empty(name, by_party), *_other_scales(name, by_party), *_other_spellings(name, by_party)]
     return (*found, *_merged_labels(profiles))
 
 
@@ -84,6 +100,29 @@ def _empty(name: str, by_party: Mapping[str, ColumnProfile]) -> Iterator[Artefac
     for declared in (False, True):
         if parties := tuple(party for party in without if by_party[party].vouched == declared):
             yield Artefact(column=name, parties=parties, kind="empty", declared=declared)
+
+
+def _other_spellings(name: str, by_party: Mapping[str, ColumnProfile]) -> Iterator[Artefact]:
+    """Two parties are linked if they share half of the shorter list of categories. So "unknown" alone is no link."""
+    common = {party: set(column.common) for party, column in by_party.items() if column.common}
+    camps: list[list[str]] = []
+    for party, own in common.items():
+        linked = [
+            camp
+            for camp in camps
+            if any(2 * len(own & common[other]) >= min(len(own), len(common[other])) for other in camp)
+        ]
+        camps = [camp for camp in camps if camp not in linked] + [[*itertools.chain(*linked), party]]
+    if len(camps) < 2 or any(by_party[party].vouched for party in common):
+        return
+    usual = max(camps, key=len)
+    is_majority = sum(len(camp) == len(usual) for camp in camps) == 1
+    yield Artefact(
+        column=name,
+        parties=tuple(party for party in common if not (is_majority and party in usual)),
+        kind="categories",
+        spellings={camp[0]: by_party[camp[0]].common for camp in camps[:_MOST_CAMPS]},
+    )
 
 
 def _other_scales(name: str, by_party: Mapping[str, ColumnProfile]) -> Iterator[Artefact]:

@@ -83,15 +83,17 @@ DISCLOSURES = (
     Disclosure(
         "profile",
         "column names and labels",
-        "with the row count, types or image size and rough pixel range, label maps, codes for missing values, "
-        "`bounds`, its encoder, its stance on summaries, units, and which columns are withheld, empty, almost empty, "
-        "constant or scaled, or hold codes, `None` or odd spaces",
+        "with the row count, types or image size and rough pixel range, label maps, `recode`, codes for missing "
+        "values, `bounds`, its encoder, its stance on summaries, units, how it writes numbers and dates, and which "
+        "columns are withheld, empty, almost empty, constant or scaled, or hold codes, `None` or odd spaces",
         PARTIES,
         fields={
             "Profile": "party rows classes label layout aliases columns image image_size_fixed text_labels "
             "allows_summaries private_summaries coded_labels exact_cells encoder earlier_schema",
             "EncoderSpec": "name digest takes width side",
-            "ColumnProfile": "name type constant missing bounds scarce vouched unit declared codes words odd_spaces",
+            "ColumnProfile": "name type constant missing bounds scarce vouched unit declared codes words odd_spaces "
+            "notation recode",
+            "Notation": "decimal thousands day_first value_labels declared",
             "ImageShape": "height width channels pixel_range",
         },
     ),
@@ -104,6 +106,15 @@ DISCLOSURES = (
         "a table, without `epsilon`",
         lambda terms: terms.table and terms.policy.epsilon is None,
         {"ColumnProfile": "log_size log_spread offset rare_share"},
+    ),
+    Disclosure(
+        "common_categories",
+        "common categories",
+        "of a text column with few categories, those that have many rows, to compare spellings",
+        PARTIES,
+        "a table, without `epsilon`",
+        lambda terms: terms.table and terms.policy.epsilon is None,
+        {"ColumnProfile": "common"},
     ),
     Disclosure(
         "model",
@@ -185,8 +196,9 @@ DISCLOSURES = (
     Disclosure(
         "declared",
         "declared columns and labels",
-        "what its settings state: the label column, the declared columns with their types, `bounds`, `categories` and "
-        "codes for missing values, any `classes` and label maps, its encoder, and the image size and pixel range",
+        "what its settings state: the label column, the declared columns with their types, `bounds`, `categories`, "
+        "`recode`, codes for missing values and way of writing numbers and dates, any `classes` and label maps, its "
+        "encoder, and the image size and pixel range",
         PARTIES,
         "a private run",
         lambda terms: terms.run.private,

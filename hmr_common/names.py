@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
+from functools import lru_cache
 
 SCHEDULER = "scheduler"
 _NUMBER = re.compile(r"[+-]?(\d{1,30}([.,]\d{0,30})?|\.\d{1,30})", re.ASCII)
@@ -49,9 +50,10 @@ def sorted_labels(labels: Iterable[str]) -> list[str]:
     return sorted(labels, key=rank)
 
 
-def column_key(name: object) -> str:
+@lru_cache(maxsize=1 << 15)  # room for every name of the widest table
+def column_key(name: str) -> str:
     """Case, spaces and underscores do not tell columns apart."""
-    return tidy(str(name).replace("_", " ")).casefold() or str(name).strip()
+    return tidy(name.replace("_", " ")).casefold() or name.strip()
 
 
 def check_party_name(name: str) -> str:

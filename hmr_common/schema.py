@@ -1,4 +1,4 @@
-"""What the parties tell each other before training, and what they agree on. Profiles hold no cell."""
+"""What the parties tell each other before training, and what they agree on. Profiles hold no row."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -11,6 +11,19 @@ from hmr_common.formats import Since, Stored, only_adds_fields
 from hmr_common.names import code_key, column_key, label_key
 from hmr_common.records import Record
 from hmr_common.settings import ColumnType, Finite, Side
+
+MOST_COMMON_CATEGORIES = 20
+Mark = Literal["", ".", ","]
+
+
+class Notation(Record):
+    """How a column's cells are written, as far as one cell cannot show it. What is unset is not known."""
+
+    decimal: Literal[Mark, ".,"] = ""  # the marks that stand before decimals; both, where the parties differ
+    thousands: Mark = ""
+    day_first: bool | None = None
+    value_labels: bool | None = None  # whether a Stata or SPSS file's labels were read in place of its codes
+    declared: bool = False  # it came from settings and not from rows, so a cell that does not fit it stops nothing
 
 
 class ColumnProfile(Record):
@@ -31,6 +44,9 @@ class ColumnProfile(Record):
     odd_spaces: bool = False
     rare_share: float = Field(default=0.0, ge=0, le=1)
     categories: tuple[str, ...] = Field(default=(), max_length=limits.COLUMNS)
+    notation: Notation | None = None  # None from a release that knows of none
+    recode: dict[str, str] = Field(default_factory=dict)
+    common: tuple[str, ...] = Field(default=(), max_length=MOST_COMMON_CATEGORIES)  # its categories with many rows
 
 
 class ImageShape(Record):
@@ -111,12 +127,15 @@ class Column(Record):
     rare_share: Annotated[float, Since(2)] = Field(default=0.0, ge=0, le=1)
     sparse: Annotated[bool, Since(2)] = False
     categories: Annotated[tuple[str, ...], Since(2)] = ()  # as declared for a private run
+    # None in a model from before format 3, or from a run that such a release took part in. See `data.plan`.
+    notation: Annotated[Notation | None, Since(3)] = None
+    recode: Annotated[dict[str, str], Since(3)] = Field(default_factory=dict)
 
 
 class Schema(Stored):
     """The classes and the form of a row, the same at every party. Each manifest names it by its digest."""
 
-    MIGRATIONS = (only_adds_fields,)
+    MIGRATIONS = (only_adds_fields, only_adds_fields)
 
     classes: tuple[str, ...]
     columns: tuple[Column, ...] = ()
@@ -151,6 +170,10 @@ class Schema(Stored):
     @cached_property
     def _by_key(self) -> dict[str, int]:
         return {self.class_key(label): position for position, label in enumerate(self.classes)}
+
+    def without_notation(self) -> "Schema":
+        """The schema that a release before format 3 would have agreed on."""
+        return self.but(columns=tuple(column.but(notation=None, recode={}) for column in self.columns))
 
     def class_key(self, label: object) -> str:
         """What two spellings of one class share."""

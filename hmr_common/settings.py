@@ -74,6 +74,7 @@ class Reading(Record):
     types: dict[Text, ColumnType] = Field(default_factory=dict)
     missing: Annotated[dict[Text, Texts], BeforeValidator(_by_column)] = Field(default_factory=dict)
     labels: dict[Text, Text] = Field(default_factory=dict)
+    recode: dict[ColumnName, dict[Text, Text]] = Field(default_factory=dict)
     ignore: Texts = ()
     rename: dict[ColumnName, ColumnName] = Field(default_factory=dict)
     scale: dict[ColumnName, Annotated[Finite, AfterValidator(_not_zero)]] = Field(default_factory=dict)
@@ -112,6 +113,11 @@ class Policy(Record):
     clients: Texts = ()
     client_rows_per_minute: int = Field(default=10_000, ge=1)
 
+    @property
+    def reads_rows_alone(self) -> bool:
+        """Whether no row may have a say in how another is read, since a summary could be published with noise."""
+        return bool(self.summaries and self.epsilon)
+
     def budget_in(self, run: "RunSettings") -> tuple[float, float]:
         """The epsilon and delta of this party in a private run."""
         return min(filter(None, (run.epsilon, self.epsilon))), self.delta
@@ -147,6 +153,7 @@ def stricter_policy(first: dict[str, Any], second: dict[str, Any]) -> dict[str, 
 class PartySettings(Reading):
     name: PartyName
     data: Path
+    group: ColumnName | None = None
     model: str | None = None
     options: dict[str, Any] = Field(default_factory=dict)
     trained: bool | None = None
@@ -216,6 +223,8 @@ class RunSettings(Record):
 
 
 def changes(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    """A release that did not know `group` or `recode` ran without them."""
+    before = {key: unset for key, unset in (("group", None), ("recode", {})) if key in after} | before
     return [f"{key} was {was!r} and is now {after.get(key)!r}" for key, was in before.items() if was != after.get(key)]
 
 

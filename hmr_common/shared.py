@@ -22,7 +22,7 @@ class Released(Record):
 
 
 class Shared(Stored):
-    MIGRATIONS = (only_adds_fields,)
+    MIGRATIONS = (only_adds_fields, only_adds_fields)
 
     status: Status
     tallies: dict[str, Tally]

@@ -12,7 +12,7 @@ import numpy as np
 from hmr_common import files
 from hmr_common.agreement import agree
 from hmr_common.artefacts import find_artefacts, warnings_about
-from hmr_common.errors import HmrError, Unreachable
+from hmr_common.errors import HmrError, InputError, Unreachable
 from hmr_common.net import rpc
 from hmr_common.net.certificates import Invitation, identify
 from hmr_common.net.clients import PeerClient
@@ -67,7 +67,11 @@ def _attempt(what: str, test: Callable[[], str]) -> Finding:
 
 
 def _at_this_site(prepared: Preparation, invitation: Invitation, listen: str) -> Iterator[Finding]:
-    profile = prepared.profile_in(prepared.settings.policy.private)
+    try:
+        profile = prepared.profile_in(prepared.settings.policy.private)
+    except InputError as error:  # the party has read ahead, so the data does suit a private run
+        yield "data, in a run that is not private", None, str(error)
+        profile = prepared.profile_in(private=True)
     labels = prepared.declared.labels if profile.private else prepared.dataset.labels
     classes = set(labels) - {""} if profile.private else profile.classes
     yield "data", True, f"{np.sum(labels != ''):,} rows, {len(classes)} classes"

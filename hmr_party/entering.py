@@ -20,7 +20,7 @@ from hmr_party.state.part_store import PartStore
 from hmr_party.state.stores import Fixed, RunStore
 
 # These depend on the policy, which may change within a run.
-_UNFIXED = {"constant", "log_size", "log_spread", "scarce", "vouched", "offset", "rare_share"}
+_UNFIXED = {"constant", "log_size", "log_spread", "scarce", "vouched", "offset", "rare_share", "common"}
 
 
 class Changed(InputError):
@@ -48,6 +48,9 @@ def enter(
     described = _fixed_part(prepared.profile.model_dump(mode="json", include={"classes", "columns", "image", "rows"}))
     before, published = store.fixed, bool(store.manifest)
     changed = changes(before.settings, settings) if before and published else []
+    if before and published and any(column.notation is None for column in schema.columns):
+        # An earlier release may have taken a column for another type. The rows' content is compared below.
+        before = before.but(profile=before.profile | {"columns": described["columns"]})
     if (
         before
         and not changed

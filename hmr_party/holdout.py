@@ -46,9 +46,15 @@ def lots(keys: Array, salt: int) -> Array:
     return np.asarray((scrambled(scrambled(keys) + np.uint64(salt)) >> 11) / 2.0**53)
 
 
-def keep_every_class(held: Array, y: Array) -> Array:
-    """A class that would have no training row is not held back at all."""
-    return np.asarray(held & np.isin(y, y[~held]))
+def together(keys: Array, groups: Array | None) -> Array:
+    """A key for each row, shared by the rows that must stay on one side of any split. See `Dataset.groups`."""
+    return keys if groups is None else np.where(groups != 0, groups, keys)
+
+
+def keep_every_class(held: Array, y: Array, groups: Array | None = None) -> Array:
+    """A class that would have no training row is not held back at all, and nor are the groups of its rows."""
+    bare = ~np.isin(y, y[~held])
+    return np.asarray(held & ~(bare if groups is None else np.isin(groups, groups[bare])))
 
 
 def hold_back(y: Array, share: float, rng: np.random.Generator) -> Array:
@@ -75,9 +81,9 @@ class Split(Record):
         content = np.sort(scrambled(keys[~held]) + marks[~held]).astype("<u8")
         return Split(held=next(sides), training=next(sides), content=digest(content.tobytes()))
 
-    def kept_for(self, keys: Array, held: Array) -> tuple[Array, Array]:
-        """`held`, except that a row which was on one side only stays there; and which rows were held back."""
+    def sides_of(self, keys: Array) -> tuple[Array, Array]:
+        """Which rows were trained on, and which were held back. A row that had copies on both sides is neither."""
         was_held, was_trained = (
             np.isin(keys, np.frombuffer(base64.b64decode(side), "<u8")) for side in (self.held, self.training)
         )
-        return np.where(was_held != was_trained, was_held, held), was_held & ~was_trained
+        return was_trained & ~was_held, was_held & ~was_trained

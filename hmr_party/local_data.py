@@ -20,10 +20,20 @@ def derive_rng(*keys: object) -> np.random.Generator:
     return np.random.default_rng(int(digest(repr(keys).encode()), 16))
 
 
-def _as_before(earlier: holdout.Split, keys: Array, held: Array, labels: Array) -> Array:
-    """In an update, rows stay on their side. Only a new row trains because its class has no other."""
-    held, must_stay = earlier.kept_for(keys, held)
-    held = holdout.keep_every_class(held, np.unique(labels, return_inverse=True)[1]) | must_stay
+def _as_before(earlier: holdout.Split, keys: Array, held: Array, labels: Array, groups: Array | None) -> Array:
+    """In an update, rows stay on their side, and a new row joins its group.
+
+    Only a new row trains because its class has no other.
+    """
+    must_train, must_stay = earlier.sides_of(keys)
+    if groups is not None:
+        must_train, must_stay = np.isin(groups, groups[must_train]), np.isin(groups, groups[must_stay])
+    if (must_train & must_stay).any():
+        raise InputError(
+            "rows of one --group were on both sides of the last run's split, and an update moves no row. Use --new-run"
+        )
+    held = (held | must_stay) & ~must_train
+    held = holdout.keep_every_class(held, np.unique(labels, return_inverse=True)[1], groups) | must_stay
     if bare := sorted(set(labels) - set(labels[~held])):
         raise InputError(
             f"every remaining row of class {listing(bare)} was held back, and those never train. "
@@ -34,13 +44,14 @@ def _as_before(earlier: holdout.Split, keys: Array, held: Array, labels: Array) 
 
 @dataclass(frozen=True)
 class LocalData:
-    """`y` counts through the schema's classes. `sources`, `consent` and `keys` go with the training rows."""
+    """`y` counts through the schema's classes. `sources`, `consent` and both kinds of key go with the training rows."""
 
     training: Labelled
     held_back: Labelled
     sources: Array
     consent: Array
     keys: Array  # of each row's case; see `holdout.case_keys`
+    together: Array  # the same, except that the rows of a group share one; every split goes by these
     classes: tuple[str, ...]
     targets: Array  # for each of the schema's classes, its place among the own ones, or the reserved class
     by_content: bool
@@ -73,13 +84,14 @@ class LocalData:
         hashed = np.array([label_keys[label] for label in dataset.labels], np.uint64)
         known_keys = as_read if is_whole else contents
         keys = holdout.case_keys(kind_of(schema), data.rows, profile.private_summaries, known_keys, hashed)
+        together = holdout.together(keys, dataset.groups)
+        groups = None if dataset.groups is None else together
         if by_content:
-            held = holdout.lots(keys, run.seed) < run.holdout
-            held = (
-                _as_before(earlier, as_read, held, dataset.labels)
-                if earlier
-                else holdout.keep_every_class(held, data.y)
-            )
+            held = holdout.lots(together, run.seed) < run.holdout
+            if earlier:
+                held = _as_before(earlier, as_read, held, dataset.labels, groups)
+            else:
+                held = holdout.keep_every_class(held, data.y, groups)
         else:
             held = holdout.hold_back(data.y, run.holdout, derive_rng(run.seed, profile.party, "hold back"))
         _, group, copies = np.unique(as_read, return_inverse=True, return_counts=True)
@@ -92,6 +104,7 @@ class LocalData:
             sources=dataset.sources[~held],
             consent=dataset.consent[~held],
             keys=keys[~held],
+            together=together[~held],
             classes=tuple(schema.classes[number] for number in known),
             targets=targets,
             by_content=by_content,
@@ -109,6 +122,10 @@ class LocalData:
     def fingerprint(self) -> str:
         both = (self.training, self.held_back)
         return digest(b"".join(data.rows.fingerprint().encode() + data.y.tobytes() for data in both))
+
+    @property
+    def has_groups(self) -> bool:
+        return not np.array_equal(self.together, self.keys)
 
     @property
     def held_back_texts(self) -> frozenset[str]:

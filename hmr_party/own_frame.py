@@ -5,12 +5,12 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from hmr_common.data import columns
+from hmr_common.data.cells import STORED
 from hmr_common.data.dataset import Dataset
-from hmr_common.data.table_files import open_sheet
+from hmr_common.data.party_table import PartyTable
 from hmr_common.names import column_key
 from hmr_common.settings import PartySettings
 
@@ -25,7 +25,7 @@ def _categories(settings: PartySettings) -> dict[str, Any]:
 
     try:
         schema = pq.read_schema(settings.data)
-    except pa.ArrowInvalid:  # a file of another format
+    except (pa.ArrowInvalid, OSError):  # a file of another format, or a folder
         return {}
     coded = [field.name for field in schema if pa.types.is_dictionary(field.type)]
     types = dict(pq.read_table(settings.data, columns=coded).to_pandas().dtypes)
@@ -52,19 +52,15 @@ def read_own_frame(settings: PartySettings, dataset: Dataset, known: Mapping[str
     """
     import pandas as pd
 
-    sheet = open_sheet(settings.data, settings, columns.expected_names(settings), [])
-    names, _ = columns.training_names(sheet, settings, [])
-    chunks = list(sheet.chunks)
-    new_names = dict(zip(dataset.layout, dataset.profile("").layout, strict=True))
+    table = PartyTable(settings, [], settings.policy.reads_rows_alone)
     numbers = {column.name for column in dataset.profile("").columns if column.type == "number"}
     categories, frame = _categories(settings), {}
-    for place, name in enumerate(names):
-        key = column_key(name)
-        cells = pa.chunked_array([chunk.columns[place] for chunk in chunks]).to_pandas()
-        if not sheet.typed:
+    for name, new_name in zip(table.own_names, table.names, strict=True):
+        key, given = column_key(name), table.cells(new_name)
+        cells = (pc.utf8_rtrim(given, STORED) if pa.types.is_string(given.type) else given).to_pandas()
+        if not table.typed:
             cells = _as_pandas_reads(cells, settings.decimal or ".", known.get(key, ()))
-            if new_names.get(name) in numbers and cells.dtype.kind == "O" and key not in known:
+            if new_name in numbers and cells.dtype.kind == "O" and key not in known:
                 continue
         frame[key] = cells.astype(categories[key]) if key in categories else cells
-    lines = np.concatenate([chunk.lines for chunk in chunks])
-    return pd.DataFrame(frame).set_axis(lines)
+    return pd.DataFrame(frame).set_axis(table.lines)

@@ -246,7 +246,7 @@ class Participant:
             profiles = [self._profile_of(member) for member in self.board.members]
             schema = agree(profiles, self.board.settings.summaries)
             if self.run and self.run.own:
-                if schema != self.run.context.setup.schema:
+                if self.run.context.setup.schema not in (schema, schema.without_notation()):
                     raise InputError("the parties' columns or classes changed after training; start a new run")
                 schema = self.run.context.setup.schema  # with the bytes that the published manifests name
             self._enter(schema, self.board)

@@ -30,18 +30,32 @@ _NOT_PRIVATE_POLICY = ("summaries", "class_counts", "rows_in_model", "review", "
 
 
 class Preparation:
-    """What a party brings to any run. Making one reads the party's files, and writes and sends nothing.
+    """What a party brings to any run. It reads the party's files, and writes and sends nothing.
 
-    A party whose policy demands a private run reads them only as `declared`.
+    They are read once it is known how: as `declared` for a private run, and as a `dataset` for any other.
     """
 
     def __init__(self, settings: PartySettings, note: Callable[[str], None]) -> None:
         self.settings, self.note = settings, note
-        self._notes: list[str] = []
-        self.profile_in(settings.policy.private)
+        self._notes: dict[bool, list[str]] = {True: [], False: []}  # by whether the reading is for a private run
+        self._private = settings.policy.private
+        self._folder: Path | None = None
+
+    def read_ahead(self) -> None:
+        """Before the run is known, refuse data that suits no run. What suits a private run may wait to be read."""
+        if self.settings.policy.private or not self.suits_a_private_run():
+            self.profile_in(self.settings.policy.private)
+
+    def suits_a_private_run(self) -> bool:
+        """This rests on the settings and the file's description, so no row can keep the party out of such a run."""
+        try:
+            return bool(self.declared)
+        except InputError:
+            return False
 
     def profile_in(self, private: bool) -> Profile:
         """What the party tells its peers in a private run, or in any other."""
+        self._private = private
         try:
             return self.declared.profile if private else self.profile
         finally:
@@ -57,11 +71,14 @@ class Preparation:
                 "a party, and the model is made from those. Leave that out, or run without --private"
             )
         reader = DeclaredTable if kind_at(settings.data).has_columns else DeclaredImages
-        return reader(settings, self._notes)
+        return reader(settings, self._notes[True])
 
     @cached_property
     def dataset(self) -> Dataset:
-        return open_dataset(self.settings, self._notes)
+        dataset = open_dataset(self.settings, self._notes[False])
+        if self._folder:
+            dataset.keep_in(self._folder)
+        return dataset
 
     @cached_property
     def _as_read(self) -> Profile:
@@ -72,7 +89,8 @@ class Preparation:
         return catalogue.load_model(self.settings, kind_in(self._as_read).default_model)
 
     def keep_in(self, folder: Path) -> None:
-        if not self.settings.policy.private:
+        self._folder = folder
+        if "dataset" in vars(self):  # it has been read
             self.dataset.keep_in(folder)
 
     @cached_property
@@ -95,9 +113,9 @@ class Preparation:
 
     def pass_on_notes(self) -> None:
         """What the reader has remarked on since the last call. It goes on reading once there is a schema."""
-        for text in dict.fromkeys(self._notes):
+        for text in dict.fromkeys(self._notes[self._private]):
             self.note(text)
-        self._notes.clear()
+        self._notes[self._private].clear()
 
     def given(self, local: LocalData) -> Given | None:
         """The training rows as the owner has them, if the party brings its own model to a table."""
@@ -120,15 +138,16 @@ class Preparation:
                 "Start the run with --private --epsilon E"
             )
         self.profile_in(run.private)
+        if not run.private:
+            vars(self).pop("declared", None)  # frees its cells
         if run.outline.retrains and not catalogue.can_retrain(self.model) and not self.settings.calibration:
             model = self.settings.model
             raise InputError(f"{model} cannot be retrained, which `{strategy}` needs; use --strategy tuned")
 
     def terms(self, run: RunSettings) -> Terms:
         """What decides what may leave, as far as this party knows it. A peer's `epsilon` can only make it less."""
-        profile = self.profile_in(self.settings.policy.private)
-        public_view = run.summaries and profile.private_summaries
-        return Terms(run, self.settings, table=profile.image is None, public_view=public_view)
+        public_view = run.summaries and self.settings.policy.epsilon is not None
+        return Terms(run, self.settings, table=kind_at(self.settings.data).has_columns, public_view=public_view)
 
     def fixed_settings(self) -> dict[str, Any]:
         """What must not change within a run. The policy may, and files may move."""

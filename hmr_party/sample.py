@@ -29,13 +29,13 @@ def sample_of(y: Array, size: int, rng: np.random.Generator) -> Array:
 
 
 class Sample:
-    """`indices` are among the training rows, and `folds` go with them. Copies of a row share a fold."""
+    """`indices` are among the training rows, and `folds` go with them. Copies, and a group, share a fold."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
         self._learner: Learner | None = None
         local = context.local
-        self._all_folds = (holdout.lots(local.keys, context.run.seed + 1) * holdout.FOLDS).astype(int)
+        self._all_folds = (holdout.lots(local.together, context.run.seed + 1) * holdout.FOLDS).astype(int)
         self.indices = sample_of(local.training.y, SAMPLE_ROWS, context.private_rng("sample"))
         self.data, self.folds = local.training[self.indices], self._all_folds[self.indices]
 
@@ -67,7 +67,7 @@ class Sample:
         if not context.setup.kind.has_columns and is_costly(context.model):
             return places[0], scores[0]
         learner, self._learner = self._learner or self.trained_learner(), None
-        cases = np.unique(local.keys, return_inverse=True)[1]
+        cases = np.unique(local.together, return_inverse=True)[1]
         if (found := learner.out_of_bag(local.own, self.indices, cases)) is not None:
             return np.arange(len(found)), found
         few = len(local.training) <= _ALL_FOLDS_UP_TO and not learner.costly

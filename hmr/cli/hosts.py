@@ -216,6 +216,7 @@ def party(
         flags = merge(settings, options.given(model=model, policy=policy))
         described = PartySettings.parse(merge(flags, own) | {"name": invited.name}, data)
         prepared = Preparation(described, lambda text: console.complain("warning", text))
+        prepared.read_ahead()
 
         def enrolled() -> Enrolled:
             seconds = 5 if check else patience or service.PATIENCE

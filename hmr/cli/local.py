@@ -132,6 +132,9 @@ def split(
     by: Annotated[str | None, typer.Option(metavar="COL", help="Make a party of each value of this column.")] = None,
     overlap: Annotated[float, typer.Option(min=0, max=1, help="The share of rows that go to a random party.")] = 0.0,
     test_share: Annotated[float, typer.Option(min=0, max=0.9, help="The share of rows for the test file.")] = 0.2,
+    group: Annotated[
+        str | None, typer.Option(metavar="COL", help="Rows with the same value are all in the test file, or none is.")
+    ] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     *,
     settings: Settings,
@@ -146,5 +149,7 @@ def split(
 
     reading = Reading.parse(settings, "the command line")
     with console.noting() as notes:
-        written = splitting.split(data, out, reading, parties, classes or (), by, overlap, test_share, seed, notes)
+        written = splitting.split(
+            data, out, reading, parties, classes or (), by, overlap, test_share, seed, notes, group
+        )
     console.out.print(console.table(("file", "rows", "classes"), written))

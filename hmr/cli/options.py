@@ -111,6 +111,9 @@ def _lists(values: Iterable[str] | None, flag: str) -> dict[str, list[str]]:
 
 def party(
     ignore: Annotated[list[str] | None, _file("Columns to leave out.", metavar="COL,...")] = None,
+    group: Annotated[
+        str | None, _run("Rows with the same value here stay on one side of every split.", metavar="COL")
+    ] = None,
     image_size: Annotated[int | None, _file("Default: the images' own, up to 32.", metavar="PIXELS")] = None,
     pixel_range: Annotated[
         str | None, _file("The values that are black and white in images of over 8 bits.", metavar="LOW,HIGH")
@@ -135,7 +138,7 @@ def party(
     data |= given(
         bounds=_lists(bounds, "--bounds"), categories=_lists(categories, "--categories"), classes=commas(classes)
     )
-    return data | given(class_weight=class_weight, device=device, threads=threads, policy=policy)
+    return data | given(group=group, class_weight=class_weight, device=device, threads=threads, policy=policy)
 
 
 def with_groups(*groups: Callable[..., Settings]) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -2,51 +2,73 @@
 
 import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from hmr.local import folders
 from hmr.safe_csv import write_rows
-from hmr_common.data import columns
+from hmr_common.data import columns, image_sources
 from hmr_common.data.cells import as_text
-from hmr_common.data.image_files import folder_labels, image_files
+from hmr_common.data.dataset import group_keys
 from hmr_common.data.npz import load_npz
+from hmr_common.data.opening import note_unused
+from hmr_common.data.parquet import is_parquet_folder
 from hmr_common.data.table_files import open_sheet
 from hmr_common.errors import InputError, listing
 from hmr_common.names import label_key, sorted_labels
 from hmr_common.rows import Array
 from hmr_common.settings import Reading
-from hmr_party.holdout import hold_back
+from hmr_party.holdout import hold_back, lots, together
 
 Writer = Callable[[Path, Array], Path]
 
 
-def _open(data: Path, reading: Reading, by: str | None, notes: list[str]) -> tuple[Array, Array | None, Writer]:
-    """Each row's label, its value in the column `by`, and a way to write some of the rows in the same form."""
-    if by and (data.is_dir() or data.suffix == ".npz"):
-        raise InputError(f"--by needs a table with named columns, and {data} is not one")
-    if data.is_dir():
-        files = [path for path in image_files(data, notes) if path.parent != data]
-        paths = [path.relative_to(data) for path in files]
+class _Opened(NamedTuple):
+    labels: Array
+    write: Writer  # writes some of the rows in the same form
+    columns: Mapping[str, Array] = {}  # of a table, those that were asked for
 
-        def copy(target: Path, rows: Array) -> Path:
-            for row in rows:
-                (target / paths[row]).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(data / paths[row], target / paths[row])
-            return target
 
-        return np.array(folder_labels(data, files, notes)), None, copy
+def _open_folder(data: Path, reading: Reading, notes: list[str]) -> _Opened:
+    found = image_sources.in_folder(data, reading, notes)
+    image_sources.note_table_flags(reading, data, notes, has_list=bool(found.label))
+
+    def copy(target: Path, rows: Array) -> Path:
+        for source in found.sources[rows]:
+            (target / source).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(data / source, target / source)
+        if found.label:
+            with (target / "metadata.csv").open("w", encoding="utf-8", newline="") as file:
+                write_rows(file, [["file_name", found.label], *([found.sources[r], found.spellings[r]] for r in rows)])
+        return target
+
+    return _Opened(np.array(found.spellings), copy)
+
+
+def _open_archive(data: Path, notes: list[str]) -> _Opened:
+    x, y = load_npz(data, labelled=True, notes=notes)
+    labels = np.asarray(y)
+
+    def save(target: Path, rows: Array) -> Path:
+        np.savez_compressed(path := target.with_name(f"{target.name}.npz"), x=x[rows], y=labels[rows])
+        return path
+
+    return _Opened(labels.astype(str), save)
+
+
+def _open(data: Path, reading: Reading, wanted: Mapping[str, str], notes: list[str]) -> _Opened:
+    """`wanted` has the name of a column for each flag that gives one."""
+    holds_images = data.is_dir() and not is_parquet_folder(data)
+    if wanted and (holds_images or data.suffix == ".npz"):
+        raise InputError(f"{next(iter(wanted))} needs a table with named columns, and {data} is not one")
+    if holds_images:
+        return _open_folder(data, reading, notes)
     if data.suffix == ".npz":
-        x, y = load_npz(data, labelled=True, notes=notes)
-        labels = np.asarray(y)
-
-        def save(target: Path, rows: Array) -> Path:
-            np.savez_compressed(path := target.with_name(f"{target.name}.npz"), x=x[rows], y=labels[rows])
-            return path
-
-        return labels.astype(str), None, save
+        return _open_archive(data, notes)
     sheet = open_sheet(data, reading, columns.expected_names(reading), notes)
     names, label = columns.training_names(sheet, reading, notes)
     chunks = sheet.all_chunks()
@@ -60,7 +82,16 @@ def _open(data: Path, reading: Reading, by: str | None, notes: list[str]) -> tup
             write_rows(file, [[names[place] for place in order], *table[rows][:, order]])
         return path
 
-    return (table[:, label], table[:, columns.require([by], names, sheet.source, "--by")[0]] if by else None, write)
+    asked = {flag: table[:, columns.require([name], names, sheet.source, flag)[0]] for flag, name in wanted.items()}
+    return _Opened(table[:, label], write, asked)
+
+
+def _tested(keys: Array, groups: Array | None, share: float, rng: np.random.Generator) -> Array:
+    """That share of each class, or of the groups."""
+    if groups is None:
+        return hold_back(np.unique(keys.astype(str), return_inverse=True)[1], share, rng)
+    own = np.arange(len(keys), dtype=np.uint64)
+    return np.asarray(lots(together(own, groups), int(rng.integers(2**32))) < share)
 
 
 def _by_class(keys: Array, parties: int, groups: Sequence[str], rng: np.random.Generator) -> Array:
@@ -91,12 +122,15 @@ def split(
     test_share: float,
     seed: int,
     notes: list[str],
+    group: str | None = None,
 ) -> list[tuple[Path, int, int]]:
     """Returns each file written, with its rows and classes. The test file, if any, is last."""
     if reading.rename or reading.scale or reading.lacks:
         raise InputError("`hmr split` copies columns as they are; give --rename, --scale and --lacks to `hmr run`")
     folders.check_free(out)
-    labels, values, write = _open(data, reading, by, notes)
+    note_unused(reading, ("labels", "decimal", "day_first", "encoder"), "`hmr split` copies the data as it is", notes)
+    labels, write, asked = _open(data, reading, {k: v for k, v in (("--by", by), ("--group", group)) if v}, notes)
+    values = asked.get("--by")
     keys, rng = np.array([label_key(label) for label in labels], object), np.random.default_rng(seed)
     if not (labelled := np.flatnonzero(~np.isin(keys, ("", "?")))).size:
         raise InputError(f"{data} has no labelled rows")
@@ -116,7 +150,8 @@ def split(
     )
     if dropped := len(labels) - int((owners >= 0).sum()):
         notes.append(f"left out {dropped} row(s) with no label, or of a class that --classes does not name")
-    tested = hold_back(np.unique(keys.astype(str), return_inverse=True)[1], test_share, rng) & (owners >= 0)
+    persons = group_keys(pa.array(asked["--group"][labelled]), (), str(data), notes) if group else None
+    tested = _tested(keys, persons, test_share, rng) & (owners >= 0)
     shares = {name: (owners == number) & ~tested for number, name in enumerate(names)} | {"test": tested}
     out.mkdir(parents=True, exist_ok=True)
     return [

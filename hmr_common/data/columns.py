@@ -3,7 +3,8 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from hmr_common.data.layout import USUAL_LABELS
 from hmr_common.data.sheets import Sheet
@@ -12,6 +13,7 @@ from hmr_common.names import column_key, tidy
 from hmr_common.schema import Schema
 from hmr_common.settings import EVERY_COLUMN, Reading
 
+T = TypeVar("T")
 _EXPORTED_INDEX = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 
 
@@ -20,8 +22,18 @@ def find(name: str, names: Sequence[str]) -> int | None:
     return next((place for place, other in enumerate(names) if other and column_key(other) == key), None)
 
 
+def places_of(names: Sequence[str]) -> dict[str, int]:
+    """As `find`, for every column key at once."""
+    return {column_key(name): place for place, name in reversed(list(enumerate(names))) if name}
+
+
+def by_key(values: Mapping[str, T]) -> dict[str, T]:
+    return {column_key(name): value for name, value in values.items()}
+
+
 def require(wanted: Iterable[str], names: Sequence[str], source: str, setting: str) -> list[int]:
-    places = {name: find(name, names) for name in wanted}
+    known = places_of(names)
+    places = {name: known.get(column_key(name)) for name in wanted}
     if unknown := [name for name, place in places.items() if place is None]:
         raise InputError(
             f"{source} has no column {listing(unknown)}, which {setting} names. "

@@ -77,6 +77,11 @@ def check_unpacked(path: Path) -> None:
         raise InputError(f"{path} unpacks to over {limits.TABLE_BYTES // limits.MB} MB, which is the limit")
 
 
+def bare_suffix(path: Path) -> str:
+    """`.csv` for both `a.csv` and `a.csv.gz`."""
+    return Path(path.stem if path.suffix.lower() in _SUFFIXES else path).suffix.lower()
+
+
 def bare_name(path: Path) -> str:
     """`a` for both `a.csv` and `a.csv.gz`."""
     return Path(path.stem).stem if path.suffix.lower() in _SUFFIXES else path.stem

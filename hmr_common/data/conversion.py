@@ -1,10 +1,7 @@
 """From a file's own column names and units to those that the parties share: the settings `rename` and `scale`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TypeVar
 
 from hmr_common.data import columns
 from hmr_common.errors import InputError
@@ -27,7 +24,8 @@ class Conversion:
         self.names = [name and renamed.get(column_key(name), name) for name in own]
         columns.require_distinct(self.names, f"after `rename`, {source}")
         known = [*self.names, *reading.lacks]
-        elsewhere = {key for key, new in renamed.items() if columns.find(new, known) is not None}
+        known_keys = columns.places_of(known)
+        elsewhere = {key for key, new in renamed.items() if column_key(new) in known_keys}
         columns.require([old for old in reading.rename if column_key(old) not in elsewhere], own, source, "`rename`")
         self._new = renamed | {column_key(old): new for old, new in zip(own, self.names, strict=True) if old}
         # A factor under another file's name for the column is about that file's units.
@@ -55,6 +53,7 @@ class Conversion:
         return reading.but(
             types=self._by_new_name(reading.types, "types"),
             missing=missing,
+            recode=self._by_new_name(reading.recode, "recode"),
             ignore=tuple(map(self.new_name, reading.ignore)),
             lacks=tuple(map(self.new_name, reading.lacks)),
         )
@@ -68,16 +67,16 @@ class Conversion:
             not_identifiers=tuple(map(self.new_name, policy.not_identifiers)),
             consent_column=policy.consent_column and self.new_name(policy.consent_column),
         )
-        return self.reading(settings).but(bounds=self._by_new_name(settings.bounds, "bounds"), policy=policy)
+        return self.reading(settings).but(
+            bounds=self._by_new_name(settings.bounds, "bounds"),
+            categories=self._by_new_name(settings.categories, "categories"),
+            group=settings.group and self.new_name(settings.group),
+            policy=policy,
+        )
 
-    def scaled(self, name: str, kind: ColumnType, values: NDArray[Any]) -> NDArray[Any]:
-        """The column of that new name, in the shared units."""
-        if (factor := self.factors.get(column_key(name))) is None:
-            return values
-        if kind != "number":
+    def factor(self, name: str, kind: ColumnType) -> float | None:
+        """What brings the column of that new name to the shared units, if `scale` names it."""
+        factor = self.factors.get(column_key(name))
+        if factor is not None and kind != "number":
             raise InputError(f"{self._source}: `scale` names {name!r}, which is read as {kind} and not as numbers")
-        with np.errstate(over="ignore"):
-            values = np.asarray(values * factor)
-        if (np.abs(values) > 1e30).any():
-            raise InputError(f"{self._source}: `scale` takes {name!r} beyond 1e30, which is not supported")
-        return values
+        return factor

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hmr_common.data.cells import DATE, NUMBER, SERIAL, WORDS, Arrow, bare, matching, spelt, units_in
+from hmr_common.data.cells import DATE, NUMBER, SERIAL, WORDS, Arrow, matching, spelt
+from hmr_common.data.guessing import without_unit
+from hmr_common.data.units import units_in
 from hmr_common.errors import listing
 from hmr_common.names import column_key
 
@@ -59,7 +61,7 @@ def about_text(name: str, distinct: Arrow) -> str | None:
         amounts = pc.unique(pc.replace_substring_regex(distinct, r"[^\d.,]", ""))
         if len(amounts) >= _MANY:
             return f"it mixes the units {listing(units)}. Convert it to one, or give --type '{name}=text'"
-    for kind, pattern, cells in (("number", NUMBER, bare(distinct)), ("date", DATE, distinct)):
+    for kind, pattern, cells in (("number", NUMBER, without_unit(distinct)), ("date", DATE, distinct)):
         others = pc.filter(distinct, pc.invert(pc.match_substring_regex(cells, pattern)))
         fitting = len(distinct) - len(others)
         telling = fitting and kind == "number" and len(matching(others, _STANDS_FOR_NUMBER)) == len(others)

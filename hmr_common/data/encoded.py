@@ -35,6 +35,7 @@ class Encoded(Dataset):
     def __init__(self, raw: Dataset, settings: PartySettings, notes: list[str]) -> None:
         self._raw, self._source, self._notes = raw, settings.data, notes
         self.labels, self.sources, self.consent, self.layout = raw.labels, raw.sources, raw.consent, raw.layout
+        self.groups = raw.groups
         spec = describe_encoder(settings, isinstance(raw, Images))
         self._embedding = Embedding(spec, settings.encoder, threads=settings.threads, device=settings.device)
         self._done: tuple[Schema, Rows, Array] | None = None

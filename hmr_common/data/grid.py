@@ -6,8 +6,9 @@ import itertools
 import re
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import chardet
 import pyarrow as pa
@@ -16,6 +17,8 @@ from pyarrow import csv as arrow_csv
 
 from hmr_common import limits
 from hmr_common.data.compression import unpacked
+from hmr_common.data.opening import Opening
+from hmr_common.data.other_formats import refuse_known
 from hmr_common.errors import InputError
 from hmr_common.settings import Reading
 
@@ -39,6 +42,7 @@ def _excerpt(path: Path) -> bytes:
 
 
 def _not_a_table(path: Path) -> InputError:
+    refuse_known(path)
     return InputError(
         f"{path} is not a table that HMR reads: save it as CSV, TSV, .xlsx or Parquet, "
         "or name its encoding with --encoding"
@@ -79,12 +83,34 @@ def checked_separator(spelling: str) -> str:
     return separator
 
 
+def _bounded_lines(file: TextIO) -> Iterator[str]:
+    """A line that is over the limit comes in pieces."""
+    return iter(partial(file.readline, limits.LINE_CHARACTERS), "")
+
+
+def _sample(lines: Iterator[str]) -> list[str]:
+    sample, size = [], 0
+    for line in itertools.islice(lines, 200):
+        sample.append(line)
+        if (size := size + len(line)) > limits.LINE_CHARACTERS:
+            break
+    return sample
+
+
+def _too_long(path: Path, number: int) -> InputError:
+    return InputError(f"{path}, line {number}: it has over {limits.LINE_CHARACTERS:,} characters, which is the limit")
+
+
 def dialect(path: Path, reading: Reading, notes: list[str]) -> tuple[str, str]:
     """The file's encoding and separator. An encoding that is only a guess goes to `notes`."""
+    with unpacked(path) as raw:  # before the search for the encoding goes through the whole file
+        start = raw.readline(limits.LINE_CHARACTERS)
+    if len(start) == limits.LINE_CHARACTERS and b"\r" not in start:
+        raise _too_long(path, 1)
     encoding = reading.encoding or _detected(path)
     try:
         with unpacked(path) as raw, io.TextIOWrapper(raw, encoding, "replace", newline="") as file:
-            sample = list(itertools.islice(file, reading.skip_rows, reading.skip_rows + 200))
+            sample = _sample(itertools.islice(_bounded_lines(file), reading.skip_rows, None))
         if not reading.encoding and "\0" in "".join(sample)[:_BLOCK]:  # binary data can be valid in an encoding
             raise _not_a_table(path)
         separator = checked_separator(reading.separator or _separator(sample))
@@ -101,22 +127,41 @@ def _misencoded(path: Path, encoding: str) -> InputError:
     return InputError(f"{path} cannot be read as {encoding}; name its encoding with --encoding")
 
 
-def _file_lines(path: Path, encoding: str, skip: int) -> Iterator[str]:
+def _is_cut(line: str) -> bool:
+    return len(line) == limits.LINE_CHARACTERS and line[-1] not in "\r\n"
+
+
+def text_lines(opening: Opening, encoding: str, skip: int) -> Iterator[str]:
+    """Each line after the first `skip`. Read plainly, a line that is too long is blank, and odd bytes are replaced."""
+    path, errors = opening.path, "replace" if opening.plainly else "strict"
+    misread = False
     try:
-        with unpacked(path) as raw, io.TextIOWrapper(raw, encoding, newline="") as file:
-            yield from itertools.islice(file, skip, None)
+        with unpacked(path) as raw, io.TextIOWrapper(raw, encoding, errors, newline="") as file:
+            lines = _bounded_lines(file)
+            for number, line in enumerate(lines, 1):
+                if _is_cut(line):
+                    if not opening.plainly:
+                        raise _too_long(path, number)
+                    opening.notes.append(f"left out a row: {_too_long(path, number)}")
+                    deque(itertools.takewhile(_is_cut, lines), 0)  # the rest of it
+                    line = "\n"
+                misread = misread or (opening.plainly and "\ufffd" in line)
+                if number > skip:
+                    yield line
     except UnicodeError:
         raise _misencoded(path, encoding) from None
+    if misread:
+        opening.notes.append(f"{path}: some letters cannot be read as {encoding}; give --encoding")
 
 
 class TextFile:
     """One pass over a text file, which can switch between single rows and quicker blocks of plain ones."""
 
-    def __init__(self, path: Path, reading: Reading, encoding: str, separator: str) -> None:
-        self._path, self._separator = path, separator
-        self._unread = _file_lines(path, encoding, reading.skip_rows)
+    def __init__(self, opening: Opening, encoding: str, separator: str) -> None:
+        self._path, self._separator = opening.path, separator
+        self._unread = text_lines(opening, encoding, opening.reading.skip_rows)
         self._ahead: deque[str] = deque()  # read for a block that was not plain
-        self._done = reading.skip_rows  # lines of the file
+        self._done = opening.reading.skip_rows  # lines of the file
 
     def _texts(self) -> Iterator[str]:
         while text := self._ahead.popleft() if self._ahead else next(self._unread, ""):

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from hmr_common import limits
-from hmr_common.data import pixels
-from hmr_common.data.dataset import Dataset, Query, check_labels, clean_labels
+from hmr_common.data import image_sources, pixels
+from hmr_common.data.dataset import Dataset, Query
 from hmr_common.data.embedding import Embedding
-from hmr_common.data.image_files import folder_labels, image_files
-from hmr_common.data.npz import load_npz
+from hmr_common.data.image_files import image_files
+from hmr_common.data.labels import LabelPlan, check_labels, guessed_labels
+from hmr_common.data.opening import note_unused
 from hmr_common.data.pixels import Fitting
 from hmr_common.errors import InputError
 from hmr_common.rows import PIXELS, Rows, key_of
@@ -27,25 +28,31 @@ _PHOTO_SIDE = 96  # three times what a network here would see
 Pictures = NDArray[Any] | list[Path]
 
 
-def _clean(spellings: Sequence[str] | NDArray[Any], reading: Reading, source: Path, notes: list[str]) -> NDArray[Any]:
-    distinct, index = np.unique(np.asarray(spellings, str), return_inverse=True)
-    return clean_labels(distinct.tolist(), reading, [], str(source), notes)[index]
+def readable(pictures: Pictures, source: object, notes: list[str]) -> NDArray[np.bool_]:
+    """Which images can be read, for a run that no single image may stop."""
+    fitting, found = Fitting(ImageShape(height=4, width=4, channels=3), source), np.ones(len(pictures), bool)
+    for place, picture in enumerate(pictures):
+        try:
+            fitting.of_one(picture)
+        except InputError as error:
+            notes.append(f"left out an image: {error}")
+            found[place] = False
+    return found
 
 
-def _fitted(pictures: Pictures, fitting: Fitting, notes: list[str]) -> Iterator[Image.Image]:
-    images = map(fitting.of_file, pictures) if isinstance(pictures, list) else fitting.of_array(pictures)
-    for number, image in enumerate(images, 1):
+def fitted(pictures: Pictures, fitting: Fitting, notes: list[str]) -> Iterator[Image.Image]:
+    for number, picture in enumerate(pictures, 1):
+        image = fitting.of_one(picture)
         if number == len(pictures):
             fitting.finish(notes)
         yield image
 
 
 def _batches(
-    pictures: Pictures, shape: ImageShape, source: object, notes: list[str], embedding: Embedding | None = None
+    pictures: Pictures, fitting: Fitting, notes: list[str], embedding: Embedding | None = None
 ) -> Iterator[Rows]:
-    agreed = shape.height, shape.width, shape.channels
-    fitting = Fitting(shape.but(channels=3) if embedding else shape, source)
-    images = _fitted(pictures, fitting, notes)
+    agreed = fitting.shape.height, fitting.shape.width, fitting.shape.channels
+    images = fitted(pictures, fitting, notes)
     for start in range(0, len(pictures), _BATCH):
         batch = pictures[start : start + _BATCH]
         if embedding:
@@ -58,25 +65,17 @@ def _batches(
 
 class Images(Dataset):
     def __init__(self, settings: PartySettings, notes: list[str]) -> None:
-        path = settings.data
-        if settings.policy.consent_column or settings.policy.withhold:
-            raise InputError(f"{path} holds images, which have no columns for `consent_column` or `withhold`")
-        self._settings, self._notes, self._text_labels = settings, notes, False
-        self._pictures: Pictures
-        if path.is_dir():
-            files = image_files(path, notes)
-            labels = _clean(folder_labels(path, files, notes), settings, path, notes)
-            sources = np.array([file.relative_to(path).as_posix() for file in files], object)
-            self._pictures = [path / source for source in sources[labels != ""]]
-        else:
-            x, y = load_npz(path, labelled=True, notes=notes)
-            assert y is not None
-            self._text_labels, x = y.dtype.kind in "SU", pixels.as_images(x, path)
-            labels, sources = _clean(y, settings, path, notes), np.arange(len(x)) + 1
-            self._pictures = x if (labels != "").all() else x[labels != ""]
+        path, self._plainly = settings.data, settings.policy.reads_rows_alone
+        self._settings, self._notes = settings, notes
+        found = image_sources.of_party(settings, notes, self._plainly)
+        if self._plainly:
+            found = found.only(readable(found.each, path, notes))
+        labels = guessed_labels(found.spellings, settings, (), False, notes)
         if unlabelled := int((labels == "").sum()):
             notes.append(f"{path}: left out {unlabelled} image(s) with no label or class folder")
-        self.labels, self.sources = labels[labels != ""], sources[labels != ""]
+        found = found.only(labels != "")
+        self.labels, self.sources, self.groups = labels[labels != ""], found.sources, found.groups
+        self._pictures, self._label, self._text_labels = found.each, found.label, found.text_labels
         check_labels(self.labels, str(path))
         self.consent = np.ones(len(self.labels), bool)
 
@@ -114,6 +113,7 @@ class Images(Dataset):
             classes=self.classes,
             image=ImageShape(height=height, width=width, channels=3 if any(colours) else 1, pixel_range=ends),
             image_size_fixed=bool(settings.image_size),
+            label=self._label,
             text_labels=self._text_labels,
         )
 
@@ -122,45 +122,61 @@ class Images(Dataset):
         x, shape = self._pictures, (len(self.labels), schema.image.height, schema.image.width, schema.image.channels)
         if not isinstance(x, list) and x.dtype == np.uint8 and x.shape == shape:
             return Rows({PIXELS: x})  # without a copy
-        return Rows.join(list(_batches(x, schema.image, self._settings.data, self._notes)))
+        return Rows.join(list(_batches(x, Fitting(schema.image, self._settings.data, self._plainly), self._notes)))
 
     def embedded(self, schema: Schema, embedding: Embedding) -> tuple[Rows, NDArray[Any]]:
         """The images' vectors, and a hash of each image."""
         assert schema.image
-        fitting, keys = Fitting(schema.image.but(channels=3), self._settings.data), []
+        fitting, keys = Fitting(schema.image.but(channels=3), self._settings.data, self._plainly), []
 
         def hashed(image: Image.Image) -> Image.Image:
             keys.append(key_of(image.tobytes()))
             return image
 
-        images = map(hashed, _fitted(self._pictures, fitting, self._notes))
+        images = map(hashed, fitted(self._pictures, fitting, self._notes))
         return embedding.of_images(images, len(self.labels)), np.array(keys, np.uint64)
+
+
+def _to_predict_for(
+    data: Any, schema: Schema, reading: Reading, labelled: bool, notes: list[str]
+) -> tuple[Pictures, list[str]]:
+    """The images, and their labels as written if those are asked for."""
+    if isinstance(data, Path) and data.is_dir() and labelled:
+        listed = reading.but(label=reading.label or schema.label or None)
+        found = image_sources.in_folder(data, listed, notes)
+        image_sources.note_table_flags(reading, data, notes, has_list=bool(found.label))
+        return found.each, found.spellings
+    image_sources.note_table_flags(reading, data if isinstance(data, Path) else "the array", notes)
+    if isinstance(data, Path) and data.suffix.lower() == ".npz":
+        found = image_sources.in_archive(data, notes, labelled, split="test")
+        return found.each, found.spellings
+    if isinstance(data, Path) and not data.exists():
+        raise InputError(f"cannot read {data}: No such file or directory")
+    if labelled:
+        raise InputError(f"{data} has no labels; give a folder of class/image files or an .npz with `y`")
+    if isinstance(data, Path):
+        return image_files(data, notes) if data.is_dir() else [data], []
+    return pixels.as_images(data, "the array"), []
 
 
 def image_queries(
     data: Path | Any,
-    shape: ImageShape,
+    schema: Schema,
     reading: Reading,
+    keep: Sequence[str],
     labelled: bool,
     notes: list[str],
     embedding: Embedding | None = None,
 ) -> Iterator[Query]:
-    files: list[Path] = []
-    x, y = data, None
-    if isinstance(data, Path) and data.suffix.lower() == ".npz":
-        x, y = load_npz(data, labelled, notes, split="test")
-    elif isinstance(data, Path) and data.is_dir():
-        files = image_files(data, notes)
-        y = np.array(folder_labels(data, files, notes)) if labelled else None
-    elif isinstance(data, Path):
-        if not data.exists():
-            raise InputError(f"cannot read {data}: No such file or directory")
-        files = [data]
-    if labelled and y is None:
-        raise InputError(f"{data} has no labels; give a folder of class/image files or an .npz with `y`")
-    labels = _clean(y, reading, data, notes) if labelled and y is not None else None
+    assert schema.image
     source = data if isinstance(data, Path) else "the array"
-    for number, batch in enumerate(_batches(files or pixels.as_images(x, source), shape, source, notes, embedding)):
+    if set(keep) - {"file"}:
+        notes.append(f"{source} holds images, which have no columns, so --keep has no effect on it")
+    note_unused(reading, [] if embedding else ["encoder"], "the model has no encoder", notes)
+    pictures, spellings = _to_predict_for(data, schema, reading, labelled, notes)
+    labels = LabelPlan(reading, classes=[*schema.classes, *schema.aliases]).read(spellings) if labelled else None
+    fitting = Fitting(schema.image.but(channels=3) if embedding else schema.image, source)
+    for number, batch in enumerate(_batches(pictures, fitting, notes, embedding)):
         part = slice(number * _BATCH, (number + 1) * _BATCH)
-        kept = {"file": [str(file) for file in files[part]]} if files else {}
+        kept = {"file": [str(file) for file in pictures[part]]} if isinstance(pictures, list) else {}
         yield Query(batch, None if labels is None else labels[part], kept)

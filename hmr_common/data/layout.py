@@ -98,14 +98,12 @@ def find_layout(
 ) -> Layout:
     """`known` are names that a header is expected to hold. `padded` is for workbooks, which omit last blanks."""
     lines = (line for line in lines if any(line[1]) and (line[1][0].strip() or _filled(line[1])))
-    sample = list(itertools.islice(lines, SAMPLE_ROWS))
+    sample = [_within_limit(line, source) for line in itertools.islice(lines, SAMPLE_ROWS)]
     rows = [cells for _, cells in sample]
     if not rows:
         raise InputError(f"{source} is empty")
     wide = [row for row in rows if _filled(row) > 1] or rows
     width = max(map(_reach, wide)) if padded else Counter(map(len, reversed(wide))).most_common(1)[0][0]
-    if width > limits.COLUMNS:
-        raise InputError(f"{source} has {width:,} columns, and the limit is {limits.COLUMNS:,}")
     expected = {column_key(name) for name in known if not _is_numeric(name)}
     start, has_header = _first_row(rows, width, reading, expected)
     if has_header is None:
@@ -135,6 +133,13 @@ def find_layout(
     body = _even(itertools.chain(below, lines), width, source, notes, padded)
     body = _without_headings(body, header, described) if header else body
     return Layout(header, width, _without_total(body, source, notes))
+
+
+def _within_limit(line: Line, source: str) -> Line:
+    number, cells = line
+    if len(cells) > limits.COLUMNS and _reach(cells) > limits.COLUMNS:
+        raise InputError(f"{source}, line {number}: {len(cells):,} columns, and the limit is {limits.COLUMNS:,}")
+    return number, cells[: limits.COLUMNS + 1]
 
 
 def _descriptions(

@@ -77,4 +77,9 @@ def load_npz(
         raise InputError(f"cannot read {path} as an .npz of plain arrays: {error}") from None
     if x.ndim < 2 or (y is not None and y.shape not in ((len(x),), (len(x), 1))):
         raise InputError(f"{path}: `x` must hold a row or an image, and `y` one label, for each item")
-    return x, None if y is None else y.ravel()
+    return _native(x), None if y is None else _native(y).ravel()
+
+
+def _native(array: NDArray[Any]) -> NDArray[Any]:
+    """In this machine's byte order, which is the only one that Arrow and Pillow take."""
+    return array.astype(array.dtype.newbyteorder("="), copy=False)

@@ -13,14 +13,24 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 from hmr_common import limits
+from hmr_common.data.other_formats import refuse_known
 from hmr_common.errors import InputError
 from hmr_common.schema import ImageShape
 
 Pixels = NDArray[np.uint8]
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_TURNS = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _MOST_CLIPPED = 0.5  # of an image's pixels. A range may well cut off the background, but not most of the picture.
 
 
@@ -32,7 +42,8 @@ def opened(path: Path) -> Iterator[Image.Image]:
             image = Image.open(path, formats=_FORMATS)
     except Image.DecompressionBombError:
         raise too_large from None
-    except (OSError, ValueError):
+    except Exception:  # Pillow lets through whatever a damaged file causes
+        refuse_known(path)
         raise InputError(f"{path} cannot be read as an image; mend or remove it") from None
     with image:
         if image.width * image.height > limits.IMAGE_PIXELS:
@@ -41,8 +52,14 @@ def opened(path: Path) -> Iterator[Image.Image]:
             yield image
         except InputError:
             raise
-        except (OSError, ValueError, SyntaxError) as error:
+        except Exception as error:
             raise InputError(f"{path} is damaged ({error}); mend or remove it") from None
+
+
+def turn_of(image: Image.Image) -> Image.Transpose | None:
+    """What sets the image upright. Pillow's own `exif_transpose` writes all the tags again, and fails on odd ones."""
+    with warnings.catch_warnings(action="ignore"):
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
 
 
 def is_deep(image: Image.Image) -> bool:
@@ -90,10 +107,10 @@ def rough_range(each: Sequence[tuple[float, float]], least: int) -> tuple[float,
 
 
 class Fitting:
-    """Puts one source's images in the agreed form, and counts what that loses."""
+    """Puts one source's images in the agreed form, and counts what that loses. If `lenient`, no count stops it."""
 
-    def __init__(self, shape: ImageShape, source: object) -> None:
-        self._shape, self._source = shape, source
+    def __init__(self, shape: ImageShape, source: object, lenient: bool = False) -> None:
+        self.shape, self._source, self._lenient = shape, source, lenient
         self._count = self._spoilt = self._paged = 0
 
     def _scaled(self, values: NDArray[Any], ends: Sequence[float]) -> Pixels:
@@ -107,35 +124,37 @@ class Fitting:
     def _range_for(self, values: NDArray[Any]) -> Sequence[float]:
         """Without an agreed range, as for a model of 8-bit images, a deep image is taken to use all of its 16 bits."""
         usual = usual_range(values, self._source)
-        return self._shape.pixel_range or usual or (0, 255 if values.dtype.kind == "f" else 65535)
+        return self.shape.pixel_range or usual or (0, 255 if values.dtype.kind == "f" else 65535)
 
     def _plain(self, image: Image.Image) -> Image.Image:
         self._count += 1
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        return image.convert("L" if self._shape.channels == 1 else "RGB")
+        return image.convert("L" if self.shape.channels == 1 else "RGB")
 
     def of_file(self, path: Path) -> Image.Image:
         """In 8 bits and the agreed colours, at its own size."""
         with opened(path) as file:
             self._paged += getattr(file, "is_animated", False) and file.format != "MPO"  # a camera's preview
-            image = ImageOps.exif_transpose(file)
+            file.load()  # which turns a TIFF, and takes its tag away
+            turn = turn_of(file)
+            image = file.copy() if turn is None else file.transpose(turn)
             if is_deep(image):
                 values = np.asarray(image)
                 extremes(values, path)
-                is_16_bits = image.mode.startswith("I;16") and not self._shape.pixel_range
+                is_16_bits = image.mode.startswith("I;16") and not self.shape.pixel_range
                 image = Image.fromarray(self._scaled(values, (0, 65535) if is_16_bits else self._range_for(values)))
             return self._plain(image)
 
-    def of_array(self, x: NDArray[Any]) -> Iterator[Image.Image]:
-        """Likewise, from the result of `as_images`."""
-        ends = () if x.dtype == np.uint8 else self._range_for(x)
-        for values in x:
-            pixels = self._scaled(values, ends) if ends else values
-            yield self._plain(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
+    def of_one(self, picture: Path | NDArray[Any]) -> Image.Image:
+        """Likewise, from a file or from one image of `as_images`."""
+        if isinstance(picture, Path):
+            return self.of_file(picture)
+        pixels = picture if picture.dtype == np.uint8 else self._scaled(picture, self._range_for(picture))
+        return self._plain(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
 
     def resized(self, image: Image.Image) -> Pixels:
-        shape = self._shape
+        shape = self.shape
         resized = image.resize((shape.width, shape.height), Image.Resampling.BILINEAR)
         return np.asarray(resized).reshape(shape.height, shape.width, shape.channels)
 
@@ -144,11 +163,11 @@ class Fitting:
             notes.append(f"{self._source}: {self._paged} file(s) have several pages or frames; only the first is used")
         if not self._spoilt:
             return
-        ends = " to ".join(f"{end:g}" for end in self._shape.pixel_range) or "that of 8-bit images"
+        ends = " to ".join(f"{end:g}" for end in self.shape.pixel_range) or "that of 8-bit images"
         text = (
             f"{self._source}: {self._spoilt} of {self._count} image(s) become blank, or lie mostly outside the range "
             f"of pixel values ({ends}). Rescale them, or train with another --pixel-range"
         )
-        if self._spoilt > self._count / 2:
+        if self._spoilt > self._count / 2 and not self._lenient:
             raise InputError(text)
         notes.append(text)

@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hmr_common import limits
+from hmr_common.schema import MOST_COMMON_CATEGORIES
+
 _FLATTENED = 1e5  # size over spread; float32 has about a hundred steps left for such a spread
 
 
@@ -37,16 +40,24 @@ def offset(values: NDArray[Any], least: int, bounds: Sequence[float] = ()) -> fl
     return _round_centre(*np.quantile(values, [0.1, 0.9]).tolist())
 
 
-def category_sizes(cells: NDArray[Any]) -> list[int]:
-    """The largest first. These stay at the party."""
+def category_sizes(cells: NDArray[Any]) -> Counter[str]:
+    """In lower case. These stay at the party."""
     sizes: Counter[str] = Counter()
     for spelling, count in Counter(cells[cells != ""]).items():
         sizes[spelling.lower()] += count
-    return sorted(sizes.values(), reverse=True)
+    return sizes
+
+
+def common_categories(cells: NDArray[Any], least: int) -> tuple[str, ...]:
+    """Those with `least` rows. There are none if they are many, or hold too few of the rows to be compared."""
+    sizes = category_sizes(cells)
+    common = sorted(category for category, size in sizes.items() if size >= least)
+    is_telling = len(common) <= MOST_COMMON_CATEGORIES and sum(map(sizes.__getitem__, common)) > sizes.total() / 2
+    return tuple(common) if is_telling and max(map(len, common)) <= limits.LABEL_CHARACTERS else ()
 
 
 def rare_share(cells: NDArray[Any], least: int, common: int, most: int) -> float:
     """The share of rows whose category has under `common` rows or is not among the `most` largest, or more."""
-    sizes = category_sizes(cells)
+    sizes = sorted(category_sizes(cells).values(), reverse=True)
     rare = sum(size for rank, size in enumerate(sizes) if size < common or rank >= most)
     return min(1.0, 2.0 ** math.ceil(math.log2(max(rare, least) / len(cells)))) if rare else 0.0

@@ -1,10 +1,8 @@
 """Any table, as named columns that arrive a chunk at a time."""
 
-import importlib
 import itertools
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,12 +16,29 @@ from hmr_common.data.layout import SAMPLE_ROWS, Layout, is_total
 from hmr_common.errors import InputError
 
 CHUNK_CELLS = 200_000
+UNNAMED = b"hmr.unnamed"  # in an Arrow table's metadata: its columns' names are made up
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """How to give a column that Stata, SAS or SPSS stores as codes. What this leaves open, the reader chooses."""
+
+    number: bool = False  # even a date comes as the number that is stored
+    value_labels: bool | None = None
+    words: Collection[str] = ()  # the value labels are read if any of them is among these
+
+    @staticmethod
+    def as_type(kind: str | None) -> "Wanted":
+        return Wanted(kind == "number", None if kind is None else kind != "number")
 
 
 @dataclass(frozen=True)
 class Chunk:
     columns: list[Arrow]
     lines: NDArray[Any]  # where each row stands in its source, counted from 1
+    value_labels: Mapping[int, bool] = field(
+        default_factory=dict
+    )  # for each column that has any, whether these are they
 
 
 @dataclass(frozen=True)
@@ -35,6 +50,11 @@ class Sheet:
     typed: bool = False  # the source states its columns' types
     semicolons: bool = False  # as written where the comma marks decimals, so that 1.200 may mean 1200
     index_columns: int = 0  # how many of the last columns hold a DataFrame's index
+    decode: Callable[[Mapping[int, Wanted]], Iterator[Chunk]] | None = None
+
+    def giving(self, wanted: Mapping[int, Wanted]) -> "Sheet":
+        """With the columns in those places as they are wanted, where the format leaves a choice."""
+        return replace(self, chunks=self.decode(wanted)) if self.decode else self
 
     def all_chunks(self) -> list[Chunk]:
         """The whole table. A typed file can pack its cells so tightly that its own size tells nothing."""
@@ -45,16 +65,6 @@ class Sheet:
             if self.typed and size > limits.TABLE_BYTES:
                 raise InputError(f"{self.source} unpacks to over {limits.TABLE_BYTES // limits.MB} MB, the limit")
         return chunks
-
-
-def optional_reader(module: str, path: Path, what: str) -> Any:
-    """A package from the extra `formats`."""
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise InputError(
-            f"{path} is {what}, which needs {module}: pip install 'hmr-multiparty[formats]', or save it as CSV"
-        ) from None
 
 
 def chunk_rows(width: int) -> int:
@@ -80,58 +90,50 @@ def from_layout(layout: Layout, source: str, text: TextFile | None = None) -> Sh
     return Sheet(source, layout.header, layout.width, chunks())
 
 
+def is_plain(kind: Any) -> bool:
+    """Whether cells of that Arrow type can be read."""
+    return not (pa.types.is_nested(kind) or pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
+
+
+def plain_type(kind: Any) -> Any:
+    """Arrow has several types for text, and not all its functions take each."""
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(pa.int32(), plain_type(kind.value_type), kind.ordered)
+    if pa.types.is_float16(kind):
+        return pa.float32()
+    return pa.string() if pa.types.is_large_string(kind) or pa.types.is_string_view(kind) else kind
+
+
+def _valid_text(cells: Arrow) -> Arrow:
+    """Arrow does not check the text in a file that it reads."""
+    try:
+        cells.validate(full=True)
+    except pa.ArrowInvalid:
+        texts = cells.cast(pa.binary()).to_pylist()
+        return pa.array([None if text is None else text.decode(errors="replace") for text in texts], pa.string())
+    return cells
+
+
 def from_batches(batches: Iterator[Any], schema: Any, source: str) -> Sheet:
-    def plain(name: str, cells: Arrow) -> Arrow:
+    def plain(cells: Arrow) -> Arrow:
         if pa.types.is_dictionary(cells.type):
             cells = cells.dictionary_decode()
-        if pa.types.is_nested(cells.type) or pa.types.is_binary(cells.type):
-            raise InputError(f"{source}, column {name!r}: cells of type {cells.type} are not supported")
-        return cells.cast(pa.string()) if pa.types.is_large_string(cells.type) else cells
+        cells = cells.cast(plain_type(cells.type))
+        return _valid_text(cells) if pa.types.is_string(cells.type) else cells
 
     def chunks() -> Iterator[Chunk]:
         done = 0
         for batch in batches:
-            columns = [plain(name, cells) for name, cells in zip(schema.names, batch.columns, strict=True)]
-            yield Chunk(columns, np.arange(done, done + batch.num_rows) + 1)
+            yield Chunk(list(map(plain, batch.columns)), np.arange(done, done + batch.num_rows) + 1)
             done += batch.num_rows
 
     if len(schema) > limits.COLUMNS:
         raise InputError(f"{source} has {len(schema):,} columns, and the limit is {limits.COLUMNS:,}")
-    unnamed = b"hmr.unnamed" in (schema.metadata or {})
+    if odd := next((column for column in schema if not is_plain(column.type)), None):
+        raise InputError(f"{source}, column {odd.name!r}: cells of type {odd.type} are not supported")
+    unnamed = UNNAMED in (schema.metadata or {})
     return Sheet(source, None if unnamed else list(schema.names), len(schema), chunks(), typed=True)
 
 
 def from_arrow(table: Any, source: str) -> Sheet:
     return from_batches(iter(table.to_batches(chunk_rows(table.num_columns))), table.schema, source)
-
-
-def _from_dicts(data: Any) -> Any:
-    """A DataFrame from a dict of one row's values, a dict of columns, or a list of rows that are dicts."""
-    import pandas as pd
-
-    if isinstance(data, Mapping) and not any(map(pd.api.types.is_list_like, data.values())):
-        data = [data]
-    try:
-        return pd.DataFrame(dict(data) if isinstance(data, Mapping) else [dict(row) for row in data])
-    except (ValueError, TypeError) as error:
-        raise InputError(f"give one dict for each row, or one dict of columns that are equally long: {error}") from None
-
-
-def to_arrow(data: Any) -> Any:
-    """A DataFrame, dicts or a two-dimensional array as an Arrow table. An array's columns are marked as unnamed."""
-    import pandas as pd
-
-    if isinstance(data, Mapping) or (isinstance(data, list | tuple) and data and isinstance(data[0], Mapping)):
-        data = _from_dicts(data)
-    named = isinstance(data, pd.DataFrame)
-    if not named and np.ndim(np.asarray(data, object) if isinstance(data, list) else data) != 2:
-        raise InputError("give rows as a DataFrame, dicts, a two-dimensional array or the path of a file")
-    frame = pd.DataFrame(data).infer_objects()
-    columns = []
-    for _, column in frame.items():
-        try:
-            columns.append(pa.array(column, from_pandas=True))
-        except (pa.ArrowException, OverflowError):  # mixed types
-            columns.append(pa.array([None if pd.isna(cell) else str(cell) for cell in column], pa.string()))
-    named = named and not frame.columns.equals(pd.RangeIndex(frame.shape[1]))
-    return pa.table(columns, names=list(map(str, frame.columns)), metadata=None if named else {"hmr.unnamed": "1"})

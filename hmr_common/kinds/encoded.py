@@ -88,7 +88,7 @@ class EncodedKind(InputKind):
     ) -> Iterator[Query]:
         embedding = embedding or Embedding(self._spec, reading.encoder)
         if self.schema.image:
-            yield from image_queries(data, self.schema.image, reading, labelled, notes, embedding)
+            yield from image_queries(data, self.schema, reading, keep, labelled, notes, embedding)
             return
         for batch in TableKind(self.schema).queries(data, reading, notes, keep, labelled):
             yield Query(embedding.of_prose(batch.rows), batch.labels, batch.kept)

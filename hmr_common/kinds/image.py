@@ -10,6 +10,7 @@ import numpy as np
 from hmr_common.data.dataset import Dataset, Query
 from hmr_common.data.images import Images, image_queries
 from hmr_common.data.npz import holds_table
+from hmr_common.data.parquet import is_parquet_folder
 from hmr_common.errors import InputError
 from hmr_common.kinds.base import InputKind
 from hmr_common.model.graphs import Graph, integers
@@ -57,7 +58,9 @@ class ImageKind(InputKind):
 
     @staticmethod
     def is_at(path: Path) -> bool:
-        return path.is_dir() or (path.suffix.lower() == ".npz" and not holds_table(path))
+        if path.is_dir():
+            return not is_parquet_folder(path)
+        return path.suffix.lower() == ".npz" and not holds_table(path)
 
     @staticmethod
     def describes(description: Profile | Schema) -> bool:
@@ -77,7 +80,7 @@ class ImageKind(InputKind):
     def queries(
         self, data: Any, reading: Reading, notes: list[str], keep: Sequence[str], labelled: bool
     ) -> Iterator[Query]:
-        return image_queries(data, self._image, reading, labelled, notes)
+        return image_queries(data, self.schema, reading, keep, labelled, notes)
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:

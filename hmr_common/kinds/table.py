@@ -1,22 +1,22 @@
 """Tables: rows of named columns, which hold numbers, dates or categories."""
 
-import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from statistics import median_low
 from typing import Any
 
 import numpy as np
 
 from hmr_common.data.dataset import Dataset, Query
-from hmr_common.data.tables import Table, table_queries
-from hmr_common.errors import InputError, listing
+from hmr_common.data.parquet import is_parquet_folder
+from hmr_common.data.table_queries import table_queries
+from hmr_common.data.tables import Table
 from hmr_common.kinds.base import InputKind
+from hmr_common.kinds.table_agreement import agree_columns, require_bounds
 from hmr_common.kinds.table_encoder import TableEncoder
 from hmr_common.model.graphs import Graph
 from hmr_common.names import column_key
 from hmr_common.rows import NUMBERS, PROSE, TEXTS, Array, Rows, key_of, scrambled
-from hmr_common.schema import Column, ColumnProfile, Profile, Schema, agreed_types, columns_by_party
+from hmr_common.schema import Profile, Schema
 from hmr_common.settings import PartySettings, Policy, Reading
 
 
@@ -28,7 +28,7 @@ class TableKind(InputKind):
 
     @staticmethod
     def is_at(path: Path) -> bool:
-        return not path.is_dir()
+        return not path.is_dir() or is_parquet_folder(path)
 
     @staticmethod
     def describes(description: Profile | Schema) -> bool:
@@ -40,9 +40,9 @@ class TableKind(InputKind):
 
     @staticmethod
     def agree(profiles: Sequence[Profile], private: bool) -> dict[str, Any]:
-        columns = _agree_columns(profiles)
+        columns = agree_columns(profiles)
         if private:
-            _require_bounds(columns)
+            require_bounds(columns)
         return {"columns": columns}
 
     def in_words(self) -> str:
@@ -51,8 +51,6 @@ class TableKind(InputKind):
     def queries(
         self, data: Any, reading: Reading, notes: list[str], keep: Sequence[str], labelled: bool
     ) -> Iterator[Query]:
-        if isinstance(data, Path) and data.is_dir():
-            raise InputError(f"{data} is a folder, and this model takes a table")
         return table_queries(data, self.schema, reading, keep, labelled, notes)
 
     @property
@@ -123,72 +121,3 @@ class TableKind(InputKind):
                 spread = np.ma.masked_invalid(cells).std(axis=0).filled(0)
                 inputs[name] = (inputs[name] + 0.1 * spread * rng.standard_normal(cells.shape)).astype(np.float32)
         return Rows(inputs)
-
-
-def _agree_columns(profiles: Sequence[Profile]) -> tuple[Column, ...]:
-    agreed, conflicts = [], []
-    lacking: dict[str, list[str]] = {}
-    in_files = {column_key(name) for profile in profiles for name in profile.layout}
-    exact_cells = all(profile.exact_cells for profile in profiles)
-    for view in columns_by_party(profiles):
-        seen = list(view.values())
-        if any(c.vouched for c in seen) and column_key(seen[0].name) not in in_files:
-            raise InputError(f"`lacks` names {seen[0].name!r}, which no party has; check the spelling")
-        types = agreed_types(seen, exact_cells)
-        if not types or any(c.type == "withheld" for c in seen):
-            continue
-        for party in (p.party for p in profiles if p.party not in view):
-            lacking.setdefault(party, []).append(seen[0].name)
-        if len(set(types)) > 1:
-            kinds = ", ".join(f"{c.type} at {party!r}" for party, c in view.items())
-            conflicts.append(f"column {seen[0].name!r} is {kinds}")
-        ends = [end for c in seen for end in c.bounds]
-        shared_codes = sorted(set.intersection(*(set(c.missing) for c in seen)))
-        bounds = (min(ends), max(ends)) if ends else ()
-        column = Column(name=seen[0].name, type=types[0], missing=tuple(shared_codes), bounds=bounds)
-        _require_one_unit(view)
-        agreed.append(_with_details(column, seen) if exact_cells else column)
-    conflicts += [f"party {party!r} lacks {listing(names)}" for party, names in lacking.items()]
-    if conflicts:
-        raise InputError(
-            f"the parties' columns cannot be reconciled: {'; '.join(conflicts)}. Leave a column out with "
-            "--ignore, or give a party `rename`, `columns`, `types` or `missing` in a settings file. A party can "
-            "take part without the columns that it lists under `lacks` or --lacks. No row was sent."
-        )
-    if not agreed:
-        raise InputError("no column is left to learn from: each is empty, ignored or withheld")
-    return tuple(agreed)
-
-
-def _require_one_unit(view: dict[str, ColumnProfile]) -> None:
-    stated = {party: column for party, column in view.items() if column.unit}
-    if len({column.unit.casefold() for column in stated.values()}) > 1:
-        name = next(iter(stated.values())).name
-        units = ", ".join(f"{column.unit!r} at {party!r}" for party, column in stated.items())
-        raise InputError(
-            f"the units of column {name!r} differ: {units}. Give each party whose unit is the odd one a `scale` for "
-            "that column, which is 1 if only the spelling differs. No row was sent."
-        )
-
-
-def _with_details(column: Column, seen: Sequence[ColumnProfile]) -> Column:
-    column = column.but(sparse=any(c.type == "empty" or c.scarce for c in seen))
-    if column.type == "text":
-        words, odd_spaces = any(c.words for c in seen), any(c.odd_spaces for c in seen)
-        return column.but(words=words, odd_spaces=odd_spaces, rare_share=max(c.rare_share for c in seen))
-    offset = median_low([c.offset for c in seen if c.offset] or [0.0])
-    # Taking a large offset from a party's much smaller numbers would flatten those instead.
-    if offset and any(c.log_size is not None and c.log_size < math.log10(abs(offset)) - 1 for c in seen):
-        offset = 0.0
-    return column.but(offset=offset, unit=next((c.unit for c in seen if c.unit), ""))
-
-
-def _require_bounds(columns: Sequence[Column]) -> None:
-    numbers = [column for column in columns if column.type != "text"]
-    if not numbers:
-        raise InputError("differentially private summaries need at least one numeric column")
-    if unbounded := [column.name for column in numbers if not column.bounds]:
-        raise InputError(
-            f"differentially private summaries need public `bounds` for {listing(unbounded)}; "
-            "take them from knowledge of the field, not from the rows"
-        )

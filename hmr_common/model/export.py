@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from itertools import zip_longest
+from itertools import product, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,8 @@ import pyarrow as pa
 from onnx import TensorProto, helper
 
 from hmr_common import files
-from hmr_common.data.cells import MISSING, numeric_codes, spelt
+from hmr_common.data.cells import MISSING, numeric_codes
+from hmr_common.data.plan import plan_for
 from hmr_common.kinds.catalogue import kind_of
 from hmr_common.model.arrays import Source
 from hmr_common.model.bundle import Bundle
@@ -25,8 +26,9 @@ from hmr_common.model.runtime import EMBEDDING, SCORES
 from hmr_common.model.scoring import SCORE_STEPS, class_numbers, log_size
 from hmr_common.model.site import SiteFormula, is_site_model
 from hmr_common.rows import NUMBERS, TEXTS, Array
-from hmr_common.schema import Column
+from hmr_common.schema import Column, Notation
 
+_MOST_WORDS = 4  # whose case is varied one by one, which makes up to 81 spellings
 Bases = dict[str, dict[str, str]]  # by digest, the names of a base's outputs
 
 
@@ -107,16 +109,24 @@ def _numbers(graph: Graph, columns: Sequence[Column]) -> str:
     return graph.op("Where", absent, np.nan, cells)
 
 
+def _in_any_case(text: str) -> set[str]:
+    """With each of its first words in lower, upper or title case, as in "Type 2 DM"."""
+    words = text.split(" ", _MOST_WORDS - 1)
+    return {text, *map(" ".join, product(*({word.lower(), word.upper(), word.title()} for word in words)))}
+
+
 def _texts(graph: Graph, columns: Sequence[Column], known: Sequence[set[str]]) -> str:
     """This operator set cannot edit text, so each column has a table of the usual other spellings."""
     read = []
     for place, (column, categories) in enumerate(zip(columns, known, strict=True)):
         written = {*MISSING, *column.missing, *categories, "NaN", "NaT"}
         written |= {case(text) for text in (*MISSING, *column.missing) for case in (str.upper, str.title)}
+        written |= {form for text in (*column.categories, *column.recode) for form in _in_any_case(text)}
         written |= {text + zeros for text in written if text.lstrip("-").isdigit() for zeros in (".0", ".00", ",0")}
         written |= {text.replace(" ", "\N{NO-BREAK SPACE}") for text in written}
-        others = sorted(written - (categories - MISSING))
-        meant = spelt(pa.array(others), column.missing, column.words, True).tolist()
+        others = sorted(written - (categories - MISSING - set(column.recode)))
+        plan = plan_for(column.but(odd_spaces=True), column.notation or Notation(), semicolons=False)
+        meant = plan.read(pa.array(others)).tolist()
         cells = graph.columns(TEXTS, [place])
         table = {"keys_strings": others, "values_int64s": list(range(len(others))), "default_int64": -1}
         found = graph.op("LabelEncoder", cells, domain=ML, **table)
@@ -171,6 +181,8 @@ def to_onnx(bundle: Bundle) -> onnx.ModelProto:
         "texts": [column.name for column in schema.texts],
         "missing": {column.name: column.missing for column in schema.columns if column.missing},
     }
+    if recode := {column.name: column.recode for column in schema.numbers if column.recode}:
+        metadata["recode"] = recode  # for the caller to apply; the graph recodes only text
     if schema.encoder:
         metadata |= {"encoder": schema.encoder.model_dump(), "prose": [column.name for column in schema.prose]}
     helper.set_model_props(exported, {key: json.dumps(value) for key, value in metadata.items()})

@@ -945,8 +945,71 @@ class EnrolReply(_message.Message):
 Global___EnrolReply: _TypeAlias = EnrolReply  # noqa: Y015
 
 @_typing.final
+class Notation(_message.Message):
+    """how a column's cells are written; what is unset is not known"""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DECIMAL_FIELD_NUMBER: _builtins.int
+    THOUSANDS_FIELD_NUMBER: _builtins.int
+    DAY_FIRST_FIELD_NUMBER: _builtins.int
+    VALUE_LABELS_FIELD_NUMBER: _builtins.int
+    DECLARED_FIELD_NUMBER: _builtins.int
+    decimal: _builtins.str
+    """the marks that stand before decimals"""
+    thousands: _builtins.str
+    day_first: _builtins.bool
+    value_labels: _builtins.bool
+    """whether a Stata or SPSS file's labels were read in place of its codes"""
+    declared: _builtins.bool
+    """it came from the party's settings, and not from its rows"""
+    def __init__(
+        self,
+        *,
+        decimal: _builtins.str = ...,
+        thousands: _builtins.str = ...,
+        day_first: _builtins.bool | None = ...,
+        value_labels: _builtins.bool | None = ...,
+        declared: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_day_first", b"_day_first", "_value_labels", b"_value_labels", "day_first", b"day_first", "value_labels", b"value_labels"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_day_first", b"_day_first", "_value_labels", b"_value_labels", "day_first", b"day_first", "decimal", b"decimal", "declared", b"declared", "thousands", b"thousands", "value_labels", b"value_labels"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__day_first: _TypeAlias = _typing.Literal["day_first"]  # noqa: Y015
+    _WhichOneofArgType__day_first: _TypeAlias = _typing.Literal["_day_first", b"_day_first"]  # noqa: Y015
+    _WhichOneofReturnType__value_labels: _TypeAlias = _typing.Literal["value_labels"]  # noqa: Y015
+    _WhichOneofArgType__value_labels: _TypeAlias = _typing.Literal["_value_labels", b"_value_labels"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__day_first) -> _WhichOneofReturnType__day_first | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__value_labels) -> _WhichOneofReturnType__value_labels | None: ...
+
+Global___Notation: _TypeAlias = Notation  # noqa: Y015
+
+@_typing.final
 class ColumnProfile(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class RecodeEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     NAME_FIELD_NUMBER: _builtins.int
     TYPE_FIELD_NUMBER: _builtins.int
@@ -965,6 +1028,9 @@ class ColumnProfile(_message.Message):
     ODD_SPACES_FIELD_NUMBER: _builtins.int
     RARE_SHARE_FIELD_NUMBER: _builtins.int
     CATEGORIES_FIELD_NUMBER: _builtins.int
+    NOTATION_FIELD_NUMBER: _builtins.int
+    RECODE_FIELD_NUMBER: _builtins.int
+    COMMON_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     type: _builtins.str
     """number, text, date, prose, empty or withheld"""
@@ -1004,6 +1070,18 @@ class ColumnProfile(_message.Message):
     def categories(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """public categories from the party's settings"""
 
+    @_builtins.property
+    def notation(self) -> Global___Notation:
+        """absent from a release that knows of none"""
+
+    @_builtins.property
+    def recode(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """the map of categories from the party's settings"""
+
+    @_builtins.property
+    def common(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """its categories with many rows, if there are at most 20"""
+
     def __init__(
         self,
         *,
@@ -1024,10 +1102,13 @@ class ColumnProfile(_message.Message):
         odd_spaces: _builtins.bool = ...,
         rare_share: _builtins.float = ...,
         categories: _abc.Iterable[_builtins.str] | None = ...,
+        notation: Global___Notation | None = ...,
+        recode: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        common: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_log_size", b"_log_size", "_log_spread", b"_log_spread", "log_size", b"log_size", "log_spread", b"log_spread"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_log_size", b"_log_size", "_log_spread", b"_log_spread", "log_size", b"log_size", "log_spread", b"log_spread", "notation", b"notation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_log_size", b"_log_size", "_log_spread", b"_log_spread", "bounds", b"bounds", "categories", b"categories", "codes", b"codes", "constant", b"constant", "declared", b"declared", "log_size", b"log_size", "log_spread", b"log_spread", "missing", b"missing", "name", b"name", "odd_spaces", b"odd_spaces", "offset", b"offset", "rare_share", b"rare_share", "scarce", b"scarce", "type", b"type", "unit", b"unit", "vouched", b"vouched", "words", b"words"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_log_size", b"_log_size", "_log_spread", b"_log_spread", "bounds", b"bounds", "categories", b"categories", "codes", b"codes", "common", b"common", "constant", b"constant", "declared", b"declared", "log_size", b"log_size", "log_spread", b"log_spread", "missing", b"missing", "name", b"name", "notation", b"notation", "odd_spaces", b"odd_spaces", "offset", b"offset", "rare_share", b"rare_share", "recode", b"recode", "scarce", b"scarce", "type", b"type", "unit", b"unit", "vouched", b"vouched", "words", b"words"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__log_size: _TypeAlias = _typing.Literal["log_size"]  # noqa: Y015
     _WhichOneofArgType__log_size: _TypeAlias = _typing.Literal["_log_size", b"_log_size"]  # noqa: Y015

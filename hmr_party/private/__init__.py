@@ -1,6 +1,6 @@
-"""A party's side of a private run. It shares no code that reads rows with an ordinary run's tasks.
+"""A party's side of a private run. Its cells are read as any others are; see `hmr_common.data.plan`.
 
-declared.py   what the settings say of the data, and the rows read by that alone (tables.py, cells.py, images.py)
+declared.py   what the settings say of the data, and the rows read by that alone (tables.py, images.py)
 view.py       a row as a vector of bounded length, from the schema alone
 measuring.py  the only functions whose results depend on the rows and leave; every such number is noised
 release.py    what a party publishes

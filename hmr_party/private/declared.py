@@ -22,6 +22,7 @@ class Declared(ABC):
     profile: Profile
     labels: Array
     sources: Array  # each row's line number or file name
+    groups: Array | None  # as in `Dataset`
 
     def __init__(self, settings: PartySettings, notes: list[str]) -> None:
         self._settings, self._notes = settings, notes

@@ -95,7 +95,8 @@ class PrivateTasks:
             usable &= np.array([place not in declined for place in places], bool)
         # Identical rows are numbered, so that they fall on both sides. One more copy adds a number, and moves no row.
         numbered = keys[usable] + holdout.rank_within(keys[usable]).astype(np.uint64)
-        held = holdout.lots(numbered, self._run.seed) < self._run.holdout
+        together = holdout.together(numbered, None if data.groups is None else data.groups[usable])
+        held = holdout.lots(together, self._run.seed) < self._run.holdout
         return _Split(rows[usable], data.labels[usable], held), digest(np.sort(keys[usable]).tobytes())
 
     def _enter(self, schema: Schema) -> None:
@@ -103,12 +104,16 @@ class PrivateTasks:
         store, before = self._store, self._store.fixed if self._store.release else None
         settings = self._prepared.fixed_settings() | self._run.model_dump(include={"epsilon", "seed", "holdout"})
         changed = changes(before.settings, settings) if before else []
+        if before and store.schema == schema.without_notation().to_bytes().decode():
+            schema = schema.without_notation()  # an earlier release began the run
         if before and store.schema != schema.to_bytes().decode():
             changed.append("the parties' columns have changed")
         if not changed:
             View(schema)  # refuses a schema that is too wide, before any party has spent anything
             split, content = self._split(schema)
-            if before and before.data != content:
+            if before and before.data != content and any(column.notation is None for column in schema.columns):
+                split, content = self._without_held_rows(split), before.data
+            elif before and before.data != content:
                 changed.append(f"the content of {self._prepared.settings.data} has changed")
         if changed:
             raise InputError(
@@ -118,6 +123,12 @@ class PrivateTasks:
             store.fixed = Fixed(settings=settings, profile={}, data=content)
             store.schema = schema.to_bytes().decode()
         self._entered = schema, split
+
+    def _without_held_rows(self, split: _Split) -> _Split:
+        """The release is out, and the earlier HMR that made it read some rows otherwise. It may rest on any of them."""
+        if self._run.holdout and self._store.noised_counts is None:
+            self._prepared.note("an earlier release began this run and read some rows otherwise, so none is held back")
+        return replace(split, held=np.zeros_like(split.held))
 
     def agree(self, task: Task, profiles: Sequence[Profile]) -> Report:
         self._enter(schema := agree_privately(profiles))

@@ -9,7 +9,8 @@ import pytest
 
 from hmr import InputError
 from hmr_common.data import grid, sheets
-from hmr_common.data.cells import CellReader
+from hmr_common.data.misfits import Misfits
+from hmr_common.data.plan import Plan
 from hmr_common.data.table_files import open_sheet
 from hmr_common.settings import Reading
 
@@ -71,7 +72,7 @@ def test_plain_rows_after_the_first_chunk_are_read_in_blocks(line, monkeypatch):
 
 @pytest.mark.parametrize(("cell", "noted"), [("NA", False), ("+nan", True), ("oops", True)])
 def test_a_stray_among_missing_numbers_is_still_named(cell, noted):
-    reader = CellReader(Reading(), "t.csv", notes := [])
-    values = reader.numbers("a", pa.array(["1.5", "", " 2", cell, "1e3"]), [], np.arange(5))
+    misfits = Misfits("t.csv", notes := [])
+    values = misfits.read("a", Plan("number"), pa.array(["1.5", "", " 2", cell, "1e3"]), np.arange(5))
     np.testing.assert_array_equal(values, [1.5, np.nan, 2, np.nan, 1000])
     assert bool(notes) == noted

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 from scipy.stats import norm
 from typer.testing import CliRunner
@@ -29,7 +28,7 @@ from hmr_common.settings import RunSettings
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_party import noise
 from hmr_party.party import Participant
-from hmr_party.private import cells, measuring
+from hmr_party.private import measuring
 from hmr_party.state.disclosure_log import kinds_left, privacy_spent
 from hmr_server.scheduler import Scheduler
 from tests.support.data import command, result, ring, stripes, three, write
@@ -383,11 +382,3 @@ def test_categories_dates_gaps_and_a_lacking_column_are_learned_from():
     declared = {"bounds": {"seen": (15000, 25000), "dose": (0, 100)}, "categories": {"ward": ["ost", "west"]}}
     found = run(paths, **declared, types={"seen": "date"}, lacks=["dose"], test=frame)
     assert found.accuracy > 0.99 and found.summary["quality"]["log_loss"] < 0.1
-
-
-def test_each_number_is_read_on_its_own():
-    given = pa.array(["1.234", "1,234", "3,5", "1.234,5", "1,234.5", "50%", "-9", "x", ""])
-    expected = [1.234, 1234, 3.5, 1234.5, 1234.5, 0.5, np.nan, np.nan, np.nan]
-    np.testing.assert_equal(cells.numbers(given, ["-9"], None, False), expected)
-    np.testing.assert_equal(cells.numbers(given, [], None, True)[:5], [1.234, 1.234, 3.5, 1234.5, 1234.5])
-    np.testing.assert_equal(cells.numbers(given, [], ",", False)[:3], [1234, 1.234, 3.5])

@@ -13,6 +13,7 @@ from hmr_common.model.parts import Published
 from hmr_common.model.scoring import Scorer, class_numbers
 from hmr_common.rows import Array, Rows
 from hmr_common.verdict import Verdict
+from hmr_party import holdout
 from hmr_party.context import Context
 from hmr_party.sample import Sample
 from hmr_party.strategies.tuned.spaces import Trees
@@ -33,8 +34,13 @@ def split(context: Context, tuning: Tuning, sample: Sample) -> tuple[Array, Arra
     """
     least = context.setup.settings.policy.min_summary_rows
     check = sample.folds == 0
-    check[context.private_rng("check").permutation(np.flatnonzero(check))[_MOST_ROWS:]] = False
-    check &= np.isin(sample.data.y, sample.data.y[~check])
+    order = context.private_rng("check").permutation(np.flatnonzero(check))
+    groups = context.local.together[sample.indices] if context.local.has_groups else None
+    if groups is None:
+        check[order[_MOST_ROWS:]] = False
+    else:  # whole groups, as many as begin within the limit
+        check &= np.isin(groups, np.sort(groups[order])[:_MOST_ROWS])
+    check = holdout.keep_every_class(check, sample.data.y, groups)
     if len(np.unique(context.local.keys[sample.indices[check]])) < least:
         return np.ones(len(check), bool), np.ones(len(check), bool)
     return check, ~check | bool(copies_of_each(context, tuning))

@@ -17,7 +17,8 @@ Sketches = Sequence[tuple[Manifest, Sketch]]
 
 
 def _columns(context: Context, tuning: Tuning, sketches: Sketches, most: int) -> Columns | None:
-    barred = {column_key(artefact.column) for artefact in context.store.artefacts or ()}
+    # Categories that differ between parties are often what tells their classes apart, so those columns stay.
+    barred = {column_key(found.column) for found in context.store.artefacts or () if found.kind != "categories"}
     rows = [manifest.rows for manifest, _ in sketches]
     view = CommonView(context.setup.schema, [sketch for _, sketch in sketches], rows, barred, most)
     peers = [(sketch, manifest.rows) for manifest, sketch in sketches if manifest.party != context.name]

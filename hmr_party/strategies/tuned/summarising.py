@@ -62,7 +62,7 @@ def _private(context: Context, sources: tuple[Source, ...]) -> Summary:
             "this run holds rows back in a way that a private summary's guarantee does not cover; use --new-run"
         )
     # Rows that train only because their class has no other are left out: whether they do depends on those others.
-    may_leave = may_leave & (holdout.lots(context.local.keys, context.run.seed) >= context.run.holdout)
+    may_leave = may_leave & (holdout.lots(context.local.together, context.run.seed) >= context.run.holdout)
     view = context.scorer(training.rows).joint(sources)[may_leave]
     classes = np.flatnonzero(context.local.targets < context.setup.reserved)
     terms = policy.min_summary_rows, policy.epsilon, policy.delta
