@@ -1,13 +1,13 @@
 """A result in words, for the terminal and the report alike."""
 
-import math
 from typing import Any
 
+from hmr.report import label_coding
+from hmr.report.metrics import clearly_above
 from hmr_common.model.bundle import shortfall
 from hmr_common.strategies import STRATEGIES
 
 Figures = dict[str, Any]
-_GAP_THAT_MATTERS = 0.02
 
 STOPPED = {
     "budget": "the budget is spent",
@@ -17,13 +17,6 @@ STOPPED = {
     "released": "every party has made its one release, and the model is made from those",
     "absence": "a party did not answer, and the others had nothing more to send",
 }
-
-
-def _clearly_above(high: Figures, low: Figures) -> bool:
-    """By a gap that matters, and that Newcombe's 95% interval for a difference of proportions puts above 0."""
-    gap = high["accuracy"] - low["accuracy"]
-    noise = math.hypot(high["accuracy"] - high["interval"][0], low["interval"][1] - low["accuracy"])
-    return bool(gap >= _GAP_THAT_MATTERS and gap > noise)
 
 
 def better_alone(result: Figures) -> list[Figures]:
@@ -36,7 +29,7 @@ def better_alone(result: Figures) -> list[Figures]:
         party
         for party in result["parties"]
         if party["own"] and party["final"] and set(party["classes"]) == classes
-        if _clearly_above(party["own"], party["final"])
+        if clearly_above(party["own"], party["final"])
     ]
 
 
@@ -44,15 +37,23 @@ def not_whole(result: Figures) -> str:
     return shortfall(result.get("lacking", ()), result.get("stale", ()))
 
 
+def _fall(result: Figures) -> str:
+    """Empty unless the run ended clearly below its start."""
+    before, after = result["initial"], result["final"]
+    if not (before and after and after["accuracy"] < before["interval"][0]):
+        return ""
+    change = f"from {before['accuracy']:.1%} to {after['accuracy']:.1%}"
+    undo = "--strategy paper --budget 0 gives the models as they were."
+    if not result["examples_sent"]:
+        return f"Fitting the models together made the combination worse, {change}. No example was sent. {undo}"
+    return f"The exchange made the combination worse, {change}. A larger --budget may restore it; {undo}"
+
+
 def cautions(result: Figures) -> list[str]:
     found = [artefact["text"] for artefact in result.get("artefacts", ()) if not artefact["declared"]]
     rows = "test rows" if result["measured_on"] == "test" else "party's own held-back rows"
-    before, after = result["initial"], result["final"]
-    if before and after and after["accuracy"] < before["interval"][0]:
-        found.append(
-            f"The exchange made the combination worse, from {before['accuracy']:.1%} to {after['accuracy']:.1%}. "
-            "A larger --budget may restore it; --strategy paper --budget 0 gives the models as they were."
-        )
+    if cause := label_coding.warning(result) or _fall(result):  # two codings would explain a fall
+        found.append(cause)
     if alone := better_alone(result):
         each = ", ".join(
             f"{p['name']} ({p['own']['accuracy']:.1%} against {p['final']['accuracy']:.1%})" for p in alone
@@ -86,6 +87,8 @@ def next_steps(result: Figures) -> list[str]:
             "Closer bounds, declared classes, more rows or a larger --epsilon give a better model.",
             "The same command again spends nothing. A run with --new-run spends its epsilon on top of this one's.",
         ]
+    if label_coding.is_suspect(result):
+        return ["Compare the parties' labels first. If they are coded differently, no budget or model will help."]
     steps = {
         "budget": ["Run the same command with a larger --budget. It continues from here."],
         "no_violations": ["A larger budget would not be used. To go further, improve the parties' own models or data."],

@@ -12,6 +12,7 @@ from hmr_common.names import sorted_labels
 from hmr_common.rows import Array
 
 _Z = 1.96
+_GAP_THAT_MATTERS = 0.02
 _LEAST_PROBABILITY = 1e-6  # so that one confident mistake does not make the log loss infinite
 _CALIBRATION_BINS = 15
 _EXACT_CELLS = 4_000_000  # probabilities that a stream holds before it turns to counting them in bins
@@ -28,6 +29,13 @@ def wilson(right: int, rows: int) -> tuple[float, float]:
 
 def figure(right: int, rows: int, balanced: float | None = None) -> dict[str, Any]:
     return {"accuracy": right / rows, "interval": wilson(right, rows), "balanced_accuracy": balanced, "rows": rows}
+
+
+def clearly_above(high: dict[str, Any], low: dict[str, Any]) -> bool:
+    """By a gap that matters, and that Newcombe's 95% interval for a difference of proportions puts above 0."""
+    gap = high["accuracy"] - low["accuracy"]
+    noise = math.hypot(high["accuracy"] - high["interval"][0], low["interval"][1] - low["accuracy"])
+    return bool(gap >= _GAP_THAT_MATTERS and gap > noise)
 
 
 @dataclass

@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hmr.report import advice
+from hmr.cli.views import show_result
+from hmr.report import advice, label_coding
+from hmr.report.metrics import figure
 from tests.support.data import CLASSES, ring, simulate, three
 from tests.support.hosts import require
 
@@ -79,3 +81,61 @@ def test_a_run_that_ends_clearly_below_its_start_says_so():
     assert "worse" not in " ".join(advice.cautions(summary))
     fallen = summary | {"final": summary["final"] | {"accuracy": summary["initial"]["interval"][0] - 0.01}}
     assert "made the combination worse" in advice.cautions(fallen)[0]
+    assert "The exchange" in advice.cautions(fallen | {"examples_sent": 12})[0]
+    (unsent,) = advice.cautions(fallen | {"examples_sent": 0})
+    assert "made the combination worse" in unsent
+    assert "exchange" not in unsent
+    assert "larger --budget" not in unsent
+
+
+def loans(labels, seed):
+    x = np.random.default_rng(seed).normal(size=(200, 2))
+    return pd.DataFrame(x, columns=["debt", "income"]).assign(label=np.where(x[:, 0] > x[:, 1], *labels))
+
+
+@pytest.mark.parametrize("test", [None, loans("10", 2)])
+def test_labels_that_are_coded_differently_are_named_and_the_exchange_is_not_blamed(test, capsys):
+    found = simulate({"a": loans("10", 0), "b": loans("21", 1)}, budget=0, test=test)
+    show_result(found.summary, Path("out"))
+    for shown in (capsys.readouterr().err, html.unescape(found.report)):
+        assert "may be coded differently. They are '0', '1' at 'a'; '1', '2' at 'b'." in shown
+        assert "setting `labels`, or with --relabel" in shown
+        assert "exchange" not in shown
+        assert "larger --budget" not in shown
+
+
+def outcome(parties, **changes):
+    """Each party is its labels, and how many of 200 rows its own model and the combined one get right."""
+    final = figure(sum(right for _, _, right in parties), 200 * len(parties))
+    described = [
+        {"name": f"p{place}", "classes": list(labels), "own": figure(own, 200), "final": figure(right, 200)}
+        for place, (labels, own, right) in enumerate(parties)
+    ]
+    run = {"strategy": "tuned", "examples_sent": 0, "measured_on": "held_back"}
+    return run | {"parties": described, "initial": final, "final": final} | changes
+
+
+TIED = [("01", 190, 100), ("ny", 190, 90)]
+
+
+@pytest.mark.parametrize(
+    ("result", "suspect"),
+    [
+        pytest.param(outcome(TIED), True, id="two codings tie"),
+        pytest.param(outcome([("01", 190, 190)] * 9 + [("ny", 190, 0)]), True, id="one party of ten is outvoted"),
+        pytest.param(outcome([("ab", 190, 145), ("ac", 190, 140)]), True, id="one label of two differs"),
+        pytest.param(outcome([("01234", 190, 100), ("12345", 190, 90)]), True, id="codes are shifted"),
+        pytest.param(outcome([("abcde", 190, 145), ("abcdf", 190, 140)]), False, id="an unlike mix of classes"),
+        pytest.param(outcome([("01", 190, 100), ("01", 190, 90)]), False, id="the same labels"),
+        pytest.param(outcome([("abc", 150, 80), ("def", 180, 150)]), False, id="other classes that are hard to part"),
+        pytest.param(outcome([("a", 200, 200), ("b", 200, 20)]), False, id="one class each"),
+        pytest.param(outcome([("01", 6, 1), ("ny", 4, 0)]), False, id="within the noise"),
+        pytest.param(outcome(TIED, strategy="paper", examples_sent=5), False, id="paper has hardly begun"),
+        pytest.param(outcome(TIED, strategy="paper", examples_sent=20), True, id="paper gains nothing"),
+        pytest.param(
+            outcome(TIED, strategy="paper", examples_sent=20, initial=figure(100, 400)), False, id="paper gains"
+        ),
+    ],
+)
+def test_only_labels_that_compete_for_the_same_cases_are_suspect(result, suspect):
+    assert label_coding.is_suspect(result) == suspect
