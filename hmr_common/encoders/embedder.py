@@ -1,11 +1,11 @@
 """Texts and images in, vectors of length one out."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -25,6 +25,7 @@ from hmr_common.schema import EncoderSpec
 # noise low. It was trained on English.
 DEFAULT_FOR_PROSE = "sentence-transformers/all-MiniLM-L6-v2"
 _TEXTS_AT_ONCE = 1024  # that are held as tokens
+_TEXTS_JUDGED = 400  # a share of this many is right to within 5 points, 19 times in 20
 
 Progress = Callable[[int, int], None]
 
@@ -38,12 +39,6 @@ def describe(name_or_folder: str, takes: Takes, side: int = 0) -> EncoderSpec:
     source = sources.find(name_or_folder)
     recipe = parse_recipe(files.read(converted.convert(source, takes, side) / RECIPE), takes)
     return EncoderSpec(name=source.name, digest=source.digest, takes=takes, width=recipe.width, side=side)
-
-
-class _Loaded(NamedTuple):
-    recipe: TextRecipe | ImageRecipe
-    tokenizer: Tokenizer | None
-    runner: Runner
 
 
 class Embedder:
@@ -89,13 +84,22 @@ class Embedder:
         return result.vectors, int(result.cut.sum())
 
     def _embed_texts(self, texts: list[tuple[bytes, str]], result: "_Result") -> None:
-        _, tokenizer, runner = self._loaded
-        assert tokenizer
+        tokenizer, runner = self._tokenizer, self._runner
         tokens = [tokenizer.read(text) for _, text in texts]
         for places in batches(tokens, runner.tokens_a_batch):
             batch = [tokens[place] for place in places]
             vectors = self._run(tokenizer.inputs(batch), len(batch))
             result.add([texts[place][0] for place in places], vectors, [text.cut for text in batch])
+
+    def unreadable_share(self, texts: Sequence[str]) -> float:
+        """The share of the texts that are in a script which the encoder has no words for, judged from a sample.
+
+        Only the tokenizer is loaded, and nothing is embedded.
+        """
+        if not texts:
+            return 0.0
+        sample = np.random.default_rng(0).choice(len(texts), min(len(texts), _TEXTS_JUDGED), replace=False)
+        return sum(self._tokenizer.cannot_read(texts[place]) for place in sample) / len(sample)
 
     def images(
         self, images: Iterable[Image.Image], count: int, cache: Path | None = None, progress: Progress | None = None
@@ -111,7 +115,7 @@ class Embedder:
                 if not result.needs(key, row):
                     result.report()
                     continue
-                recipe, _, runner = self._loaded
+                recipe, runner = self._recipe, self._runner
                 assert isinstance(recipe, ImageRecipe)
                 batch[key] = recipe.fitted(image)
                 if len(batch) * math.prod(recipe.crop) >= runner.pixels_a_batch:
@@ -122,7 +126,7 @@ class Embedder:
         return result.vectors
 
     def _embed_images(self, batch: dict[bytes, Array], result: "_Result") -> None:
-        recipe = self._loaded.recipe
+        recipe = self._recipe
         assert isinstance(recipe, ImageRecipe)
         vectors = self._run(recipe.inputs(list(batch.values())), len(batch))
         result.add(list(batch), vectors, [False] * len(batch))
@@ -139,7 +143,7 @@ class Embedder:
             _ = self._folder  # the wrong encoder is refused even when every vector is in the cache
 
     def _run(self, inputs: Mapping[str, Array], count: int) -> Array:
-        vectors = self._loaded.runner.run(inputs)
+        vectors = self._runner.run(inputs)
         is_matrix = isinstance(vectors, np.ndarray) and vectors.dtype == np.float32
         if not is_matrix or vectors.shape != (count, self.spec.width) or not np.isfinite(vectors).all():
             raise Refused(f"the encoder {self.spec.name} does not give {self.spec.width} finite numbers for each row")
@@ -177,20 +181,33 @@ class Embedder:
             raise Refused(f"the model's copy of the encoder {self.spec.name} has no {name}")
         return self._held[name]
 
-    def _open_runner(self) -> Runner:
-        if self._held:
-            return OnnxRunner(self._read(GRAPH), self._threads)
-        device = choose_device(self._device)
-        if device != "cpu" and sources.has_safetensors(self._source.folder):
-            return TorchRunner(self._source, self.spec.takes, self.spec.side, device)
-        return OnnxRunner(self._folder / GRAPH, self._threads)
+    @cached_property
+    def _recipe(self) -> TextRecipe | ImageRecipe:
+        with self._loading():
+            return parse_recipe(self._read(RECIPE), self.spec.takes)
 
     @cached_property
-    def _loaded(self) -> _Loaded:
+    def _tokenizer(self) -> Tokenizer:
+        recipe = self._recipe
+        assert isinstance(recipe, TextRecipe)
+        with self._loading():
+            return Tokenizer(self._read(TOKENIZER), recipe)
+
+    @cached_property
+    def _runner(self) -> Runner:
+        with self._loading():
+            if self._held:
+                return OnnxRunner(self._read(GRAPH), self._threads)
+            device = choose_device(self._device)
+            if device != "cpu" and sources.has_safetensors(self._source.folder):
+                return TorchRunner(self._source, self.spec.takes, self.spec.side, device)
+            return OnnxRunner(self._folder / GRAPH, self._threads)
+
+    @contextmanager
+    def _loading(self) -> Iterator[None]:
+        """Gives a library's error a message with the remedy."""
         try:
-            recipe = parse_recipe(self._read(RECIPE), self.spec.takes)
-            tokenizer = Tokenizer(self._read(TOKENIZER), recipe) if isinstance(recipe, TextRecipe) else None
-            return _Loaded(recipe, tokenizer, self._open_runner())
+            yield
         except (HmrError, MemoryError):
             raise
         except Exception as error:  # the errors of tokenizers and onnxruntime share no narrower base

@@ -6,11 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from hmr_common.encoders.extra import require
+from hmr_common.encoders.legibility import Piece, is_illegible
 from hmr_common.encoders.recipes import MASK, TOKEN_TYPES, TOKENS, TextRecipe
 from hmr_common.rows import Array
 
 # Ordinary text has about four characters a token. Leaving the rest unread bounds the time that one text takes.
 _MOST_CHARACTERS_A_TOKEN = 64
+_CHARACTERS_JUDGED = 500  # a few sentences show a text's script
+# SentencePiece's tokens for what it does not know, which its tokenizers do not name, and for the start of a word.
+_UNKNOWN, _WORD_START = "<unk>", "\u2581"
 
 
 class Tokens(NamedTuple):
@@ -28,6 +32,8 @@ class Tokenizer:
         self._tokenizer = tokenizers.Tokenizer.from_buffer(content)
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
+        unknown = getattr(self._tokenizer.model, "unk_token", None) or _UNKNOWN
+        self._unknown_id = self._tokenizer.token_to_id(unknown)
 
     def read(self, text: str) -> Tokens:
         """A text that is too long keeps its start."""
@@ -39,6 +45,17 @@ class Tokenizer:
         encoding.truncate(max(room, 1))
         encoding = self._tokenizer.post_process(encoding)
         return Tokens(encoding.ids, encoding.type_ids, cut)
+
+    def cannot_read(self, text: str) -> bool:
+        """Whether the text is in a script that this tokenizer has no words for. No text makes it raise an error."""
+        start = text[:_CHARACTERS_JUDGED].encode(errors="replace").decode()  # half of a surrogate pair has no UTF-8
+        try:
+            encoding = self._tokenizer.encode(start, add_special_tokens=False)
+        except Exception:  # all that tokenizers raises, for an unknown letter where it has no token for one
+            return True
+        tokens = zip(encoding.tokens, encoding.ids, encoding.offsets, strict=True)
+        pieces = [Piece(*span, number != self._unknown_id) for token, number, span in tokens if token != _WORD_START]
+        return is_illegible(start, pieces)
 
     def inputs(self, batch: Sequence[Tokens]) -> dict[str, Array]:
         shape = (len(batch), max(1, *(len(tokens.ids) for tokens in batch)))

@@ -10,12 +10,13 @@ import numpy as np
 from hmr_common.data.dataset import Query
 from hmr_common.data.embedding import Embedding
 from hmr_common.data.images import image_queries
+from hmr_common.data.unreadable import UnreadableTexts
 from hmr_common.errors import InputError, listing
 from hmr_common.kinds.base import InputKind, View
 from hmr_common.kinds.image import ImageKind
 from hmr_common.kinds.table import TableKind
 from hmr_common.model.graphs import Graph
-from hmr_common.rows import VECTORS, Array, Rows, key_of
+from hmr_common.rows import PROSE, VECTORS, Array, Rows, key_of
 from hmr_common.schema import EncoderSpec, Profile, Schema
 from hmr_common.settings import Policy, Reading
 
@@ -90,9 +91,14 @@ class EncodedKind(InputKind):
         if self.schema.image:
             yield from image_queries(data, self.schema, reading, keep, labelled, notes, embedding)
             return
+        unreadable = UnreadableTexts(embedding.embedder)
+        names = [column.name for column in self.schema.prose]
         for batch in TableKind(self.schema).queries(data, reading, notes, keep, labelled):
+            unreadable.add(dict(zip(names, batch.rows.inputs[PROSE].T, strict=True)))
             yield Query(embedding.of_prose(batch.rows), batch.labels, batch.kept)
-        embedding.note_cut_texts(data if isinstance(data, Path) else "the table", notes)
+        source = data if isinstance(data, Path) else "the table"
+        embedding.note_cut_texts(source, notes)
+        notes.extend(unreadable.notes(source))
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:

@@ -16,11 +16,15 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import tokenizers
 from PIL import Image
 
 from hmr_common import limits
+from hmr_common.data.unreadable import MULTILINGUAL, UnreadableTexts
 from hmr_common.encoders import converted, extra, runners, sources
 from hmr_common.encoders.embedder import DEFAULT_FOR_PROSE, Embedder, describe
+from hmr_common.encoders.recipes import TextRecipe
+from hmr_common.encoders.tokens import Tokenizer
 from hmr_common.errors import HmrError, InputError, Refused
 from tests.support.encoders import MAX_LENGTH, WIDTH, tiny_text, tiny_vision, write_json
 
@@ -225,6 +229,75 @@ def test_empty_long_and_broken_texts(text):
     assert text.texts([])[0].shape == (0, WIDTH)
 
 
+@pytest.mark.parametrize(
+    ("message", "share"),
+    [
+        ("请尽快答复邮件", 1),
+        ("บัตรของฉันยังไม่มา ok", 1),
+        ("카드가 아직 오지 않았어요", 1),
+        ("ご注文は届きましたか", 1),
+        ("Моя карта ещё не пришла", 1),
+        ("بطاقتي لم تصل بعد", 1),
+        ("मेरा कार्ड अभी तक नहीं आया", 1),
+        ("My card has not come.", 0),
+        ("thanks 🙏 💳 😀", 0),
+        ("👍", 0),
+        ("A-7 x 4 c/o B", 0),
+        ("Où est ma carte ?", 0),
+        ("A parcel from 北京 is late", 0),
+        ("half \ud83d pair", 0),
+    ],
+)
+def test_the_default_encoder_cannot_read_scripts_that_it_has_no_words_for(message, share):
+    assert Embedder(describe(DEFAULT_FOR_PROSE, "prose")).unreadable_share([message]) == share
+
+
+def test_other_kinds_of_tokenizer_are_judged_too():
+    def cannot_read(model, splitter, *messages):
+        made = tokenizers.Tokenizer(model)
+        made.pre_tokenizer = splitter
+        tokenizer = Tokenizer(made.to_str().encode(), TextRecipe(width=1, max_length=8))
+        return [tokenizer.cannot_read(message) for message in messages]
+
+    models, splitters = tokenizers.models, tokenizers.pre_tokenizers
+    pieces = [(piece, -1.0) for piece in ("<unk>", "▁", "▁карта", "卡", "카", "드")]
+    # An ideograph or a syllable may well be a token by itself.
+    found = cannot_read(models.Unigram(pieces, 0), splitters.Metaspace(), "карта", "卡", "카드", "บัตร")
+    assert found == [False, False, False, True]
+    single_bytes = models.BPE({byte: number for number, byte in enumerate(splitters.ByteLevel.alphabet())}, [])
+    assert cannot_read(single_bytes, splitters.ByteLevel(), "my card", "我的卡", "карта") == [False, True, True]
+    without_unknown = models.WordPiece({"card": 0})
+    assert cannot_read(without_unknown, splitters.Whitespace(), "card", "卡") == [False, True]
+
+
+def notes_on(encoder, *batches):
+    unreadable = UnreadableTexts(encoder)
+    for batch in batches:
+        unreadable.add({"message": np.array(batch, object)})
+    return unreadable.notes("a.csv")
+
+
+def test_unreadable_texts_are_counted_over_batches_from_a_sample(text, computed, monkeypatch):
+    judged, judge = [], Tokenizer.cannot_read
+    monkeypatch.setattr(Tokenizer, "cannot_read", lambda self, one: judged.append(one) or judge(self, one))
+    (note,) = notes_on(text, ["我的卡"] * 3000, ["my card", "", " "] * 9000)
+    assert note.startswith("a.csv, column 'message': the encoder words cannot read about 25% of the texts.")
+    assert f"--encoder {MULTILINGUAL}" in note
+    assert (len(judged), computed) == (800, [])
+    assert notes_on(text, ["我的卡"], ["my card"] * 9) == notes_on(text, [""], []) == []
+
+
+@pytest.mark.parametrize("name", [MULTILINGUAL, "paraphrase-multilingual-MiniLM-L12-v2"])
+def test_the_multilingual_encoder_is_not_advised_to_those_who_use_it(text, name):
+    (note,) = notes_on(Embedder(text.spec.but(name=name), held=text.files()), ["我的卡"])
+    assert "another --encoder" in note
+    assert MULTILINGUAL not in note.partition("cannot read")[2]
+
+
+def test_counting_unreadable_texts_never_stops_its_caller(text):
+    assert notes_on(Embedder(text.spec, held=text.files() | {"tokenizer.json": b"{}"}), ["我的卡"]) == []
+
+
 def test_a_text_is_embedded_once_even_across_a_kill(text, computed, tmp_path):
     texts = [f"text {n} " * (1 + n % 20) for n in range(100)] * 2 + [""]
     cache, heard = tmp_path / "vectors.db", []
@@ -285,10 +358,8 @@ def test_a_device_that_is_not_there_is_named(text):
 
 
 def test_the_files_serve_a_plain_runtime_and_a_machine_with_no_cache(text, vision, tmp_path, monkeypatch):
-    from tokenizers import Tokenizer
-
     held, expected = text.files(), text.texts(TEXTS)[0]
-    encodings = Tokenizer.from_buffer(held["tokenizer.json"]).encode_batch(TEXTS)
+    encodings = tokenizers.Tokenizer.from_buffer(held["tokenizer.json"]).encode_batch(TEXTS)
     fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
     inputs = {name: np.array([getattr(one, field) for one in encodings]) for name, field in fields.items()}
     np.testing.assert_allclose(
