@@ -1,11 +1,13 @@
 """A party's prose or photographs, which become rows through a pretrained encoder."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from hmr_common.data.dataset import Dataset
 from hmr_common.data.embedding import CACHE_FILE, Embedding
 from hmr_common.data.images import Images
+from hmr_common.data.unreadable import UnreadableTexts
 from hmr_common.errors import InputError
 from hmr_common.rows import Array, Rows
 from hmr_common.schema import EncoderSpec, Profile, Schema
@@ -29,6 +31,15 @@ def describe_encoder(settings: PartySettings, images: bool) -> EncoderSpec:
     return describe(settings.encoder, "images", max(settings.image_size or (0,)))
 
 
+def note_unreadable_prose(
+    columns: Mapping[str, Array], spec: EncoderSpec, settings: PartySettings, notes: list[str]
+) -> None:
+    """Name each of a party's prose columns that the encoder cannot read. It embeds nothing, and only adds notes."""
+    unreadable = UnreadableTexts(Embedding(spec, settings.encoder).embedder)
+    unreadable.add(columns)
+    notes.extend(unreadable.notes(settings.data))
+
+
 class Encoded(Dataset):
     """Nothing is embedded until there is a schema. After `keep_in`, the vectors outlast the process."""
 
@@ -37,6 +48,7 @@ class Encoded(Dataset):
         self.labels, self.sources, self.consent, self.layout = raw.labels, raw.sources, raw.consent, raw.layout
         self.groups = raw.groups
         spec = describe_encoder(settings, isinstance(raw, Images))
+        note_unreadable_prose(raw.prose(), spec, settings, notes)
         self._embedding = Embedding(spec, settings.encoder, threads=settings.threads, device=settings.device)
         self._done: tuple[Schema, Rows, Array] | None = None
 
@@ -45,6 +57,9 @@ class Encoded(Dataset):
 
     def profile(self, party: str) -> Profile:
         return self._raw.profile(party).but(encoder=self._embedding.spec)
+
+    def prose(self) -> dict[str, Array]:
+        return self._raw.prose()
 
     def _embedded(self, schema: Schema) -> tuple[Schema, Rows, Array]:
         from hmr_common.kinds.table import TableKind

@@ -21,6 +21,7 @@ from hmr_common.agreement import agree
 from hmr_common.data.reading import open_dataset
 from hmr_common.encoders.embedder import Embedder
 from hmr_common.settings import PartySettings
+from hmr_party.preparation import Preparation
 from tests.support.data import CLASSES, simulate, stripes, write
 from tests.support.encoders import WIDTH, tiny_text, tiny_vision
 
@@ -92,6 +93,23 @@ def test_another_encoder_stops_the_run_and_names_the_site(parties):
         agree([north, south, east.but(encoder=other)])
 
 
+@pytest.mark.parametrize("policy", [{}, {"private": True, "epsilon": 1}])
+def test_a_party_names_the_column_that_its_encoder_cannot_read_before_it_embeds(parties, monkeypatch, policy):
+    def prepare(remark):
+        (path,) = write({"p": parties["east"].assign(remark=remark)})
+        types = {"message": "prose", "remark": "prose"}
+        settings = PartySettings(
+            name="p", data=Path(path), label="label", encoder="encoder", types=types, policy=policy
+        )
+        notes = []
+        return Preparation(settings, notes.append).profile_in(bool(policy)), notes
+
+    monkeypatch.setattr(Embedder, "_runner", None)
+    profile, (note,) = prepare("请尽快答复")
+    assert note.startswith("p.csv, column 'remark': the encoder encoder cannot read about 100% of the texts.")
+    assert prepare("please reply 🙏") == (profile, [])
+
+
 PREDICT = """
 import sys, hmr
 print(*hmr.load("offline.hmr").predict([{"message": "abba dacca"}, {"message": "efg hefe"}]), "torch" in sys.modules)
@@ -100,7 +118,10 @@ print(*hmr.load("offline.hmr").predict([{"message": "abba dacca"}, {"message": "
 
 def test_a_model_predicts_offline_without_torch_and_exports_for_a_plain_runtime(parties, monkeypatch):
     model, new = simulate(parties, budget=0, **PROSE).model, messages(rows=2, seed=1)
-    with pytest.warns(UserWarning, match=r"1 text\(s\) are longer than the encoder reads"):
+    with (
+        pytest.warns(UserWarning, match=r"1 text\(s\) are longer than the encoder reads"),
+        pytest.warns(UserWarning, match="column 'message': the encoder encoder cannot read about 50% of the texts"),
+    ):
         assert model.predict({"message": ["", "abcd " * 9000, "ご注文は届きましたか"]})[1] == "alpha"
     model.save("offline.hmr", offline=True)
     model.export_onnx("plain.onnx")
