@@ -20,7 +20,7 @@ from hmr_party.state.part_store import PartStore
 from hmr_party.state.stores import Fixed, RunStore
 
 # These depend on the policy, which may change within a run.
-_UNFIXED = {"constant", "log_size", "log_spread", "scarce", "vouched", "offset", "rare_share", "common"}
+_UNFIXED = {"constant", "log_size", "log_spread", "scarce", "vouched", "offset", "rare_share", "common", "notation"}
 
 
 class Changed(InputError):

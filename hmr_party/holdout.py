@@ -81,9 +81,9 @@ class Split(Record):
         content = np.sort(scrambled(keys[~held]) + marks[~held]).astype("<u8")
         return Split(held=next(sides), training=next(sides), content=digest(content.tobytes()))
 
-    def sides_of(self, keys: Array) -> tuple[Array, Array]:
-        """Which rows were trained on, and which were held back. A row that had copies on both sides is neither."""
+    def kept_for(self, keys: Array, held: Array) -> tuple[Array, Array]:
+        """`held`, except that a row which was on one side only stays there; and which rows were held back."""
         was_held, was_trained = (
             np.isin(keys, np.frombuffer(base64.b64decode(side), "<u8")) for side in (self.held, self.training)
         )
-        return was_trained & ~was_held, was_held & ~was_trained
+        return np.where(was_held != was_trained, was_held, held), was_held & ~was_trained

@@ -25,7 +25,8 @@ def _as_before(earlier: holdout.Split, keys: Array, held: Array, labels: Array, 
 
     Only a new row trains because its class has no other.
     """
-    must_train, must_stay = earlier.sides_of(keys)
+    may_be_held, must_stay = earlier.kept_for(keys, np.ones(len(keys), bool))
+    must_train = ~may_be_held
     if groups is not None:
         must_train, must_stay = np.isin(groups, groups[must_train]), np.isin(groups, groups[must_stay])
     if (must_train & must_stay).any():

@@ -18,6 +18,7 @@ from hmr_common.errors import InputError, listing
 
 Values = Sequence[Any]  # a row's cells, with None for an empty one
 Merged = tuple[int, int, int]  # the first row, last row and first column of merged cells, counted from 1
+_CELL_BYTES = 16  # about what xlrd takes for one
 _LAST_ROW = 1 << 20  # of a sheet
 _XML = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
 
@@ -160,14 +161,24 @@ def xls_lines(opening: Opening) -> Iterator[Line]:
     try:
         with seekable(path) as file:
             # Without `ragged_rows`, two cells in opposite corners make a grid of millions.
-            options = {"formatting_info": True, "ragged_rows": True, "logfile": StringIO()}
+            options = {"formatting_info": True, "ragged_rows": True, "on_demand": True, "logfile": StringIO()}
             book = xlrd.open_workbook(file_contents=file.read(), **options)
+        sheets, spanned = {}, 0
+        for sheet in book:
+            sheets[sheet.name] = sheet
+            spanned += _CELL_BYTES * sheet.nrows * sheet.ncols
+            if spanned > limits.WORKBOOK_BYTES:
+                break
     except Exception as error:  # xlrd lets through whatever a damaged file causes
         raise InputError(
             f"{path} is not a table that HMR reads: it is damaged, has a password or is no workbook ({error}). "
             "Save it as CSV or .xlsx, without a password"
         ) from None
-    sheets = {sheet.name: sheet for sheet in book.sheets()}
+    if spanned > limits.WORKBOOK_BYTES:
+        raise InputError(
+            f"{path} unpacks to over {limits.WORKBOOK_BYTES // limits.MB} MB, since its sheets have cells far from "
+            "the rest; delete those, or save the table as CSV"
+        )
     sheet = _chosen(opening, sheets, lambda sheet: None if sheet.visibility else rows(sheet))
     merged = [(top + 1, bottom, left + 1) for top, bottom, left, _ in sheet.merged_cells]
     return _lines(opening, rows(sheet), merged)

@@ -6,6 +6,7 @@ import numpy as np
 
 from hmr_common.data import columns
 from hmr_common.data.cells import Arrow, recoded
+from hmr_common.data.encoded import note_unreadable_prose
 from hmr_common.data.labels import declared_labels
 from hmr_common.data.misfits import Misfits
 from hmr_common.data.party_table import PartyTable
@@ -74,8 +75,10 @@ class DeclaredTable(Declared):
         self._conversion, self._semicolons = table.conversion, table.semicolons
         self._cells = {key: table.cells(key) for key in self._columns}
         misfits = Misfits(table.source, notes, lenient=True)
-        for key, column in self._columns.items():
-            self._note_misfits(column, self._cells[key], misfits)
+        read = {key: self._read_with_notes(column, self._cells[key], misfits) for key, column in self._columns.items()}
+        if self.profile.encoder:
+            prose = {column.name: read[key] for key, column in self._columns.items() if column.type == "prose"}
+            note_unreadable_prose(prose, self.profile.encoder, settings, notes)
 
     def _profile_of(self, column: Column) -> ColumnProfile:
         if column_key(column.name) not in self._columns:
@@ -87,8 +90,8 @@ class DeclaredTable(Declared):
         assert own.notation
         return plan_for(own, own.notation, self._semicolons, self._conversion.factor(own.name, own.type))
 
-    def _note_misfits(self, column: Column, given: Arrow, misfits: Misfits) -> None:
-        """For the party's own eyes."""
+    def _read_with_notes(self, column: Column, given: Arrow, misfits: Misfits) -> Array:
+        """The notes are for the party's own eyes."""
         assert column.notation
         name, plan = column.name, self._plan(column)
         values = misfits.read(name, plan, given, self.sources)
@@ -103,6 +106,7 @@ class DeclaredTable(Declared):
             known = {"", *column.categories}
             others = np.array([value not in known for value in values], bool)
             self._note(name, others, "are not among its `categories`, and count as missing")
+        return values
 
     def _note(self, name: str, odd: Array, what: str) -> None:
         if odd.any():

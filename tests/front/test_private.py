@@ -33,6 +33,7 @@ from hmr_party.state.disclosure_log import kinds_left, privacy_spent
 from hmr_server.scheduler import Scheduler
 from tests.support.data import command, result, ring, stripes, three, write
 from tests.support.encoders import tiny_text
+from tests.support.odd_rows import FORMATS, usual_rows
 
 BOUNDS = dict.fromkeys("abc", (-5, 5))
 PRIVATE = {"private": True, "epsilon": 3, "bounds": BOUNDS}
@@ -72,7 +73,7 @@ class World(InProcess):
     """Keeps every call and every reply, as it would be on the wire. The scheduler's clock stands still."""
 
     def __init__(self, paths, run=None, **settings):
-        job = make_job([{"data": path} for path in paths], settings)
+        job = make_job([path if isinstance(path, dict) else {"data": path} for path in paths], settings)
         super().__init__(job, Watcher())
         self.wire, self.settings = [], run or job.settings
         self.profiles()
@@ -122,8 +123,9 @@ class Replay:
             return noised, scale
         first_name, before, given = next(self._replaying)
         assert first_name == name
-        if name == "counts" and len(exact) > len(before):  # a new label, which sorts last, keeps its own noise
-            before, given = np.append(before, 0), np.append(given, noised[-1])
+        if name == "counts" and len(exact) > len(before):  # a new label has one row, and keeps its own noise
+            new = next(at for at in range(len(exact)) if np.array_equal(np.delete(exact, at), before))
+            before, given = np.insert(before, new, 0), np.insert(given, new, noised[new])
         self.moves.append((name, np.linalg.norm(exact - before) / sensitivity))
         return given.copy(), scale
 
@@ -173,6 +175,25 @@ def test_one_row_changes_only_the_noised_statistics_and_those_within_their_sensi
         assert "held back" not in names or len(names) == 1, "only then do the two budgets not add up"
         moved |= names
     assert moved == {"counts", "centre", "spreads", "sums", "radius", "refined", "moments", "held back"}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_that_holds_in_every_format(monkeypatch, name):
+    """tests/party/test_rows_alone.py tries every odd row. Each needs a whole run here, so four stand for the rest."""
+    replay, form, rng = Replay(monkeypatch), FORMATS[name], np.random.default_rng(list(name.encode()))
+    rows, settings = usual_rows(rng, 120), form.settings | {"private": True, "epsilon": 8}
+
+    def wire(rows):
+        shutil.rmtree("data", ignore_errors=True)
+        return replay.wire([{"data": form.write(rows, "data"), "name": "north"}, south], **settings)
+
+    south = {"data": form.write(usual_rows(rng, 40), "south"), "name": "south"}
+    first = wire(rows)
+    assert any(isinstance(part, bytes) and b'"mean"' in part for part in first)
+    for place in (0, *rng.permutation(len(form.odd_rows))[:3]):
+        odd = form.odd_rows[place]
+        assert wire([odd, *rows]) == first, repr(odd)[:200]
+        assert max(move for _, move in replay.moves) <= 1 + 1e-9, repr(odd)[:200]
 
 
 def test_a_declared_class_keeps_its_spelling_whatever_a_row_says(monkeypatch):
