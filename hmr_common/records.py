@@ -36,8 +36,10 @@ class Record(BaseModel):
 
     def but(self, **changes: Any) -> Self:
         """A copy with those fields changed, and nothing that was cached for the original."""
-        fields = {name: getattr(self, name) for name in type(self).model_fields}
-        return self.model_construct(self.model_fields_set | set(changes), **fields | changes)
+        copy = self.model_copy(update=changes)
+        for cached in vars(copy).keys() - type(self).model_fields.keys():
+            del vars(copy)[cached]
+        return copy
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
         """Users' pickles hold records. Fields that were added since get their defaults."""

@@ -7,7 +7,7 @@ import re
 import warnings
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -29,6 +29,9 @@ WORDS = ("none", "-", "--", "\u2013", "\u2014", "inf", "nat")  # of those, what 
 # Follows a stored number that has to travel among texts, as in a workbook, to say that its point marks no thousands.
 # It counts as white space, so all other code passes over it.
 STORED = "\x1f"
+_USUAL_GAPS = pa.array(["", "NA", "NaN", "nan", "?"])
+_TO_DOUBLE = pc.CastOptions.unsafe(pa.float64())
+_NULL, _BLANK = pa.scalar(None, pa.string()), pa.scalar("")  # made once, since that is slow
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 STYLES = {  # by decimal mark
     ".": r"^[-+]?((\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?|\.\d+)([eE][-+]?\d+)?%?$",
@@ -45,6 +48,7 @@ DATE = (
 SERIAL = r"^[1-7]\d{4}([.,]\d+)?$"  # Excel's count of days, for 1927 to 2119
 _SERIAL_OF_1970 = 25569
 DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.])(\d\d?)[-/.]\d")
+_GLANCE = 100  # cells
 _LONGEST_DATE = 100  # characters
 _WIDEST_ZONE = timedelta(hours=15)  # beyond it, "22:00-23:00" is a span of time and no offset from Greenwich
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -63,13 +67,13 @@ def count(flags: Arrow) -> int:
 
 
 def as_text(cells: Arrow) -> Arrow:
-    text = pc.cast(cells, pa.string())
+    text = cells if pa.types.is_string(cells.type) else pc.cast(cells, pa.string())
     if pa.types.is_floating(cells.type):
         # Whole numbers are written out, as they would be in a column of integers, and not as 1e+10.
         whole = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**63))
         digits = pc.cast(pc.cast(pc.if_else(whole, cells, None), pa.int64(), safe=False), pa.string())
         text = pc.if_else(pc.is_nan(cells), None, pc.coalesce(digits, text))
-    text = pc.utf8_trim_whitespace(pc.fill_null(text, ""))
+    text = pc.utf8_trim_whitespace(pc.coalesce(text, _BLANK) if text.null_count else text)
     if count(pc.starts_with(text, "'")):  # how a spreadsheet is told that this is no formula
         text = pc.replace_substring_regex(text, r"^'([=+@-])", r"\1")
     return text
@@ -111,7 +115,7 @@ def _absent(codes: tuple[str, ...], words: bool) -> Arrow:
 def without_missing(cells: Arrow, codes: Sequence[str], words: bool = False) -> Arrow:
     """As text, with null for a missing cell."""
     text = as_text(cells)
-    return pc.if_else(pc.is_in(pc.utf8_lower(text), _absent(tuple(codes), words)), None, text)
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), _absent(tuple(codes), words)), _NULL, text)
 
 
 def distinct_cells(cells: Arrow, codes: Sequence[str], words: bool = False) -> Arrow:
@@ -152,9 +156,15 @@ def numeric_codes(codes: Sequence[str]) -> list[float]:
 
 def _cast(cells: Arrow) -> NDArray[np.float64] | None:
     try:
-        return np.array(pc.cast(cells, pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+        return np.array(pc.call_function("cast", [cells], _TO_DOUBLE).to_numpy(zero_copy_only=False))
     except pa.ArrowInvalid:
         return None
+
+
+def _without_usual_gaps(text: Arrow) -> Arrow:
+    """Part of what `without_missing` does, in a fifth of the time."""
+    gaps = pc.is_in(text, _USUAL_GAPS)
+    return pc.if_else(gaps, _NULL, text) if count(gaps) else text
 
 
 def plain_numbers(cells: Arrow, codes: Sequence[str]) -> NDArray[np.float64] | None:
@@ -163,12 +173,14 @@ def plain_numbers(cells: Arrow, codes: Sequence[str]) -> NDArray[np.float64] | N
         return _cast(cells)
     if not pa.types.is_string(cells.type):
         return None
-    values = _cast(cells)
-    if values is not None and np.isfinite(values).all():
-        return values
-    present = without_missing(cells, codes)
-    values = _cast(present)
-    return values if values is not None and (~np.isfinite(values)).sum() == present.null_count else None
+    if len(cells) > 10 * _GLANCE and plain_numbers(cells[:_GLANCE], codes) is None:
+        return None  # a cast is slow to fail
+    for without_gaps in (_without_usual_gaps, partial(without_missing, codes=codes)):
+        present = without_gaps(cells)
+        values = _cast(present)
+        if values is not None and np.count_nonzero(np.isfinite(values)) == len(present) - present.null_count:
+            return values
+    return None
 
 
 def numbers(cells: Arrow, codes: Sequence[str], thousands: str, unit: str | None, one_style: bool) -> NDArray[Any]:

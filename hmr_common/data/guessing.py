@@ -1,5 +1,6 @@
 """Working out from a file's rows what type each column has, and how its numbers and dates are written."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -31,8 +32,6 @@ def guess_type(given: Arrow, codes: Sequence[str]) -> ColumnType | None:
     present = pc.drop_null(cells.without_missing(given, codes))
     if not len(present):
         return None
-    if cells.plain_numbers(present, ()) is not None:
-        return "number"
     sample = present.take(np.linspace(0, len(present) - 1, min(len(present), _SAMPLE)).astype(int))
     strays_allowed = max(0.05 * len(sample), 1 if len(sample) >= 5 else 0)
     if len(sample) - count(pc.match_substring_regex(sample, DATE)) <= strays_allowed:
@@ -47,12 +46,18 @@ def _has_points(given: Arrow) -> bool:
     return bool(pa.types.is_floating(given.type))
 
 
+def _is_pointed(marked: Arrow) -> bool:
+    """Whether no cell has a comma or a second point, and one of the first proves the point."""
+    proves = any(re.fullmatch(r"-?\d+\.(\d\d?|\d{4,})", cell) for cell in marked[:20].to_pylist())
+    return proves and cells.plain_numbers(marked, ()) is not None
+
+
 def _proven_mark(given: Arrow) -> str | None:
     """The decimal mark that more cells prove."""
-    marked = pc.filter(given, pc.or_(pc.match_substring(given, "."), pc.match_substring(given, ",")))[:_SAMPLE]
+    marked = cells.matching(given, "[.,]")[:_SAMPLE]
     if not len(marked):
         return None
-    if cells.plain_numbers(marked, ()) is not None and count(pc.match_substring_regex(marked, r"\.\d\d?$")):
+    if _is_pointed(marked):
         return "."  # as below, but quicker
     text = without_unit(cells.as_text(marked))
     point, comma = (pc.match_substring_regex(text, STYLES[mark]) for mark in ".,")
@@ -96,10 +101,20 @@ class Guesser:
             return Notation(day_first=self._order(given, codes))
         return self._marks(name, given, codes, lines) if kind == "number" else Notation()
 
-    def _marks(self, name: str, given: Arrow, codes: Sequence[str], lines: Array) -> Notation:
-        mark = self._stated_decimal or self._decimals.get(name) or self._file_decimal
+    def _mark(self, name: str) -> str | None:
+        return self._stated_decimal or self._decimals.get(name) or self._file_decimal
+
+    def as_stored(self, name: str, given: Arrow, codes: Sequence[str]) -> Arrow:
+        """A column of plain numbers as a typed file would store it, which is quicker to read. Any other as it is."""
+        mark = self._mark(name)
         points_are_decimal = mark == "." or (mark is None and "." not in self._doubtful_marks)
-        if cells.is_number(given) or (points_are_decimal and cells.plain_numbers(given, codes) is not None):
+        if not points_are_decimal or cells.is_number(given) or (values := cells.plain_numbers(given, codes)) is None:
+            return given
+        return given if np.isnan(values).all() else pa.array(values, from_pandas=True)
+
+    def _marks(self, name: str, given: Arrow, codes: Sequence[str], lines: Array) -> Notation:
+        mark = self._mark(name)
+        if cells.is_number(self.as_stored(name, given, codes)):
             return Notation(decimal="." if mark == "." or self._has_points else "")
         written = cells.without_missing(given, codes)
         text = cells.bare(written, None)

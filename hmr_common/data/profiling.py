@@ -96,7 +96,9 @@ class Profiler:
 
     def _read(self, name: str, given: Arrow) -> ReadColumn:
         profile, written = self._begin(name), recoded(given, self._recode(name))
-        if not (kind := self._type(profile, written)):
+        may_be_stored = not (profile.recode or profile.declared or self._policy.reads_rows_alone)
+        stored = self._guesser.as_stored(name, given, profile.missing) if may_be_stored else given
+        if not (kind := self._type(profile, stored if may_be_stored else written)):
             return ReadColumn(profile)
         if kind == "prose":
             return self._by_plan(profile, kind, given)
@@ -109,7 +111,7 @@ class Profiler:
         if kind == "number" and not is_settled and doubts.are_codes(distinct):
             categories = Plan("text", profile.missing, profile.recode).read(given)
             profile = profile.but(codes=self._is_trusted(profile) or not identifier_reason(name, categories))
-        read = self._by_plan(profile, kind, given)
+        read = self._by_plan(profile, kind, stored)
         assert read.plan and read.values is not None
         unscaled = replace(read.plan, factor=None).read(given) if read.plan.factor else read.values
         doubt = None if profile.declared else self._doubt(kind, name, distinct, profile.codes)

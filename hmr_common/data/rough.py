@@ -14,15 +14,20 @@ from hmr_common.schema import MOST_COMMON_CATEGORIES
 _FLATTENED = 1e5  # size over spread; float32 has about a hundred steps left for such a spread
 
 
+def _quantiles(values: NDArray[Any], *shares: float) -> list[float]:
+    """As `np.quantile`, whose overhead is most of the time that a wide table takes."""
+    return list(np.interp(np.multiply(shares, len(values) - 1), np.arange(len(values)), np.sort(values)).tolist())
+
+
 def coarse_logs(values: NDArray[Any], least: int) -> dict[str, float]:
     """A column's size and spread, to compare units by. Zero is the same in any unit, so it says nothing."""
     values = values[~np.isnan(values) & (values != 0)].astype(np.float64)
     if len(values) < least:
         return {}
-    low, high = np.quantile(values, [0.1, 0.9])
+    low, high = _quantiles(values, 0.1, 0.9)
     if low == high:
         return {}
-    size, spread = np.log10([np.median(np.abs(values)), high - low]).round(1).tolist()
+    size, spread = np.log10([*_quantiles(np.abs(values), 0.5), high - low]).round(1).tolist()
     return {"log_size": size, "log_spread": spread}
 
 
@@ -37,7 +42,7 @@ def offset(values: NDArray[Any], least: int, bounds: Sequence[float] = ()) -> fl
     values = values[~np.isnan(values) & (values != 0)]
     if len(values) < least:
         return _round_centre(*bounds) if bounds else 0.0
-    return _round_centre(*np.quantile(values, [0.1, 0.9]).tolist())
+    return _round_centre(*_quantiles(values, 0.1, 0.9))
 
 
 def category_sizes(cells: NDArray[Any]) -> Counter[str]:
