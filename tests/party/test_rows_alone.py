@@ -10,7 +10,7 @@ import pytest
 from hmr_common.agreement import agree, agree_privately
 from hmr_common.settings import PartySettings, RunSettings
 from hmr_party.preparation import Preparation
-from tests.support.odd_rows import DECLARED, FORMATS, usual_rows
+from tests.support.odd_rows import FORMATS, usual_rows
 
 PRIVATE_RUN = RunSettings(private=True, epsilon=1)
 
@@ -114,4 +114,4 @@ def test_a_party_that_does_not_demand_privacy_waits_to_hear_how_to_read():
     with pytest.raises(ValueError, match="line 22: 2 fields"):
         prepared.check_run(RunSettings())
     with pytest.raises(ValueError, match="line 22: 2 fields"):
-        prepare(FORMATS["csv"], rows, **dict.fromkeys(set(DECLARED) - {"label"}, {})).read_ahead()
+        prepare(FORMATS["csv"], rows, bounds={}, categories={}).read_ahead()
