@@ -237,11 +237,12 @@ DISCLOSURES = (
     Disclosure(
         "scores",
         "final scores",
-        "balanced accuracy on its held-back rows, and how many its site.hmr and the average first model get right",
+        "balanced accuracy on its held-back rows, how many its site.hmr and the average first model get right, and "
+        "with `group` about how many groups they are in",
         PARTIES,
         "held-back rows",
         lambda terms: terms.run.holdout > 0,
-        {"Tally": "balanced_own balanced_initial balanced_final alone_right site_right"},
+        {"Tally": "balanced_own balanced_initial balanced_final alone_right site_right held_back_groups"},
     ),
     Disclosure(
         "class_counts",

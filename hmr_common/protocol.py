@@ -201,6 +201,7 @@ class Tally(Record):
     alone_right: Annotated[float | None, Since(2)] = Field(default=None, ge=0, lt=2**62)
     site_right: Annotated[Count | None, Since(2)] = None
     rows_sent_all_runs: Annotated[Count | None, Since(2)] = None
+    held_back_groups: Annotated[int | None, Since(3)] = Field(default=None, ge=1, lt=2**62)
     left: Annotated[tuple[Short, ...], Since(2)] = Field(default=(), max_length=200)
 
 

@@ -131,6 +131,7 @@ def final_tally(
     predicted = held_back.predict(models)
     return tally.but(
         alone_right=first.alone_right,
+        held_back_groups=context.local.held_back_groups,
         site_right=held_back.right(held_back.predict(site)),
         balanced_own=held_back.fit_to_share(first.own),
         balanced_initial=held_back.fit_to_share(first.initial),

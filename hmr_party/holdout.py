@@ -51,6 +51,12 @@ def together(keys: Array, groups: Array | None) -> Array:
     return keys if groups is None else np.where(groups != 0, groups, keys)
 
 
+def effective_groups(groups: Array) -> int:
+    """How many groups of equal size would give a mean as certain, if a group's rows fare alike (Kish's formula)."""
+    sizes = np.unique(groups, return_counts=True)[1]
+    return round(sizes.sum() ** 2 / (sizes**2).sum())
+
+
 def keep_every_class(held: Array, y: Array, groups: Array | None = None) -> Array:
     """A class that would have no training row is not held back at all, and nor are the groups of its rows."""
     bare = ~np.isin(y, y[~held])

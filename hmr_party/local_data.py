@@ -56,6 +56,7 @@ class LocalData:
     classes: tuple[str, ...]
     targets: Array  # for each of the schema's classes, its place among the own ones, or the reserved class
     by_content: bool
+    held_back_groups: int | None  # with `group`; see `holdout.effective_groups`
     split: holdout.Split
     unemptied: Rows | None  # the training rows with their scarce columns, if there are any
     is_unique: Array  # no other row has the same content
@@ -109,6 +110,7 @@ class LocalData:
             classes=tuple(schema.classes[number] for number in known),
             targets=targets,
             by_content=by_content,
+            held_back_groups=holdout.effective_groups(groups[held]) if groups is not None and held.any() else None,
             split=holdout.Split.of(as_read, held, hashed + dataset.consent),
             unemptied=None if is_whole else whole[~held],
             is_unique=(copies[group] == 1)[~held],

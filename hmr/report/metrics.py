@@ -20,7 +20,7 @@ _LOG_ODDS_EDGES = np.linspace(-16, 16, 8191)  # even in log odds, so as fine nea
 _AUC_EDGES = 1 / (1 + np.exp(-_LOG_ODDS_EDGES))
 
 
-def wilson(right: int, rows: int) -> tuple[float, float]:
+def wilson(right: float, rows: float) -> tuple[float, float]:
     """The 95% Wilson interval of a proportion."""
     centre = (right + _Z**2 / 2) / (rows + _Z**2)
     half = _Z * math.sqrt(right * (rows - right) / rows + _Z**2 / 4) / (rows + _Z**2)
@@ -29,6 +29,11 @@ def wilson(right: int, rows: int) -> tuple[float, float]:
 
 def figure(right: int, rows: int, balanced: float | None = None) -> dict[str, Any]:
     return {"accuracy": right / rows, "interval": wilson(right, rows), "balanced_accuracy": balanced, "rows": rows}
+
+
+def among_groups(found: dict[str, Any], cases: float) -> dict[str, Any]:
+    """That figure, with the interval of rows that are worth only so many independent cases."""
+    return found | {"interval": wilson(found["accuracy"] * cases, cases)} if cases < found["rows"] else found
 
 
 def clearly_above(high: dict[str, Any], low: dict[str, Any]) -> bool:

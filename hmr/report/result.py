@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from hmr.predict.decision import probabilities
 from hmr.report import changes, disclosed
-from hmr.report.metrics import Confusion, figure, quality
+from hmr.report.metrics import Confusion, among_groups, figure, quality
 from hmr.report.snapshots import Snapshots
 from hmr_common.data.reading import queries
 from hmr_common.errors import InputError, Refused, listing
@@ -122,13 +122,25 @@ class _OnHeldBackRows:
             return None
         confusion = self._confusion() if place == len(self._marks) - 1 else Confusion()
         complete = sum(confusion.counts.values()) == rows
-        return confusion.figure() if complete else figure(sum(count.combined_right for count in counts), rows)
+        found = confusion.figure() if complete else figure(sum(count.combined_right for count in counts), rows)
+        return self._by_groups(found, self._comparable(place))
+
+    def _by_groups(self, found: Figures, counts: Mapping[str, HeldBack]) -> Figures:
+        """The rows of one group tend to be right or wrong together, so the interval counts groups."""
+        groups = {name: getattr(self._tallies.get(name), "held_back_groups", None) for name in counts}
+        if not any(groups.values()):
+            return found
+        # A party's mean has a variance in proportion to 1 / groups, and weighs by its rows.
+        spread = sum(count.rows**2 / (groups[name] or count.rows) for name, count in counts.items() if count.rows)
+        return among_groups(found, found["rows"] ** 2 / spread)
 
     def party(self, name: str, classes: Sequence[str]) -> Figures:
         def at(mark: Mark, right: str, balanced: str) -> Figures | None:
             count = mark.held_back.get(name)
             known = getattr(self._tallies.get(name), balanced, None)
-            return figure(getattr(count, right), count.rows, known) if count and count.rows else None
+            if not count or not count.rows:
+                return None
+            return self._by_groups(figure(getattr(count, right), count.rows, known), {name: count})
 
         site_right, held_back = (
             getattr(self._tallies.get(name), "site_right", None),
@@ -139,7 +151,7 @@ class _OnHeldBackRows:
             "initial": at(self._marks[0], "combined_right", "balanced_initial"),
             "final": at(self._marks[-1], "combined_right", "balanced_final"),
             "alone": None,
-            "site": figure(site_right, held_back.rows)
+            "site": self._by_groups(figure(site_right, held_back.rows), {name: held_back})
             if site_right is not None and held_back and held_back.rows
             else None,
         }

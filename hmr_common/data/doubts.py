@@ -14,6 +14,7 @@ from hmr_common.names import column_key
 
 _STANDS_FOR_NUMBER = r"^([<>≤≥]=? ?[\d.,]+|\.[a-z])$"  # beyond a limit of detection, or missing in Stata and SAS
 _LIST_OF_CHOICES = r"^([1-9]|[12]\d)(,[1-9]\d?)?$"
+_RECENT_SERIAL = r"^(3[7-9]|4\d)\d{3}$"  # Excel's count of days, for 2001 to 2036
 _MANY_SENTENCES = 20  # fewer may be the fixed answers of a form
 _MANY = 5  # distinct numbers or dates; fewer may well be categories, such as 0, 1, 2 and 3+
 
@@ -36,7 +37,9 @@ def about_numbers(name: str, distinct: Arrow, as_codes: bool) -> str | None:
             f"as a number, {_first(padded)} loses its leading zeros. If it is a code, give --type '{name}=text'; "
             f"if not, --type '{name}=number'"
         )
-    if re.search(r"\b(date|dob)\b", column_key(name)) and len(matching(distinct, SERIAL)) == len(distinct):
+    is_named = re.search(r"\b(date|dob)\b", column_key(name))
+    may_be_dates = (is_named or len(distinct) >= 2 * _MANY) and re.match(SERIAL, distinct[0].as_py())
+    if may_be_dates and len(matching(distinct, SERIAL if is_named else _RECENT_SERIAL)) == len(distinct):
         return f"{_first(distinct)} is read as a number. If it is an Excel serial date, give --type '{name}=date'"
     return None
 

@@ -13,7 +13,7 @@ from hmr_common.data.sheets import Sheet, from_layout
 from hmr_common.errors import InputError
 from hmr_common.names import column_key
 
-SUFFIXES = (".jsonl", ".ndjson", ".json")
+SUFFIXES = (".jsonl", ".ndjson")
 
 
 def _objects(opening: Opening) -> Iterator[tuple[int, dict[str, Any]]]:

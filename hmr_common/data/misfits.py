@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from hmr_common.data import cells
 from hmr_common.data.cells import EPOCH, OTHER_MARK, SERIAL, STORED, STYLES, Arrow, count
-from hmr_common.data.plan import LARGEST, Plan
+from hmr_common.data.plan import LARGEST, Plan, thousands_mark
 from hmr_common.data.units import CURRENCIES, shared_unit, units_in
 from hmr_common.errors import InputError, listing
 from hmr_common.rows import Array
@@ -146,12 +146,12 @@ class Misfits:
             name, "strays", f"{what}; {count(strays)} such cell(s) read as missing. --missing or `types` settles it"
         )
 
-    def of_marks(self, columns: Mapping[str, Arrow], notation: Notation, thousands: str, lines: Array) -> None:
+    def of_marks(self, columns: Mapping[str, Arrow], notation: Notation, semicolons: bool, lines: Array) -> None:
         """Of columns of numbers in one notation that was not guessed from them, where `1,234` may be misread."""
         written = {name: given for name, given in columns.items() if pa.types.is_string(given.type)}
         if not written or not len(lines):
             return
-        given = pa.concat_arrays(list(written.values()))
+        given, thousands = pa.concat_arrays(list(written.values())), thousands_mark(notation, semicolons)
         distinct = pc.unique(given.filter(pc.invert(pc.ends_with(given, STORED))))
         text = cells.bare(cells.as_text(distinct), None)
         styles = {mark: pc.match_substring_regex(text, style) for mark, style in STYLES.items()}

@@ -10,6 +10,7 @@ from hmr_common.data.grid import Line, checked_separator, text_lines
 from hmr_common.data.layout import Layout
 from hmr_common.data.opening import Opening
 from hmr_common.errors import InputError
+from hmr_common.names import column_key
 
 _MARKS = {"utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)}
 _SWITCHING = ("iso2022", "hz", "utf-7")  # in these, a few bytes change the meaning of all that follow
@@ -75,6 +76,11 @@ def of_lines(lines: Iterator[Line], opening: Opening, padded: bool) -> Layout:
     header = [cell.strip() for cell in next(filled, (0, []))[1]] if _has_header(opening) else None
     if not (width := len(header or opening.reading.columns)):
         raise InputError(f"{opening.path}: with `epsilon`, a table needs a header, or its columns' names in --columns")
+    if header and opening.known and not set(map(column_key, opening.known)) & set(map(column_key, header)):
+        opening.notes.append(
+            f"{opening.path}: with `epsilon`, the first line is taken for the header. "
+            "If it is not, see --skip-rows, --columns and, for a workbook, --sheet"
+        )
 
     def even() -> Iterator[Line]:
         ragged = []

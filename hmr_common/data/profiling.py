@@ -58,6 +58,10 @@ class Profiler:
                 read.append(ReadColumn(ColumnProfile(name=name, type="withheld")))
             else:
                 read.append(self._read(name, used.pop(name)) if name in used else ReadColumn(self._begin(name)))
+        if self._policy.reads_rows_alone:
+            numeric = (each.profile for each in read if each.profile.type == "number")
+            numbers = {each.name: recoded(self._cells(each.name), each.recode) for each in numeric}
+            self._misfits.of_marks(numbers, declared_notation(self._settings), table.semicolons, self._lines)
         return [replace(each, profile=each.profile.but(vouched=self._vouches_for(each.profile))) for each in read]
 
     def _cells(self, name: str) -> Arrow:
@@ -137,8 +141,6 @@ class Profiler:
         )
         plan = plan_for(own.but(recode=profile.recode), notation, self._table.semicolons, factor)
         values = misfits.read(name, plan, given, self._lines)
-        if kind == "number" and notation.declared:
-            misfits.of_marks({name: written}, notation, plan.thousands, self._lines)
         return ReadColumn(profile.but(type=kind, notation=notation, unit="" if factor else unit), plan, values, unit)
 
     def _doubt(self, kind: ColumnType, name: str, distinct: Arrow, as_codes: bool) -> str | None:

@@ -87,6 +87,16 @@ def _mostly_labelled(variable: _Variable, missing: set[str], opening: Opening) -
     return len(labelled) > len(codes) / 2
 
 
+def _note_bare_codes(variable: _Variable, missing: set[str], opening: Opening) -> None:
+    """Where nothing was declared and no row had a say, the labels may have been the wrong choice."""
+    if bare := sorted(set(pc.unique(as_text(variable.stored)).to_pylist()) - {"", *missing, *variable.labels}):
+        opening.notes.append(
+            f"{opening.path}, column {variable.name!r}: its value labels are read, such as "
+            f"{listing(variable.labels.values(), 2)}, and the codes {listing(bare, 3)} have none. "
+            f"If the other parties have the codes, give --type '{variable.name}=number'"
+        )
+
+
 def _takes_labels(variable: _Variable, wanted: Wanted, missing: set[str], opening: Opening) -> bool:
     if wanted.value_labels is not None:
         return wanted.value_labels
@@ -116,6 +126,8 @@ def _decoded(variable: _Variable, wanted: Wanted | None, opening: Opening) -> tu
         return variable.stored, None
     missing = {label_spelling(code) for name in spellings for code in columns.missing_codes(name, opening.reading)}
     if _takes_labels(variable, wanted, missing, opening):
+        if opening.plainly and wanted == Wanted():
+            _note_bare_codes(variable, missing, opening)
         return _labelled(variable, missing), True
     return variable.stored, False
 

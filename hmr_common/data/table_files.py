@@ -100,7 +100,8 @@ def _format_of(opening: Opening) -> Format:
         raise InputError(f"{path} seems to be JSON Lines; with `epsilon`, its name must end in .jsonl")
     if re.match(_JSON, start) and not opening.plainly:
         return _JSON_LINES
-    return next((found for mark, found in FORMATS.items() if re.match(mark, start)), _TEXT)
+    usual = _JSON_LINES if suffix in json_lines.SUFFIXES else _TEXT
+    return next((found for mark, found in FORMATS.items() if re.match(mark, start)), usual)
 
 
 def _named(chunks: Iterator[Chunk], source: str) -> Iterator[Chunk]:

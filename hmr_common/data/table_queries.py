@@ -14,7 +14,7 @@ from hmr_common.data.guessing import Guesser
 from hmr_common.data.labels import LabelPlan
 from hmr_common.data.misfits import Misfits
 from hmr_common.data.opening import note_unused
-from hmr_common.data.plan import Plan, assemble, declared_notation, plan_for, thousands_mark
+from hmr_common.data.plan import Plan, assemble, declared_notation, plan_for
 from hmr_common.data.sheets import Sheet, Wanted
 from hmr_common.data.table_files import open_sheet
 from hmr_common.errors import listing
@@ -82,7 +82,7 @@ class _Columns:
                 numeric[column.notation][column.name] = cells
         for notation, alike in numeric.items():
             if notation:
-                self._misfits.of_marks(alike, notation, thousands_mark(notation, self._semicolons), lines)
+                self._misfits.of_marks(alike, notation, self._semicolons, lines)
             elif is_first or self._guesser.undecided:
                 self._guesser.study(alike)
         return {

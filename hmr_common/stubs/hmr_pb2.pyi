@@ -1488,6 +1488,7 @@ class Tally(_message.Message):
     SITE_RIGHT_FIELD_NUMBER: _builtins.int
     ROWS_SENT_ALL_RUNS_FIELD_NUMBER: _builtins.int
     LEFT_FIELD_NUMBER: _builtins.int
+    HELD_BACK_GROUPS_FIELD_NUMBER: _builtins.int
     learner: _builtins.str
     rows_sent: _builtins.int
     """distinct rows"""
@@ -1506,6 +1507,8 @@ class Tally(_message.Message):
     """held-back rows right by this party's site.hmr"""
     rows_sent_all_runs: _builtins.int
     """distinct rows, over every run with this state folder"""
+    held_back_groups: _builtins.int
+    """with `group`, how many equal groups its held-back rows are worth"""
     @_builtins.property
     def confusion(self) -> _containers.RepeatedCompositeFieldContainer[Global___Cell]:
         """only where the policy allows, and without small cells"""
@@ -1537,10 +1540,11 @@ class Tally(_message.Message):
         site_right: _builtins.int | None = ...,
         rows_sent_all_runs: _builtins.int | None = ...,
         left: _abc.Iterable[_builtins.str] | None = ...,
+        held_back_groups: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right", "_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_rows_sent_all_runs", b"_rows_sent_all_runs", "_site_right", b"_site_right", "alone_right", b"alone_right", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "delta", b"delta", "epsilon", b"epsilon", "rows_sent_all_runs", b"rows_sent_all_runs", "site_right", b"site_right"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right", "_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_held_back_groups", b"_held_back_groups", "_rows_sent_all_runs", b"_rows_sent_all_runs", "_site_right", b"_site_right", "alone_right", b"alone_right", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "delta", b"delta", "epsilon", b"epsilon", "held_back_groups", b"held_back_groups", "rows_sent_all_runs", b"rows_sent_all_runs", "site_right", b"site_right"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right", "_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_rows_sent_all_runs", b"_rows_sent_all_runs", "_site_right", b"_site_right", "alone_right", b"alone_right", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "confusion", b"confusion", "delta", b"delta", "epsilon", b"epsilon", "learner", b"learner", "left", b"left", "rows_in_model", b"rows_in_model", "rows_received", b"rows_received", "rows_sent", b"rows_sent", "rows_sent_all_runs", b"rows_sent_all_runs", "site_right", b"site_right", "stale", b"stale", "summary_classes", b"summary_classes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right", "_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_held_back_groups", b"_held_back_groups", "_rows_sent_all_runs", b"_rows_sent_all_runs", "_site_right", b"_site_right", "alone_right", b"alone_right", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "confusion", b"confusion", "delta", b"delta", "epsilon", b"epsilon", "held_back_groups", b"held_back_groups", "learner", b"learner", "left", b"left", "rows_in_model", b"rows_in_model", "rows_received", b"rows_received", "rows_sent", b"rows_sent", "rows_sent_all_runs", b"rows_sent_all_runs", "site_right", b"site_right", "stale", b"stale", "summary_classes", b"summary_classes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__alone_right: _TypeAlias = _typing.Literal["alone_right"]  # noqa: Y015
     _WhichOneofArgType__alone_right: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right"]  # noqa: Y015
@@ -1554,6 +1558,8 @@ class Tally(_message.Message):
     _WhichOneofArgType__delta: _TypeAlias = _typing.Literal["_delta", b"_delta"]  # noqa: Y015
     _WhichOneofReturnType__epsilon: _TypeAlias = _typing.Literal["epsilon"]  # noqa: Y015
     _WhichOneofArgType__epsilon: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon"]  # noqa: Y015
+    _WhichOneofReturnType__held_back_groups: _TypeAlias = _typing.Literal["held_back_groups"]  # noqa: Y015
+    _WhichOneofArgType__held_back_groups: _TypeAlias = _typing.Literal["_held_back_groups", b"_held_back_groups"]  # noqa: Y015
     _WhichOneofReturnType__rows_sent_all_runs: _TypeAlias = _typing.Literal["rows_sent_all_runs"]  # noqa: Y015
     _WhichOneofArgType__rows_sent_all_runs: _TypeAlias = _typing.Literal["_rows_sent_all_runs", b"_rows_sent_all_runs"]  # noqa: Y015
     _WhichOneofReturnType__site_right: _TypeAlias = _typing.Literal["site_right"]  # noqa: Y015
@@ -1570,6 +1576,8 @@ class Tally(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__delta) -> _WhichOneofReturnType__delta | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__epsilon) -> _WhichOneofReturnType__epsilon | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__held_back_groups) -> _WhichOneofReturnType__held_back_groups | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rows_sent_all_runs) -> _WhichOneofReturnType__rows_sent_all_runs | None: ...
     @_typing.overload

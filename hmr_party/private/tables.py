@@ -76,6 +76,10 @@ class DeclaredTable(Declared):
         self._cells = {key: table.cells(key) for key in self._columns}
         misfits = Misfits(table.source, notes, lenient=True)
         read = {key: self._read_with_notes(column, self._cells[key], misfits) for key, column in self._columns.items()}
+        numbers = {
+            c.name: recoded(self._cells[key], c.recode) for key, c in self._columns.items() if c.type == "number"
+        }
+        misfits.of_marks(numbers, declared_notation(settings), table.semicolons, self.sources)
         if self.profile.encoder:
             prose = {column.name: read[key] for key, column in self._columns.items() if column.type == "prose"}
             note_unreadable_prose(prose, self.profile.encoder, settings, notes)
@@ -92,13 +96,10 @@ class DeclaredTable(Declared):
 
     def _read_with_notes(self, column: Column, given: Arrow, misfits: Misfits) -> Array:
         """The notes are for the party's own eyes."""
-        assert column.notation
-        name, plan = column.name, self._plan(column)
-        values = misfits.read(name, plan, given, self.sources)
+        name = column.name
+        values = misfits.read(name, self._plan(column), given, self.sources)
         if column.type == "number":
-            written = recoded(given, column.recode)
-            misfits.unit_of(name, written, column.missing)
-            misfits.of_marks({name: written}, column.notation, plan.thousands, self.sources)
+            misfits.unit_of(name, recoded(given, column.recode), column.missing)
         if column.bounds:
             outside = (values < column.bounds[0]) | (values > column.bounds[1])
             self._note(name, outside, "lie outside its `bounds`, and count as the nearest end")

@@ -141,6 +141,8 @@ def test_sas_and_serial_dates():
     assert days == [19807.5, 1]
     assert "'45376.5' is 2024-03-25" in notes[0]
     assert "serial date" in read([45376, 45001], column="seen_date")[1][0]
+    assert "serial date" in read(range(45000, 45030, 3))[1][0]
+    assert read(range(45000, 55000, 1000))[1] == []
 
 
 def test_large_close_values_keep_their_differences():

@@ -8,6 +8,7 @@ import pytest
 
 import hmr
 from hmr.demos.splitting import split
+from hmr.report.metrics import wilson
 from hmr_common.agreement import agree, agree_privately
 from hmr_common.settings import PartySettings, Policy, Reading, RunSettings
 from hmr_party.local_data import LocalData
@@ -56,7 +57,9 @@ def test_the_reported_accuracy_is_that_of_new_patients_and_no_split_parts_a_grou
     monkeypatch.setattr(checking, "_MOST_ROWS", 40)
     frames = {"a": visits(), "b": visits(seed=1)}
     settings = {"model": "forest", "options": {"n_estimators": 40}, "budget": 0, "tuning": {"tree_rounds": 5}}
-    assert simulate(frames, group="patient_id", **settings).accuracy < 0.7
+    final = simulate(frames, group="patient_id", **settings).summary["final"]
+    assert final["accuracy"] < 0.7
+    assert final["interval"] == pytest.approx(wilson(final["accuracy"] * final["rows"] / 6, final["rows"] / 6))
     assert seen
     for patients, sample, check, trains in seen:
         assert isinstance(sample, Sample)

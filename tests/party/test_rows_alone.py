@@ -104,6 +104,30 @@ def test_the_usual_rows_are_read_rightly():
     ]
 
 
+@pytest.mark.parametrize(
+    ("name", "row", "said"),
+    [
+        ("semicolons", ["2,5", "1.200", "", "", 1], "'1.200' is read as if '.' marks decimals, but '2,5'"),
+        ("stata", [0.5, "1", "", "", 0], "the codes '0' have none"),
+        ("csv", b'0.5,"open,,west,1', "such as line 2"),
+    ],
+)
+def test_the_party_hears_what_may_have_been_misread(name, row, said):
+    prepared = prepare(FORMATS[name], [row])
+    prepared.note = (notes := []).append
+    prepared.profile_in(True)
+    assert said in " ".join(notes)
+
+
+@pytest.mark.parametrize(
+    ("declared", "labels"),
+    [({}, ["0", "sick"]), ({"classes": [0, 1]}, ["0", "1"]), ({"types": {"label": "number"}}, ["0", "1"])],
+)
+def test_codes_or_value_labels_are_chosen_from_what_is_declared(declared, labels):
+    prepared = prepare(FORMATS["spss"], [[0.5, "1", "", "", label] for label in (0, 1)], **declared)
+    assert prepared.declared.labels.tolist() == labels
+
+
 def test_a_party_that_does_not_demand_privacy_waits_to_hear_how_to_read():
     rows = [*usual_rows(np.random.default_rng(0), 20), b"1,2"]
     prepared = prepare(FORMATS["csv"], rows)

@@ -14,6 +14,7 @@ import pytest
 import hmr
 from hmr.audit import audit
 from hmr_common.model.bundle import Bundle
+from hmr_party.private import measuring
 from hmr_party.state.disclosure_log import privacy_spent
 from tests.support.data import command, result
 from tests.support.hosts import free_addresses, succeed
@@ -81,6 +82,7 @@ def test_a_finished_run_passes_the_audit_and_goes_on_with_more_budget(name):
 @pytest.mark.parametrize("name", ["gates-interrupted", "private-interrupted"])
 def test_an_interrupted_run_ends(name):
     found = run(name)
+    assert found.accuracy > 0.6
     assert found.model.score("new.csv", pd.read_csv("new.csv")["label"]) > 0.8
     assert not audit([Path(name)]).faults
 
@@ -90,6 +92,23 @@ def test_a_private_run_resumes_with_its_releases_and_spends_nothing(name):
     run(name)
     assert [privacy_spent(party.entries) for party in audit([Path(name)]).parties] == [(8, 1e-6)] * 3
     assert_predicts_as_recorded(hmr.load("private"), "private")
+
+
+def test_a_private_run_whose_rows_now_read_otherwise_ends_and_holds_none_back(monkeypatch):
+    """The edit stands for a cell that this release reads in another way."""
+    Path("north-many.csv").write_text(Path("north-many.csv").read_text().replace("west", "", 1))
+    held, counts = [], measuring.held_back_counts
+    monkeypatch.setattr(
+        measuring, "held_back_counts", lambda right, budget: held.append(len(right)) or counts(right, budget)
+    )
+    with pytest.warns(UserWarning, match="none is held back"):
+        run("private-interrupted")
+    assert held[0] == 0 < held[1]
+
+
+def test_a_group_cannot_be_added_to_a_stored_run():
+    with pytest.raises(hmr.InputError, match="group was None and is now 'ward'"):
+        run("gates", group="ward")
 
 
 @pytest.mark.parametrize("name", ["update", "european"])
