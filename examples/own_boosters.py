@@ -12,7 +12,7 @@ import hmr
 
 north, south, test = digits()
 with tempfile.TemporaryDirectory() as folder:
-    files = [Path(folder, "north.joblib"), Path(folder, "south.joblib")]
-    joblib.dump(XGBClassifier(n_estimators=30).fit(north[0].to_numpy(), north[1]), files[0])
+    files = [Path(folder, "north.json"), Path(folder, "south.joblib")]
+    XGBClassifier(n_estimators=30).fit(*north).save_model(files[0])
     joblib.dump(LGBMClassifier(n_estimators=30, verbose=-1).fit(*south), files[1])
     print(hmr.run({"north": north, "south": south}, model=files, test=test))

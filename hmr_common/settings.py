@@ -248,7 +248,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     return migrate(content, SETTINGS_MIGRATIONS, path)
 
 
-MODEL_SUFFIXES = (".onnx", ".pkl", ".pickle", ".joblib")
+MODEL_SUFFIXES = (".onnx", ".pkl", ".pickle", ".joblib", ".json", ".ubj")
 
 
 def anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:

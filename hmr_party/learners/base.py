@@ -100,12 +100,14 @@ class CannotExport(Exception):
         self.remedy = remedy
 
 
-def rare_categories(subject: str = "") -> CannotExport:
+def rare_categories(columns: Sequence[str], subject: str = "") -> CannotExport:
+    """The message names the columns, and never the categories."""
     remedy = (
         "merge the categories that have fewer rows than the policy's `min_category_rows`, "
         "as OneHotEncoder's `min_frequency` does"
     )
-    return CannotExport(f"{subject} names rare categories".strip(), remedy)
+    where = f" of {listing(columns)}" if any(columns) else ""
+    return CannotExport(f"{subject} names rare categories{where}".strip(), remedy)
 
 
 class Learner(ABC):

@@ -14,8 +14,9 @@ from hmr_common.model.graphs import Graph, integers
 from hmr_common.rows import Array
 from hmr_party.learners.base import CannotExport
 from hmr_party.learners.features import Feature, as_matrix, features_of, look_up
-from hmr_party.learners.fitted import branches_of, is_from
+from hmr_party.learners.fitted import branches_of
 from hmr_party.learners.trees import Tree, emit_sum
+from hmr_party.learners.wrappers import is_from
 
 _SLACK = 1e-5  # the float32 error of a standardised number whose mean is up to about 100 times its spread
 
@@ -197,12 +198,17 @@ def _as_tree(output: int, nodes: list[Node]) -> Tree:
     )
 
 
-def emit_ensemble(graph: Graph, ensemble: Ensemble, features: Sequence[Feature]) -> str:
-    """Returns the name of the probabilities."""
-    x, outputs = _emit_inputs(graph, ensemble, features), len(ensemble.start)
+def emit_margins(graph: Graph, ensemble: Ensemble, features: Sequence[Feature]) -> str:
+    """Returns the name of the logits: one column for two classes, else one for each."""
+    x = _emit_inputs(graph, ensemble, features)
     trees = [_as_tree(output, nodes) for output, nodes in ensemble.trees]
     gaps_left = [int(node.gaps_left) for _, nodes in ensemble.trees for node in nodes]
-    logits = graph.op("Add", emit_sum(graph, x, trees, outputs, gaps_left), ensemble.start)
+    return graph.op("Add", emit_sum(graph, x, trees, len(ensemble.start), gaps_left), ensemble.start)
+
+
+def emit_ensemble(graph: Graph, ensemble: Ensemble, features: Sequence[Feature]) -> str:
+    """Returns the name of the probabilities."""
+    logits = emit_margins(graph, ensemble, features)
     if ensemble.one_against_rest:
         return graph.op("Sigmoid", logits)
-    return graph.op("Softmax", graph.op("Pad", logits, integers(0, 1, 0, 0)) if outputs == 1 else logits)
+    return graph.op("Softmax", graph.op("Pad", logits, integers(0, 1, 0, 0)) if len(ensemble.start) == 1 else logits)

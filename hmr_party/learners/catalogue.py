@@ -10,6 +10,7 @@ from typing import Any
 from hmr_common.errors import InputError, listing
 from hmr_common.settings import MODEL_SUFFIXES, PartySettings
 from hmr_party.learners.base import Learner, Setup
+from hmr_party.learners.xgboost_file import load_xgboost
 from hmr_party.user_code import load_object
 
 
@@ -59,6 +60,8 @@ def load_model(settings: PartySettings, default: str) -> Any:
         from hmr_party.learners.onnx_file import load_onnx
 
         return load_onnx(Path(spec))
+    if spec.endswith((".json", ".ubj")):
+        return load_xgboost(Path(spec))
     if ":" not in spec and not spec.endswith(MODEL_SUFFIXES):
         raise InputError(
             f"there is no model {spec!r}. Choose from {listing(BUILT_IN, 20)}, or give module:factory or a "
@@ -74,8 +77,10 @@ def load_model(settings: PartySettings, default: str) -> Any:
 
 def known_classes(model: Any, settings: PartySettings) -> list[str]:
     """What a trained model can predict, which may be more than the party's rows show."""
-    labels = settings.classes or (getattr(model, "classes_", ()) if settings.trained is not False else ())
-    return [str(label) for label in labels]
+    if settings.classes:
+        return list(map(str, settings.classes))
+    stored = None if settings.trained is False else getattr(model, "classes_", None)
+    return [] if stored is None else list(map(str, stored))
 
 
 def known_categories(model: Any, columns: Sequence[str]) -> dict[str, list[Any]]:

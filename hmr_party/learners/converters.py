@@ -48,8 +48,11 @@ def _booleans_as_integers() -> Iterator[None]:
         onnx.helper.make_attribute = original
 
 
-def convert(graph: Graph, step: Any, feeds: Mapping[str, tuple[str, int | None]]) -> str:
-    """A classifier's probabilities, or a transformer's output. A feed has a width, or None if it is one text column."""
+def convert(graph: Graph, step: Any, feeds: Mapping[str, tuple[str, int | None]], margins: bool = False) -> str:
+    """A classifier's probabilities or `margins`, or a transformer's output.
+
+    A feed has a width, or None if it is one text column.
+    """
     skl2onnx = _import_skl2onnx()
     types = skl2onnx.common.data_types
     inputs = [
@@ -57,10 +60,12 @@ def convert(graph: Graph, step: Any, feeds: Mapping[str, tuple[str, int | None]]
         for name, (_, width) in feeds.items()
     ]
     logging.getLogger("skl2onnx").setLevel(logging.ERROR)
-    options = {"zipmap": False} if is_classifier(step) else None
+    options = {"zipmap": False} if is_classifier(step) else {}
+    if margins:
+        options["raw_scores"] = True
     with _booleans_as_integers():
         opsets = {"": OPSET, "ai.onnx.ml": ML_OPSET}
-        converted = skl2onnx.convert_sklearn(step, "model", inputs, target_opset=opsets, options=options)
+        converted = skl2onnx.convert_sklearn(step, "model", inputs, target_opset=opsets, options=options or None)
     names = (value.name for value in converted.graph.input)
     outputs = graph.include(converted, dict(zip(names, (feed for feed, _ in feeds.values()), strict=True)))
     return graph.floats(list(outputs.values())[-1])

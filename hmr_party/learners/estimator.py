@@ -1,30 +1,30 @@
-"""A user's scikit-learn classifier or pipeline, XGBoost or LightGBM model, or any object with `predict_proba`."""
+"""A user's scikit-learn, XGBoost, LightGBM or CatBoost model, or any object with `predict_proba`."""
 
-import copy
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from hmr_common.errors import InputError
+from hmr_common.errors import InputError, listing
 from hmr_common.kinds.base import View
 from hmr_common.model.arrays import softmax
 from hmr_common.model.graphs import Graph
 from hmr_common.names import column_key
 from hmr_common.rows import Array, Labelled, Rows
-from hmr_party.learners import fitted
+from hmr_party.learners import catboost_models, fitted, refitting
 from hmr_party.learners.base import Given, Learner, Lesson, Setup, gather_classes, seed_from
 from hmr_party.learners.pipelines import emit_estimator
 from hmr_party.learners.raw import RawColumns, output_targets
 from hmr_party.learners.typed import Dates, TypedColumns
+from hmr_party.learners.wrappers import is_from, parameters_of
 
-_FOLDS = 5  # scikit-learn's default, for estimators that cross-validate inside
+_COLUMN_LISTS = ("cat_features", "text_features", "categorical_features", "categorical_feature")
 _TRIED_ROWS = 100
 
 
@@ -32,7 +32,7 @@ def is_trained(model: Any) -> bool:
     if not hasattr(model, "fit"):
         return True
     if not hasattr(model, "__sklearn_tags__"):
-        return hasattr(model, "classes_")
+        return getattr(model, "classes_", None) is not None
     try:
         check_is_fitted(model)
     except NotFittedError:
@@ -42,19 +42,47 @@ def is_trained(model: Any) -> bool:
 
 def known_categories(model: Any, columns: Sequence[str]) -> dict[str, list[Any]]:
     """A trained model's categories, by column key. `columns` serve for a model that stores no names."""
-    if not hasattr(model, "n_features_in_") or not is_trained(model):
+    if not is_trained(model):
         return {}
     names = fitted.column_names(model) or columns
-    found = fitted.fitted_categories(model, names) if len(names) == model.n_features_in_ else {}
+    found = fitted.fitted_categories(model, names) if len(names) == fitted.input_width(model) else {}
     return {column_key(name): values for name, values in found.items()}
 
 
-def _fresh(model: Any, seed: int) -> Any:
-    if not hasattr(model, "get_params"):
-        return copy.deepcopy(model)
-    model = clone(model)
-    unset = [key for key, value in model.get_params().items() if key.endswith("random_state") and value is None]
-    return model.set_params(**dict.fromkeys(unset, seed))
+def _picks_columns(model: Any) -> bool:
+    """Whether it, or a model inside it, has a ColumnTransformer or lists the columns that are categories."""
+    for name, value in parameters_of(model):
+        is_list = isinstance(value, list | tuple | np.ndarray) and len(value) > 0
+        if isinstance(value, ColumnTransformer) or (name in _COLUMN_LISTS and is_list):
+            return True
+    return is_trained(model) and bool(catboost_models.fitted_word_places(model))
+
+
+def _check_trainable(model: Any, classes: int) -> None:
+    """HMR trains on the classes' numbers, which a frozen classifier would take for its own labels."""
+    frozen = [value for _, value in parameters_of(model) if isinstance(value, FrozenEstimator)]
+    if any(list(value.classes_) != list(range(classes)) for value in frozen if hasattr(value, "classes_")):
+        raise InputError("the model holds a frozen classifier, so HMR cannot train it; fit it before you give it")
+
+
+def _refuses_a_type(error: Exception) -> bool:
+    """Whether it is how the libraries refuse a column's type."""
+    return isinstance(error, TypeError | ValueError | AttributeError) or is_from("_catboost", error)
+
+
+def _check_columns(names: Sequence[str], width: int | None, words: Sequence[str], given: Given) -> None:
+    """Refuse a table that a trained model could only read by a guess."""
+    if width not in (None, len(names)):
+        raise InputError(
+            f"the model takes {width} columns, and would be given {len(names)}: {listing(names)}. "
+            "List the ones that it was trained on, in order, under `inputs`"
+        )
+    columns = {name: given.frame.get(column_key(name)) for name in words}
+    if gappy := [name for name, cells in columns.items() if cells is not None and cells.isna().any()]:
+        raise InputError(
+            f"the table has gaps in {listing(gappy)}, where CatBoost accepts none. "
+            "Fill them with the value that you filled them with when you trained the model"
+        )
 
 
 class Estimator(Learner):
@@ -71,23 +99,23 @@ class Estimator(Learner):
     def _views(self, own: Rows) -> Iterator[View]:
         """The ways to give it rows, the likeliest first. No model records how it takes dates, so it has to be tried."""
         model, setup = self.model, self.setup
-        steps = [step for _, step in model.steps] if isinstance(model, Pipeline) else []
-        picks_columns = setup.settings.inputs or any(isinstance(step, ColumnTransformer) for step in steps)
+        came_fitted = is_trained(model)
+        width = fitted.input_width(model) if came_fitted else None
+        picks_columns = setup.settings.inputs or _picks_columns(model)
         if not setup.kind.has_raw_columns or not (self.pretrained or picks_columns):
-            yield (
-                setup.network_view(own)
-                if self.pretrained and not hasattr(model, "n_features_in_")
-                else setup.flat_view(own)
-            )
+            yield setup.network_view(own) if self.pretrained and width is None else setup.flat_view(own)
             return
         names = fitted.column_names(model)
-        as_frame = bool(names) or not self.pretrained or not hasattr(model, "n_features_in_")
+        as_frame = bool(names) or not self.pretrained or width is None
         plain = RawColumns(setup, names, as_frame)
         if setup.given:
+            words = catboost_models.word_columns(model, plain.names, came_fitted)
+            if self.pretrained:
+                _check_columns(plain.names, width, words, setup.given)
             known = known_categories(model, plain.names) if self.pretrained else {}
             ways: list[Dates] = ["given", "datetime", "days"] if self.pretrained else ["days", "given", "datetime"]
             for dates in ways if any(column.type == "date" for column in setup.schema.columns) else ways[:1]:
-                yield TypedColumns(setup, names, as_frame, known, fitted.wants_category_type(model), dates)
+                yield TypedColumns(setup, names, as_frame, known, fitted.wants_category_type(model), dates, words)
         yield plain
 
     def train(self, own: Labelled, rng: np.random.Generator) -> None:
@@ -96,6 +124,8 @@ class Estimator(Learner):
             labels = setup.settings.classes or getattr(self.model, "classes_", setup.classes)
             self.targets = output_targets(setup, labels)
             self.model = fitted.accepting_new_categories(self.model)
+        else:
+            _check_trainable(self.model, setup.reserved)
         for view in self._views(own.rows):
             self.view = view
             try:
@@ -104,7 +134,9 @@ class Estimator(Learner):
                 else:
                     self._refit(own, rng)
                 return
-            except (TypeError, ValueError, AttributeError) as error:  # how the libraries refuse a column's type
+            except Exception as error:
+                if not _refuses_a_type(error):
+                    raise
                 failures.append(error)
         raise failures[0]
 
@@ -113,22 +145,20 @@ class Estimator(Learner):
         if len(targets) < 2:
             return
         x, seed = self.view(data.rows), seed_from(rng)
-        if isinstance(self.model, Pipeline) and self.targets is not None and len(self.model) > 1:
-            # Preprocessing is never refitted on examples.
-            name, last = self.model.steps[-1]
-            with warnings.catch_warnings(action="ignore"):  # an encoder may warn of each new category
-                x = self.model[:-1].transform(x)
-            self.model = Pipeline([*self.model.steps[:-1], (name, _fresh(last, seed).fit(x, y))])
-        else:
-            model = _fresh(self.model, seed)
+        if self.targets is None:
+            model = refitting.fresh(self.model, seed)
             model.fit(x, y)
-            self.model = fitted.accepting_new_categories(model)
+        else:
+            model = refitting.keeping_preprocessing(self.model, seed)
+            with warnings.catch_warnings(action="ignore"):  # an encoder may warn of each new category
+                model.fit(x, y)
+        self.model = fitted.accepting_new_categories(model)
         self.targets = targets
 
     def calibrate(self, lesson: Lesson, rng: np.random.Generator) -> None:
         data = lesson.repeated(self.setup.reserved)
         # An estimator that splits by class fails on a reserved class of fewer rows than it has folds.
-        copies = np.ceil(_FOLDS / np.bincount(data.y)[data.y]).astype(int)
+        copies = np.ceil(refitting.FOLDS / np.bincount(data.y)[data.y]).astype(int)
         self._refit(data[np.repeat(np.arange(len(data)), copies)], rng)
 
     def scores(self, rows: Rows) -> Array:

@@ -25,6 +25,7 @@ class Feature:
     gap: Any = np.nan
     common: frozenset[Any] = frozenset()
     computed: bool = False  # in single precision, where the model computed it in double
+    column: str = ""  # its name in the party's table, until a step makes something else of it
 
     def cells(self, graph: Graph) -> str:
         return graph.columns(self.matrix, [self.place])
@@ -68,7 +69,7 @@ def look_up(graph: Graph, feature: Feature, categories: Sequence[Any], table: Ar
         return _gather(graph, table, graph.op("LabelEncoder", cells, domain=ML, default_int64=other, **keys))
     # The scan for rare categories reads text, and would miss codes that HMR holds as numbers.
     if any(isinstance(values[cell], str) and cell not in feature.common for cell in rows):
-        raise rare_categories()
+        raise rare_categories([feature.column])
     rows[np.inf] = gap  # no cell is infinite
     cells = graph.op("Where", graph.op("IsNaN", cells), np.inf, cells)
     keys = {"keys_floats": list(rows), "values_int64s": list(rows.values())}

@@ -1,29 +1,19 @@
-"""What a fitted scikit-learn, XGBoost or LightGBM model tells of its own steps and columns."""
+"""What a fitted scikit-learn, XGBoost, LightGBM or CatBoost model tells of its own columns."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.impute import SimpleImputer
-from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 
+from hmr_party.learners.wrappers import first_steps, is_from, members_of, steps_of
+
 ENCODERS = (OneHotEncoder, OrdinalEncoder, TargetEncoder)
-
-
-def is_from(library: str, model: Any) -> bool:
-    return any(kind.__module__.partition(".")[0] == library for kind in type(model).__mro__)
-
-
-def steps_of(model: Any) -> list[Any]:
-    """The steps in order, without the pipelines and searches around them."""
-    if isinstance(model, Pipeline):
-        return [inner for _, step in model.steps for inner in steps_of(step)]
-    if hasattr(model, "best_estimator_"):
-        return steps_of(model.best_estimator_)
-    return [] if model is None or isinstance(model, str) else [model]
+# scikit-learn's and XGBoost's, CatBoost's, LightGBM's, and the one that is usual in other classes.
+_NAME_ATTRIBUTES = ("feature_names_in_", "feature_names_", "feature_name_", "feature_names")
 
 
 def branches_of(step: ColumnTransformer) -> Iterator[tuple[str, Any, list[int]]]:
@@ -35,9 +25,31 @@ def branches_of(step: ColumnTransformer) -> Iterator[tuple[str, Any, list[int]]]
             yield name, transformer, places
 
 
+def _stored_names(model: Any) -> list[str]:
+    """A transformer is asked by scikit-learn's attribute alone: under the others it may keep its outputs' names."""
+    attributes = _NAME_ATTRIBUTES[:1] if hasattr(model, "transform") else _NAME_ATTRIBUTES
+    stored = (getattr(model, attribute, None) for attribute in attributes)
+    names = next((list(map(str, names)) for names in stored if isinstance(names, Iterable)), [])
+    # CatBoost and LightGBM make up names for an array's columns.
+    prefix = "" if is_from("catboost", model) else "Column_"
+    return [] if names == [f"{prefix}{place}" for place in range(len(names))] else names
+
+
 def column_names(model: Any) -> list[str]:
-    names = list(map(str, getattr(model, "feature_names_in_", ())))
-    return [] if names[:1] == ["Column_0"] else names  # LightGBM's names for an array's columns
+    """The names of its input columns, in order, if it or a model inside it stores any."""
+    # LightGBM comes last, since it writes spaces as underscores, which the models beside it would refuse.
+    readers = sorted(first_steps(model), key=lambda step: is_from("lightgbm", step))
+    return next(filter(None, map(_stored_names, [*readers, model])), [])
+
+
+def input_width(model: Any) -> int | None:
+    """The number of its input columns, if it tells."""
+    for step in (model, *first_steps(model)):
+        if is_from("catboost", step):  # its own count is 0 once it has been through a file
+            return len(step.feature_names_)
+        if getattr(step, "n_features_in_", None):
+            return int(step.n_features_in_)
+    return None
 
 
 def _of_lightgbm(model: Any, names: Sequence[str]) -> dict[str, list[Any]]:
@@ -56,11 +68,22 @@ def _of_xgboost(model: Any, names: Sequence[str]) -> dict[str, list[Any]]:
     return {name: values.to_pylist() for name, (_, values) in zip(names, stored, strict=False) if values is not None}
 
 
+def _of_members(members: Sequence[Any], names: Sequence[str]) -> dict[str, list[Any]]:
+    """Each fold of a calibration has seen other rows, so each may know other categories."""
+    found: dict[str, list[Any]] = {}
+    for member in members:
+        for name, values in fitted_categories(member, names).items():
+            found[name] = list(dict.fromkeys([*found.get(name, ()), *values]))
+    return found
+
+
 def fitted_categories(model: Any, names: Sequence[str]) -> dict[str, list[Any]]:
     """The values that the model knows, for each of its input columns that it takes as categories."""
     for step in steps_of(model):
         if isinstance(step, SimpleImputer):
             continue
+        if members_of(step):
+            return _of_members(members_of(step), names)
         if isinstance(step, ENCODERS):
             return {name: values.tolist() for name, values in zip(names, step.categories_, strict=False)}
         if isinstance(step, ColumnTransformer):
@@ -76,7 +99,7 @@ def fitted_categories(model: Any, names: Sequence[str]) -> dict[str, list[Any]]:
 
 def wants_category_type(model: Any) -> bool:
     """Whether its categories must come as pandas `category` columns."""
-    return any(is_from(library, step) for step in steps_of(model)[:1] for library in ("lightgbm", "xgboost"))
+    return any(is_from(library, step) for step in first_steps(model) for library in ("lightgbm", "xgboost"))
 
 
 def _strict_encoders(model: Any) -> Iterator[Any]:
@@ -85,6 +108,8 @@ def _strict_encoders(model: Any) -> Iterator[Any]:
             yield step
         elif isinstance(step, ColumnTransformer):
             yield from (encoder for _, inner, _ in branches_of(step) for encoder in _strict_encoders(inner))
+        else:
+            yield from (encoder for member in members_of(step) for encoder in _strict_encoders(member))
 
 
 def accepting_new_categories(model: Any) -> Any:

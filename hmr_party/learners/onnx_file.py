@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,14 @@ from google.protobuf.message import DecodeError
 from hmr_common.errors import InputError
 from hmr_common.kinds.image import Planes
 from hmr_common.model.arrays import softmax
-from hmr_common.model.graphs import IR_VERSION, OPSET, Graph
+from hmr_common.model.graphs import IR_VERSION, OPSET, Graph, integers
 from hmr_common.model.runtime import open_session
 from hmr_common.rows import PIXELS, Array, Labelled, Rows
 from hmr_party.learners.base import CannotExport, Given, Learner, Lesson, Setup, gather_classes
 from hmr_party.learners.opsets import for_any_batch, without_gelu
 from hmr_party.learners.raw import RawColumns, output_targets
+
+_PROBED_ROWS = 2000
 
 
 def load_onnx(path: Path) -> onnx.ModelProto:
@@ -34,9 +37,26 @@ def load_onnx(path: Path) -> onnx.ModelProto:
     return model
 
 
+def _place_of_scores(outputs: Sequence[Array], classes: int) -> int:
+    """The output with a score for each class. Failing that, for two classes, the only one with one number a row."""
+    shapes = {place: output.shape[1:] for place, output in enumerate(outputs) if output.dtype.kind == "f"}
+    full = [place for place, shape in shapes.items() if shape == (classes,)]
+    single = [place for place, shape in shapes.items() if shape in ((), (1,))]
+    if full:
+        return full[0]
+    if classes == 2 and len(single) == 1:
+        return single[0]
+    raise InputError(
+        f"the ONNX model has no output with a score for each of the {classes} `classes`. List a label for each of its "
+        "scores, in order. A model whose only score is the probability or logit of one class needs two labels, with "
+        "that class second"
+    )
+
+
 class OnnxFile(Learner):
     name = "onnx"
     supplied = pretrained = True
+    _scores_second_only = False  # of two classes
 
     def __init__(self, setup: Setup, model: onnx.ModelProto) -> None:
         super().__init__(setup)
@@ -63,13 +83,12 @@ class OnnxFile(Learner):
         else:
             self.view = self.setup.flat_view(own.rows)
         self._session = open_session(self.model.SerializeToString())
-        outputs = dict(zip((o.name for o in self.model.graph.output), self._run(own.rows[:16]), strict=True))
-        fitting = [n for n, o in outputs.items() if o.dtype.kind == "f" and o.shape[1:] == (len(self._gather),)]
-        if not fitting:
-            raise InputError(f"the ONNX model has no output with a score for each of the {len(self._gather)} `classes`")
-        self._output = list(outputs).index(fitting[0])
-        probe = outputs[fitting[0]]
-        self._gives_logits = bool(probe.min() < -1e-4 or probe.max() > 1 + 1e-4)
+        outputs = self._run(own.rows[:16])
+        self._output = _place_of_scores(outputs, len(self._gather))
+        self._scores_second_only = outputs[self._output].shape[1:] != (len(self._gather),)
+        # From all over the table, since a single logit may well lie in 0..1 on the first few rows.
+        probe = self._output_for(own.rows[:: 1 + len(own) // _PROBED_ROWS])
+        self._gives_logits = bool(((probe < -1e-4) | (probe > 1 + 1e-4)).any())
 
     def _run(self, rows: Rows) -> list[Array]:
         if self._batch and len(rows) != self._batch:
@@ -84,15 +103,22 @@ class OnnxFile(Learner):
         else:
             feeds = [np.asarray(self.view(rows))]
         kinds = [onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type) for kind in self._inputs.values()]
-        return list(
-            self._session.run(None, {n: f.astype(k) for n, f, k in zip(self._inputs, feeds, kinds, strict=True)})
-        )
+        typed = {name: feed.astype(kind) for name, feed, kind in zip(self._inputs, feeds, kinds, strict=True)}
+        # A model that squeezes its output gives a bare number for one row.
+        return [np.atleast_1d(output) for output in self._session.run(None, typed)]
+
+    def _output_for(self, rows: Rows) -> Array:
+        parts = [self._run(batch)[self._output].reshape(len(batch), -1) for batch in rows.batches(256)]
+        return np.concatenate(parts)
 
     def calibrate(self, lesson: Lesson, rng: np.random.Generator) -> None:
         raise InputError("an ONNX model cannot be retrained; use --strategy tuned")
 
     def scores(self, rows: Rows) -> Array:
-        output = np.concatenate([self._run(batch)[self._output] for batch in rows.batches(256)])
+        output = self._output_for(rows)
+        if self._scores_second_only:  # the softmax of 0 and a logit is its sigmoid
+            first = np.zeros_like(output) if self._gives_logits else 1 - output
+            output = np.hstack([first, output])
         return np.asarray((softmax(output) if self._gives_logits else output) @ self._gather)
 
     def scores_as_given(self, given: Given) -> Array:
@@ -119,4 +145,8 @@ class OnnxFile(Learner):
             raise CannotExport(
                 "its operator set cannot be converted", f"export it with operator set {OPSET}"
             ) from error
+        if self._scores_second_only:
+            second = graph.op("Reshape", output, integers(-1, 1))
+            first = graph.filled(1, 0.0) if self._gives_logits else graph.op("Sub", 1.0, second)
+            output = graph.op("Concat", first, second, axis=1)
         return graph.op("MatMul", graph.op("Softmax", output) if self._gives_logits else output, self._gather), None

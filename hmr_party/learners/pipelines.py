@@ -1,6 +1,7 @@
 """A user's estimator into ONNX, a step at a time, so that a failure names its step.
 
 Imputers and encoders are written here, since skl2onnx takes neither gaps in text nor columns of mixed types.
+So are calibrations, votes and stacks, so that the models inside them get the same treatment as a bare one.
 """
 
 import warnings
@@ -12,23 +13,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer
-from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier, StackingClassifier, VotingClassifier
 from sklearn.impute import SimpleImputer
+from sklearn.linear_model._base import LinearClassifierMixin
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.tree import DecisionTreeClassifier
 
 from hmr_common.kinds.base import View
 from hmr_common.model.graphs import Graph
 from hmr_common.rows import TEXTS
-from hmr_party.learners import boosters
+from hmr_party.learners import boosters, catboost_models
 from hmr_party.learners.base import CannotExport, Setup
+from hmr_party.learners.calibrations import emit_calibrated
 from hmr_party.learners.converters import convert
 from hmr_party.learners.features import Feature, as_matrix, features_of, look_up
-from hmr_party.learners.fitted import ENCODERS, branches_of, steps_of
+from hmr_party.learners.fitted import ENCODERS, branches_of
 from hmr_party.learners.raw import RawColumns
 from hmr_party.learners.trees import emit_forest
 from hmr_party.learners.typed import Form, TypedColumns, is_gap
+from hmr_party.learners.wrappers import is_from, steps_of
 
 _SAMPLE_ROWS = 1000
 
@@ -91,13 +96,13 @@ def _encoded(graph: Graph, step: Any, features: Sequence[Feature]) -> list[Featu
     return encoded
 
 
-def _converted(graph: Graph, step: Any, features: Sequence[Feature]) -> str:
+def _converted(graph: Graph, step: Any, features: Sequence[Feature], margins: bool = False) -> str:
     names = getattr(step, "feature_names_in_", None)
     picks_by_name = names is not None and "ColumnTransformer" in repr(getattr(step, "get_params", dict)())
     if names is None or (all(feature.is_numeric for feature in features) and not picks_by_name):
-        return convert(graph, step, {"x": (as_matrix(graph, features), len(features))})
+        return convert(graph, step, {"x": (as_matrix(graph, features), len(features))}, margins)
     feeds = [(as_matrix(graph, [f]), 1) if f.is_numeric else (f.cells(graph), None) for f in features]
-    return convert(graph, step, dict(zip(names, feeds, strict=True)))
+    return convert(graph, step, dict(zip(names, feeds, strict=True)), margins)
 
 
 def _through(graph: Graph, steps: Sequence[Any], features: list[Feature]) -> list[Feature]:
@@ -134,25 +139,78 @@ def _inputs(graph: Graph, view: View, width: int) -> list[Feature]:
     for name, cells in zip(view.names, view.emit_each(graph), strict=True):
         form = view.forms[name] if isinstance(view, TypedColumns) else Form(object)
         is_text = view.places[name][0] == TEXTS and name not in view.flags
-        features.append(Feature(cells, 0, is_text, form.values, form.gap, form.common))
+        features.append(Feature(cells, 0, is_text, form.values, form.gap, form.common, column=name))
     return features
+
+
+def _calibrated(graph: Graph, model: CalibratedClassifierCV, features: list[Feature], sample: Any) -> str:
+    folds = []
+    for fold in model.calibrated_classifiers_:
+        margins = hasattr(fold.estimator, "decision_function")  # scikit-learn prefers them to probabilities
+        scores = _scores(graph, fold.estimator, features, sample, margins)
+        folds.append(emit_calibrated(graph, scores, fold, margins))
+    return graph.op("Mean", *folds)
+
+
+def _voted(graph: Graph, model: VotingClassifier, features: list[Feature], sample: Any) -> str:
+    stated = np.ones(len(model.estimators)) if model.weights is None else model.weights
+    weights = [weight for (_, member), weight in zip(model.estimators, stated, strict=True) if member != "drop"]
+    votes = [
+        graph.op("Mul", _scores(graph, member, features, sample), float(weight / sum(weights)))
+        for member, weight in zip(model.estimators_, weights, strict=True)
+    ]
+    return graph.op("Sum", *votes)
+
+
+def _stacked(graph: Graph, model: StackingClassifier, features: list[Feature], sample: Any, margins: bool) -> str:
+    classes, stacked = len(model.classes_), []
+    for member, method in zip(model.estimators_, model.stack_method_, strict=True):
+        scores = _scores(graph, member, features, sample, method == "decision_function")
+        if classes == 2:  # the first class's score follows from the second's, and is left out
+            stacked += features_of(graph.columns(scores, [-1]), 1, computed=True)
+        else:
+            stacked += features_of(scores, classes, computed=True)
+    if model.passthrough:
+        stacked += features
+    return _scores(graph, model.final_estimator_, stacked, model.transform(sample), margins)
+
+
+def _classified(graph: Graph, model: Any, features: list[Feature], sample: Any, margins: bool) -> str:
+    if isinstance(model, RandomForestClassifier | ExtraTreesClassifier | DecisionTreeClassifier):
+        return emit_forest(graph, as_matrix(graph, features), model, with_gaps=True)  # skl2onnx ignores gaps
+    if isinstance(model, CalibratedClassifierCV):
+        return _calibrated(graph, model, features, sample)
+    if isinstance(model, VotingClassifier):
+        return _voted(graph, model, features, sample)
+    if isinstance(model, StackingClassifier) and "predict" not in model.stack_method_:
+        return _stacked(graph, model, features, sample, margins)
+    if is_from("catboost", model):
+        return catboost_models.emit(graph, model, features)
+    if read := boosters.reader_of(model):
+        emit = boosters.emit_margins if margins else boosters.emit_ensemble
+        return emit(graph, read(model, sample), features)
+    if margins and isinstance(model, LinearClassifierMixin):
+        return graph.affine(as_matrix(graph, features), np.atleast_2d(model.coef_).T, model.intercept_)
+    scores = _converted(graph, model, features, margins)
+    return graph.columns(scores, [-1]) if margins and len(model.classes_) == 2 else scores
+
+
+def _scores(graph: Graph, model: Any, features: list[Feature], sample: Any, margins: bool = False) -> str:
+    """What `predict_proba` gives, or with `margins` what `decision_function` does. `sample` is some of its input."""
+    *steps, last = steps_of(model)
+    features = _through(graph, steps, features)
+    with _naming(last):
+        for step in steps:
+            sample = step.transform(sample)
+        return _classified(graph, last, features, sample, margins)
 
 
 def emit_estimator(graph: Graph, model: Any, view: View, setup: Setup) -> str:
     """Returns the name of the probabilities."""
     if not hasattr(model, "predict_proba"):
         raise CannotExport("it gives no probabilities", "use a classifier that has `predict_proba`")
-    *steps, last = steps_of(model)
     sample = view(
         setup.given.rows[:: 1 + len(setup.given.rows) // _SAMPLE_ROWS] if setup.given else setup.kind.probe(1)
     )
     with warnings.catch_warnings(action="ignore"):
-        features = _through(graph, steps, _inputs(graph, view, sample.shape[1]))
-        with _naming(last):
-            if isinstance(last, RandomForestClassifier | ExtraTreesClassifier | DecisionTreeClassifier):
-                return emit_forest(graph, as_matrix(graph, features), last, with_gaps=True)  # skl2onnx ignores gaps
-            if (read := boosters.reader_of(last)) is None:
-                return _converted(graph, last, features)
-            for step in steps:
-                sample = step.transform(sample)
-            return boosters.emit_ensemble(graph, read(last, sample), features)
+        return _scores(graph, model, _inputs(graph, view, sample.shape[1]), sample)

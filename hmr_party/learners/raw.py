@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hmr_common.data.columns import find
 from hmr_common.data.conversion import Conversion
 from hmr_common.errors import InputError, listing
 from hmr_common.model.graphs import ML, Graph
@@ -19,6 +18,12 @@ _FLAGS = {
 }
 
 
+def _in_order(inputs: Sequence[str], names: Sequence[str]) -> list[str]:
+    """`inputs` overrules the model's own names, unless it lists the same columns: the model knows their order."""
+    same = set(map(column_key, inputs)) == set(map(column_key, names))
+    return list(names if same or not inputs else inputs)
+
+
 class RawColumns:
     factors: Mapping[str, float] = {}  # from `scale`, to be undone; a checkpoint from the first release has none
     offsets: Mapping[str, float] = {}  # from the schema, likewise
@@ -28,16 +33,17 @@ class RawColumns:
         schema = setup.schema
         agreed = [column.name for column in (*schema.numbers, *schema.texts)]
         conversion = Conversion(setup.settings, setup.layout or agreed, str(setup.settings.data))
-        own = [name for name in setup.layout or agreed if find(conversion.new_name(name), agreed) is not None]
-        self.names = list(setup.settings.inputs or names or own)
-        shared = {name: conversion.new_name(name) for name in self.names}
-        if absent := [name for name in self.names if find(shared[name], agreed) is None]:
+        place_of = {column_key(name): place for place, name in enumerate(agreed)}
+        own = [name for name in setup.layout or agreed if column_key(conversion.new_name(name)) in place_of]
+        self.names = _in_order(setup.settings.inputs, names) or own
+        keys = {name: column_key(conversion.new_name(name)) for name in self.names}
+        if absent := [name for name in self.names if keys[name] not in place_of]:
             raise InputError(
                 f"the model reads {listing(absent)}, which the parties do not share: a column that any party "
                 "ignores or withholds is dropped by all. Retrain the model without it"
             )
-        places = [find(shared[name], agreed) or 0 for name in self.names]
-        factors = {name: conversion.factors.get(column_key(new), 1.0) for name, new in shared.items()}
+        places = [place_of[keys[name]] for name in self.names]
+        factors = {name: conversion.factors.get(key, 1.0) for name, key in keys.items()}
         self.factors = {name: factor for name, factor in factors.items() if factor != 1}
         count = len(schema.numbers)
         self.places = {

@@ -4,7 +4,7 @@ HMR holds a cell as a float32 or a string. What the user's model calls that cell
 categories that the model stores, and the party's own frame, row by row beside HMR's reading of it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal
@@ -99,8 +99,18 @@ def _learned_form(cells: Array, given: Any, known: Sequence[Any], dtype: Any, le
     return Form(dtype, values, gap, frozenset(counts.index[counts >= least].tolist()))
 
 
+def _as_word(value: Any) -> Any:
+    """CatBoost refuses a gap or a float as a category. It takes the text "3" for the integer 3."""
+    if is_gap(value):
+        return "nan"
+    return label_key(value) if isinstance(value, float) else value
+
+
 class TypedColumns(RawColumns):
     """`forms` has an entry for each column. A column that the party's frame says nothing of keeps HMR's type."""
+
+    words: Collection[str] = ()  # the columns that CatBoost takes as categories or text
+    coded_places: Sequence[int] = ()  # among HMR's numbers, of the columns that the model takes as categories
 
     def __init__(
         self,
@@ -110,10 +120,14 @@ class TypedColumns(RawColumns):
         known: Mapping[str, Sequence[Any]],
         as_category: bool,
         dates: Dates,
+        words: Collection[str] = (),
     ) -> None:
         """`known` has the model's categories by column key. With `as_category` those columns get that type."""
         super().__init__(setup, names, as_frame)
         assert setup.given
+        self.words = words
+        numbers = {name: place for name, (kind, place) in self.places.items() if kind == NUMBERS}
+        self.coded_places = [place for name, place in numbers.items() if name in words or column_key(name) in known]
         frame, least = setup.given.frame, setup.settings.policy.min_category_rows
         self.forms: dict[str, Form] = {}
         self._compared: list[str] = []
@@ -126,7 +140,9 @@ class TypedColumns(RawColumns):
                 self.forms[name] = Form(cells.dtype)
             else:
                 dtype = frame[key].dtype
-                if as_category and key in known:
+                if name in words:
+                    dtype = np.dtype("O")
+                elif as_category and key in known:
                     dtype = pd.CategoricalDtype(list(known[key]), getattr(dtype, "ordered", False))
                 elif dtype.kind == "O" and not isinstance(dtype, pd.CategoricalDtype):
                     dtype = pd.CategoricalDtype(sorted(frame[key].dropna().unique())) if as_category else np.dtype("O")
@@ -135,7 +151,13 @@ class TypedColumns(RawColumns):
         self.as_frame = as_frame or any(form.dtype.kind not in "biuf" for form in self.forms.values())
 
     def _frame(self, rows: Rows) -> Any:
-        return pd.DataFrame({name: self.forms[name](cells) for name, cells in self.exact(rows).items()})
+        columns = {name: self.forms[name](cells) for name, cells in self.exact(rows).items()}
+        return self._with_words(pd.DataFrame(columns))
+
+    def _with_words(self, frame: Any) -> Any:
+        for name in self.words:
+            frame[name] = pd.Series([_as_word(value) for value in frame[name]], dtype=object)
+        return frame
 
     def __call__(self, rows: Rows) -> Any:
         return self._frame(rows) if self.as_frame else self._frame(rows).to_numpy(float)
@@ -150,7 +172,7 @@ class TypedColumns(RawColumns):
             elif form.dtype == object:  # Parquet does not say whether a gap was None or NaN
                 theirs = theirs.astype(object).where(theirs.notna(), None if form.gap is None else np.nan)
             ours[name] = theirs
-        return ours if self.as_frame else ours.to_numpy(float)
+        return self._with_words(ours) if self.as_frame else ours.to_numpy(float)
 
     def misread(self, given: Given) -> list[str]:
         ours, theirs = self._frame(given.rows), pd.DataFrame(self.as_given(given), columns=self.names)

@@ -92,10 +92,9 @@ def _export(learner: Learner, own: Labelled, everything: Rows, embed: bool, rng:
     model = graph.finish(outputs)
     _check(content := model.SerializeToString(), learner, everything)
     texts = everything.texts() | setup.held_back_texts
-    if leak_scan.holds_rare_category(
-        leak_scan.constants(model), own.rows, texts, policy.min_category_rows, setup.classes
-    ):
-        raise rare_categories("it")
+    arrays = leak_scan.constants(model)
+    if rare := leak_scan.rare_categories_in(arrays, own.rows, texts, policy.min_category_rows, setup.classes):
+        raise rare_categories(leak_scan.columns_compared_with(model, rare, setup.schema), "it")
     holds_rows = _holds_rows(model, learner, everything)
     # A party may let its own rows out, but never those that it was sent.
     if holds_rows and not (policy.rows_in_model and len(everything) == len(own)):

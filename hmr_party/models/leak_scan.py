@@ -7,9 +7,11 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from hmr_common.model.categories import _compared
 from hmr_common.model.inspection import graphs, tensors
 from hmr_common.model.runtime import open_session
 from hmr_common.rows import TEXTS, Array, Rows
+from hmr_common.schema import Schema
 
 _TOLERANCE = 1e-5
 _ROWS_THROUGH_GRAPH = 256
@@ -43,7 +45,7 @@ def holds_any(arrays: Iterable[Array], rows: Array) -> bool:
     rows = rows.reshape(len(rows), -1)
     width = rows.shape[1]
     fitting = [a for a in arrays if _is_data(a) and a.size and a.size % width == 0]
-    if not fitting:
+    if not fitting or width == 1:  # a single number is "one repeated value", which is never taken for a row
         return False
     rows = np.nan_to_num(rows.astype(np.float64), copy=False) if rows.dtype.kind == "f" else rows
     # Sorting by a random projection finds the few rows that are worth comparing.
@@ -82,13 +84,22 @@ def inner_forms(model: onnx.ModelProto, rows: Rows) -> Iterator[Array]:
                 yield from [form] if (form != form[0]).any() else []
 
 
-def holds_rare_category(
+def rare_categories_in(
     arrays: Iterable[Array], own: Rows, texts: Iterable[str], least: int, labels: Iterable[str]
-) -> bool:
+) -> set[str]:
+    """Those of `texts` that the arrays name, and that fewer than `least` own rows have."""
     if TEXTS not in own.inputs:
-        return False
+        return set()
     common = {"", "true", "false"} | {label.lower() for label in labels}
     for column in own.inputs[TEXTS].T:
         common |= {text for text, count in Counter(cell.lower() for cell in column).items() if count >= least}
     rare = {cell.lower() for cell in texts} - common
-    return any(str(text).lower() in rare for array in arrays if array.dtype.kind in "OSU" for text in array.ravel())
+    named = {str(text) for array in arrays if array.dtype.kind in "OSU" for text in array.ravel()}
+    return {text for text in named if text.lower() in rare}
+
+
+def columns_compared_with(model: onnx.ModelProto, texts: set[str], schema: Schema) -> list[str]:
+    """The text columns in which the model looks for any of `texts`."""
+    nodes = _compared(model.graph, len(schema.texts))
+    places = {place for columns, spellings in nodes if spellings & texts for place in columns}
+    return [schema.texts[place].name for place in sorted(places)]

@@ -10,10 +10,9 @@ import pytest
 from lightgbm import LGBMClassifier
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
-from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder
 from xgboost import XGBClassifier
 
 import hmr
@@ -21,73 +20,7 @@ from hmr_common.data.reading import queries
 from hmr_common.model.runtime import LocalRuntime
 from hmr_common.settings import Reading
 from hmr_party.learners import stand_in
-
-WARDS = ["west", "north", "south", "east"]
-
-
-def patients(rows=300, seed=0, classes=2, gaps=True):
-    """Every column says something of the class."""
-    rng = np.random.default_rng(seed)
-    y = rng.integers(classes, size=rows)
-
-    def pick(values):
-        return np.array(values)[
-            (y + rng.choice(len(values), rows, p=[0.6] + [0.4 / (len(values) - 1)] * (len(values) - 1))) % len(values)
-        ]
-
-    x = pd.DataFrame(
-        {
-            "dose": rng.normal(y, 1).round(1),
-            "body mass": rng.normal(y, 1),
-            "visits": pick([1, 2, 3]),
-            "smoker": pick([False, True]),
-            "ward": pick(WARDS),
-            "grade": pick(["1", "2", "3"]),
-        }
-    )
-    if gaps:
-        x.loc[rng.random(rows) < 0.1 + 0.2 * y, "dose"] = np.nan
-        x.loc[rng.random(rows) < 0.1 + 0.2 * y, "ward"] = np.nan
-    return x, pd.Series(y, name="label")
-
-
-def with_categories(x):
-    return x.astype({"ward": pd.CategoricalDtype(WARDS), "visits": pd.CategoricalDtype([3, 1, 2]), "grade": "category"})
-
-
-def run(model, x, y, file=False, general=None, **settings):
-    """The party's entry in the summary, the combined model, and the notes."""
-    data = x.assign(label=y)
-    if file:
-        data.to_csv(data := "own.csv", index=False)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        options = {
-            "strategy": "paper",
-            "budget": 0,
-            "holdout": 0,
-            "transport": "in-process",
-            "label": "label",
-            "threads": 1,
-        }
-        found = hmr.run({"own": hmr.Party(data, model=model, **settings)}, **options | (general or {}))
-    notes = [str(warning.message) for warning in caught]
-    return found.summary["parties"][0], found.model, [n for n in notes if "stand-in" in n or "differently" in n]
-
-
-def assert_published_as_itself(model, x, y, new, **options):
-    party, published, notes = run(model.fit(x, y), x, y, **options)
-    assert (party["stand_in_agreement"], notes) == (None, [])
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*such as '(west|north|south|east)'")
-        np.testing.assert_allclose(published.predict_scores(new), model.predict_proba(new), atol=1e-4)
-
-
-def pipeline(last, encoder=None, **options):
-    texts = make_pipeline(SimpleImputer(strategy="most_frequent"), encoder or OneHotEncoder(drop="first"))
-    numbers = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler())
-    branches = (texts, ["ward", "grade"]), (numbers, ["dose", "body mass"]), (OneHotEncoder(), ["smoker", "visits"])
-    return make_pipeline(make_column_transformer(*branches, **options), last)
+from tests.party.patients import assert_published_as_itself, patients, pipeline, run, with_categories
 
 
 @pytest.mark.parametrize(("gaps", "file"), [(False, False), (True, False), (True, True)])
@@ -156,7 +89,16 @@ def test_a_category_that_the_encoder_merges_is_not_named():
 def test_a_rare_code_that_looks_like_a_number_is_not_published():
     x, y = patients()
     x.loc[0, "grade"] = "90210"
-    assert "rare categories" in run(pipeline(LogisticRegression()).fit(x, y), x, y)[2][0]
+    assert "rare categories of 'grade'" in run(pipeline(LogisticRegression()).fit(x, y), x, y)[2][0]
+
+
+def test_only_the_columns_with_rare_categories_are_named_even_if_their_rows_are_held_back():
+    x, y = patients(gaps=False)
+    x.loc[:2, "ward"] = ["the mayor's suite", "the bishop's suite", "the judge's suite"]
+    x["unread"] = x["ward"]
+    model = pipeline(LogisticRegression()).fit(x, y)
+    [note] = run(model, x, y, general={"holdout": 0.9})[2]
+    assert "names rare categories of 'ward'." in note
 
 
 def test_a_cell_that_hmr_reads_otherwise_is_reported():
