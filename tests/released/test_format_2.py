@@ -16,7 +16,7 @@ from hmr.audit import audit
 from hmr_common.model.bundle import Bundle
 from hmr_party.private import measuring
 from hmr_party.state.disclosure_log import privacy_spent
-from tests.support.data import command, result
+from tests.support.data import command, result, sql
 from tests.support.hosts import free_addresses, succeed
 
 PARTIES = ["north", "south", "east"]
@@ -97,6 +97,8 @@ def test_a_private_run_resumes_with_its_releases_and_spends_nothing(name):
 def test_a_private_run_whose_rows_now_read_otherwise_ends_and_holds_none_back(monkeypatch):
     """The edit stands for a cell that this release reads in another way."""
     Path("north-many.csv").write_text(Path("north-many.csv").read_text().replace("west", "", 1))
+    for party in PARTIES:  # back to before the counts were released
+        sql(f"private-interrupted/parties/{party}/state.db", "DELETE FROM kept WHERE key LIKE '%/noised counts'")
     held, counts = [], measuring.held_back_counts
     monkeypatch.setattr(
         measuring, "held_back_counts", lambda right, budget: held.append(len(right)) or counts(right, budget)
