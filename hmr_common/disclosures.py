@@ -196,9 +196,9 @@ DISCLOSURES = (
     Disclosure(
         "declared",
         "declared columns and labels",
-        "what its settings state: the label column, the declared columns with their types, `bounds`, `categories`, "
-        "`recode`, codes for missing values and way of writing numbers and dates, any `classes` and label maps, its "
-        "encoder, and the image size and pixel range",
+        "the label column and the declared columns, as its file's header names and orders them; and what its settings "
+        "state: their types, `bounds`, `categories`, `recode`, codes for missing values and way of writing numbers and "
+        "dates, any `classes` and label maps, its encoder, and the image size and pixel range",
         PARTIES,
         "a private run",
         lambda terms: terms.run.private,

@@ -70,3 +70,10 @@ def is_host_name(name: str) -> bool:
 def certificate_name(name: str) -> str:
     """The DNS name that stands for `name` in a certificate."""
     return name.lower() if is_host_name(name) else "p-" + hashlib.sha256(name.encode()).hexdigest()[:32]
+
+
+def encodable(text: str | bytes) -> str:
+    """Text that can be stored and sent. Bytes and halves of characters that UTF-8 cannot hold are shown as escapes."""
+    return (text if isinstance(text, bytes) else text.encode(errors="backslashreplace")).decode(
+        errors="backslashreplace"
+    )

@@ -54,7 +54,7 @@ def together(keys: Array, groups: Array | None) -> Array:
 def effective_groups(groups: Array) -> int:
     """How many groups of equal size would give a mean as certain, if a group's rows fare alike (Kish's formula)."""
     sizes = np.unique(groups, return_counts=True)[1]
-    return int(round(sizes.sum() ** 2 / (sizes**2).sum()))
+    return round(float(sizes.sum() ** 2 / (sizes**2).sum()))
 
 
 def keep_every_class(held: Array, y: Array, groups: Array | None = None) -> Array:

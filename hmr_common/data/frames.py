@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,12 @@ import pyarrow as pa
 
 from hmr_common.data.cells import Arrow, written_out
 from hmr_common.data.opening import naming
-from hmr_common.data.sheets import UNNAMED, is_plain, plain_type
+from hmr_common.data.sheets import UNNAMED, plain_type
 from hmr_common.errors import InputError
+from hmr_common.names import encodable
 
 _CANNOT_HOLD = (pa.ArrowException, OverflowError, ValueError, TypeError)
+_EXACT_IN_FLOAT = 2**53
 
 
 def _from_dicts(data: Any) -> Any:
@@ -27,27 +30,44 @@ def _from_dicts(data: Any) -> Any:
         raise InputError(f"give one dict for each row, or one dict of columns that are equally long: {error}") from None
 
 
+def _is_simple(kind: Any) -> bool:
+    return bool(pa.types.is_string(kind) or (pa.types.is_primitive(kind) and not pa.types.is_interval(kind)))
+
+
+def _as_builtin(cell: Any) -> Any:
+    """Arrow would give every Decimal as many places as the longest has, and cannot cast half precision."""
+    if isinstance(cell, Decimal):
+        if not cell.is_finite():
+            return None
+        return int(cell) if cell == cell.to_integral_value() and cell.adjusted() < 100 else float(cell)
+    return float(cell) if isinstance(cell, np.float16) else cell
+
+
 def _of_one_type(objects: Any) -> Arrow:
     """Those that Arrow cannot hold become text. They are found by halving, so that the others stay as they are."""
     try:
         cells = pa.array(objects.tolist(), from_pandas=True)
-        if is_plain(cells.type):
+        if _is_simple(cells.type):
             return cells
     except _CANNOT_HOLD:
         if len(objects) > 1:
             return pa.concat_arrays([written_out(_of_one_type(half)) for half in np.array_split(objects, 2)])
-    return pa.array([str(each).encode(errors="replace").decode() for each in objects], pa.string())
+    return pa.array([encodable(str(each)) for each in objects], pa.string())
 
 
 def _of_objects(column: Any) -> Arrow:
     """Arrow would convert each cell to suit the others. So each Python type is converted alone."""
-    objects, gaps = column.to_numpy(object), column.isna().to_numpy()
+    import pandas as pd
+
+    objects = np.frompyfunc(_as_builtin, 1, 1)(column.to_numpy(object))
+    gaps = pd.isna(objects)
     kinds = defaultdict(list)
     for place in np.flatnonzero(~gaps).tolist():
         kinds[type(objects[place]), str(getattr(objects[place], "tzinfo", ""))].append(place)
     parts = [_of_one_type(objects[places]) for places in kinds.values()] or [pa.nulls(0)]
     types = {part.type for part in parts}
-    if types == {pa.int64(), pa.float64()}:
+    whole = [part.to_numpy() for part in parts if part.type == pa.int64()]
+    if types == {pa.int64(), pa.float64()} and all(abs(part.astype(float)).max() < _EXACT_IN_FLOAT for part in whole):
         parts = [part.cast(pa.float64(), safe=False) for part in parts]
     elif len(types) > 1:
         parts = [written_out(part) for part in parts]

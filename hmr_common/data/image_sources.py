@@ -16,6 +16,7 @@ from hmr_common.data.opening import note_unused
 from hmr_common.data.sheets import Sheet
 from hmr_common.data.table_files import open_sheet
 from hmr_common.errors import InputError, listing
+from hmr_common.names import encodable
 from hmr_common.rows import Array
 from hmr_common.settings import PartySettings, Reading
 
@@ -110,11 +111,11 @@ def in_folder(
 ) -> Pictures:
     """With `plainly`, no image has a say in another's label, and none stops the reading."""
     files = image_files(folder, notes, plainly)
-    found = Pictures(files, [], np.array([file.relative_to(folder).as_posix() for file in files], object))
+    found = Pictures(files, [], np.array([encodable(file.relative_to(folder).as_posix()) for file in files], object))
     known = [reading.label or "", _FILE_COLUMNS[0], *filter(None, [group])]
     if sheet := _list_in(folder, reading, known, notes, plainly):
         return _listed(found, sheet, reading, group, notes, plainly)
-    return replace(found, spellings=folder_labels(folder, files, notes, plainly))
+    return replace(found, spellings=list(map(encodable, folder_labels(folder, files, notes, plainly))))
 
 
 def in_archive(path: Path, notes: list[str], labelled: bool = True, split: str = "train") -> Pictures:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from hmr_common import limits
 from hmr_common.archives import check_members
 from hmr_common.errors import InputError, Refused, listing
+from hmr_common.names import encodable
 
 _FAULTS = (OSError, ValueError, zipfile.BadZipFile, zlib.error, EOFError, Refused)
 
@@ -50,23 +51,28 @@ def holds_table(path: Path) -> bool:
         return False
 
 
+def _checked_names(archive: zipfile.ZipFile, path: Path, labelled: bool, split: str) -> tuple[str, str | None]:
+    if sum(member.file_size for member in archive.infolist()) > limits.TABLE_BYTES:
+        raise InputError(f"{path} unpacks to over {limits.TABLE_BYTES // limits.MB} MB, which is the limit")
+    check_members(archive, path.stat().st_size)
+    rows, labels = _array_names(archive, split)
+    if rows is None or (labelled and labels is None):
+        held = [name.removesuffix(".npy") for name in archive.namelist()]
+        raise InputError(f"{path} must hold arrays `x` and `y`; it holds {listing(held)}")
+    for name in filter(None, (rows, labels)):
+        _checked_shape(archive, name)
+    return rows, labels
+
+
 def load_npz(
     path: Path, labelled: bool, notes: list[str] | None = None, split: str = "train"
 ) -> tuple[NDArray[Any], NDArray[Any] | None]:
     """The rows and their labels. Only with `labelled` are the labels required."""
     try:
         with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > limits.TABLE_BYTES:
-                raise InputError(f"{path} unpacks to over {limits.TABLE_BYTES // limits.MB} MB, which is the limit")
-            check_members(archive, path.stat().st_size)
-            rows, labels = _array_names(archive, split)
-            held = [name.removesuffix(".npy") for name in archive.namelist()]
-            if rows is None or (labelled and labels is None):
-                raise InputError(f"{path} must hold arrays `x` and `y`; it holds {listing(held)}")
-            for name in filter(None, (rows, labels)):
-                _checked_shape(archive, name)
-        if notes is not None and "_" in rows and len(held) > 2:
-            notes.append(f"{path}: read {rows.removesuffix('.npy')!r}, and left out the other splits")
+            rows, labels = _checked_names(archive, path, labelled, split)
+            if notes is not None and "_" in rows and len(archive.namelist()) > 2:
+                notes.append(f"{path}: read {rows.removesuffix('.npy')!r}, and left out the other splits")
         with np.load(path, allow_pickle=False) as arrays:
             x, y = arrays[rows], arrays[labels] if labels else None
     except InputError:
@@ -81,5 +87,7 @@ def load_npz(
 
 
 def _native(array: NDArray[Any]) -> NDArray[Any]:
-    """In this machine's byte order, which is the only one that Arrow and Pillow take."""
+    """As Arrow and Pillow take it: numbers in this machine's byte order, and text that UTF-8 can hold."""
+    if array.dtype.kind in "SU":
+        return np.array(list(map(encodable, array.ravel().tolist())), str).reshape(array.shape)
     return array.astype(array.dtype.newbyteorder("="), copy=False)

@@ -61,7 +61,15 @@ def _schema_of(parts: list[Path], table: Path) -> Any:
         schemas.append(pa.schema([*((field.name, plain_type(field.type)) for field in own), *added], own.metadata))
         if odd := set(schemas[0].names) ^ set(schemas[-1].names):
             raise InputError(f"{parts[0]} and {part} are not parts of one table: only one has {listing(sorted(odd))}")
-    return schemas[0] if len(parts) == 1 else pa.unify_schemas(schemas, promote_options="permissive")
+    if len(parts) == 1:
+        return schemas[0]
+    unified = pa.unify_schemas(schemas, promote_options="permissive")
+    return pa.schema([field.with_type(_with_every_year(field.type)) for field in unified], unified.metadata)
+
+
+def _with_every_year(kind: Any) -> Any:
+    """Nanoseconds reach only to 2262, and another part may mark "no end" with the year 9999."""
+    return pa.timestamp("us", kind.tz) if pa.types.is_timestamp(kind) and kind.unit == "ns" else kind
 
 
 def read_parquet(opening: Opening) -> Sheet:
@@ -81,7 +89,9 @@ def read_parquet(opening: Opening) -> Sheet:
                     for name, value in _in_folder_names(part, path).items():
                         if name not in batch.schema.names:
                             batch = batch.append_column(name, pa.array([value] * len(batch), pa.string()))
-                    yield (batch.select(schema.names).cast(schema) if len(parts) > 1 else batch).select(order)
+                    if len(parts) > 1:
+                        batch = batch.select(schema.names).cast(schema, safe=False)
+                    yield batch.select(order)
 
     ordered = pa.schema([schema.field(place) for place in order], schema.metadata)
     return replace(from_batches(batches(), ordered, str(path)), index_columns=sum(in_index))

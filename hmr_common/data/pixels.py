@@ -128,6 +128,8 @@ class Fitting:
 
     def _plain(self, image: Image.Image) -> Image.Image:
         self._count += 1
+        if image.mode == "LAB":  # Pillow converts it to nothing else
+            image = image.convert("RGB")
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         return image.convert("L" if self.shape.channels == 1 else "RGB")

@@ -14,6 +14,7 @@ from hmr_common.data.cells import Arrow
 from hmr_common.data.grid import TextFile
 from hmr_common.data.layout import SAMPLE_ROWS, Layout, is_total
 from hmr_common.errors import InputError
+from hmr_common.names import encodable
 
 CHUNK_CELLS = 200_000
 UNNAMED = b"hmr.unnamed"  # in an Arrow table's metadata: its columns' names are made up
@@ -110,7 +111,7 @@ def _valid_text(cells: Arrow) -> Arrow:
         cells.validate(full=True)
     except pa.ArrowInvalid:
         texts = cells.cast(pa.binary()).to_pylist()
-        return pa.array([None if text is None else text.decode(errors="replace") for text in texts], pa.string())
+        return pa.array([None if text is None else encodable(text) for text in texts], pa.string())
     return cells
 
 
@@ -118,6 +119,8 @@ def from_batches(batches: Iterator[Any], schema: Any, source: str) -> Sheet:
     def plain(cells: Arrow) -> Arrow:
         if pa.types.is_dictionary(cells.type):
             cells = cells.dictionary_decode()
+        if pa.types.is_fixed_size_binary(cells.type):
+            cells = cells.cast(pa.binary()).view(pa.string())
         cells = cells.cast(plain_type(cells.type))
         return _valid_text(cells) if pa.types.is_string(cells.type) else cells
 

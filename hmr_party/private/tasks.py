@@ -94,8 +94,10 @@ class PrivateTasks:
             places = zip(map(str, data.sources), map(label_key, data.labels), strict=True)
             usable &= np.array([place not in declined for place in places], bool)
         # Identical rows are numbered, so that they fall on both sides. One more copy adds a number, and moves no row.
-        numbered = keys[usable] + holdout.rank_within(keys[usable]).astype(np.uint64)
-        together = holdout.together(numbered, None if data.groups is None else data.groups[usable])
+        # A copy that has a group goes with its group, and takes no number from those that have none.
+        groups = None if data.groups is None else data.groups[usable]
+        copies_before = holdout.rank_within(holdout.together(keys[usable], groups))
+        together = holdout.together(keys[usable] + copies_before.astype(np.uint64), groups)
         held = holdout.lots(together, self._run.seed) < self._run.holdout
         return _Split(rows[usable], data.labels[usable], held), digest(np.sort(keys[usable]).tobytes())
 

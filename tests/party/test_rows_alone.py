@@ -2,14 +2,23 @@
 
 import shutil
 from collections import Counter
+from datetime import datetime
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from hmr_common.agreement import agree, agree_privately
+from hmr_common.data.cells import as_text
+from hmr_common.data.frames import to_arrow
 from hmr_common.settings import PartySettings, RunSettings
+from hmr_party.noise import Budget
 from hmr_party.preparation import Preparation
+from tests.support.data import simulate
 from tests.support.odd_rows import FORMATS, usual_rows
 
 PRIVATE_RUN = RunSettings(private=True, epsilon=1)
@@ -31,7 +40,7 @@ def read_privately(form, rows):
     prepared.check_run(PRIVATE_RUN)
     profile = prepared.profile_in(True)
     found, keys = prepared.declared.rows(agree_privately([profile]), Path())
-    return profile, each_row(found, prepared.declared.labels, keys)
+    return profile, each_row(found, prepared.declared.labels.astype(np.dtypes.StringDType()), keys)
 
 
 def with_one_more(rows, odd_rows, rng):
@@ -139,3 +148,33 @@ def test_a_party_that_does_not_demand_privacy_waits_to_hear_how_to_read():
         prepared.check_run(RunSettings())
     with pytest.raises(ValueError, match="line 22: 2 fields"):
         prepare(FORMATS["csv"], rows, bounds={}, categories={}).read_ahead()
+
+
+@pytest.mark.parametrize(
+    ("cells", "odd"), [([Decimal("1.5"), Decimal(2)], Decimal("1.25")), ([2**60 + 1, 2**60 + 2], 0.5), ([1, 2], 0.5)]
+)
+def test_an_object_in_a_frame_changes_how_no_other_is_written(cells, odd):
+    column = to_arrow(pd.DataFrame({"x": [*cells, odd]}, dtype=object))["x"].combine_chunks()
+    assert as_text(column).to_pylist() == [*map(str, cells), str(odd)]
+
+
+def test_parts_of_different_types_take_any_row():
+    Path("north").mkdir()
+    parts = [("ns", datetime(2024, 1, 1), 0.5, b"abcd"), ("us", datetime(9999, 12, 31), 2**53 + 1, b"\xff\xfe\0\0")]
+    for unit, day, size, key in parts:
+        cells = {"seen": pa.array([day], pa.timestamp(unit)), "patient_id": pa.array([key], pa.binary(4))}
+        pq.write_table(pa.table(cells | {"size": [size], "label": [unit]}), f"north/{unit}.parquet")
+    settings = PartySettings(name="north", data="north", label="label", bounds={"size": (0, 1)})
+    assert Preparation(settings, lambda note: None).declared.labels.tolist() == ["ns", "us"]
+
+
+def test_a_copy_with_a_group_moves_no_copy_without_one_to_the_other_side(monkeypatch):
+    counted, spend = [], Budget.spend
+    monkeypatch.setattr(
+        Budget, "spend", lambda *given: (given[1] == "counts" and counted.append(given[2].sum())) or spend(*given)
+    )
+    for first in ([], ["new"]):
+        frame = pd.DataFrame({"patient": [*first, *(f"p{n}" if n % 2 else "" for n in range(2000))]})
+        frame = pd.concat([frame.assign(label="a"), frame[-900:].assign(label="b")]).assign(smoker="yes")
+        simulate([frame], model=None, private=True, epsilon=1, group="patient", categories={"smoker": ["yes", "no"]})
+    assert counted[1] - counted[0] in (0, 1)

@@ -2,8 +2,11 @@
 
 import gzip
 import json
+import os
+import uuid
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -173,7 +176,7 @@ def _image_folder(listed):
             save(path / file)
             lines.append(f"{file},{label}")
         if listed:
-            (path / "metadata.csv").write_text("\n".join(lines))
+            (path / "metadata.csv").write_bytes(os.fsencode("\n".join(lines)))
 
     return write
 
@@ -190,6 +193,7 @@ ODD_LINES = [
     b"0.5,1,,\0,1",
 ]
 ODD_LABELS = [[0.5, "1", "", "west", label] for label in ("NA", "one", "1.0", "x" * 600, "")]
+HALF_A_CHARACTER = [0.5, "1", "", "west", "\udce9"]
 ODD_IN_TEXT = [*ODD_LINES, *_with_odd_texts(), *ODD_LABELS]
 ODD_BYTES = [b"0.5,1,,caf\xe9,1", b"0.5,1,,\xe2\x82,1", b"0.5,1,," + b"z" * 5_000_000 + b",1"]
 ODD_JSON = [
@@ -213,6 +217,7 @@ ODD_STORED = [*_with_odd_texts(f"a{BAD_BYTE}z"), *ODD_NUMBERS, [0.5, "1", 1e18, 
 ODD_STORED = [row for row in ODD_STORED if len(row[1]) < 200 and not abs(row[0]) > 1e30]
 ODD_OBJECTS = [
     *([cell, cell, cell, cell, cell] for cell in ("maybe", 2.5, 10**30, None, [1, 2], b"\xff", "\ud800", {"a": 1})),
+    *([cell] * 5 for cell in (uuid.UUID(int=1), np.float16(1), pd.DateOffset(1), Decimal("sNaN"), Decimal("1e999"))),
     *([0.5, cell, cell, "west", 1] for cell in (date(2024, 1, 1), timedelta(1), pd.Timestamp(0, tz="Asia/Tokyo"), 1j)),
 ]
 ODD_IMAGES = [
@@ -222,6 +227,8 @@ ODD_IMAGES = [
     (Image.new("RGB", (300, 40), "red").save, 1),
     (Image.fromarray(np.full((8, 8), 60_000, np.uint16)).save, 1),
     (lambda path: Image.fromarray(np.full((8, 8), np.nan, np.float32)).save(path, "TIFF"), 0),
+    (lambda path: Image.new("LAB", (8, 8)).save(path, "TIFF"), 0),
+    (Image.new("L", (8, 8)).save, os.fsdecode(b"caf\xe9")),
     (Image.new("L", (8, 8)).save, "test"),
     (Image.new("L", (8, 8)).save, '"open'),
 ]
@@ -257,10 +264,15 @@ FORMATS = {
     "spss": Format(".sav", _statistics(pyreadstat.write_sav, "DATE11", 1.394e10, **VALUE_LABELS), ODD_STORED),
     "sas": Format(".xpt", _statistics(pyreadstat.write_xport, "DATE9", 23500.0), ODD_STORED),
     "frame": Format(".parquet", _frame, ODD_OBJECTS, DECLARED | {"decimal": ","}),
-    "npz table": Format(".npz", _npz_table, [*ODD_NUMBERS, *ODD_LABELS], {"bounds": {"x1": (-5, 5), "x2": (0, 9)}}),
+    "npz table": Format(
+        ".npz", _npz_table, [*ODD_NUMBERS, *ODD_LABELS, HALF_A_CHARACTER], {"bounds": {"x1": (-5, 5), "x2": (0, 9)}}
+    ),
     "image folder": Format("", _image_folder(listed=False), ODD_IMAGES, {"image_size": 8}),
     "image list": Format("", _image_folder(listed=True), ODD_IMAGES, {"image_size": 8, "label": "label"}),
     "npz images": Format(
-        ".npz", _npz_images, [(np.nan, 1), (7.0, 1), (-1e30, 0)], {"image_size": 8, "pixel_range": (0, 1)}
+        ".npz",
+        _npz_images,
+        [(np.nan, 1), (7.0, 1), (-1e30, 0), (0.5, "café".encode())],
+        {"image_size": 8, "pixel_range": (0, 1)},
     ),
 }
