@@ -4,6 +4,7 @@ import html
 import json
 import os
 import tempfile
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from hmr.local.job import job_from_file, make_job
 from hmr.local.progress import Watcher
 from hmr.local.runner import REPORT_FILE, run_job
 from hmr.model import Model, load
-from hmr_common.errors import InputError
+from hmr_common.errors import InputError, listing
 from hmr_party.own_frame import CATEGORIES_KEY
 from hmr_party.state.database import open_state
 from hmr_party.state.disclosure_log import DisclosureLog
@@ -68,6 +69,13 @@ def _numeric_categories(data: Any) -> dict[str, tuple[list[Any], bool]]:
     }
 
 
+def _warn_of_index(data: Any) -> None:
+    if hasattr(data, "iloc") and (names := [name for name in data.index.names if name and name not in data.columns]):
+        warnings.warn(
+            f"the DataFrame's index {listing(names)} is not read; `reset_index()` makes it a column", stacklevel=2
+        )
+
+
 class _Staging:
     """Objects reach the parties' processes as files, in a private folder that is removed afterwards."""
 
@@ -100,6 +108,7 @@ class _Staging:
                 y=labels.astype(str) if labels.dtype == object else labels,
             )
             return {"data": path}
+        _warn_of_index(data)
         table, settings = to_arrow(data), {}
         if y is not None:
             name = str(label or "label") if UNNAMED not in (table.schema.metadata or {}) else "label"

@@ -24,7 +24,7 @@ from hmr_common.shared import SHARED_FILE, Shared
 from hmr_party.learners.base import Setup
 from hmr_party.learners.catalogue import make_learner
 from hmr_party.local_data import LocalData
-from hmr_party.models.export import export_base, reading_notes
+from hmr_party.models.export import export_base, order_notes, reading_notes
 from hmr_party.preparation import Preparation
 from hmr_party.user_code import blaming
 
@@ -46,7 +46,14 @@ def _trial(prepared: Preparation) -> str:
         learner = make_learner(prepared.model, setup)
         learner.train(own, rng)
         base = export_base(learner, own, own.rows, False, rng)
-        return ". ".join([f"{learner.name} trains and exports", *reading_notes(learner, base), *base.notes])
+        return ". ".join(
+            [
+                f"{learner.name} trains and exports",
+                *order_notes(learner, own),
+                *reading_notes(learner, base),
+                *base.notes,
+            ]
+        )
 
 
 def _can_listen(address: str) -> str:

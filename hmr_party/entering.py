@@ -75,6 +75,8 @@ def enter(
         store.fixed = Fixed(settings=settings, profile=described, data=local.fingerprint, by_content=by_content)
         store.split, store.recipe = local.split, store.recipe if published else prepared.recipe()
         store.schema = schema.to_bytes().decode()
+    if prepared.settings.group and run.holdout and not len(local.held_back):
+        prepared.note("with so few values of --group, no group is held back, so this party's accuracy is not measured")
     permissions = Permissions(prepared.settings, schema, local, log, store.runs)
     usable, rows = np.sort(permissions.for_statistics), local.training.rows
     shareable = rows if len(usable) == len(rows) else rows[usable]

@@ -103,7 +103,10 @@ class Preparation:
         known = [aliases.get(key(label), label) for label in catalogue.known_classes(model, settings)]
         have = set(map(key, profile.classes))
         # A model whose classes are not even the party's is refused later, with the remedy.
-        extra = [label for label in known if key(label) not in have] if have <= set(map(key, known)) else []
+        covers = have <= set(map(key, known))
+        extra = [label for label in known if key(label) not in have] if covers else []
+        if known and not covers and isinstance(model, str):
+            self._notes[False].append("--classes lacks some of this party's labels, so in this run it has no effect")
         return profile.but(
             classes=(*profile.classes, *dict.fromkeys(extra)),
             aliases=aliases,

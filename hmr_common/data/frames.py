@@ -88,6 +88,8 @@ def to_arrow(data: Any) -> Any:
 
     if isinstance(data, Mapping) or (isinstance(data, list | tuple) and data and isinstance(data[0], Mapping)):
         data = _from_dicts(data)
+    if hasattr(data, "collect_schema") and not hasattr(data, "__arrow_c_stream__"):
+        raise InputError("a lazy frame holds no rows yet; give what its `collect()` returns")
     named = isinstance(data, pd.DataFrame)
     if not named and hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema"):
         with naming("the table"):

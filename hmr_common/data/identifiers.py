@@ -15,7 +15,9 @@ _ID_WORDS = re.compile(
     r"|no|nr|(patient|record|case|account|sample|subject|row) ?(id|number|num))\b"
 )
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w+")
-_OF_A_PERSON = re.compile(r"(patient|subject|participant|person|customer) ?(id|number|num|no|nr|code)?|mrn|u?subjid")
+_OF_A_PERSON = re.compile(
+    r"(patient|subject|participant|person|customer) ?(id|number|num|no|nr|code)?|mrn|(p|pt|pat|user|u?subj) ?id"
+)
 _OF_ANYTHING = re.compile(r"\b(id|uuid|guid)\b")
 _FEW_REPEATS = 0.1  # of the rows; fewer could hardly raise an accuracy by more than its own uncertainty
 

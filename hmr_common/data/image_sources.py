@@ -64,6 +64,8 @@ def _list_in(folder: Path, reading: Reading, known: list[str], notes: list[str],
         if columns.find(known[0], reading.columns or sheet.header or ()) is not None:
             notes += remarks
             return sheet
+    if tables and reading.label:
+        notes.append(f"{folder}: no table there, such as {tables[0].name}, has the column {reading.label!r}")
     return None
 
 
@@ -81,7 +83,7 @@ def _listed(
     paths = [PurePosixPath(cell.replace("\\", "/")).as_posix() for cell in cells(next(usual, 0))]
     lines, labels = {path: line for line, path in reversed(list(enumerate(paths)))}, cells(label)
     if twice := [path for path, own in zip(paths, labels, strict=True) if labels[lines[path]] != own]:
-        notes.append(f"{sheet.source} gives {listing(twice, 3)} more than one label; the first is taken")
+        notes.append(f"{sheet.source} has several labels for {listing(dict.fromkeys(twice), 3)}; the first is taken")
 
     def line_of(source: str) -> int:
         path = PurePosixPath(source)

@@ -146,8 +146,13 @@ class Misfits:
             name, "strays", f"{what}; {count(strays)} such cell(s) read as missing. --missing or `types` settles it"
         )
 
-    def of_marks(self, columns: Mapping[str, Arrow], notation: Notation, semicolons: bool, lines: Array) -> None:
-        """Of columns of numbers in one notation that was not guessed from them, where `1,234` may be misread."""
+    def of_marks(
+        self, columns: Mapping[str, Arrow], notation: Notation, semicolons: bool, lines: Array, remembered: bool = False
+    ) -> None:
+        """Of columns of numbers in one notation that was not guessed from them, where `1,234` may be misread.
+
+        A notation is `remembered` if it is a model's, and nobody has said that this file is written in it.
+        """
         written = {name: given for name, given in columns.items() if pa.types.is_string(given.type)}
         if not written or not len(lines):
             return
@@ -167,6 +172,7 @@ class Misfits:
             decimal = OTHER_MARK[mark] if mark == thousands else mark
             # Outside files with semicolons, a point is what all programs write.
             is_known = mark in notation.decimal + notation.thousands or (mark == "." and thousands == ",")
+            is_known &= not (remembered and mark == thousands == "." and not semicolons)
             if len(against := proofs[OTHER_MARK[decimal]]):
                 remark = f"{what}, but {against[0].as_py()!r} is written the other way; {remedy}"
                 self._say("", mark, remark, stops=are_many(count(pc.is_in(given, against)), len(given)))

@@ -74,11 +74,13 @@ class PartyTable:
             columns.require([name] if name else [], self.names, self.source, setting)
         withheld = {column_key(name) for name in (*settings.ignore, *policy.withhold, *special.values()) if name}
         key = column_key(self.label)
+        if settings.group and key == column_key(settings.group):
+            raise InputError(f"{self.source}: --group names the label, {self.label!r}; name a column of identifiers")
         if key in withheld:
             raise InputError(f"{self.source}: {self.label!r} is withheld, so it cannot be the label; see --label")
         if key in self.conversion.factors or key in self.recode:
             setting = "recode" if key in self.recode else "scale"
-            raise InputError(f"{self.source}: `{setting}` names the label, {self.label!r}; use --relabel")
+            raise InputError(f"{self.source}: `{setting}` names the label, {self.label!r}; use `labels` or --relabel")
         return withheld
 
     def _wanted(self, plainly: bool) -> dict[str, Wanted]:

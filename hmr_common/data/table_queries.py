@@ -58,6 +58,7 @@ class _Columns:
         self, asked: Sequence[Column], reading: Reading, conversion: Conversion, sheet: Sheet, notes: list[str]
     ) -> None:
         self._asked, self._conversion, self._semicolons = asked, conversion, sheet.semicolons
+        self._marks_are_remembered = not reading.decimal
         lenient = any(column.notation and column.notation.declared for column in asked)
         self._misfits = Misfits(sheet.source, notes, lenient)
         self._guesser = Guesser(reading, self._misfits, sheet.semicolons)
@@ -82,7 +83,7 @@ class _Columns:
                 numeric[column.notation][column.name] = cells
         for notation, alike in numeric.items():
             if notation:
-                self._misfits.of_marks(alike, notation, self._semicolons, lines)
+                self._misfits.of_marks(alike, notation, self._semicolons, lines, self._marks_are_remembered)
             elif is_first or self._guesser.undecided:
                 self._guesser.study(alike)
         return {
@@ -107,6 +108,14 @@ def _note_flags(reading: Reading, schema: Schema, names: Sequence[str], source: 
         notes.append(f"{source}: the model decides the type of {listing(others)}, so --type has no effect there")
 
 
+def _note_layout(reading: Reading, sheet: Sheet, labelled: bool, notes: list[str]) -> None:
+    if reading.skip_rows and reading.header is None and not (sheet.header or reading.columns):
+        notes.append(f"{sheet.source} has no header after --skip-rows, so its columns are matched by position")
+    if not labelled:  # without a header, --label says which column to pass over
+        unused = ["labels", "label"] if sheet.header else ["labels"]
+        note_unused(reading, unused, f"no label is read from {sheet.source}", notes)
+
+
 def _empty_rows(rows: Rows) -> Array:
     gaps = [np.isnan(cells) if name == NUMBERS else cells == "" for name, cells in rows.inputs.items()]
     return np.asarray(np.hstack(gaps).all(axis=1))
@@ -121,6 +130,7 @@ def table_queries(
     conversion = Conversion(reading, columns.query_names(sheet, reading, schema), sheet.source)
     names, reading = conversion.names, conversion.reading(reading)
     _note_flags(reading, schema, names, sheet.source, notes)
+    _note_layout(reading, sheet, labelled, notes)
     lacked = columns.places_of([name for name in reading.lacks if columns.find(name, names) is None])
     columns.require(lacked, list(dict.fromkeys([*needed, *schema.layout])), "the model", "`lacks`")
     asked = [_as_asked(column, reading) for column in schema.columns if column_key(column.name) not in lacked]

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from hmr_common.data import columns
+from hmr_common.data.cells import Arrow, as_text, recoded
 from hmr_common.data.dataset import Dataset
 from hmr_common.data.labels import barred_labels, check_labels, guessed_labels
 from hmr_common.data.opening import note_unused
@@ -15,6 +16,11 @@ from hmr_common.names import column_key, label_key
 from hmr_common.rows import Array, Rows
 from hmr_common.schema import Column, Notation, Profile, Schema
 from hmr_common.settings import PartySettings
+
+
+def _has_spelling(cells: Arrow, spelling: str) -> bool:
+    marked = recoded(cells, {spelling: "(found)"})
+    return "(found)" in as_text(marked).unique().to_pylist()
 
 
 def _check_names(table: PartyTable, notes: list[str]) -> None:
@@ -32,6 +38,11 @@ def _check_names(table: PartyTable, notes: list[str]) -> None:
         such = "such as an exported index or an ignored column's namesake"
         notes.append(f"{table.source}: left out a column with no name, {such}")
     note_unused(settings, ["categories"], "this run is not private", notes)
+    for name, recode in settings.recode.items():
+        # One `recode` may speak for several files, so a file that has none of its spellings needs no word.
+        unmatched = [old for old in recode if not _has_spelling(table.cells(name), old)]
+        if 0 < len(unmatched) < len(recode):
+            notes.append(f"{table.source}, column {name!r}: no cell is {listing(unmatched)}, which `recode` names")
 
 
 class Table(Dataset):

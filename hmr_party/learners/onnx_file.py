@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from hmr_common.errors import InputError
+from hmr_common.errors import InputError, listing
 from hmr_common.kinds.image import Planes
 from hmr_common.model.arrays import softmax
 from hmr_common.model.graphs import IR_VERSION, OPSET, Graph, integers
@@ -77,6 +77,11 @@ class OnnxFile(Learner):
             texts = [name for name, kind in self._inputs.items() if kind.elem_type == onnx.TensorProto.STRING]
             fed = zip(self.view.names, itertools.cycle(self._inputs), strict=False)
             self.view.read_flags(own.rows, [name for name, feed in fed if feed not in texts])
+            if not texts and not self.view.numeric:
+                raise InputError(
+                    f"the ONNX model takes numbers, and some of {listing(self.view.names, 20)} hold text. "
+                    "List the columns that it reads, in order, under `inputs`"
+                )
         elif len(dimensions) == 4:
             self.view = self.setup.network_view(own.rows)
             self._channels_last = dimensions[1] != own.rows.inputs[PIXELS].shape[3] == dimensions[3]

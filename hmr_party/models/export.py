@@ -124,6 +124,20 @@ def reading_notes(learner: Learner, base: Base) -> list[str]:
     return [f"{learner.name} scores {share:.1%} of its rows differently here than on your own table. {cause}"]
 
 
+def order_notes(learner: Learner, own: Labelled) -> list[str]:
+    """Whether a model that came trained does clearly worse than guessing, as when its outputs have the wrong labels."""
+    if not learner.pretrained:
+        return []
+    sample, chance = own[_spread_over(len(own), _COMPARED_ROWS)], 1 / learner.setup.reserved
+    right = float(np.mean(learner.scores(sample.rows).argmax(axis=1) == sample.y))
+    if right >= chance - 2 * np.sqrt(chance * (1 - chance) / len(sample)):  # two standard errors of a guesser's share
+        return []
+    return [
+        f"{learner.name} is right on only {right:.0%} of this party's rows, which is worse than guessing. "
+        "Check that `classes` lists the labels in the order of the model's outputs, and `inputs` its columns"
+    ]
+
+
 def export_base(learner: Learner, own: Labelled, everything: Rows, embed: bool, rng: np.random.Generator) -> Base:
     """`everything` is the party's rows and the examples that it has. `embed` adds an embedding for gates."""
     try:

@@ -17,7 +17,7 @@ from hmr_common.rows import Array, Rows
 from hmr_party.context import Context
 from hmr_party.learners.base import Learner
 from hmr_party.learners.raw import RawColumns
-from hmr_party.models.export import Base, export_base, reading_notes
+from hmr_party.models.export import Base, export_base, order_notes, reading_notes
 from hmr_party.models.peer_models import PeerModels
 from hmr_party.plugins import Violations
 from hmr_party.sample import Sample
@@ -126,7 +126,9 @@ class Strategy(ABC):
         everything = everything or local.training.rows
         with blaming("scoring with the model failed"):
             base = export_base(learner, local.own, everything, embed, self._context.training_rng("export"))
-            update = replace(Update.of(base), notes=[*reading_notes(learner, base), *base.notes])
+            update = replace(
+                Update.of(base), notes=[*order_notes(learner, local.own), *reading_notes(learner, base), *base.notes]
+            )
         if self._context.setup.settings.class_weight:
             weights = _balancing(local.own.y, self._context)
             update = replace(update, fields=update.fields | {"class_weights": weights})

@@ -208,3 +208,28 @@ def test_a_recoded_party_learns_with_the_others_and_the_export_knows_its_spellin
     model.export_onnx("m.onnx")
     (labels,) = onnxruntime.InferenceSession("m.onnx").run(["label"], {"texts": np.array([["y"], ["N"]], object)})
     assert labels.tolist() == ["ill", "well"]
+
+
+def notes_on(path, schema, **reading):
+    list(queries(path, schema, Reading(**reading), notes := []))
+    return " ".join(notes)
+
+
+def test_points_for_thousands_are_a_stated_guess_in_a_file_with_commas_between_its_cells():
+    schema = agreed(party(["4.655,21", "1.200", "3,5", "7,25"]))
+    assert "'.' marks thousands, which is a guess" in notes_on(column_file(["84.125"], separator=","), schema)
+    assert not notes_on(column_file(["84.125"], separator=","), schema, decimal=",")
+    assert not notes_on(column_file(["84.125"]), schema)
+
+
+def test_flags_that_change_how_columns_are_matched_or_that_do_nothing_are_named():
+    schema, path = agreed(party([1, 5, 3, 9])), column_file([1, 2, 3], separator=",")
+    assert "matched by position" in notes_on(path, schema, skip_rows=1)
+    assert "--relabel, --label have no effect" in notes_on(path, schema, label="nonesuch", labels={"a": "b"})
+
+
+@pytest.mark.parametrize(("recode", "said"), [({"Yy": "Yes", "N": "No"}, True), ({"J": "Yes"}, False)])
+def test_a_recode_that_half_fits_names_what_it_did_not_find(recode, said):
+    settings = PartySettings(name="a", data=column_file(["Y", "N"] * 3), label="label", recode={"x": recode})
+    open_dataset(settings, notes := [])
+    assert ("no cell is 'Yy'" in " ".join(notes)) == said

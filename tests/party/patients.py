@@ -1,5 +1,6 @@
 """A table of mixed types, and ways to run a user's model on it."""
 
+import re
 import warnings
 from pathlib import Path
 
@@ -68,7 +69,7 @@ def run(model, x, y, file=False, general=None, **settings):
         }
         found = hmr.run({"own": hmr.Party(data, model=model, **settings)}, **options | (general or {}))
     notes = [str(warning.message) for warning in caught]
-    return found.summary["parties"][0], found.model, [n for n in notes if "stand-in" in n or "differently" in n]
+    return found.summary["parties"][0], found.model, [n for n in notes if re.search("stand-in|differently|guessing", n)]
 
 
 def assert_published_as_itself(model, x, y, new, **options):

@@ -131,3 +131,10 @@ def test_a_misspelt_group_is_an_error_and_rows_with_none_stand_alone():
     np.testing.assert_equal(
         local_data(frame, group="patient_id").sources, local_data(frame, ignore=["patient_id"]).sources
     )
+
+
+def test_an_index_that_is_not_read_and_groups_that_leave_nothing_held_back_are_named():
+    frame = visits(20).assign(site="one").set_index("patient_id")
+    with pytest.warns(UserWarning, match="index 'patient_id' is not read|no group is held back") as said:
+        hmr.run([frame], group="site", model="logistic", strategy="paper", budget=0, transport="in-process")
+    assert len(said) == 2
