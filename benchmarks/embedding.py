@@ -20,12 +20,12 @@ from PIL import Image
 
 from benchmarks import harness
 from benchmarks.images import DATA
-from hmr_common.encoders import sources
+from hmr_common.encoders import origins
 from hmr_common.encoders.converted import CACHE_VARIABLE
 from hmr_common.encoders.embedder import DEFAULT_FOR_PROSE, Embedder, describe
 from hmr_common.rows import Array
 
-CASES: list[tuple[str, sources.Takes, int]] = [
+CASES: list[tuple[str, origins.Takes, int]] = [
     (DEFAULT_FOR_PROSE, "prose", 0),
     ("facebook/dinov2-small", "images", 112),
     ("facebook/dinov2-small", "images", 0),
@@ -34,7 +34,7 @@ TEXTS, PHOTOS, REPEATS = 400, 60, 2
 Embed = Callable[[list[Any]], Array]
 
 
-def sample(takes: sources.Takes) -> list[Any]:
+def sample(takes: origins.Takes) -> list[Any]:
     if takes == "prose":
         return list(pd.read_csv(DATA / "banking77" / "train.csv")["text"].str.strip().sample(TEXTS, random_state=0))
     with zipfile.ZipFile(DATA / "grocery" / "grocery.zip") as archive:
@@ -42,7 +42,7 @@ def sample(takes: sources.Takes) -> list[Any]:
         return [Image.open(archive.open(name)).convert("RGB") for name in names]
 
 
-def ours(name: str, takes: sources.Takes, side: int) -> Embed:
+def ours(name: str, takes: origins.Takes, side: int) -> Embed:
     """As a party does it, with a cache to write. The cache is new at each call."""
     embedder = Embedder(describe(name, takes, side), threads=1)
 
@@ -54,7 +54,7 @@ def ours(name: str, takes: sources.Takes, side: int) -> Embed:
     return embed
 
 
-def library(name: str, takes: sources.Takes, side: int) -> Embed:
+def library(name: str, takes: origins.Takes, side: int) -> Embed:
     """As the library's own manual does it."""
     import torch
     from sentence_transformers import SentenceTransformer
@@ -63,7 +63,7 @@ def library(name: str, takes: sources.Takes, side: int) -> Embed:
     from hmr_common.encoders.conversion.preprocessing import image_processor
 
     torch.set_num_threads(1)
-    folder = sources.download(name).folder
+    folder = origins.download(name).folder
     if takes == "prose":
         sentences: Any = SentenceTransformer(str(folder), device="cpu")
         return lambda texts: sentences.encode(texts, normalize_embeddings=True)
@@ -78,7 +78,7 @@ def library(name: str, takes: sources.Takes, side: int) -> Embed:
     return embed
 
 
-def peak_memory(name: str, takes: sources.Takes, side: int) -> dict[str, int]:
+def peak_memory(name: str, takes: origins.Takes, side: int) -> dict[str, int]:
     """In a new process, with nothing converted yet."""
     ours(name, takes, side)(sample(takes)[:20])
     unit = 1e6 if sys.platform == "darwin" else 1e6 / 1024
@@ -86,7 +86,7 @@ def peak_memory(name: str, takes: sources.Takes, side: int) -> dict[str, int]:
     return {label: round(resource.getrusage(who).ru_maxrss / unit) for label, who in whose.items()}
 
 
-def side_by_side(name: str, takes: sources.Takes, side: int) -> dict[str, float]:
+def side_by_side(name: str, takes: origins.Takes, side: int) -> dict[str, float]:
     """The least processor time of a few turns each, without the loading."""
     items = sample(takes)
     ways = {"hmr": ours(name, takes, side), "library": library(name, takes, side)}

@@ -16,10 +16,10 @@ import hmr
 from benchmarks import harness
 from benchmarks.encoded_problems import Problem, banking, grocery, lend_cache
 from benchmarks.images import WORK
-from hmr_common.agreement import agree
+from hmr_common.agreement.schemas import agree
 from hmr_common.data.embedding import CACHE_FILE
-from hmr_common.data.reading import open_dataset
 from hmr_common.kinds.encoded import VECTOR_LENGTH
+from hmr_common.kinds.reading import open_dataset
 from hmr_common.rows import VECTORS, Array
 from hmr_common.settings import PartySettings
 
@@ -54,7 +54,7 @@ def pooled(name: str, validate: bool) -> harness.Result:
 
 def run(name: str, mode: str, seed: int, validate: bool = False, **settings: Any) -> harness.Result:
     """The test rows are scored outside the run, from their vectors and the model file."""
-    from hmr.model import Combiner
+    from hmr.predict.combiner import Combiner
     from hmr_common.model.bundle import Bundle
     from hmr_common.rows import Rows
 

@@ -15,14 +15,13 @@ from hmr.local.in_process import InProcess
 from hmr.local.job import make_job
 from hmr.local.progress import Watcher
 from hmr.recovery import recover
-from hmr_common import files
-from hmr_common.database import Database
 from hmr_common.errors import HmrError, Refused, Unreachable
-from hmr_common.model.parts import Parts
-from hmr_common.model.runtime import LocalRuntime, Outputs, Retrying
+from hmr_common.graphs.runtime import LocalRuntime, Outputs, Parts, Retrying
 from hmr_common.names import SCHEDULER
-from hmr_common.protocol import Board, Example
+from hmr_common.protocol.messages import Board, Example
 from hmr_common.rows import Rows
+from hmr_common.storage import files
+from hmr_common.storage.database import Database
 from hmr_party.party import Participant
 from hmr_server.ledger import LEDGER_FILE, Granted, Ledger
 from hmr_server.scheduler import Scheduler
@@ -132,7 +131,7 @@ class World(InProcess):
 
     def _start(self, name: str) -> None:
         if name == SCHEDULER:
-            folder = files.private_folder(self.out / "scheduler")
+            folder = files.owner_only_folder(self.out / "scheduler")
             update = self.updating and (folder / LEDGER_FILE).exists()  # an operator who has lost it is told so
             self.scheduler = Scheduler(
                 folder, self.job.settings, list(self.prepared), clock=lambda: self.now, update=update

@@ -21,10 +21,10 @@ from sklearn.metrics import roc_auc_score, roc_curve
 import hmr
 from benchmarks import datasets, harness
 from hmr.report.snapshots import Snapshots
-from hmr_common.data.reading import queries
+from hmr_common.graphs.runtime import LocalRuntime
+from hmr_common.kinds.reading import queries
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.parts import Published
-from hmr_common.model.runtime import LocalRuntime
 from hmr_common.model.scoring import Scorer
 from hmr_common.rows import Array, Rows
 from hmr_common.settings import Reading

@@ -10,7 +10,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassif
 
 import hmr
 from benchmarks import harness, problems
-from hmr.report.metrics import quality
+from hmr.predict.metrics import quality
 
 BUDGET = 50
 POOLED = {

@@ -13,9 +13,9 @@ from benchmarks.encoded_problems import Problem
 from benchmarks.harness import Result
 from benchmarks.images import WORK
 from hmr_common.data.embedding import Embedding
-from hmr_common.data.reading import queries
+from hmr_common.graphs.runtime import LocalRuntime
+from hmr_common.kinds.reading import queries
 from hmr_common.model.bundle import Bundle
-from hmr_common.model.runtime import LocalRuntime
 from hmr_common.model.scoring import Scorer
 from hmr_common.settings import Reading
 

@@ -11,8 +11,8 @@ import numpy as np
 import hmr
 from benchmarks import harness, plots
 from benchmarks.images import SCRIPTS, WORK, omniglot_folders, trained_base
-from hmr_common.agreement import agree
-from hmr_common.data.images import Images
+from hmr_common.agreement.schemas import agree
+from hmr_common.data.images.image_set import Images
 from hmr_common.records import digest
 from hmr_common.rows import PIXELS
 from hmr_common.settings import PartySettings

@@ -10,8 +10,8 @@ import pandas as pd
 
 import hmr
 from benchmarks import harness
-from hmr_common.agreement import agree
-from hmr_common.data.reading import open_dataset
+from hmr_common.agreement.schemas import agree
+from hmr_common.kinds.reading import open_dataset
 from hmr_common.settings import PartySettings
 from hmr_party.preparation import Preparation
 

@@ -17,7 +17,7 @@ from hmr.local.progress import Watcher
 from hmr.local.runner import REPORT_FILE, run_job
 from hmr.model import Model, load
 from hmr_common.errors import InputError, listing
-from hmr_party.own_frame import CATEGORIES_KEY
+from hmr_party.rows.own_frame import CATEGORIES_KEY
 from hmr_party.state.database import open_state
 from hmr_party.state.disclosure_log import DisclosureLog
 
@@ -89,8 +89,8 @@ class _Staging:
     def data(self, data: Any, y: Any, label: Any) -> dict[str, Any]:
         import pyarrow.parquet as pq
 
-        from hmr_common.data.frames import to_arrow
-        from hmr_common.data.sheets import UNNAMED
+        from hmr_common.data.readers.frames import to_arrow
+        from hmr_common.data.readers.sheets import UNNAMED
 
         if isinstance(data, str | os.PathLike):
             if y is not None:

@@ -3,8 +3,8 @@
 import contextlib
 from pathlib import Path
 
-from hmr_common import files
 from hmr_common.errors import InputError
+from hmr_common.storage import files
 from hmr_party.state.database import STATE_FILE, open_state
 from hmr_party.state.stores import PartyStore
 from hmr_server.federation import SETTINGS_FILE
@@ -17,7 +17,7 @@ def _mark_party(folder: Path) -> None:
 
 
 def _mark_scheduler(folder: Path) -> None:
-    ledger = Ledger(files.private_folder(folder))
+    ledger = Ledger(files.owner_only_folder(folder))
     with contextlib.closing(ledger.database):
         ledger.recovering = True
 

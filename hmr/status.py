@@ -4,14 +4,14 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from hmr_common import files
 from hmr_common.errors import InputError, Unreachable
 from hmr_common.names import certificate_name
 from hmr_common.net import rpc
 from hmr_common.net.clients import PeerClient
 from hmr_common.net.enrolment import enrolled_in
-from hmr_common.protocol import Member, Status
-from hmr_common.shared import SHARED_FILE, Shared
+from hmr_common.protocol.messages import Member, Status
+from hmr_common.storage import files
+from hmr_party.state.shared import SHARED_FILE, Shared
 from hmr_server.federation import SETTINGS_FILE, Federation
 from hmr_server.ledger import LEDGER_FILE, Ledger, State
 from hmr_server.run import Run

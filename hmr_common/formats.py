@@ -2,7 +2,7 @@
 
 A format is a list of migrations. The first takes a document from format 1 to format 2, and so on, so a format's
 number is the length of its list plus one. Documents are migrated in memory as they are read. Their bytes stay as
-they were stored, because other documents name them by digest. `hmr_common.database` does the same for SQLite files.
+they were stored, because other documents name them by digest. `storage.database` does the same for SQLite files.
 """
 
 import json

@@ -11,8 +11,8 @@ from hmr_common import limits
 from hmr_common.errors import InputError, listing
 from hmr_common.formats import Migration, Since, migrate
 from hmr_common.names import check_party_name
+from hmr_common.protocol.strategies import PRIVATE, STRATEGIES, Outline
 from hmr_common.records import Record
-from hmr_common.strategies import PRIVATE, STRATEGIES, Outline
 
 ColumnType = Literal["number", "text", "date", "prose"]
 EVERY_COLUMN = "*"

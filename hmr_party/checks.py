@@ -9,24 +9,24 @@ from pathlib import Path
 
 import numpy as np
 
-from hmr_common import files
-from hmr_common.agreement import agree
-from hmr_common.artefacts import find_artefacts, warnings_about
+from hmr_common.agreement.artefacts import find_artefacts, warnings_about
+from hmr_common.agreement.schemas import agree
 from hmr_common.errors import HmrError, InputError, Unreachable
 from hmr_common.net import rpc
 from hmr_common.net.certificates import Invitation, identify
 from hmr_common.net.clients import PeerClient
 from hmr_common.net.enrolment import Enrolled
 from hmr_common.net.relay import RELAYED
-from hmr_common.protocol import REVISION, Member, SyncRequest
+from hmr_common.protocol.messages import REVISION, Member, SyncRequest
 from hmr_common.settings import RunSettings
-from hmr_common.shared import SHARED_FILE, Shared
+from hmr_common.storage import files
 from hmr_party.learners.base import Setup
 from hmr_party.learners.catalogue import make_learner
-from hmr_party.local_data import LocalData
 from hmr_party.models.export import export_base, order_notes, reading_notes
+from hmr_party.plugins.user_code import blaming
 from hmr_party.preparation import Preparation
-from hmr_party.user_code import blaming
+from hmr_party.rows.local_data import LocalData
+from hmr_party.state.shared import SHARED_FILE, Shared
 
 _TRIAL_ROWS = 500
 Finding = tuple[str, bool | None, str]  # what was tested, whether it passed or None if it could not be, and the detail

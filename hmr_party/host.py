@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from hmr_common import files
 from hmr_common.errors import InputError, Unreachable
 from hmr_common.net.enrolment import Enrolled
 from hmr_common.net.metrics import serve_metrics
+from hmr_common.storage import files
 from hmr_party import service
 from hmr_party.party import Participant
 from hmr_party.preparation import Preparation

@@ -6,8 +6,8 @@ perhaps the next task. The party is always in one of four states:
 
     outside    It has seen no board, or the board names another run. It looks that run up in its store.
     agreeing   It is in the run, and has no schema. Only the task `agree` is possible.
-    working    `run` is set, and `hmr_party.tasks` does each task. Peers are served once the first model is out.
-               In a private run `private` is set instead, and `hmr_party.private.tasks` does them.
+    working    `run` is set, and `hmr_party.modes.ordinary.tasks` does each task. Peers are served once the first model is out.
+               In a private run `private` is set instead, and `hmr_party.modes.private.tasks` does them.
     finished   The results are in its folder. A new task or a new run takes it back to an earlier state.
 
 All that matters is committed before it is reported, and the scheduler repeats a task until it has the report. So a
@@ -20,13 +20,14 @@ import secrets
 from collections.abc import Callable
 from pathlib import Path
 
-from hmr_common import disclosures, files, logs
-from hmr_common.agreement import agree
-from hmr_common.artefacts import find_artefacts, warnings_about
-from hmr_common.continuity import earlier_schema
+from hmr_common import logs
+from hmr_common.agreement.artefacts import find_artefacts, warnings_about
+from hmr_common.agreement.continuity import earlier_schema
+from hmr_common.agreement.schemas import agree
 from hmr_common.errors import InputError, Refused, Unreachable, listing
-from hmr_common.model.runtime import Retrying, Runtime
-from hmr_common.protocol import (
+from hmr_common.graphs.runtime import Retrying, Runtime
+from hmr_common.protocol import disclosures
+from hmr_common.protocol.messages import (
     REVISION,
     Board,
     Member,
@@ -39,17 +40,18 @@ from hmr_common.protocol import (
     Task,
 )
 from hmr_common.schema import Profile, Schema
-from hmr_common.shared import SHARED_FILE, Shared
-from hmr_party.contact import Contact
-from hmr_party.entering import Changed, enter
+from hmr_common.storage import files
+from hmr_party.joining.contact import Contact
+from hmr_party.modes.ordinary.entering import Changed, enter
+from hmr_party.modes.ordinary.tasks import Tasks
+from hmr_party.modes.private.tasks import PrivateTasks
+from hmr_party.plugins.user_code import use_folder_of
 from hmr_party.preparation import Preparation
-from hmr_party.private.tasks import PrivateTasks
 from hmr_party.state.database import open_state
 from hmr_party.state.disclosure_log import DisclosureLog
 from hmr_party.state.part_store import PARTS_FOLDER, PartStore
+from hmr_party.state.shared import SHARED_FILE, Shared
 from hmr_party.state.stores import PartyStore, RunStore
-from hmr_party.tasks import Tasks
-from hmr_party.user_code import use_folder_of
 
 _COLLECT_TRIES = 20
 _DESCRIBE_TRIES = 20
@@ -67,7 +69,7 @@ class Participant:
         connect: Callable[[Member], PeerLink],
         runtime: Runtime,
     ) -> None:
-        self.prepared, self.folder, self.name = prepared, files.private_folder(folder), prepared.settings.name
+        self.prepared, self.folder, self.name = prepared, files.owner_only_folder(folder), prepared.settings.name
         self._connect, self._runtime = connect, Retrying(runtime)
         self.database = open_state(folder)
         prepared.keep_in(self.folder)
@@ -80,7 +82,7 @@ class Participant:
         self._kept.name = self.name
         self._kept.secret = self._kept.secret or secrets.token_hex(32)
         self.contact = Contact(scheduler, self.log, folder)
-        self.parts = PartStore(files.private_folder(folder / PARTS_FOLDER))
+        self.parts = PartStore(files.owner_only_folder(folder / PARTS_FOLDER))
         self.address = ""
         self.board: Board | None = None
         self.run: Tasks | None = None
@@ -119,10 +121,10 @@ class Participant:
         for spec in (settings.selection, settings.calibration, settings.model):
             use_folder_of(spec)
         if self._report:
-            self.log.share(self._store.run, disclosures.kinds_in(self._report))
+            self.log.share(self._store.run_id, disclosures.kinds_in(self._report))
         board = self.contact.sync(
             SyncRequest(
-                run=self._store.run,
+                run=self._store.run_id,
                 address=self.address,
                 rows=self._profile.rows if self._profile else 0,
                 bytes_sent=self.bytes_sent,
@@ -132,7 +134,7 @@ class Participant:
             )
         )
         self._report = None
-        if board.run != self._store.run:
+        if board.run != self._store.run_id:
             self._join(board)
         elif self.private:
             self.private.note_contact()
@@ -334,7 +336,7 @@ class Participant:
         shared = shared.but(earlier_classes=self._store.earlier_classes)
         if self.private:
             shared = shared.but(released=self.private.released())
-        files.write(self.folder / SHARED_FILE, shared.to_bytes(), private=True)
+        files.write(self.folder / SHARED_FILE, shared.to_bytes(), owner_only=True)
         self._kept.last_board = self.board.but(task=None, finished=True)
 
     def _can_mend(self) -> bool:

@@ -5,24 +5,24 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from hmr_common import files
 from hmr_common.data.dataset import Dataset
-from hmr_common.data.reading import open_dataset
-from hmr_common.disclosures import Terms
 from hmr_common.errors import InputError
 from hmr_common.kinds.catalogue import kind_at, kind_in
+from hmr_common.kinds.reading import open_dataset
 from hmr_common.names import code_key, label_key
+from hmr_common.protocol.disclosures import Terms
 from hmr_common.records import digest
 from hmr_common.schema import Profile
 from hmr_common.settings import MODEL_SUFFIXES, PartySettings, RunSettings
+from hmr_common.storage import files
 from hmr_party.learners import catalogue
 from hmr_party.learners.base import Given
-from hmr_party.local_data import LocalData
-from hmr_party.own_frame import read_own_frame
-from hmr_party.private.declared import Declared
-from hmr_party.private.images import DeclaredImages
-from hmr_party.private.tables import DeclaredTable
-from hmr_party.user_code import load_object
+from hmr_party.plugins.user_code import load_object
+from hmr_party.rows.declared import Declared
+from hmr_party.rows.declared_images import DeclaredImages
+from hmr_party.rows.declared_table import DeclaredTable
+from hmr_party.rows.local_data import LocalData
+from hmr_party.rows.own_frame import read_own_frame
 
 # What a private run has no use for, or could not keep its guarantee with.
 _NOT_PRIVATE = ("model", "options", "trained", "inputs", "selection", "calibration", "class_weight", "tuning")

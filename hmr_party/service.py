@@ -10,16 +10,17 @@ import grpc
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from hmr_common import limits, logs, protocol
+from hmr_common import limits, logs
 from hmr_common.errors import Denied, HmrError, Throttled, Unreachable
-from hmr_common.model.runtime import Runtime
-from hmr_common.model.sandbox import Sandbox
+from hmr_common.graphs.runtime import Runtime
+from hmr_common.graphs.sandbox import Sandbox
 from hmr_common.net import rpc
 from hmr_common.net.certificates import Credentials
 from hmr_common.net.clients import PeerClient, SchedulerClient
 from hmr_common.net.relay import RELAYED, RelayLink
 from hmr_common.net.rpc import answering
 from hmr_common.net.wire import from_wire, to_wire
+from hmr_common.protocol import messages
 from hmr_common.records import digest
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_common.stubs import hmr_pb2_grpc as stubs
@@ -86,7 +87,7 @@ class PartyService(stubs.PartyServicer):
         if wanted != "schema":
             return self._party.part(run.own.manifest.digest if wanted == "current" else wanted)
         if caller in self._policy.clients:
-            self._party.log.share(run.context.store.run, ["answers"], caller)
+            self._party.log.share(run.context.store.run_id, ["answers"], caller)
         return run.context.setup.schema.to_bytes()
 
     def GetModel(self, request: pb.PartRequest, context: grpc.ServicerContext) -> Iterator[pb.Chunk]:
@@ -100,7 +101,7 @@ class PartyService(stubs.PartyServicer):
     def Calibrate(self, request: pb.Example, context: grpc.ServicerContext) -> pb.Empty:
         with answering(context, "Calibrate"):
             sender = self._admit(context)
-            self._party.running().receive(sender, from_wire(request, protocol.Example))
+            self._party.running().receive(sender, from_wire(request, messages.Example))
             return pb.Empty()
 
     def Predict(self, request: pb.Cells, context: grpc.ServicerContext) -> pb.Prediction:
@@ -108,9 +109,9 @@ class PartyService(stubs.PartyServicer):
             client, run = self._admit(context, parties=False, clients=True), self._party.running()
             model = run.own
             assert model
-            rows = run.context.setup.kind.from_cells(from_wire(request, protocol.Cells))
+            rows = run.context.setup.kind.from_cells(from_wire(request, messages.Cells))
             self._limit.take(client, len(rows))
-            self._party.log.share(run.context.store.run, ["answers"], client)
+            self._party.log.share(run.context.store.run_id, ["answers"], client)
             scores = np.asarray(run.own_scores(model, rows), "<f4")
             return pb.Prediction(
                 classes=model.manifest.classes, scores=scores.tobytes(), version=model.manifest.version
@@ -124,7 +125,7 @@ class PartyService(stubs.PartyServicer):
 
 def _beat(party: Participant, link: SchedulerClient, stopped: threading.Event) -> None:
     """Keep the party's name through a long task. Any failure is for the party's own next step to report."""
-    while not stopped.wait(protocol.HEARTBEAT_SECONDS):
+    while not stopped.wait(messages.HEARTBEAT_SECONDS):
         with contextlib.suppress(HmrError):
             party.contact.beat(link)
 
@@ -150,7 +151,7 @@ def serving(
     def count(size: int) -> None:
         party.bytes_sent += size
 
-    def connect(member: protocol.Member) -> PeerClient:
+    def connect(member: messages.Member) -> PeerClient:
         return PeerClient(member, credentials, count, relay)
 
     threads = prepared.settings.threads

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from hmr_common import files, logs
+from hmr_common import logs
 from hmr_common.children import Ask, Tell, run_child
 from hmr_common.net.certificates import Credentials
 from hmr_common.settings import RunSettings
+from hmr_common.storage import files
 from hmr_server import service
 from hmr_server.scheduler import Scheduler
 
@@ -14,7 +15,7 @@ def main(ask: Ask, tell: Tell) -> None:
     order = ask()
     logs.log_as_json("scheduler")
     scheduler = Scheduler(
-        files.private_folder(Path(order["folder"])),
+        files.owner_only_folder(Path(order["folder"])),
         RunSettings(**order["settings"]),
         order["parties"],
         order["new_run"],

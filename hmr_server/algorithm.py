@@ -28,9 +28,9 @@ from itertools import zip_longest
 from typing import get_args
 
 from hmr_common.errors import Refused
-from hmr_common.protocol import FREE_REPAIRS, GrantRequest, Report, StopReason, Totals
-from hmr_common.strategies import FirstKind, TaskKind
-from hmr_common.verdict import Verdict, examples_are_futile
+from hmr_common.protocol.messages import FREE_REPAIRS, GrantRequest, Report, StopReason, Totals
+from hmr_common.protocol.strategies import FirstKind, TaskKind
+from hmr_common.protocol.verdict import Verdict, examples_are_futile
 from hmr_server.run import Run
 
 MOST_SEARCHES = 10_000  # turns that one party may spend on one pass over its rows

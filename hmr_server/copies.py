@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from hmr_common.errors import Refused, Unreachable
-from hmr_common.protocol import HEARTBEAT_SECONDS, MOST_RIVALS, SyncRequest
+from hmr_common.protocol.messages import HEARTBEAT_SECONDS, MOST_RIVALS, SyncRequest
 
 SILENCE_SECONDS = 5 * HEARTBEAT_SECONDS
 

@@ -10,8 +10,7 @@ from typing import Annotated, Any, Self
 import tomli_w
 from pydantic import AfterValidator, Field, model_validator
 
-from hmr_common import files, limits
-from hmr_common.database import Database, Migration
+from hmr_common import limits
 from hmr_common.errors import Denied, InputError, listing
 from hmr_common.names import SCHEDULER, is_host_name
 from hmr_common.net import certificates
@@ -20,6 +19,8 @@ from hmr_common.net.relay import RELAYED
 from hmr_common.net.rpc import split_address
 from hmr_common.records import Record, digest
 from hmr_common.settings import SETTINGS_FORMAT, RunSettings, read_toml
+from hmr_common.storage import files
+from hmr_common.storage.database import Database, Migration
 from hmr_server.site_settings import site_settings
 
 SETTINGS_FILE = "federation.toml"
@@ -96,7 +97,7 @@ class Federation:
                 f"the scheduler's certificate is not for {settings.scheduler_name!r}; see --scheduler-name"
             )
         others = [certificates.read_authority(path) for path in trusted] + ([own.authority] if own else [])
-        keys, authority = files.private_folder(files.private_folder(folder) / "keys"), Authority.create()
+        keys, authority = files.owner_only_folder(files.owner_only_folder(folder) / "keys"), Authority.create()
         own = own or authority.issue(settings.scheduler_name)
         contents = {
             "authority.key": authority.key,
@@ -105,7 +106,7 @@ class Federation:
             "key.pem": own.key,
         }
         for name, content in contents.items():
-            files.write(keys / name, content.encode(), private=True)
+            files.write(keys / name, content.encode(), owner_only=True)
         _save(folder, settings)
         return Federation(folder)
 
@@ -147,15 +148,15 @@ class Federation:
             self._database.query(
                 "INSERT INTO invitations VALUES (?, ?, ?, NULL)", digest(secret.encode()), name, expires
             )
-        path = files.private_folder(self.folder / "invitations") / f"{name}.invite"
-        files.write(path, invitation.to_bytes(), private=True)
+        path = files.owner_only_folder(self.folder / "invitations") / f"{name}.invite"
+        files.write(path, invitation.to_bytes(), owner_only=True)
         return path
 
     def write_site_settings(self, name: str) -> Path:
         """Beside the party's invitation. One that is already there may have been filled in, so it stays."""
-        path = files.private_folder(self.folder / "invitations") / f"{name}.toml"
+        path = files.owner_only_folder(self.folder / "invitations") / f"{name}.toml"
         if not path.exists():
-            files.write(path, site_settings(name, self.settings.run).encode(), private=True)
+            files.write(path, site_settings(name, self.settings.run).encode(), owner_only=True)
         return path
 
     def add(self, name: str, address: str | None) -> None:
@@ -183,7 +184,7 @@ class Federation:
         renewed = self._authority().sign(
             self.settings.scheduler_name, certificates.signing_request(files.read(self._keys / "key.pem").decode())
         )
-        files.write(self._keys / "certificate.pem", renewed.encode(), private=True)
+        files.write(self._keys / "certificate.pem", renewed.encode(), owner_only=True)
 
     def certificates(self, name: str) -> list[str]:
         statement = "SELECT certificate FROM invitations WHERE name = ? AND certificate NOT NULL ORDER BY rowid"

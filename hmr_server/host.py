@@ -7,10 +7,11 @@ import threading
 
 import grpc
 
-from hmr_common import files, logs
+from hmr_common import logs
 from hmr_common.net import rpc
 from hmr_common.net.metrics import serve_metrics
 from hmr_common.settings import RunSettings
+from hmr_common.storage import files
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_common.stubs import hmr_pb2_grpc as stubs
 from hmr_server import service

@@ -8,8 +8,8 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from hmr_common import logs
-from hmr_common.database import Database, Migration, only_adds_values
-from hmr_common.protocol import Flow, GrantRequest, LogHead, Mark, Member, Progress, Spending
+from hmr_common.protocol.messages import Flow, GrantRequest, LogHead, Mark, Member, Progress, Spending
+from hmr_common.storage.database import Database, Migration, only_adds_values
 from hmr_server.run import Run
 
 LEDGER_FILE = "ledger.db"

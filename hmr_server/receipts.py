@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from pathlib import Path
 
-from hmr_common import files
+from hmr_common.storage import files
 from hmr_server.ledger import Ledger
 from hmr_server.run import Run
 
@@ -25,4 +25,4 @@ def write_receipts(folder: Path, run: Run, ledger: Ledger) -> None:
             ]
     for sender in {*run.departed, *by_sender}:
         content = json.dumps({"format": 1, "sender": sender, "examples": by_sender[sender]}, indent=1)
-        files.write(files.private_folder(folder / RECEIPTS_FOLDER) / f"{sender}.json", content.encode())
+        files.write(files.owner_only_folder(folder / RECEIPTS_FOLDER) / f"{sender}.json", content.encode())

@@ -1,6 +1,6 @@
 """Whether a party has seen the scheduler get further than its ledger records, and making up for that."""
 
-from hmr_common.protocol import Progress
+from hmr_common.protocol.messages import Progress
 from hmr_server import algorithm
 from hmr_server.ledger import Ledger, State
 

@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from hmr_common.protocol import GrantRequest, Outcome, Report, StopReason, Task, Totals, Version
+from hmr_common.protocol.messages import GrantRequest, Outcome, Report, StopReason, Task, Totals, Version
+from hmr_common.protocol.strategies import TaskKind
 from hmr_common.settings import RunSettings
-from hmr_common.strategies import TaskKind
 
 
 class Run(BaseModel):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hmr_common import logs
 from hmr_common.errors import Denied, Refused, Unreachable, listing
-from hmr_common.protocol import (
+from hmr_common.protocol.messages import (
     REVISION,
     Board,
     Confirmation,

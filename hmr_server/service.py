@@ -7,13 +7,14 @@ from typing import Protocol
 
 import grpc
 
-from hmr_common import logs, protocol
+from hmr_common import logs
 from hmr_common.errors import Denied, HmrError, Refused
 from hmr_common.names import certificate_name
 from hmr_common.net import rpc
 from hmr_common.net.certificates import Credentials, Identity
 from hmr_common.net.rpc import answering
 from hmr_common.net.wire import from_wire, to_wire
+from hmr_common.protocol import messages
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_common.stubs import hmr_pb2_grpc as stubs
 from hmr_server.relay import STREAMS_A_MEMBER, Relay
@@ -71,17 +72,17 @@ class SchedulerService(stubs.SchedulerServicer):
             if request.run:
                 rpc.split_address(request.address)
             tls_name = identity.unique_name or certificate_name(name)
-            board = self._scheduler.sync(name, from_wire(request, protocol.SyncRequest), tls_name)
+            board = self._scheduler.sync(name, from_wire(request, messages.SyncRequest), tls_name)
             return to_wire(board.but(revoked=self._revoked()), pb.Board)
 
     def Grant(self, request: pb.GrantRequest, context: grpc.ServicerContext) -> pb.Empty:
         with answering(context, "Grant"):
-            self._scheduler.grant(self._admit(context)[0], from_wire(request, protocol.GrantRequest))
+            self._scheduler.grant(self._admit(context)[0], from_wire(request, messages.GrantRequest))
             return pb.Empty()
 
     def Confirm(self, request: pb.Confirmation, context: grpc.ServicerContext) -> pb.Empty:
         with answering(context, "Confirm"):
-            self._scheduler.confirm(self._admit(context)[0], from_wire(request, protocol.Confirmation))
+            self._scheduler.confirm(self._admit(context)[0], from_wire(request, messages.Confirmation))
             return pb.Empty()
 
     def GetStatus(self, request: pb.Empty, context: grpc.ServicerContext) -> pb.Status:

@@ -1,6 +1,6 @@
 """A run's status, as any member may ask for it."""
 
-from hmr_common.protocol import Changes, Status
+from hmr_common.protocol.messages import Changes, Status
 from hmr_server.ledger import Ledger, State
 from hmr_server.run import Run
 

@@ -14,7 +14,7 @@ from rich.text import Text
 
 from hmr.local.progress import Watcher
 from hmr_common.errors import plain
-from hmr_common.protocol import Status
+from hmr_common.protocol.messages import Status
 
 _STAGES = {
     "join": "Waiting for the parties",

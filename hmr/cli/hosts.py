@@ -143,9 +143,9 @@ def scheduler(
     run = RunSettings.parse(stored | settings, "the command line")
     with _as_service("scheduler"):
         ended = host.serve(federation, run, listen, enrol_listen, metrics, new_run, serve, update)
-        from hmr.cli import console, views
+        from hmr.cli import console, showing
 
-        console.out.print(views.status_view(ended.status()))
+        console.out.print(showing.status_view(ended.status()))
 
 
 @with_groups(options.reading, options.party)
@@ -189,15 +189,16 @@ def party(
 
     Example: hmr party north.invite north.csv --label species --max-rows 20
     """
-    from hmr_common import files, logs
+    from hmr_common import logs
     from hmr_common.net import rpc
     from hmr_common.net.enrolment import Enrolled, enrol, read_invitation, state_folder
     from hmr_common.net.proxy import proxy_url
     from hmr_common.net.relay import RELAYED
+    from hmr_common.storage import files
 
     invited = read_invitation(invitation)
     with _as_service(invited.name):
-        from hmr.cli import console, leaving, views
+        from hmr.cli import console, leaving, showing
         from hmr.local import runner
         from hmr.local.job import merge
         from hmr_common.settings import PartySettings, RunSettings, anchored, read_toml
@@ -224,7 +225,7 @@ def party(
 
         if check:
             logs.LOGGER.disabled = True
-            prepared.keep_in(files.private_folder(folder))
+            prepared.keep_in(files.owner_only_folder(folder))
             heard: list[RunSettings] = []
             found = list(checks.check(prepared, invited, enrolled, folder, listen, heard.append))
             verdicts = {True: "ok", False: "FAILED", None: "not tested"}
@@ -248,10 +249,10 @@ def party(
 
         def at_end() -> None:
             result.update(runner.write_results(folder, folder))
-            views.show_result(result, folder)
+            showing.show_result(result, folder)
 
         host.serve(prepared, enrolled(), hosting, at_end)
-        views.fail_if_lacking(result)
+        showing.fail_if_lacking(result)
 
 
 def status(
@@ -268,7 +269,7 @@ def status(
 
     from rich.live import Live
 
-    from hmr.cli import console, views
+    from hmr.cli import console, showing
     from hmr.status import status_reader
     from hmr_common.net.proxy import proxy_url
 
@@ -277,11 +278,11 @@ def status(
         live = stack.enter_context(Live(console=console.out)) if watch and not as_json else None
         while True:
             if (now := read()) != shown and as_json:
-                accuracy = views.held_back_accuracy(now)
+                accuracy = showing.held_back_accuracy(now)
                 extra = {"format": 1, "budget": now.settings.budget, "held_back_accuracy": accuracy}
                 print(json.dumps(extra | now.model_dump(mode="json", exclude={"marks"})), flush=True)
             elif now != shown:
-                (live.update if live else console.out.print)(views.status_view(now))
+                (live.update if live else console.out.print)(showing.status_view(now))
             if not watch or now.finished or now.failure:
                 return
             shown = now

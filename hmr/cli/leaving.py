@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from hmr.cli.console import say
-from hmr_common import disclosures
-from hmr_common.disclosures import Disclosure, Terms
+from hmr_common.protocol import disclosures
+from hmr_common.protocol.disclosures import Disclosure, Terms
 
 Line = tuple[str, Disclosure]  # who gets it, and what it is
 

@@ -46,11 +46,11 @@ def run(
 
     Example: hmr run north.csv south.csv east.csv --label species --budget 50 --out out
     """
-    from hmr.cli import console, leaving, views
+    from hmr.cli import console, leaving, showing
     from hmr.local import runner
     from hmr.local.job import job_from_file, make_job
-    from hmr_common.agreement import agree_for
-    from hmr_common.artefacts import find_artefacts, warnings_about
+    from hmr_common.agreement.artefacts import find_artefacts, warnings_about
+    from hmr_common.agreement.schemas import agree_for
     from hmr_common.kinds.catalogue import kind_of
 
     settings |= options.given(model=options.commas(model), test=test, out=out)
@@ -61,7 +61,7 @@ def run(
     if check:
         with console.progress() as watcher:
             profiles = runner.compare(job, watcher)
-        views.show_profiles(profiles)
+        showing.show_profiles(profiles)
         schema = agree_for(job.settings, profiles)
         shape = kind_of(schema).in_words()
         classes = "the classes that have enough rows" if job.settings.private else f"{len(schema.classes)} classes"
@@ -73,8 +73,8 @@ def run(
     folder = job.out or Path("hmr-out")
     with console.progress() as watcher:
         result = runner.run_job(job, folder, watcher, new_run, update=update)
-    views.show_result(result, folder)
-    views.fail_if_lacking(result)
+    showing.show_result(result, folder)
+    showing.fail_if_lacking(result)
 
 
 @with_groups(options.run)
@@ -93,7 +93,7 @@ def demo(
     import filecmp
     import tempfile
 
-    from hmr.cli import console, views
+    from hmr.cli import console, showing
     from hmr.demos import digits, toy
     from hmr.local import folders, runner
     from hmr.local.job import job_from_file
@@ -114,11 +114,11 @@ def demo(
     path = write(folders.claim(out) / "data", seed)
     with console.progress() as watcher:
         result = runner.run_job(job_from_file(path, settings), out, watcher)
-    views.show_result(result, out)
+    showing.show_result(result, out)
     if name is Demo.toy:
         console.say(f"The decision regions are in {toy.draw(out, result)}")
     console.say(f"The parties' files and their settings are in {path.parent}, as a pattern for your own.")
-    views.fail_if_lacking(result)
+    showing.fail_if_lacking(result)
 
 
 @with_groups(options.reading)

@@ -67,11 +67,11 @@ def predict(
     Example: hmr predict out/model.hmr new.csv --keep patient_id --out predictions.csv
     """
     from hmr.cli import console
-    from hmr.model import Combiner
     from hmr.predict import batch
+    from hmr.predict.combiner import Combiner
     from hmr.predict.decision import Decision
-    from hmr_common import files
     from hmr_common.settings import Reading
+    from hmr_common.storage import files
 
     predictor: batch.Predictor
     if live or model.suffix == ".invite":
@@ -119,8 +119,8 @@ def evaluate(
     Example: hmr evaluate out/model.hmr test.csv --json
     """
     from hmr.cli import console
-    from hmr.model import Combiner
     from hmr.predict import batch
+    from hmr.predict.combiner import Combiner
     from hmr.predict.decision import Decision
     from hmr_common.settings import Reading
 
@@ -154,7 +154,7 @@ def export(
     Example: hmr export out/model.hmr --onnx model.onnx
     """
     from hmr.cli import console
-    from hmr.model import Combiner
+    from hmr.predict.combiner import Combiner
     from hmr_common.model.export import write_onnx
 
     if not (onnx or offline):

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from hmr_common.errors import InputError
-from hmr_common.strategies import STRATEGIES
+from hmr_common.protocol.strategies import STRATEGIES
 
 Settings = dict[str, Any]
 

@@ -22,10 +22,10 @@ def audit(
     Example: hmr audit out/parties/north --csv
     """
     from hmr import audit as auditing
-    from hmr.cli import audit_views
+    from hmr.cli import showing_audits
 
     found = auditing.audit(folders)
-    (audit_views.as_json if as_json else audit_views.as_csv if as_csv else audit_views.as_text)(found)
+    (showing_audits.as_json if as_json else showing_audits.as_csv if as_csv else showing_audits.as_text)(found)
     if found.faults:
         raise HmrError("the records disagree:\n  " + "\n  ".join(found.faults))
 
@@ -41,7 +41,7 @@ def review(
     Example: hmr review hmr-north --approve 1 --decline 2
     """
     from hmr.cli import console
-    from hmr_party.disclosure import review as queue
+    from hmr_party.policy import review as queue
 
     waiting = queue.review(folder, approve or (), decline or ())
     if as_json:

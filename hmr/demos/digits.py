@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from hmr.demos.files import write_demo
-from hmr_party.holdout import hold_back
+from hmr_party.rows.holdout import hold_back
 
 PARTIES = {"north": ((0, 1, 2), "logistic"), "south": ((3, 4, 5, 6), "forest"), "east": ((7, 8, 9), "svm")}
 

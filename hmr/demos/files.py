@@ -7,10 +7,10 @@ from typing import Any
 
 import tomli_w
 
-from hmr.safe_csv import write_rows
-from hmr_common import files
 from hmr_common.rows import Array
 from hmr_common.settings import SETTINGS_FORMAT
+from hmr_common.storage import files
+from hmr_common.storage.safe_csv import write_rows
 
 
 def write_demo(

@@ -10,19 +10,20 @@ import numpy as np
 import pyarrow as pa
 
 from hmr.local import folders
-from hmr.safe_csv import write_rows
-from hmr_common.data import columns, image_sources
-from hmr_common.data.cells import as_text
+from hmr_common.data.cells.rules import as_text
 from hmr_common.data.dataset import group_keys
-from hmr_common.data.npz import load_npz
-from hmr_common.data.opening import note_unused
-from hmr_common.data.parquet import is_parquet_folder
-from hmr_common.data.table_files import open_sheet
+from hmr_common.data.images import pictures
+from hmr_common.data.readers import columns
+from hmr_common.data.readers.npz import load_npz
+from hmr_common.data.readers.opening import note_unused
+from hmr_common.data.readers.parquet import is_parquet_folder
+from hmr_common.data.readers.table_files import open_sheet
 from hmr_common.errors import InputError, listing
 from hmr_common.names import label_key, sorted_labels
 from hmr_common.rows import Array
 from hmr_common.settings import Reading
-from hmr_party.holdout import hold_back, lots, together
+from hmr_common.storage.safe_csv import write_rows
+from hmr_party.rows.holdout import hold_back, lots, together
 
 Writer = Callable[[Path, Array], Path]
 
@@ -34,8 +35,8 @@ class _Opened(NamedTuple):
 
 
 def _open_folder(data: Path, reading: Reading, notes: list[str]) -> _Opened:
-    found = image_sources.in_folder(data, reading, notes)
-    image_sources.note_table_flags(reading, data, notes, has_list=bool(found.label))
+    found = pictures.in_folder(data, reading, notes)
+    pictures.note_table_flags(reading, data, notes, has_list=bool(found.label))
 
     def copy(target: Path, rows: Array) -> Path:
         for source in found.sources[rows]:

@@ -7,12 +7,12 @@ import numpy as np
 
 from hmr.demos.files import write_demo
 from hmr.report.snapshots import Snapshots
-from hmr_common import files
+from hmr_common.graphs.runtime import LocalRuntime
 from hmr_common.model.bundle import Bundle
-from hmr_common.model.runtime import LocalRuntime
 from hmr_common.model.scoring import Scorer
 from hmr_common.rows import NUMBERS, Array, Rows
-from hmr_common.shared import SHARED_FILE, Shared
+from hmr_common.storage import files
+from hmr_party.state.shared import SHARED_FILE, Shared
 
 MODELS = {"left": "logistic", "right": "svm", "top": "boosting"}
 PICTURE_FILE = "regions.png"

@@ -19,7 +19,7 @@ from hmr.local.progress import Watcher
 from hmr_common.errors import HmrError, InputError
 from hmr_common.names import SCHEDULER
 from hmr_common.net.certificates import Authority
-from hmr_common.protocol import Status
+from hmr_common.protocol.messages import Status
 from hmr_common.schema import Profile
 
 Message = dict[str, Any]

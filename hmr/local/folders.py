@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from hmr_common import files
 from hmr_common.errors import InputError
 from hmr_common.formats import Stored
-from hmr_common.mounts import check_local
+from hmr_common.storage import files
+from hmr_common.storage.mounts import check_local
 
 
 def check_free(folder: Path) -> None:

@@ -10,10 +10,11 @@ from threadpoolctl import threadpool_limits
 
 from hmr.local.job import Job
 from hmr.local.progress import Watcher
-from hmr_common import files, protocol
 from hmr_common.errors import HmrError, Unreachable
-from hmr_common.model.runtime import LocalRuntime
+from hmr_common.graphs.runtime import LocalRuntime
+from hmr_common.protocol import messages
 from hmr_common.schema import Profile
+from hmr_common.storage import files
 from hmr_party.party import Participant
 from hmr_party.preparation import Preparation
 from hmr_server.scheduler import Scheduler
@@ -24,16 +25,16 @@ class _SchedulerLink:
     world: "InProcess"
     caller: str
 
-    def sync(self, request: protocol.SyncRequest) -> protocol.Board:
+    def sync(self, request: messages.SyncRequest) -> messages.Board:
         return self.world.scheduler.sync(self.caller, request)
 
-    def grant(self, request: protocol.GrantRequest) -> None:
+    def grant(self, request: messages.GrantRequest) -> None:
         self.world.scheduler.grant(self.caller, request)
 
-    def confirm(self, request: protocol.Confirmation) -> None:
+    def confirm(self, request: messages.Confirmation) -> None:
         self.world.scheduler.confirm(self.caller, request)
 
-    def status(self) -> protocol.Status:
+    def status(self) -> messages.Status:
         return self.world.scheduler.status()
 
 
@@ -54,10 +55,10 @@ class _PeerLink:
         self.world.parties[self.caller].bytes_sent += len(content)
         return content
 
-    def calibrate(self, example: protocol.Example) -> None:
+    def calibrate(self, example: messages.Example) -> None:
         self.world.parties[self.name].running().receive(self.caller, example)
 
-    def tally(self) -> protocol.Tally:
+    def tally(self) -> messages.Tally:
         return self.world.parties[self.name].tally()
 
 
@@ -88,10 +89,10 @@ class InProcess:
     def profiles(self) -> list[Profile]:
         return [self._prepare(number) for number in range(len(self._job.parties))]
 
-    def scheduler_link(self, caller: str) -> protocol.SchedulerLink:
+    def scheduler_link(self, caller: str) -> messages.SchedulerLink:
         return _SchedulerLink(self, caller)
 
-    def peer_link(self, caller: str, name: str) -> protocol.PeerLink:
+    def peer_link(self, caller: str, name: str) -> messages.PeerLink:
         return _PeerLink(self, caller, name)
 
     def start_party(self, name: str, out: Path) -> None:
@@ -105,7 +106,7 @@ class InProcess:
 
     def run(self, out: Path, new_run: bool, update: bool) -> None:
         self.scheduler = Scheduler(
-            files.private_folder(out / "scheduler"), self._job.settings, list(self.prepared), new_run, update=update
+            files.owner_only_folder(out / "scheduler"), self._job.settings, list(self.prepared), new_run, update=update
         )
         for name in self.prepared:
             self.start_party(name, out)

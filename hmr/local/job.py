@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from hmr_common import limits
-from hmr_common.data.compression import bare_name
-from hmr_common.disclosures import Terms
+from hmr_common.data.readers.compression import bare_name
 from hmr_common.errors import InputError, listing
 from hmr_common.names import SCHEDULER
+from hmr_common.protocol.disclosures import Terms
 from hmr_common.schema import Schema
 from hmr_common.settings import PartySettings, Reading, RunSettings, anchored, read_toml, stricter_policy
 

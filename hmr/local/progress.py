@@ -3,7 +3,7 @@
 import warnings
 
 from hmr_common.errors import plain
-from hmr_common.protocol import Status
+from hmr_common.protocol.messages import Status
 
 
 class Watcher:

@@ -12,16 +12,17 @@ from hmr.local.progress import Watcher
 from hmr.report.own_rows import own_rows
 from hmr.report.result import Figures, TestSet, build_result
 from hmr.report.snapshots import Snapshots
-from hmr_common import disclosures, files
-from hmr_common.agreement import agree_for
-from hmr_common.artefacts import find_artefacts, warnings_about
+from hmr_common.agreement.artefacts import find_artefacts, warnings_about
+from hmr_common.agreement.schemas import agree_for
 from hmr_common.errors import HmrError, InputError
 from hmr_common.model.bundle import MODEL_FILE, Bundle, keep_earlier_version
+from hmr_common.protocol import disclosures
 from hmr_common.schema import Profile, Schema
-from hmr_common.shared import SHARED_FILE, Shared
+from hmr_common.storage import files
 from hmr_party.state.database import STATE_FILE, open_state
 from hmr_party.state.disclosure_log import DisclosureLog
 from hmr_party.state.own_scores import OwnScores
+from hmr_party.state.shared import SHARED_FILE, Shared
 from hmr_party.state.stores import PartyStore
 from hmr_server.ledger import Ledger
 from hmr_server.status import status_of
@@ -36,20 +37,20 @@ def compare(job: Job, watcher: Watcher) -> list[Profile]:
         return cluster.profiles()
 
 
-def _write(figures: Figures, folder: Path, private: bool = False) -> Figures:
+def _write(figures: Figures, folder: Path, owner_only: bool = False) -> Figures:
     from hmr.report.page import render
 
     text = json.dumps(figures, indent=1, ensure_ascii=False)
     result: Figures = json.loads(text)
-    files.write(folder / RESULT_FILE, text.encode(), private)
-    files.write(folder / REPORT_FILE, render(result).encode(), private)
+    files.write(folder / RESULT_FILE, text.encode(), owner_only)
+    files.write(folder / REPORT_FILE, render(result).encode(), owner_only)
     return result
 
 
 def _write_for_party(figures: Figures, party: Path, run: str, schema: Schema) -> Figures:
     """The shared figures, and those that are for this party alone."""
     scores = OwnScores.load(party, run)
-    return _write(figures | {"own_rows": scores and own_rows(scores, schema)}, party, private=True)
+    return _write(figures | {"own_rows": scores and own_rows(scores, schema)}, party, owner_only=True)
 
 
 def _with_logs(shared: Shared, parties: Sequence[Path]) -> Shared:
@@ -134,7 +135,7 @@ def run_job(
             watcher.note(note)
         watcher.announce(disclosures.in_one_line(job.terms(schema)))
         with files.owning(folders.claim(out)):
-            files.private_folder(out / "parties")
+            files.owner_only_folder(out / "parties")
             try:
                 federation.run(out, new_run, update)
             finally:

@@ -7,18 +7,17 @@ from typing import Any, Protocol, TextIO
 
 import numpy as np
 
-from hmr.model import Combiner, typed_classes
+from hmr.predict.combiner import Combiner, true_labels, typed_classes
 from hmr.predict.decision import DECIMALS, Decision, probabilities
 from hmr.predict.familiar import checked_queries
-from hmr.report.metrics import Confusion, Quality
-from hmr.report.result import true_labels
-from hmr.safe_csv import write_columns, write_rows
+from hmr.predict.metrics import Confusion, Quality
 from hmr_common.data.embedding import Embedding
 from hmr_common.errors import InputError, listing
 from hmr_common.margin import MaxModel
 from hmr_common.rows import Array, Rows
 from hmr_common.schema import Schema
 from hmr_common.settings import Reading
+from hmr_common.storage.safe_csv import write_columns, write_rows
 
 COLUMNS = ("label", "score", "party")
 

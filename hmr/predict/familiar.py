@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from hmr_common.data.columns import find
 from hmr_common.data.dataset import Query
 from hmr_common.data.embedding import Embedding
-from hmr_common.data.reading import queries
+from hmr_common.data.readers.columns import find
 from hmr_common.errors import listing
+from hmr_common.kinds.reading import queries
 from hmr_common.names import tidy
 from hmr_common.rows import NUMBERS, TEXTS
 from hmr_common.schema import Column, Schema

@@ -7,16 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from hmr_common import files, limits
+from hmr_common import limits
 from hmr_common.errors import Refused, Throttled, Unreachable
 from hmr_common.formats import Stored
 from hmr_common.kinds.catalogue import kind_of
 from hmr_common.margin import MaxModel, max_model
 from hmr_common.net.clients import PeerClient
 from hmr_common.net.enrolment import Enrolled
-from hmr_common.protocol import Member
+from hmr_common.protocol.messages import Member
 from hmr_common.rows import Array, Rows
 from hmr_common.schema import Schema
+from hmr_common.storage import files
 
 _WAITS_FOR_RATE_LIMIT = 13  # of five seconds: the limit refills within a minute
 
@@ -36,7 +37,7 @@ def _roster(client: Enrolled, folder: Path) -> tuple[Member, ...]:
         return _Roster.from_bytes(files.read(path), path).members
     if waiting := [member.name for member in members if not member.address]:
         raise Unreachable(f"{', '.join(waiting)} has not joined yet")
-    files.write(path, _Roster(members=members).to_bytes(), private=True)
+    files.write(path, _Roster(members=members).to_bytes(), owner_only=True)
     return members
 
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from hmr.predict.metrics import clearly_above
 from hmr.report import label_coding
-from hmr.report.metrics import clearly_above
 from hmr_common.model.bundle import shortfall
-from hmr_common.strategies import STRATEGIES
+from hmr_common.protocol.strategies import STRATEGIES
 
 Figures = dict[str, Any]
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from hmr_common.errors import listing
 from hmr_common.schema import Schema
-from hmr_common.shared import Shared
+from hmr_party.state.shared import Shared
 
 Figures = dict[str, Any]
 

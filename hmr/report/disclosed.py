@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from hmr_common import disclosures
-from hmr_common.protocol import Status, Tally
+from hmr_common.protocol import disclosures
+from hmr_common.protocol.messages import Status, Tally
 
 Figures = dict[str, Any]
 

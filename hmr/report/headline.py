@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hmr.report.metrics import wilson
+from hmr.predict.metrics import wilson
 from hmr_common.errors import listing
 
 Figures = dict[str, Any]

@@ -8,10 +8,10 @@ from collections import defaultdict
 from itertools import combinations
 from typing import Any
 
-from hmr.report.metrics import clearly_above
+from hmr.predict.metrics import clearly_above
 from hmr_common.errors import listing
 from hmr_common.names import sorted_labels
-from hmr_common.strategies import STRATEGIES
+from hmr_common.protocol.strategies import STRATEGIES
 
 Figures = dict[str, Any]
 

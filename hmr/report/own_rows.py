@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hmr.report.metrics import Confusion, quality
+from hmr.predict.metrics import Confusion, quality
 from hmr_common.rows import Array
 from hmr_common.schema import Schema
 from hmr_party.state.own_scores import OwnScores

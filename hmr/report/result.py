@@ -7,31 +7,26 @@ from typing import Any
 
 import numpy as np
 
+from hmr.predict.combiner import true_labels
 from hmr.predict.decision import probabilities
+from hmr.predict.metrics import Confusion, among_groups, figure, quality
 from hmr.report import changes, disclosed
-from hmr.report.metrics import Confusion, among_groups, figure, quality
 from hmr.report.snapshots import Snapshots
-from hmr_common.data.reading import queries
 from hmr_common.errors import InputError, Refused, listing
+from hmr_common.graphs.runtime import LocalRuntime
+from hmr_common.kinds.reading import queries
 from hmr_common.margin import MaxModel
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.parts import Published
-from hmr_common.model.runtime import LocalRuntime
 from hmr_common.model.scoring import Scorer
-from hmr_common.protocol import HeldBack, Mark, Status
+from hmr_common.protocol.messages import HeldBack, Mark, Status
 from hmr_common.rows import Array, Rows
 from hmr_common.schema import Schema
 from hmr_common.settings import Reading
-from hmr_common.shared import Released, Shared
+from hmr_party.state.shared import Contribution, Shared
 
 Figures = dict[str, Any]
 _FEWEST_DEVIATIONS = 3  # of the noise; an accuracy on fewer rows than that says nothing
-
-
-def true_labels(spellings: Array, schema: Schema) -> Array:
-    """In the schema's spelling, where it has the class."""
-    numbers = {label: schema.class_index(label) for label in set(spellings)}
-    return np.array([schema.classes[numbers[s]] if numbers[s] >= 0 else s for s in spellings], object)
 
 
 def _mean_figure(right: float, rows: int) -> Figures:
@@ -201,7 +196,7 @@ class _OnNoisedCounts(_OnHeldBackRows):
         return {"own": None, "initial": own, "final": own, "alone": None, "site": None}
 
 
-def _of_release(release: Released | None) -> Figures:
+def _of_release(release: Contribution | None) -> Figures:
     if release is None:
         return {}
     terms = {"run_epsilon": release.epsilon, "run_delta": release.delta}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hmr_common.errors import Refused
 from hmr_common.model.parts import Published
-from hmr_common.protocol import Mark
+from hmr_common.protocol.messages import Mark
 from hmr_party.state.part_store import PARTS_FOLDER, PartStore
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hmr_common.data.cells import Arrow, spelt
+from hmr_common.data.cells.rules import Arrow, spelt
 from hmr_common.rows import Rows, key_of
 from hmr_common.schema import Profile, Schema
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from hmr_common.encoders.extra import require
-from hmr_common.encoders.sources import Source, Takes
+from hmr_common.encoders.origins import Origin, Takes
 from hmr_common.errors import HmrError, InputError
 
 CACHE_VARIABLE = "HMR_CACHE"
@@ -24,7 +24,7 @@ def place(digest: str, takes: Takes, side: int) -> Path:
     return cache / "encoders" / f"{digest}-{takes}-{side}-{_LAYOUT}"
 
 
-def convert(source: Source, takes: Takes, side: int) -> Path:
+def convert(source: Origin, takes: Takes, side: int) -> Path:
     """The folder of converted files. Of several processes that ask at once, one converts and the rest wait."""
     source.check_takes(takes)
     folder = place(source.digest, takes, side)
@@ -44,7 +44,7 @@ def convert(source: Source, takes: Takes, side: int) -> Path:
     return folder
 
 
-def _fill(folder: Path, source: Source, takes: Takes, side: int) -> None:
+def _fill(folder: Path, source: Origin, takes: Takes, side: int) -> None:
     scratch = folder.with_suffix(".part")
     shutil.rmtree(scratch, ignore_errors=True)  # a killed process may have left it
     try:

@@ -10,16 +10,17 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from hmr_common import files, limits
-from hmr_common.encoders import converted, sources
+from hmr_common import limits
+from hmr_common.encoders import converted, origins
+from hmr_common.encoders.origins import Origin, Takes
 from hmr_common.encoders.recipes import GRAPH, RECIPE, TOKENIZER, ImageRecipe, TextRecipe, parse_recipe
 from hmr_common.encoders.runners import OnnxRunner, Runner, TorchRunner, choose_device
-from hmr_common.encoders.sources import Source, Takes
 from hmr_common.encoders.tokens import Tokenizer, batches
 from hmr_common.encoders.vectors import VectorCache, key_of
 from hmr_common.errors import HmrError, InputError, Refused
 from hmr_common.rows import Array
 from hmr_common.schema import EncoderSpec
+from hmr_common.storage import files
 
 # Openly licensed, 90 MB, and quick without a GPU. Its vectors are short, which keeps summaries small and their
 # noise low. It was trained on English.
@@ -36,7 +37,7 @@ def describe(name_or_folder: str, takes: Takes, side: int = 0) -> EncoderSpec:
         raise InputError("an image size has no meaning for an encoder of prose; leave it out")
     if not 0 <= side <= limits.IMAGE_SIDE:
         raise InputError(f"an encoder's image size must be from 1 to {limits.IMAGE_SIDE} pixels, not {side}")
-    source = sources.find(name_or_folder)
+    source = origins.find(name_or_folder)
     recipe = parse_recipe(files.read(converted.convert(source, takes, side) / RECIPE), takes)
     return EncoderSpec(name=source.name, digest=source.digest, takes=takes, width=recipe.width, side=side)
 
@@ -153,11 +154,11 @@ class Embedder:
         return vectors
 
     @cached_property
-    def _source(self) -> Source:
+    def _source(self) -> Origin:
         spec = self.spec
-        if not self._given and not sources.is_hub_name(spec.name):
+        if not self._given and not origins.is_hub_name(spec.name):
             raise InputError(f"the encoder {spec.name} came from a folder. Name a copy of it with --encoder FOLDER")
-        source = sources.find(self._given) if self._given else sources.download(spec.name)
+        source = origins.find(self._given) if self._given else origins.download(spec.name)
         if source.digest != spec.digest:
             raise InputError(
                 f"the encoder {self._given or source.name} has the digest {source.digest[:16]}, but {spec.name} with "
@@ -199,7 +200,7 @@ class Embedder:
             if self._held:
                 return OnnxRunner(self._read(GRAPH), self._threads)
             device = choose_device(self._device)
-            if device != "cpu" and sources.has_safetensors(self._source.folder):
+            if device != "cpu" and origins.has_safetensors(self._source.folder):
                 return TorchRunner(self._source, self.spec.takes, self.spec.side, device)
             return OnnxRunner(self._folder / GRAPH, self._threads)
 

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol
 
+from hmr_common.encoders.origins import Origin, Takes
 from hmr_common.encoders.recipes import OUTPUT
-from hmr_common.encoders.sources import Source, Takes
 from hmr_common.errors import InputError, Refused
-from hmr_common.model.runtime import open_session, run_in_time
+from hmr_common.graphs.runtime import open_session, run_in_time
 from hmr_common.rows import Array
 
 # Arithmetic that encoders use and bases do not.
@@ -28,7 +28,7 @@ class Runner(Protocol):
 
 
 def inspect_encoder(content: bytes) -> None:
-    from hmr_common.model.inspection import OPERATORS, check_arithmetic, parse
+    from hmr_common.graphs.inspection import OPERATORS, check_arithmetic, parse
 
     allowed = OPERATORS | {("", name) for name in _MORE_OPERATORS.split()}
     check_arithmetic(parse(content, "the encoder"), allowed, "the encoder")
@@ -77,7 +77,7 @@ class TorchRunner:
     tokens_a_batch = 8192
     pixels_a_batch = 32 * 224 * 224
 
-    def __init__(self, source: Source, takes: Takes, side: int, device: str) -> None:
+    def __init__(self, source: Origin, takes: Takes, side: int, device: str) -> None:
         from hmr_common.encoders.conversion.networks import load
 
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from hmr_common.database import Database
 from hmr_common.rows import Array
 from hmr_common.schema import EncoderSpec
+from hmr_common.storage.database import Database
 
 _TABLES = "CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB NOT NULL, cut INTEGER NOT NULL);"
 

@@ -11,8 +11,8 @@ import numpy as np
 from hmr_common import limits
 from hmr_common.data.dataset import Dataset, Query
 from hmr_common.errors import Refused
-from hmr_common.model.graphs import Graph
-from hmr_common.protocol import Cells
+from hmr_common.graphs.building import Graph
+from hmr_common.protocol.messages import Cells
 from hmr_common.rows import NUMBERS, PIXELS, TEXTS, VECTORS, Array, Rows
 from hmr_common.schema import Profile, Schema
 from hmr_common.settings import PartySettings, Policy, Reading
@@ -58,7 +58,7 @@ class InputKind(ABC):
 
     @staticmethod
     @abstractmethod
-    def agree(profiles: Sequence[Profile], private: bool) -> dict[str, Any]:
+    def agree(profiles: Sequence[Profile], private_summaries: bool) -> dict[str, Any]:
         """This kind's fields of the schema that fits every party."""
 
     # Reading, and the wire.

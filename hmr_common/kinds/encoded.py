@@ -9,13 +9,13 @@ import numpy as np
 
 from hmr_common.data.dataset import Query
 from hmr_common.data.embedding import Embedding
-from hmr_common.data.images import image_queries
+from hmr_common.data.images.image_set import image_queries
 from hmr_common.data.unreadable import UnreadableTexts
 from hmr_common.errors import InputError, listing
+from hmr_common.graphs.building import Graph
 from hmr_common.kinds.base import InputKind, View
 from hmr_common.kinds.image import ImageKind
 from hmr_common.kinds.table import TableKind
-from hmr_common.model.graphs import Graph
 from hmr_common.rows import PROSE, VECTORS, Array, Rows, key_of
 from hmr_common.schema import EncoderSpec, Profile, Schema
 from hmr_common.settings import Policy, Reading
@@ -67,7 +67,7 @@ class EncodedKind(InputKind):
         return description.encoder is not None
 
     @staticmethod
-    def agree(profiles: Sequence[Profile], private: bool) -> dict[str, Any]:
+    def agree(profiles: Sequence[Profile], private_summaries: bool) -> dict[str, Any]:
         encoder = agree_encoder(profiles)
         fields = (ImageKind if encoder.takes == "images" else TableKind).agree(profiles, False)
         if "columns" in fields and not any(column.type == "prose" for column in fields["columns"]):

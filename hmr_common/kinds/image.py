@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from hmr_common.data.dataset import Dataset, Query
-from hmr_common.data.images import Images, image_queries
-from hmr_common.data.npz import holds_table
-from hmr_common.data.parquet import is_parquet_folder
+from hmr_common.data.images.image_set import Images, image_queries
+from hmr_common.data.readers.npz import holds_table
+from hmr_common.data.readers.parquet import is_parquet_folder
 from hmr_common.errors import InputError
+from hmr_common.graphs.building import Graph, integers
 from hmr_common.kinds.base import InputKind
-from hmr_common.model.graphs import Graph, integers
 from hmr_common.rows import PIXELS, Array, Rows, key_of
 from hmr_common.schema import ImageShape, Profile, Schema
 from hmr_common.settings import PartySettings, Policy, Reading
@@ -71,7 +71,7 @@ class ImageKind(InputKind):
         return Images(settings, notes)
 
     @staticmethod
-    def agree(profiles: Sequence[Profile], private: bool) -> dict[str, Any]:
+    def agree(profiles: Sequence[Profile], private_summaries: bool) -> dict[str, Any]:
         return {"image": _agree_image(profiles)}
 
     def in_words(self) -> str:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from hmr_common.data.dataset import Dataset, Query
-from hmr_common.data.parquet import is_parquet_folder
-from hmr_common.data.table_queries import table_queries
-from hmr_common.data.tables import Table
+from hmr_common.data.readers.parquet import is_parquet_folder
+from hmr_common.data.tables.queries import table_queries
+from hmr_common.data.tables.table import Table
+from hmr_common.graphs.building import Graph
 from hmr_common.kinds.base import InputKind
 from hmr_common.kinds.table_agreement import agree_columns, require_bounds
 from hmr_common.kinds.table_encoder import TableEncoder
-from hmr_common.model.graphs import Graph
 from hmr_common.names import column_key
 from hmr_common.rows import NUMBERS, PROSE, TEXTS, Array, Rows, key_of, scrambled
 from hmr_common.schema import Profile, Schema
@@ -39,9 +39,9 @@ class TableKind(InputKind):
         return Table(settings, notes)
 
     @staticmethod
-    def agree(profiles: Sequence[Profile], private: bool) -> dict[str, Any]:
+    def agree(profiles: Sequence[Profile], private_summaries: bool) -> dict[str, Any]:
         columns = agree_columns(profiles)
-        if private:
+        if private_summaries:
             require_bounds(columns)
         return {"columns": columns}
 

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from hmr_common.data.dataset import most_categories
-from hmr_common.model.graphs import Graph
+from hmr_common.graphs.building import Graph
 from hmr_common.names import column_key
 from hmr_common.rows import NUMBERS, TEXTS, Array, Rows
 from hmr_common.schema import Schema

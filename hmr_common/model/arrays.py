@@ -11,14 +11,14 @@ from pydantic import Field
 from hmr_common import limits
 from hmr_common.errors import InputError, Refused
 from hmr_common.formats import Migration, migrate
-from hmr_common.protocol import Digest
+from hmr_common.protocol.messages import Digest
 from hmr_common.records import Record
 from hmr_common.rows import Array
 
 ARRAY_MIGRATIONS: tuple[Migration, ...] = ()  # for the fields of gates, heads and summaries
 
 
-class Source(Record):
+class Feed(Record):
     """Which columns of which base's embedding a gate reads."""
 
     base: Digest

@@ -10,14 +10,16 @@ from typing import Annotated
 
 from pydantic import Field
 
-from hmr_common import files, limits
-from hmr_common.archives import check_members
+from hmr_common import limits
 from hmr_common.errors import InputError, Refused, listing
 from hmr_common.formats import Since, Stored, only_adds_fields
-from hmr_common.model.parts import Manifest, Parts, Published
-from hmr_common.protocol import Digest, Short, Version
+from hmr_common.graphs.runtime import Parts
+from hmr_common.model.parts import Manifest, Published
+from hmr_common.protocol.messages import Digest, Short, Version
 from hmr_common.records import digest
 from hmr_common.schema import Schema
+from hmr_common.storage import files
+from hmr_common.storage.archives import check_members
 
 INDEX = "model.json"
 MODEL_FILE = "model.hmr"
@@ -176,4 +178,4 @@ class Bundle:
 def keep_earlier_version(folder: Path, version: int) -> None:
     """Call this before that version replaces the folder's model.hmr."""
     if (path := folder / MODEL_FILE).exists() and (earlier := Bundle.load(path).version) != version:
-        files.write(files.private_folder(folder / VERSIONS_FOLDER) / f"model-{earlier}.hmr", files.read(path))
+        files.write(files.owner_only_folder(folder / VERSIONS_FOLDER) / f"model-{earlier}.hmr", files.read(path))

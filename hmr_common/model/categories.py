@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import onnx
 from onnx import numpy_helper
 
+from hmr_common.graphs.inspection import inspect_base
 from hmr_common.model.bundle import Bundle
-from hmr_common.model.inspection import inspect_base
 from hmr_common.rows import TEXTS
 
 

@@ -10,29 +10,29 @@ import onnx
 import pyarrow as pa
 from onnx import TensorProto, helper
 
-from hmr_common import files
-from hmr_common.data.cells import MISSING, numeric_codes
-from hmr_common.data.plan import plan_for
+from hmr_common.data.cells.plan import plan_for
+from hmr_common.data.cells.rules import MISSING, numeric_codes
+from hmr_common.graphs.building import ML, Graph, integers
+from hmr_common.graphs.inspection import inspect_base
+from hmr_common.graphs.runtime import EMBEDDING, SCORES
 from hmr_common.kinds.catalogue import kind_of
-from hmr_common.model.arrays import Source
+from hmr_common.model.arrays import Feed
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.categories import known_categories
 from hmr_common.model.gate import FLOOR
-from hmr_common.model.graphs import ML, Graph, integers
 from hmr_common.model.head import Head
-from hmr_common.model.inspection import inspect_base
 from hmr_common.model.parts import Published, mixing_of
-from hmr_common.model.runtime import EMBEDDING, SCORES
 from hmr_common.model.scoring import SCORE_STEPS, class_numbers, log_size
 from hmr_common.model.site import SiteFormula, is_site_model
 from hmr_common.rows import NUMBERS, TEXTS, Array
 from hmr_common.schema import Column, Notation
+from hmr_common.storage import files
 
 _MOST_WORDS = 4  # whose case is varied one by one, which makes up to 81 spellings
 Bases = dict[str, dict[str, str]]  # by digest, the names of a base's outputs
 
 
-def _joint(graph: Graph, sources: Sequence[Source], bases: Bases) -> str:
+def _joint(graph: Graph, sources: Sequence[Feed], bases: Bases) -> str:
     return graph.op("Concat", *(graph.columns(bases[s.base][EMBEDDING], s.columns) for s in sources), axis=1)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from hmr_common import limits
 from hmr_common.errors import Refused
-from hmr_common.model.arrays import Source, pack, unpack
+from hmr_common.model.arrays import Feed, pack, unpack
 from hmr_common.rows import Array
 
 # A party's say for a class is exp(log(rows) + weights . evidence). These are the kinds of evidence, in order.
@@ -33,7 +33,7 @@ class Gate:
     logarithm of how much denser the party's rows are at a row than made-up rows are.
     """
 
-    sources: tuple[Source, ...]
+    sources: tuple[Feed, ...]
     layers: Layers
     trees: str = ""
 
@@ -65,8 +65,8 @@ class Gate:
     def from_bytes(content: bytes, classes: int) -> "Gate":
         arrays, fields = unpack(content)
         try:
-            sources, trees = tuple(map(Source.model_validate, fields["sources"])), fields["trees"]
-            Source(base=trees, columns=(0,))  # checks the digest's form
+            sources, trees = tuple(map(Feed.model_validate, fields["sources"])), fields["trees"]
+            Feed(base=trees, columns=(0,))  # checks the digest's form
             stacked = [arrays[f"layer{number}"] for number in range(len(arrays))]
             inputs, outputs = zip(*(array.shape for array in stacked), strict=True)
         except (KeyError, TypeError, ValueError):

@@ -6,7 +6,7 @@ import numpy as np
 
 from hmr_common import limits
 from hmr_common.errors import Refused
-from hmr_common.model.arrays import Source, softmax, unpack
+from hmr_common.model.arrays import Feed, softmax, unpack
 from hmr_common.rows import Array
 
 
@@ -20,7 +20,7 @@ class Head:
 
     FLOOR = 1e-4  # added to the base's scores, so that a class at zero can still be raised
 
-    sources: tuple[Source, ...]
+    sources: tuple[Feed, ...]
     hidden: Array
     hidden_bias: Array
     output: Array
@@ -39,7 +39,7 @@ class Head:
     def from_bytes(content: bytes, classes: int) -> "Head":
         arrays, fields = unpack(content)
         try:
-            head = Head(tuple(map(Source.model_validate, fields["sources"])), blend=float(fields["blend"]), **arrays)
+            head = Head(tuple(map(Feed.model_validate, fields["sources"])), blend=float(fields["blend"]), **arrays)
             width, units = head.hidden.shape
         except (KeyError, TypeError, ValueError):
             raise Refused("a head lacks one of its arrays or fields") from None

@@ -2,27 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Protocol
+from typing import Annotated
 
 from pydantic import Field
 
 from hmr_common import limits
 from hmr_common.formats import Since, Stored, only_adds_fields
-from hmr_common.model.arrays import Source
+from hmr_common.graphs.runtime import Parts
+from hmr_common.model.arrays import Feed
 from hmr_common.model.gate import Gate
 from hmr_common.model.head import Head
-from hmr_common.protocol import Count, Digest, Short
+from hmr_common.protocol.messages import Count, Digest, Short
 from hmr_common.records import Record
 
-__all__ = ["Head", "Manifest", "Parts", "Published", "Source", "mixing_of"]  # old pickles look for two of these here
+__all__ = ["Head", "Manifest", "Published", "Source", "mixing_of"]
+Source = Feed  # the first release's pickles look for this name here, and for `Head`
 
 Weight = Annotated[float, Field(ge=0, le=1e4)]
-
-
-class Parts(Protocol):
-    """Anything that gives a part's bytes for its digest."""
-
-    def __getitem__(self, part: str, /) -> bytes: ...
 
 
 class Adaptation(Record):

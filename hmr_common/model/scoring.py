@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from hmr_common.errors import Refused
+from hmr_common.graphs.runtime import Outputs, Parts, Runtime
 from hmr_common.margin import Margins, MaxModel, max_model, mpmc_margin
-from hmr_common.model.arrays import Source
+from hmr_common.model.arrays import Feed
 from hmr_common.model.gate import FLOOR, mixed
-from hmr_common.model.parts import Manifest, Parts, Published, mixing_of
-from hmr_common.model.runtime import Outputs, Runtime
+from hmr_common.model.parts import Manifest, Published, mixing_of
 from hmr_common.model.site import SiteFormula, is_site_model
 from hmr_common.rows import Array, Rows
 from hmr_common.schema import Schema
@@ -49,7 +49,7 @@ class Scorer:
         self.rows, self._schema, self._parts, self._runtime = rows, schema, parts, runtime
         self._outputs: dict[str, Outputs] = {}
         self._pinned: set[str] = set()
-        self._joint: tuple[tuple[Source, ...], Array] | None = None
+        self._joint: tuple[tuple[Feed, ...], Array] | None = None
         self._evidence: dict[tuple[str, str], list[Array]] = {}
         self._scores: dict[tuple[object, ...], Array] = {}
 
@@ -66,7 +66,7 @@ class Scorer:
         self._pinned.add(base)
         return self.outputs(base)
 
-    def joint(self, sources: tuple[Source, ...]) -> Array:
+    def joint(self, sources: tuple[Feed, ...]) -> Array:
         """The embeddings that a gate reads, side by side."""
         if self._joint is None or self._joint[0] != sources:
             embeddings = [self.outputs(source.base).embedding for source in sources]

@@ -1,4 +1,4 @@
-"""site.hmr: the parties' bases, weighed for one party's own cases. `hmr_party.site_model` fits the weights.
+"""site.hmr: the parties' bases, weighed for one party's own cases. The party's `site_model` fits the weights.
 
     log P(y) = own * log(own base(y) + floor) + others * mean of log(other base(y) + floor) + bias(y) + a constant
 
@@ -19,7 +19,7 @@ from hmr_common.rows import Array
 from hmr_common.schema import Schema
 
 if TYPE_CHECKING:
-    from hmr_common.model.graphs import Graph
+    from hmr_common.graphs.building import Graph
 
 SITE_FILE = "site.hmr"
 

@@ -13,10 +13,10 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from hmr_common import files
 from hmr_common.errors import InputError, Refused
 from hmr_common.formats import Stored
 from hmr_common.names import certificate_name
+from hmr_common.storage import files
 
 # Each certificate also gets a name of its own under this suffix. Peers require that name of a server, so a
 # replaced certificate cannot stand in for its successor.

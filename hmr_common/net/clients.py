@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from hmr_common import protocol
 from hmr_common.errors import Refused, Unreachable
 from hmr_common.net import rpc
 from hmr_common.net.certificates import Credentials
 from hmr_common.net.relay import RelayLink
 from hmr_common.net.rpc import CALL_SECONDS, calling
 from hmr_common.net.wire import from_wire, to_wire
+from hmr_common.protocol import messages
 from hmr_common.records import digest
 from hmr_common.schema import Profile
 from hmr_common.stubs import hmr_pb2 as pb
@@ -34,25 +34,25 @@ class SchedulerClient:
         self._whom = f"the scheduler at {address}" + (", through the proxy," if proxy else "")
         self._count = count
 
-    def sync(self, request: protocol.SyncRequest) -> protocol.Board:
+    def sync(self, request: messages.SyncRequest) -> messages.Board:
         with calling(self._whom):
             reply = self._stub.Sync(message := to_wire(request, pb.SyncRequest), timeout=CALL_SECONDS)
         self._count(message.ByteSize() + reply.ByteSize())
-        return from_wire(reply, protocol.Board)
+        return from_wire(reply, messages.Board)
 
-    def grant(self, request: protocol.GrantRequest) -> None:
+    def grant(self, request: messages.GrantRequest) -> None:
         with calling(self._whom):
             self._stub.Grant(message := to_wire(request, pb.GrantRequest), timeout=CALL_SECONDS)
         self._count(message.ByteSize())
 
-    def confirm(self, request: protocol.Confirmation) -> None:
+    def confirm(self, request: messages.Confirmation) -> None:
         with calling(self._whom):
             self._stub.Confirm(message := to_wire(request, pb.Confirmation), timeout=CALL_SECONDS / 2)
         self._count(message.ByteSize())
 
-    def status(self) -> protocol.Status:
+    def status(self) -> messages.Status:
         with calling(self._whom):
-            return from_wire(self._stub.GetStatus(pb.Empty(), timeout=CALL_SECONDS), protocol.Status)
+            return from_wire(self._stub.GetStatus(pb.Empty(), timeout=CALL_SECONDS), messages.Status)
 
 
 class PeerClient:
@@ -60,7 +60,7 @@ class PeerClient:
 
     def __init__(
         self,
-        member: protocol.Member,
+        member: messages.Member,
         credentials: Credentials,
         count: Callable[[int], None] = lambda _: None,
         relay: RelayLink | None = None,
@@ -118,17 +118,17 @@ class PeerClient:
             raise Refused(f"{self._whom} sent a part that does not match its digest")
         return bytes(content)
 
-    def calibrate(self, example: protocol.Example) -> None:
+    def calibrate(self, example: messages.Example) -> None:
         message = to_wire(example, pb.Example)
         self._count(message.ByteSize())
         with self._calling():
             self._stub.Calibrate(message, timeout=CALL_SECONDS)
 
-    def tally(self) -> protocol.Tally:
+    def tally(self) -> messages.Tally:
         with self._calling():
-            return from_wire(self._stub.GetTally(pb.Empty(), timeout=CALL_SECONDS), protocol.Tally)
+            return from_wire(self._stub.GetTally(pb.Empty(), timeout=CALL_SECONDS), messages.Tally)
 
-    def predict(self, cells: protocol.Cells) -> protocol.Prediction:
+    def predict(self, cells: messages.Cells) -> messages.Prediction:
         with self._calling():
             reply = self._stub.Predict(to_wire(cells, pb.Cells), timeout=_TRANSFER_SECONDS)
-        return from_wire(reply, protocol.Prediction)
+        return from_wire(reply, messages.Prediction)

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hmr_common import files, logs
+from hmr_common import logs
 from hmr_common.errors import InputError, Refused, Unreachable
 from hmr_common.names import certificate_name
 from hmr_common.net import certificates, rpc
@@ -12,6 +12,7 @@ from hmr_common.net.certificates import Credentials, Invitation, identify
 from hmr_common.net.clients import SchedulerClient
 from hmr_common.net.relay import RELAYED, RelayLink
 from hmr_common.records import digest
+from hmr_common.storage import files
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_common.stubs import hmr_pb2_grpc as stubs
 
@@ -81,26 +82,26 @@ def _request_certificate(invitation: Invitation, key: str, patience: float, prox
 
 def enrol(path: Path, folder: Path, patience: float, own: tuple[Path, Path] | None = None, proxy: str = "") -> Enrolled:
     """Credentials from `folder`, enrolling first if the invitation is new. `own` is a certificate and its key."""
-    invitation, keys = read_invitation(path), files.private_folder(files.private_folder(folder) / "keys")
+    invitation, keys = read_invitation(path), files.owner_only_folder(files.owner_only_folder(folder) / "keys")
     before = read_invitation(folder) if (keys / _MEMBER_FILE).exists() else None
     if before and before.name != invitation.name:
         raise InputError(f"{folder} belongs to {before.name!r}; choose another --state")
     # Each invitation has its own key and certificate, so no key is ever replaced.
     tag = invitation.keys or digest(invitation.secret.encode())[:12]
     authority, certificate, key = _key_files(folder, tag)
-    files.write(authority, invitation.authority.encode(), private=True)
+    files.write(authority, invitation.authority.encode(), owner_only=True)
     if own:
         brought = Credentials.load(authority, *own, uses=("server", "client") if invitation.address else ("client",))
-        files.write(key, brought.key.encode(), private=True)
-        files.write(certificate, brought.certificate.encode(), private=True)
+        files.write(key, brought.key.encode(), owner_only=True)
+        files.write(certificate, brought.certificate.encode(), owner_only=True)
     elif not certificate.exists():
         if not key.exists():
-            files.write(key, certificates.new_key().encode(), private=True)
+            files.write(key, certificates.new_key().encode(), owner_only=True)
         issued = _request_certificate(invitation, key.read_text(), patience, proxy)
-        files.write(certificate, issued.encode(), private=True)
+        files.write(certificate, issued.encode(), owner_only=True)
         logs.event("enrolled", member=invitation.name)
     credentials = Credentials.load(authority, certificate, key)
     if not identify(credentials.certificate).is_called(invitation.name):
         raise InputError(f"the certificate is not for {invitation.name!r}; that must be one of its DNS names")
-    files.write(keys / _MEMBER_FILE, invitation.but(secret="", keys=tag).to_bytes(), private=True)
+    files.write(keys / _MEMBER_FILE, invitation.but(secret="", keys=tag).to_bytes(), owner_only=True)
     return Enrolled(invitation, credentials, proxy)

@@ -1,4 +1,4 @@
-"""Protobuf messages stop here: they become the validated values of `hmr_common.protocol`, and back."""
+"""Protobuf messages stop here: they become the validated values of `hmr_common.protocol.messages`, and back."""
 
 from typing import Any, TypeVar
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from hmr_common.errors import InputError, listing
+from hmr_common.graphs.building import Graph
 from hmr_common.kinds.base import InputKind, View
 from hmr_common.kinds.catalogue import kind_of
-from hmr_common.model.graphs import Graph
 from hmr_common.rows import Array, Labelled, Rows
 from hmr_common.schema import Schema
 from hmr_common.settings import PartySettings

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from hmr_common.model.graphs import Graph, integers
+from hmr_common.graphs.building import Graph, integers
 from hmr_common.rows import Array
 from hmr_party.learners.base import CannotExport
 from hmr_party.learners.features import Feature, as_matrix, features_of, look_up

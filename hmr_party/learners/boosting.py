@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from hmr_common.model.graphs import Graph, integers
+from hmr_common.graphs.building import Graph, integers
 from hmr_common.rows import Array
 from hmr_party.learners.classical import Classical
 from hmr_party.learners.trees import emit_boosted

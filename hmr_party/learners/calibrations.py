@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hmr_common.model.graphs import Graph, integers
+from hmr_common.graphs.building import Graph, integers
 
 _TINY = 1e-12  # what scikit-learn adds to a probability before it takes the logarithm
 

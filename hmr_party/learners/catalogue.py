@@ -11,7 +11,7 @@ from hmr_common.errors import InputError, listing
 from hmr_common.settings import MODEL_SUFFIXES, PartySettings
 from hmr_party.learners.base import Learner, Setup
 from hmr_party.learners.xgboost_file import load_xgboost
-from hmr_party.user_code import load_object
+from hmr_party.plugins.user_code import load_object
 
 
 def _classical(module: str, name: str) -> Callable[[Setup], Learner]:

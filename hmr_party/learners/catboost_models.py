@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hmr_common.errors import listing
-from hmr_common.model.graphs import Graph
+from hmr_common.graphs.building import Graph
 from hmr_common.names import column_key
 from hmr_party.learners.base import CannotExport
 from hmr_party.learners.features import Feature, as_matrix

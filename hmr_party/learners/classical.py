@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hmr_common.model.graphs import Graph
+from hmr_common.graphs.building import Graph
 from hmr_common.rows import Array, Labelled, Rows
 from hmr_party.learners.base import Learner, Lesson, Setup, seed_from
 

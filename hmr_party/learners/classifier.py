@@ -8,7 +8,7 @@ import onnx
 import torch
 from torch import nn
 
-from hmr_common.model.graphs import OPSET
+from hmr_common.graphs.building import OPSET
 from hmr_party.learners.base import CannotExport
 
 

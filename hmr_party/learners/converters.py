@@ -10,7 +10,7 @@ import onnx
 from sklearn import linear_model
 from sklearn.base import is_classifier
 
-from hmr_common.model.graphs import ML_OPSET, OPSET, Graph
+from hmr_common.graphs.building import ML_OPSET, OPSET, Graph
 from hmr_party.learners.base import CannotExport
 
 _REMOVED = ("PassiveAggressiveClassifier", "PassiveAggressiveRegressor")

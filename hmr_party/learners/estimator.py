@@ -12,9 +12,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from hmr_common.errors import InputError, listing
+from hmr_common.graphs.building import Graph
 from hmr_common.kinds.base import View
 from hmr_common.model.arrays import softmax
-from hmr_common.model.graphs import Graph
 from hmr_common.names import column_key
 from hmr_common.rows import Array, Labelled, Rows
 from hmr_party.learners import catboost_models, fitted, refitting

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hmr_common.model.graphs import ML, Graph, integers
+from hmr_common.graphs.building import ML, Graph, integers
 from hmr_common.rows import Array
 from hmr_party.learners.base import CannotExport, rare_categories
 from hmr_party.learners.typed import cells_for, is_gap

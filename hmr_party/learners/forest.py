@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
-from hmr_common.model.graphs import Graph
+from hmr_common.graphs.building import Graph
 from hmr_common.rows import Array, Labelled
 from hmr_party.learners.classical import Classical
 from hmr_party.learners.trees import emit_forest

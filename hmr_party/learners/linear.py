@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
+from hmr_common.graphs.building import Graph, integers
 from hmr_common.model.arrays import softmax
-from hmr_common.model.graphs import Graph, integers
 from hmr_common.rows import Array, Labelled
 from hmr_party.learners.base import Lesson
 from hmr_party.learners.classical import Classical, weights_by_class

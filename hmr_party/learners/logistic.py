@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from sklearn.linear_model import LogisticRegression
 
-from hmr_common.model.graphs import Graph
+from hmr_common.graphs.building import Graph
 from hmr_common.rows import Array
 from hmr_party.learners.classical import Classical, weights_by_class
 

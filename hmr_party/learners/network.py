@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from hmr_common.errors import InputError
-from hmr_common.model.graphs import Graph
+from hmr_common.graphs.building import Graph
 from hmr_common.rows import Array, Labelled, Rows
 from hmr_party.learners import architectures
 from hmr_party.learners.base import Learner, Lesson, Setup, gather_classes

@@ -11,10 +11,10 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from hmr_common.errors import InputError, listing
+from hmr_common.graphs.building import IR_VERSION, OPSET, Graph, integers
+from hmr_common.graphs.runtime import open_session
 from hmr_common.kinds.image import Planes
 from hmr_common.model.arrays import softmax
-from hmr_common.model.graphs import IR_VERSION, OPSET, Graph, integers
-from hmr_common.model.runtime import open_session
 from hmr_common.rows import PIXELS, Array, Labelled, Rows
 from hmr_party.learners.base import CannotExport, Given, Learner, Lesson, Setup, gather_classes
 from hmr_party.learners.opsets import for_any_batch, without_gelu

@@ -21,8 +21,8 @@ from sklearn.linear_model._base import LinearClassifierMixin
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.tree import DecisionTreeClassifier
 
+from hmr_common.graphs.building import Graph
 from hmr_common.kinds.base import View
-from hmr_common.model.graphs import Graph
 from hmr_common.rows import TEXTS
 from hmr_party.learners import boosters, catboost_models
 from hmr_party.learners.base import CannotExport, Setup

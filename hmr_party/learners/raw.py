@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hmr_common.data.conversion import Conversion
+from hmr_common.data.tables.conversion import Conversion
 from hmr_common.errors import InputError, listing
-from hmr_common.model.graphs import ML, Graph
+from hmr_common.graphs.building import ML, Graph
 from hmr_common.names import column_key
 from hmr_common.rows import NUMBERS, TEXTS, Array, Rows
 from hmr_party.learners.base import CannotExport, Given, Setup

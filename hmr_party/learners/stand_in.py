@@ -7,11 +7,11 @@ import numpy as np
 
 from hmr_common.kinds.base import InputKind
 from hmr_common.rows import NUMBERS, Array, Labelled, Rows
-from hmr_party import holdout
 from hmr_party.learners.base import Learner
 from hmr_party.learners.network import Network
 from hmr_party.learners.training import Recipe
 from hmr_party.learners.typed import TypedColumns
+from hmr_party.rows import holdout
 
 _TEACHING_ROWS = 8000
 _MEASURED_ROWS = 2000

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.kernel_approximation import RBFSampler
 from sklearn.svm import LinearSVC
 
+from hmr_common.graphs.building import Graph
 from hmr_common.model.arrays import softmax
-from hmr_common.model.graphs import Graph
 from hmr_common.rows import Array
 from hmr_party.learners.classical import Classical, weights_by_class
 

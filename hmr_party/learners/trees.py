@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hmr_common.model.graphs import ML, Graph
+from hmr_common.graphs.building import ML, Graph
 from hmr_common.rows import Array
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from hmr_common import limits
+from hmr_common.graphs.building import Graph
 from hmr_common.kinds.table_encoder import TableEncoder
-from hmr_common.model.arrays import Source
-from hmr_common.model.graphs import Graph
+from hmr_common.model.arrays import Feed
 from hmr_common.model.parts import Manifest
 from hmr_common.rows import Array, Rows
 from hmr_party.learners.base import Learner
@@ -64,7 +64,7 @@ def emit_embedding(
     return graph.affine(features, axes, -values.mean(axis=0) @ axes), described
 
 
-def joint_sources(manifests: Sequence[Manifest]) -> tuple[Source, ...]:
+def joint_sources(manifests: Sequence[Manifest]) -> tuple[Feed, ...]:
     """A named feature is read once, from the first base to offer it. The rest share the width equally."""
     seen: set[str] = set()
     wanted: dict[str, list[int]] = {}
@@ -77,4 +77,4 @@ def joint_sources(manifests: Sequence[Manifest]) -> tuple[Source, ...]:
     share = limits.JOINT_WIDTH
     while sum(min(len(columns), share) for columns in wanted.values()) > limits.JOINT_WIDTH:
         share -= 1
-    return tuple(Source(base=base, columns=tuple(columns[:share])) for base, columns in wanted.items())
+    return tuple(Feed(base=base, columns=tuple(columns[:share])) for base, columns in wanted.items())

@@ -8,8 +8,8 @@ import onnx
 
 from hmr_common import limits
 from hmr_common.errors import HmrError, Refused, listing
-from hmr_common.model.inspection import graphs
-from hmr_common.model.runtime import EMBEDDING, SCORES, LocalRuntime
+from hmr_common.graphs.inspection import graphs
+from hmr_common.graphs.runtime import EMBEDDING, SCORES, LocalRuntime
 from hmr_common.rows import TEXTS, Array, Labelled, Rows
 from hmr_party.learners.base import CannotExport, Learner, rare_categories
 from hmr_party.learners.raw import RawColumns

@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from hmr_common.graphs.inspection import graphs, tensors
+from hmr_common.graphs.runtime import open_session
 from hmr_common.model.categories import _compared
-from hmr_common.model.inspection import graphs, tensors
-from hmr_common.model.runtime import open_session
 from hmr_common.rows import TEXTS, Array, Rows
 from hmr_common.schema import Schema
 

@@ -6,13 +6,13 @@ from typing import TypeVar
 
 from hmr_common import limits, logs
 from hmr_common.errors import HmrError, InputError, Refused, Unreachable
+from hmr_common.graphs.runtime import Runtime
+from hmr_common.graphs.sandbox import PROBE_ROWS
 from hmr_common.kinds.catalogue import kind_of
 from hmr_common.model.bundle import check_manifest
 from hmr_common.model.parts import Manifest, Published
-from hmr_common.model.runtime import Runtime
-from hmr_common.model.sandbox import PROBE_ROWS
 from hmr_common.model.scoring import Scorer
-from hmr_common.protocol import Member, PeerLink, Task, Version
+from hmr_common.protocol.messages import Member, PeerLink, Task, Version
 from hmr_common.records import digest
 from hmr_common.schema import Schema
 from hmr_party.state.part_store import PartStore

@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from hmr_common import files
 from hmr_common.records import digest
+from hmr_common.storage import files
 
 
 class Checkpoints:
@@ -17,7 +17,7 @@ class Checkpoints:
 
     def add(self, content: bytes) -> str:
         name = digest(content)
-        files.write(files.private_folder(self._folder) / name, content, private=True)
+        files.write(files.owner_only_folder(self._folder) / name, content, owner_only=True)
         return name
 
     def load(self, name: str) -> Any:

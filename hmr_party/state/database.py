@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import TypeAdapter
 
-from hmr_common.database import Database, Migration, only_adds_values
+from hmr_common.storage.database import Database, Migration, only_adds_values
 
 STATE_FILE = "state.db"
 # Examples' contents have a column of their own, apart from the log, so that they can be erased.

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from hmr_common import logs
-from hmr_common.database import Database
-from hmr_common.protocol import LogHead, Spending, Tally
+from hmr_common.protocol.messages import LogHead, Spending, Tally
 from hmr_common.records import digest
+from hmr_common.storage.database import Database
 from hmr_party.state.stores import PartyStore, RunStore
 
 Entry = dict[str, Any]
 
-# Keys of `hmr_common.disclosures` that an entry implies. The first release's logs have no other record of them.
+# Keys of `hmr_common.protocol.disclosures` that an entry implies. The first release's logs have no other record of them.
 _IMPLIED = {
     "sent": ("rows", "grants"),
     "received": ("grants",),
@@ -24,7 +24,7 @@ _IMPLIED = {
 
 
 def kinds_left(entries: Iterable[Entry]) -> set[str]:
-    """The keys of `hmr_common.disclosures` that those entries show to have left."""
+    """The keys of `hmr_common.protocol.disclosures` that those entries show to have left."""
     found: set[str] = set()
     for entry in entries:
         found.update(_IMPLIED.get(entry.get("kind", ""), ()), entry.get("left", ()))

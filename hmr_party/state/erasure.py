@@ -5,9 +5,9 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from hmr_common import files
-from hmr_common.database import Database
 from hmr_common.errors import InputError, listing
+from hmr_common.storage import files
+from hmr_common.storage.database import Database
 from hmr_party.state.checkpoints import Checkpoints
 from hmr_party.state.database import STATE_FILE, open_state
 from hmr_party.state.disclosure_log import DisclosureLog

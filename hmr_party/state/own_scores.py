@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from hmr_common import files
 from hmr_common.errors import InputError, Refused
 from hmr_common.model.arrays import pack, unpack
 from hmr_common.rows import Array
+from hmr_common.storage import files
 
 OWN_SCORES_FILE = "own-scores.safetensors"
 
@@ -22,7 +22,7 @@ class OwnScores:
 
     def save(self, folder: Path) -> None:
         arrays = {name: array.astype(np.float32) for name, array in (self.probabilities | {"y": self.y}).items()}
-        files.write(folder / OWN_SCORES_FILE, pack(arrays, run=self.run, party=self.party), private=True)
+        files.write(folder / OWN_SCORES_FILE, pack(arrays, run=self.run, party=self.party), owner_only=True)
 
     @staticmethod
     def load(folder: Path, run: str) -> "OwnScores | None":

@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from hmr_common import files
 from hmr_common.errors import Refused
 from hmr_common.records import digest
+from hmr_common.storage import files
 
 PARTS_FOLDER = "parts"
 
@@ -34,7 +34,7 @@ class PartStore:
 
     def add(self, content: bytes, durable: bool = True) -> str:
         """A copy of a peer's part need not be durable: it can be fetched again."""
-        files.write(self._folder / (part := digest(content)), content, private=True, durable=durable)
+        files.write(self._folder / (part := digest(content)), content, owner_only=True, durable=durable)
         return part
 
     def keep_only(self, parts: set[str]) -> None:

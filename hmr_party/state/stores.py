@@ -4,13 +4,13 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from hmr_common.artefacts import Artefact
-from hmr_common.database import Database
+from hmr_common.agreement.artefacts import Artefact
 from hmr_common.net.wire import from_wire, to_wire
-from hmr_common.protocol import Board, Example, HeldBack, LogHead, Progress, Spending, Tally
+from hmr_common.protocol.messages import Board, Example, HeldBack, LogHead, Progress, Spending, Tally
 from hmr_common.records import Record
+from hmr_common.storage.database import Database
 from hmr_common.stubs import hmr_pb2 as pb
-from hmr_party.holdout import Split
+from hmr_party.rows.holdout import Split
 from hmr_party.state.database import Kept, Store
 
 _IN_RUNS = "run IN (SELECT value FROM json_each(?))"
@@ -124,12 +124,12 @@ class RunStore(Store):
 
     def __init__(self, database: Database, run: str) -> None:
         super().__init__(database, f"{run}/")
-        self.run = run
+        self.run_id = run
 
     @property
     def runs(self) -> tuple[str, ...]:
         """This run, and those that it goes on from."""
-        return self.run, *self.follows
+        return self.run_id, *self.follows
 
     @property
     def earlier(self) -> "RunStore | None":
@@ -143,13 +143,13 @@ class RunStore(Store):
 
     def commitment_of(self, exchange: str) -> str | None:
         found = self.database.query(
-            "SELECT commitment FROM examples WHERE exchange = ? AND run = ?", exchange, self.run
+            "SELECT commitment FROM examples WHERE exchange = ? AND run = ?", exchange, self.run_id
         )
         return str(found[0][0]) if found else None
 
     def add_example(self, sender: str, example: Example) -> None:
         content = to_wire(example, pb.Example).SerializeToString()
-        values = example.exchange, self.run, sender, example.commitment(), content
+        values = example.exchange, self.run_id, sender, example.commitment(), content
         self.database.query("INSERT INTO examples VALUES (?, ?, ?, ?, 0, ?)", *values)
 
     def examples(self) -> list[HeldExample]:

@@ -1,1 +1,1 @@
-"""How a party picks examples and learns from them. `hmr_common.strategies` lists the strategies."""
+"""How a party picks examples and learns from them. `hmr_common.protocol.strategies` lists the strategies."""

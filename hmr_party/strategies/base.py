@@ -11,18 +11,18 @@ import numpy as np
 from hmr_common.errors import InputError
 from hmr_common.margin import Margins
 from hmr_common.model.parts import Published
-from hmr_common.protocol import Outcome, Report, Task
+from hmr_common.protocol.messages import Outcome, Report, Task
 from hmr_common.records import digest
 from hmr_common.rows import Array, Rows
-from hmr_party.context import Context
 from hmr_party.learners.base import Learner
 from hmr_party.learners.raw import RawColumns
 from hmr_party.models.export import Base, export_base, order_notes, reading_notes
 from hmr_party.models.peer_models import PeerModels
+from hmr_party.modes.ordinary.context import Context
 from hmr_party.plugins import Violations
-from hmr_party.sample import Sample
+from hmr_party.plugins.user_code import blaming, load_object
 from hmr_party.state.stores import Choice, HeldExample
-from hmr_party.user_code import blaming, load_object
+from hmr_party.strategies.sample import Sample
 
 _OF_THE_BASE = {
     "learner",
@@ -59,7 +59,7 @@ class Allowance:
 
 
 @dataclass(frozen=True)
-class Update:
+class NewVersion:
     """A new version: changes to the manifest, and the parts that they name."""
 
     fields: dict[str, Any]
@@ -71,18 +71,18 @@ class Update:
     entries: Sequence[tuple[str, dict[str, Any]]] = ()  # for the log
 
     @staticmethod
-    def of(base: Base) -> "Update":
+    def of(base: Base) -> "NewVersion":
         fields = base.fields | {"base": digest(base.content)}
-        return Update(fields, [base.content], holds_rows=base.holds_rows, notes=base.notes)
+        return NewVersion(fields, [base.content], holds_rows=base.holds_rows, notes=base.notes)
 
-    def logging(self, entry: tuple[str, dict[str, Any]]) -> "Update":
+    def logging(self, entry: tuple[str, dict[str, Any]]) -> "NewVersion":
         return replace(self, entries=[*self.entries, entry])
 
 
 class Strategy(ABC):
     """One party's side of a method: what it exports, which rows it offers, and how it learns from examples.
 
-    A strategy stores and sends nothing. It returns a `Choice` or an `Update`, and the party acts on that. It may
+    A strategy stores and sends nothing. It returns a `Choice` or an `NewVersion`, and the party acts on that. It may
     cache, but must give the same answers after a restart. Its module calls it `STRATEGY`.
     """
 
@@ -90,29 +90,29 @@ class Strategy(ABC):
         self._context, self._sample, self._peers = context, sample, peers
 
     @abstractmethod
-    def first_version(self) -> Update:
+    def first_version(self) -> NewVersion:
         """Train on the party's own rows."""
 
-    def kept_version(self) -> Update | None:
+    def kept_version(self) -> NewVersion | None:
         """In an update, a first version with the last run's base, where that can stay."""
         context = self._context
         if context.kept is None or (earlier := context.store.earlier) is None:
             return None
-        holds_rows = bool(context.log.entries("rows in model", earlier.run))
-        return Update(context.kept.model_dump(include=_OF_THE_BASE), holds_rows=holds_rows)
+        holds_rows = bool(context.log.entries("rows in model", earlier.run_id))
+        return NewVersion(context.kept.model_dump(include=_OF_THE_BASE), holds_rows=holds_rows)
 
     @abstractmethod
     def choose(self, task: Task, models: Sequence[Published], allowance: Allowance) -> Choice | Outcome:
         """A row to send in this turn, or the reason that there is none."""
 
     @abstractmethod
-    def learn(self, task: Task, models: Sequence[Published], examples: Sequence[HeldExample]) -> Update | None:
+    def learn(self, task: Task, models: Sequence[Published], examples: Sequence[HeldExample]) -> NewVersion | None:
         """The next version, if any, in any task between the first measurement and the end.
 
         In a turn this is a free repair, which retrains on all the party's rows so that no single one drives it.
         """
 
-    def refit(self, models: Sequence[Published], examples: Sequence[HeldExample]) -> Update | None:
+    def refit(self, models: Sequence[Published], examples: Sequence[HeldExample]) -> NewVersion | None:
         """Make again whatever was made from the peers' models, now that other ones are at hand."""
         return None
 
@@ -120,14 +120,15 @@ class Strategy(ABC):
         """What to tell the scheduler after `learn`. `own` is the party's model as it is now."""
         return Report(task=task.number)
 
-    def _first_base(self, learner: Learner, embed: bool, everything: Rows | None = None) -> Update:
+    def _first_base(self, learner: Learner, embed: bool, everything: Rows | None = None) -> NewVersion:
         """`everything` is what it learned from, if that is more than the party's own rows."""
         local = self._context.local
         everything = everything or local.training.rows
         with blaming("scoring with the model failed"):
             base = export_base(learner, local.own, everything, embed, self._context.training_rng("export"))
             update = replace(
-                Update.of(base), notes=[*order_notes(learner, local.own), *reading_notes(learner, base), *base.notes]
+                NewVersion.of(base),
+                notes=[*order_notes(learner, local.own), *reading_notes(learner, base), *base.notes],
             )
         if self._context.setup.settings.class_weight:
             weights = _balancing(local.own.y, self._context)

@@ -12,18 +12,18 @@ import numpy as np
 
 from hmr_common import logs
 from hmr_common.model.parts import Published
-from hmr_common.protocol import Outcome, Task
+from hmr_common.protocol.messages import Outcome, Task
 from hmr_common.rows import Array, Labelled
-from hmr_party.context import Context
 from hmr_party.learners.base import Learner, Lesson, Step
 from hmr_party.models.export import export_base
 from hmr_party.models.peer_models import PeerModels
+from hmr_party.modes.ordinary.context import Context
 from hmr_party.plugins import Calibration
-from hmr_party.sample import Sample
+from hmr_party.plugins.user_code import blaming, load_object
 from hmr_party.state.checkpoints import Checkpoints
 from hmr_party.state.stores import Choice, HeldExample
-from hmr_party.strategies.base import Allowance, Strategy, Update, ask_rule, choice_at
-from hmr_party.user_code import blaming, load_object
+from hmr_party.strategies.base import Allowance, NewVersion, Strategy, ask_rule, choice_at
+from hmr_party.strategies.sample import Sample
 
 ROWS_A_TURN = 4096
 _ROWS_AT_ONCE = 256
@@ -49,13 +49,13 @@ class Paper(Strategy):
         self._loaded: Learner | None = None
         self._obstacle: tuple[int, Outcome] = (-1, "no_violations")
 
-    def first_version(self) -> Update:
+    def first_version(self) -> NewVersion:
         learned = [held for held in self._context.store.examples() if held.learned]  # only in an update
         learner = self._rebuilt() if learned else self._sample.trained_learner()
         update = self._first_base(learner, embed=False, everything=self._with(learned).rows)
         return replace(update, checkpoint=cloudpickle.dumps(learner))
 
-    def kept_version(self) -> Update | None:
+    def kept_version(self) -> NewVersion | None:
         """Here the base itself learns from examples, so it cannot stay once one of them is erased."""
         context, update = self._context, super().kept_version()
         if update is None or (earlier := context.store.earlier) is None:
@@ -125,7 +125,7 @@ class Paper(Strategy):
         scores_well = scorer.scores(models[me])[place, context.local.targets[sample.y[place]]] > 0.5
         return choice.but(sender_learns=bool(involved[place, me] and not (learner.costly and scores_well)))
 
-    def learn(self, task: Task, models: Sequence[Published], examples: Sequence[HeldExample]) -> Update | None:
+    def learn(self, task: Task, models: Sequence[Published], examples: Sequence[HeldExample]) -> NewVersion | None:
         if task.kind != "turn" and all(held.learned for held in examples):
             return None
         context, own, learner = self._context, self._context.local.own, self._learner()
@@ -137,7 +137,7 @@ class Paper(Strategy):
         with blaming(f"calibrating the {learner.name} model failed"):
             base = export_base(learner, own, self._with(examples).rows, False, rng)
         learned = [held.example.exchange for held in new]
-        return replace(Update.of(base), learned=learned, checkpoint=cloudpickle.dumps(learner))
+        return replace(NewVersion.of(base), learned=learned, checkpoint=cloudpickle.dumps(learner))
 
     def _with(self, examples: Sequence[HeldExample]) -> Labelled:
         training = self._context.local.training

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hmr_common.artefacts import find_artefacts, warnings_about
-from hmr_common.data.reading import open_dataset
+from hmr_common.agreement.artefacts import find_artefacts, warnings_about
+from hmr_common.kinds.reading import open_dataset
 from hmr_common.net.wire import from_wire, to_wire
 from hmr_common.schema import Profile
 from hmr_common.settings import PartySettings

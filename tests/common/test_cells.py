@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 
 import hmr
-from hmr.model import Combiner
 from hmr.predict import batch
+from hmr.predict.combiner import Combiner
 from hmr.predict.decision import Decision
-from hmr_common.agreement import agree
-from hmr_common.artefacts import find_artefacts, warnings_about
-from hmr_common.data.reading import open_dataset, queries
+from hmr_common.agreement.artefacts import find_artefacts, warnings_about
+from hmr_common.agreement.schemas import agree
+from hmr_common.kinds.reading import open_dataset, queries
 from hmr_common.model.bundle import Bundle
 from hmr_common.settings import PartySettings, Policy, Reading
 from hmr_party.strategies.tuned.common_view import _codes

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hmr_common.agreement import agree
-from hmr_common.data.reading import open_dataset, queries
+from hmr_common.agreement.schemas import agree
 from hmr_common.errors import InputError
+from hmr_common.kinds.reading import open_dataset, queries
 from hmr_common.settings import PartySettings, Reading
 
 SHARED = "length,dose,ward,label\n10,1,east,flu\n25,2,west,rsv\n,3,west,rsv\n"

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from hmr_common import files, mounts
-from hmr_common.database import Database
 from hmr_common.errors import InputError
+from hmr_common.storage import files, mounts
+from hmr_common.storage.database import Database
 
 
 def test_commits_and_files_ask_macos_for_a_full_flush(monkeypatch):

@@ -21,7 +21,7 @@ from PIL import Image
 
 from hmr_common import limits
 from hmr_common.data.unreadable import MULTILINGUAL, UnreadableTexts
-from hmr_common.encoders import converted, extra, runners, sources
+from hmr_common.encoders import converted, extra, origins, runners
 from hmr_common.encoders.embedder import DEFAULT_FOR_PROSE, Embedder, describe
 from hmr_common.encoders.recipes import TextRecipe
 from hmr_common.encoders.tokens import Tokenizer
@@ -103,7 +103,7 @@ numpy.save("vectors.npy", vectors)
 print(cut, *{{"torch", "transformers", "huggingface_hub"}} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "1"
-    published = sources.download(DEFAULT_FOR_PROSE).folder
+    published = origins.download(DEFAULT_FOR_PROSE).folder
     np.testing.assert_allclose(np.load("vectors.npy"), by_library(published, TEXTS), atol=1e-5)
 
     copy = shutil.copytree(published, tmp_path / "private" / "copy")
@@ -207,7 +207,7 @@ def test_a_conversion_that_differs_from_the_library_is_refused_and_not_kept(tmp_
 
     fitted = ImageRecipe.fitted
     monkeypatch.setattr(ImageRecipe, "fitted", lambda self, image: fitted(self, image)[..., ::-1])
-    source = sources.find(str(tiny_vision(tmp_path / "other", seed=5)))
+    source = origins.find(str(tiny_vision(tmp_path / "other", seed=5)))
     with pytest.raises(InputError, match="differ from its library's"):
         describe("other", "images")
     assert not converted.place(source.digest, "images", 0).exists()
@@ -411,7 +411,7 @@ def test_another_encoder_is_refused_with_both_digests(text, tmp_path):
     text.texts(TEXTS, tmp_path / "vectors.db")
     edit(tiny_text(tmp_path / "settings") / "tokenizer_config.json", do_lower_case=False)
     for folder in (tmp_path / "settings", tiny_text(tmp_path / "weights", seed=1)):
-        found = sources.find(str(folder)).digest
+        found = origins.find(str(folder)).digest
         with pytest.raises(InputError, match=f"{folder.name} has .*{found[:16]}.*words .*{text.spec.digest[:16]}"):
             Embedder(text.spec, str(folder)).texts(TEXTS, tmp_path / "vectors.db")
 

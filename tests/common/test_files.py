@@ -20,9 +20,9 @@ from hmr import InputError
 from hmr.demos.splitting import split
 from hmr.local.job import make_job
 from hmr_common import limits
-from hmr_common.agreement import agree
-from hmr_common.data.reading import open_dataset, queries
-from hmr_common.data.table_files import open_sheet
+from hmr_common.agreement.schemas import agree
+from hmr_common.data.readers.table_files import open_sheet
+from hmr_common.kinds.reading import open_dataset, queries
 from hmr_common.settings import PartySettings, Reading
 
 HEADER = "age,weight,ward,illness\n"

@@ -4,9 +4,9 @@ from typing import Annotated
 import pytest
 
 from hmr import InputError
-from hmr_common.database import Database
 from hmr_common.formats import Since, Stored, only_adds_fields
 from hmr_common.records import Record, digest
+from hmr_common.storage.database import Database
 from tests.support.data import sql
 
 

@@ -6,8 +6,8 @@ from PIL import Image
 
 from hmr import InputError
 from hmr_common import limits
-from hmr_common.agreement import agree
-from hmr_common.data.reading import open_dataset
+from hmr_common.agreement.schemas import agree
+from hmr_common.kinds.reading import open_dataset
 from hmr_common.settings import PartySettings
 from tests.support.data import simulate, stripes
 

@@ -9,13 +9,13 @@ from onnx import helper
 
 import hmr
 from hmr_common.errors import Refused
+from hmr_common.graphs.building import integers
+from hmr_common.graphs.runtime import LocalRuntime
+from hmr_common.graphs.sandbox import Sandbox
 from hmr_common.kinds.catalogue import kind_of
-from hmr_common.model.arrays import Source, pack
+from hmr_common.model.arrays import Feed, pack
 from hmr_common.model.gate import MOST_FOREIGN, Gate
-from hmr_common.model.graphs import integers
 from hmr_common.model.head import Head
-from hmr_common.model.runtime import LocalRuntime
-from hmr_common.model.sandbox import Sandbox
 from hmr_common.schema import Column, Schema
 from tests.support.data import ring, simulate
 
@@ -83,7 +83,7 @@ def test_a_base_that_runs_or_allocates_without_bound_is_refused_and_the_next_one
 
 
 def test_a_misshapen_head_is_refused():
-    sources = (Source(base="0" * 64, columns=(0, 1)),)
+    sources = (Feed(base="0" * 64, columns=(0, 1)),)
     arrays = {
         "hidden": np.ones((2, 3)),
         "hidden_bias": np.ones(3),
@@ -103,7 +103,7 @@ def test_a_misshapen_head_is_refused():
 
 
 def test_a_misshapen_gate_is_refused():
-    sources = (Source(base="0" * 64, columns=(0, 1)),)
+    sources = (Feed(base="0" * 64, columns=(0, 1)),)
     first, last = (np.ones((2, 4)), np.ones(4)), (np.ones((4, 3)), np.ones(3))
     assert Gate.from_bytes(Gate(sources, [first, last]).to_bytes(), classes=2).sources == sources
     for gate in [

@@ -19,8 +19,8 @@ from PIL import Image
 from hmr import InputError
 from hmr.demos.splitting import split
 from hmr_common import limits
-from hmr_common.agreement import agree
-from hmr_common.data.reading import open_dataset, queries
+from hmr_common.agreement.schemas import agree
+from hmr_common.kinds.reading import open_dataset, queries
 from hmr_common.rows import Rows
 from hmr_common.schema import Schema
 from hmr_common.settings import PartySettings, Reading

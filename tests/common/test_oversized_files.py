@@ -9,12 +9,12 @@ import pytest
 import hmr
 from hmr_common import limits
 from hmr_common.children import explain
-from hmr_common.data.npz import load_npz
+from hmr_common.data.readers.npz import load_npz
 from hmr_common.errors import InputError
+from hmr_common.graphs.building import integers
 from hmr_common.kinds.catalogue import kind_of
 from hmr_common.limits import MB
 from hmr_common.model.bundle import Bundle
-from hmr_common.model.graphs import integers
 from hmr_common.model.parts import Published
 from hmr_common.records import digest
 from tests.support.data import ring, simulate

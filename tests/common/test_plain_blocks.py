@@ -8,10 +8,10 @@ import pyarrow as pa
 import pytest
 
 from hmr import InputError
-from hmr_common.data import grid, sheets
-from hmr_common.data.misfits import Misfits
-from hmr_common.data.plan import Plan
-from hmr_common.data.table_files import open_sheet
+from hmr_common.data.cells.misfits import Misfits
+from hmr_common.data.cells.plan import Plan
+from hmr_common.data.readers import grid, sheets
+from hmr_common.data.readers.table_files import open_sheet
 from hmr_common.settings import Reading
 
 ODD_LINES = [

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pytest
 
 import hmr
-from hmr_common.agreement import agree, agree_privately
-from hmr_common.artefacts import find_artefacts, warnings_about
-from hmr_common.data.plan import declared_notation, plan_for
-from hmr_common.data.reading import open_dataset, queries
+from hmr_common.agreement.artefacts import find_artefacts, warnings_about
+from hmr_common.agreement.schemas import agree, agree_privately
+from hmr_common.data.cells.plan import declared_notation, plan_for
+from hmr_common.kinds.reading import open_dataset, queries
 from hmr_common.rows import Rows
 from hmr_common.schema import Column
 from hmr_common.settings import PartySettings, Reading

@@ -11,9 +11,9 @@ import pytest
 
 from hmr import InputError
 from hmr_common import limits
-from hmr_common.agreement import agree
-from hmr_common.data import grid
-from hmr_common.data.reading import open_dataset, queries
+from hmr_common.agreement.schemas import agree
+from hmr_common.data.readers import grid
+from hmr_common.kinds.reading import open_dataset, queries
 from hmr_common.settings import PartySettings, Reading
 
 CLEAN = """dose,weight,ward,label

@@ -8,11 +8,11 @@ import pytest
 
 import hmr
 from hmr.audit import audit
-from hmr.cli import audit_views
+from hmr.cli import showing_audits
 from hmr.local import in_process
 from hmr.recovery import recover
 from hmr_common.errors import HmrError, InputError, Refused, Unreachable
-from hmr_common.protocol import SyncRequest
+from hmr_common.protocol.messages import SyncRequest
 from hmr_common.settings import RunSettings
 from hmr_party.state.disclosure_log import kinds_left
 from hmr_server.copies import SILENCE_SECONDS
@@ -73,7 +73,7 @@ def test_a_party_that_went_backwards_stops_and_after_recovery_keeps_its_cap(wire
     assert [entry["lost_rows"] for entry in north.of_kind("recovered")] == [2]
     assert len({entry["row"] for entry in north.of_kind("sent")}) == 1
     assert len(rows()) <= north.rows_disclosed == 3
-    assert list(audit_views._csv_rows(north))[-1][-1] == 3
+    assert list(showing_audits._csv_rows(north))[-1][-1] == 3
     assert "rows" in kinds_left(north.of_kind("recovered"))
     assert not any("did not reach" in text for text in found.unfinished)
 

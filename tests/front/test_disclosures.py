@@ -17,15 +17,16 @@ from typer.testing import CliRunner
 
 import hmr
 from hmr.audit import audit
-from hmr.cli import app, leaving, views
+from hmr.cli import app, leaving, showing
 from hmr.local.in_process import InProcess
 from hmr.local.job import make_job
 from hmr.local.progress import Watcher
-from hmr_common import disclosures, files
-from hmr_common.agreement import agree
-from hmr_common.disclosures import DISCLOSURES, field_names, kinds_in
+from hmr_common.agreement.schemas import agree
 from hmr_common.model.parts import Manifest, Published
+from hmr_common.protocol import disclosures
+from hmr_common.protocol.disclosures import DISCLOSURES, field_names, kinds_in
 from hmr_common.records import Record
+from hmr_common.storage import files
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_party.state.disclosure_log import kinds_left
 from hmr_party.state.erasure import erase
@@ -174,7 +175,7 @@ def test_totals_over_all_runs_stand_beside_this_runs(capsys):
     assert f"{len(ever)} over all runs" in second.report
     assert "column means and spreads" in second.report
     assert "gates" not in [kind["name"] for kind in second.summary["left"]]
-    views.show_result(second.summary, Path("out"))
+    showing.show_result(second.summary, Path("out"))
     assert f"Over all runs: {len(ever)} rows" in capsys.readouterr().out
     assert f"{len(ever)} distinct rows left over all runs, and {len(now)} in the latest" in said("audit", "out")
     found = json.loads(said("audit", "out", "--json"))

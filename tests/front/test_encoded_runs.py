@@ -17,9 +17,9 @@ from tokenizers import Tokenizer
 import hmr
 from hmr.audit import audit
 from hmr.local import in_process
-from hmr_common.agreement import agree
-from hmr_common.data.reading import open_dataset
+from hmr_common.agreement.schemas import agree
 from hmr_common.encoders.embedder import Embedder
+from hmr_common.kinds.reading import open_dataset
 from hmr_common.settings import PartySettings
 from hmr_party.preparation import Preparation
 from tests.support.data import CLASSES, simulate, stripes, write

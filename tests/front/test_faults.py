@@ -10,11 +10,11 @@ from hmr.audit import audit
 from hmr.local import in_process
 from hmr.local.runner import write_results
 from hmr.report import headline
-from hmr_common.protocol import Progress, Task
+from hmr_common.protocol.messages import Progress, Task
 from hmr_common.schema import Column, Schema
 from hmr_common.settings import RunSettings
-from hmr_party.disclosure.outbox import Outbox
 from hmr_party.models.peer_models import PeerModels
+from hmr_party.modes.ordinary.outbox import Outbox
 from hmr_server import rollback
 from hmr_server.ledger import Ledger, State
 from hmr_server.run import Run

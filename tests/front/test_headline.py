@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
-from hmr.cli.views import show_result
+from hmr.cli.showing import show_result
+from hmr.predict.metrics import figure
 from hmr.report import advice, headline
-from hmr.report.metrics import figure
 from tests.support.data import result, ring, simulate
 
 

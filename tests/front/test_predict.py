@@ -13,8 +13,8 @@ import hmr.model
 from hmr import InputError
 from hmr.cli import app
 from hmr.predict.decision import Decision
-from hmr.report.metrics import Confusion, Quality, quality
-from hmr.safe_csv import write_columns, write_rows
+from hmr.predict.metrics import Confusion, Quality, quality
+from hmr_common.storage.safe_csv import write_columns, write_rows
 from tests.support.data import CLASSES, command, ring, simulate, write
 
 

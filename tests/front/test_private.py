@@ -19,16 +19,17 @@ from hmr.cli import app
 from hmr.local.in_process import InProcess
 from hmr.local.job import make_job
 from hmr.local.progress import Watcher
-from hmr_common import disclosures, logs
+from hmr_common import logs
 from hmr_common.errors import HmrError, Refused, Unreachable
 from hmr_common.net.wire import to_wire
-from hmr_common.protocol import SyncRequest, Task
+from hmr_common.protocol import disclosures
+from hmr_common.protocol.messages import SyncRequest, Task
 from hmr_common.records import Record
 from hmr_common.settings import RunSettings
 from hmr_common.stubs import hmr_pb2 as pb
-from hmr_party import noise
+from hmr_party.modes.private import measuring
 from hmr_party.party import Participant
-from hmr_party.private import measuring
+from hmr_party.policy import noise
 from hmr_party.state.disclosure_log import kinds_left, privacy_spent
 from hmr_server.scheduler import Scheduler
 from tests.support.data import command, result, ring, stripes, three, write
@@ -110,9 +111,9 @@ class Replay:
 
     def __init__(self, monkeypatch):
         self.first, self.moves, self._replaying = [], [], None
-        self._rng, spend = np.random.default_rng(0), noise.Budget.spend
+        self._rng, spend = np.random.default_rng(0), noise.Accountant.spend
         monkeypatch.setattr(noise, "with_noise", lambda exact, scale: exact + self._rng.normal(0, scale, exact.shape))
-        monkeypatch.setattr(noise.Budget, "spend", lambda *given: self._spend(spend, *given))
+        monkeypatch.setattr(noise.Accountant, "spend", lambda *given: self._spend(spend, *given))
         monkeypatch.setattr(logs, "now", lambda: "2030-01-01T00:00:00")
         monkeypatch.setattr("secrets.token_hex", lambda size: "ab" * size)
 
@@ -263,9 +264,9 @@ def test_the_logged_steps_and_the_threshold_meet_epsilon_and_delta():
     # Gaussian steps compose to one with this ratio of sensitivity to noise, whose delta is known exactly.
     mu = np.linalg.norm([step["sensitivity"] / step["noise"] for step in entry["steps"]])
     assert 1e-7 < norm.cdf(mu / 2 - 1 / mu) - np.e * norm.cdf(-mu / 2 - 1 / mu) <= 1e-5
-    least = measuring.threshold(noise.Budget(1, 1e-5), declared=False)
+    least = measuring.threshold(noise.Accountant(1, 1e-5), declared=False)
     assert norm.sf(least - 1, scale=entry["steps"][0]["noise"]) == pytest.approx(1e-5)
-    drawn, scale = noise.Budget(1, 1e-5).spend("zeros", np.zeros(2000), 2.0, 0.25)
+    drawn, scale = noise.Accountant(1, 1e-5).spend("zeros", np.zeros(2000), 2.0, 0.25)
     assert drawn.std() == pytest.approx(scale, rel=0.1) and scale == 4 * noise.unit_scale(1, 1e-5)
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hmr.cli.views import show_result
+from hmr.cli.showing import show_result
+from hmr.predict.metrics import figure
 from hmr.report import advice, label_coding
-from hmr.report.metrics import figure
 from tests.support.data import CLASSES, ring, simulate, three
 from tests.support.hosts import require
 

@@ -12,9 +12,9 @@ import hmr
 from hmr.audit import audit
 from hmr.local import in_process
 from hmr_common.model.bundle import Bundle
+from hmr_party.modes.ordinary.tasks import Tasks
 from hmr_party.state.database import open_state
 from hmr_party.state.stores import PartyStore, RunStore
-from hmr_party.tasks import Tasks
 from tests.support.data import ring, simulate, sql, three, write
 
 EAGER = {"tuning": {"steps": 20, "tree_rounds": 0, "systematic": 0}, "publish_every": 1}

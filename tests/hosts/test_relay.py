@@ -24,7 +24,7 @@ from hmr_common.net.clients import PeerClient
 from hmr_common.net.enrolment import Enrolled, read_invitation
 from hmr_common.net.proxy import proxy_url
 from hmr_common.net.relay import FRAME_BYTES, RELAYED
-from hmr_common.protocol import REVISION, Member, SyncRequest
+from hmr_common.protocol.messages import REVISION, Member, SyncRequest
 from hmr_common.settings import PartySettings, RunSettings
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_common.stubs import hmr_pb2_grpc as stubs

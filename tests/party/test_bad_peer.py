@@ -25,8 +25,8 @@ def too_few_classes(schema):
 
 @pytest.mark.parametrize("bad", [garbage, fails_on_real_rows, too_few_classes])
 def test_the_others_go_on_when_a_peer_publishes_a_bad_model(bad, monkeypatch):
-    from hmr_common.protocol import Report
-    from hmr_party.tasks import Tasks
+    from hmr_common.protocol.messages import Report
+    from hmr_party.modes.ordinary.tasks import Tasks
 
     export, perform = paper.export_base, Tasks.perform
 

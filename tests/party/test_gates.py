@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.ensemble import RandomForestClassifier
 
-from hmr.report.metrics import quality
+from hmr.predict.metrics import quality
 from hmr_common.margin import max_model
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.gate import mixed
+from hmr_common.protocol.verdict import PATIENCE
 from hmr_common.rows import Rows
 from hmr_common.settings import Policy
-from hmr_common.verdict import PATIENCE
 from hmr_party.strategies.tuned import selection
 from hmr_party.strategies.tuned.sketch import Sketch
 from hmr_party.strategies.tuned.trainer import Trainer

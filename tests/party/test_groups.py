@@ -8,13 +8,13 @@ import pytest
 
 import hmr
 from hmr.demos.splitting import split
-from hmr.report.metrics import wilson
-from hmr_common.agreement import agree, agree_privately
+from hmr.predict.metrics import wilson
+from hmr_common.agreement.schemas import agree, agree_privately
 from hmr_common.settings import PartySettings, Policy, Reading, RunSettings
-from hmr_party.local_data import LocalData
+from hmr_party.modes.private import measuring
 from hmr_party.preparation import Preparation
-from hmr_party.private import measuring
-from hmr_party.sample import Sample
+from hmr_party.rows.local_data import LocalData
+from hmr_party.strategies.sample import Sample
 from hmr_party.strategies.tuned import checking
 from tests.support.data import simulate
 

@@ -12,10 +12,10 @@ import hmr
 from hmr.cli import app
 from hmr.local import runner
 from hmr_common.errors import HmrError, Refused
+from hmr_common.graphs.runtime import LocalRuntime
 from hmr_common.model.bundle import Bundle
-from hmr_common.model.runtime import LocalRuntime
+from hmr_party.modes.ordinary.tasks import Tasks
 from hmr_party.strategies.tuned.strategy import Tuned
-from hmr_party.tasks import Tasks
 from tests.support.data import result, simulate, three, write
 
 NAMES = ["north", "south", "east"]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from hmr_common.kinds.catalogue import kind_of
 from hmr_common.rows import Rows
 from hmr_common.schema import Column, Schema
-from hmr_party import holdout
+from hmr_party.rows import holdout
 from tests.support.data import simulate
 
 TABLE = kind_of(Schema(classes=("a",), columns=tuple(Column(name=name, type="number") for name in "xyz")))

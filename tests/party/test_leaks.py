@@ -17,9 +17,9 @@ from hmr_common.model.bundle import Bundle
 from hmr_common.rows import Rows
 from hmr_common.schema import Column, Schema
 from hmr_common.settings import STRICTER, Policy
-from hmr_party.disclosure.review import review
 from hmr_party.learners.training import seed_torch
 from hmr_party.models import leak_scan
+from hmr_party.policy.review import review
 from hmr_party.state.own_scores import OwnScores
 from hmr_party.strategies.tuned import private_summaries
 from hmr_party.strategies.tuned.checking import CheckRows

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from hmr import InputError
-from hmr_common.model.runtime import LocalRuntime
+from hmr_common.graphs.runtime import LocalRuntime
 from hmr_common.rows import Labelled, Rows
 from hmr_common.schema import Column, ImageShape, Schema
 from hmr_common.settings import PartySettings

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 from scipy.special import expit
 
 import hmr
-from hmr_common.model.runtime import LocalRuntime
+from hmr_common.graphs.runtime import LocalRuntime
 from hmr_common.rows import Labelled, Rows
 from hmr_common.schema import Column, Schema
 from hmr_common.settings import PartySettings

@@ -10,7 +10,7 @@ import pytest
 import hmr
 from hmr.audit import audit
 from hmr.local.job import merge
-from hmr_party.disclosure.review import review
+from hmr_party.policy.review import review
 from hmr_server import algorithm
 from tests.support.data import command, grants, simulate, three, wait_for
 from tests.support.logs import entries

@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from hmr_common.agreement import agree, agree_privately
-from hmr_common.data.cells import as_text
-from hmr_common.data.frames import to_arrow
+from hmr_common.agreement.schemas import agree, agree_privately
+from hmr_common.data.cells.rules import as_text
+from hmr_common.data.readers.frames import to_arrow
 from hmr_common.settings import PartySettings, RunSettings
-from hmr_party.noise import Budget
+from hmr_party.policy.noise import Accountant
 from hmr_party.preparation import Preparation
 from tests.support.data import simulate
 from tests.support.odd_rows import FORMATS, usual_rows
@@ -169,9 +169,9 @@ def test_parts_of_different_types_take_any_row():
 
 
 def test_a_copy_with_a_group_moves_no_copy_without_one_to_the_other_side(monkeypatch):
-    counted, spend = [], Budget.spend
+    counted, spend = [], Accountant.spend
     monkeypatch.setattr(
-        Budget, "spend", lambda *given: (given[1] == "counts" and counted.append(given[2].sum())) or spend(*given)
+        Accountant, "spend", lambda *given: (given[1] == "counts" and counted.append(given[2].sum())) or spend(*given)
     )
     for first in ([], ["new"]):
         frame = pd.DataFrame({"patient": [*first, *(f"p{n}" if n % 2 else "" for n in range(2000))]})

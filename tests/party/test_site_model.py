@@ -13,8 +13,8 @@ import hmr
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.parts import Adaptation
 from hmr_common.model.site import SiteFormula
-from hmr_party import site_model
-from hmr_party.own_model import OwnModel
+from hmr_party.modes.ordinary import site_model
+from hmr_party.modes.ordinary.own_model import OwnModel
 from tests.support.data import CLASSES, ring, simulate, three
 
 

@@ -9,8 +9,8 @@ from hmr_common.kinds.catalogue import kind_of
 from hmr_common.model.parts import Manifest
 from hmr_common.rows import Rows
 from hmr_common.schema import ImageShape, Schema
-from hmr_party.holdout import hold_back
 from hmr_party.models.embedding import joint_sources
+from hmr_party.rows.holdout import hold_back
 from tests.support.data import ring, simulate, stripes, three
 
 both = pytest.mark.parametrize("strategy", ["paper", "tuned"])

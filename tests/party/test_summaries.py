@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import hmr
 from hmr_common.errors import Refused
-from hmr_common.model.arrays import Source
+from hmr_common.model.arrays import Feed
 from hmr_party.strategies.tuned import private_summaries
 from hmr_party.strategies.tuned.summaries import Summary, summarise
 from tests.support.data import ring, simulate, stripes, three
@@ -15,7 +15,7 @@ BOUNDS = dict.fromkeys("abc", (-2.5, 2.5))
 
 
 def sources(width):
-    return (Source(base="0" * 64, columns=tuple(range(width))),)
+    return (Feed(base="0" * 64, columns=tuple(range(width))),)
 
 
 def test_summaries_mend_the_combination_with_no_row_and_are_logged_and_shown():

@@ -14,7 +14,7 @@ import pytest
 import hmr
 from hmr.audit import audit
 from hmr_common.model.bundle import Bundle
-from hmr_party.private import measuring
+from hmr_party.modes.private import measuring
 from hmr_party.state.disclosure_log import privacy_spent
 from tests.support.data import command, result, sql
 from tests.support.hosts import free_addresses, succeed

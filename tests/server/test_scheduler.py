@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hmr_common.errors import InputError, Refused, Unreachable
-from hmr_common.protocol import REVISION, Confirmation, GrantRequest, Report, SyncRequest, Version
+from hmr_common.protocol.messages import REVISION, Confirmation, GrantRequest, Report, SyncRequest, Version
+from hmr_common.protocol.strategies import STRATEGIES, Outline
 from hmr_common.settings import RunSettings
-from hmr_common.strategies import STRATEGIES, Outline
 from hmr_server import algorithm, service
 from hmr_server.scheduler import Scheduler
 from tests.support.data import simulate

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from hmr_common import files
 from hmr_common.children import Ask, Tell, run_child
 from hmr_common.encoders.conversion.probes import prepared, probes
+from hmr_common.encoders.origins import Takes, has_safetensors
 from hmr_common.encoders.recipes import GRAPH, RECIPE
 from hmr_common.encoders.runners import OnnxRunner, inspect_encoder
-from hmr_common.encoders.sources import Takes, has_safetensors
 from hmr_common.errors import HmrError, InputError
+from hmr_common.storage import files
 
 # Between vectors of length one. Arithmetic alone gives about 1e-6, and a pixel that rounds the other way more.
 _MOST_DISTANCE = 0.01

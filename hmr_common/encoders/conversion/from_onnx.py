@@ -10,11 +10,11 @@ from onnx import TensorProto, helper, numpy_helper
 
 from hmr_common.encoders.conversion.preprocessing import image_processor, image_recipe, save_tokenizer
 from hmr_common.encoders.conversion.probes import probes
+from hmr_common.encoders.origins import Takes, processor_folder
 from hmr_common.encoders.recipes import GRAPH, MASK, MOST_TOKENS, OUTPUT, ImageRecipe, TextRecipe
 from hmr_common.encoders.runners import inspect_encoder
-from hmr_common.encoders.sources import Takes, processor_folder
 from hmr_common.errors import InputError, listing
-from hmr_common.model.runtime import open_session
+from hmr_common.graphs.runtime import open_session
 from hmr_common.rows import Array
 
 # The outputs that can be used, best first.

@@ -8,10 +8,10 @@ import torch
 
 from hmr_common.encoders.conversion.networks import load
 from hmr_common.encoders.conversion.probes import prepared, probes
+from hmr_common.encoders.origins import Takes
 from hmr_common.encoders.recipes import GRAPH, OUTPUT, ImageRecipe, TextRecipe
-from hmr_common.encoders.sources import Takes
 from hmr_common.errors import InputError
-from hmr_common.model.graphs import OPSET
+from hmr_common.graphs.building import OPSET
 from hmr_common.rows import Array
 
 _MOST_BYTES = 2_000_000_000  # one ONNX file holds 2 GiB

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from hmr_common.encoders.origins import Takes
 from hmr_common.encoders.recipes import MOST_TOKENS, TOKENIZER, ImageRecipe, TextRecipe
-from hmr_common.encoders.sources import Takes
 from hmr_common.encoders.tokens import Tokenizer
 from hmr_common.rows import Array
 

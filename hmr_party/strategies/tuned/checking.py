@@ -11,11 +11,11 @@ import numpy as np
 from hmr_common.model.gate import EVIDENCE
 from hmr_common.model.parts import Published
 from hmr_common.model.scoring import Scorer, class_numbers
+from hmr_common.protocol.verdict import Verdict
 from hmr_common.rows import Array, Rows
-from hmr_common.verdict import Verdict
-from hmr_party import holdout
-from hmr_party.context import Context
-from hmr_party.sample import Sample
+from hmr_party.modes.ordinary.context import Context
+from hmr_party.rows import holdout
+from hmr_party.strategies.sample import Sample
 from hmr_party.strategies.tuned.spaces import Trees
 from hmr_party.strategies.tuned.trainer import copies_of_each
 from hmr_party.strategies.tuned.tuning import Tuning
@@ -34,7 +34,7 @@ def split(context: Context, tuning: Tuning, sample: Sample) -> tuple[Array, Arra
     """
     least = context.setup.settings.policy.min_summary_rows
     check = sample.folds == 0
-    order = context.private_rng("check").permutation(np.flatnonzero(check))
+    order = context.secret_rng("check").permutation(np.flatnonzero(check))
     groups = context.local.together[sample.indices] if context.local.has_groups else None
     if groups is None:
         check[order[_MOST_ROWS:]] = False
@@ -72,7 +72,7 @@ class CheckRows:
         self._judges_base = len(sample.unseen[0]) > 0 or context.setup.reserved == 1
         copies: Rows | None = None
         if copies_of_each(context, tuning):  # the base knows the images themselves by heart
-            copies = context.setup.kind.distorted(sample.data.rows[check], 1, context.private_rng("check copies"))
+            copies = context.setup.kind.distorted(sample.data.rows[check], 1, context.secret_rng("check copies"))
         self._scorer = context.scorer(copies) if copies else scorer
 
     def _loss_and_right(self, models: Sequence[Published]) -> tuple[float, int]:

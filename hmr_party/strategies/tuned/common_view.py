@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from hmr_common import limits
+from hmr_common.graphs.building import ML, Graph
+from hmr_common.graphs.runtime import EMBEDDING, SCORES
 from hmr_common.kinds.catalogue import kind_of
-from hmr_common.model.graphs import ML, Graph
-from hmr_common.model.runtime import EMBEDDING, SCORES
 from hmr_common.names import column_key
 from hmr_common.rows import NUMBERS, TEXTS, Array
 from hmr_common.schema import Schema

@@ -9,10 +9,10 @@ converts the budget to (epsilon, delta).
 import numpy as np
 
 from hmr_common.kinds.catalogue import kind_of
-from hmr_common.model.arrays import Source
+from hmr_common.model.arrays import Feed
 from hmr_common.rows import Array
 from hmr_common.schema import Schema
-from hmr_party.noise import unit_scale, with_noise
+from hmr_party.policy.noise import unit_scale, with_noise
 from hmr_party.strategies.tuned.common_view import as_base
 from hmr_party.strategies.tuned.summaries import Spread, Summary
 
@@ -41,7 +41,7 @@ def statistics(view: Array, y: Array, classes: Array, centres: Array) -> dict[st
 
 
 def summarise_privately(
-    sources: tuple[Source, ...], view: Array, y: Array, classes: Array, least: int, epsilon: float, delta: float
+    sources: tuple[Feed, ...], view: Array, y: Array, classes: Array, least: int, epsilon: float, delta: float
 ) -> Summary:
     """`classes` are the party's, sorted, which its peers know already."""
     width, unit = view.shape[1], unit_scale(epsilon, delta)

@@ -6,7 +6,7 @@ from hmr_common import limits
 from hmr_common.model.parts import Manifest
 from hmr_common.names import column_key
 from hmr_common.rows import VECTORS, Array
-from hmr_party.context import Context
+from hmr_party.modes.ordinary.context import Context
 from hmr_party.strategies.tuned.common_view import CommonView
 from hmr_party.strategies.tuned.sketch import Sketch
 from hmr_party.strategies.tuned.spaces import Columns, Components, Public, Space

@@ -8,14 +8,14 @@ from itertools import islice
 
 import numpy as np
 
-from hmr_common.model.arrays import Source, softmax
+from hmr_common.model.arrays import Feed, softmax
 from hmr_common.model.parts import Manifest
 from hmr_common.model.scoring import Scorer
 from hmr_common.rows import Array, Rows
-from hmr_party.context import Context
 from hmr_party.learners.base import seed_from
 from hmr_party.learners.trees import emit_boosted
 from hmr_party.models.embedding import joint_sources
+from hmr_party.modes.ordinary.context import Context
 from hmr_party.strategies.tuned import private_summaries
 from hmr_party.strategies.tuned.common_view import CommonView, as_base
 from hmr_party.strategies.tuned.sketch import Sketch
@@ -53,7 +53,7 @@ def _shuffled(rows: Array, column_of: Array, count: int, rng: np.random.Generato
 class Space(ABC):
     """`sources` say how a row gets here. Each feature belongs to one column, and a column's features move together."""
 
-    sources: tuple[Source, ...]
+    sources: tuple[Feed, ...]
     column_of: Array
     has_columns = False
     is_linear = False  # whether a gate here has no hidden layer
@@ -62,7 +62,7 @@ class Space(ABC):
         self._context, self._tuning = context, tuning
 
     def _read(self, base: bytes, width: int) -> None:
-        self.sources = (Source(base=self._context.parts.add(base), columns=tuple(range(width))),)
+        self.sources = (Feed(base=self._context.parts.add(base), columns=tuple(range(width))),)
         self.column_of = np.arange(width)
 
     @abstractmethod

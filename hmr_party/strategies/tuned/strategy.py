@@ -22,15 +22,15 @@ from hmr_common.errors import Refused, Unreachable
 from hmr_common.model.gate import Gate
 from hmr_common.model.parts import Published
 from hmr_common.model.scoring import Scorer, class_numbers
-from hmr_common.protocol import Outcome, Report, Task
+from hmr_common.protocol.messages import Outcome, Report, Task
+from hmr_common.protocol.verdict import Verdict
 from hmr_common.records import digest
 from hmr_common.rows import Array
-from hmr_common.verdict import Verdict
-from hmr_party.context import Context
 from hmr_party.models.peer_models import PeerModels
-from hmr_party.sample import Sample
+from hmr_party.modes.ordinary.context import Context
 from hmr_party.state.stores import Choice, HeldExample
-from hmr_party.strategies.base import Allowance, Strategy, Update, ask_rule, choice_at
+from hmr_party.strategies.base import Allowance, NewVersion, Strategy, ask_rule, choice_at
+from hmr_party.strategies.sample import Sample
 from hmr_party.strategies.tuned import checking, selection, summarising
 from hmr_party.strategies.tuned.checking import CheckRows
 from hmr_party.strategies.tuned.network import Geometry
@@ -57,7 +57,7 @@ class Tuned(Strategy):
         self._scorers: tuple[str, Scorer, CheckRows] | None = None  # and the trees that they are for
         self._neighbourhoods: selection.Neighbourhoods | None = None
 
-    def first_version(self) -> Update:
+    def first_version(self) -> NewVersion:
         return self._first_base(self._sample.trained_learner(), embed=self._context.setup.schema.encoder is None)
 
     @property
@@ -130,39 +130,39 @@ class Tuned(Strategy):
     def _trees(self, models: Models) -> Trees | None:
         """The same again after a restart."""
         if (trainer := self._trainer(models)) and self._fitted_trees is None:
-            space, scorer, rng = trainer.space, self._plain_scorer, self._context.private_rng("trees")
+            space, scorer, rng = trainer.space, self._plain_scorer, self._context.secret_rng("trees")
             self._fitted_trees = space.trees(scorer.joint(space.sources), self._check, scorer, rng)
         return self._fitted_trees
 
-    def _sketch(self, models: Models) -> Update:
+    def _sketch(self, models: Models) -> NewVersion:
         context, fields = self._context, {"rows": len(self._context.local.training)}
         if not self._is_sketched(models) or context.setup.settings.policy.epsilon:
-            return Update(fields)
-        rows = context.private_rng("sketch").permutation(context.permissions.for_statistics)[:_SKETCHED_ROWS]
+            return NewVersion(fields)
+        rows = context.secret_rng("sketch").permutation(context.permissions.for_statistics)[:_SKETCHED_ROWS]
         policy, classes = context.setup.settings.policy, context.setup.reserved
         sketch = Sketch.of(context.local.training.rows[rows], policy, self._tuning.levels, classes)
-        return Update(fields | {"sketch": sketch.digest}, [sketch.to_bytes()])
+        return NewVersion(fields | {"sketch": sketch.digest}, [sketch.to_bytes()])
 
-    def _summarise(self, models: Models) -> Update | None:
+    def _summarise(self, models: Models) -> NewVersion | None:
         space = self._space(models)
         return summarising.summary_update(self._context, self._own, space.sources) if space else None
 
-    def _adapt(self, models: Models, examples: Sequence[HeldExample]) -> Update | None:
+    def _adapt(self, models: Models, examples: Sequence[HeldExample]) -> NewVersion | None:
         """A run from the first release loses its head here. The examples that the head had learned are learned anew."""
         if not self._own.manifest.rows:  # the first release's scheduler gave this task, and the sketches are to come
             return None
         fields = {"head": "", "gate": "", "proposal": "", "mixing": self._tuning.first_weights}
         if (trainer := self._trainer(models)) is None:
-            return Update(fields)
+            return NewVersion(fields)
         trees = self._trees(models)
         gate = trainer.first_gate(digest(trees.base) if trees else "")
         learned = [held for held in examples if held.learned]
         if len(learned) >= self._context.setup.settings.publish_every:
-            gate = trainer.mended(gate, self._context.labelled(learned), self._context.private_rng("relearn"))
+            gate = trainer.mended(gate, self._context.labelled(learned), self._context.secret_rng("relearn"))
         content = self._content(gate)
-        return Update(fields | {"gate": digest(content)}, [content, *([trees.base] if trees else [])])
+        return NewVersion(fields | {"gate": digest(content)}, [content, *([trees.base] if trees else [])])
 
-    def refit(self, models: Models, examples: Sequence[HeldExample]) -> Update | None:
+    def refit(self, models: Models, examples: Sequence[HeldExample]) -> NewVersion | None:
         """A new gate, under the weights that the parties have fitted together."""
         mixing = self._own.manifest.mixing
         update = self._adapt(models, examples) if mixing else None
@@ -170,7 +170,7 @@ class Tuned(Strategy):
 
     # Mending it.
 
-    def _propose(self, task: Task, models: Models, examples: Sequence[HeldExample]) -> Update | None:
+    def _propose(self, task: Task, models: Models, examples: Sequence[HeldExample]) -> NewVersion | None:
         """Examples are learned several at a time, so that no version differs from another by one row's doing."""
         context, gate, least = self._context, self._own.gate, self._context.setup.settings.publish_every
         new = [held.example.exchange for held in examples if not held.learned]
@@ -179,17 +179,19 @@ class Tuned(Strategy):
             return None
         if (trainer := self._trainer(models)) is None or not trainer.can_mend(gate):
             return None
-        content = self._content(trainer.mended(gate, context.labelled(examples), context.private_rng(task.number)))
+        content = self._content(trainer.mended(gate, context.labelled(examples), context.secret_rng(task.number)))
         # What a user's own calibration makes is theirs to judge.
-        return Update({"gate" if context.setup.settings.calibration else "proposal": digest(content)}, [content], new)
+        return NewVersion(
+            {"gate" if context.setup.settings.calibration else "proposal": digest(content)}, [content], new
+        )
 
-    def _adopt(self, task: Task) -> Update | None:
+    def _adopt(self, task: Task) -> NewVersion | None:
         if not (proposal := self._own.manifest.proposal):
             return None
         helps = bool(task.totals) and Verdict.of(task.totals[-1].sums).helps
-        return Update({"proposal": ""} | ({"gate": proposal} if helps else {}))
+        return NewVersion({"proposal": ""} | ({"gate": proposal} if helps else {}))
 
-    def learn(self, task: Task, models: Models, examples: Sequence[HeldExample]) -> Update | None:
+    def learn(self, task: Task, models: Models, examples: Sequence[HeldExample]) -> NewVersion | None:
         match task.kind:
             case "sketch":
                 return self._sketch(models)
@@ -198,7 +200,7 @@ class Tuned(Strategy):
             case "adapt":
                 return self._adapt(models, examples)
             case "mix":
-                return Update({"mixing": tuple(self._weights(task)[0].tolist())})
+                return NewVersion({"mixing": tuple(self._weights(task)[0].tolist())})
             case "learn" | "settle":
                 return self._propose(task, models, examples)
             case "adopt":

@@ -13,7 +13,7 @@ import numpy as np
 
 from hmr_common import limits
 from hmr_common.errors import Refused
-from hmr_common.model.arrays import Source, pack, unpack
+from hmr_common.model.arrays import Feed, pack, unpack
 from hmr_common.rows import Array
 from hmr_party.models.embedding import principal_axes
 
@@ -38,7 +38,7 @@ class Spread:
 class Summary:
     """An entry of `classes`, `rows`, `means` and `spread_of` for each component."""
 
-    sources: tuple[Source, ...]
+    sources: tuple[Feed, ...]
     classes: Array
     rows: Array
     means: Array
@@ -65,7 +65,7 @@ class Summary:
     def from_bytes(content: bytes, classes: int) -> "Summary":
         arrays, fields = unpack(content)
         try:
-            sources = tuple(map(Source.model_validate, fields["sources"]))
+            sources = tuple(map(Feed.model_validate, fields["sources"]))
             labels, rows, spread_of = (np.array(fields[key], np.int64) for key in ("classes", "rows", "spread_of"))
             stacked = [arrays[f"spread{number}"] for number in range(len(arrays) - 1)]
             shape = len(labels), sum(len(source.columns) for source in sources)
@@ -101,7 +101,7 @@ def _without_scarce(rows: Array, least: int) -> Array:
 
 
 def summarise(
-    sources: tuple[Source, ...], joint: Array, y: Array, counts: Array, row_width: int, least: int, seed: int
+    sources: tuple[Feed, ...], joint: Array, y: Array, counts: Array, row_width: int, least: int, seed: int
 ) -> Summary:
     """`joint` and `y` may be a sample of the rows that `counts` counts by class. `row_width` is a raw row's."""
     width = joint.shape[1]

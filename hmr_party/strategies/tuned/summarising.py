@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from hmr_common.errors import InputError
-from hmr_common.model.arrays import Source
+from hmr_common.model.arrays import Feed
 from hmr_common.model.parts import Published
 from hmr_common.records import digest
-from hmr_party import holdout
-from hmr_party.context import Context
 from hmr_party.learners.base import seed_from
 from hmr_party.models.peer_models import PeerModels
-from hmr_party.sample import sample_of
-from hmr_party.strategies.base import Update
+from hmr_party.modes.ordinary.context import Context
+from hmr_party.rows import holdout
+from hmr_party.strategies.base import NewVersion
+from hmr_party.strategies.sample import sample_of
 from hmr_party.strategies.tuned.private_summaries import summarise_privately
 from hmr_party.strategies.tuned.summaries import Summary, summarise
 
@@ -21,13 +21,13 @@ _MOST_ROWS = 10_000
 
 
 def of_peers(
-    context: Context, peers: PeerModels, models: Sequence[Published], sources: tuple[Source, ...]
+    context: Context, peers: PeerModels, models: Sequence[Published], sources: tuple[Feed, ...]
 ) -> dict[str, Summary]:
     taken = peers.extras(models, "summary", lambda part: Summary.from_bytes(part, len(context.setup.schema.classes)))
     return {party: summary for party, summary in taken.items() if party != context.name and summary.sources == sources}
 
 
-def summary_update(context: Context, own: Published, sources: tuple[Source, ...]) -> Update | None:
+def summary_update(context: Context, own: Published, sources: tuple[Feed, ...]) -> NewVersion | None:
     """None if the party has published one in this space already."""
     schema, policy = context.setup.schema, context.setup.settings.policy
     if (
@@ -51,10 +51,10 @@ def summary_update(context: Context, own: Published, sources: tuple[Source, ...]
         "epsilon": policy.epsilon,
         "delta": policy.epsilon and policy.delta,
     }
-    return Update({"summary": digest(content)}, [content]).logging(("summary", entry))
+    return NewVersion({"summary": digest(content)}, [content]).logging(("summary", entry))
 
 
-def _private(context: Context, sources: tuple[Source, ...]) -> Summary:
+def _private(context: Context, sources: tuple[Feed, ...]) -> Summary:
     policy, training, may_leave = context.setup.settings.policy, context.local.training, context.permissions.may_leave
     assert policy.epsilon
     if not context.local.by_content:
@@ -69,9 +69,9 @@ def _private(context: Context, sources: tuple[Source, ...]) -> Summary:
     return summarise_privately(sources, view, training.y[may_leave], classes, *terms)
 
 
-def _plain(context: Context, sources: tuple[Source, ...]) -> Summary:
+def _plain(context: Context, sources: tuple[Feed, ...]) -> Summary:
     """Rows and classes that may not leave are left out of the summary too."""
-    training, may_leave, rng = context.local.training, context.permissions.may_leave, context.private_rng("summary")
+    training, may_leave, rng = context.local.training, context.permissions.may_leave, context.secret_rng("summary")
     rows = sample_of(training.y, _MOST_ROWS, rng)
     joint, usable = context.scorer(training.rows[rows]).joint(sources), may_leave[rows]
     counts, least = np.bincount(training.y[may_leave]), context.setup.settings.policy.min_summary_rows

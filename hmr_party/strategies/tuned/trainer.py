@@ -9,17 +9,17 @@ from hmr_common.errors import HmrError
 from hmr_common.model.gate import MOST_FOREIGN, Gate
 from hmr_common.model.scoring import Scorer
 from hmr_common.rows import Array, Labelled
-from hmr_party.context import Context
 from hmr_party.learners.base import gather_classes
 from hmr_party.models import leak_scan
+from hmr_party.modes.ordinary.context import Context
 from hmr_party.plugins import Calibration
-from hmr_party.sample import SAMPLE_ROWS, Sample
+from hmr_party.plugins.user_code import blaming, load_object
+from hmr_party.strategies.sample import SAMPLE_ROWS, Sample
 from hmr_party.strategies.tuned import network
 from hmr_party.strategies.tuned.network import Batch, Geometry
 from hmr_party.strategies.tuned.spaces import Space, smooth_features
 from hmr_party.strategies.tuned.summaries import Summary
 from hmr_party.strategies.tuned.tuning import Tuning
-from hmr_party.user_code import blaming, load_object
 
 _LEAST_ROWS = 2000  # a smaller sample is repeated, each time with other gaps
 _MOST_DECAY = 2.0  # beyond this a network learns nothing
@@ -48,7 +48,7 @@ class Trainer:
         """`scorer` scores the sample, and the network trains on the rows of it that are `used`."""
         self._context, self._tuning, self.space, self._scorer = context, tuning, space, scorer
         self._foreign = context.setup.reserved
-        rng = context.private_rng("made-up rows")
+        rng = context.secret_rng("made-up rows")
         self._joint = scorer.joint(space.sources)
         self._real, self._real_targets = self._with_copies(sample.data[used], self._joint[used], rng)
         self._size = 1.0 if space.has_columns else float(np.clip(self._foreign / _FEW_CLASSES, 1, 4))
@@ -120,7 +120,7 @@ class Trainer:
         return examples[picked] + self._tuning.example_jitter * self._scatter[scatter], targets[picked]
 
     def first_gate(self, trees: str) -> Gate:
-        tuning, rng = self._tuning, self._context.private_rng("gate")
+        tuning, rng = self._tuning, self._context.secret_rng("gate")
         units = round(tuning.units * self._size**0.5)
         hidden = [] if self.space.is_linear else [units, units]
         layers = network.new_layers([self._own.shape[1], *hidden, self._outputs], rng)

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from hmr_common.kinds.encoded import ordinary
-from hmr_common.model.arrays import Source
+from hmr_common.model.arrays import Feed
 from hmr_common.model.parts import Manifest
 from hmr_common.model.scoring import Scorer, class_numbers
 from hmr_common.rows import VECTORS, Array, Rows
-from hmr_party.context import Context
+from hmr_party.modes.ordinary.context import Context
 from hmr_party.strategies.tuned.common_view import as_base
 from hmr_party.strategies.tuned.network import residuals
 from hmr_party.strategies.tuned.sketch import Sketch
@@ -59,7 +59,7 @@ class Vectors(Space):
         self._width = self._axes.shape[1]
         graph = context.setup.kind.graph()
         base = as_base(graph, graph.affine(VECTORS, self._axes, -self._centre @ self._axes))
-        own = Source(base=context.parts.add(base), columns=tuple(range(self._width)))
+        own = Feed(base=context.parts.add(base), columns=tuple(range(self._width)))
         self.sources = (own, *(columns.sources if columns else ()))
         self.column_of = np.r_[np.arange(self._width), self._width + columns.column_of if columns else []].astype(int)
         self.is_linear = columns is None

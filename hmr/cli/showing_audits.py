@@ -1,0 +1,136 @@
+"""An audit as text, CSV and JSON."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from hmr.audit import Audit, PartyRecord
+from hmr.cli import console, leaving
+from hmr_common.protocol import disclosures
+from hmr_common.storage.safe_csv import write_rows
+from hmr_party.state.disclosure_log import Entry, kinds_left, privacy_spent, rows_left
+
+_FORGOTTEN = "parties that its restored log cannot name"
+_CSV_COLUMNS = ("party", "number", "time", "run", "kind", "source", "y", "receivers", "sender", "exchange", "margin")
+
+
+def _in_words(entry: Entry) -> str:
+    get = entry.get
+    match get("kind"):
+        case "sent":
+            to = ", ".join(get("receivers", ()))
+            return f"row {get('source')} ({get('y')}) to {to}, margin {get('margin')}, grant {get('exchange', '')[:8]}"
+        case "received":
+            return f"an example from {get('sender')}, grant {get('exchange', '')[:8]}"
+        case "published":
+            learned = len(get("learned", ()))
+            return f"model version {get('version')} ({get('manifest', '')[:8]}), {learned} new example(s)"
+        case "shared":
+            return "; ".join(f"{kind.name} to {to}" for to, kind in _left([entry]))
+        case "summary":
+            noise = f"epsilon {get('epsilon')}, delta {get('delta')}" if get("epsilon") else "no noise"
+            return f"{get('classes')} classes in {get('numbers')} numbers, {noise}"
+        case "release":
+            noise = f"epsilon {get('epsilon')}, delta {get('delta')}"
+            return f"a private run's noised statistics of {get('classes')} classes, {noise}"
+        case "rows in model":
+            return f"{len(get('rows', ()))} rows, to every party"
+        case "recovered":
+            return (
+                f"the log was lost after entry {get('after')}; {get('lost_rows')} row(s) and "
+                f"epsilon {get('lost_epsilon', 0):g} count as spent"
+            )
+        case "erased":
+            whose = f" from {get('sender')}" if get("sender") else ""
+            checkpoints = f", and {get('checkpoints')} checkpoint(s)" if get("checkpoints") else ""
+            return f"{get('examples')} received example(s){whose}{checkpoints}"
+    return "its own model, on its own rows; nothing was sent" if get("kind") == "repaired" else ""
+
+
+def _left(entries: list[Entry]) -> list[leaving.Line]:
+    """Each kind that those entries show to have left, with the names of who got it where they give them."""
+    lines = []
+    for kind in disclosures.described(kinds_left(entries)):
+        to = kind.to
+        if to in (disclosures.RECEIVERS, disclosures.CLIENTS):
+            carrying = (entry for entry in entries if kind.key in kinds_left([entry]))
+            names = {name for entry in carrying for name in entry.get("receivers", [_FORGOTTEN])}
+            to = ", ".join(sorted(names))
+        lines.append((to, kind))
+    return lines
+
+
+def _party_json(party: PartyRecord, latest: str) -> dict[str, Any]:
+    runs = [
+        {
+            "run": run,
+            "rows_disclosed": party.rows_in(run),
+            "left": [{"kind": kind.key, "name": kind.name, "what": kind.what, "to": to} for to, kind in _left(entries)],
+            "left_complete": run not in party.partly_logged,
+        }
+        for run, entries in party.runs.items()
+    ]
+    counts = {"rows_disclosed": party.rows_disclosed, "rows_disclosed_latest_run": party.rows_in(latest)}
+    spent = dict(zip(("epsilon", "delta"), privacy_spent(party.entries), strict=True))
+    return {"name": party.name, **counts, **spent, "runs": runs, "entries": party.entries}
+
+
+def as_json(found: Audit) -> None:
+    latest = found.latest_run
+    parties = [_party_json(party, latest) for party in found.parties]
+    verdict = {"ok": not found.faults, "reconciled": found.reconciled, "faults": found.faults}
+    totals = {key: sum(party[key] for party in parties) for key in ("rows_disclosed", "rows_disclosed_latest_run")}
+    console.say_json({"format": 1, **verdict, "unfinished": found.unfinished, **totals, "parties": parties})
+
+
+def _csv_rows(party: PartyRecord) -> Iterator[list[object]]:
+    """The last two cells are running totals of distinct rows."""
+    ever: set[tuple[str, str]] = set()
+    by_run: dict[str, set[tuple[str, str]]] = {}
+    lost = 0
+    for entry in party.entries:
+        rows, in_run = rows_left([entry]), by_run.setdefault(entry.get("run", ""), set())
+        ever |= rows
+        in_run |= rows
+        lost += entry.get("lost_rows", 0)
+        cells = entry | {"party": party.name, "receivers": ", ".join(entry.get("receivers", ()))}
+        left = "; ".join(kind.name for _, kind in _left([entry]))
+        yield [*map(cells.get, _CSV_COLUMNS), _in_words(entry), left, len(in_run), len(ever) + lost]
+
+
+def as_csv(found: Audit) -> None:
+    header = (*_CSV_COLUMNS, "what", "left", "rows_in_run", "rows_in_all_runs")
+    write_rows(sys.stdout, [header, *(row for party in found.parties for row in _csv_rows(party))])
+
+
+def _show_party(party: PartyRecord, latest: str) -> None:
+    console.say(
+        f"{party.name}: {party.rows_disclosed} distinct rows left, {len(party.of_kind('received'))} arrived, "
+        f"over all runs; {party.rows_in(latest)} left in the latest run"
+    )
+    epsilon, delta = privacy_spent(party.entries)
+    if epsilon:
+        what = "Private runs and summaries" if "release" in kinds_left(party.entries) else "Private summaries"
+        console.say(f"{what} over all runs: epsilon {epsilon:g}, delta {delta:g}")
+    rows = [
+        (entry.get("number"), str(entry.get("time"))[:19].replace("T", " "), entry.get("kind"), _in_words(entry))
+        for entry in party.entries
+    ]
+    console.out.print(console.table(("entry", "time (UTC)", "kind", "what"), rows, left=4), "")
+
+
+def as_text(found: Audit) -> None:
+    latest = found.latest_run
+    for party in found.parties:
+        _show_party(party, latest)
+    leaving.show("Over all runs, this left {}:", {party.name: _left(party.entries) for party in found.parties})
+    if partly := [party.name for party in found.parties if party.partly_logged]:
+        console.say(f"More left {', '.join(partly)}: an earlier release logged only rows, models and summaries.")
+    ever = sum(party.rows_disclosed for party in found.parties)
+    lately = sum(party.rows_in(latest) for party in found.parties)
+    console.say(f"\nIn all, {ever:,} distinct rows left over all runs, and {lately:,} in the latest run.")
+    for text in found.unfinished:
+        console.say(f"Unfinished: {text}")
+    if not found.faults:
+        intact = "The hash chain is intact. No ledger was given to compare."
+        console.say("The logs and the ledger agree." if found.reconciled else intact)

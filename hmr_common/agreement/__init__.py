@@ -1,0 +1,1 @@
+"""From the parties' profiles to one schema, and what differs between them."""

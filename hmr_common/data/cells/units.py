@@ -1,0 +1,31 @@
+"""The units and currency signs that a column's numbers are written with."""
+
+from collections import Counter
+
+import pyarrow.compute as pc
+
+from hmr_common.data.cells.rules import UNIT, Arrow, matching
+
+CURRENCIES = frozenset("$€£¥")
+_WITH_UNIT = rf"^[-+(]?(?P<before>[$€£¥]?) ?-?[\d.,' ]*\d[.,]? ?(?P<after>[$€£¥]|{UNIT}|)\)?$"
+
+
+def units_in(text: Arrow) -> Counter[str]:
+    """How many cells have each unit or currency sign. Case does not tell units apart."""
+    if not len(marked := matching(text, r"^[-+(]?[$€£¥]|\d[.,]?\s?[^\d.,eE+-]|\d ?[eE][^\d+-]")):
+        return Counter()  # `_WITH_UNIT` is slow to compile
+    parts = pc.drop_null(pc.extract_regex(pc.utf8_normalize(marked, "NFKC"), _WITH_UNIT))
+    found = pc.value_counts(pc.binary_join_element_wise(parts.field("before"), parts.field("after"), ""))
+    spellings: dict[str, str] = {}
+    units: Counter[str] = Counter()
+    for each in found.to_pylist():
+        units[spellings.setdefault(each["values"].casefold(), each["values"])] += each["counts"]
+    del units[""]
+    return units
+
+
+def shared_unit(text: Arrow) -> str:
+    """The unit that most cells have, if no second one is in use. One odd cell is a slip, and no second unit."""
+    (unit, count), *others = units_in(text).most_common() or [("", 0)]
+    slips = sum(count for _, count in others)
+    return unit if count > (len(text) - text.null_count) / 2 and slips <= (count >= 20) else ""

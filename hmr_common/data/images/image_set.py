@@ -1,0 +1,182 @@
+"""Images from folders, single files, .npz files and arrays. Only pixels are kept: no metadata, no names."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from statistics import median_low
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image
+
+from hmr_common import limits
+from hmr_common.data.dataset import Dataset, Query
+from hmr_common.data.embedding import Embedding
+from hmr_common.data.images import pictures, pixels
+from hmr_common.data.images.image_files import image_files
+from hmr_common.data.images.pixels import Fitting
+from hmr_common.data.labels import LabelPlan, check_labels, guessed_labels
+from hmr_common.data.readers.opening import note_unused
+from hmr_common.errors import InputError
+from hmr_common.rows import PIXELS, Rows, key_of
+from hmr_common.schema import ImageShape, Profile, Schema
+from hmr_common.settings import PartySettings, Reading
+
+_BATCH = 512
+_PHOTO_SIDE = 96  # three times what a network here would see
+Pictures = NDArray[Any] | list[Path]
+
+
+def readable(pictures: Pictures, source: object, notes: list[str]) -> NDArray[np.bool_]:
+    """Which images can be read, for a run that no single image may stop."""
+    fitting, found = Fitting(ImageShape(height=4, width=4, channels=3), source), np.ones(len(pictures), bool)
+    for place, picture in enumerate(pictures):
+        try:
+            fitting.of_one(picture)
+        except InputError as error:
+            notes.append(f"left out an image: {error}")
+            found[place] = False
+    return found
+
+
+def fitted(pictures: Pictures, fitting: Fitting, notes: list[str]) -> Iterator[Image.Image]:
+    for number, picture in enumerate(pictures, 1):
+        image = fitting.of_one(picture)
+        if number == len(pictures):
+            fitting.finish(notes)
+        yield image
+
+
+def _batches(
+    pictures: Pictures, fitting: Fitting, notes: list[str], embedding: Embedding | None = None
+) -> Iterator[Rows]:
+    agreed = fitting.shape.height, fitting.shape.width, fitting.shape.channels
+    images = fitted(pictures, fitting, notes)
+    for start in range(0, len(pictures), _BATCH):
+        batch = pictures[start : start + _BATCH]
+        if embedding:
+            yield embedding.of_images(islice(images, _BATCH), len(batch))
+        elif isinstance(batch, np.ndarray) and batch.dtype == np.uint8 and batch.shape[1:] == agreed:
+            yield Rows({PIXELS: batch})
+        else:
+            yield Rows({PIXELS: np.stack([fitting.resized(image) for image in islice(images, _BATCH)])})
+
+
+class Images(Dataset):
+    def __init__(self, settings: PartySettings, notes: list[str]) -> None:
+        path, self._plainly = settings.data, settings.policy.reads_rows_alone
+        self._settings, self._notes = settings, notes
+        found = pictures.of_party(settings, notes, self._plainly)
+        if self._plainly:
+            found = found.only(readable(found.each, path, notes))
+        labels = guessed_labels(found.spellings, settings, (), False, notes)
+        if unlabelled := int((labels == "").sum()):
+            notes.append(f"{path}: left out {unlabelled} image(s) with no label or class folder")
+        found = found.only(labels != "")
+        self.labels, self.sources, self.groups = labels[labels != ""], found.sources, found.groups
+        self._pictures, self._label, self._text_labels = found.each, found.label, found.text_labels
+        check_labels(self.labels, str(path))
+        self.consent = np.ones(len(self.labels), bool)
+
+    def _survey(self) -> tuple[list[tuple[int, int, bool]], list[tuple[float, float]]]:
+        """Each image's height, width and whether it has colour, and the extremes of each deep one."""
+        x, source = self._pictures, self._settings.data
+        if not isinstance(x, list):
+            deep = x.dtype != np.uint8 and pixels.usual_range(x, source) is None
+            return [(x.shape[1], x.shape[2], x.shape[3] > 2)], [pixels.extremes(one, source) for one in x if deep]
+        shapes, extremes = [], []
+        for path in x:
+            with pixels.opened(path) as image:
+                turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+                height, width = image.size if turned else image.size[::-1]
+                shapes.append((height, width, not pixels.is_deep(image) and image.mode not in ("1", "L", "LA")))
+                extremes += [pixels.extremes(np.asarray(image), path)] if pixels.is_deep(image) else []
+        return shapes, extremes
+
+    def profile(self, party: str) -> Profile:
+        settings, (shapes, extremes) = self._settings, self._survey()
+        heights, widths, colours = zip(*shapes, strict=True)
+        natural = median_low(heights), median_low(widths)
+        shrink = min(1.0, limits.IMAGE_SIDE / max(natural))
+        height, width = settings.image_size or (max(4, round(side * shrink)) for side in natural)
+        if min(natural) >= _PHOTO_SIDE and any(colours) and not (settings.encoder or settings.image_size):
+            self._notes.append(
+                f"{settings.data}: the images are shrunk from about {natural[1]}x{natural[0]} pixels to at most 32 "
+                "a side. For photographs, a pretrained encoder does far better: try --encoder facebook/dinov2-small"
+            )
+        found = pixels.rough_range(extremes, settings.policy.min_summary_rows) if extremes else ()
+        ends = settings.pixel_range or found
+        return Profile(
+            party=party,
+            rows=len(self.labels),
+            classes=self.classes,
+            image=ImageShape(height=height, width=width, channels=3 if any(colours) else 1, pixel_range=ends),
+            image_size_fixed=bool(settings.image_size),
+            label=self._label,
+            text_labels=self._text_labels,
+        )
+
+    def rows(self, schema: Schema) -> Rows:
+        assert schema.image
+        x, shape = self._pictures, (len(self.labels), schema.image.height, schema.image.width, schema.image.channels)
+        if not isinstance(x, list) and x.dtype == np.uint8 and x.shape == shape:
+            return Rows({PIXELS: x})  # without a copy
+        return Rows.join(list(_batches(x, Fitting(schema.image, self._settings.data, self._plainly), self._notes)))
+
+    def embedded(self, schema: Schema, embedding: Embedding) -> tuple[Rows, NDArray[Any]]:
+        """The images' vectors, and a hash of each image."""
+        assert schema.image
+        fitting, keys = Fitting(schema.image.but(channels=3), self._settings.data, self._plainly), []
+
+        def hashed(image: Image.Image) -> Image.Image:
+            keys.append(key_of(image.tobytes()))
+            return image
+
+        images = map(hashed, fitted(self._pictures, fitting, self._notes))
+        return embedding.of_images(images, len(self.labels)), np.array(keys, np.uint64)
+
+
+def _to_predict_for(
+    data: Any, schema: Schema, reading: Reading, labelled: bool, notes: list[str]
+) -> tuple[Pictures, list[str]]:
+    """The images, and their labels as written if those are asked for."""
+    if isinstance(data, Path) and data.is_dir() and labelled:
+        listed = reading.but(label=reading.label or schema.label or None)
+        found = pictures.in_folder(data, listed, notes)
+        pictures.note_table_flags(reading, data, notes, has_list=bool(found.label))
+        return found.each, found.spellings
+    pictures.note_table_flags(reading, data if isinstance(data, Path) else "the array", notes)
+    if isinstance(data, Path) and data.suffix.lower() == ".npz":
+        found = pictures.in_archive(data, notes, labelled, split="test")
+        return found.each, found.spellings
+    if isinstance(data, Path) and not data.exists():
+        raise InputError(f"cannot read {data}: No such file or directory")
+    if labelled:
+        raise InputError(f"{data} has no labels; give a folder of class/image files or an .npz with `y`")
+    if isinstance(data, Path):
+        return image_files(data, notes) if data.is_dir() else [data], []
+    return pixels.as_images(data, "the array"), []
+
+
+def image_queries(
+    data: Path | Any,
+    schema: Schema,
+    reading: Reading,
+    keep: Sequence[str],
+    labelled: bool,
+    notes: list[str],
+    embedding: Embedding | None = None,
+) -> Iterator[Query]:
+    assert schema.image
+    source = data if isinstance(data, Path) else "the array"
+    if set(keep) - {"file"}:
+        notes.append(f"{source} holds images, which have no columns, so --keep has no effect on it")
+    note_unused(reading, [] if embedding else ["encoder"], "the model has no encoder", notes)
+    pictures, spellings = _to_predict_for(data, schema, reading, labelled, notes)
+    labels = LabelPlan(reading, classes=[*schema.classes, *schema.aliases]).read(spellings) if labelled else None
+    fitting = Fitting(schema.image.but(channels=3) if embedding else schema.image, source)
+    for number, batch in enumerate(_batches(pictures, fitting, notes, embedding)):
+        part = slice(number * _BATCH, (number + 1) * _BATCH)
+        kept = {"file": [str(file) for file in pictures[part]]} if isinstance(pictures, list) else {}
+        yield Query(batch, None if labels is None else labels[part], kept)

@@ -1,0 +1,1 @@
+"""The file formats, each of which gives columns of cells."""

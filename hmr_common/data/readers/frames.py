@@ -1,0 +1,105 @@
+"""Tables in memory as Arrow tables: pandas, Polars and Arrow frames, dicts and arrays."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from hmr_common.data.cells.rules import Arrow, written_out
+from hmr_common.data.readers.opening import naming
+from hmr_common.data.readers.sheets import UNNAMED, plain_type
+from hmr_common.errors import InputError
+from hmr_common.names import encodable
+
+_CANNOT_HOLD = (pa.ArrowException, OverflowError, ValueError, TypeError)
+_EXACT_IN_FLOAT = 2**53
+
+
+def _from_dicts(data: Any) -> Any:
+    """A DataFrame from a dict of one row's values, a dict of columns, or a list of rows that are dicts."""
+    import pandas as pd
+
+    if isinstance(data, Mapping) and not any(map(pd.api.types.is_list_like, data.values())):
+        data = [data]
+    try:
+        return pd.DataFrame(dict(data) if isinstance(data, Mapping) else [dict(row) for row in data])
+    except (ValueError, TypeError) as error:
+        raise InputError(f"give one dict for each row, or one dict of columns that are equally long: {error}") from None
+
+
+def _is_simple(kind: Any) -> bool:
+    return bool(pa.types.is_string(kind) or (pa.types.is_primitive(kind) and not pa.types.is_interval(kind)))
+
+
+def _as_builtin(cell: Any) -> Any:
+    """Arrow would give every Decimal as many places as the longest has, and cannot cast half precision."""
+    if isinstance(cell, Decimal):
+        if not cell.is_finite():
+            return None
+        return int(cell) if cell == cell.to_integral_value() and cell.adjusted() < 100 else float(cell)
+    return float(cell) if isinstance(cell, np.float16) else cell
+
+
+def _of_one_type(objects: Any) -> Arrow:
+    """Those that Arrow cannot hold become text. They are found by halving, so that the others stay as they are."""
+    try:
+        cells = pa.array(objects.tolist(), from_pandas=True)
+        if _is_simple(cells.type):
+            return cells
+    except _CANNOT_HOLD:
+        if len(objects) > 1:
+            return pa.concat_arrays([written_out(_of_one_type(half)) for half in np.array_split(objects, 2)])
+    return pa.array([encodable(str(each)) for each in objects], pa.string())
+
+
+def _of_objects(column: Any) -> Arrow:
+    """Arrow would convert each cell to suit the others. So each Python type is converted alone."""
+    import pandas as pd
+
+    objects = np.frompyfunc(_as_builtin, 1, 1)(column.to_numpy(object))
+    gaps = pd.isna(objects)
+    kinds = defaultdict(list)
+    for place in np.flatnonzero(~gaps).tolist():
+        kinds[type(objects[place]), str(getattr(objects[place], "tzinfo", ""))].append(place)
+    parts = [_of_one_type(objects[places]) for places in kinds.values()] or [pa.nulls(0)]
+    types = {part.type for part in parts}
+    whole = [part.to_numpy() for part in parts if part.type == pa.int64()]
+    if types == {pa.int64(), pa.float64()} and all(abs(part.astype(float)).max() < _EXACT_IN_FLOAT for part in whole):
+        parts = [part.cast(pa.float64(), safe=False) for part in parts]
+    elif len(types) > 1:
+        parts = [written_out(part) for part in parts]
+    order = np.concatenate([*kinds.values(), np.flatnonzero(gaps)])
+    return pa.concat_arrays([*parts, pa.nulls(gaps.sum(), parts[0].type)]).take(np.argsort(order))
+
+
+def _of_pandas(column: Any) -> Arrow:
+    try:
+        return _of_objects(column) if column.dtype == object else pa.array(column, from_pandas=True)
+    except _CANNOT_HOLD:  # such as categories of several types
+        return _of_objects(column)
+
+
+def to_arrow(data: Any) -> Any:
+    """An array's columns are marked as unnamed."""
+    import pandas as pd
+
+    if isinstance(data, Mapping) or (isinstance(data, list | tuple) and data and isinstance(data[0], Mapping)):
+        data = _from_dicts(data)
+    if hasattr(data, "collect_schema") and not hasattr(data, "__arrow_c_stream__"):
+        raise InputError("a lazy frame holds no rows yet; give what its `collect()` returns")
+    named = isinstance(data, pd.DataFrame)
+    if not named and hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema"):
+        with naming("the table"):
+            table = pa.table(data)
+            return table.cast(pa.schema([(field.name, plain_type(field.type)) for field in table.schema]))
+    if not named and np.ndim(np.asarray(data, object) if isinstance(data, list) else data) != 2:
+        raise InputError(
+            "give rows as a pandas, Polars or Arrow table, dicts, a two-dimensional array or the path of a file"
+        )
+    frame = pd.DataFrame(data)
+    columns = [_of_pandas(column) for _, column in frame.items()]
+    named = named and not frame.columns.equals(pd.RangeIndex(frame.shape[1]))
+    return pa.table(columns, names=list(map(str, frame.columns)), metadata=None if named else {UNNAMED: "1"})

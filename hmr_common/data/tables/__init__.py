@@ -1,0 +1,1 @@
+"""A party's table, and a table to predict for."""

@@ -1,0 +1,1 @@
+"""ONNX graphs: building them, checking them, and running them within bounds."""

@@ -1,0 +1,134 @@
+"""Runs bases in a child process, bounded in time and memory, so that a peer's model cannot take a party down."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from typing import IO, Any
+
+import numpy as np
+import safetensors.numpy
+
+from hmr_common import limits
+from hmr_common.errors import Refused
+from hmr_common.graphs.runtime import EMBEDDING, SCORES, LocalRuntime, Outputs, Parts, batch_size
+from hmr_common.rows import TEXTS, Rows
+
+PROBE_ROWS = 8
+PROBE_SECONDS = 15.0
+
+
+def _send(pipe: IO[bytes], header: dict[str, Any], *bodies: bytes) -> None:
+    pipe.write(json.dumps(header | {"sizes": [len(body) for body in bodies]}).encode() + b"\n")
+    pipe.writelines(bodies)
+    pipe.flush()
+
+
+def _receive(pipe: IO[bytes]) -> tuple[dict[str, Any], list[bytes]]:
+    header = json.loads(pipe.readline())
+    return header, [pipe.read(size) for size in header["sizes"]]
+
+
+class Sandbox:
+    def __init__(
+        self, threads: int = 1, seconds: float = limits.SCORING_SECONDS, memory: int = limits.SCORING_BYTES
+    ) -> None:
+        self._command = [sys.executable, "-P", "-m", __name__, str(threads), str(memory)]
+        self._seconds = seconds
+        self._lock = threading.Lock()
+        self._kept: set[str] | None = None
+        self._start()
+
+    def _start(self) -> None:
+        quiet = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "2"}  # both reserve address space by the core
+        # Otherwise glibc hands each batch's buffers back to the system, and faults them in again for the next.
+        quiet |= {"MALLOC_MMAP_THRESHOLD_": str(32 * limits.MB), "MALLOC_TRIM_THRESHOLD_": str(128 * limits.MB)}
+        pipe = subprocess.PIPE
+        self._child = subprocess.Popen(
+            self._command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=os.environ | quiet
+        )
+        self._loaded: set[str] = set()
+        self._ready = False
+
+    def run(self, base: str, parts: Parts, rows: Rows) -> Outputs:
+        return Outputs.join([self._call(base, parts, batch) for batch in rows.batches(4 * batch_size(rows))])
+
+    def _call(self, base: str, parts: Parts, rows: Rows) -> Outputs:
+        arrays = {name: np.ascontiguousarray(array) for name, array in rows.inputs.items() if name != TEXTS}
+        texts = rows.inputs[TEXTS].tolist() if TEXTS in rows.inputs else None
+        seconds = min(self._seconds, PROBE_SECONDS) if len(rows) <= PROBE_ROWS else self._seconds
+        with self._lock:
+            if self._child.poll() is not None:
+                self.close()
+                self._start()
+            assert self._child.stdin and self._child.stdout
+            if not self._ready:  # starting up is not the model's time
+                self._ready = bool(self._child.stdout.readline())
+            if self._kept is not None:
+                self._loaded &= self._kept
+                self._kept = None
+            content = b"" if base in self._loaded else parts[base]
+            timer = threading.Timer(seconds, self._child.kill)
+            timer.start()
+            try:
+                request = {"base": base, "texts": texts, "keep": list(self._loaded)}
+                _send(self._child.stdin, request, safetensors.numpy.save(arrays), content)
+                reply, bodies = _receive(self._child.stdout)
+                outputs = safetensors.numpy.load(bodies[0]) if bodies else {}
+            except (OSError, ValueError, safetensors.SafetensorError):
+                self.close()
+                raise Refused(f"the model ran for over {seconds:g} s on one batch, or crashed") from None
+            finally:
+                timer.cancel()
+            if "refused" in reply:
+                self.close()  # other models may have used up its memory, so the next try gets a fresh child
+                raise Refused(reply["refused"])
+            self._loaded.add(base)
+        return Outputs.checked(outputs, len(rows))
+
+    def keep(self, bases: set[str]) -> None:
+        self._kept = bases
+
+    def close(self) -> None:
+        self._child.kill()
+        self._child.wait()
+        for pipe in filter(None, (self._child.stdin, self._child.stdout)):
+            with contextlib.suppress(OSError):
+                pipe.close()
+
+
+def _serve(threads: int, memory: int) -> None:
+    import onnxruntime  # noqa: F401
+
+    import hmr_common.graphs.inspection  # noqa: F401
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if sys.platform == "linux":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    runtime = LocalRuntime(threads)
+    print("ready", flush=True)
+    while True:  # until the party closes the pipe, and reading fails
+        request, (arrays, content) = _receive(sys.stdin.buffer)
+        if hasattr(signal, "alarm"):  # ends a runaway even if the party was killed meanwhile
+            signal.alarm(2 * int(limits.SCORING_SECONDS))
+        inputs = safetensors.numpy.load(arrays) | (
+            {TEXTS: np.array(request["texts"], object)} if request["texts"] else {}
+        )
+        runtime.keep(set(request["keep"]))
+        try:
+            outputs = runtime.run(request["base"], {request["base"]: content}, Rows(inputs))
+            _send(sys.stdout.buffer, {}, safetensors.numpy.save({SCORES: outputs.scores, EMBEDDING: outputs.embedding}))
+        except Refused as refusal:
+            _send(sys.stdout.buffer, {"refused": str(refusal)})
+        if hasattr(signal, "alarm"):
+            signal.alarm(0)
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]), int(sys.argv[2]))

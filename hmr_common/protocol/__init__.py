@@ -1,0 +1,1 @@
+"""What the members of a run say to each other, in which order, and what that discloses."""

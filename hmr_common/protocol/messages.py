@@ -1,0 +1,284 @@
+"""The messages of protos/hmr/v1/hmr.proto as validated values, and the two services as interfaces.
+
+The .proto file documents each field. A test holds the two to the same names.
+"""
+
+from typing import Annotated, Literal, Protocol
+
+from pydantic import Field
+
+from hmr_common import limits
+from hmr_common.formats import Since
+from hmr_common.protocol.strategies import TaskKind
+from hmr_common.records import Record, digest
+from hmr_common.schema import Profile
+from hmr_common.settings import Finite, RunSettings
+
+# Rises when a release changes what its members must do for each other. The first release sends none, which reads as 0.
+REVISION = 1
+FREE_REPAIRS = 3  # for each party, in one run
+HEARTBEAT_SECONDS = 1.0
+MOST_RIVALS = 16
+
+Digest = Annotated[str, Field(pattern=r"^([0-9a-f]{64})?$")]
+Short = Annotated[str, Field(max_length=300)]
+Count = Annotated[int, Field(ge=0, lt=2**62)]
+Sums = Annotated[tuple[Annotated[float, Field(ge=-1e100, le=1e100)], ...], Field(max_length=32)]
+
+# How a turn ended. The last five found nothing to send. `proposed` ends a task in which a party learns.
+Outcome = Literal[
+    "", "proposed", "sent", "repaired", "more", "review", "no_violations", "no_progress", "policy", "absence"
+]
+StopReason = Literal["", "budget", "no_violations", "no_progress", "policy", "absence", "released"]
+
+
+class Version(Record):
+    party: Short
+    number: Count
+    manifest: Digest
+
+
+class Totals(Record):
+    sums: tuple[Finite, ...] = ()
+
+
+class Task(Record):
+    number: Count
+    kind: TaskKind
+    versions: tuple[Version, ...] = ()
+    epoch: Count = 0
+    attempt: Count = 0
+    budget_left: Count = 0
+    totals: tuple[Totals, ...] = ()
+    departed: Annotated[tuple[Short, ...], Since(2)] = ()
+    withdrawn: Annotated[tuple[Short, ...], Since(2)] = ()
+
+
+class HeldBack(Record):
+    rows: Count
+    combined_right: Count
+    own_right: Count
+    noise: Annotated[Finite, Since(2)] = Field(default=0.0, ge=0, le=1e12)
+
+
+class LogHead(Record):
+    entries: Count = 0
+    hash: Digest = ""
+
+
+class Spending(Record):
+    head: LogHead = LogHead()
+    rows: Count = 0
+    epsilon: Annotated[Finite, Field(ge=0)] = 0.0
+
+
+class Progress(Record):
+    federation: Digest = ""
+    run: Short
+    task: Count
+    spent: Count
+    exchange: Short = ""
+
+
+class Report(Record):
+    task: Count
+    schema_digest: Digest = ""
+    version: Version | None = None
+    outcome: Outcome = ""
+    learners: tuple[Short, ...] = Field(default=(), max_length=3)
+    held_back: HeldBack | None = None
+    sums: Sums = ()
+    withdrawn: tuple[Short, ...] = ()
+    erased: tuple[Short, ...] = ()
+    retrained: bool = False
+
+
+class SyncRequest(Record):
+    run: Short = ""
+    address: Short = ""
+    rows: Count = 0
+    log: LogHead = LogHead()
+    bytes_sent: Count = 0
+    report: Report | None = None
+    wait: bool = False
+    revision: Count = 0
+    instance: Short = ""
+    rivals: tuple[Short, ...] = Field(default=(), max_length=MOST_RIVALS)
+    spending: Spending | None = None
+    checked: LogHead | None = None
+    progress: Progress | None = None
+    start_over: bool = False
+
+
+class Member(Record):
+    name: Short
+    address: Short = ""
+    tls_name: Short = ""
+    rows: Count = 0
+    present: bool = False
+
+
+class Board(Record):
+    run: Short
+    settings: RunSettings
+    members: tuple[Member, ...] = Field(max_length=limits.PARTIES)
+    revoked: tuple[Short, ...] = ()
+    task: Task | None = None
+    finished: bool = False
+    revision: Count = 0
+    rivals: tuple[Short, ...] = Field(default=(), max_length=MOST_RIVALS)
+    lodged: Spending | None = None
+    progress: Progress | None = None
+    ask_again: bool = False
+    next_version: Count = 0
+    follows: tuple[Short, ...] = ()
+    earlier_models: Count = 0
+
+
+class GrantRequest(Record):
+    exchange: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+    turn: Count
+    receivers: tuple[Short, ...] = Field(min_length=1, max_length=2)
+    commitment: Digest
+
+
+class Confirmation(Record):
+    exchange: Short
+    sender: Short
+    commitment: Digest
+
+
+class Cells(Record):
+    rows: Count
+    numbers: bytes = b""
+    texts: tuple[str, ...] = ()
+    pixels: bytes = b""
+    vectors: bytes = b""
+
+
+class Example(Record):
+    exchange: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+    cells: Cells
+    label: str
+    wrong_label: str
+    i_plus: Short
+    i_minus: Short
+    salt: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+
+    def commitment(self) -> str:
+        """A salted hash of the whole example. It ties a grant to the row and says nothing about it."""
+        cells = self.cells
+        parts = [self.salt, self.exchange, self.label, self.wrong_label, self.i_plus, self.i_minus, *cells.texts]
+        pieces = [cells.numbers, cells.pixels + cells.vectors, *(part.encode() for part in parts)]
+        return digest(b"".join(len(piece).to_bytes(8, "big") + piece for piece in pieces))
+
+
+class Prediction(Record):
+    classes: tuple[str, ...]
+    scores: bytes
+    version: Count
+
+
+class Cell(Record):
+    label: str
+    predicted: str
+    rows: Count
+
+
+class Tally(Record):
+    learner: Short
+    rows_sent: Count
+    rows_received: Count
+    rows_in_model: Count = 0
+    summary_classes: Count = 0
+    epsilon: float | None = None
+    delta: float | None = None
+    balanced_own: float | None = None
+    balanced_initial: float | None = None
+    balanced_final: float | None = None
+    confusion: tuple[Cell, ...] = ()
+    stale: tuple[Short, ...] = ()
+    alone_right: Annotated[float | None, Since(2)] = Field(default=None, ge=0, lt=2**62)
+    site_right: Annotated[Count | None, Since(2)] = None
+    rows_sent_all_runs: Annotated[Count | None, Since(2)] = None
+    held_back_groups: Annotated[int | None, Since(3)] = Field(default=None, ge=1, lt=2**62)
+    left: Annotated[tuple[Short, ...], Since(2)] = Field(default=(), max_length=200)
+
+
+class Mark(Record):
+    examples: Count
+    violations: Count
+    seconds: float
+    bytes_sent: Count
+    versions: tuple[Version, ...]
+    held_back: dict[str, HeldBack] = Field(default_factory=dict)
+
+
+class Flow(Record):
+    sender: Short
+    receiver: Short
+    examples: Count
+
+
+class Changes(Record):
+    spent_before: Count = 0
+    joined: tuple[Short, ...] = ()
+    departed: tuple[Short, ...] = ()
+    retrained: tuple[Short, ...] = ()
+    withdrawn: Count = 0
+
+
+class Status(Record):
+    run: Short
+    settings: RunSettings
+    members: tuple[Member, ...]
+    stage: Short
+    awaited: tuple[Short, ...]
+    absent: tuple[Short, ...]
+    spent: Count
+    violations: Count
+    stop_reason: StopReason
+    finished: bool
+    failure: str
+    seconds_train: float
+    seconds_exchange: float
+    bytes_sent: Count
+    marks: tuple[Mark, ...]
+    flows: tuple[Flow, ...]
+    grants: Annotated[dict[str, Count], Since(2)] = Field(default_factory=dict)
+    lost: Annotated[Count, Since(2)] = 0
+    earlier_models: Annotated[Count, Since(2)] = 0
+    changes: Annotated[Changes | None, Since(2)] = None
+
+    @property
+    def final_versions(self) -> tuple[Version, ...]:
+        """The parties' models that a whole model.hmr holds. A private run makes one model from all the releases."""
+        return () if self.settings.private else self.marks[-1].versions
+
+    def comparable(self, place: int) -> dict[str, HeldBack]:
+        """A mark's counts for the parties that were measured both first and last. Empty if it lacks one of them.
+
+        So all the accuracies of a run are on the same rows, whoever was away.
+        """
+        first, last, counts = self.marks[0].held_back, self.marks[-1].held_back, self.marks[place].held_back
+        parties = [party for party in first if party in last]
+        return {party: counts[party] for party in parties} if set(parties) <= set(counts) else {}
+
+
+class SchedulerLink(Protocol):
+    """The scheduler, as one party sees it."""
+
+    def sync(self, request: SyncRequest) -> Board: ...
+    def grant(self, request: GrantRequest) -> None: ...
+    def confirm(self, request: Confirmation) -> None: ...
+    def status(self) -> Status: ...
+
+
+class PeerLink(Protocol):
+    """One party, as another sees it."""
+
+    def ping(self) -> None: ...
+    def describe(self) -> Profile: ...
+    def get_part(self, part: str, most_bytes: int) -> bytes: ...
+    def calibrate(self, example: Example) -> None: ...
+    def tally(self) -> Tally: ...

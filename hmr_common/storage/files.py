@@ -1,0 +1,79 @@
+"""Files that appear whole or not at all, and folders that one process owns."""
+
+import os
+import secrets
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from hmr_common.errors import InputError
+
+RUN_MARKER = ".hmr-run.json"  # in the output folder of `hmr run`
+
+
+def owner_only_folder(path: Path) -> Path:
+    path.mkdir(parents=True, exist_ok=True, mode=0o700)
+    path.chmod(0o700)
+    return path
+
+
+@contextmanager
+def replacing(path: Path, owner_only: bool = False, durable: bool = True) -> Iterator[Path]:
+    """A scratch file that takes the place of `path` if the block ends well."""
+    scratch = path.with_name(f".{secrets.token_hex(6)}.part")
+    try:
+        scratch.touch(0o600 if owner_only else 0o666, exist_ok=False)
+    except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    try:
+        yield scratch
+        if durable:
+            _sync(scratch, os.O_RDWR)
+        scratch.replace(path)
+        if durable and os.name == "posix":
+            _sync(path.parent, os.O_RDONLY)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write(path: Path, content: bytes, owner_only: bool = False, durable: bool = True) -> None:
+    with replacing(path, owner_only, durable) as scratch:
+        scratch.write_bytes(content)
+
+
+def read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _sync(path: Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        if sys.platform == "darwin":  # there, fsync leaves the data in the drive's own cache
+            import fcntl
+
+            with suppress(OSError):  # not every file system has it
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+                return
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def owning(folder: Path, patience: float = 3.0) -> Iterator[None]:
+    """Keep every other HMR process out of `folder`. The system drops the lock when a process dies."""
+    lock = FileLock(folder / ".lock", mode=0o600)
+    try:
+        lock.acquire(timeout=patience)
+    except Timeout:
+        raise InputError(f"another HMR process is using {folder}; stop it first") from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,1 +1,0 @@
-"""The ways out and in for a row, and the policy that guards them."""

@@ -1,0 +1,1 @@
+"""A party's links to the other members of a run."""

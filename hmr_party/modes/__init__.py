@@ -1,0 +1,1 @@
+"""The two kinds of run, ordinary and private, behind the one interface in `base`."""

@@ -1,0 +1,140 @@
+"""How the models do on the held-back rows, reduced to what the policy shares, and in full for the party itself."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from hmr_common.model.parts import Published
+from hmr_common.model.scoring import class_numbers
+from hmr_common.protocol.messages import Cell, HeldBack, Tally
+from hmr_common.rows import Array
+from hmr_party.modes.ordinary.context import Context
+from hmr_party.state.disclosure_log import privacy_spent
+from hmr_party.state.own_scores import OwnScores
+from hmr_party.state.stores import FirstMeasurement
+
+SMALLEST_CELL = 5
+_BALANCED_STEP = 0.05
+_MOST_ROWS = 20_000
+_MOST_KEPT_SCORES = 4_000_000  # for each model, which bounds the file of own scores
+
+
+class HeldBackRows:
+    """Never trained on, never sent, and never used to steer the run."""
+
+    def __init__(self, context: Context) -> None:
+        held = context.local.held_back
+        self._data = held[np.sort(context.rng("held back").permutation(len(held))[:_MOST_ROWS])]
+        self._scorer = context.scorer(self._data.rows)
+        self._context, self._store = context, context.store
+        self._classes = context.setup.schema.classes
+        # Shared figures count these rows. A count that took in a few odd rows would show how each of them fared.
+        small = np.bincount(self._data.y)[self._data.y] < SMALLEST_CELL
+        self._counted = ~small | (small.sum() >= SMALLEST_CELL)
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def predict(self, models: Sequence[Published]) -> Array:
+        return self._scorer.combined(models).labels
+
+    def _scores_alone(self, model: Published) -> tuple[Array, Array]:
+        """What a party's model says with no help from the others: its scores, and their classes."""
+        return self._scorer.scores(model), class_numbers(self._context.setup.schema, model.manifest)
+
+    def _mean_right_alone(self, models: Sequence[Published]) -> float:
+        each = [self.right(classes[scores.argmax(axis=1)]) for scores, classes in map(self._scores_alone, models)]
+        return float(np.mean(each))
+
+    def right(self, predicted: Array) -> int:
+        return int((predicted == self._data.y)[self._counted].sum())
+
+    def balanced(self, predicted: Array) -> float:
+        y = self._data.y
+        return float(np.mean([(predicted[y == label] == label).mean() for label in np.unique(y)]))
+
+    def measure(self, own: Published, models: Sequence[Published]) -> HeldBack | None:
+        if not self._counted.any():
+            return None
+        combined, first = self.predict(models), self._store.first_measurement
+        if first is None:
+            alone_right = self._mean_right_alone(models)
+            alone = self.predict([own])
+            first = FirstMeasurement(
+                right=self.right(alone),
+                own=self.balanced(alone),
+                initial=self.balanced(combined),
+                alone_right=alone_right,
+            )
+            self._store.first_measurement = first
+        return HeldBack(rows=int(self._counted.sum()), combined_right=self.right(combined), own_right=first.right)
+
+    def keep_scores(self, models: Sequence[Published], site: Sequence[Published]) -> None:
+        """For the party's own report. They are never sent."""
+        context = self._context
+        on_curve = context.on_curve()
+        if not len(self) or not on_curve:
+            return
+        first = min(on_curve, key=lambda model: model.manifest.version)
+        rows = context.rng("own scores").permutation(len(self))[: _MOST_KEPT_SCORES // len(self._classes)]
+
+        def probabilities(scores: Array, classes: Array) -> Array:
+            table = np.zeros((len(rows), len(self._classes)))
+            table[:, classes] = scores[rows] + 1e-12  # under `paper` all of a row's scores may be 0
+            return np.asarray(table / table.sum(axis=1, keepdims=True))
+
+        found = {"own": probabilities(*self._scores_alone(first))}
+        for name, members in {"final": models, "site": site}.items():
+            combined = self._scorer.combined(members)
+            found[name] = probabilities(combined.scores, combined.classes)
+        OwnScores(self._store.run_id, context.name, self._data.y[rows], found).save(context.folder)
+
+    def confusion(self, predicted: Array) -> tuple[Cell, ...]:
+        """A class's small cells are merged into one with an empty `predicted`, or dropped if that is small too.
+
+        Counts are rounded down to whole cells, or subtraction from the shared totals would give the small ones back.
+        """
+        cells = Counter(zip(self._data.y.tolist(), predicted.tolist(), strict=True))
+        shared: Counter[tuple[str, str]] = Counter()
+        for (label, guess), count in cells.items():
+            if count >= SMALLEST_CELL or label != guess:
+                shared[self._classes[label], self._classes[guess] if count >= SMALLEST_CELL else ""] += count
+        rounded = {cell: count - count % SMALLEST_CELL for cell, count in shared.items()}
+        return tuple(Cell(label=a, predicted=b, rows=n) for (a, b), n in sorted(rounded.items()) if n)
+
+    def fit_to_share(self, balanced: float) -> float | None:
+        """Beside the accuracy, an exact balanced accuracy gives the classes' sizes away, and how each of them fared."""
+        if np.unique(self._data.y, return_counts=True)[1].min() < SMALLEST_CELL:
+            return None
+        return round(round(balanced / _BALANCED_STEP) * _BALANCED_STEP, 2)
+
+
+def final_tally(
+    context: Context, own: Published, held_back: HeldBackRows, models: Sequence[Published], site: Sequence[Published]
+) -> Tally:
+    """What the party tells its peers at the end of a run."""
+    log, run = context.log, context.store.run_id
+    summaries = log.entries("summary")
+    epsilon, delta = privacy_spent(log.entries())
+    tally = Tally(
+        learner=own.manifest.learner,
+        rows_sent=len(log.rows_disclosed(run)),
+        rows_received=len(log.entries("received", run)),
+        rows_in_model=sum(len(entry["rows"]) for entry in log.entries("rows in model", run)),
+        summary_classes=sum(entry["classes"] for entry in summaries if entry["run"] == run),
+        epsilon=epsilon or None,
+        delta=delta if epsilon else None,
+    )
+    if (first := context.store.first_measurement) is None:
+        return tally
+    predicted = held_back.predict(models)
+    return tally.but(
+        alone_right=first.alone_right,
+        held_back_groups=context.local.held_back_groups,
+        site_right=held_back.right(held_back.predict(site)),
+        balanced_own=held_back.fit_to_share(first.own),
+        balanced_initial=held_back.fit_to_share(first.initial),
+        balanced_final=held_back.fit_to_share(held_back.balanced(predicted)),
+        confusion=held_back.confusion(predicted) if context.setup.settings.policy.class_counts else (),
+    )

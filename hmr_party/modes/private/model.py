@@ -1,0 +1,132 @@
+"""The classifier of a private run: a linear discriminant, made from the parties' releases and nothing else."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hmr_common import limits
+from hmr_common.errors import InputError, listing
+from hmr_common.graphs.runtime import SCORES
+from hmr_common.model.bundle import Bundle
+from hmr_common.model.parts import Manifest, Published
+from hmr_common.names import sorted_labels
+from hmr_common.records import digest
+from hmr_common.rows import Array
+from hmr_common.schema import Schema
+from hmr_party.modes.private.coordinates import Coordinates
+from hmr_party.modes.private.statistics import NoisedStatistics
+
+LEARNER = "private discriminant"
+_RIDGE = 1.0  # times root(width): what is added to each eigenvalue, in deviations of an entry's noise
+_LEAST_VARIANCE = 1e-3  # as a share of a feature's own
+# Without moments, rows are taken to vary about their class by these shares of each feature's variance and of the
+# covariance between the classes: the directions in which classes differ are also those in which their rows do.
+# An embedding's coordinates move together, so each is weaker evidence than a column is.
+_COLUMN_SHARE, _VECTOR_SHARE, _BETWEEN_SHARE = 1.0, 6.0, 0.5
+_OTHER_CLASSES = 0.02  # of a site's own cases, the share that site.hmr expects to be like the other parties'
+
+
+@dataclass(frozen=True)
+class Discriminant:
+    schema: Schema  # with the classes
+    fill: Array
+    weights: Array
+    bias: Array  # without the classes' shares
+    counts: Array  # releases x classes
+
+    def bundle(self, site: int | None = None) -> Bundle:
+        """With `site`, the classes are as common as they are in that release."""
+        shares = self.counts.sum(axis=0) / self.counts.sum()
+        if site is not None and self.counts[site].any():
+            shares = _OTHER_CLASSES * shares + (1 - _OTHER_CLASSES) * self.counts[site] / self.counts[site].sum()
+        view = Coordinates(self.schema)
+        graph = view.kind.graph()
+        centred = graph.op("Sub", view.emit(graph, self.fill), self.fill)
+        scores = graph.op("Softmax", graph.affine(centred, self.weights, self.bias + np.log(shares)), axis=1)
+        base = graph.finish({SCORES: scores}).SerializeToString()
+        manifest = Manifest(
+            party="all parties",
+            version=1,
+            schema_digest=self.schema.digest,
+            classes=self.schema.classes,
+            learner=LEARNER,
+            base=digest(base),
+        )
+        return Bundle(self.schema, [Published(manifest)], {manifest.base: base})
+
+
+def _with_classes(schema: Schema, releases: Sequence[NoisedStatistics]) -> Schema:
+    """Of a class's spellings, that with the most rows is kept."""
+    spellings: dict[str, str] = {}
+    for each in sorted((each for release in releases for each in release.classes), key=lambda each: -each.rows):
+        spellings.setdefault(schema.class_key(each.label), each.label)
+    if len(spellings) < 2:
+        found = f"only the class {listing(spellings.values())}" if spellings else "no class"
+        raise InputError(
+            f"{found} has enough rows to stand out from the noise, so there is no model, and this run's epsilon is "
+            "spent. A new run (--new-run) needs more rows, a larger --epsilon, or the labels declared with --classes"
+        )
+    if len(spellings) > limits.CLASSES:
+        raise InputError(f"the parties have {len(spellings)} classes, and the limit is {limits.CLASSES}")
+    return schema.but(classes=tuple(sorted_labels(spellings.values())))
+
+
+def _denoised(means: Array, noise: Array) -> Array:
+    """Efron and Morris's estimator: each direction keeps the share of its energy that noise does not account for.
+
+    `noise` is each entry's variance, which is close to a factor for its class times one for its feature.
+    """
+    by_feature = noise.mean(axis=0)
+    units = np.sqrt(np.outer((noise / by_feature).mean(axis=1), by_feature))
+    left, sizes, right = np.linalg.svd(means / units, full_matrices=False)
+    kept = (1 - max(means.shape) / np.maximum(sizes**2, 1)).clip(0.05, 1)
+    return np.asarray((left * sizes * kept) @ right * units)
+
+
+def _pooled_covariance(releases: Sequence[NoisedStatistics], view: Coordinates) -> Array:
+    """The noise can make an eigenvalue too small or negative, so each is raised by about as much."""
+    shares = np.array([release.rows for release in releases]) / sum(release.rows for release in releases)
+    pooled, noise = np.zeros((view.width, view.width)), np.zeros(view.width)
+    for share, release in zip(shares, releases, strict=True):
+        pooled += share * np.reshape(release.covariance, pooled.shape)
+        noise += (share * release.covariance_noise * view.scales(np.array(release.variances)) ** 2) ** 2
+    units = np.outer(noise**0.25, noise**0.25)  # in these, each entry's noise has a deviation of about 1
+    values, vectors = np.linalg.eigh(pooled / units)
+    return np.asarray((vectors * (values.clip(0) + _RIDGE * np.sqrt(view.width))) @ vectors.T * units)
+
+
+def fit(schema: Schema, releases: Sequence[NoisedStatistics]) -> Discriminant:
+    """`schema` is the agreed one, which has no classes yet."""
+    schema, view = _with_classes(schema, releases), Coordinates(schema)
+    useful = [release for release in releases if release.classes]
+    present = np.array([release.rows * np.array(release.filled) + 1e-9 for release in useful])
+    fill = np.average([release.centre for release in useful], axis=0, weights=present)
+    variances = np.average([release.variances for release in useful], axis=0, weights=present)
+
+    # Where several parties have a class, each one's mean counts by its precision, given noise and sampling.
+    counts = np.zeros((len(releases), len(schema.classes)))
+    sums, noise, precision = np.zeros((3, len(schema.classes), view.width))
+    for number, release in enumerate(releases):
+        for each in release.classes:
+            place = schema.class_index(each.label)
+            own_noise = (each.noise * view.scales(np.array(release.variances))) ** 2
+            weight = 1 / (own_noise + variances / each.rows)
+            # The party filled its gaps with its own centre, and the model fills them with that of all.
+            refilled = (1 - np.array(release.filled)) * (fill - release.centre)
+            sums[place] += weight * (each.mean + refilled - fill)
+            noise[place] += weight**2 * own_noise
+            precision[place] += weight
+            counts[number, place] += each.rows
+    means, noise, shares = sums / precision, noise / precision**2, counts.sum(axis=0) / counts.sum()
+    middle = shares @ means
+    apart = _denoised(means - middle, noise)
+    means = middle + apart
+
+    if with_moments := [release for release in useful if release.covariance]:
+        covariance = _pooled_covariance(with_moments, view) + np.diag(_LEAST_VARIANCE * variances)
+    else:
+        own = np.where(np.arange(view.width) < view.vectors.start, _COLUMN_SHARE, _VECTOR_SHARE)
+        covariance = np.diag(own * variances) + _BETWEEN_SHARE * (apart.T * shares) @ apart
+    weights = np.linalg.solve(covariance + np.diag(shares @ noise), means.T)
+    return Discriminant(schema, fill, weights, -0.5 * (means.T * weights).sum(axis=0), counts)

@@ -1,0 +1,159 @@
+"""Which rows may go to whom. The party decides this alone; a grant is necessary, never sufficient."""
+
+import hmac
+import json
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from hmr_common import logs
+from hmr_common.errors import InputError, listing
+from hmr_common.names import label_key
+from hmr_common.rows import Array
+from hmr_common.schema import Schema
+from hmr_common.settings import PartySettings
+from hmr_party.rows.local_data import LocalData
+from hmr_party.state.disclosure_log import DisclosureLog
+from hmr_party.state.stores import PartyStore
+
+MOST_WAITING = 5  # rows in the review queue
+
+
+class Permissions:
+    """The policy, applied to the training rows. What has left is counted from the log, so a restart forgets nothing."""
+
+    def __init__(
+        self, settings: PartySettings, schema: Schema, local: LocalData, log: DisclosureLog, runs: Sequence[str]
+    ) -> None:
+        """`runs` are this run, and those that it goes on from."""
+        policy = settings.policy
+        self._policy, self._schema, self._local, self._database = policy, schema, local, log.database
+        self._secret = bytes.fromhex(PartyStore(log.database).secret)
+        # In the party's own words, which its label map may have turned into another class.
+        mapped = {label_key(old): new for old, new in settings.labels.items()}
+        barred = [schema.class_index(mapped.get(label_key(label), label)) for label in policy.never_classes]
+        if unknown := [label for label, number in zip(policy.never_classes, barred, strict=True) if number < 0]:
+            raise InputError(f"`never_classes` names {listing(unknown)}, which no party has; check the spelling")
+        barred += map(schema.class_index, policy.never_classes)
+        self._hashes: dict[int, str] = {}
+        declined = self._declined(np.arange(len(local.training)))
+        self.may_leave = local.consent & ~np.isin(local.training.y, barred) & ~declined
+        self.disclosed = log.rows_disclosed()
+        self._first_sources = dict(sorted(self.disclosed, reverse=True))
+        self._lost = log.rows_lost()
+        self._sent: dict[int, set[str]] = {}
+        self._sent_by_key: dict[str, set[str]] = {}
+        self._log = log
+        for entry in log.entries("sent"):
+            if entry["run"] == runs[0]:
+                self.note_sent(entry["index"], entry["receivers"])
+            elif entry["run"] in runs:  # the row may stand elsewhere now, and `is_repeat` finds it
+                self._sent_by_key.setdefault(entry["row"], set()).update(entry["receivers"])
+
+    @cached_property
+    def for_statistics(self) -> Array:
+        """The training rows that a published statistic may rest on: those that may leave, each case once."""
+        allowed = np.flatnonzero(self.may_leave)
+        return np.asarray(allowed[np.unique(self._local.keys[allowed], return_index=True)[1]])
+
+    def identity(self, index: int) -> tuple[str, str]:
+        """A keyed hash of the row's content, which outlasts a run, and where the row stands in its file."""
+        if index not in self._hashes:
+            # Whether a column is scarce depends on the other rows, which a row's identity must not.
+            row = (self._local.unemptied or self._local.training.rows)[[index]]
+            content = row.fingerprint() + self._schema.classes[self._local.training.y[index]]
+            self._hashes[index] = hmac.new(self._secret, content.encode(), "sha256").hexdigest()[:32]
+        return self._hashes[index], str(self._local.sources[index])
+
+    def counted_as(self, index: int) -> tuple[str, str]:
+        """Its identity, or the one that it left under before it moved in the file. Copies go by their lines."""
+        content, source = self.identity(index)
+        return content, self._first_sources.get(content, source) if self._local.is_unique[index] else source
+
+    def withdrawn(self) -> tuple[str, ...]:
+        """The exchanges, from any run, whose rows are gone from the file or may no longer go where they went."""
+        sent = self._log.entries("sent")
+        allowed = {self.identity(int(index))[0] for index in np.flatnonzero(self.may_leave)} if sent else set()
+        receivers = self._policy.receivers
+        return tuple(
+            entry["exchange"]
+            for entry in sent
+            if entry["row"] not in allowed or (receivers is not None and not set(entry["receivers"]) <= set(receivers))
+        )
+
+    def note_sent(self, index: int, receivers: Sequence[str]) -> None:
+        self.disclosed.add(identity := self.counted_as(index))
+        self._sent[index] = self._sent_by_key.setdefault(identity[0], set())
+        self._sent[index].update(receivers)
+
+    def already_has(self, indices: Array, parties: Sequence[str]) -> Array:
+        """Rows x parties."""
+        has = np.zeros((len(indices), len(parties)), bool)
+        for place in np.flatnonzero(np.isin(indices, list(self._sent))):
+            has[place] = [party in self._sent[indices[place]] for party in parties]
+        return has
+
+    def is_repeat(self, index: int, receivers: Sequence[str]) -> bool:
+        """Whether an identical row has gone to one of the receivers. From then on `already_has` knows."""
+        twin = self._sent_by_key.get(self.identity(index)[0], set())
+        if twin:
+            self._sent[index] = twin
+        return bool(twin & set(receivers))
+
+    def permits(self, indices: Array, parties: Sequence[str]) -> Array:
+        """Rows x parties."""
+        policy, rows = self._policy, self.may_leave[indices] & ~self._declined(indices)
+        if policy.max_rows is not None and len(self.disclosed) + self._lost >= policy.max_rows:
+            out = [index for index in self._sent if self.counted_as(index) in self.disclosed]
+            rows = rows & np.isin(indices, out)
+        return np.outer(rows, [policy.receivers is None or party in policy.receivers for party in parties])
+
+    def permits_all_rows(self) -> bool:
+        """Whether every row may be published inside a model, which every party receives."""
+        everything = self.disclosed | set(map(self.counted_as, range(len(self.may_leave))))
+        within_cap = self._policy.max_rows is None or len(everything) + self._lost <= self._policy.max_rows
+        allowed = self.may_leave & ~self._declined(np.arange(len(self.may_leave)))
+        return bool(allowed.all()) and within_cap and self._policy.receivers is None and not self._policy.review
+
+    # The review queue. `hmr review` writes the decisions, from another process.
+
+    @cached_property
+    def _contents(self) -> dict[str, int]:
+        """A training row for each content."""
+        return {self.identity(index)[0]: index for index in range(len(self._local.training))}
+
+    def _declined(self, indices: Array) -> Array:
+        """A decline is for good, whatever the run, the receivers or the `review` setting.
+
+        It holds for every row with that content. If none has, it holds for that line and label, in case the columns
+        changed.
+        """
+        declined = self._database.query("SELECT row, source, label FROM reviews WHERE decision = 'declined'")
+        contents = {row["row"] for row in declined}
+        lines = {(row["source"], row["label"]) for row in declined if row["row"] not in self._contents}
+
+        def is_declined(index: int) -> bool:
+            content, source = self.identity(index)
+            return content in contents or (source, self._schema.classes[self._local.training.y[index]]) in lines
+
+        return np.fromiter(map(is_declined, indices), bool, len(indices)) if declined else np.zeros(len(indices), bool)
+
+    def reviews(self, decision: str) -> list[tuple[int, set[str]]]:
+        """The rows of this run's data with that decision, and the receivers that it is about."""
+        found = []
+        statement = "SELECT row, source, receivers FROM reviews WHERE decision = ? ORDER BY id"
+        if listed := self._database.query(statement, decision):
+            sources = self._local.sources
+            for key, source, receivers in listed:
+                matches = np.flatnonzero(sources == (source if sources.dtype == object else int(source)))
+                same = [int(index) for index in matches if self.identity(int(index))[0] == key]
+                if not same and key in self._contents:  # the row has moved
+                    same = [self._contents[key]]
+                found += [(index, set(json.loads(receivers))) for index in same]
+        return found
+
+    def queue(self, index: int, receivers: Sequence[str]) -> None:
+        label = self._schema.classes[self._local.training.y[index]]
+        statement = "INSERT OR IGNORE INTO reviews (row, source, label, receivers, time) VALUES (?, ?, ?, ?, ?)"
+        self._database.query(statement, *self.identity(index), label, json.dumps(sorted(receivers)), logs.now())
