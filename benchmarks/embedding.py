@@ -60,7 +60,7 @@ def library(name: str, takes: origins.Takes, side: int) -> Embed:
     from sentence_transformers import SentenceTransformer
     from transformers import AutoModel
 
-    from hmr_common.encoders.conversion.preprocessing import image_processor
+    from hmr_common.encoders.preprocessing import image_processor
 
     torch.set_num_threads(1)
     folder = origins.download(name).folder

@@ -1,10 +1,12 @@
 """A federation in one process whose calls, writes, scoring and folders fail at random, and its operators."""
 
 import contextlib
+import json
 import random
 import shutil
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +17,34 @@ from hmr.local.in_process import InProcess
 from hmr.local.job import make_job
 from hmr.local.progress import Watcher
 from hmr.recovery import recover
-from hmr_common.errors import HmrError, Refused, Unreachable
+from hmr_common.errors import HmrError, InputError, Refused, Unreachable
 from hmr_common.graphs.runtime import LocalRuntime, Outputs, Parts, Retrying
 from hmr_common.names import SCHEDULER
-from hmr_common.protocol.messages import Board, Example
+from hmr_common.protocol.messages import Board, Example, Report, SyncRequest
 from hmr_common.rows import Rows
 from hmr_common.storage import files
 from hmr_common.storage.database import Database
 from hmr_party.party import Participant
+from hmr_party.state.entries import Sent
 from hmr_server.ledger import LEDGER_FILE, Granted, Ledger
 from hmr_server.scheduler import Scheduler
 
-BUDGET, UPDATE_BUDGET = 4, 7
+BUDGET, MORE_BUDGET = 4, 3  # of the first run, and what each later one adds
+EPSILON = 50.0  # so large that even these few rows make a model
 CAP = 2  # each party's `max_rows`: both it and the budget can be what stops a row
+FAULTS = (
+    "crash before a write",
+    "crash before a call",
+    "crash after a call",
+    "lost request",
+    "lost reply",
+    "delay",
+    "duplicate",
+    "failed scoring",
+    "restored party",
+    "restored scheduler",
+    "second copy",
+)
 _FAULTY_STEPS = 150
 _MOST_STEPS = 3000
 
@@ -63,8 +80,7 @@ class _FaultyRuntime(LocalRuntime):
         self._failures: Counter[str] = Counter()  # still to come, for each base
 
     def run(self, base: str, parts: Parts, rows: Rows) -> Outputs:
-        others = [party.run.own for name, party in self._world.parties.items() if name != self._name and party.run]
-        if any(own and own.manifest.base == base for own in others) and self._world.happens("failed scoring", 0.3):
+        if self._world.owners.get(base, self._name) != self._name and self._world.happens("failed scoring", 0.3):
             self._failures[base] = self._world.rng.choice((1, Retrying.TRIES))
         if self._failures[base]:
             self._failures[base] -= 1
@@ -73,15 +89,12 @@ class _FaultyRuntime(LocalRuntime):
 
 
 class World(InProcess):
-    def __init__(self, data: list[Path], out: Path, seed: int) -> None:
+    def __init__(self, data: list[Path], out: Path, seed: int, private: bool = False) -> None:
         self.rng, self.out, self.now = random.Random(seed), out, 0.0
-        general = {"strategy": ("paper", "tuned")[seed % 2], "budget": BUDGET, "seed": seed, "deadline": 12.0}
-        models = {"model": ["linear", "logistic", "linear"], "publish_every": 2, "threads": 1}
-        models |= {
-            "tuning": {"steps": 3, "example_steps": 3, "tree_rounds": 0, "systematic": 0}
-        }  # quick, and often wrong
-        self._settings, self.updating = general | models, False
-        self._set_up(data)
+        self._seed, self.budget, self._goes_on_by = seed, BUDGET, ""
+        self._set_up(data, private)
+        self.owners: dict[str, str] = {}  # of the bases that parties have fetched
+        self.noised: set[tuple[str, str, object]] = set()  # the party, the kind and the content of what left with noise
         self.rate = self.rng.choice((0.01, 0.03, 0.08))
         self.delayed: list[tuple[str, Callable[[], Any]]] = []
         self.on_the_wire: set[tuple[str, str, bytes, str]] = set()  # sender, receiver, row and exchange
@@ -90,24 +103,36 @@ class World(InProcess):
         self.backups: dict[str, list[Path]] = {}
         self.twins: dict[str, Participant] = {}
         self._stepping: Participant | None = None  # a second copy, during its step
-        self._copies, self._taken = 0, False
+        self._all_folders: dict[str, Path] = {}  # those of parties that have left too
+        self._copies, self._restores, self._taken = 0, 0, False
         self._unsettled: set[str] = set()  # the parties that the scheduler has not taken since the last restore
         self.injected: Counter[str] = Counter()
 
-    def _set_up(self, data: list[Path]) -> None:
-        self.job = make_job([{"data": path, "policy": {"max_rows": CAP}} for path in data], self._settings)
+    def _set_up(self, data: list[Path], private: bool) -> None:
+        settings: dict[str, Any] = {"seed": self._seed, "deadline": 12.0, "threads": 1}
+        if private:
+            settings |= {"private": True, "epsilon": EPSILON, "bounds": dict.fromkeys("ab", (-3, 3))}
+        else:
+            settings |= {"strategy": ("paper", "tuned")[self._seed % 2], "budget": self.budget, "publish_every": 2}
+            settings["model"] = ["linear", "logistic", "linear", "logistic"][: len(data)]
+            settings["tuning"] = {"steps": 3, "example_steps": 3, "tree_rounds": 0, "systematic": 0}  # often wrong
+        self.job = make_job([{"data": path, "policy": {"max_rows": CAP}} for path in data], settings)
         super().__init__(self.job, Watcher())
         self.down: dict[str, float] = dict.fromkeys([SCHEDULER, *(path.stem for path in data)], 0.0)
         self.folders = {name: self.out / ("" if name == SCHEDULER else "parties") / name for name in self.down}
 
-    def change_to(self, data: list[Path]) -> None:
-        """Stop the finished run. The next `play` is an update with those parties, and with faults of its own."""
+    def change_to(self, data: list[Path], by: str = "update", private: bool = False) -> None:
+        """Stop the finished run. The next `play` has those parties, and faults of its own. `by` may be "new run"."""
         self.close()
-        moved = self.folders  # a second copy may have taken a party's place
-        self._settings["budget"], self.updating, self.now = UPDATE_BUDGET, True, 0.0
-        self._set_up(data)
-        self.folders |= {name: folder for name, folder in moved.items() if name in self.folders}
+        for name in self.folders:  # the backup that is most likely to be restored, and to hold what is then erased
+            self.backups.setdefault(name, []).append(self._copy(name))
+        self._all_folders |= self.folders  # a second copy may have taken a party's place
+        self.budget += MORE_BUDGET
+        self._goes_on_by, self.now = by, 0.0
+        self._set_up(data, private)
+        self.folders |= {name: folder for name, folder in self._all_folders.items() if name in self.folders}
         self.delayed.clear()
+        self._restores = 0
 
     def happens(self, fault: str, scale: float = 1.0) -> bool:
         happens = self.now < _FAULTY_STEPS and self.rng.random() < self.rate * scale
@@ -129,13 +154,20 @@ class World(InProcess):
         party.address = f"{name}:0"
         return party
 
+    def _new_scheduler(self) -> Scheduler:
+        folder = files.owner_only_folder(self.out / "scheduler")
+        start = partial(Scheduler, folder, self.job.settings, list(self.prepared), clock=lambda: self.now)
+        has_ledger = (folder / LEDGER_FILE).exists()  # an operator who has lost it is told so
+        try:
+            return start(update=self._goes_on_by == "update" and has_ledger)
+        except InputError as error:  # the flag is given only when the message asks for it
+            if "--new-run" not in str(error):
+                raise
+            return start(new_run=True)
+
     def _start(self, name: str) -> None:
         if name == SCHEDULER:
-            folder = files.owner_only_folder(self.out / "scheduler")
-            update = self.updating and (folder / LEDGER_FILE).exists()  # an operator who has lost it is told so
-            self.scheduler = Scheduler(
-                folder, self.job.settings, list(self.prepared), clock=lambda: self.now, update=update
-            )
+            self.scheduler = self._new_scheduler()
         else:
             self.parties[name] = self._new_party(name, self.folders[name])
         database = self._database(name)
@@ -168,8 +200,18 @@ class World(InProcess):
         assert (granted.sender, granted.request.commitment) == (sender, example.commitment())
         assert receiver in granted.request.receivers
         party = self._stepping or self.parties[sender]
-        assert example.exchange in [entry["exchange"] for entry in party.log.entries("sent")]
+        assert example.exchange in [entry.exchange for entry in party.log.of_kind(Sent)]
         self.on_the_wire.add((sender, receiver, example.cells.numbers, example.exchange))
+
+    def _observe_report(self, party: str, report: Report | None) -> None:
+        if report and report.held_back and report.held_back.noise:
+            self.noised.add((party, "counts", report.held_back))
+
+    def _observe_part(self, party: str, part: bytes) -> None:
+        if self.job.settings.private:
+            self.noised.add((party, "statistics", part))
+        elif part.startswith(b"{") and "base" in (manifest := json.loads(part)):
+            self.owners[manifest["base"]] = manifest["party"]
 
     def scheduler_grants(self, exchange: str | None = None) -> list[Granted]:
         """As they are on disk."""
@@ -183,6 +225,8 @@ class World(InProcess):
             raise Crash(caller)
         if arguments and isinstance(arguments[0], Example):
             self._observe(caller, callee, arguments[0])
+        if arguments and isinstance(arguments[0], SyncRequest):
+            self._observe_report(caller, arguments[0].report)
         if self.happens("lost request"):
             raise Unreachable("lost")
         if self.happens("delay"):
@@ -191,6 +235,8 @@ class World(InProcess):
         if self.happens("duplicate"):
             self.delayed.append((callee, lambda: method(*arguments)))
         reply = self._run_as(callee, lambda: method(*arguments))
+        if isinstance(reply, bytes):
+            self._observe_part(callee, reply)
         if self.happens("crash after a call", 0.3):
             raise Crash(caller)
         if self.happens("lost reply"):
@@ -215,9 +261,10 @@ class World(InProcess):
         name = self.rng.choice(list(self.folders))
         if self.rng.random() < 0.15:
             self.backups.setdefault(name, []).append(self._copy(name))
-        if self._unsettled or self.twins or self.injected["restored party"] + self.injected["restored scheduler"] >= 3:
+        if self._unsettled or self.twins or self._restores >= 3:
             return
         if self.happens("restored scheduler" if name == SCHEDULER else "restored party", self.meddling):
+            self._restores += 1
             self._stop(name)
             shutil.rmtree(self.folders[name])
             if backup := self.rng.choice([None, *self.backups.get(name, ())]):
@@ -267,7 +314,7 @@ class World(InProcess):
                 del self.twins[name]
 
     def _has_ended(self) -> bool:
-        if self.down or self.twins or self._unsettled or (run := self.scheduler.state.run).stage != "done":
+        if self.down or self.twins or self._unsettled or not (run := self.scheduler.state.run).is_done:
             return False
         parties = self.parties.values()
         if not all(party.has_results and party.board and party.board.run == run.id for party in parties):

@@ -12,69 +12,149 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks import harness
-from benchmarks.fault_world import CAP, World, write_parties
+from benchmarks.fault_world import BUDGET, CAP, EPSILON, World, write_parties
 from hmr.audit import audit
+from hmr.audit.records import Audit
 from hmr_common.model.bundle import Bundle
+from hmr_common.names import SCHEDULER
+from hmr_party.state.entries import privacy_spent
+from hmr_server.receipts import read_receipts
 
 _BATCH = 50  # schedules that are cached together
 
 
-def _check_the_wire(world: World) -> None:
+def _check_the_wire(world: World, budget: int) -> None:
     wire = world.on_the_wire
-    assert len({exchange for *_, exchange in wire}) <= world.job.settings.budget, "the budget was passed"
+    assert len({exchange for *_, exchange in wire}) <= budget, "the budget was passed"
     rows = Counter(sender for sender, _ in {(sender, row) for sender, _, row, _ in wire})
     assert max(rows.values(), default=0) <= CAP, "a cap was passed"
-    if not world.tampered:  # a restored party cannot know which rows it has sent
+
+
+def _check_nothing_was_wasted(world: World) -> None:
+    """Within one run and its updates. A restored party cannot know which rows it has sent."""
+    wire = world.on_the_wire
+    if not world.tampered:
         assert len({(receiver, row) for _, receiver, row, _ in wire}) == len(wire), "a row went twice to one receiver"
-        assert len(world.scheduler_grants()) == world.scheduler.state.run.spent
+        assert len(world.scheduler_grants()) == world.scheduler.state.run.account.spent
 
 
-def _play_and_check(world: World, parties: list[Path]) -> None:
+def _check_epsilon(world: World, found: Audit) -> None:
+    """Each draw of noise that left is paid for. A run's epsilon covers one of each kind."""
+    draws = Counter((party, kind) for party, kind, _ in world.noised)
+    for party in found.parties:
+        most = max(draws[party.name, "statistics"], draws[party.name, "counts"])
+        assert most * EPSILON <= privacy_spent(party.entries)[0], "more left with noise than the log counts"
+
+
+def _bytes_in(folder: Path) -> bytes:
+    return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
+
+
+def _check_receipts(world: World) -> None:
+    """By the bytes in the receivers' folders, and not by the audit. A row may have come again in another example."""
+    receipts = [receipt for each in read_receipts(world.folders[SCHEDULER]) for receipt in each.examples]
+    erased = {(receipt.exchange, receipt.receiver) for receipt in receipts if receipt.erased}
+    called_erased = {(to, row) for _, to, row, exchange in world.on_the_wire if (exchange, to) in erased}
+    sent_again = {(to, row) for _, to, row, exchange in world.on_the_wire if (exchange, to) not in erased}
+    for receiver, row in called_erased - sent_again:
+        if receiver in world.folders:
+            assert row not in _bytes_in(world.folders[receiver]), "a receipt calls a row erased, and it is held"
+            world.injected["receipts checked"] += 1
+
+
+def _check_it_is_gone(world: World, rows: set[bytes]) -> None:
+    """A restored log or ledger may have forgotten that a row was sent, or that its sender has left."""
+    if not world.injected["restored party"] + world.injected["restored scheduler"]:
+        stored = b"".join(_bytes_in(folder) for folder in world.folders.values())
+        assert not any(row in stored for row in rows), "a row is still held after it was taken back"
+        world.injected["rows taken back"] += len(rows)
+
+
+def _play_and_check(world: World, budget: int, after: int = 0) -> int:
+    """`budget` is that of all the runs so far, and `after` the last model's version. Returns the new one's."""
     with warnings.catch_warnings(action="ignore"):
         world.play()
     world.close()
-    _check_the_wire(world)
-    assert not (faults := audit(list(world.folders.values())).faults), faults  # such as learning anything twice
-    models = {
-        tuple(model.manifest.digest for model in Bundle.load(party.folder).models) for party in world.parties.values()
-    }
-    assert [len(model) for model in models] == [len(parties)], f"the parties hold different models: {models}"
+    _check_the_wire(world, budget)
+    found = audit(list(world.folders.values()))
+    assert not found.faults, found.faults  # such as learning anything twice
+    _check_epsilon(world, found)
+    _check_receipts(world)
+    bundles = [Bundle.load(party.folder) for party in world.parties.values()]
+    models = {tuple(model.manifest.digest for model in bundle.models) for bundle in bundles}
+    whole = 1 if world.job.settings.private else len(world.parties)
+    assert [len(model) for model in models] == [whole], f"the parties hold different models: {models}"
+    assert min(bundle.version for bundle in bundles) > after, "a model's number was used again"
+    return max(bundle.version for bundle in bundles)
 
 
 def _counts(world: World) -> Counter[str]:
     return world.injected + Counter({"examples": len({exchange for *_, exchange in world.on_the_wire})})
 
 
-def simulate(data: list[Path], out: Path, seed: int) -> Counter[str]:
-    """Play one schedule and check the invariants. Returns the faults injected, and the examples sent."""
-    _play_and_check(world := World(data, out, seed), data)
+def _sent_by(world: World, *senders: str) -> set[bytes]:
+    return {row for sender, _, row, _ in world.on_the_wire if sender in senders}
+
+
+def one_run(data: list[Path], out: Path, seed: int) -> Counter[str]:
+    """Each of these plays one schedule and checks it. It returns the faults injected, and the examples sent."""
+    _play_and_check(world := World(data[:3], out, seed), BUDGET)
+    _check_nothing_was_wasted(world)
     return _counts(world)
 
 
-def simulate_update(data: list[Path], out: Path, seed: int) -> Counter[str]:
+def private_run(data: list[Path], out: Path, seed: int) -> Counter[str]:
+    _play_and_check(world := World(data[:3], out, seed, private=True), budget=0)
+    return _counts(world) + Counter({"noised draws": len(world.noised)})
+
+
+def update(data: list[Path], out: Path, seed: int) -> Counter[str]:
     """A run of the first three parties. Then the third leaves, the fourth joins, and the first drops its sent rows."""
-    _play_and_check(world := World(data[:3], out, seed), data[:3])
-    gone = {row for sender, _, row, _ in world.on_the_wire if sender in ("p0", "p2")}
-    rows = pd.read_csv(data[0])
+    version = _play_and_check(world := World(data[:3], out, seed), BUDGET)
+    gone, rows = _sent_by(world, "p0", "p2"), pd.read_csv(data[0])
     rows[[row.tobytes() not in gone for row in rows[["a", "b"]].to_numpy("float32")]].to_csv(data[0], index=False)
-    world.change_to(staying := [data[0], data[1], data[3]])
-    _play_and_check(world, staying)
-    # A restored log or ledger may have forgotten that a row was sent, or that its sender has left.
-    if not world.injected["restored party"] + world.injected["restored scheduler"]:
-        folders = [world.folders[path.stem] for path in staying]
-        stored = b"".join(path.read_bytes() for folder in folders for path in folder.rglob("*") if path.is_file())
-        assert not any(row in stored for row in gone), "a row is still held after it was taken back"
-        world.injected["rows taken back"] += len(gone)
+    world.change_to([data[0], data[1], data[3]])
+    _play_and_check(world, world.budget, version)
+    _check_nothing_was_wasted(world)
+    _check_it_is_gone(world, gone)
     return _counts(world)
 
 
-def _play(seeds: range, updates: bool = False) -> harness.Result:
+def rejoining(data: list[Path], out: Path, seed: int) -> Counter[str]:
+    """The third party leaves in one update, and is back in the next."""
+    version = _play_and_check(world := World(data[:3], out, seed), BUDGET)
+    for parties in (data[:2], data[:3]):
+        world.change_to(parties)
+        version = _play_and_check(world, world.budget, version)
+    return _counts(world)
+
+
+def new_run(data: list[Path], out: Path, seed: int) -> Counter[str]:
+    """The third party is dropped by a new run, which is private in half of the schedules."""
+    version = _play_and_check(world := World(data[:3], out, seed), BUDGET)
+    gone = _sent_by(world, "p2")
+    world.change_to(data[:2], by="new run", private=world.rng.random() < 0.5)
+    _play_and_check(world, BUDGET + world.job.settings.budget, version)
+    _check_it_is_gone(world, gone)
+    return _counts(world)
+
+
+# Seeds take these in turn, two at a time, since an odd seed has `tuned` and an even one `paper`.
+STORIES = (one_run, update, one_run, private_run, rejoining, one_run, new_run, private_run, one_run, one_run)
+
+
+def simulate(folder: Path, seed: int) -> Counter[str]:
+    """One schedule, in an empty folder."""
+    story = STORIES[seed // 2 % len(STORIES)]
+    return story(write_parties(folder, 4), folder / "out", seed) + Counter({f"schedules of {story.__name__}": 1})
+
+
+def _play(seeds: range) -> harness.Result:
     counts: Counter[str] = Counter()
     for seed in seeds:
         with tempfile.TemporaryDirectory() as scratch:
             try:
-                data = write_parties(Path(scratch), 4 if updates else 3)
-                counts += (simulate_update if updates else simulate)(data, Path(scratch, "out"), seed)
+                counts += simulate(Path(scratch), seed)
             except Exception as error:  # the other schedules may show other faults
                 print(f"schedule {seed} broke an invariant: {error!r}", flush=True)
                 counts["broken schedules"] += 1
@@ -84,17 +164,15 @@ def _play(seeds: range, updates: bool = False) -> harness.Result:
 def main() -> None:
     parser = harness.arguments(__doc__, seeds=2000)
     parser.add_argument("--share", default="1/1", metavar="K/N", help="play only the Kth of N shares of the seeds")
-    parser.add_argument("--updates", action="store_true", help="follow each run with an update")
     options = parser.parse_args()
     share, shares = map(int, options.share.split("/"))
     batches = [range(start, min(start + _BATCH, options.seeds)) for start in range(0, options.seeds, _BATCH)]
-    name = "updates" if options.updates else "simulation"
-    keys = [f"faults-{name}-{seeds.start}-{seeds.stop}" for seeds in batches]
+    keys = [f"faults-{seeds.start}-{seeds.stop}" for seeds in batches]
     for key, seeds in list(zip(keys, batches, strict=True))[share - 1 :: shares]:
-        harness.cached(key, partial(_play, seeds, options.updates))
+        harness.cached(key, partial(_play, seeds))
     played = [Counter(result) for key in keys for result in harness.finished(key)]
     if len(played) == len(keys):
-        harness.save("faults", {name: {"schedules": options.seeds, **sum(played, Counter())}})
+        harness.save("faults", {"simulation": {"schedules": options.seeds, **sum(played, Counter())}})
     if any(counts["broken schedules"] for counts in played):
         raise SystemExit("some schedules broke an invariant")
 

@@ -32,6 +32,7 @@ from hmr_party.learners.linear import unit_rows
 from hmr_party.models import leak_scan
 from hmr_party.state.database import open_state
 from hmr_party.state.disclosure_log import DisclosureLog
+from hmr_party.state.entries import Sent, VersionPublished
 from hmr_party.state.part_store import PartStore
 
 Data = tuple[Any, Array]
@@ -157,16 +158,14 @@ def subtraction(settings: dict[str, Any], seed: int) -> harness.Result:
         folders, bundle = sorted(Path(scratch, "parties").iterdir()), Bundle.load(Path(scratch))
         snapshots, logs = Snapshots(folders), [DisclosureLog(open_state(folder)) for folder in folders]
         starts = np.cumsum([0, *map(len, parties)])
-        line = {
-            e["exchange"]: starts[p] + int(e["source"]) - 1 for p, log in enumerate(logs) for e in log.entries("sent")
-        }
+        line = {e.exchange: starts[p] + int(e.source) - 1 for p, log in enumerate(logs) for e in log.of_kind(Sent)}
         everyone = rows_of(pd.concat(parties), bundle)
         for party, (folder, log) in enumerate(zip(folders, logs, strict=True)):
             others = np.r_[: starts[party], starts[party + 1] : starts[-1]]
             scorer, first = Scorer(everyone[others], bundle.schema, snapshots, LocalRuntime()), True
-            for pair in itertools.pairwise(log.entries("published")):
-                if received := {line[exchange] for exchange in pair[1]["learned"]} & set(others):
-                    old, new = (Published.at(entry["manifest"], snapshots) for entry in pair)
+            for pair in itertools.pairwise(log.of_kind(VersionPublished)):
+                if received := {line[exchange] for exchange in pair[1].learned} & set(others):
+                    old, new = (Published.at(entry.manifest, snapshots) for entry in pair)
                     if proposal := new.manifest.proposal:  # every peer sees it, whether or not it is kept
                         new = Published.load(new.manifest.but(gate=proposal), snapshots)
                     right = {

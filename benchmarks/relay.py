@@ -24,7 +24,8 @@ from hmr_common.net import rpc
 from hmr_common.net.clients import PeerClient
 from hmr_common.net.enrolment import enrol
 from hmr_common.net.relay import RELAYED, WINDOW_BYTES
-from hmr_common.protocol.messages import REVISION, SyncRequest
+from hmr_common.protocol.messages import SyncRequest
+from hmr_common.protocol.revisions import REVISION
 from hmr_common.records import digest
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_common.stubs import hmr_pb2_grpc as stubs

@@ -54,7 +54,7 @@ def measure(width: int, folder: Path, repeats: int) -> dict[str, float]:
     model = hmr.run(paths, model="logistic", strategy="paper", budget=0, transport="in-process").model
     actions: dict[str, Callable[[], object]] = {
         "reading": read,
-        "reading privately": lambda: Preparation(declared, lambda note: None).profile_in(private=True),
+        "reading privately": lambda: Preparation(declared, lambda note: None).private.describe(),
         "one row from a file": lambda: model.predict(folder / "row.csv"),
         "one row from a frame": lambda: model.predict(row),
     }

@@ -6,6 +6,8 @@ These names are the whole public interface. Each is imported on first use, so th
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from hmr_common import __version__ as __version__
+
 if TYPE_CHECKING:
     from hmr.api import Party, Result, run
     from hmr.model import Model, load
@@ -13,7 +15,6 @@ if TYPE_CHECKING:
     from hmr_common.margin import Margins, MaxModel, max_model, mpmc_margin
     from hmr_party.plugins import Calibration, Violations
 
-__version__ = "1.0.0"
 __all__ = [
     "Calibration",
     "HmrError",

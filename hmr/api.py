@@ -6,6 +6,7 @@ import os
 import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -20,8 +21,9 @@ from hmr_common.errors import InputError, listing
 from hmr_party.rows.own_frame import CATEGORIES_KEY
 from hmr_party.state.database import open_state
 from hmr_party.state.disclosure_log import DisclosureLog
+from hmr_party.state.entries import Violation
 
-_TRACED = ("turn", "source", "receivers", "margin", "i_plus", "i_minus", "y", "y_minus")
+_TRACED = {"turn", "source", "receivers", "margin", "i_plus", "i_minus", "y", "y_minus"}
 
 
 class Party:
@@ -87,27 +89,28 @@ class _Staging:
         return self._folder / f"{self._count}{suffix}"
 
     def data(self, data: Any, y: Any, label: Any) -> dict[str, Any]:
-        import pyarrow.parquet as pq
-
-        from hmr_common.data.readers.frames import to_arrow
-        from hmr_common.data.readers.sheets import UNNAMED
-
         if isinstance(data, str | os.PathLike):
             if y is not None:
                 raise InputError("`y` goes with a DataFrame or an array; a file holds its own labels")
             return {"data": Path(data)}
         if y is not None and len(y) != len(data):
             raise InputError(f"there are {len(data)} rows and {len(y)} labels")
-        if not hasattr(data, "columns") and np.ndim(data) > 2:
-            if y is None:
-                raise InputError("an array of images needs its labels: give (images, labels)")
-            labels = np.asarray(y)
-            np.savez(
-                path := self._path(".npz"),
-                x=np.asarray(data),
-                y=labels.astype(str) if labels.dtype == object else labels,
-            )
-            return {"data": path}
+        are_images = not hasattr(data, "columns") and np.ndim(data) > 2
+        return self._images(data, y) if are_images else self._table(data, y, label)
+
+    def _images(self, data: Any, y: Any) -> dict[str, Any]:
+        if y is None:
+            raise InputError("an array of images needs its labels: give (images, labels)")
+        labels, path = np.asarray(y), self._path(".npz")
+        np.savez(path, x=np.asarray(data), y=labels.astype(str) if labels.dtype == object else labels)
+        return {"data": path}
+
+    def _table(self, data: Any, y: Any, label: Any) -> dict[str, Any]:
+        import pyarrow.parquet as pq
+
+        from hmr_common.data.readers.frames import to_arrow
+        from hmr_common.data.readers.sheets import UNNAMED
+
         _warn_of_index(data)
         table, settings = to_arrow(data), {}
         if y is not None:
@@ -151,11 +154,11 @@ def _trace(out: Path, names: Sequence[str]) -> list[dict[str, Any]]:
     steps = []
     for name in names:
         database = open_state(out / "parties" / name, create=False)
-        entries = DisclosureLog(database).entries()
-        database.close()
-        last_run = next(e["run"] for e in reversed(entries) if e["run"])  # a receipt for erasing belongs to no run
-        of_last_run = [e for e in entries if e["run"] == last_run and e["kind"] in ("sent", "repaired")]
-        steps += [{"sender": name} | {key: entry.get(key, []) for key in _TRACED} for entry in of_last_run]
+        with closing(database):
+            log = DisclosureLog(database)
+            last_run = next(entry.run for entry in reversed(log.entries()) if entry.run)  # an erasure has none
+            found = log.of_kind(Violation, last_run)
+        steps += [{"sender": name} | entry.model_dump(mode="json", include=_TRACED) for entry in found]
     return sorted(steps, key=lambda step: step["turn"])
 
 

@@ -5,16 +5,17 @@ from contextlib import closing
 from pathlib import Path
 
 from hmr_common.errors import InputError, Unreachable
-from hmr_common.names import certificate_name
+from hmr_common.names import SCHEDULER, certificate_name
 from hmr_common.net import rpc
 from hmr_common.net.clients import PeerClient
 from hmr_common.net.enrolment import enrolled_in
 from hmr_common.protocol.messages import Member, Status
+from hmr_common.protocol.tasks import Phase
 from hmr_common.storage import files
 from hmr_party.state.shared import SHARED_FILE, Shared
+from hmr_server.core import succession
 from hmr_server.federation import SETTINGS_FILE, Federation
 from hmr_server.ledger import LEDGER_FILE, Ledger, State
-from hmr_server.run import Run
 from hmr_server.status import status_of
 
 
@@ -25,11 +26,12 @@ def status_reader(folder: Path, proxy: str = "") -> Callable[[], Status]:
         ledger = Ledger(folder)
 
         def from_ledger() -> Status:
-            if states := ledger.states():
-                return status_of(states[-1], ledger)
-            settings = Federation(folder).settings
-            unstarted = Run(id="", settings=settings.run, parties=settings.parties, awaited=settings.parties)
-            return status_of(State(run=unstarted), ledger)
+            if not (states := ledger.states()):
+                settings = Federation(folder).settings
+                return status_of(State(run=succession.fresh(settings.run, settings.parties)), ledger).but(run="")
+            status = status_of(states[-1], ledger)
+            is_running = files.is_owned(folder) or files.is_owned(folder.resolve().parent)  # as under `hmr run`
+            return status if is_running or status.finished else status.but(silent=(SCHEDULER,))
 
         return from_ledger
     client = enrolled_in(folder, proxy).scheduler_client()
@@ -41,7 +43,7 @@ def status_reader(folder: Path, proxy: str = "") -> Callable[[], Status]:
             if not (folder / SHARED_FILE).exists():
                 raise
         kept = Shared.from_bytes(files.read(folder / SHARED_FILE), SHARED_FILE).status
-        return kept.but(stage="done", finished=True, awaited=(), failure="")
+        return kept.but(stage=Phase.DONE.value, silent=(), finished=True, awaited=(), failure="")
 
     return from_scheduler
 

@@ -1,4 +1,4 @@
-"""Settings: for reading data, for one party and its policy, and for a run."""
+"""Settings: for reading data, and for one party and its policy."""
 
 import tomllib
 from collections.abc import Callable, Sequence
@@ -8,10 +8,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from hmr_common import limits
-from hmr_common.errors import InputError, listing
-from hmr_common.formats import Migration, Since, migrate
+from hmr_common.errors import InputError
+from hmr_common.formats import Migration, migrate
 from hmr_common.names import check_party_name
-from hmr_common.protocol.strategies import PRIVATE, STRATEGIES, Outline
 from hmr_common.records import Record
 
 ColumnType = Literal["number", "text", "date", "prose"]
@@ -45,14 +44,6 @@ def _not_zero(factor: float) -> float:
 def _not_blank(name: str) -> str:
     if not name.strip():
         raise ValueError("a column's name cannot be blank")
-    return name
-
-
-def _known_strategy(name: str) -> str:
-    if name not in STRATEGIES:
-        raise ValueError(
-            f"this HMR has no strategy {name!r}; it has {listing(STRATEGIES)}, and a later release may have more"
-        )
     return name
 
 
@@ -118,10 +109,6 @@ class Policy(Record):
         """Whether no row may have a say in how another is read, since a summary could be published with noise."""
         return bool(self.summaries and self.epsilon)
 
-    def budget_in(self, run: "RunSettings") -> tuple[float, float]:
-        """The epsilon and delta of this party in a private run."""
-        return min(filter(None, (run.epsilon, self.epsilon))), self.delta
-
 
 def _common(first: Sequence[str], second: Sequence[str]) -> list[str]:
     return [name for name in first if name in second]
@@ -178,47 +165,6 @@ class PartySettings(Reading):
         for column, (low, high) in self.bounds.items():
             if low >= high:
                 raise ValueError(f"the bounds of {column!r} must be [low, high] with low below high")
-        return self
-
-
-class RunSettings(Record):
-    """What all parties share. The scheduler holds these and hands them out."""
-
-    strategy: Annotated[str, AfterValidator(_known_strategy)] = "tuned"
-    budget: int = Field(default=50, ge=0, le=1_000_000)
-    seed: int = Field(default=0, ge=0, lt=2**63)
-    summaries: bool = False
-    holdout: float = Field(default=0.2, ge=0, le=0.9)
-    deadline: Finite = Field(default=600.0, gt=0)
-    start_deadline: Finite = Field(default=86_400.0, gt=0)
-    private: Annotated[bool, Since(2)] = False
-    epsilon: Annotated[Epsilon | None, Since(2)] = None
-
-    @property
-    def outline(self) -> Outline:
-        return PRIVATE if self.private else STRATEGIES[self.strategy]
-
-    @model_validator(mode="before")
-    @classmethod
-    def _private_runs_have_no_budget(cls, fields: Any) -> Any:
-        return {"budget": 0} | fields if isinstance(fields, dict) and fields.get("private") is True else fields
-
-    @model_validator(mode="after")
-    def _privacy_is_whole(self) -> Self:
-        if self.private and self.epsilon is None:
-            raise ValueError("a private run needs `epsilon`, as in --private --epsilon 3; less is more private")
-        if self.epsilon is not None and not self.private:
-            raise ValueError("a run's `epsilon` goes with --private; for noised summaries alone, put it in a `policy`")
-        if self.private and (self.budget or self.summaries):
-            what = "a `budget` above 0" if self.budget else "`summaries`"
-            raise ValueError(f"{what} would break a private run's guarantee; leave it out")
-        return self
-
-    @model_validator(mode="after")
-    def _summaries_are_of_use(self) -> Self:
-        if self.summaries and not STRATEGIES[self.strategy].takes_summaries:
-            able = [name for name, outline in STRATEGIES.items() if outline.takes_summaries]
-            raise ValueError(f"summaries need strategy {listing(able)}")
         return self
 
 

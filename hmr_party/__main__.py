@@ -6,7 +6,8 @@ from hmr_common import logs
 from hmr_common.children import Ask, Tell, run_child
 from hmr_common.names import SCHEDULER
 from hmr_common.net.certificates import Credentials
-from hmr_common.settings import PartySettings, RunSettings
+from hmr_common.protocol.run_settings import RunSettings
+from hmr_common.settings import PartySettings
 from hmr_party import service
 from hmr_party.preparation import Preparation
 
@@ -16,8 +17,7 @@ def main(ask: Ask, tell: Tell) -> None:
     settings = PartySettings(**order["settings"])
     logs.log_as_json(settings.name)
     prepared = Preparation(settings, lambda note: tell(note=note))
-    prepared.check_run(run := RunSettings(**order["run"]))
-    tell(profile=prepared.profile_in(run.private).model_dump(mode="json"))
+    tell(profile=prepared.for_run(RunSettings(**order["run"])).describe().model_dump(mode="json"))
     order = ask()
     scheduler = order["scheduler"], SCHEDULER
     with service.serving(

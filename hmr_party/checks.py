@@ -7,53 +7,21 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from hmr_common.agreement.artefacts import find_artefacts, warnings_about
-from hmr_common.agreement.schemas import agree
 from hmr_common.errors import HmrError, InputError, Unreachable
 from hmr_common.net import rpc
 from hmr_common.net.certificates import Invitation, identify
 from hmr_common.net.clients import PeerClient
 from hmr_common.net.enrolment import Enrolled
 from hmr_common.net.relay import RELAYED
-from hmr_common.protocol.messages import REVISION, Member, SyncRequest
-from hmr_common.settings import RunSettings
+from hmr_common.protocol.messages import Member, SyncRequest
+from hmr_common.protocol.revisions import REVISION
+from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.storage import files
-from hmr_party.learners.base import Setup
-from hmr_party.learners.catalogue import make_learner
-from hmr_party.models.export import export_base, order_notes, reading_notes
-from hmr_party.plugins.user_code import blaming
 from hmr_party.preparation import Preparation
-from hmr_party.rows.local_data import LocalData
 from hmr_party.state.shared import SHARED_FILE, Shared
 
-_TRIAL_ROWS = 500
 Finding = tuple[str, bool | None, str]  # what was tested, whether it passed or None if it could not be, and the detail
-
-
-def _trial(prepared: Preparation) -> str:
-    """Train and export on a sample, as if the other parties' columns were ours."""
-    profile = prepared.profile
-    filled = tuple(column for column in profile.columns if column.type != "empty")
-    schema = agree([profile.but(columns=filled, classes=(*profile.classes, "(another party's class)"))])
-    rng = np.random.default_rng(0)
-    local = LocalData.of(prepared.dataset, schema, profile, RunSettings(holdout=0), prepared.settings.policy)
-    picked = np.union1d(np.unique(local.own.y, return_index=True)[1], rng.permutation(len(local.own))[:_TRIAL_ROWS])
-    own, given = local.own[picked], prepared.given(local)
-    setup = Setup(schema, local.classes, prepared.settings, prepared.dataset.layout, given=given and given[picked])
-    with blaming("the model failed on a sample of the rows"):
-        learner = make_learner(prepared.model, setup)
-        learner.train(own, rng)
-        base = export_base(learner, own, own.rows, False, rng)
-        return ". ".join(
-            [
-                f"{learner.name} trains and exports",
-                *order_notes(learner, own),
-                *reading_notes(learner, base),
-                *base.notes,
-            ]
-        )
 
 
 def _can_listen(address: str) -> str:
@@ -74,16 +42,17 @@ def _attempt(what: str, test: Callable[[], str]) -> Finding:
 
 
 def _at_this_site(prepared: Preparation, invitation: Invitation, listen: str) -> Iterator[Finding]:
+    data = prepared.presumed()
     try:
-        profile = prepared.profile_in(prepared.settings.policy.private)
+        data.describe()
     except InputError as error:  # the party has read ahead, so the data does suit a private run
         yield "data, in a run that is not private", None, str(error)
-        profile = prepared.profile_in(private=True)
-    labels = prepared.declared.labels if profile.private else prepared.dataset.labels
-    classes = set(labels) - {""} if profile.private else profile.classes
-    yield "data", True, f"{np.sum(labels != ''):,} rows, {len(classes)} classes"
-    if not profile.private:
-        yield _attempt("model", partial(_trial, prepared))
+        data = prepared.private
+        data.describe()
+    rows, classes = data.count()
+    yield "data", True, f"{rows:,} rows, {classes} classes"
+    if trial := data.trial():
+        yield _attempt("model", trial)
     if invitation.address == RELAYED and rpc.split_address(listen)[1] == 0:
         yield "port", True, "none is needed, as this party only dials out"
     else:
@@ -104,7 +73,7 @@ def _peers(
     prepared: Preparation, member: Enrolled, run: RunSettings, roster: Sequence[Member], has_relay: bool
 ) -> Iterator[Finding]:
     name = prepared.settings.name
-    profiles = {name: prepared.profile_in(run.private)}
+    profiles = {name: prepared.for_run(run).describe()}
     with closing(member.relay_link()) as relay:
         for peer in (peer for peer in roster if peer.name != name):
             what = f"party {peer.name}"
@@ -130,7 +99,7 @@ def _as_in_the_last_run(prepared: Preparation, member: Enrolled, folder: Path) -
     last = Shared.from_bytes(files.read(path), path).status
 
     def fits() -> str:
-        prepared.check_run(last.settings)
+        prepared.for_run(last.settings)
         return "they allow a run like the last"
 
     yield (finding := _attempt("settings", fits))
@@ -163,7 +132,7 @@ def check(
     try:
         board = member.scheduler_client().sync(SyncRequest(revision=REVISION))
         heard(board.settings)
-        prepared.check_run(board.settings)
+        prepared.for_run(board.settings)
     except HmrError as error:
         yield "scheduler", False, str(error)
         if isinstance(error, Unreachable):

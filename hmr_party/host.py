@@ -12,6 +12,7 @@ from hmr_common.storage import files
 from hmr_party import service
 from hmr_party.party import Participant
 from hmr_party.preparation import Preparation
+from hmr_party.state.entries import Received, VersionPublished
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,8 @@ def _gauges(party: Participant, address: str) -> None:
         address,
         {
             "rows_disclosed": ("Distinct rows that ever left", lambda: len(party.log.rows_disclosed())),
-            "examples_received": ("Examples that ever arrived", lambda: len(party.log.entries("received"))),
-            "versions_published": ("Model versions ever published", lambda: len(party.log.entries("published"))),
+            "examples_received": ("Examples that ever arrived", lambda: len(party.log.of_kind(Received))),
+            "versions_published": ("Model versions ever published", lambda: len(party.log.of_kind(VersionPublished))),
             "bytes": ("Bytes in the calls that this party made", lambda: party.bytes_sent),
             "finished": ("1 once the run has ended", lambda: party.finished),
         },

@@ -4,10 +4,10 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import grpc
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from hmr_common import limits, logs
@@ -71,7 +71,7 @@ class PartyService(stubs.PartyServicer):
     def Ping(self, request: pb.Empty, context: grpc.ServicerContext) -> pb.Empty:
         with answering(context, "Ping"):
             self._admit(context)
-            self._party.ping()
+            self._party.mode.ping()
             return pb.Empty()
 
     def Describe(self, request: pb.Empty, context: grpc.ServicerContext) -> pb.Profile:
@@ -79,21 +79,10 @@ class PartyService(stubs.PartyServicer):
             self._admit(context)
             return to_wire(self._party.describe(), pb.Profile)
 
-    def _part(self, wanted: str, caller: str) -> bytes:
-        if self._party.private:
-            return self._party.part(wanted)
-        run = self._party.running()
-        assert run.own
-        if wanted != "schema":
-            return self._party.part(run.own.manifest.digest if wanted == "current" else wanted)
-        if caller in self._policy.clients:
-            self._party.log.share(run.context.store.run_id, ["answers"], caller)
-        return run.context.setup.schema.to_bytes()
-
     def GetModel(self, request: pb.PartRequest, context: grpc.ServicerContext) -> Iterator[pb.Chunk]:
         with answering(context, "GetModel"):
             caller = self._admit(context, clients=request.digest == "schema")
-            content = self._part(request.digest, caller)
+            content = self._party.mode.part(request.digest, caller)
         whole = digest(content)
         for start in range(0, len(content), CHUNK_BYTES):
             yield pb.Chunk(content=content[start : start + CHUNK_BYTES], total_bytes=len(content), digest=whole)
@@ -101,21 +90,13 @@ class PartyService(stubs.PartyServicer):
     def Calibrate(self, request: pb.Example, context: grpc.ServicerContext) -> pb.Empty:
         with answering(context, "Calibrate"):
             sender = self._admit(context)
-            self._party.running().receive(sender, from_wire(request, messages.Example))
+            self._party.mode.receive(sender, from_wire(request, messages.Example))
             return pb.Empty()
 
     def Predict(self, request: pb.Cells, context: grpc.ServicerContext) -> pb.Prediction:
         with answering(context, "Predict"):
-            client, run = self._admit(context, parties=False, clients=True), self._party.running()
-            model = run.own
-            assert model
-            rows = run.context.setup.kind.from_cells(from_wire(request, messages.Cells))
-            self._limit.take(client, len(rows))
-            self._party.log.share(run.context.store.run_id, ["answers"], client)
-            scores = np.asarray(run.own_scores(model, rows), "<f4")
-            return pb.Prediction(
-                classes=model.manifest.classes, scores=scores.tobytes(), version=model.manifest.version
-            )
+            client, cells = self._admit(context, parties=False, clients=True), from_wire(request, messages.Cells)
+            return to_wire(self._party.mode.answer(client, cells, partial(self._limit.take, client)), pb.Prediction)
 
     def GetTally(self, request: pb.Empty, context: grpc.ServicerContext) -> pb.Tally:
         with answering(context, "GetTally"):

@@ -5,7 +5,7 @@ from pathlib import Path
 from hmr_common import logs
 from hmr_common.children import Ask, Tell, run_child
 from hmr_common.net.certificates import Credentials
-from hmr_common.settings import RunSettings
+from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.storage import files
 from hmr_server import service
 from hmr_server.scheduler import Scheduler

@@ -24,7 +24,7 @@ class Copies:
     """
 
     def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock = clock
+        self._clock, self._started = clock, clock()
         self._holders: dict[str, _Holder] = {}
 
     def admit(self, party: str, request: SyncRequest) -> None:
@@ -34,12 +34,16 @@ class Copies:
         if holder and holder.instance == request.instance:
             holder.heard = now
             holder.rivals |= {rival: True for rival in request.rivals if rival in holder.rivals}
-        elif holder is None or now - holder.heard > SILENCE_SECONDS:
+        elif holder is None or self.is_silent(party):
             self._holders[party] = _Holder(request.instance, now)
         elif holder.rivals.setdefault(request.instance, False):
             raise Refused(f"another copy of party {party!r} is running. Stop one, and keep the folder of the first")
         else:
             raise Unreachable(f"another process spoke for party {party!r} a moment ago")
+
+    def is_silent(self, party: str) -> bool:
+        heard = self._holders[party].heard if party in self._holders else self._started
+        return self._clock() - heard > SILENCE_SECONDS
 
     def rivals(self, party: str) -> tuple[str, ...]:
         rivals = self._holders[party].rivals if party in self._holders else {}

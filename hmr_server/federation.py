@@ -17,8 +17,9 @@ from hmr_common.net import certificates
 from hmr_common.net.certificates import Authority, Credentials, Invitation, identify
 from hmr_common.net.relay import RELAYED
 from hmr_common.net.rpc import split_address
+from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.records import Record, digest
-from hmr_common.settings import SETTINGS_FORMAT, RunSettings, read_toml
+from hmr_common.settings import SETTINGS_FORMAT, read_toml
 from hmr_common.storage import files
 from hmr_common.storage.database import Database, Migration
 from hmr_server.site_settings import site_settings

@@ -10,7 +10,7 @@ import grpc
 from hmr_common import logs
 from hmr_common.net import rpc
 from hmr_common.net.metrics import serve_metrics
-from hmr_common.settings import RunSettings
+from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.storage import files
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_common.stubs import hmr_pb2_grpc as stubs
@@ -37,11 +37,11 @@ def _gauges(scheduler: Scheduler, address: str) -> None:
         address,
         {
             "budget": ("Examples allowed", lambda: scheduler.state.run.settings.budget),
-            "examples_sent": ("Budget spent", lambda: scheduler.state.run.spent),
+            "examples_sent": ("Budget spent", lambda: scheduler.state.run.account.spent),
             "parties_joined": ("Parties that have joined", lambda: len(scheduler.state.members)),
-            "parties_absent": ("Parties that missed a deadline", lambda: len(scheduler.state.run.absent)),
-            "task": ("The current task's number", lambda: scheduler.state.run.number),
-            "finished": ("1 once the run has ended", lambda: scheduler.state.run.stage == "done"),
+            "parties_absent": ("Parties that missed a deadline", lambda: len(scheduler.state.run.attendance.absent)),
+            "task": ("The current task's number", lambda: scheduler.state.run.task.number),
+            "finished": ("1 once the run has ended", lambda: scheduler.state.run.is_done),
         },
     )
 
@@ -79,9 +79,11 @@ def serve(
         stack.callback(lambda: enrolment.stop(grace=1).wait())
         if metrics:
             _gauges(scheduler, metrics)
-        logs.event("listening", address=listen, enrolment=enrol_listen, awaited=scheduler.state.run.awaited)
+        logs.event("listening", address=listen, enrolment=enrol_listen, awaited=scheduler.state.run.task.awaited)
         service.supervise(scheduler)
-        logs.event("finished", stop_reason=scheduler.state.run.stop_reason, absent=scheduler.state.run.absent)
+        logs.event(
+            "finished", stop_reason=scheduler.state.run.ending.stop_reason, absent=scheduler.state.run.attendance.absent
+        )
         if keep_serving:
             threading.Event().wait()
         relay.wait_until_quiet(service.LINGER_SECONDS)

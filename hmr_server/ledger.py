@@ -1,4 +1,4 @@
-"""The scheduler's SQLite file: runs, grants, receipts, the parties' log heads, and the accuracy curve."""
+"""The scheduler's SQLite file: runs, grants, deliveries, the parties' log heads, and the accuracy curve."""
 
 import json
 from collections import Counter
@@ -7,10 +7,12 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from hmr_common import logs
+from hmr_common import __version__, logs
 from hmr_common.protocol.messages import Flow, GrantRequest, LogHead, Mark, Member, Progress, Spending
+from hmr_common.protocol.revisions import UNSTATED_RELEASE
 from hmr_common.storage.database import Database, Migration, only_adds_values
-from hmr_server.run import Run
+from hmr_server.core.run import Run
+from hmr_server.ledger_formats import grouped_run
 
 LEDGER_FILE = "ledger.db"
 _TABLES = """
@@ -22,7 +24,7 @@ CREATE TABLE receipts (exchange TEXT, receiver TEXT, PRIMARY KEY (exchange, rece
 CREATE TABLE heads (party TEXT, entries INTEGER, hash TEXT, PRIMARY KEY (party, entries, hash));
 CREATE TABLE marks (run TEXT, task INTEGER, mark TEXT NOT NULL, PRIMARY KEY (run, task));
 """
-_MIGRATIONS: tuple[Migration, ...] = (only_adds_values,)
+_MIGRATIONS: tuple[Migration, ...] = (only_adds_values, only_adds_values)  # see `grouped_run`
 
 
 class State(BaseModel):
@@ -34,11 +36,26 @@ class State(BaseModel):
     seconds_train: float = 0.0
     seconds_exchange: float = 0.0
     told_finished: list[str] = Field(default_factory=list)
+    silent: list[str] = Field(default_factory=list)  # parties whose process has stopped calling
+    release: str = UNSTATED_RELEASE  # of the scheduler that last worked on the run
+
+    @property
+    def mark(self) -> Mark:
+        """The point of the accuracy curve that the open task has measured."""
+        run = self.run
+        return Mark(
+            examples=run.account.spent,
+            violations=run.violations,
+            seconds=self.seconds_exchange,
+            bytes_sent=sum(self.bytes_sent.values()),
+            versions=run.task.versions,
+            held_back={party: report.held_back for party, report in run.task.reports.items() if report.held_back},
+        )
 
     @property
     def roster(self) -> tuple[Member, ...]:
         return tuple(
-            self.members[name].but(present=name not in self.run.absent) if name in self.members else Member(name=name)
+            self.members[name].but(present=name in self.run.present) if name in self.members else Member(name=name)
             for name in self.run.parties
         )
 
@@ -51,18 +68,18 @@ class Granted:
 
 
 class Ledger:
-    """The scheduler's record. Grants, receipts and log heads are only ever added to it."""
+    """The scheduler's record. Grants, deliveries and log heads are only ever added to it."""
 
     def __init__(self, folder: Path, create: bool = True) -> None:
         self.database = Database(folder / LEDGER_FILE, _TABLES, _MIGRATIONS, create=create)
 
     def states(self) -> list[State]:
         """Every run, oldest first."""
-        return [
-            State.model_validate_json(row[0]) for row in self.database.query("SELECT state FROM runs ORDER BY rowid")
-        ]
+        stored = (json.loads(row[0]) for row in self.database.query("SELECT state FROM runs ORDER BY rowid"))
+        return [State.model_validate(state | {"run": grouped_run(state["run"])}) for state in stored]
 
     def save(self, state: State) -> None:
+        state.release = __version__
         statement = "INSERT INTO runs VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET state = excluded.state"
         self.database.query(statement, state.run.id, state.model_dump_json())
 
@@ -87,10 +104,11 @@ class Ledger:
             for row in self.database.query(f"SELECT * FROM grants {where} ORDER BY rowid", *values)
         ]
 
-    def add_receipt(self, exchange: str, receiver: str) -> None:
+    def add_delivery(self, exchange: str, receiver: str) -> None:
         self.database.query("INSERT OR IGNORE INTO receipts VALUES (?, ?)", exchange, receiver)
 
-    def receipts(self) -> set[tuple[str, str]]:
+    def deliveries(self) -> set[tuple[str, str]]:
+        """Each exchange and receiver that was confirmed. Their table is called `receipts`."""
         return {(exchange, receiver) for exchange, receiver in self.database.query("SELECT * FROM receipts")}
 
     def note_erased(self, exchange: str, receiver: str) -> None:
@@ -100,6 +118,10 @@ class Ledger:
     def erased_at(self, exchange: str, receiver: str) -> str | None:
         found: str | None = self.database.get(f"erased/{exchange}/{receiver}")
         return found
+
+    def erased(self) -> set[tuple[str, str]]:
+        """Each exchange and receiver for which there is a time of erasure."""
+        return {pair for pair in self.deliveries() if self.erased_at(*pair)}
 
     def flows(self, run: str) -> tuple[Flow, ...]:
         statement = "SELECT sender, receiver FROM receipts JOIN grants USING (exchange) WHERE run = ?"

@@ -1,7 +1,9 @@
-"""The algorithm, made durable and given a clock. Every change is committed before it is answered."""
+"""`hmr_server.core`, made durable and given a clock. Every change is committed before it is answered.
+
+The core makes every transition. This shell decides only when to ask it, and keeps what is no part of the algorithm.
+"""
 
 import math
-import random
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,29 +12,28 @@ from pathlib import Path
 
 from hmr_common import logs
 from hmr_common.errors import Denied, Refused, Unreachable, listing
+from hmr_common.protocol import revisions
 from hmr_common.protocol.messages import (
-    REVISION,
     Board,
     Confirmation,
     GrantRequest,
-    Mark,
     Member,
     Progress,
     Report,
     Status,
     SyncRequest,
 )
-from hmr_common.settings import RunSettings
-from hmr_server import algorithm, rollback, succession
-from hmr_server.algorithm import BEFORE_EXCHANGE
+from hmr_common.protocol.run_settings import RunSettings
+from hmr_common.protocol.tasks import TASKS, Adds, Phase, TaskKind
+from hmr_server import rollback
 from hmr_server.copies import Copies
+from hmr_server.core import attendance, exchange, resuming, steps, succession
+from hmr_server.core.run import Run
 from hmr_server.ledger import Granted, Ledger, State
-from hmr_server.receipts import write_receipts
-from hmr_server.run import Run
+from hmr_server.receipts import Erasures
 from hmr_server.status import status_of
 
 LONG_POLL_SECONDS = 3.0
-_UNBEGUN = ("join", "agree")
 
 
 class Scheduler:
@@ -56,215 +57,228 @@ class Scheduler:
         self._clock = clock
         self._changed = threading.Condition()
         earlier = next(reversed(self.ledger.states()), None)
-        self.state = succession.first_state(earlier, settings, list(parties), new_run, update)
-        if self.state.run.stage != "done":
-            self.state.told_finished = []
+        run = succession.first_run(earlier.run if earlier else None, settings, list(parties), new_run, update)
+        self.state = earlier if earlier and earlier.run is run else State(run=run)
         self._task_started = self._accounted = self._last_progress = self._ticked = clock()
+        self._forget_the_end_if_reopened()
         self.ledger.save(self.state)
 
     @contextmanager
     def _changing(self) -> Iterator[Run]:
         """Memory never runs ahead of the disk: if the commit fails, the change is undone."""
         with self._changed:
-            before = self.state.model_dump_json()
+            before, task = self.state.model_dump_json(), self._open_task()
             try:
                 with self.ledger.database.transaction():
                     yield self.state.run
+                    self._forget_the_end_if_reopened()
                     self._move_on()
                     if self.state.model_dump_json() != before:
                         self.ledger.save(self.state)
             except BaseException:
                 self.state = State.model_validate_json(before)
                 raise
+            if self._open_task() != task:
+                self._task_started = self._clock()
             self._changed.notify_all()
 
-    def _move_on(self) -> None:
-        state, run = self.state, self.state.run
-        while not run.awaited and run.stage != "done" and not run.failure:
-            now = self._clock()
-            elapsed, self._accounted, self._task_started = now - self._accounted, now, now
-            state.seconds_train += elapsed if run.stage in BEFORE_EXCHANGE else 0
-            state.seconds_exchange += 0 if run.stage in BEFORE_EXCHANGE else elapsed
-            if run.stage in ("measure", "finish"):
-                self.ledger.add_mark(run.id, run.number, self._mark())
-            if run.stage == "train" and run.follows:
-                write_receipts(self._folder, run, self.ledger)
-            if not run.only_review_is_left:
-                self._last_progress = now
-            review_is_over = now - self._last_progress > run.settings.deadline
-            algorithm.advance(run, random.Random(f"{run.settings.seed} {run.number}"), review_is_over)
-            if run.stage not in ("turn", "learn", "measure", "weigh", "judge", "adopt"):
-                logs.event("stage", stage=run.stage, spent=run.spent, stop_reason=run.stop_reason)
+    def _open_task(self) -> tuple[str, int]:
+        return self.state.run.id, self.state.run.task.number
 
-    def _mark(self) -> Mark:
+    def _forget_the_end_if_reopened(self) -> None:
+        if not self.state.run.is_done:
+            self.state.told_finished = []
+
+    def _move_on(self) -> None:
         run = self.state.run
-        return Mark(
-            examples=run.spent,
-            violations=run.violations,
-            seconds=self.state.seconds_exchange,
-            bytes_sent=sum(self.state.bytes_sent.values()),
-            versions=run.task_versions,
-            held_back={party: report.held_back for party, report in run.reports.items() if report.held_back},
-        )
+        while not run.task.awaited and not run.is_done and not run.failure:
+            now, phase, kind, restarts = self._clock(), run.phase, run.task.kind, run.rounds.restarts
+            self._record_the_task(now)
+            if not exchange.only_review_is_left(run):
+                self._last_progress = now
+            steps.advance(run, review_is_over=now - self._last_progress > run.settings.deadline)
+            if run.rounds.restarts > restarts:
+                logs.warning("the rounds begin again", task=kind, reason="a party came or went")
+            if run.rounds.cut_short:
+                logs.warning("the rounds were cut short", task=kind, reason="parties came and went too often")
+            if run.phase is not phase or (phase is not Phase.EXCHANGE and run.task.kind is not kind):
+                logs.event("stage", stage=run.stage, spent=run.account.spent, stop_reason=run.ending.stop_reason)
+
+    def _record_the_task(self, now: float) -> None:
+        """What is kept of the task that is about to close."""
+        state, run = self.state, self.state.run
+        if run.phase in (Phase.JOIN, Phase.START):
+            state.seconds_train += now - self._accounted
+        else:
+            state.seconds_exchange += now - self._accounted
+        self._accounted = now
+        if run.task.kind and TASKS[run.task.kind].adds is Adds.HELD_BACK:
+            self.ledger.add_mark(run.id, run.task.number, state.mark)
+        if run.task.kind is TaskKind.TRAIN:
+            Erasures.of(run, self.ledger).write_receipts(self._folder, self.ledger)
 
     def sync(self, party: str, request: SyncRequest, tls_name: str = "") -> Board:
-        if party not in self.state.run.parties:
-            raise Denied(f"{party!r} is not a party of this run")
-        settings = self.state.run.settings
-        if (settings.private or self.state.run.follows) and request.revision < REVISION:
-            kind = "a private run" if settings.private else "an update"
-            # It gets no board, since with one it would describe its rows to its peers.
-            logs.warning("must upgrade HMR", parties=[party])
-            raise Refused(f"{party!r} must upgrade HMR: the release there cannot take part in {kind}")
+        self._check_may_take_part(party, request.revision)
         with self._changed:
             self._copies.admit(party, request)
             self._check_progress(party, request)
-            if request.start_over and request.run == self.state.run.id and self.state.run.stage not in _UNBEGUN:
+            if request.start_over and request.run == self.state.run.id and self.state.run.has_begun:
                 with self._changing() as run:
-                    self._start_over(run.spent)
-            elsewhere = request.run != self.state.run.id
-            unchecked = request.checked is not None and request.checked != self.ledger.lodged(party).head
-            if elsewhere or unchecked:
-                return self._with_records(self._board(None), party).but(ask_again=not elsewhere)
+                    self._start_over(run.account.spent)
+            if request.run != self.state.run.id:
+                return self._board(party)
+            if request.checked is not None and request.checked != self.ledger.lodged(party).head:
+                return self._board(party).but(ask_again=True)
+            self._hear(party, request.revision)
             self._take(party, request, tls_name)
             if request.wait:
                 self._changed.wait_for(lambda: self._has_news(party), LONG_POLL_SECONDS)
-            if request.run != (run := self.state.run).id:  # it started over meanwhile
-                return self._with_records(self._board(None), party)
-            if run.stage == "done" and party not in self.state.told_finished:
-                with self._changing():
-                    self.state.told_finished.append(party)
-            progress = Progress(federation=self._federation, run=run.id, task=run.number, spent=run.spent)
-            return self._with_records(self._board(party), party).but(progress=progress)
+            if request.run != self.state.run.id:  # it started over meanwhile
+                return self._board(party)
+            return self._with_news(self._board(party), party)
 
-    def _take(self, party: str, request: SyncRequest, tls_name: str) -> None:
-        self._check_revisions(party, request.revision)
-        with self._changing() as run:
-            member = Member(name=party, address=request.address, tls_name=tls_name, rows=request.rows)
-            if self.state.members.get(party) != member:
-                logs.event("joined", party=party, address=request.address)
-            self.state.members[party], run.rows[party] = member, request.rows
-            self.ledger.lodge(party, request.log, request.spending)
-            if self._unheard == {party} and self.ledger.recovering:
-                self.ledger.recovering = False
-            if run.stage == "join" and party in run.awaited:
-                run.awaited.remove(party)
-            nobody_answered = run.introduced and run.awaits_everyone
-            if request.report and algorithm.accept(run, party, self._vetted(party, request.report)):
-                for exchange in request.report.erased:
-                    self.ledger.note_erased(exchange, party)
-                self.state.bytes_sent[party] = request.bytes_sent
-                if nobody_answered and self._clock() - self._task_started > run.settings.deadline:
-                    self._task_started = self._clock()  # what kept all away is over, and the others get their time
-                if run.stage in ("collect", "done") and run.versions.get(party) not in run.task_versions:
-                    algorithm.reopen(run)  # the final model lacks this version, as after the party's recovery
-                    self.state.told_finished, self._task_started = [], self._clock()
-        self._unheard.discard(party)
-
-    def _vetted(self, party: str, report: Report) -> Report:
-        """A party may withdraw only its own examples."""
-        own = (each for each in report.withdrawn if all(grant.sender == party for grant in self.ledger.grants(each)))
-        return report.but(withdrawn=tuple(own)) if report.withdrawn else report
-
-    def _with_records(self, board: Board, party: str) -> Board:
-        version = self.state.run.versions.get(party)
-        next_version = version.number + 1 if version else 0
-        return board.but(rivals=self._copies.rivals(party), lodged=self.ledger.lodged(party), next_version=next_version)
+    def _check_may_take_part(self, party: str, revision: int) -> None:
+        if party not in self.state.run.parties:
+            raise Denied(f"{party!r} is not a party of this run")
+        # It gets no board, since with one it would describe its rows to its peers.
+        if kind_of_run := attendance.beyond(self.state.run, revision):
+            logs.warning("must upgrade HMR", parties=[party])
+            raise Refused(f"{party!r} must upgrade HMR: the release there cannot take part in {kind_of_run}")
 
     def _check_progress(self, party: str, request: SyncRequest) -> None:
         """Stop if the party has seen more than the ledger holds. After `hmr recover`, count that as spent."""
         seen, recovering = request.progress, self.ledger.recovering
         if recovering and request.log.entries:
             self.ledger.excuse(party, request.log.entries)
-        if seen is None or rollback.is_recorded(seen, self.state, self.ledger):
+        if seen is None or rollback.is_recorded(seen, self.state.run, self.ledger):
             return
-        if seen.federation != self._federation and not recovering:
-            return
-        with self._changing() as run:
-            if recovering:
-                if (spent := rollback.absorb(seen, self.state, self.ledger)) is not None:
+        if recovering:
+            with self._changing() as run:
+                self.ledger.add_gap(seen)
+                if (spent := resuming.absorb(run, seen)) is not None:
                     self._start_over(spent)
-                self._task_started = self._clock()
-                logs.warning("recovered", spent=self.state.run.spent, lost=self.state.run.lost)
-                return
-            run.failure = (
-                f"the scheduler's ledger has gone backwards: party {party!r} saw run {seen.run} reach task {seen.task} "
-                f"with {seen.spent} of the budget spent. The ledger was restored or deleted, so nothing is granted. "
-                f"Put the latest ledger back, or on the scheduler's host run `hmr recover {self._folder}` to count "
-                "the lost sends as spent, and start again"
-            )
-        raise Refused(run.failure)
+            logs.warning("recovered", spent=self.state.run.account.spent, lost=self.state.run.account.lost)
+        elif seen.federation == self._federation:
+            with self._changing() as run:
+                resuming.halt(run, rollback.in_words(party, seen, self._folder))
+            raise Refused(run.failure)
 
     def _start_over(self, spent: int) -> None:
         self.ledger.save(self.state)
-        self.state, self._task_started = State(run=succession.started_over(self.state.run, spent)), self._clock()
+        self.state = State(run=succession.started_over(self.state.run, spent))
         logs.warning("the run starts over", spent=spent)
 
-    def _check_revisions(self, party: str, revision: int) -> None:
+    def _hear(self, party: str, revision: int) -> None:
         """Sites upgrade on different days. A party that is behind is stopped, and the others wait for it."""
         with self._changing() as run:
-            run.revisions[party] = revision
-            if party in run.expected:
-                run.expected.remove(party)
-                if party in run.awaited:
-                    self._task_started = self._clock()
-            if party in run.absent and run.stage != "done":
+            if party in run.attendance.expected and party in run.task.awaited:
+                self._task_started = self._clock()
+            if party in run.attendance.absent and not run.is_done:
                 logs.event("returned", party=party)
-                algorithm.welcome_back(run, party)
-        if run.stage != "done" and (behind := algorithm.must_upgrade(run)):
+            attendance.heard_from(run, party, revision)
+        if not run.is_done and (behind := attendance.must_upgrade(run)):
             logs.warning("must upgrade HMR", parties=behind)
             raise (Refused if party in behind else Unreachable)(
                 f"{listing(behind)} must upgrade HMR: strategy {run.settings.strategy!r} has changed since the "
                 "release there. After that, the same commands resume the run"
             )
 
+    def _take(self, party: str, request: SyncRequest, tls_name: str) -> None:
+        with self._changing() as run:
+            member = Member(
+                name=party,
+                address=request.address,
+                tls_name=tls_name,
+                rows=request.rows,
+                release=request.release or revisions.UNSTATED_RELEASE,
+            )
+            if self.state.members.get(party) != member:
+                logs.event("joined", party=party, address=request.address)
+            self.state.members[party] = member
+            self.ledger.lodge(party, request.log, request.spending)
+            if self._unheard == {party} and self.ledger.recovering:
+                self.ledger.recovering = False
+            attendance.admit(run, party, request.rows)
+            resuming.pass_written_models(run, request.last_model)
+            if request.report and self._accept(run, party, request.report):
+                self.state.bytes_sent[party] = request.bytes_sent
+        self._unheard.discard(party)
+
+    def _accept(self, run: Run, party: str, report: Report) -> bool:
+        nobody_had_answered = run.opening.introduced and attendance.awaits_everyone(run)
+        if not steps.accept(run, party, self._vetted(party, report)):
+            return False
+        for erased in report.erased:
+            self.ledger.note_erased(erased, party)
+        if nobody_had_answered and self._clock() - self._task_started > run.settings.deadline:
+            self._task_started = self._clock()  # what kept all away is over, and the others get their time
+        resuming.reopen_for_late_model(run, party)
+        return True
+
+    def _vetted(self, party: str, report: Report) -> Report:
+        """A party may withdraw only its own examples."""
+        own = (each for each in report.withdrawn if all(grant.sender == party for grant in self.ledger.grants(each)))
+        return report.but(withdrawn=tuple(own)) if report.withdrawn else report
+
     def _has_news(self, party: str) -> bool:
         run = self.state.run
-        return party in run.awaited or (run.stage == "done" and party not in self.state.told_finished)
+        return party in run.task.awaited or (run.is_done and party not in self.state.told_finished)
 
-    def _board(self, party: str | None) -> Board:
+    def _board(self, party: str) -> Board:
+        """All that a party gets whose request was not taken."""
         run = self.state.run
-        task = run.task_for(party) if party else None
-        finished = party is not None and run.stage == "done"
-        members = self.state.roster
+        version = run.versions.get(party)
         return Board(
             run=run.id,
             settings=run.settings,
-            members=members,
-            task=task,
-            finished=finished,
-            revision=REVISION,
-            follows=tuple(run.follows),
-            earlier_models=run.earlier_models,
+            members=self.state.roster,
+            revision=revisions.REVISION,
+            follows=tuple(run.lineage.follows),
+            earlier_models=run.lineage.earlier_models,
+            rivals=self._copies.rivals(party),
+            lodged=self.ledger.lodged(party),
+            next_version=version.number + 1 if version else 0,
         )
 
-    def _hear_all_first(self) -> None:
-        """The sender waits for the others for one `deadline`. After that the run ends without more grants."""
-        with self._changing() as run:
-            unheard = sorted(self._unheard)
-            waiting = self._clock() - self._started <= run.settings.deadline
-            if not unheard or run.stage != "turn" or run.granted:
-                return
-            self._task_started = self._clock()
-            run.absent += [] if waiting else [party for party in unheard if party not in run.absent]
-        raise (Unreachable if waiting else Refused)(
-            f"the scheduler has not heard from {listing(unheard)} since it started, and grants nothing until it has"
-        )
+    def _with_news(self, board: Board, party: str) -> Board:
+        run = self.state.run
+        if run.is_done and party not in self.state.told_finished:
+            with self._changing():
+                self.state.told_finished.append(party)
+        task = run.task_for(party)
+        if task and task.kind is TaskKind.TRAIN:
+            task = Erasures.of(run, self.ledger).asked_in(task, party)
+        progress = Progress(federation=self._federation, run=run.id, task=run.task.number, spent=run.account.spent)
+        return board.but(task=task, finished=run.is_done, progress=progress)
 
     def grant(self, sender: str, request: GrantRequest) -> None:
         with self._changed:
             self._hear_all_first()
             self._grant(sender, request)
 
+    def _hear_all_first(self) -> None:
+        """The sender waits for the others for one `deadline`. After that the run ends without more grants."""
+        with self._changing() as run:
+            unheard = sorted(self._unheard)
+            waiting = self._clock() - self._started <= run.settings.deadline
+            if not unheard or run.task.kind is not TaskKind.TURN or run.task.granted:
+                return
+            self._task_started = self._clock()
+            if not waiting:
+                attendance.count_absent(run, unheard)
+        raise (Unreachable if waiting else Refused)(
+            f"the scheduler has not heard from {listing(unheard)} since it started, and grants nothing until it has"
+        )
+
     def _grant(self, sender: str, request: GrantRequest) -> None:
         with self._changing() as run:
             if earlier := self.ledger.grants(request.exchange):
-                if earlier[0] != Granted(run.id, sender, request) or run.granted != request:
+                if earlier[0] != Granted(run.id, sender, request) or run.task.granted != request:
                     raise Refused("this exchange id has been used")
                 return
-            algorithm.grant(run, sender, request)
+            exchange.grant(run, sender, request)
             self.ledger.add_grant(run.id, sender, request)
-        logs.event("granted", sender=sender, receivers=request.receivers, spent=run.spent)
+        logs.event("granted", sender=sender, receivers=request.receivers, spent=run.account.spent)
 
     def confirm(self, receiver: str, request: Confirmation) -> None:
         for granted in self.ledger.grants(request.exchange):
@@ -273,7 +287,7 @@ class Scheduler:
                 terms == (self.state.run.id, request.sender, request.commitment)
                 and receiver in granted.request.receivers
             ):
-                return self.ledger.add_receipt(request.exchange, receiver)
+                return self.ledger.add_delivery(request.exchange, receiver)
         raise Refused("no grant matches this example")
 
     def tick(self, longest_gap: float = math.inf) -> None:
@@ -288,21 +302,21 @@ class Scheduler:
             if gap > longest_gap:
                 self._task_started = min(self._task_started + gap, now)
                 self._last_progress = min(self._last_progress + gap, now)
-            if run.awaited and not run.failure and now - self._task_started > self._allowed_seconds():
-                logs.warning("deadline passed", stage=run.stage, missing=list(run.awaited))
+            else:
+                self._note_silence()
+            if run.task.awaited and not run.failure and now - self._task_started > attendance.allowed_seconds(run):
+                logs.warning("deadline passed", stage=run.stage, missing=list(run.task.awaited))
                 with self._changing():
-                    if run.awaits_everyone:
-                        algorithm.fail_for_absence(run)
-                    else:
-                        algorithm.give_up_waiting(run)
+                    attendance.give_up_waiting(run)
 
-    def _allowed_seconds(self) -> float:
-        run, settings = self.state.run, self.state.run.settings
-        if not run.introduced or algorithm.must_upgrade(run):
-            return settings.start_deadline
-        if run.awaits_everyone or set(run.expected) & set(run.awaited):
-            return max(settings.start_deadline, settings.deadline)
-        return settings.deadline
+    def _note_silence(self) -> None:
+        """It changes nothing in the run, and is stored for `hmr status` to read."""
+        run = self.state.run
+        beating = [party for party in run.parties if run.attendance.revisions.get(party, 0) >= revisions.HEARTBEATS]
+        silent = [] if run.is_done else [party for party in beating if self._copies.is_silent(party)]
+        if silent != self.state.silent:
+            with self._changing():
+                self.state.silent = silent
 
     def status(self, curve: bool = True) -> Status:
         with self._changed:

@@ -14,7 +14,7 @@ from hmr_common.net import rpc
 from hmr_common.net.certificates import Credentials, Identity
 from hmr_common.net.rpc import answering
 from hmr_common.net.wire import from_wire, to_wire
-from hmr_common.protocol import messages
+from hmr_common.protocol import messages, revisions
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_common.stubs import hmr_pb2_grpc as stubs
 from hmr_server.relay import STREAMS_A_MEMBER, Relay
@@ -22,7 +22,6 @@ from hmr_server.scheduler import Scheduler
 
 LINGER_SECONDS = 30.0
 _PAUSE_SECONDS = 1.0  # five times the time between two ticks
-_RELAY_REVISION = 1  # of the protocol: the first whose parties can call through the relay
 
 
 class Membership(Protocol):
@@ -58,7 +57,7 @@ class SchedulerService(stubs.SchedulerServicer):
         return self._admit(context, onlookers=True)[0]
 
     def _check_can_relay(self, party: str, revision: int) -> None:
-        if revision < _RELAY_REVISION and self._membership and self._membership.relayed():
+        if revision < revisions.RELAY and self._membership and self._membership.relayed():
             logs.warning("must upgrade HMR", parties=[party])
             raise Refused(
                 f"{party!r} must upgrade HMR: some parties only dial out, and the release there cannot reach them. "
@@ -130,7 +129,7 @@ def supervise(scheduler: Scheduler, each_tick: Callable[[], None] = lambda: None
         state = scheduler.state
         if state.run.failure:
             raise HmrError(state.run.failure)
-        if state.run.stage == "done":
+        if state.run.is_done:
             ended = ended or time.monotonic()
             if set(state.run.present) <= set(state.told_finished) or time.monotonic() - ended > LINGER_SECONDS:
                 return

@@ -1,6 +1,6 @@
 """The settings file that goes to a site with its invitation, for its operator to fill in."""
 
-from hmr_common.settings import RunSettings
+from hmr_common.protocol.run_settings import RunSettings
 
 _GENERAL = """\
 # The settings of party {name}. Keep this file at the site, and start the party with:

@@ -15,20 +15,7 @@ from rich.text import Text
 from hmr.local.progress import Watcher
 from hmr_common.errors import plain
 from hmr_common.protocol.messages import Status
-
-_STAGES = {
-    "join": "Waiting for the parties",
-    "agree": "Agreeing on the data",
-    "train": "Training the parties' own models",
-    "summarise": "Summarising classes",
-    "sketch": "Sketching the columns",
-    "adapt": "Fitting gates",
-    "weigh": "Weighing the gates",
-    "mix": "Weighing the gates",
-    "finish": "Finishing",
-    "collect": "Finishing",
-    "done": "Done",
-}
+from hmr_common.protocol.tasks import Phase, TaskKind
 
 
 def _console(stderr: bool) -> Console:
@@ -78,7 +65,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], left: int =
 
 
 def stage_in_words(status: Status) -> str:
-    return _STAGES.get(status.stage, "Exchanging examples")
+    return status.settings.outline.in_words(status.stage)
 
 
 class Terminal(Watcher):
@@ -106,9 +93,9 @@ class Terminal(Watcher):
         )
 
     def progress(self, status: Status) -> None:
-        if self._embedded and status.stage in ("join", "agree"):
+        if self._embedded and status.stage in (Phase.JOIN, TaskKind.AGREE):
             return
-        early = status.stage in ("join", "agree", "train")
+        early = status.stage in (Phase.JOIN, TaskKind.AGREE, TaskKind.TRAIN)
         total = len(status.members) if early else status.settings.budget
         done = total - len(status.awaited) if early else status.spent
         self._bar.update(

@@ -12,7 +12,7 @@ import typer
 from hmr.cli import options
 from hmr.cli.local import NewRun, Update
 from hmr.cli.options import Settings, with_groups
-from hmr_common.errors import HmrError, InputError
+from hmr_common.errors import InputError
 
 if TYPE_CHECKING:
     from hmr_server.federation import FederationSettings
@@ -134,7 +134,7 @@ def scheduler(
 
     Example: hmr scheduler fed
     """
-    from hmr_common.settings import RunSettings
+    from hmr_common.protocol.run_settings import RunSettings
     from hmr_server import host
     from hmr_server.federation import Federation
 
@@ -143,9 +143,9 @@ def scheduler(
     run = RunSettings.parse(stored | settings, "the command line")
     with _as_service("scheduler"):
         ended = host.serve(federation, run, listen, enrol_listen, metrics, new_run, serve, update)
-        from hmr.cli import console, showing
+        from hmr.cli import console, showing_status
 
-        console.out.print(showing.status_view(ended.status()))
+        console.out.print(showing_status.status_table(ended.status()))
 
 
 @with_groups(options.reading, options.party)
@@ -189,20 +189,18 @@ def party(
 
     Example: hmr party north.invite north.csv --label species --max-rows 20
     """
-    from hmr_common import logs
     from hmr_common.net import rpc
     from hmr_common.net.enrolment import Enrolled, enrol, read_invitation, state_folder
     from hmr_common.net.proxy import proxy_url
     from hmr_common.net.relay import RELAYED
-    from hmr_common.storage import files
 
     invited = read_invitation(invitation)
     with _as_service(invited.name):
-        from hmr.cli import console, leaving, showing
+        from hmr.cli import checking, console, showing
         from hmr.local import runner
         from hmr.local.job import merge
-        from hmr_common.settings import PartySettings, RunSettings, anchored, read_toml
-        from hmr_party import checks, host, service
+        from hmr_common.settings import PartySettings, anchored, read_toml
+        from hmr_party import host, service
         from hmr_party.preparation import Preparation
 
         folder, advertise = state_folder(invitation, state), advertise or invited.address
@@ -224,25 +222,7 @@ def party(
             return enrol(invitation, folder, seconds, _brought(certificate, key), through)
 
         if check:
-            logs.LOGGER.disabled = True
-            prepared.keep_in(files.owner_only_folder(folder))
-            heard: list[RunSettings] = []
-            found = list(checks.check(prepared, invited, enrolled, folder, listen, heard.append))
-            verdicts = {True: "ok", False: "FAILED", None: "not tested"}
-            rows = [(what, verdicts[passed], detail) for what, passed, detail in found]
-            console.out.print(console.table(("test", "", ""), rows, 3))
-            if heard:
-                leaving.show_allowed([prepared.terms(heard[0])], "this party's settings and the scheduler's")
-            elif described.policy.private:
-                assumed = RunSettings(private=True, epsilon=described.policy.epsilon or 100)
-                leaving.show_allowed(
-                    [prepared.terms(assumed)], "this party's settings and the loosest run that they allow"
-                )
-            else:
-                leaving.show_allowed([prepared.terms(RunSettings())], "this party's settings and the default run's")
-                console.say("The scheduler did not give its settings, which may change the budget or add summaries.")
-            if failed := [what for what, passed, _ in found if passed is False]:
-                raise (InputError if "model" in failed else HmrError)(f"failed: {', '.join(failed)}. No row was sent")
+            checking.check_party(prepared, invited, enrolled, folder, listen)
             return
         hosting = host.Hosting(folder, listen, advertise, patience, metrics, serve)
         result: dict[str, Any] = {}
@@ -269,7 +249,7 @@ def status(
 
     from rich.live import Live
 
-    from hmr.cli import console, showing
+    from hmr.cli import console, showing_status
     from hmr.status import status_reader
     from hmr_common.net.proxy import proxy_url
 
@@ -278,11 +258,11 @@ def status(
         live = stack.enter_context(Live(console=console.out)) if watch and not as_json else None
         while True:
             if (now := read()) != shown and as_json:
-                accuracy = showing.held_back_accuracy(now)
+                accuracy = showing_status.held_back_accuracy(now)
                 extra = {"format": 1, "budget": now.settings.budget, "held_back_accuracy": accuracy}
                 print(json.dumps(extra | now.model_dump(mode="json", exclude={"marks"})), flush=True)
             elif now != shown:
-                (live.update if live else console.out.print)(showing.status_view(now))
+                (live.update if live else console.out.print)(showing_status.status_table(now))
             if not watch or now.finished or now.failure:
                 return
             shown = now

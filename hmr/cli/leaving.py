@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from hmr.cli.console import say
-from hmr_common.protocol import disclosures
-from hmr_common.protocol.disclosures import Disclosure, Terms
+from hmr_common.protocol.disclosures.catalogue import Disclosure, allowed, described
+from hmr_common.protocol.disclosures.terms import Terms
+from hmr_common.protocol.disclosures.wording import promise, recipients
 
 Line = tuple[str, Disclosure]  # who gets it, and what it is
 
@@ -27,7 +28,7 @@ def show(heading: str, parties: Mapping[str, Sequence[Line]]) -> None:
             owners.setdefault((to, kind.key), []).append(name)
     groups: dict[tuple[str, ...], list[Line]] = {}
     for (to, key), names in owners.items():
-        groups.setdefault(tuple(names), []).append((to, disclosures.described([key])[0]))
+        groups.setdefault(tuple(names), []).append((to, described([key])[0]))
     for group in sorted(groups, key=len, reverse=True):
         who = "each party" if len(group) == len(parties) > 1 else ", ".join(group)
         say("\n" + heading.format(who))
@@ -35,9 +36,6 @@ def show(heading: str, parties: Mapping[str, Sequence[Line]]) -> None:
 
 
 def show_allowed(parties: Sequence[Terms], settings: str = "these settings") -> None:
-    lines = {
-        terms.party.name: [(disclosures.recipients(kind, terms), kind) for kind in disclosures.allowed(terms)]
-        for terms in parties
-    }
+    lines = {terms.party.name: [(recipients(kind, terms), kind) for kind in allowed(terms)] for terms in parties}
     show(f"Under {settings}, a run lets this leave {{}}:", lines)
-    say(f"Nothing else leaves. {disclosures.promise(parties)}".rstrip())
+    say(f"Nothing else leaves. {promise(parties)}".rstrip())

@@ -46,7 +46,7 @@ def run(
 
     Example: hmr run north.csv south.csv east.csv --label species --budget 50 --out out
     """
-    from hmr.cli import console, leaving, showing
+    from hmr.cli import console, leaving, showing, showing_profiles
     from hmr.local import runner
     from hmr.local.job import job_from_file, make_job
     from hmr_common.agreement.artefacts import find_artefacts, warnings_about
@@ -61,7 +61,7 @@ def run(
     if check:
         with console.progress() as watcher:
             profiles = runner.compare(job, watcher)
-        showing.show_profiles(profiles)
+        showing_profiles.show_profiles(profiles)
         schema = agree_for(job.settings, profiles)
         shape = kind_of(schema).in_words()
         classes = "the classes that have enough rows" if job.settings.private else f"{len(schema.classes)} classes"
@@ -98,7 +98,7 @@ def demo(
     from hmr.local import folders, runner
     from hmr.local.job import job_from_file
     from hmr_common.errors import InputError
-    from hmr_common.settings import RunSettings
+    from hmr_common.protocol.run_settings import RunSettings
 
     out = out or Path("hmr-demo-toy" if name is Demo.toy else "hmr-demo")
     write, seed = (

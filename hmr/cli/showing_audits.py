@@ -4,57 +4,74 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from hmr.audit import Audit, PartyRecord
+from hmr.audit.records import Audit, PartyRecord
 from hmr.cli import console, leaving
-from hmr_common.protocol import disclosures
+from hmr_common.protocol.disclosures.catalogue import CLIENTS, RECEIVERS, described
 from hmr_common.storage.safe_csv import write_rows
-from hmr_party.state.disclosure_log import Entry, kinds_left, privacy_spent, rows_left
+from hmr_party.state.entries import (
+    Entry,
+    Erased,
+    Noised,
+    Received,
+    Recovered,
+    Repaired,
+    RowsInModel,
+    Sent,
+    Summarised,
+    Told,
+    VersionPublished,
+    kinds_left,
+    privacy_spent,
+    rows_left,
+)
 
 _FORGOTTEN = "parties that its restored log cannot name"
 _CSV_COLUMNS = ("party", "number", "time", "run", "kind", "source", "y", "receivers", "sender", "exchange", "margin")
 
 
 def _in_words(entry: Entry) -> str:
-    get = entry.get
-    match get("kind"):
-        case "sent":
-            to = ", ".join(get("receivers", ()))
-            return f"row {get('source')} ({get('y')}) to {to}, margin {get('margin')}, grant {get('exchange', '')[:8]}"
-        case "received":
-            return f"an example from {get('sender')}, grant {get('exchange', '')[:8]}"
-        case "published":
-            learned = len(get("learned", ()))
-            return f"model version {get('version')} ({get('manifest', '')[:8]}), {learned} new example(s)"
-        case "shared":
+    match entry:
+        case Sent():
+            to = ", ".join(entry.receivers)
+            return f"row {entry.source} ({entry.y}) to {to}, margin {entry.margin}, grant {entry.exchange[:8]}"
+        case Received():
+            return f"an example from {entry.sender}, grant {entry.exchange[:8]}"
+        case VersionPublished():
+            return f"model version {entry.version} ({entry.manifest[:8]}), {len(entry.learned)} new example(s)"
+        case Told():
             return "; ".join(f"{kind.name} to {to}" for to, kind in _left([entry]))
-        case "summary":
-            noise = f"epsilon {get('epsilon')}, delta {get('delta')}" if get("epsilon") else "no noise"
-            return f"{get('classes')} classes in {get('numbers')} numbers, {noise}"
-        case "release":
-            noise = f"epsilon {get('epsilon')}, delta {get('delta')}"
-            return f"a private run's noised statistics of {get('classes')} classes, {noise}"
-        case "rows in model":
-            return f"{len(get('rows', ()))} rows, to every party"
-        case "recovered":
-            return (
-                f"the log was lost after entry {get('after')}; {get('lost_rows')} row(s) and "
-                f"epsilon {get('lost_epsilon', 0):g} count as spent"
-            )
-        case "erased":
-            whose = f" from {get('sender')}" if get("sender") else ""
-            checkpoints = f", and {get('checkpoints')} checkpoint(s)" if get("checkpoints") else ""
-            return f"{get('examples')} received example(s){whose}{checkpoints}"
-    return "its own model, on its own rows; nothing was sent" if get("kind") == "repaired" else ""
+        case Summarised():
+            noise = f"epsilon {entry.epsilon}, delta {entry.delta}" if entry.epsilon else "no noise"
+            return f"{entry.classes} classes in {entry.numbers} numbers, {noise}"
+        case Noised():
+            noise = f"epsilon {entry.epsilon}, delta {entry.delta}"
+            return f"a private run's noised statistics of {entry.classes} classes, {noise}"
+        case RowsInModel():
+            return f"{len(entry.rows)} rows, to every party"
+        case Recovered():
+            lost = f"{entry.lost_rows} row(s) and epsilon {entry.lost_epsilon:g}"
+            return f"the log was lost after entry {entry.after}; {lost} count as spent"
+        case Erased():
+            whose = f" from {entry.sender}" if entry.sender else ""
+            checkpoints = f", and {entry.checkpoints} checkpoint(s)" if entry.checkpoints else ""
+            return f"{entry.examples} received example(s){whose}{checkpoints}"
+        case Repaired():
+            return "its own model, on its own rows; nothing was sent"
+    return ""
+
+
+def _receivers(entry: Entry) -> tuple[str, ...]:
+    return entry.receivers if isinstance(entry, Sent | Told) else ()
 
 
 def _left(entries: list[Entry]) -> list[leaving.Line]:
     """Each kind that those entries show to have left, with the names of who got it where they give them."""
     lines = []
-    for kind in disclosures.described(kinds_left(entries)):
+    for kind in described(kinds_left(entries)):
         to = kind.to
-        if to in (disclosures.RECEIVERS, disclosures.CLIENTS):
+        if to in (RECEIVERS, CLIENTS):
             carrying = (entry for entry in entries if kind.key in kinds_left([entry]))
-            names = {name for entry in carrying for name in entry.get("receivers", [_FORGOTTEN])}
+            names = {name for entry in carrying for name in _receivers(entry) or [_FORGOTTEN]}
             to = ", ".join(sorted(names))
         lines.append((to, kind))
     return lines
@@ -72,7 +89,8 @@ def _party_json(party: PartyRecord, latest: str) -> dict[str, Any]:
     ]
     counts = {"rows_disclosed": party.rows_disclosed, "rows_disclosed_latest_run": party.rows_in(latest)}
     spent = dict(zip(("epsilon", "delta"), privacy_spent(party.entries), strict=True))
-    return {"name": party.name, **counts, **spent, "runs": runs, "entries": party.entries}
+    stored = [entry.as_stored() for entry in party.entries]
+    return {"name": party.name, **counts, **spent, "runs": runs, "entries": stored}
 
 
 def as_json(found: Audit) -> None:
@@ -89,11 +107,11 @@ def _csv_rows(party: PartyRecord) -> Iterator[list[object]]:
     by_run: dict[str, set[tuple[str, str]]] = {}
     lost = 0
     for entry in party.entries:
-        rows, in_run = rows_left([entry]), by_run.setdefault(entry.get("run", ""), set())
+        rows, in_run = rows_left([entry]), by_run.setdefault(entry.run, set())
         ever |= rows
         in_run |= rows
-        lost += entry.get("lost_rows", 0)
-        cells = entry | {"party": party.name, "receivers": ", ".join(entry.get("receivers", ()))}
+        lost += entry.lost_rows if isinstance(entry, Recovered) else 0
+        cells = entry.as_stored() | {"party": party.name, "receivers": ", ".join(_receivers(entry))}
         left = "; ".join(kind.name for _, kind in _left([entry]))
         yield [*map(cells.get, _CSV_COLUMNS), _in_words(entry), left, len(in_run), len(ever) + lost]
 
@@ -105,17 +123,14 @@ def as_csv(found: Audit) -> None:
 
 def _show_party(party: PartyRecord, latest: str) -> None:
     console.say(
-        f"{party.name}: {party.rows_disclosed} distinct rows left, {len(party.of_kind('received'))} arrived, "
+        f"{party.name}: {party.rows_disclosed} distinct rows left, {len(party.of_kind(Received))} arrived, "
         f"over all runs; {party.rows_in(latest)} left in the latest run"
     )
     epsilon, delta = privacy_spent(party.entries)
     if epsilon:
         what = "Private runs and summaries" if "release" in kinds_left(party.entries) else "Private summaries"
         console.say(f"{what} over all runs: epsilon {epsilon:g}, delta {delta:g}")
-    rows = [
-        (entry.get("number"), str(entry.get("time"))[:19].replace("T", " "), entry.get("kind"), _in_words(entry))
-        for entry in party.entries
-    ]
+    rows = [(entry.number, entry.time[:19].replace("T", " "), entry.kind, _in_words(entry)) for entry in party.entries]
     console.out.print(console.table(("entry", "time (UTC)", "kind", "what"), rows, left=4), "")
 
 

@@ -112,6 +112,17 @@ def _by_class(keys: Array, parties: int, groups: Sequence[str], rng: np.random.G
     return owners
 
 
+def _by_site(values: Array, by: str | None) -> tuple[Array, list[str]]:
+    """Each row's party, and the parties' names, which are fit to name files."""
+    sites, owners = np.unique(values.astype(str), return_inverse=True)
+    if len(sites) > 64:
+        raise InputError(f"the column {by!r} has {len(sites)} values, too many to make a party of each")
+    names = [re.sub(r"[^\w-]+", "_", site).strip("_-")[:40] or "blank" for site in sites]
+    if len({name.lower() for name in [*names, "test"]}) <= len(names):
+        names = [f"{number + 1}-{name}" for number, name in enumerate(names)]
+    return owners, names
+
+
 def split(
     data: Path,
     out: Path,
@@ -140,12 +151,7 @@ def split(
         owners = _by_class(keys, parties, groups, rng)
         names = [f"party{number + 1}" for number in range(len(groups) or parties)]
     else:
-        sites, owners = np.unique(values[labelled].astype(str), return_inverse=True)
-        if len(sites) > 64:
-            raise InputError(f"the column {by!r} has {len(sites)} values, too many to make a party of each")
-        names = [re.sub(r"[^\w-]+", "_", site).strip("_-")[:40] or "blank" for site in sites]
-        if len({name.lower() for name in [*names, "test"]}) <= len(names):
-            names = [f"{number + 1}-{name}" for number, name in enumerate(names)]
+        owners, names = _by_site(values[labelled], by)
     owners = np.where(
         (rng.random(len(keys)) < overlap) & (owners >= 0), rng.integers(len(names), size=len(keys)), owners
     )

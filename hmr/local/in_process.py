@@ -45,18 +45,18 @@ class _PeerLink:
     name: str
 
     def ping(self) -> None:
-        self.world.parties[self.name].ping()
+        self.world.parties[self.name].mode.ping()
 
     def describe(self) -> Profile:
         return self.world.parties[self.name].describe()
 
     def get_part(self, part: str, most_bytes: int) -> bytes:
-        content = self.world.parties[self.name].part(part)
+        content = self.world.parties[self.name].mode.part(part, self.caller)
         self.world.parties[self.caller].bytes_sent += len(content)
         return content
 
     def calibrate(self, example: messages.Example) -> None:
-        self.world.parties[self.name].running().receive(self.caller, example)
+        self.world.parties[self.name].mode.receive(self.caller, example)
 
     def tally(self) -> messages.Tally:
         return self.world.parties[self.name].tally()
@@ -82,9 +82,9 @@ class InProcess:
         settings = self._job.parties[number]
         with _as_party(settings.name):
             prepared = Preparation(settings, lambda text: self._watcher.note(f"{settings.name}: {text}"))
-            prepared.check_run(self._job.settings)
+            profile = prepared.for_run(self._job.settings).describe()
         self.prepared[settings.name] = prepared
-        return prepared.profile_in(self._job.settings.private)
+        return profile
 
     def profiles(self) -> list[Profile]:
         return [self._prepare(number) for number in range(len(self._job.parties))]

@@ -11,9 +11,10 @@ from hmr_common import limits
 from hmr_common.data.readers.compression import bare_name
 from hmr_common.errors import InputError, listing
 from hmr_common.names import SCHEDULER
-from hmr_common.protocol.disclosures import Terms
+from hmr_common.protocol.disclosures.terms import Terms
+from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.schema import Schema
-from hmr_common.settings import PartySettings, Reading, RunSettings, anchored, read_toml, stricter_policy
+from hmr_common.settings import PartySettings, Reading, anchored, read_toml, stricter_policy
 
 Fields = Mapping[str, Any]
 _LOCAL_DEADLINE = 86_400.0  # here a party that dies is noticed at once, and one that is slow is worth waiting for
@@ -34,21 +35,20 @@ class Job:
 
 def merge(general: Fields, own: Fields) -> dict[str, Any]:
     """A party's own settings win, except that lists of what stays out add up, and the stricter limit holds."""
-    merged = {**general, **own}
-    for key in set(general) & set(own):
-        if key == "missing":
-            tables = [side[key] if isinstance(side[key], dict) else {"*": side[key]} for side in (general, own)]
-            merged[key] = tables[0] | tables[1]
-        elif key == "policy" and isinstance(general[key], dict) and isinstance(own[key], dict):
-            merged[key] = stricter_policy(general[key], own[key])
-        elif isinstance(general[key], dict) and isinstance(own[key], dict):
-            merged[key] = merge(general[key], own[key])
-        elif key == "publish_every" and all(isinstance(side[key], int) for side in (general, own)):
-            merged[key] = max(general[key], own[key])
-        elif key in ("ignore", "lacks"):
-            sides = (general[key], own[key])
-            merged[key] = [item for side in sides for item in (side if isinstance(side, list | tuple) else [side])]
-    return merged
+    return {**general, **own} | {key: _merged(key, general[key], own[key]) for key in set(general) & set(own)}
+
+
+def _merged(key: str, general: Any, own: Any) -> Any:
+    if key == "missing":
+        tables = [side if isinstance(side, dict) else {"*": side} for side in (general, own)]
+        return tables[0] | tables[1]
+    if isinstance(general, dict) and isinstance(own, dict):
+        return stricter_policy(general, own) if key == "policy" else merge(general, own)
+    if key == "publish_every" and isinstance(general, int) and isinstance(own, int):
+        return max(general, own)
+    if key in ("ignore", "lacks"):
+        return [item for side in (general, own) for item in (side if isinstance(side, list | tuple) else [side])]
+    return own
 
 
 def _names(parties: Sequence[Fields]) -> list[str]:

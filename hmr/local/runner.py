@@ -15,8 +15,9 @@ from hmr.report.snapshots import Snapshots
 from hmr_common.agreement.artefacts import find_artefacts, warnings_about
 from hmr_common.agreement.schemas import agree_for
 from hmr_common.errors import HmrError, InputError
-from hmr_common.model.bundle import MODEL_FILE, Bundle, keep_earlier_version
-from hmr_common.protocol import disclosures
+from hmr_common.model.bundle import MODEL_FILE, Bundle
+from hmr_common.model.versions import deliver
+from hmr_common.protocol.disclosures.wording import in_one_line
 from hmr_common.schema import Profile, Schema
 from hmr_common.storage import files
 from hmr_party.state.database import STATE_FILE, open_state
@@ -78,9 +79,7 @@ def write_results(
     figures = build_result(_with_logs(shared, parties or [party]), bundle, test, snapshots)
     if out == party:
         return _write_for_party(figures, party, shared.status.run, bundle.schema)
-    if shared.status.changes:
-        keep_earlier_version(out, bundle.version)
-    files.write(out / MODEL_FILE, bundle.to_bytes() if bundle.shortfall else files.read(party / MODEL_FILE))
+    deliver(out / MODEL_FILE, bundle.to_bytes() if bundle.shortfall else files.read(party / MODEL_FILE))
     result = _write(figures, out)
     for folder in filter(Path.is_dir, parties):
         _write_for_party(figures, folder, shared.status.run, bundle.schema)
@@ -133,7 +132,7 @@ def run_job(
         test = TestSet(job.test, schema, job.test_reading, notes) if job.test is not None else None
         for note in notes:
             watcher.note(note)
-        watcher.announce(disclosures.in_one_line(job.terms(schema)))
+        watcher.announce(in_one_line(job.terms(schema)))
         with files.owning(folders.claim(out)):
             files.owner_only_folder(out / "parties")
             try:

@@ -14,7 +14,7 @@ from hmr_common.data.readers.columns import find
 from hmr_common.errors import listing
 from hmr_common.kinds.reading import queries
 from hmr_common.names import tidy
-from hmr_common.rows import NUMBERS, TEXTS
+from hmr_common.rows import NUMBERS, TEXTS, Array, Rows
 from hmr_common.schema import Column, Schema
 from hmr_common.settings import Reading
 
@@ -31,32 +31,50 @@ def checked_queries(
 ) -> Iterator[Query]:
     """As `queries`. `known` is from `known_categories`, or empty where the model is not at hand."""
     # A model from the first release may spell a category with the odd spaces that the reader now evens out.
-    as_learned = [{tidy(t): t for t in sorted(own) if t == t.strip() and tidy(t) not in own} for own in known]
+    as_learned = [_odd_spellings(own) for own in known]
     unknown: list[Counter[str]] = [Counter() for _ in known]
-    columns = [*schema.numbers, *schema.texts]
-    filled, rows = np.zeros(len(columns), bool), 0
+    filled, rows = np.zeros(len(schema.numbers) + len(schema.texts), bool), 0
     for batch in queries(data, schema, reading, notes, keep, labelled, embedding):
-        inputs = batch.rows.inputs
         rows += len(batch.rows)
-        if columns:
-            present = [~np.isnan(inputs[NUMBERS])] if schema.numbers else []
-            present += [inputs[TEXTS] != ""] if schema.texts else []
-            filled |= np.hstack(present).any(axis=0)
+        filled |= _filled_columns(batch.rows, schema)
         for place, own in enumerate(known):
-            cells = inputs[TEXTS][:, place]
+            cells = batch.rows.inputs[TEXTS][:, place]
             if as_learned[place]:
                 cells[:] = [as_learned[place].get(cell, cell) for cell in cells]
             if own:
                 _count_unknown(unknown[place], Counter(cells), own)
         yield batch
     source = data if isinstance(data, str | Path) else "the table"
+    if rows > 1:
+        _note_empty_columns(filled, schema, reading, source, notes)
+    _note_unknown_categories(unknown, rows, schema, source, notes)
+
+
+def _odd_spellings(categories: set[str]) -> dict[str, str]:
+    return {tidy(text): text for text in sorted(categories) if text == text.strip() and tidy(text) not in categories}
+
+
+def _filled_columns(rows: Rows, schema: Schema) -> Array:
+    """Which have any cell: the numbers, and then the texts."""
+    present = [np.zeros((len(rows), 0), bool)]
+    present += [~np.isnan(rows.inputs[NUMBERS])] if schema.numbers else []
+    present += [rows.inputs[TEXTS] != ""] if schema.texts else []
+    return np.asarray(np.hstack(present).any(axis=0))
+
+
+def _note_empty_columns(filled: Array, schema: Schema, reading: Reading, source: object, notes: list[str]) -> None:
     lacked = [reading.rename.get(name, name) for name in reading.lacks]
-    empty = [c.name for c, full in zip(columns, filled, strict=True) if not (full or c.sparse)]
-    if rows > 1 and (empty := [name for name in empty if find(name, lacked) is None]):
+    empty = [c.name for c, full in zip([*schema.numbers, *schema.texts], filled, strict=True) if not (full or c.sparse)]
+    if empty := [name for name in empty if find(name, lacked) is None]:
         notes.append(
             f"{source}: every cell of column {listing(empty)} is missing, so the predictions may be worse. "
             "If that is expected, list it with --lacks"
         )
+
+
+def _note_unknown_categories(
+    unknown: Sequence[Counter[str]], rows: int, schema: Schema, source: object, notes: list[str]
+) -> None:
     for column, counts in zip(schema.texts, unknown, strict=False):
         if _more_than_in_training(counts.total(), rows, column):
             examples = listing([text for text, _ in counts.most_common() if text], 5)

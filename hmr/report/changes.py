@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from hmr.report.disclosed import examples_in_this_run
 from hmr_common.errors import listing
 from hmr_common.schema import Schema
 from hmr_party.state.shared import Shared
@@ -38,6 +39,6 @@ def in_words(result: Figures) -> list[str]:
             "Earlier versions of the model still hold what was learned from them, and a party that left keeps what it "
             "received."
         )
-    new = result["examples_sent"] - changes["spent_before"]
+    new = examples_in_this_run(result)
     total = f"In all, {result['examples_sent']} examples have been sent, counting those of parties that have left"
     return [*lines, f"{total}: {changes['spent_before']} before this update and {new} in it."]

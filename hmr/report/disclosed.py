@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from hmr_common.protocol import disclosures
+from hmr_common.protocol.disclosures.catalogue import described
+from hmr_common.protocol.disclosures.wording import guarantee
 from hmr_common.protocol.messages import Status, Tally
 
 Figures = dict[str, Any]
@@ -22,19 +23,36 @@ def of_run(status: Status, tallies: dict[str, Tally]) -> Figures:
         "left": [
             {"kind": kind.key, "name": kind.name, "what": kind.what, "to": kind.to}
             | {"parties": [name for name in names if kind.key in left[name]]}
-            for kind in disclosures.described(key for keys in left.values() for key in keys)
+            for kind in described(key for keys in left.values() for key in keys)
         ],
         # A party that logs every kind starts with this one.
         "left_incomplete": [name for name in names if "contact" not in left[name]],
     }
 
 
+def in_words(result: Figures) -> str:
+    """The rows and the examples are both of this run, so that they can be compared."""
+    rows, spent, budget = result["rows_disclosed"], result["examples_sent"], result["budget"]
+    examples = examples_in_this_run(result)
+    if examples == spent:
+        return f"Disclosed: {rows:,} rows, in {spent} examples of a budget of {budget}."
+    return (
+        f"Disclosed in this update: {rows:,} rows, in {examples} examples. "
+        f"With those sent before it, {spent} of the budget of {budget} are spent."
+    )
+
+
+def examples_in_this_run(result: Figures) -> int:
+    before = result["changes"]["spent_before"] if result.get("changes") else 0
+    return int(result["examples_sent"] - before)
+
+
 def privacy(result: Figures) -> str:
     """A private run's guarantee, in words."""
-    budgets = [(party["run_epsilon"], party["run_delta"]) for party in result["parties"]]
+    spent = [(party["run_epsilon"], party["run_delta"]) for party in result["parties"]]
     noised = "Row counts and accuracies are" if result["measured_on"] == "held_back" else "Row counts are"
     test = " The test file is not covered, and its figures are exact." if result["measured_on"] == "test" else ""
-    return f"{disclosures.guarantee(budgets)} No row left. {noised} noised.{test}"
+    return f"{guarantee(spent)} No row left. {noised} noised.{test}"
 
 
 def spending(party: Figures) -> tuple[str, ...]:

@@ -17,15 +17,16 @@ from hmr_common.graphs.runtime import LocalRuntime
 from hmr_common.kinds.reading import queries
 from hmr_common.margin import MaxModel
 from hmr_common.model.bundle import Bundle
-from hmr_common.model.parts import Published
+from hmr_common.model.parts import Manifest, Published
 from hmr_common.model.scoring import Scorer
-from hmr_common.protocol.messages import HeldBack, Mark, Status
+from hmr_common.protocol.messages import HeldBack, Mark, Member, Status
 from hmr_common.rows import Array, Rows
 from hmr_common.schema import Schema
 from hmr_common.settings import Reading
 from hmr_party.state.shared import Contribution, Shared
 
 Figures = dict[str, Any]
+_TALLIED = {"rows_sent", "rows_received", "rows_in_model", "summary_classes", "epsilon", "delta", "stale"}
 _FEWEST_DEVIATIONS = 3  # of the noise; an accuracy on fewer rows than that says nothing
 
 
@@ -99,6 +100,9 @@ class _OnTestSet:
         classes = list(self._classes[self._final_scores.classes])
         return quality(self._labels, probabilities(self._final_scores.scores), classes)
 
+    def unmeasured(self) -> list[str]:
+        return []
+
     def details(self) -> Figures:
         return Confusion().add(self._labels, self._final).details()
 
@@ -162,6 +166,10 @@ class _OnHeldBackRows:
         """No party shares its scores."""
         return None
 
+    def unmeasured(self) -> list[str]:
+        """The parties that were measured at first, and not at the end."""
+        return [name for name in self._marks[0].held_back if name not in self._comparable(-1)]
+
     def _confusion(self) -> Confusion:
         counts: Counter[tuple[str, str]] = Counter()
         tallies = [tally for name, tally in self._tallies.items() if name in self._comparable(-1)]
@@ -195,12 +203,15 @@ class _OnNoisedCounts(_OnHeldBackRows):
         own = self._figure([count for party, count in self._marks[0].held_back.items() if party == name])
         return {"own": None, "initial": own, "final": own, "alone": None, "site": None}
 
+    def unmeasured(self) -> list[str]:
+        return []
 
-def _of_release(release: Contribution | None) -> Figures:
-    if release is None:
+
+def _of_contribution(contribution: Contribution | None) -> Figures:
+    if contribution is None:
         return {}
-    terms = {"run_epsilon": release.epsilon, "run_delta": release.delta}
-    return {"rows": release.rows, "classes": list(release.classes), **terms}
+    terms = {"run_epsilon": contribution.epsilon, "run_delta": contribution.delta}
+    return {"rows": contribution.rows, "classes": list(contribution.classes), **terms}
 
 
 def _rows_disclosed(shared: Shared) -> int:
@@ -214,6 +225,25 @@ def _rows_disclosed(shared: Shared) -> int:
     return reported + min(deliveries, max(status.spent - reported, 0))
 
 
+def _party(
+    member: Member, manifest: Manifest | None, shared: Shared, measured: _OnTestSet | _OnHeldBackRows
+) -> Figures:
+    tally, contribution = shared.tallies.get(member.name), _of_contribution(shared.released.get(member.name))
+    classes = list(manifest.classes) if manifest else contribution.get("classes", [])
+    return {
+        "name": member.name,
+        "rows": member.rows,
+        "present": member.present,
+        "classes": classes,
+        "model": manifest and manifest.learner,
+        "stand_in_agreement": manifest and manifest.agreement,
+        **(tally.model_dump(include=_TALLIED) if tally else {}),
+        **contribution,
+        **disclosed.of_party(tally),
+        **measured.party(member.name, classes),
+    }
+
+
 def build_result(
     shared: Shared, bundle: Bundle, test: TestSet | None = None, snapshots: Snapshots | None = None
 ) -> Figures:
@@ -222,33 +252,7 @@ def build_result(
     measured = _OnTestSet(test, bundle, snapshots, status) if test and snapshots else on_own_rows(shared)
     points = [measured.at(place) for place in range(len(status.marks))]
     manifests = {model.manifest.party: model.manifest for model in bundle.models}
-    first_measured = status.marks[0].held_back if measured.basis == "held_back" and not status.settings.private else {}
-    parties = []
-    for member in status.members:
-        manifest, tally = manifests.get(member.name), tallies.get(member.name)
-        counts = (
-            tally.model_dump(
-                include={"rows_sent", "rows_received", "rows_in_model", "summary_classes", "epsilon", "delta", "stale"}
-            )
-            if tally
-            else {}
-        )
-        released = _of_release(shared.released.get(member.name))
-        classes = list(manifest.classes) if manifest else released.get("classes", [])
-        parties.append(
-            {
-                "name": member.name,
-                "rows": member.rows,
-                "present": member.present,
-                "classes": classes,
-                "model": manifest and manifest.learner,
-                "stand_in_agreement": manifest and manifest.agreement,
-                **counts,
-                **released,
-                **disclosed.of_party(tally),
-                **measured.party(member.name, classes),
-            }
-        )
+    parties = [_party(member, manifests.get(member.name), shared, measured) for member in status.members]
     return {
         "format": 1,
         **status.settings.model_dump(include={"strategy", "budget", "seed", "summaries", "private", "epsilon"}),
@@ -262,7 +266,7 @@ def build_result(
         "lacking": list(bundle.lacking),
         "stale": list(bundle.stale),
         "measured_on": measured.basis if points[-1] else None,
-        "unmeasured": [name for name in first_measured if name not in status.comparable(-1)],
+        "unmeasured": measured.unmeasured(),
         "accuracy": {"initial": points[0] and points[0]["accuracy"], "final": points[-1] and points[-1]["accuracy"]},
         "alone": measured.alone(),
         "initial": points[0],

@@ -43,3 +43,10 @@ def earlier_schema(profiles: Sequence[Profile], private_summaries: bool) -> Sche
             "`scale` or `lacks`, or start afresh with --new-run. No row was sent"
         )
     return earlier
+
+
+def columns_left_out(profile: Profile, earlier: Schema) -> list[str]:
+    """The party's columns that a new run could use, and that the earlier run did not have."""
+    known = {*map(column_key, earlier.layout), *(column_key(column.name) for column in earlier.columns)}
+    usable = (column for column in profile.columns if column.type not in ("empty", "withheld"))
+    return [column.name for column in usable if column_key(column.name) not in known]

@@ -1,15 +1,15 @@
 """From the parties' profiles to the schema that fits them all."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from hmr_common import limits
 from hmr_common.agreement.continuity import earlier_schema
 from hmr_common.errors import InputError, listing
 from hmr_common.kinds.catalogue import kind_in
 from hmr_common.names import code_key, column_key, label_key, label_spelling, sorted_labels
-from hmr_common.schema import Profile, Schema, columns_by_party, labels_are_codes
-from hmr_common.settings import RunSettings
+from hmr_common.protocol.run_settings import RunSettings
+from hmr_common.schema import ColumnProfile, Profile, Schema, columns_by_party, labels_are_codes
 
 
 def agree(profiles: Sequence[Profile], summaries: bool = False) -> Schema:
@@ -28,17 +28,12 @@ def agree(profiles: Sequence[Profile], summaries: bool = False) -> Schema:
 
 
 def agree_privately(profiles: Sequence[Profile]) -> Schema:
-    """From what the parties declare. It has no classes, since their releases name those."""
+    """From what the parties declare. It has no classes, since their statistics name those."""
     if others := [p.party for p in profiles if not p.private]:
         raise InputError(f"{listing(others)} did not describe its data for a private run; do all run the same HMR?")
     views = columns_by_party(profiles)
-    for view in (view for view in views if all(column.type != "withheld" for column in view.values())):
-        if silent := [p.party for p in profiles if p.columns and p.party not in view]:
-            raise InputError(
-                f"column {next(iter(view.values())).name!r} is declared by {listing(view)} and not by "
-                f"{listing(silent)}. Give all the same `bounds`, `categories` and `types`; a party that does not have "
-                "the column also lists it under `lacks`"
-            )
+    for view in views:
+        _check_all_declare(view, profiles)
     declared = {
         column_key(next(iter(view.values())).name): sorted({text for c in view.values() for text in c.categories})
         for view in views
@@ -48,6 +43,17 @@ def agree_privately(profiles: Sequence[Profile]) -> Schema:
     if bare := [c.name for c in columns if c.type != "prose" and not (c.categories if c.type == "text" else c.bounds)]:
         raise InputError(f"a private run needs `bounds` or `categories` for column {listing(bare)}")
     return schema.but(columns=columns)
+
+
+def _check_all_declare(column: Mapping[str, ColumnProfile], profiles: Sequence[Profile]) -> None:
+    """`column` is by party. One that a party withholds is left out, so the others need not declare it."""
+    silent = [p.party for p in profiles if p.columns and p.party not in column]
+    if silent and all(own.type != "withheld" for own in column.values()):
+        raise InputError(
+            f"column {next(iter(column.values())).name!r} is declared by {listing(column)} and not by "
+            f"{listing(silent)}. Give all the same `bounds`, `categories` and `types`; a party that does not have "
+            "the column also lists it under `lacks`"
+        )
 
 
 def agree_for(run: RunSettings, profiles: Sequence[Profile]) -> Schema:

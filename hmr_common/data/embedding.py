@@ -1,6 +1,7 @@
 """Prose and photographs as vectors, through the encoder that the parties have agreed on."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,8 +11,9 @@ import numpy as np
 from PIL import Image
 
 from hmr_common import logs
+from hmr_common.encoders.vectors import VectorCache
 from hmr_common.rows import PROSE, VECTORS, Rows
-from hmr_common.schema import EncoderSpec
+from hmr_common.schema import EncoderSpec, Schema
 
 if TYPE_CHECKING:
     from hmr_common.encoders.embedder import Embedder
@@ -58,3 +60,12 @@ class Embedding:
                 f"{source}: {self._cut:,} text(s) are longer than the encoder reads, so their ends are cut off"
             )
         self._cut = 0
+
+
+def forget_other_rows(folder: Path, schema: Schema, kept: Iterable[Rows]) -> None:
+    """An embedding can give its text or image away, so the folder's cache must not outlive a row that is gone."""
+    if (folder / CACHE_FILE).exists():
+        width = schema.encoder.width if schema.encoder else 0
+        vectors = (vector for rows in kept if width for vector in rows.inputs[VECTORS].reshape(-1, width))
+        with closing(VectorCache(folder / CACHE_FILE)) as cache:
+            cache.keep_only(vectors)

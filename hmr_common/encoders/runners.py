@@ -78,7 +78,7 @@ class TorchRunner:
     pixels_a_batch = 32 * 224 * 224
 
     def __init__(self, source: Origin, takes: Takes, side: int, device: str) -> None:
-        from hmr_common.encoders.conversion.networks import load
+        from hmr_common.encoders.networks import load
 
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             self._network = load(source.copy_to(Path(scratch)), takes, side).to(device)

@@ -1,7 +1,7 @@
-"""The vectors that were already computed, kept in a private file so that no row is embedded twice."""
+"""The vectors that were already computed, kept in the party's own file so that no row is embedded twice."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +38,20 @@ class VectorCache:
         with self._database.transaction():
             for key, vector, cut in zip(keys, vectors.astype("<f4"), cuts, strict=True):
                 self._database.query("INSERT OR IGNORE INTO vectors VALUES (?, ?, ?)", key, vector.tobytes(), cut)
+
+    def keep_only(self, vectors: Iterable[Array]) -> None:
+        """Erase every other vector, from the file and from its journal."""
+        if not (database := self._database):
+            return
+        wanted = {hashlib.sha256(vector.astype("<f4").tobytes()).digest() for vector in vectors}
+        with database.transaction():
+            stored = database.query("SELECT key, vector FROM vectors")
+            for key in (key for key, vector in stored if hashlib.sha256(vector).digest() not in wanted):
+                database.query("DELETE FROM vectors WHERE key = ?", key)
+                database.put("must scrub", True)  # so that a crash before the scrub does not leave it undone
+        if database.get("must scrub"):
+            database.scrub()
+            database.put("must scrub", False)
 
     def close(self) -> None:
         if self._database:

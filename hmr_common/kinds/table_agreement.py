@@ -9,6 +9,20 @@ from hmr_common.names import code_key, column_key
 from hmr_common.schema import Column, ColumnProfile, Notation, Profile, agreed_types, columns_by_party
 
 
+def _require_in_some_file(seen: list[ColumnProfile], in_files: set[str]) -> None:
+    if any(c.vouched for c in seen) and column_key(seen[0].name) not in in_files:
+        raise InputError(f"`lacks` names {seen[0].name!r}, which no party has; check the spelling")
+
+
+def _column(seen: list[ColumnProfile], kind: str, exact_cells: bool) -> Column:
+    """It has the bounds that hold all the parties', and the codes for missing values that all of them use."""
+    ends = [end for c in seen for end in c.bounds]
+    shared_codes = sorted(set.intersection(*(set(c.missing) for c in seen)))
+    bounds = (min(ends), max(ends)) if ends else ()
+    column = Column(name=seen[0].name, type=kind, missing=tuple(shared_codes), bounds=bounds)
+    return _with_notation(_with_details(column, seen), seen) if exact_cells else column
+
+
 def agree_columns(profiles: Sequence[Profile]) -> tuple[Column, ...]:
     agreed, conflicts = [], []
     lacking: dict[str, list[str]] = {}
@@ -16,8 +30,7 @@ def agree_columns(profiles: Sequence[Profile]) -> tuple[Column, ...]:
     exact_cells = all(profile.exact_cells for profile in profiles)
     for view in columns_by_party(profiles):
         seen = list(view.values())
-        if any(c.vouched for c in seen) and column_key(seen[0].name) not in in_files:
-            raise InputError(f"`lacks` names {seen[0].name!r}, which no party has; check the spelling")
+        _require_in_some_file(seen, in_files)
         types = agreed_types(seen, exact_cells)
         if not types or any(c.type == "withheld" for c in seen):
             continue
@@ -26,12 +39,8 @@ def agree_columns(profiles: Sequence[Profile]) -> tuple[Column, ...]:
         if len(set(types)) > 1:
             kinds = ", ".join(f"{c.type} at {party!r}" for party, c in view.items())
             conflicts.append(f"column {seen[0].name!r} is {kinds}")
-        ends = [end for c in seen for end in c.bounds]
-        shared_codes = sorted(set.intersection(*(set(c.missing) for c in seen)))
-        bounds = (min(ends), max(ends)) if ends else ()
-        column = Column(name=seen[0].name, type=types[0], missing=tuple(shared_codes), bounds=bounds)
         _require_one_unit(view)
-        agreed.append(_with_notation(_with_details(column, seen), seen) if exact_cells else column)
+        agreed.append(_column(seen, types[0], exact_cells))
     conflicts += [f"party {party!r} lacks {listing(names)}" for party, names in lacking.items()]
     if conflicts:
         raise InputError(

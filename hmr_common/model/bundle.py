@@ -23,7 +23,6 @@ from hmr_common.storage.archives import check_members
 
 INDEX = "model.json"
 MODEL_FILE = "model.hmr"
-VERSIONS_FOLDER = "versions"
 FileName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_.]{0,40}$")]
 
 
@@ -100,7 +99,7 @@ class Bundle:
     lacking: tuple[str, ...] = ()  # parties of the run that have no model here
     stale: tuple[str, ...] = ()  # parties whose model here is not their final one
     encoder_files: Mapping[str, bytes] = field(default_factory=dict)  # where the file holds its encoder
-    version: int = 1  # rises with each update or new run in the same folder
+    version: int = 1  # rises with each model that the same members make
 
     def compared_with(self, final: Sequence[Version]) -> "Bundle":
         """The same, marked with how it differs from the versions that the run ended with."""
@@ -173,9 +172,3 @@ class Bundle:
                 parts[base]  # fails if it is missing
         held = {name: parts[part] for name, part in index.encoder_files.items()}
         return Bundle(schema, models, parts, index.lacking, index.stale, held, index.version)
-
-
-def keep_earlier_version(folder: Path, version: int) -> None:
-    """Call this before that version replaces the folder's model.hmr."""
-    if (path := folder / MODEL_FILE).exists() and (earlier := Bundle.load(path).version) != version:
-        files.write(files.owner_only_folder(folder / VERSIONS_FOLDER) / f"model-{earlier}.hmr", files.read(path))

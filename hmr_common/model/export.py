@@ -25,7 +25,7 @@ from hmr_common.model.parts import Published, mixing_of
 from hmr_common.model.scoring import SCORE_STEPS, class_numbers, log_size
 from hmr_common.model.site import SiteFormula, is_site_model
 from hmr_common.rows import NUMBERS, TEXTS, Array
-from hmr_common.schema import Column, Notation
+from hmr_common.schema import Column, Notation, Schema
 from hmr_common.storage import files
 
 _MOST_WORDS = 4  # whose case is varied one by one, which makes up to 81 spellings
@@ -135,18 +135,9 @@ def _texts(graph: Graph, columns: Sequence[Column], known: Sequence[set[str]]) -
     return graph.op("Concat", *read, axis=1)
 
 
-def to_onnx(bundle: Bundle) -> onnx.ModelProto:
+def _offers(graph: Graph, bundle: Bundle, bases: Bases) -> list[str]:
+    """Each party's scores over all the classes."""
     schema = bundle.schema
-    graph = kind_of(schema).graph()
-    inputs = {name: name for name in graph.shapes}
-    if schema.numbers:
-        inputs[NUMBERS] = _numbers(graph, schema.numbers)
-    if schema.texts:
-        inputs[TEXTS] = _texts(graph, schema.texts, known_categories(bundle))
-    bases = {
-        base: graph.include(inspect_base(bundle.parts[base]), inputs)
-        for base in dict.fromkeys(base for model in bundle.models for base in model.bases)
-    }
     classes, count = [class_numbers(schema, model.manifest) for model in bundle.models], len(schema.classes)
     if mixing := mixing_of(bundle.models):
         each = _gated(graph, [_log_say(graph, model, mixing, bases) for model in bundle.models], classes, count)
@@ -158,21 +149,11 @@ def to_onnx(bundle: Bundle) -> onnx.ModelProto:
         spread.append(_over_all_classes(graph, rounded, known, count, -1.0))  # below every real score
     if is_site_model(bundle.models):
         spread = SiteFormula.of(bundle.models, schema).offers(graph, spread, len(schema.classes), SCORE_STEPS)
-    best = graph.op("Max", *spread)
-    winner = graph.op("ArgMax", best, axis=1, keepdims=1)
-    offers = graph.op("Concat", *(graph.op("GatherElements", scores, winner, axis=1) for scores in spread), axis=1)
-    parties = [model.manifest.party for model in bundle.models]
-    outputs = {
-        "label": graph.op("Gather", np.array(schema.classes, object), graph.op("Squeeze", winner, integers(1))),
-        "scores": best,
-        "party": graph.op("Gather", np.array(parties, object), graph.op("ArgMax", offers, axis=1, keepdims=0)),
-    }
-    exported = graph.finish(outputs, {"label": TensorProto.STRING, "party": TensorProto.STRING})
-    if any(column.offset for column in schema.numbers):  # float32 cannot hold such a column
-        next(
-            each for each in exported.graph.input if each.name == NUMBERS
-        ).type.tensor_type.elem_type = TensorProto.DOUBLE
-    metadata = {
+    return spread
+
+
+def _metadata(schema: Schema, parties: list[str]) -> dict[str, object]:
+    metadata: dict[str, object] = {
         "format": 1,
         "classes": schema.classes,
         "parties": parties,
@@ -185,6 +166,36 @@ def to_onnx(bundle: Bundle) -> onnx.ModelProto:
         metadata["recode"] = recode  # for the caller to apply; the graph recodes only text
     if schema.encoder:
         metadata |= {"encoder": schema.encoder.model_dump(), "prose": [column.name for column in schema.prose]}
+    return metadata
+
+
+def to_onnx(bundle: Bundle) -> onnx.ModelProto:
+    schema = bundle.schema
+    graph = kind_of(schema).graph()
+    inputs = {name: name for name in graph.shapes}
+    if schema.numbers:
+        inputs[NUMBERS] = _numbers(graph, schema.numbers)
+    if schema.texts:
+        inputs[TEXTS] = _texts(graph, schema.texts, known_categories(bundle))
+    bases = {
+        base: graph.include(inspect_base(bundle.parts[base]), inputs)
+        for base in dict.fromkeys(base for model in bundle.models for base in model.bases)
+    }
+    spread = _offers(graph, bundle, bases)
+    best = graph.op("Max", *spread)
+    winner = graph.op("ArgMax", best, axis=1, keepdims=1)
+    offers = graph.op("Concat", *(graph.op("GatherElements", scores, winner, axis=1) for scores in spread), axis=1)
+    parties = [model.manifest.party for model in bundle.models]
+    outputs = {
+        "label": graph.op("Gather", np.array(schema.classes, object), graph.op("Squeeze", winner, integers(1))),
+        "scores": best,
+        "party": graph.op("Gather", np.array(parties, object), graph.op("ArgMax", offers, axis=1, keepdims=0)),
+    }
+    exported = graph.finish(outputs, {"label": TensorProto.STRING, "party": TensorProto.STRING})
+    if any(column.offset for column in schema.numbers):  # float32 cannot hold such a column
+        numbers = next(each for each in exported.graph.input if each.name == NUMBERS)
+        numbers.type.tensor_type.elem_type = TensorProto.DOUBLE
+    metadata = _metadata(schema, parties)
     helper.set_model_props(exported, {key: json.dumps(value) for key, value in metadata.items()})
     return exported
 

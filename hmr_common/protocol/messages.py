@@ -9,13 +9,12 @@ from pydantic import Field
 
 from hmr_common import limits
 from hmr_common.formats import Since
-from hmr_common.protocol.strategies import TaskKind
+from hmr_common.protocol.run_settings import RunSettings
+from hmr_common.protocol.tasks import TaskKind
 from hmr_common.records import Record, digest
 from hmr_common.schema import Profile
-from hmr_common.settings import Finite, RunSettings
+from hmr_common.settings import Finite
 
-# Rises when a release changes what its members must do for each other. The first release sends none, which reads as 0.
-REVISION = 1
 FREE_REPAIRS = 3  # for each party, in one run
 HEARTBEAT_SECONDS = 1.0
 MOST_RIVALS = 16
@@ -40,6 +39,7 @@ class Version(Record):
 
 class Totals(Record):
     sums: tuple[Finite, ...] = ()
+    contributors: Annotated[tuple[Short, ...], Since(3)] = ()
 
 
 class Task(Record):
@@ -108,6 +108,8 @@ class SyncRequest(Record):
     checked: LogHead | None = None
     progress: Progress | None = None
     start_over: bool = False
+    release: Short = ""
+    last_model: Count = 0
 
 
 class Member(Record):
@@ -116,6 +118,7 @@ class Member(Record):
     tls_name: Short = ""
     rows: Count = 0
     present: bool = False
+    release: Annotated[Short, Since(3)] = ""
 
 
 class Board(Record):
@@ -249,10 +252,12 @@ class Status(Record):
     lost: Annotated[Count, Since(2)] = 0
     earlier_models: Annotated[Count, Since(2)] = 0
     changes: Annotated[Changes | None, Since(2)] = None
+    release: Annotated[Short, Since(3)] = ""
+    silent: Annotated[tuple[Short, ...], Since(3)] = ()
 
     @property
     def final_versions(self) -> tuple[Version, ...]:
-        """The parties' models that a whole model.hmr holds. A private run makes one model from all the releases."""
+        """The parties' models that a whole model.hmr holds. A private run makes one from all their statistics."""
         return () if self.settings.private else self.marks[-1].versions
 
     def comparable(self, place: int) -> dict[str, HeldBack]:

@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from hmr_common.errors import InputError
 
+_LOCK = ".lock"
 RUN_MARKER = ".hmr-run.json"  # in the output folder of `hmr run`
 
 
@@ -68,7 +69,7 @@ def _sync(path: Path, flags: int) -> None:
 @contextmanager
 def owning(folder: Path, patience: float = 3.0) -> Iterator[None]:
     """Keep every other HMR process out of `folder`. The system drops the lock when a process dies."""
-    lock = FileLock(folder / ".lock", mode=0o600)
+    lock = FileLock(folder / _LOCK, mode=0o600)
     try:
         lock.acquire(timeout=patience)
     except Timeout:
@@ -77,3 +78,14 @@ def owning(folder: Path, patience: float = 3.0) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def is_owned(folder: Path) -> bool:
+    """Whether a process is `owning` it now."""
+    if not (folder / _LOCK).exists():
+        return False
+    try:
+        with owning(folder, patience=0):
+            return False
+    except InputError:
+        return True

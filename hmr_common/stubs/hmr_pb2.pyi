@@ -141,7 +141,7 @@ class Version(_message.Message):
     party: _builtins.str
     number: _builtins.int
     manifest: _builtins.str
-    """digest; in a private run, that of the party's release"""
+    """digest; in a private run, that of the party's noised statistics"""
     def __init__(
         self,
         *,
@@ -164,16 +164,22 @@ class Totals(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SUMS_FIELD_NUMBER: _builtins.int
+    CONTRIBUTORS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def sums(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def contributors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """the parties that gave sums"""
+
     def __init__(
         self,
         *,
         sums: _abc.Iterable[_builtins.float] | None = ...,
+        contributors: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["sums", b"sums"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["contributors", b"contributors", "sums", b"sums"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -195,7 +201,7 @@ class Task(_message.Message):
     number: _builtins.int
     """rises by one a task; a turn's number is its task's"""
     kind: _builtins.str
-    """agree, train, sketch, summarise, adapt, weigh, mix, measure, turn, learn, judge, adopt, settle, finish or collect"""
+    """one of those in hmr_common/protocol/tasks.py"""
     epoch: _builtins.int
     """the last task that sent or changed anything"""
     attempt: _builtins.int
@@ -211,7 +217,7 @@ class Task(_message.Message):
 
     @_builtins.property
     def departed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """For `train` in an update: erase all the examples of these parties, and these exchanges."""
+        """For `train`: erase all the examples of these parties, and these exchanges."""
 
     @_builtins.property
     def withdrawn(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
@@ -372,7 +378,7 @@ class Report(_message.Message):
     After learning: proposed, if the party has a gate to be judged.
     """
     retrained: _builtins.bool
-    """for train: it could not keep its base"""
+    """for train in an update: it could not keep its base"""
     @_builtins.property
     def version(self) -> Global___Version: ...
     @_builtins.property
@@ -387,9 +393,7 @@ class Report(_message.Message):
 
     @_builtins.property
     def withdrawn(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """In an update.
-        for agree: exchanges whose rows this party takes back
-        """
+        """for agree in an update: exchanges whose rows this party takes back"""
 
     @_builtins.property
     def erased(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -435,6 +439,8 @@ class SyncRequest(_message.Message):
     CHECKED_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
     START_OVER_FIELD_NUMBER: _builtins.int
+    RELEASE_FIELD_NUMBER: _builtins.int
+    LAST_MODEL_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     """empty at first, to learn the run's id and settings without joining"""
     address: _builtins.str
@@ -449,6 +455,10 @@ class SyncRequest(_message.Message):
     """random, for each start of the party's process"""
     start_over: _builtins.bool
     """the party has recovered, and has lost too much of this run to go on with it"""
+    release: _builtins.str
+    """of HMR, such as 1.1.0; empty from the releases before that"""
+    last_model: _builtins.int
+    """the highest version of the combined model that the party has written"""
     @_builtins.property
     def log(self) -> Global___LogHead: ...
     @_builtins.property
@@ -484,10 +494,12 @@ class SyncRequest(_message.Message):
         checked: Global___LogHead | None = ...,
         progress: Global___Progress | None = ...,
         start_over: _builtins.bool = ...,
+        release: _builtins.str = ...,
+        last_model: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["checked", b"checked", "log", b"log", "progress", b"progress", "report", b"report", "spending", b"spending"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "bytes_sent", b"bytes_sent", "checked", b"checked", "instance", b"instance", "log", b"log", "progress", b"progress", "report", b"report", "revision", b"revision", "rivals", b"rivals", "rows", b"rows", "run", b"run", "spending", b"spending", "start_over", b"start_over", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "bytes_sent", b"bytes_sent", "checked", b"checked", "instance", b"instance", "last_model", b"last_model", "log", b"log", "progress", b"progress", "release", b"release", "report", b"report", "revision", b"revision", "rivals", b"rivals", "rows", b"rows", "run", b"run", "spending", b"spending", "start_over", b"start_over", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -502,12 +514,14 @@ class Member(_message.Message):
     TLS_NAME_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
     PRESENT_FIELD_NUMBER: _builtins.int
+    RELEASE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     address: _builtins.str
     tls_name: _builtins.str
     """the name to require of this member's server certificate"""
     rows: _builtins.int
     present: _builtins.bool
+    release: _builtins.str
     def __init__(
         self,
         *,
@@ -516,10 +530,11 @@ class Member(_message.Message):
         tls_name: _builtins.str = ...,
         rows: _builtins.int = ...,
         present: _builtins.bool = ...,
+        release: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "name", b"name", "present", b"present", "rows", b"rows", "tls_name", b"tls_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "name", b"name", "present", b"present", "release", b"release", "rows", b"rows", "tls_name", b"tls_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -552,7 +567,7 @@ class Board(_message.Message):
     next_version: _builtins.int
     """one above the caller's latest version in this run"""
     earlier_models: _builtins.int
-    """how many versions of the combined model came before this run's"""
+    """the highest version of the combined model before the one that is being made"""
     @_builtins.property
     def settings(self) -> Global___RunSettings: ...
     @_builtins.property
@@ -831,6 +846,8 @@ class Status(_message.Message):
     LOST_FIELD_NUMBER: _builtins.int
     EARLIER_MODELS_FIELD_NUMBER: _builtins.int
     CHANGES_FIELD_NUMBER: _builtins.int
+    RELEASE_FIELD_NUMBER: _builtins.int
+    SILENT_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     stage: _builtins.str
     """join, a task's kind, or done"""
@@ -846,6 +863,8 @@ class Status(_message.Message):
     lost: _builtins.int
     """of `spent`, what a recovery counted without a grant in this run"""
     earlier_models: _builtins.int
+    release: _builtins.str
+    """the scheduler's"""
     @_builtins.property
     def settings(self) -> Global___RunSettings: ...
     @_builtins.property
@@ -865,6 +884,10 @@ class Status(_message.Message):
     @_builtins.property
     def changes(self) -> Global___Changes:
         """only for an update"""
+
+    @_builtins.property
+    def silent(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """parties whose process has stopped calling"""
 
     def __init__(
         self,
@@ -889,10 +912,12 @@ class Status(_message.Message):
         lost: _builtins.int = ...,
         earlier_models: _builtins.int = ...,
         changes: Global___Changes | None = ...,
+        release: _builtins.str = ...,
+        silent: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "awaited", b"awaited", "bytes_sent", b"bytes_sent", "changes", b"changes", "earlier_models", b"earlier_models", "failure", b"failure", "finished", b"finished", "flows", b"flows", "grants", b"grants", "lost", b"lost", "marks", b"marks", "members", b"members", "run", b"run", "seconds_exchange", b"seconds_exchange", "seconds_train", b"seconds_train", "settings", b"settings", "spent", b"spent", "stage", b"stage", "stop_reason", b"stop_reason", "violations", b"violations"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "awaited", b"awaited", "bytes_sent", b"bytes_sent", "changes", b"changes", "earlier_models", b"earlier_models", "failure", b"failure", "finished", b"finished", "flows", b"flows", "grants", b"grants", "lost", b"lost", "marks", b"marks", "members", b"members", "release", b"release", "run", b"run", "seconds_exchange", b"seconds_exchange", "seconds_train", b"seconds_train", "settings", b"settings", "silent", b"silent", "spent", b"spent", "stage", b"stage", "stop_reason", b"stop_reason", "violations", b"violations"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -15,7 +15,6 @@ from pathlib import Path
 from hmr_common import logs
 from hmr_common.errors import HmrError, Unreachable
 from hmr_common.protocol.messages import (
-    REVISION,
     Board,
     Confirmation,
     GrantRequest,
@@ -25,6 +24,7 @@ from hmr_common.protocol.messages import (
     Status,
     SyncRequest,
 )
+from hmr_common.protocol.revisions import REVISION
 from hmr_party.state.disclosure_log import DisclosureLog
 from hmr_party.state.stores import PartyStore, RunStore
 

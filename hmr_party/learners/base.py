@@ -67,7 +67,7 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Step:
+class Correction:
     """A new example in the paper's terms: i+ raises `target`, and i- lowers `wrong`. None: not this party's role."""
 
     row: Rows
@@ -81,7 +81,7 @@ class Lesson:
 
     data: Labelled
     own: int
-    steps: Sequence[Step]
+    steps: Sequence[Correction]
     emphasis: Array | int = 0  # extra copies of each own row
 
     def repeated(self, classes: int) -> Labelled:

@@ -12,9 +12,11 @@ from hmr_common.kinds.catalogue import kind_of
 from hmr_common.model.bundle import check_manifest
 from hmr_common.model.parts import Manifest, Published
 from hmr_common.model.scoring import Scorer
-from hmr_common.protocol.messages import Member, PeerLink, Task, Version
+from hmr_common.protocol.messages import Member, Task, Version
+from hmr_common.protocol.tasks import TaskKind
 from hmr_common.records import digest
 from hmr_common.schema import Schema
+from hmr_party.joining.roster import Roster
 from hmr_party.state.part_store import PartStore
 
 _TRIES = 20  # for a party that the scheduler still counts as present, which may be restarting
@@ -32,12 +34,9 @@ class PeerModels:
     two tasks later, then four, and so on, and always at the end. A bad model thus costs few tries in a long run.
     """
 
-    def __init__(
-        self, me: str, schema: Schema, parts: PartStore, runtime: Runtime, peer: Callable[[str], PeerLink]
-    ) -> None:
-        self._me, self._schema, self._parts, self._runtime, self._peer = me, schema, parts, runtime, peer
+    def __init__(self, me: str, schema: Schema, parts: PartStore, runtime: Runtime, roster: Roster) -> None:
+        self._me, self._schema, self._parts, self._runtime, self._roster = me, schema, parts, runtime, roster
         self._probe = Scorer(kind_of(schema).probe(PROBE_ROWS), schema, parts, runtime)
-        self.members: Sequence[Member] = ()
         self.models: dict[str, Published] = {}
         self.stale: set[str] = set()
         self.earlier: dict[str, Published] = {}  # to fall back on, should the latest fail on real rows
@@ -47,6 +46,10 @@ class PeerModels:
         self._refusals: Counter[str] = Counter()
         self._task: int | None = None
         self._failures: dict[str, int] = {}
+
+    @property
+    def members(self) -> Sequence[Member]:
+        return self._roster.members
 
     def restore(self, manifests: dict[str, str]) -> None:
         self._introduced = bool(manifests)
@@ -60,9 +63,9 @@ class PeerModels:
 
     def begin(self, task: Task) -> None:
         """Give another chance to whatever has waited long enough."""
-        if task.number != self._task or task.kind == "finish":  # a party that catches up repeats that one
+        if task.number != self._task or task.kind is TaskKind.FINISH:  # a party that catches up repeats that one
             waiting = {part: tasks - 1 for part, tasks in self._refused.items() if tasks > 1}
-            self._task, self._refused = task.number, {} if task.kind == "finish" else waiting
+            self._task, self._refused = task.number, {} if task.kind is TaskKind.FINISH else waiting
 
     def rests_on_refused(self, model: Published) -> bool:
         return not model.scoring_parts.isdisjoint(self._refused)
@@ -84,7 +87,7 @@ class PeerModels:
         for member in sorted(self.members, key=lambda member: member.name != owner):
             if (member.present or (member.name == owner and not self.patient)) and member.name != self._me:
                 try:
-                    if digest(content := self._peer(member.name).get_part(part, most_bytes)) != part:
+                    if digest(content := self._roster.peer(member.name).get_part(part, most_bytes)) != part:
                         raise Refused("a part does not match its digest")
                 except (Unreachable, Refused) as error:
                     failure = error if member.name == owner else failure

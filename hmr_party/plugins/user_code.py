@@ -34,6 +34,17 @@ def _folder_of(name: str) -> Path | None:
     return Path(place).parent.resolve() if place else None
 
 
+def _set_rivals_aside(folder: Path, wanted: str) -> None:
+    """Modules from other folders of users' code that have the names of this folder's. A library's are left alone."""
+    for name in {path.stem for path in folder.iterdir() if path.suffix == ".py" or path.is_dir()}:
+        other = _folder_of(name)
+        if other is None or other == folder or any(map(other.is_relative_to, (sys.prefix, sys.base_prefix))):
+            continue
+        if other in _set_aside or name == wanted:
+            for module in [module for module in sys.modules if module.partition(".")[0] == name]:
+                _set_aside.setdefault(other, {})[module] = sys.modules.pop(module)
+
+
 def use_folder_of(spec: str | None) -> None:
     """Let imports and pickles mean the modules beside this file. Parties in one process may each have a `model.py`."""
     is_pickle = bool(spec and spec.endswith(MODEL_SUFFIXES))
@@ -42,13 +53,7 @@ def use_folder_of(spec: str | None) -> None:
         return
     folder = file.resolve().parent
     own = _set_aside.setdefault(folder, {})
-    for name in {path.stem for path in folder.iterdir() if path.suffix == ".py" or path.is_dir()}:
-        other = _folder_of(name)
-        if other is None or other == folder or any(map(other.is_relative_to, (sys.prefix, sys.base_prefix))):
-            continue
-        if other in _set_aside or name == file.stem:
-            for module in [module for module in sys.modules if module.partition(".")[0] == name]:
-                _set_aside.setdefault(other, {})[module] = sys.modules.pop(module)
+    _set_rivals_aside(folder, file.stem)
     sys.modules.update(own)
     own.clear()
     # A pickle's folder goes ahead of the other parties' folders only, so that it hides no library.

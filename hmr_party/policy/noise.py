@@ -1,4 +1,8 @@
-"""Gaussian noise under one zero-concentrated budget. OpenDP draws it, and converts the budget to (epsilon, delta)."""
+"""The one way to draw privacy's noise, for private runs and for private summaries alike.
+
+It is Gaussian, and is accounted for under zero-concentrated privacy. OpenDP draws it, and converts the account to
+(epsilon, delta).
+"""
 
 import math
 from functools import cache
@@ -6,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from hmr_common.errors import InputError
 from hmr_common.rows import Array
+from hmr_common.settings import Policy
 
 
 def _gaussian(scale: float) -> Any:
@@ -18,7 +24,7 @@ def _gaussian(scale: float) -> Any:
 
 @cache
 def unit_scale(epsilon: float, delta: float) -> float:
-    """The noise with which one release of sensitivity 1 would spend the whole budget."""
+    """The noise with which one statistic of sensitivity 1 would spend all of them."""
     import opendp.prelude as dp
 
     def is_enough(scale: float) -> bool:
@@ -31,8 +37,19 @@ def with_noise(exact: Array, scale: float) -> Array:
     return np.reshape(_gaussian(scale)(exact.astype(np.float64).ravel().tolist()), exact.shape)
 
 
-class Budget:
-    """Shares of a zero-concentrated budget add up, even where each step is chosen from the results of those before."""
+def check_allowance(policy: Policy, spent: float, epsilon: float | None, what: str) -> None:
+    """Refuse to pass the policy's `max_epsilon`. What has no noise has no `epsilon`, and passes any."""
+    most = policy.max_epsilon
+    if most is not None and spent + (epsilon or math.inf) > most + 1e-9:
+        cost = f"at epsilon {epsilon:g}" if epsilon else "without noise"
+        raise InputError(
+            f"{what} {cost} would pass `max_epsilon`, {most:g}; {spent:g} is spent. "
+            "Give this party a smaller `epsilon`, or raise its `max_epsilon`"
+        )
+
+
+class Accountant:
+    """Spends one epsilon in shares. They add up, even where each step is chosen from the results of those before."""
 
     def __init__(self, epsilon: float, delta: float) -> None:
         self.epsilon, self.delta = epsilon, delta
@@ -49,7 +66,7 @@ class Budget:
         `sensitivity` is the most that adding or removing one row can move the statistic, in Euclidean norm.
         """
         if share > self.left:
-            raise ValueError(f"step {name!r} would overspend the privacy budget")
+            raise ValueError(f"step {name!r} would overspend epsilon")
         self.left -= share
         noise = self.noise(sensitivity, share)
         self.steps.append({"name": name, "sensitivity": sensitivity, "noise": noise})

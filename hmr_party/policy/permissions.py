@@ -15,6 +15,7 @@ from hmr_common.schema import Schema
 from hmr_common.settings import PartySettings
 from hmr_party.rows.local_data import LocalData
 from hmr_party.state.disclosure_log import DisclosureLog
+from hmr_party.state.entries import Sent
 from hmr_party.state.stores import PartyStore
 
 MOST_WAITING = 5  # rows in the review queue
@@ -45,11 +46,11 @@ class Permissions:
         self._sent: dict[int, set[str]] = {}
         self._sent_by_key: dict[str, set[str]] = {}
         self._log = log
-        for entry in log.entries("sent"):
-            if entry["run"] == runs[0]:
-                self.note_sent(entry["index"], entry["receivers"])
-            elif entry["run"] in runs:  # the row may stand elsewhere now, and `is_repeat` finds it
-                self._sent_by_key.setdefault(entry["row"], set()).update(entry["receivers"])
+        for entry in log.of_kind(Sent):
+            if entry.run == runs[0]:
+                self.note_sent(entry.index, entry.receivers)
+            elif entry.run in runs:  # the row may stand elsewhere now, and `is_repeat` finds it
+                self._sent_by_key.setdefault(entry.row, set()).update(entry.receivers)
 
     @cached_property
     def for_statistics(self) -> Array:
@@ -73,13 +74,13 @@ class Permissions:
 
     def withdrawn(self) -> tuple[str, ...]:
         """The exchanges, from any run, whose rows are gone from the file or may no longer go where they went."""
-        sent = self._log.entries("sent")
+        sent = self._log.of_kind(Sent)
         allowed = {self.identity(int(index))[0] for index in np.flatnonzero(self.may_leave)} if sent else set()
         receivers = self._policy.receivers
         return tuple(
-            entry["exchange"]
+            entry.exchange
             for entry in sent
-            if entry["row"] not in allowed or (receivers is not None and not set(entry["receivers"]) <= set(receivers))
+            if entry.row not in allowed or (receivers is not None and not set(entry.receivers) <= set(receivers))
         )
 
     def note_sent(self, index: int, receivers: Sequence[str]) -> None:

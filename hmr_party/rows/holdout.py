@@ -5,6 +5,7 @@ import base64
 import numpy as np
 
 from hmr_common.kinds.base import InputKind
+from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.records import Record, digest
 from hmr_common.rows import Array, Rows, scrambled
 
@@ -44,6 +45,11 @@ def rank_within(groups: Array) -> Array:
 def lots(keys: Array, salt: int) -> Array:
     """A number in [0, 1) for each key. It does not depend on the other rows, or on their order."""
     return np.asarray((scrambled(scrambled(keys) + np.uint64(salt)) >> 11) / 2.0**53)
+
+
+def drawn(keys: Array, run: RunSettings) -> Array:
+    """Whether each row's lot is to be held back."""
+    return np.asarray(lots(keys, run.seed) < run.holdout)
 
 
 def together(keys: Array, groups: Array | None) -> Array:

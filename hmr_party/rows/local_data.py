@@ -8,16 +8,30 @@ import numpy as np
 from hmr_common.data.dataset import Dataset
 from hmr_common.errors import InputError, listing
 from hmr_common.kinds.catalogue import kind_of
+from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.records import digest
 from hmr_common.rows import Array, Labelled, Rows, key_of
 from hmr_common.schema import Profile, Schema
-from hmr_common.settings import Policy, RunSettings
+from hmr_common.settings import Policy
 from hmr_party.rows import holdout
 
 
 def derive_rng(*keys: object) -> np.random.Generator:
     """The same keys give the same randomness, in any process."""
     return np.random.default_rng(int(digest(repr(keys).encode()), 16))
+
+
+def _without_scarce_columns(rows: Rows, schema: Schema, policy: Policy) -> Rows:
+    # Whether a column is scarce depends on the other rows, which a private summary must not. A party that is tiny
+    # as a whole would be left with nothing.
+    if policy.epsilon is not None or len(rows) < policy.min_summary_rows:
+        return rows
+    return kind_of(schema).without_scarce_columns(rows, policy.min_summary_rows)
+
+
+def _label_keys(labels: Array, schema: Schema) -> Array:
+    keys = {label: key_of(schema.class_key(label).encode()) for label in set(labels)}
+    return np.array([keys[label] for label in labels], np.uint64)
 
 
 def _as_before(earlier: holdout.Split, keys: Array, held: Array, labels: Array, groups: Array | None) -> Array:
@@ -76,26 +90,21 @@ class LocalData:
         rows, contents = dataset.rows(schema), dataset.content_keys(schema)
         whole = rows
         as_read = kind_of(schema).row_keys(rows) if contents is None else contents
-        # Whether a column is scarce depends on the other rows, which a private summary must not. A party that is tiny
-        # as a whole would be left with nothing.
-        if by_content and policy.epsilon is None and len(rows) >= policy.min_summary_rows:
-            rows = kind_of(schema).without_scarce_columns(rows, policy.min_summary_rows)
+        if by_content:
+            rows = _without_scarce_columns(rows, schema, policy)
         is_whole = all(rows.inputs[name] is whole.inputs[name] for name in rows.inputs)
         data = Labelled(rows, np.array([numbers[label] for label in dataset.labels]))
-        label_keys = {label: key_of(schema.class_key(label).encode()) for label in profile.classes}
-        hashed = np.array([label_keys[label] for label in dataset.labels], np.uint64)
+        hashed = _label_keys(dataset.labels, schema)
         known_keys = as_read if is_whole else contents
         keys = holdout.case_keys(kind_of(schema), data.rows, profile.private_summaries, known_keys, hashed)
         together = holdout.together(keys, dataset.groups)
         groups = None if dataset.groups is None else together
-        if by_content:
-            held = holdout.lots(together, run.seed) < run.holdout
-            if earlier:
-                held = _as_before(earlier, as_read, held, dataset.labels, groups)
-            else:
-                held = holdout.keep_every_class(held, data.y, groups)
-        else:
+        if not by_content:
             held = holdout.hold_back(data.y, run.holdout, derive_rng(run.seed, profile.party, "hold back"))
+        elif earlier:
+            held = _as_before(earlier, as_read, holdout.drawn(together, run), dataset.labels, groups)
+        else:
+            held = holdout.keep_every_class(holdout.drawn(together, run), data.y, groups)
         _, group, copies = np.unique(as_read, return_inverse=True, return_counts=True)
         known = sorted(set(numbers.values()))
         targets = np.full(len(schema.classes), len(known))

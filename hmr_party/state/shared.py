@@ -13,7 +13,7 @@ SHARED_FILE = "shared.json"
 
 
 class Contribution(Record):
-    """One party's release in a private run."""
+    """What one party published in a private run."""
 
     rows: int  # with noise
     classes: tuple[str, ...]

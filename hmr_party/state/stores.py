@@ -86,7 +86,7 @@ class RunStore(Store):
     artefacts = Kept[tuple[Artefact, ...] | None]("artefacts", tuple[Artefact, ...] | None, None)  # None: not yet known
     shared = Kept[tuple[tuple[str, str], ...]]("shared", tuple[tuple[str, str], ...], ())  # see `DisclosureLog.share`
     split = Kept[Split | None]("split", Split | None, None)
-    recipe = Kept[str]("recipe", str, "")  # see `Preparation.recipe`
+    recipe = Kept[str]("recipe", str, "")  # see `OwnData.recipe`
     follows = Kept[tuple[str, ...]]("follows", tuple[str, ...], ())  # for an update, earlier runs, the latest first
     earlier_models = Kept[int]("earlier models", int, 0)
     earlier_classes = Kept[tuple[str, ...]]("earlier classes", tuple[str, ...], ())
@@ -105,9 +105,9 @@ class RunStore(Store):
     lost = Kept[bool]("lost", bool, False)  # a recovery found too little of the run to go on with it
     least_version = Kept[int]("least version", int, 0)  # those below were published from a state that is lost
 
-    # In a private run: the digests of its own release and of every party's, and its held-back counts.
-    release = Kept[str]("release", str, "")
-    releases = Kept[dict[str, str]]("releases", dict[str, str], {})
+    # In a private run: the digests of its own noised statistics and of every party's, and its held-back counts.
+    statistics = Kept[str]("release", str, "")
+    all_statistics = Kept[dict[str, str]]("releases", dict[str, str], {})
     noised_counts = Kept[HeldBack | None]("noised counts", HeldBack | None, None)
 
     intent = Kept[Intent | None]("intent", Intent | None, None)

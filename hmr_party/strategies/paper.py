@@ -4,7 +4,7 @@ Draw a row; compute its margin; on a violation give it to i+ and i-, who calibra
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import cloudpickle
@@ -13,16 +13,15 @@ import numpy as np
 from hmr_common import logs
 from hmr_common.model.parts import Published
 from hmr_common.protocol.messages import Outcome, Task
+from hmr_common.protocol.tasks import TaskKind
 from hmr_common.rows import Array, Labelled
-from hmr_party.learners.base import Learner, Lesson, Step
+from hmr_party.learners.base import Correction, Learner, Lesson
 from hmr_party.models.export import export_base
-from hmr_party.models.peer_models import PeerModels
-from hmr_party.modes.ordinary.context import Context
 from hmr_party.plugins import Calibration
 from hmr_party.plugins.user_code import blaming, load_object
-from hmr_party.state.checkpoints import Checkpoints
 from hmr_party.state.stores import Choice, HeldExample
-from hmr_party.strategies.base import Allowance, NewVersion, Strategy, ask_rule, choice_at
+from hmr_party.strategies.base import Allowance, NewVersion, Step, Strategy, ask_rule, choice_at
+from hmr_party.strategies.briefing import Briefing, Peers
 from hmr_party.strategies.sample import Sample
 
 ROWS_A_TURN = 4096
@@ -44,34 +43,35 @@ def _hardest(learner: Learner, own: Labelled) -> Array:
 class Paper(Strategy):
     """Examples change the party's own model, so the learner behind each version is kept as a checkpoint."""
 
-    def __init__(self, context: Context, sample: Sample, peers: PeerModels) -> None:
-        super().__init__(context, sample, peers)
+    def __init__(self, briefing: Briefing, sample: Sample, peers: Peers) -> None:
+        super().__init__(briefing, sample, peers)
         self._loaded: Learner | None = None
         self._obstacle: tuple[int, Outcome] = (-1, "no_violations")
 
     def first_version(self) -> NewVersion:
-        learned = [held for held in self._context.store.examples() if held.learned]  # only in an update
+        learned = [held for held in self._briefing.memory.examples() if held.learned]  # only in an update
         learner = self._rebuilt() if learned else self._sample.trained_learner()
-        update = self._first_base(learner, embed=False, everything=self._with(learned).rows)
-        return replace(update, checkpoint=cloudpickle.dumps(learner))
+        new = self._first_base(learner, embed=False, everything=self._with(learned).rows)
+        return replace(new, checkpoint=cloudpickle.dumps(learner))
 
     def kept_version(self) -> NewVersion | None:
         """Here the base itself learns from examples, so it cannot stay once one of them is erased."""
-        context, update = self._context, super().kept_version()
-        if update is None or (earlier := context.store.earlier) is None:
+        kept, inherited = super().kept_version(), self._briefing.memory.inherited()
+        if kept is None or inherited is None or not inherited.lessons_are_intact:
             return None
-        if context.store.erased_lessons() != earlier.forgotten:
-            return None
-        return replace(update, checkpoint=Checkpoints(context.folder).content(earlier.checkpoint))
+        return replace(kept, checkpoint=inherited.checkpoint)
+
+    def steps(self) -> Mapping[TaskKind, Step]:
+        return dict.fromkeys((TaskKind.LEARN, TaskKind.SETTLE), Step(self._learn))
 
     def _learner(self) -> Learner:
         """The learner behind the latest version."""
-        context = self._context
+        briefing = self._briefing
         if self._loaded is None:
             try:
-                learner: Learner = Checkpoints(context.folder).load(context.store.checkpoint)
-                learner.setup = context.setup
-                learner.scores(context.local.training.rows[:1])
+                learner = briefing.memory.checkpoint()
+                learner.setup = briefing.setup
+                learner.scores(briefing.local.training.rows[:1])
             except Exception as error:  # it was erased, or a library has changed, which can fail in any way
                 logs.warning("checkpoint rebuilt", error=type(error).__name__)
                 learner = self._rebuilt()
@@ -81,29 +81,29 @@ class Paper(Strategy):
     def _rebuilt(self) -> Learner:
         """From the party's rows and the examples that it has learned. The weights of free repairs are lost."""
         learner = copy.deepcopy(self._sample.trained_learner())  # the sample goes on using its own
-        learner.setup = self._context.setup
-        learned = [held for held in self._context.store.examples() if held.learned]
+        learner.setup = self._briefing.setup
+        learned = [held for held in self._briefing.memory.examples() if held.learned]
         return (
-            self._calibrated(learner, learned, learned, self._context.training_rng("rebuild")) if learned else learner
+            self._calibrated(learner, learned, learned, self._briefing.training_rng("rebuild")) if learned else learner
         )
 
     def choose(self, task: Task, models: Sequence[Published], allowance: Allowance) -> Choice | Outcome:
         """The first violation in a random order, which is a uniform draw among the violations."""
-        context = self._context
-        order = context.rng("order", task.epoch).permutation(len(context.local.training))
+        briefing = self._briefing
+        order = briefing.rng("order", task.epoch).permutation(len(briefing.local.training))
         window = order[task.attempt * ROWS_A_TURN :][:ROWS_A_TURN] if allowance.only is None else allowance.only
         if self._obstacle[0] != task.epoch:
             self._obstacle = task.epoch, "no_violations"
-        size = ROWS_A_TURN if context.setup.settings.selection else _ROWS_AT_ONCE
+        size = ROWS_A_TURN if briefing.setup.settings.selection else _ROWS_AT_ONCE
         for start in range(0, len(window), size):
             if choice := self._search(task, window[start : start + size], models, allowance):
                 return choice
         return "more" if (task.attempt + 1) * ROWS_A_TURN < len(order) else self._obstacle[1]
 
     def _search(self, task: Task, indices: Array, models: Sequence[Published], allowance: Allowance) -> Choice | None:
-        context, parties = self._context, [model.manifest.party for model in models]
-        me, sample = parties.index(context.name), context.local.training[indices]
-        scorer = context.scorer(sample.rows)
+        briefing, parties = self._briefing, [model.manifest.party for model in models]
+        me, sample = parties.index(briefing.name), briefing.local.training[indices]
+        scorer = briefing.scorer(sample.rows)
         margins = scorer.margins(models, sample.y)
         each = np.arange(len(parties))
         involved = margins.violated[:, None] & ((margins.i_plus[:, None] == each) | (margins.i_minus[:, None] == each))
@@ -114,24 +114,30 @@ class Paper(Strategy):
         free = margins.violated & ~others.any(axis=1) & allowance.may_repair & (not learner.online)
         places = np.flatnonzero(allowed.any(axis=1) | free)
         place = places[0] if len(places) else None
-        if len(places) and context.setup.settings.selection:
-            place = ask_rule(context, task, indices, margins, places, parties)
+        if len(places) and briefing.setup.settings.selection:
+            place = ask_rule(briefing, task, indices, margins, places, parties)
         if place is None:
             if margins.violated.any() and self._obstacle[1] != "policy":
                 self._obstacle = task.epoch, "policy" if (wanted & ~allowed).any() else "no_progress"
             return None
         choice = choice_at(place, indices[place], margins, parties, np.flatnonzero(allowed[place]).tolist())
         # The sender calibrates too. A network skips that epoch when it already scores the row well.
-        scores_well = scorer.scores(models[me])[place, context.local.targets[sample.y[place]]] > 0.5
+        scores_well = scorer.scores(models[me])[place, briefing.local.targets[sample.y[place]]] > 0.5
         return choice.but(sender_learns=bool(involved[place, me] and not (learner.costly and scores_well)))
 
-    def learn(self, task: Task, models: Sequence[Published], examples: Sequence[HeldExample]) -> NewVersion | None:
-        if task.kind != "turn" and all(held.learned for held in examples):
-            return None
-        context, own, learner = self._context, self._context.local.own, self._learner()
+    def _learn(self, task: Task, models: Sequence[Published]) -> NewVersion | None:
+        has_learned_all = all(held.learned for held in self._briefing.memory.examples())
+        return None if has_learned_all else self._retrained(task, emphasises=False)
+
+    def repair(self, task: Task) -> NewVersion:
+        return self._retrained(task, emphasises=self._briefing.setup.kind.has_columns)
+
+    def _retrained(self, task: Task, emphasises: bool) -> NewVersion:
+        briefing, own, learner = self._briefing, self._briefing.local.own, self._learner()
         self._loaded = None  # it is about to differ from its checkpoint
-        rng, new = context.training_rng("calibrate", task.number), [held for held in examples if not held.learned]
-        if task.kind == "turn" and context.setup.kind.has_columns:
+        examples = briefing.memory.examples()
+        rng, new = briefing.training_rng("calibrate", task.number), [held for held in examples if not held.learned]
+        if emphasises:
             learner.emphasis = learner.emphasis + _hardest(learner, own)
         learner = self._calibrated(learner, examples, new, rng)
         with blaming(f"calibrating the {learner.name} model failed"):
@@ -140,33 +146,33 @@ class Paper(Strategy):
         return replace(NewVersion.of(base), learned=learned, checkpoint=cloudpickle.dumps(learner))
 
     def _with(self, examples: Sequence[HeldExample]) -> Labelled:
-        training = self._context.local.training
-        return Labelled.join([training, self._context.labelled(examples)]) if examples else training
+        training = self._briefing.local.training
+        return Labelled.join([training, self._briefing.labelled(examples)]) if examples else training
 
     def _calibrated(
         self, learner: Learner, examples: Sequence[HeldExample], new: Sequence[HeldExample], rng: np.random.Generator
     ) -> Learner:
-        local, steps = self._context.local, [self._step(held) for held in new]
+        local, steps = self._briefing.local, [self._correction(held) for held in new]
         lesson = Lesson(local.for_learner(self._with(examples)), len(local.training), steps, learner.emphasis)
         with blaming(f"calibrating the {learner.name} model failed"):
-            if self._context.setup.settings.calibration:
+            if self._briefing.setup.settings.calibration:
                 return self._custom(learner, lesson, rng)
             learner.calibrate(lesson, rng)
         return learner
 
-    def _step(self, held: HeldExample) -> Step:
-        context, example = self._context, held.example
-        row = context.local.for_learner(context.labelled([held]))
-        place = context.setup.schema.positions.get(example.wrong_label)  # an update may have dropped that class
-        wrong = context.setup.reserved if place is None else context.local.targets[place]
-        raises = example.i_plus == context.name or row.y[0] == context.setup.reserved
-        lowers = example.i_minus == context.name and wrong != context.setup.reserved
-        return Step(row.rows, int(row.y[0]) if raises else None, int(wrong) if lowers else None)
+    def _correction(self, held: HeldExample) -> Correction:
+        briefing, example = self._briefing, held.example
+        row = briefing.local.for_learner(briefing.labelled([held]))
+        place = briefing.setup.schema.positions.get(example.wrong_label)  # an update may have dropped that class
+        wrong = briefing.setup.reserved if place is None else briefing.local.targets[place]
+        raises = example.i_plus == briefing.name or row.y[0] == briefing.setup.reserved
+        lowers = example.i_minus == briefing.name and wrong != briefing.setup.reserved
+        return Correction(row.rows, int(row.y[0]) if raises else None, int(wrong) if lowers else None)
 
     def _custom(self, learner: Learner, lesson: Lesson, rng: np.random.Generator) -> Learner:
         from hmr_party.learners.estimator import Estimator
 
-        setup, y = self._context.setup, lesson.data.y
+        setup, y = self._briefing.setup, lesson.data.y
         if len(np.unique(y)) < 2:
             return learner
         given = Calibration(learner.view(lesson.data.rows), y, np.arange(len(y)) >= lesson.own, setup.reserved, rng)

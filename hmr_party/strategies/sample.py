@@ -12,9 +12,9 @@ from hmr_common.errors import InputError
 from hmr_common.rows import Array, Labelled
 from hmr_party.learners.base import Learner, gather_classes
 from hmr_party.learners.catalogue import is_costly, make_learner
-from hmr_party.modes.ordinary.context import Context
 from hmr_party.plugins.user_code import blaming
 from hmr_party.rows import holdout
+from hmr_party.strategies.briefing import Briefing
 
 SAMPLE_ROWS = 5000
 _LEAST_OF_A_CLASS = 20
@@ -31,12 +31,12 @@ def sample_of(y: Array, size: int, rng: np.random.Generator) -> Array:
 class Sample:
     """`indices` are among the training rows, and `folds` go with them. Copies, and a group, share a fold."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, briefing: Briefing) -> None:
+        self._briefing = briefing
         self._learner: Learner | None = None
-        local = context.local
-        self._all_folds = (holdout.lots(local.together, context.run.seed + 1) * holdout.FOLDS).astype(int)
-        self.indices = sample_of(local.training.y, SAMPLE_ROWS, context.secret_rng("sample"))
+        local = briefing.local
+        self._all_folds = (holdout.lots(local.together, briefing.run.seed + 1) * holdout.FOLDS).astype(int)
+        self.indices = sample_of(local.training.y, SAMPLE_ROWS, briefing.secret_rng("sample"))
         self.data, self.folds = local.training[self.indices], self._all_folds[self.indices]
 
     def trained_learner(self) -> Learner:
@@ -46,14 +46,14 @@ class Sample:
 
     def _trained(self, rows: Array) -> tuple[Learner, Array]:
         """On some of the training rows, and the own classes that those have."""
-        context, own = self._context, self._context.local.own
-        setup, known = context.setup, np.arange(context.setup.reserved)
+        briefing, own = self._briefing, self._briefing.local.own
+        setup, known = briefing.setup, np.arange(briefing.setup.reserved)
         if not rows.all():
             known, y = np.unique(own.y[rows], return_inverse=True)
             setup, own = replace(setup, classes=tuple(setup.classes[k] for k in known)), Labelled(own.rows[rows], y)
         with blaming("training the model failed"):
-            learner = make_learner(context.model, setup)
-            learner.train(own, context.training_rng("train"))
+            learner = make_learner(briefing.model, setup)
+            learner.train(own, briefing.training_rng("train"))
         return learner, known
 
     @cached_property
@@ -62,9 +62,9 @@ class Sample:
 
         There are none where no such copy can be had: the model came trained, or is a network for images.
         """
-        context, local = self._context, self._context.local
-        places, scores = [np.zeros(0, int)], [np.zeros((0, context.setup.reserved))]
-        if not context.setup.kind.has_columns and is_costly(context.model):
+        briefing, local = self._briefing, self._briefing.local
+        places, scores = [np.zeros(0, int)], [np.zeros((0, briefing.setup.reserved))]
+        if not briefing.setup.kind.has_columns and is_costly(briefing.model):
             return places[0], scores[0]
         learner, self._learner = self._learner or self.trained_learner(), None
         cases = np.unique(local.together, return_inverse=True)[1]
@@ -80,5 +80,5 @@ class Sample:
             except InputError:  # a user's model may insist on every class, or on more rows
                 continue
             places.append(inside)
-            scores.append(copy.scores(self.data.rows[inside]) @ gather_classes(known, context.setup.reserved))
+            scores.append(copy.scores(self.data.rows[inside]) @ gather_classes(known, briefing.setup.reserved))
         return np.concatenate(places), np.concatenate(scores)

@@ -1,11 +1,12 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 
 import pytest
 
 import hmr
-from hmr_common import schema, settings
+from hmr_common import schema
 from hmr_common.protocol import messages
 from hmr_common.stubs import hmr_pb2
 from tests.support.data import ROOT
@@ -16,7 +17,7 @@ def test_the_stubs_are_current():
 
 
 def test_messages_and_values_have_the_same_fields():
-    values = vars(settings) | vars(schema) | vars(messages)
+    values = vars(schema) | vars(messages)
     on_the_wire = {name: m for name, m in hmr_pb2.DESCRIPTOR.message_types_by_name.items() if name in values}
     assert len(on_the_wire) > 15
     for name, message in on_the_wire.items():
@@ -36,6 +37,23 @@ def test_imports_point_one_way(package, barred):
     names = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
     names += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     assert not barred & {name.partition(".")[0] for name in names}
+
+
+def folders_imported_by(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("hmr"):
+            module = ROOT.joinpath(*node.module.split("."))
+            for name in (alias.name for alias in node.names):
+                yield next(folder for folder in (module / name, module, module.parent) if folder.is_dir())
+
+
+def test_no_folder_imports_one_that_imports_it():
+    """`__main__.py` is only ever run, so it may import anything."""
+    imports = {}
+    for path in ROOT.glob("hmr*/**/*.py"):
+        if path.name != "__main__.py":
+            imports.setdefault(path.parent, set()).update(set(folders_imported_by(path)) - {path.parent})
+    assert len(list(TopologicalSorter(imports).static_order())) > 30  # it raises if there is a cycle
 
 
 @pytest.mark.parametrize(

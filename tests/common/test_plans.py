@@ -137,11 +137,11 @@ def test_training_and_prediction_read_a_file_alike(name, mode):
     stated = form.settings | ({"decimal": "."} if mode == "ordinary" and "types" in form.settings else {})
     prepared = Preparation(PartySettings(name="a", data=form.write(rows, "data"), policy=policy, **stated), id)
     if mode == "private":
-        schema = agree_privately([prepared.profile_in(True)])
-        trained = prepared.declared.rows(schema, Path())[0]
+        schema = agree_privately([prepared.private.describe()])
+        trained = prepared.private.declared.rows(schema, Path())[0]
     else:
-        schema = agree([prepared.profile_in(False)])
-        trained = prepared.dataset.rows(schema)
+        schema = agree([prepared.ordinary.describe()])
+        trained = prepared.ordinary.dataset.rows(schema)
     batches = queries(prepared.settings.data, schema, Reading(columns=form.settings.get("columns", ())), [])
     assert len(trained) == len(rows)
     np.testing.assert_equal(Rows.join([batch.rows for batch in batches]).inputs, trained.inputs)

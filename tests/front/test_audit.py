@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import hmr
 from hmr.audit import audit
 from hmr_party.state.database import open_state
 from hmr_party.state.disclosure_log import DisclosureLog
+from hmr_party.state.entries import Sent, read_entry
 from tests.support.data import command, simulate, sql, three, write
 
 NORTH, LEDGER = "out/parties/north/state.db", "out/scheduler/ledger.db"
@@ -18,12 +20,17 @@ NORTH, LEDGER = "out/parties/north/state.db", "out/scheduler/ledger.db"
 def rewrite(change):
     """A forger who knows the format, and mends the chain."""
     log = DisclosureLog(open_state(Path(NORTH).parent))
-    kept = change(log.entries())
+    kept = change([entry.as_stored() for entry in log.entries()])
     log.database.query("DELETE FROM log")
     log.database.put("head", {})
     for entry in kept:
-        log.add(**{key: value for key, value in entry.items() if key != "number"})
+        log.add(read_entry(json.dumps({key: value for key, value in entry.items() if key != "number"})))
     log.database.close()
+
+
+def add_to_log(entry):
+    with closing(open_state(Path(NORTH).parent)) as database:
+        DisclosureLog(database).add(entry)
 
 
 TAMPERINGS = {
@@ -33,6 +40,7 @@ TAMPERINGS = {
     "a rechained edit": lambda: rewrite(lambda old: [entry | {"source": "1"} for entry in old]),
     "a rechained removal": lambda: rewrite(lambda old: [entry for entry in old if entry["kind"] != "sent"]),
     "a chained extra entry": lambda: rewrite(lambda old: [*old, old[0]]),
+    "a chained entry that is not whole": lambda: add_to_log(Sent.model_construct(exchange="x")),
     "a missing grant": lambda: sql(LEDGER, "DELETE FROM grants WHERE rowid = 1"),
     "an edited grant": lambda: sql(LEDGER, "UPDATE grants SET receivers = '[\"x\"]' WHERE rowid = 1"),
     "an extra grant": lambda: sql(
@@ -43,9 +51,16 @@ TAMPERINGS = {
 }
 
 
+@pytest.fixture(scope="module")
+def sound_run(tmp_path_factory):
+    out = tmp_path_factory.mktemp("sound") / "out"
+    simulate(budget=8, strategy="paper", out=out)
+    return out
+
+
 @pytest.mark.parametrize("tampering", TAMPERINGS)
-def test_the_audit_fails_on(tampering):
-    simulate(budget=8, strategy="paper", out="out")
+def test_the_audit_fails_on(sound_run, tampering):
+    shutil.copytree(sound_run, "out")
     assert not audit([Path("out")]).faults
     TAMPERINGS[tampering]()
     assert audit([Path("out")]).faults

@@ -13,8 +13,8 @@ from hmr.local import in_process
 from hmr.recovery import recover
 from hmr_common.errors import HmrError, InputError, Refused, Unreachable
 from hmr_common.protocol.messages import SyncRequest
-from hmr_common.settings import RunSettings
-from hmr_party.state.disclosure_log import kinds_left
+from hmr_common.protocol.run_settings import RunSettings
+from hmr_party.state.entries import Recovered, Sent, kinds_left
 from hmr_server.copies import SILENCE_SECONDS
 from hmr_server.scheduler import Scheduler
 from tests.server.test_scheduler import PARTIES, at_a_turn
@@ -70,11 +70,11 @@ def test_a_party_that_went_backwards_stops_and_after_recovery_keeps_its_cap(wire
     found = audit([OUT])
     (north,) = (party for party in found.parties if party.name == "north")
     assert not found.faults
-    assert [entry["lost_rows"] for entry in north.of_kind("recovered")] == [2]
-    assert len({entry["row"] for entry in north.of_kind("sent")}) == 1
+    assert [entry.lost_rows for entry in north.of_kind(Recovered)] == [2]
+    assert len({entry.row for entry in north.of_kind(Sent)}) == 1
     assert len(rows()) <= north.rows_disclosed == 3
     assert list(showing_audits._csv_rows(north))[-1][-1] == 3
-    assert "rows" in kinds_left(north.of_kind("recovered"))
+    assert "rows" in kinds_left(north.of_kind(Recovered))
     assert not any("did not reach" in text for text in found.unfinished)
 
 

@@ -23,13 +23,23 @@ from hmr.local.job import make_job
 from hmr.local.progress import Watcher
 from hmr_common.agreement.schemas import agree
 from hmr_common.model.parts import Manifest, Published
-from hmr_common.protocol import disclosures
-from hmr_common.protocol.disclosures import DISCLOSURES, field_names, kinds_in
+from hmr_common.protocol.disclosures.carried import field_names, kinds_in
+from hmr_common.protocol.disclosures.catalogue import (
+    DISCLOSURES,
+    FROM_THE_SCHEDULER,
+    MEMBERS,
+    NEVER_SENT,
+    SCHEDULER,
+    allowed,
+)
+from hmr_common.protocol.disclosures.wording import conditions
 from hmr_common.records import Record
 from hmr_common.storage import files
 from hmr_common.stubs import hmr_pb2 as pb
-from hmr_party.state.disclosure_log import kinds_left
+from hmr_party.modes.base import Seat
+from hmr_party.state.entries import kinds_left
 from hmr_party.state.erasure import erase
+from hmr_party.strategies.base import Step
 from hmr_party.strategies.paper import Paper
 from tests.support.data import ROOT, ring, simulate, sql, three, write
 
@@ -47,12 +57,12 @@ def test_every_field_of_the_wire_and_of_a_manifest_is_listed_once():
     messages = pb.DESCRIPTOR.message_types_by_name.values()
     fields = [field.full_name.removeprefix("hmr.v1.") for message in messages for field in message.fields]
     fields += [f"Manifest.{name}" for name in Manifest.model_fields]
-    tables = [*(kind.fields for kind in DISCLOSURES), disclosures.FROM_THE_SCHEDULER, disclosures.NEVER_SENT]
+    tables = [*(kind.fields for kind in DISCLOSURES), FROM_THE_SCHEDULER, NEVER_SENT]
     assert Counter(name for table in tables for name in field_names(table)) == Counter(fields)
 
 
 def test_the_threat_model_has_the_same_list():
-    table = "".join(f"| {kind.name} | {kind.what} | {kind.to} | {kind.when} |\n" for kind in DISCLOSURES)
+    table = "".join(f"| {kind.name} | {kind.what} | {kind.to} | {conditions(kind)} |\n" for kind in DISCLOSURES)
     assert f"|---|\n{table}\n" in (ROOT / "docs/threat-model.md").read_text()
 
 
@@ -106,8 +116,8 @@ class Watched(InProcess):
             self.run(Path("out"), new_run=False, update=False)
         found = self.fetched - self.named
         for (sender, receiver), kinds in self.crossed.items():
-            to_scheduler = (disclosures.SCHEDULER, disclosures.MEMBERS)
-            listed = disclosures.allowed(terms[sender])
+            to_scheduler = (SCHEDULER, MEMBERS)
+            listed = allowed(terms[sender])
             found |= kinds - {kind.key for kind in listed if (kind.to in to_scheduler) == (receiver == "scheduler")}
         return found
 
@@ -143,8 +153,8 @@ def test_what_crosses_was_listed_and_logged_and_nothing_else_is(name):
 
 
 def test_the_watch_catches_a_party_that_gives_more_than_is_listed(monkeypatch):
-    report = Paper.report
-    monkeypatch.setattr(Paper, "report", lambda *given: report(*given).but(sums=(1.5,)))
+    monkeypatch.setattr(Paper, "steps", lambda _: dict.fromkeys(("learn", "settle"), Step(sums=lambda *_: (1.5,))))
+    monkeypatch.setattr(Seat, "disclose", lambda seat, kinds: seat.log.share(seat.store.run_id, kinds))
     assert Watched({"strategy": "paper", "budget": 2}).unlisted() == {"sums"}
 
 

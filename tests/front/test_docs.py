@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from hmr.local.job import job_from_file
-from hmr_common.settings import PartySettings, Policy, RunSettings
+from hmr_common.protocol.run_settings import RunSettings
+from hmr_common.settings import PartySettings, Policy
 from tests.support.data import ROOT, command, ring, simulate, three, write
 
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}

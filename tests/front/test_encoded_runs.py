@@ -22,7 +22,7 @@ from hmr_common.encoders.embedder import Embedder
 from hmr_common.kinds.reading import open_dataset
 from hmr_common.settings import PartySettings
 from hmr_party.preparation import Preparation
-from tests.support.data import CLASSES, simulate, stripes, write
+from tests.support.data import CLASSES, simulate, sql, stripes, write
 from tests.support.encoders import WIDTH, tiny_text, tiny_vision
 
 PROSE = {"types": {"message": "prose"}, "encoder": "encoder", "label": "label", "tuning": {"steps": 100}}
@@ -102,7 +102,7 @@ def test_a_party_names_the_column_that_its_encoder_cannot_read_before_it_embeds(
             name="p", data=Path(path), label="label", encoder="encoder", types=types, policy=policy
         )
         notes = []
-        return Preparation(settings, notes.append).profile_in(bool(policy)), notes
+        return Preparation(settings, notes.append).presumed().describe(), notes
 
     monkeypatch.setattr(Embedder, "_runner", None)
     profile, (note,) = prepare("请尽快答复")
@@ -159,3 +159,16 @@ def test_free_text_and_large_photographs_get_a_hint():
 
     assert "--type 'message=prose'" in notes_on(*write({"p": messages()}))
     assert "--encoder facebook/dinov2-small" in notes_on(photographs("a", (0, 1)))
+
+
+@pytest.mark.parametrize("how", ["update", "new_run"])
+def test_a_deleted_row_leaves_no_embedding_behind(parties, how):
+    settings = PROSE | {"out": "out", "budget": 0, "strategy": "paper"}
+    simulate(write(parties), **settings)
+    cache = Path("out/parties/north/embeddings.db")
+    before = {vector for (vector,) in sql(cache, "SELECT vector FROM vectors")}
+    parties["north"] = parties["north"][3:]
+    simulate(write(parties), **settings, **{how: True})
+    gone = before - {vector for (vector,) in sql(cache, "SELECT vector FROM vectors")}
+    assert (len(before), len(gone)) == (60, 3)
+    assert not any(vector in path.read_bytes() for vector in gone for path in cache.parent.glob("embeddings.db*"))

@@ -1,4 +1,5 @@
 import contextlib
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -7,36 +8,41 @@ import pytest
 import hmr
 from benchmarks import fault_world, faults
 from hmr.audit import audit
+from hmr.audit.reconciling import Reconciliation
 from hmr.local import in_process
 from hmr.local.runner import write_results
 from hmr.report import headline
+from hmr_common.errors import Unreachable
+from hmr_common.model.bundle import Bundle
 from hmr_common.protocol.messages import Progress, Task
+from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.schema import Column, Schema
-from hmr_common.settings import RunSettings
 from hmr_party.models.peer_models import PeerModels
 from hmr_party.modes.ordinary.outbox import Outbox
-from hmr_server import rollback
-from hmr_server.ledger import Ledger, State
-from hmr_server.run import Run
+from hmr_party.modes.ordinary.tasks import Tasks
+from hmr_party.state import erasure
+from hmr_party.state.entries import Noised
+from hmr_party.strategies.tuned.tuning import Tuning
+from hmr_server.core import resuming
+from hmr_server.core.run import Run
 from tests.support.world import started_without_faults
 
 
-@pytest.mark.parametrize("first", range(0, 20, 10))
-def test_crashes_losses_duplicates_and_delays_leave_the_invariants_intact(first):
-    data = faults.write_parties(Path())
-    counts = [faults.simulate(data, Path(f"out{seed}"), seed) for seed in range(first, first + 10)]
-    assert sum(count["examples"] for count in counts) > 20
-    assert {"recovery", "failed scoring", "lost reply"} <= {fault for count in counts for fault in +count}
-
-
-def test_updates_survive_the_same_faults():
-    counts = [faults.simulate_update(faults.write_parties(Path(), 4), Path(f"out{seed}"), seed) for seed in range(6)]
-    assert sum(count["rows taken back"] for count in counts) > 0
+@pytest.mark.parametrize("first", [0, 20])
+def test_every_kind_of_fault_leaves_the_invariants_intact_in_every_kind_of_run(first):
+    """Together these are the benchmark's first 40 schedules. Each half has every story, under both strategies."""
+    counts = Counter()
+    for seed in range(first, first + 20):
+        (folder := Path(str(seed))).mkdir()
+        counts += faults.simulate(folder, seed)
+    stories = {f"schedules of {story.__name__}" for story in faults.STORIES}
+    assert {*fault_world.FAULTS, *stories, "recovery", "noised draws", "receipts checked"} <= set(counts)
+    assert counts["examples"] > 40
 
 
 def test_a_party_that_finished_without_a_peer_takes_its_model_when_it_is_back_before_the_end():
     """This schedule has p1 away for `finish`, and back for `collect`."""
-    faults.simulate(faults.write_parties(Path()), Path("out"), 75)
+    faults.one_run(faults.write_parties(Path()), Path("out"), 75)
     assert len({path.read_bytes() for path in Path("out/parties").glob("*/model.hmr")}) == 1
 
 
@@ -49,11 +55,10 @@ def test_a_party_that_catches_up_tries_a_model_again_that_failed_once():
         peers.refuse("part", "it failed")
 
 
-@pytest.mark.parametrize(("stage", "here", "seen"), [("turn", 3, 0), ("join", 0, 3)])
-def test_recovering_from_a_forgotten_run_starts_over_with_all_that_was_spent(stage, here, seen):
-    ledger = Ledger(Path())
-    state = State(run=Run(id="now", settings=RunSettings(), parties=["p"], stage=stage, spent=here))
-    assert rollback.absorb(Progress(run="forgotten", task=2, spent=seen), state, ledger) == 3
+@pytest.mark.parametrize(("phase", "here", "seen"), [("exchange", 3, 0), ("join", 0, 3)])
+def test_recovering_from_a_forgotten_run_starts_over_with_all_that_was_spent(phase, here, seen):
+    run = Run(id="now", settings=RunSettings(), parties=["p"], phase=phase, account={"spent": here})
+    assert resuming.absorb(run, Progress(run="forgotten", task=2, spent=seen)) == 3
 
 
 def test_an_example_that_arrives_after_the_end_passes_the_audit(monkeypatch):
@@ -63,14 +68,27 @@ def test_an_example_that_arrives_after_the_end_passes_the_audit(monkeypatch):
     world.play()
     calibrate(*late[0])
     found = audit([Path("out")])
-    assert [party.entries[-1]["kind"] for party in found.parties if party.name == late[0][0].name] == ["received"]
+    assert [party.entries[-1].kind for party in found.parties if party.name == late[0][0].name] == ["received"]
     assert not found.faults
 
 
 def test_the_simulation_catches_a_party_that_sends_before_it_logs(monkeypatch):
     monkeypatch.setattr(Outbox, "_log_attempt", lambda *_: None)
     with pytest.raises(AssertionError):
-        faults.simulate(faults.write_parties(Path()), Path("out"), 0)
+        faults.simulate(Path(), 0)
+
+
+def test_the_simulation_catches_a_party_that_says_erased_and_keeps_the_row(monkeypatch):
+    monkeypatch.setattr(erasure, "_wipe", lambda *_: None)
+    monkeypatch.setattr(Reconciliation, "check_receipts", lambda *_: None)
+    with pytest.raises(AssertionError, match="a receipt calls a row erased"):
+        faults.update(faults.write_parties(Path(), 4), Path("out"), 2)
+
+
+def test_the_simulation_catches_noise_that_is_not_paid_for(monkeypatch):
+    monkeypatch.setattr(Noised, "privacy_spent", lambda _: (0.0, 0.0))
+    with pytest.raises(AssertionError, match="more left with noise"):
+        faults.private_run(faults.write_parties(Path()), Path("out"), 6)
 
 
 @pytest.mark.parametrize("peers_have_left", [False, True])
@@ -79,10 +97,10 @@ def test_a_party_that_returns_after_the_end_gets_a_model_at_once(peers_have_left
     while (run := world.scheduler.state.run).stage != "done":
         world.now += 0.5
         for name, party in world.parties.items():
-            if name != "p2" or not run.introduced:
+            if name != "p2" or not run.opening.introduced:
                 party.step()
         world.scheduler.tick()
-    assert run.absent == ["p2"]
+    assert run.attendance.absent == ["p2"]
     world.down |= dict.fromkeys(["p0", "p1"] if peers_have_left else [], np.inf)
     world.parties["p2"].step()
     assert world.parties["p2"].finished
@@ -108,9 +126,32 @@ def test_with_a_party_absent_at_the_end_the_figures_still_fit_together(monkeypat
     folder = Path("out/parties", run.present[0])
     found = write_results(folder, folder)
     stayed = [party for party in found["parties"] if party["name"] != gone]
-    assert found["rows_disclosed"] == spent_by_gone + sum(party["rows_sent"] for party in stayed) <= run.spent
+    assert found["rows_disclosed"] == spent_by_gone + sum(party["rows_sent"] for party in stayed) <= run.account.spent
     rows = sum(party["final"]["rows"] for party in stayed)
     assert found["initial"]["rows"] == found["final"]["rows"] == found["alone"]["rows"] == rows
     right = sum(party["initial"]["accuracy"] * party["initial"]["rows"] for party in stayed)
     assert found["curve"][0]["accuracy"] == pytest.approx(right / rows)
     assert f"of all the parties but {gone!r}" in headline.gains(found)[0]
+
+
+def test_a_party_that_misses_the_first_weighing_leaves_the_same_weights_as_if_it_had_not(monkeypatch):
+    perform = Tasks.perform
+
+    def stalling(tasks, task):
+        if (tasks.context.briefing.name, task.kind, task.totals) == ("p2", "weigh", ()) and not any(restarted):
+            raise Unreachable("it is busy")
+        return perform(tasks, task)
+
+    def weights(out):
+        world = started_without_faults(seed=1, out=out)
+        while not (run := world.scheduler.state.run).is_done:
+            world.step_all()
+            restarted.append(run.rounds.restarts)
+        return {model.manifest.mixing for model in Bundle.load(Path(out, "parties/p0")).models}
+
+    restarted = []
+    (undisturbed,) = weights("whole")
+    assert undisturbed != Tuning().first_weights and not any(restarted)
+    monkeypatch.setattr(Tasks, "perform", stalling)
+    assert weights("missed") == {undisturbed}
+    assert any(restarted)

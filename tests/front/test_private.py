@@ -22,15 +22,14 @@ from hmr.local.progress import Watcher
 from hmr_common import logs
 from hmr_common.errors import HmrError, Refused, Unreachable
 from hmr_common.net.wire import to_wire
-from hmr_common.protocol import disclosures
 from hmr_common.protocol.messages import SyncRequest, Task
+from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.records import Record
-from hmr_common.settings import RunSettings
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_party.modes.private import measuring
 from hmr_party.party import Participant
 from hmr_party.policy import noise
-from hmr_party.state.disclosure_log import kinds_left, privacy_spent
+from hmr_party.state.entries import Noised, kinds_left, privacy_spent
 from hmr_server.scheduler import Scheduler
 from tests.support.data import command, result, ring, stripes, three, write
 from tests.support.encoders import tiny_text
@@ -39,6 +38,7 @@ from tests.support.odd_rows import FORMATS, usual_rows
 BOUNDS = dict.fromkeys("abc", (-5, 5))
 PRIVATE = {"private": True, "epsilon": 3, "bounds": BOUNDS}
 OUT = Path("out")
+IN_PRIVATE_RUNS = {"declared", "release", "noised_counts", "tally", "contact"}
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
@@ -232,17 +232,19 @@ def test_prose_and_images_keep_the_same_bounds(monkeypatch):
 
 def tells_its_rows(monkeypatch):
     describe = Participant.describe
-    monkeypatch.setattr(Participant, "describe", lambda it: describe(it).but(rows=len(it.prepared.declared.labels)))
+    monkeypatch.setattr(
+        Participant, "describe", lambda it: describe(it).but(rows=len(it.prepared.private.declared.labels))
+    )
 
 
 def names_every_label(monkeypatch):
-    release = measuring.release
+    release = measuring.noised_statistics
 
     def leaky(x, labels, *rest):
         made = release(x, labels, *rest)
         return made.but(classes=(*made.classes, made.classes[0].but(label=max(labels))))
 
-    monkeypatch.setattr(measuring, "release", leaky)
+    monkeypatch.setattr(measuring, "noised_statistics", leaky)
 
 
 def does_not_clip(monkeypatch):
@@ -260,12 +262,12 @@ def test_a_leaky_control_is_caught(monkeypatch, leak, row):
 
 def test_the_logged_steps_and_the_threshold_meet_epsilon_and_delta():
     run(out=OUT, epsilon=1, policy={"delta": 1e-5})
-    (entry,) = audit([OUT / "parties/north"]).parties[0].of_kind("release")
+    (entry,) = audit([OUT / "parties/north"]).parties[0].of_kind(Noised)
     # Gaussian steps compose to one with this ratio of sensitivity to noise, whose delta is known exactly.
-    mu = np.linalg.norm([step["sensitivity"] / step["noise"] for step in entry["steps"]])
+    mu = np.linalg.norm([step["sensitivity"] / step["noise"] for step in entry.steps])
     assert 1e-7 < norm.cdf(mu / 2 - 1 / mu) - np.e * norm.cdf(-mu / 2 - 1 / mu) <= 1e-5
     least = measuring.threshold(noise.Accountant(1, 1e-5), declared=False)
-    assert norm.sf(least - 1, scale=entry["steps"][0]["noise"]) == pytest.approx(1e-5)
+    assert norm.sf(least - 1, scale=entry.steps[0]["noise"]) == pytest.approx(1e-5)
     drawn, scale = noise.Accountant(1, 1e-5).spend("zeros", np.zeros(2000), 2.0, 0.25)
     assert drawn.std() == pytest.approx(scale, rel=0.1) and scale == 4 * noise.unit_scale(1, 1e-5)
 
@@ -288,7 +290,7 @@ def test_the_command_says_that_the_run_is_private_and_resumes_for_nothing():
     run(paths, out=OUT)
     assert {path.read_bytes() for path in OUT.rglob("model.hmr")} == models and spent() == (3, 1e-6)
     record = audit([OUT])
-    assert not record.faults and kinds_left(record.parties[0].entries) == set(disclosures.IN_PRIVATE_RUNS)
+    assert not record.faults and kinds_left(record.parties[0].entries) == IN_PRIVATE_RUNS
     assert "Private runs and summaries over all runs: epsilon 3" in CliRunner().invoke(app, ["audit", "out"]).stdout
 
 
@@ -336,13 +338,19 @@ def test_no_peer_gets_a_release_before_the_scheduler_holds_its_cost(monkeypatch)
         monkeypatch.setattr(north.contact, "lodge", away)
         with pytest.raises(Unreachable):
             north.step()
-        (entry,) = north.log.entries("release")
+        (entry,) = north.log.of_kind(Noised)
         with pytest.raises(Unreachable):
-            north.part(entry["digest"])
+            north.mode.part(entry.digest, "south")
         monkeypatch.delattr(north.contact, "lodge")
         north.step()
-        assert world.scheduler.ledger.lodged("north").epsilon == 3 and json.loads(north.part(entry["digest"]))
-        for refused in (north.running, partial(north.private.perform, Task(number=9, kind="turn"))):
+        assert world.scheduler.ledger.lodged("north").epsilon == 3 and json.loads(
+            north.mode.part(entry.digest, "south")
+        )
+        for refused in (
+            partial(north.mode.receive, "south", None),
+            partial(north.mode.answer, "app", None, None),
+            partial(north.mode.perform, Task(number=9, kind="turn")),
+        ):
             with pytest.raises(Refused):
                 refused()
         with pytest.raises(Refused, match="must upgrade"):
@@ -363,7 +371,7 @@ def test_a_party_that_did_not_demand_it_keeps_the_guarantee_too():
     with closing(World(write(three(rows=200)), run=private, bounds=BOUNDS).start().until()) as world:
         requests = [pb.SyncRequest.FromString(world.wire[at + 1]) for at, it in enumerate(world.wire) if it == "sync"]
         assert {request.rows for request in requests} == {0}
-        assert kinds_left(world.parties["north"].log.entries()) == set(disclosures.IN_PRIVATE_RUNS)
+        assert kinds_left(world.parties["north"].log.entries()) == IN_PRIVATE_RUNS
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,15 @@ import pytest
 
 import hmr
 from hmr.audit import audit
+from hmr.cli import showing
 from hmr.local import in_process
+from hmr.recovery import recover
 from hmr_common.model.bundle import Bundle
 from hmr_party.modes.ordinary.tasks import Tasks
 from hmr_party.state.database import open_state
 from hmr_party.state.stores import PartyStore, RunStore
+from hmr_server.ledger import Ledger
+from hmr_server.scheduler import Scheduler
 from tests.support.data import ring, simulate, sql, three, write
 
 EAGER = {"tuning": {"steps": 20, "tree_rounds": 0, "systematic": 0}, "publish_every": 1}
@@ -76,7 +81,8 @@ def test_a_party_joins_with_new_classes_and_the_others_keep_their_bases_and_exam
     assert final.summary["rows_disclosed_all_runs"] == len({(sender, row) for sender, _, row in wire})
     assert final.model.score(new, new["label"]) > 0.75
     earlier = hmr.load("out/versions/model-1.hmr")
-    assert (earlier.version_, final.model.version_) == (1, 2)
+    assert (earlier.version_, final.model.version_) == (1, 3)
+    assert hmr.load("out/versions/model-2.hmr").parties_ == joined.model.parties_
     np.testing.assert_array_equal(earlier.predict_scores(new), first.model.predict_scores(new))
     assert not audit([Path("out")]).faults
 
@@ -155,7 +161,7 @@ def test_an_update_that_failed_begins_again_with_mended_data(monkeypatch, failin
     frames, train = three(), Tasks._train
 
     def fail(tasks, task):
-        if tasks.context.name == failing:
+        if tasks.context.briefing.name == failing:
             raise hmr.InputError("training failed")
         return train(tasks, task)
 
@@ -193,3 +199,98 @@ def test_a_row_keeps_its_identity_when_its_column_stops_being_scarce(wire):
     frames["north"] = pd.concat([frames["north"], ring([0], rows=5, seed=7).assign(d=1.0)])
     assert run(frames, 25, holdout=0, update=True).summary["changes"]["withdrawn"] == 0
     assert any(sender == "north" for sender, *_ in wire)
+
+
+def receipts_of(sender):
+    return json.loads(Path(f"out/scheduler/receipts/{sender}.json").read_text())["examples"]
+
+
+@pytest.mark.parametrize("after", [{}, {"private": True, "epsilon": 50, "bounds": dict.fromkeys("abc", (-5, 5))}])
+def test_a_party_that_a_new_run_drops_is_erased_and_gets_receipts(wire, after):
+    frames = three(noise=0.45)
+    run(frames, 8)
+    leaver = wire[0][0]
+    delivered = [row for sender, _, row in wire if sender == leaver]
+    del frames[leaver]
+    assert all(row in everything_in(*frames) for row in delivered)
+    hmr.run(
+        write(frames), out="out", new_run=True, transport="in-process", **after or {"model": "logistic", "budget": 0}
+    )
+    assert not any(row in everything_in(*frames) for row in delivered)
+    assert [bool(receipt["erased"]) for receipt in receipts_of(leaver)] == [True] * len(delivered)
+    assert not audit([Path("out")]).faults
+
+
+def test_a_restored_peer_fails_the_audit_until_it_has_erased_again_though_the_leaver_is_back(wire):
+    frames = three(noise=0.45)
+    run(frames, 8)
+    leaver, peer, row = wire[0]
+    folder = Path("out/parties", peer)
+    shutil.copytree(folder, "backup")
+    run({name: frame for name, frame in frames.items() if name != leaver}, 8, update=True)
+    run(frames, 8, update=True)
+    shutil.rmtree(folder)
+    shutil.copytree("backup", folder)
+    assert all(receipt["erased"] for receipt in receipts_of(leaver))
+    assert any(f"{peer}: a receipt says that example" in fault for fault in audit([Path("out")]).faults)
+    recover(folder)
+    run(frames, 8)
+    assert row not in everything_in(peer)
+    assert not audit([Path("out")]).faults
+
+
+def test_a_party_that_was_left_out_by_mistake_has_not_left(wire):
+    frames = three(noise=0.45)
+    run(frames, 8)
+    settings = Ledger(Path("out/scheduler")).states()[-1].run.settings
+    Scheduler(Path("out/scheduler"), settings, ["north"], update=True).ledger.database.close()
+    run(frames, 8, update=True)
+    assert all(row in everything_in(receiver) for _, receiver, row in wire)
+    assert not Path("out/scheduler/receipts").exists()
+
+
+def test_every_delivered_model_is_kept_and_no_number_is_used_twice():
+    frames, delivered = three(noise=0.45), {}
+
+    def deliver(budget, **how):
+        version = run(frames, budget, **how).model.version_
+        assert version not in delivered
+        folders = [Path("out"), *Path("out/parties").iterdir()]
+        delivered[version] = {path: path.read_bytes() for folder in folders for path in folder.glob("*.hmr")}
+
+    deliver(1)
+    shutil.copytree("out/scheduler", "backup")
+    deliver(2)
+    deliver(2, update=True)
+    shutil.rmtree("out/scheduler")
+    shutil.copytree("backup", "out/scheduler")
+    recover(Path("out/scheduler"))
+    deliver(3, update=True)
+    deliver(0, new_run=True)
+    *earlier, last = delivered
+    assert [*earlier, last] == [1, 2, 3, 4, 5]
+    for version in earlier:
+        assert len(delivered[version]) == 7
+        for path, content in delivered[version].items():
+            assert (path.parent / "versions" / f"{path.stem}-{version}.hmr").read_bytes() == content
+    assert not Path("out/parties/north/versions/site-1.hmr").stat().st_mode & 0o077
+
+
+def test_an_update_names_a_new_column_that_it_leaves_out_and_counts_only_its_own_examples(capsys):
+    frames = three(noise=0.45)
+    run(frames, 3)
+    frames = {name: frame.assign(d=frame["a"] + 1) for name, frame in frames.items()}
+    with pytest.warns(UserWarning, match="left out column 'd', since an update keeps"):
+        found = hmr.run(
+            write(frames),
+            budget=3,
+            strategy="paper",
+            out="out",
+            label="label",
+            update=True,
+            model="logistic",
+            transport="in-process",
+            **EAGER,
+        )
+    showing.show_result(found.summary, Path("out"))
+    assert "in this update: 0 rows, in 0 examples. With those sent before it, 3 of" in capsys.readouterr().out

@@ -24,8 +24,10 @@ from hmr_common.net.clients import PeerClient
 from hmr_common.net.enrolment import Enrolled, read_invitation
 from hmr_common.net.proxy import proxy_url
 from hmr_common.net.relay import FRAME_BYTES, RELAYED
-from hmr_common.protocol.messages import REVISION, Member, SyncRequest
-from hmr_common.settings import PartySettings, RunSettings
+from hmr_common.protocol.messages import Member, SyncRequest
+from hmr_common.protocol.revisions import REVISION
+from hmr_common.protocol.run_settings import RunSettings
+from hmr_common.settings import PartySettings
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_common.stubs import hmr_pb2_grpc as stubs
 from hmr_party import service as party_service
@@ -284,7 +286,7 @@ def test_a_scheduler_that_keeps_every_relayed_byte_can_read_them_only_without_in
         "models": [part[len(part) // 2 :][:32] for part in parts],
     }
     heard = b"".join(kept.values())
-    assert hub.scheduler.state.run.spent > 0
+    assert hub.scheduler.state.run.account.spent > 0
     assert len(heard) > sum(map(len, parts))
     assert {kind for kind, forms in markers.items() if any(form in heard for form in forms)} == expected
 

@@ -35,7 +35,7 @@ def test_the_others_go_on_when_a_peer_publishes_a_bad_model(bad, monkeypatch):
         return Base(bad(learner.setup.schema), base.fields) if learner.setup.settings.name == "east" else base
 
     def carry_on_regardless(self, task):
-        corrupted = self.context.name == "east" and self.own and self.own.manifest.version
+        corrupted = self.context.briefing.name == "east" and self.own and self.own.manifest.version
         return Report(task=task.number, outcome="no_progress") if corrupted else perform(self, task)
 
     monkeypatch.setattr(paper, "export_base", corrupt)

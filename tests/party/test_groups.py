@@ -10,7 +10,8 @@ import hmr
 from hmr.demos.splitting import split
 from hmr.predict.metrics import wilson
 from hmr_common.agreement.schemas import agree, agree_privately
-from hmr_common.settings import PartySettings, Policy, Reading, RunSettings
+from hmr_common.protocol.run_settings import RunSettings
+from hmr_common.settings import PartySettings, Policy, Reading
 from hmr_party.modes.private import measuring
 from hmr_party.preparation import Preparation
 from hmr_party.rows.local_data import LocalData
@@ -35,7 +36,14 @@ def prepare(frame, notes=None, **settings):
 
 def local_data(frame, earlier=None, **settings):
     party = prepare(frame, **settings)
-    return LocalData.of(party.dataset, agree([party.profile]), party.profile, RunSettings(), Policy(), earlier=earlier)
+    return LocalData.of(
+        party.ordinary.dataset,
+        agree([party.ordinary.profile]),
+        party.ordinary.profile,
+        RunSettings(),
+        Policy(),
+        earlier=earlier,
+    )
 
 
 def trained_patients(frame, local):
@@ -48,9 +56,9 @@ def trained_patients(frame, local):
 def test_the_reported_accuracy_is_that_of_new_patients_and_no_split_parts_a_group(monkeypatch):
     seen, split_rows = [], checking.split
 
-    def watched(context, tuning, sample):
-        check, trains = split_rows(context, tuning, sample)
-        seen.append((frames[context.name].patient_id.to_numpy()[context.local.sources - 1], sample, check, trains))
+    def watched(briefing, tuning, sample):
+        check, trains = split_rows(briefing, tuning, sample)
+        seen.append((frames[briefing.name].patient_id.to_numpy()[briefing.local.sources - 1], sample, check, trains))
         return check, trains
 
     monkeypatch.setattr(checking, "split", watched)
@@ -96,7 +104,7 @@ def test_a_private_run_holds_back_whole_groups_and_does_not_name_the_column(monk
     declared = {"bounds": dict.fromkeys("abc", (-4, 4)), "group": "patient_id"}
     simulate([visits(20, 53)], model=None, private=True, epsilon=8, **declared)
     assert sizes[0] > 0 and sizes[0] % 53 == 0
-    assert b"patient" not in agree_privately([prepare(visits(), **declared).profile_in(True)]).to_bytes()
+    assert b"patient" not in agree_privately([prepare(visits(), **declared).private.describe()]).to_bytes()
 
 
 def test_a_split_keeps_a_group_out_of_the_test_file_or_in_it():

@@ -30,12 +30,12 @@ def failing(monkeypatch):
         perform, run, now, owners, failures = Tasks.perform, LocalRuntime.run, [], {}, []
 
         def watched(self, task):
-            now[:] = [(self.context.name, task)]
+            now[:] = [(self.context.briefing.name, task)]
             try:
                 return perform(self, task)
             finally:
                 now.clear()
-                owners[self.own.manifest.base] = self.context.name
+                owners[self.own.manifest.base] = self.context.briefing.name
 
         def flaky(self, base, parts, rows):
             if now and base in owners and when(now[0][0], owners[base], now[0][1]):

@@ -13,7 +13,7 @@ from hmr_common.rows import Labelled, Rows
 from hmr_common.schema import Column, ImageShape, Schema
 from hmr_common.settings import PartySettings
 from hmr_party.learners.architectures import PRESETS
-from hmr_party.learners.base import Lesson, Setup, Step
+from hmr_party.learners.base import Correction, Lesson, Setup
 from hmr_party.learners.catalogue import BUILT_IN, make_learner
 from hmr_party.models.export import export_base
 from tests.support.data import stripes
@@ -83,7 +83,8 @@ def test_the_reserved_class_takes_probability_and_is_left_out(name, data, settin
     assert published(learner, own, foreign.rows).sum() == pytest.approx(1, abs=1e-4)
     view = learner.view(own.rows)
     learner.calibrate(
-        Lesson(Labelled.join([own, foreign]), len(own), [Step(foreign.rows, len(counts), 0)]), np.random.default_rng(0)
+        Lesson(Labelled.join([own, foreign]), len(own), [Correction(foreign.rows, len(counts), 0)]),
+        np.random.default_rng(0),
     )
     after = published(learner, own, Rows.join([foreign.rows, own.rows]))
     assert after.shape[1] == len(counts)

@@ -11,7 +11,7 @@ import hmr
 from hmr.audit import audit
 from hmr.local.job import merge
 from hmr_party.policy.review import review
-from hmr_server import algorithm
+from hmr_server.core import exchange
 from tests.support.data import command, grants, simulate, three, wait_for
 from tests.support.logs import entries
 
@@ -31,15 +31,15 @@ def test_the_cap_holds_across_a_raised_budget_and_a_later_run(strategy, cap):
 
 @both
 def test_a_scheduler_that_grants_too_much_and_asks_again_gets_nothing_beyond_the_cap(strategy, monkeypatch):
-    honest, turns = algorithm._next_turn, []
+    honest, turns = exchange._next_turn, []
 
-    def insatiable(run, rng, review_is_over):
-        turns.append(run.number)
-        run.settings, run.gains = run.settings.but(budget=1000), []
-        run.dry = {} if len(turns) < 80 else run.dry
-        honest(run, rng, review_is_over)
+    def insatiable(run, review_is_over):
+        turns.append(run.task.number)
+        run.settings, run.exchange.gains = run.settings.but(budget=1000), []
+        run.exchange.dry = {} if len(turns) < 80 else run.exchange.dry
+        return honest(run, review_is_over)
 
-    monkeypatch.setattr(algorithm, "_next_turn", insatiable)
+    monkeypatch.setattr(exchange, "_next_turn", insatiable)
     simulate(strategy=strategy, budget=2, policy={"max_rows": 2}, out="out")
     assert len(turns) >= 80
     assert [len({entry["source"] for entry in entries(f"out/parties/{name}", "sent")}) for name in three()] == [2] * 3

@@ -15,7 +15,8 @@ import pytest
 from hmr_common.agreement.schemas import agree, agree_privately
 from hmr_common.data.cells.rules import as_text
 from hmr_common.data.readers.frames import to_arrow
-from hmr_common.settings import PartySettings, RunSettings
+from hmr_common.protocol.run_settings import RunSettings
+from hmr_common.settings import PartySettings
 from hmr_party.policy.noise import Accountant
 from hmr_party.preparation import Preparation
 from tests.support.data import simulate
@@ -37,10 +38,10 @@ def each_row(rows, *beside):
 def read_privately(form, rows):
     """What the peers are told, and each row as it is read, with its label and the key that decides its side."""
     prepared = prepare(form, rows)
-    prepared.check_run(PRIVATE_RUN)
-    profile = prepared.profile_in(True)
-    found, keys = prepared.declared.rows(agree_privately([profile]), Path())
-    return profile, each_row(found, prepared.declared.labels.astype(np.dtypes.StringDType()), keys)
+    prepared.for_run(PRIVATE_RUN)
+    profile = prepared.private.describe()
+    found, keys = prepared.private.declared.rows(agree_privately([profile]), Path())
+    return profile, each_row(found, prepared.private.declared.labels.astype(np.dtypes.StringDType()), keys)
 
 
 def with_one_more(rows, odd_rows, rng):
@@ -89,17 +90,19 @@ def test_for_summaries_with_epsilon(name):
         return prepare(form, rows, policy={"summaries": True, "epsilon": 1}, **more)
 
     def read(party):
-        return each_row(party.dataset.rows(schema), party.dataset.labels)
+        return each_row(party.ordinary.dataset.rows(schema), party.ordinary.dataset.labels)
 
     form, rng = FORMATS[name], np.random.default_rng(list(name.encode()))
     rows = usual_rows(rng, 20)
     first = prepared(rows)
-    schema = agree([first.profile], summaries=True)
+    schema = agree([first.ordinary.profile], summaries=True)
     before = read(first)
     assert before.total() == 20
     for odd, more in with_one_more(rows, form.odd_rows, rng):
         party = prepared(more)
-        assert [column.type for column in party.profile.columns] == [column.type for column in first.profile.columns]
+        assert [column.type for column in party.ordinary.profile.columns] == [
+            column.type for column in first.ordinary.profile.columns
+        ]
         assert_one_row_at_most_is_new(before, read(party), odd)
 
 
@@ -123,8 +126,8 @@ def test_the_usual_rows_are_read_rightly():
 )
 def test_the_party_hears_what_may_have_been_misread(name, row, said):
     prepared = prepare(FORMATS[name], [row])
-    prepared.note = (notes := []).append
-    prepared.profile_in(True)
+    prepared.private.note = (notes := []).append
+    prepared.private.describe()
     assert said in " ".join(notes)
 
 
@@ -134,7 +137,7 @@ def test_the_party_hears_what_may_have_been_misread(name, row, said):
 )
 def test_codes_or_value_labels_are_chosen_from_what_is_declared(declared, labels):
     prepared = prepare(FORMATS["spss"], [[0.5, "1", "", "", label] for label in (0, 1)], **declared)
-    assert prepared.declared.labels.tolist() == labels
+    assert prepared.private.declared.labels.tolist() == labels
 
 
 def test_a_party_that_does_not_demand_privacy_waits_to_hear_how_to_read():
@@ -142,10 +145,10 @@ def test_a_party_that_does_not_demand_privacy_waits_to_hear_how_to_read():
     prepared = prepare(FORMATS["csv"], rows)
     prepared.read_ahead()
     prepared.keep_in(Path())
-    prepared.check_run(PRIVATE_RUN)
-    assert prepared.terms(PRIVATE_RUN).table and len(prepared.declared.labels) == 20
+    prepared.for_run(PRIVATE_RUN)
+    assert prepared.terms(PRIVATE_RUN).table and len(prepared.private.declared.labels) == 20
     with pytest.raises(ValueError, match="line 22: 2 fields"):
-        prepared.check_run(RunSettings())
+        prepared.for_run(RunSettings())
     with pytest.raises(ValueError, match="line 22: 2 fields"):
         prepare(FORMATS["csv"], rows, bounds={}, categories={}).read_ahead()
 
@@ -165,7 +168,7 @@ def test_parts_of_different_types_take_any_row():
         cells = {"seen": pa.array([day], pa.timestamp(unit)), "patient_id": pa.array([key], pa.binary(4))}
         pq.write_table(pa.table(cells | {"size": [size], "label": [unit]}), f"north/{unit}.parquet")
     settings = PartySettings(name="north", data="north", label="label", bounds={"size": (0, 1)})
-    assert Preparation(settings, lambda note: None).declared.labels.tolist() == ["ns", "us"]
+    assert Preparation(settings, lambda note: None).private.declared.labels.tolist() == ["ns", "us"]
 
 
 def test_a_copy_with_a_group_moves_no_copy_without_one_to_the_other_side(monkeypatch):

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 import hmr
 from hmr_common.errors import Refused
 from hmr_common.model.arrays import Feed
+from hmr_party.policy import noise
 from hmr_party.strategies.tuned import private_summaries
 from hmr_party.strategies.tuned.summaries import Summary, summarise
 from tests.support.data import ring, simulate, stripes, three
@@ -81,7 +82,7 @@ def test_the_noise_meets_the_exact_bound_for_the_gaussian_mechanism():
 
     assert sum(private_summaries.SHARES.values()) == pytest.approx(1)
     for epsilon in (0.3, 1, 8):
-        scale = private_summaries.unit_scale(epsilon, 1e-6)
+        scale = noise.unit_scale(epsilon, 1e-6)
         delta = norm.cdf(0.5 / scale - epsilon * scale) - np.exp(epsilon) * norm.cdf(-0.5 / scale - epsilon * scale)
         assert 1e-8 < delta <= 1e-6
 

@@ -15,7 +15,7 @@ import hmr
 from hmr.audit import audit
 from hmr_common.model.bundle import Bundle
 from hmr_party.modes.private import measuring
-from hmr_party.state.disclosure_log import privacy_spent
+from hmr_party.state.entries import privacy_spent
 from tests.support.data import command, result, sql
 from tests.support.hosts import free_addresses, succeed
 

@@ -1,6 +1,7 @@
 import random
 import secrets
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,10 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hmr_common.errors import InputError, Refused, Unreachable
-from hmr_common.protocol.messages import REVISION, Confirmation, GrantRequest, Report, SyncRequest, Version
-from hmr_common.protocol.strategies import STRATEGIES, Outline
-from hmr_common.settings import RunSettings
-from hmr_server import algorithm, service
+from hmr_common.protocol.messages import Confirmation, GrantRequest, Report, SyncRequest, Version
+from hmr_common.protocol.revisions import REVISION
+from hmr_common.protocol.run_settings import RunSettings
+from hmr_common.protocol.strategies import STRATEGIES
+from hmr_common.protocol.tasks import Phase, TaskKind
+from hmr_server import service
+from hmr_server.core import attendance, exchange, resuming, steps
+from hmr_server.core.run import Run
 from hmr_server.scheduler import Scheduler
 from tests.support.data import simulate
 
@@ -24,30 +29,31 @@ def request(turn, receivers=("b",)):
 
 
 def play(budget, behave, seed=0):
-    run = algorithm.Run(id="r", settings=RunSettings(budget=budget), parties=PARTIES, rows=dict.fromkeys(PARTIES, 9))
+    run = Run(id="r", settings=RunSettings(budget=budget, seed=seed), parties=PARTIES, rows=dict.fromkeys(PARTIES, 9))
     rng = random.Random(seed)
     for _ in range(5000):
-        algorithm.advance(run, rng)
-        if run.stage == "done":
+        steps.advance(run)
+        if run.is_done:
             return run
-        for party in list(run.awaited):
+        for party in list(run.task.awaited):
             outcome = behave(rng) if run.stage == "turn" else ""
             if outcome == "sent":
-                algorithm.grant(run, party, request(run.number, tuple(p for p in PARTIES if p != party)))
-            if outcome == "silent":
-                algorithm.give_up_waiting(run)
+                exchange.grant(run, party, request(run.task.number, tuple(p for p in PARTIES if p != party)))
+            if outcome == "silent" and len(run.present) > 1:
+                attendance.give_up_waiting(run)
             else:
                 version = Version(party=party, number=0, manifest="")
-                algorithm.accept(run, party, Report(task=run.number, outcome=outcome, version=version))
+                outcome = "no_progress" if outcome == "silent" else outcome  # with nobody left, the run would fail
+                steps.accept(run, party, Report(task=run.task.number, outcome=outcome, version=version))
     raise AssertionError("the run does not end")
 
 
-@given(st.integers(0, 12), st.lists(st.sampled_from(OUTCOMES), min_size=1, max_size=6), st.integers())
+@given(st.integers(0, 12), st.lists(st.sampled_from(OUTCOMES), min_size=1, max_size=6), st.integers(0, 2**32))
 def test_whatever_the_parties_do_the_run_ends_with_a_reason_and_within_the_budget(budget, outcomes, seed):
     run = play(budget, lambda rng: rng.choice(outcomes), seed)
-    assert run.spent <= budget
-    assert run.stop_reason
-    assert (run.stop_reason == "budget") == (run.spent == budget)
+    assert run.account.spent <= budget
+    assert run.ending.stop_reason
+    assert (run.ending.stop_reason == "budget") == (run.account.spent == budget)
 
 
 @pytest.mark.parametrize(
@@ -61,23 +67,23 @@ def test_whatever_the_parties_do_the_run_ends_with_a_reason_and_within_the_budge
     ],
 )
 def test_the_stop_reasons_are_told_apart(outcome, reason):
-    assert play(5, lambda _: outcome).stop_reason == reason
+    assert play(5, lambda _: outcome).ending.stop_reason == reason
 
 
 def test_turns_are_in_proportion_to_size():
     rng = random.Random(0)
-    turns = Counter(algorithm.draw_party(PARTIES, {"a": 100, "b": 300, "c": 600}, rng) for _ in range(10_000))
+    turns = Counter(exchange.draw_party(PARTIES, {"a": 100, "b": 300, "c": 600}, rng) for _ in range(10_000))
     assert [turns[party] / 10_000 for party in PARTIES] == pytest.approx([0.1, 0.3, 0.6], abs=0.02)
 
 
 def at_a_turn(**options):
     scheduler = Scheduler(Path(), RunSettings(budget=2), PARTIES, **options)
     while (run := scheduler.state.run).stage != "turn":
-        party = run.awaited[0]
-        report = Report(task=run.number, version=Version(party=party, number=0, manifest=""))
+        party = run.task.awaited[0]
+        report = Report(task=run.task.number, version=Version(party=party, number=0, manifest=""))
         scheduler.sync(party, SyncRequest(run=run.id, address="h:1", rows=5, report=report))
-    sender = run.awaited[0]
-    return scheduler, sender, request(run.number, (next(party for party in PARTIES if party != sender),))
+    sender = run.task.awaited[0]
+    return scheduler, sender, request(run.task.number, (next(party for party in PARTIES if party != sender),))
 
 
 def test_a_grant_is_durable_before_it_is_answered_and_a_retry_is_free():
@@ -123,7 +129,7 @@ def test_a_party_that_misses_its_deadline_is_left_behind_and_catches_up():
     assert scheduler.status().absent == (slow,)
     assert slow not in scheduler.status().awaited
     scheduler.sync(slow, SyncRequest(run=scheduler.state.run.id, address="h:1"))
-    assert (scheduler.status().absent, scheduler.state.run.returned) == ((), [slow])
+    assert (scheduler.status().absent, scheduler.state.run.attendance.returned) == ((), [slow])
 
 
 def test_waiting_for_parties_to_join_ends_and_names_them():
@@ -142,17 +148,17 @@ def test_resuming_with_other_settings_names_the_change():
     assert Scheduler(Path(), RunSettings(seed=4), PARTIES, new_run=True).status().stage == "join"
 
 
-@pytest.mark.parametrize("stage", ["collect", "done"])
-def test_a_run_that_is_reopened_at_its_end_goes_back_to_work(stage):
+@pytest.mark.parametrize(("phase", "kind"), [("ending", "finish"), ("ending", "collect"), ("done", None)])
+def test_a_run_that_is_reopened_at_its_end_goes_back_to_work_on_a_model_with_a_new_number(phase, kind):
     run = play(2, lambda _: "sent")
-    run.stage, run.settings = stage, RunSettings(budget=3)
-    algorithm.reopen(run)
-    algorithm.advance(run, random.Random(0))
-    assert run.stage == "turn"
+    run.phase, run.task.kind = Phase(phase), kind and TaskKind(kind)
+    resuming.resume(run, RunSettings(budget=3))
+    steps.advance(run)
+    assert (run.stage, run.lineage.earlier_models) == ("turn", 1)
 
 
 def test_where_releases_cannot_share_a_strategy_each_party_is_told_who_must_upgrade(monkeypatch):
-    monkeypatch.setitem(STRATEGIES, "tuned", Outline(revision=5))
+    monkeypatch.setitem(STRATEGIES, "tuned", replace(STRATEGIES["tuned"], revision=5))
     scheduler = Scheduler(Path(), RunSettings(), PARTIES)
 
     def sync(party, revision):
@@ -171,16 +177,16 @@ def test_where_releases_cannot_share_a_strategy_each_party_is_told_who_must_upgr
 
 
 def test_a_party_says_when_the_scheduler_must_upgrade(monkeypatch):
-    monkeypatch.setitem(STRATEGIES, "tuned", Outline(revision=REVISION + 1))
+    monkeypatch.setitem(STRATEGIES, "tuned", replace(STRATEGIES["tuned"], revision=REVISION + 1))
     with pytest.raises(InputError, match="the scheduler must upgrade"):
         simulate()
 
 
 def answer(scheduler, parties):
     """Report on tasks for as long as one of those parties is awaited."""
-    while names := [name for name in parties if name in scheduler.state.run.awaited]:
+    while names := [name for name in parties if name in scheduler.state.run.task.awaited]:
         run = scheduler.state.run
-        report = Report(task=run.number, outcome="no_progress")
+        report = Report(task=run.task.number, outcome="no_progress")
         scheduler.sync(names[0], SyncRequest(run=run.id, address="h:1", report=report))
 
 
@@ -216,7 +222,7 @@ def test_a_pause_of_the_scheduler_counts_against_no_party(monkeypatch):
 
     def sleep(seconds):
         now[0] += 0.5 if now[0] else 5000
-        if scheduler.state.run.absent:
+        if scheduler.state.run.attendance.absent:
             raise TimeoutError
 
     monkeypatch.setattr(service.time, "sleep", sleep)

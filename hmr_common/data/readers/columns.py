@@ -122,19 +122,25 @@ def label_place(label: str, names: Sequence[str] | None, sheet: Sheet) -> int:
     return require([label], names, sheet.source, "--label")[0]
 
 
+def _training_label(sheet: Sheet, names: list[str] | None, reading: Reading, notes: list[str]) -> int:
+    """The place of the stated label, or else of a column with a usual name for one, or else of the last."""
+    if reading.label is not None:
+        return label_place(_in_file(reading.label, names, reading), names, sheet)
+    for name in USUAL_LABELS:
+        if (found := find(_in_file(name, names, reading), names or ())) is not None:
+            return found
+    last = sheet.width - sheet.index_columns - 1
+    if names:
+        notes.append(f"{sheet.source}: took the last column, {names[last]!r}, as the label; see --label")
+    return last
+
+
 def training_names(sheet: Sheet, reading: Reading, notes: list[str]) -> tuple[list[str], int]:
     """The columns' names and the label's place. Without a header they are x1, x2, ... and `label`."""
     names = _stated_names(sheet, reading)
     names = names and _distinct_for_training(names, reading, sheet.source)
     width = sheet.width - sheet.index_columns
-    if reading.label is not None:
-        place = label_place(_in_file(reading.label, names, reading), names, sheet)
-    else:
-        own = [_in_file(name, names, reading) for name in USUAL_LABELS]
-        usual = [found for name in own if (found := find(name, names or ())) is not None]
-        place = usual[0] if usual else width - 1
-        if names and not usual:
-            notes.append(f"{sheet.source}: took the last column, {names[place]!r}, as the label; see --label")
+    place = _training_label(sheet, names, reading, notes)
     if names is None:
         names = [f"x{number}" for number in range(1, sheet.width)]
         names.insert(place, "label")

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -93,17 +94,44 @@ def _looks_like_header(first: list[str], below: list[list[str]]) -> bool | None:
     return None if numbers == 0 and repeats < max(1, len(cells) / 2) else False
 
 
+def _is_not_blank(line: Line) -> bool:
+    cells = line[1]
+    return any(cells) and bool(cells[0].strip() or _filled(cells))
+
+
+def _usual_width(rows: list[list[str]], padded: bool) -> int:
+    wide = [row for row in rows if _filled(row) > 1] or rows
+    return max(map(_reach, wide)) if padded else Counter(map(len, reversed(wide))).most_common(1)[0][0]
+
+
+def _header_and_width(
+    rows: list[list[str]], has_header: bool, width: int, padded: bool
+) -> tuple[list[str] | None, int]:
+    """`rows` begin with the table's first. A separator at the end of every line makes no column."""
+    if not has_header:
+        used = max(map(_reach, rows))
+        return None, used if used == width - 1 else width
+    header = [cell.strip() for cell in rows[0]]
+    if len(header) == width - 1 and not padded and _has_row_names(rows[1:]):
+        header = ["", *header]
+    width = min(max(width, _reach(header)), max(map(_reach, [*rows, header])))
+    return (header + [""] * width)[:width], width
+
+
+def _expected_names(row: list[str], known: set[str]) -> set[str]:
+    return (known or set(USUAL_LABELS)) & set(map(column_key, row))
+
+
 def find_layout(
     lines: Iterator[Line], reading: Reading, known: Collection[str], source: str, notes: list[str], padded: bool
 ) -> Layout:
     """`known` are names that a header is expected to hold. `padded` is for workbooks, which omit last blanks."""
-    lines = (line for line in lines if any(line[1]) and (line[1][0].strip() or _filled(line[1])))
+    lines = filter(_is_not_blank, lines)
     sample = [_within_limit(line, source) for line in itertools.islice(lines, SAMPLE_ROWS)]
     rows = [cells for _, cells in sample]
     if not rows:
         raise InputError(f"{source} is empty")
-    wide = [row for row in rows if _filled(row) > 1] or rows
-    width = max(map(_reach, wide)) if padded else Counter(map(len, reversed(wide))).most_common(1)[0][0]
+    width = _usual_width(rows, padded)
     expected = {column_key(name) for name in known if not _is_numeric(name)}
     start, has_header = _first_row(rows, width, reading, expected)
     if has_header is None:
@@ -113,22 +141,12 @@ def find_layout(
         )
     if start:
         notes.append(f"{source}: skipped {start} title row(s) above line {sample[start][0]}")
-    header = None
-    if has_header:
-        header = [cell.strip() for cell in rows[start]]
-        header = (
-            ["", *header] if len(header) == width - 1 and not padded and _has_row_names(rows[start + 1 :]) else header
-        )
-        width = max(width, _reach(header))
-        header = (header + [""] * width)[:width]
-    used = max(map(_reach, [*rows[start:], header or []]))
-    if header or used == width - 1:  # a separator at the end of every line makes no column
-        width, header = min(width, used), header and header[:used]
+    header, width = _header_and_width(rows[start:], has_header, width, padded)
     below = sample[start + has_header :]
     described = _descriptions(header, below, reading, source, notes) if header else []
     below = below[len(described) :]
-    named = (expected or set(USUAL_LABELS)) & set(map(column_key, header or ()))
-    if header and not named and not reading.header and _may_be_data(header, [cells for _, cells in below]):
+    is_vouched_for = reading.header or _expected_names(header or [], expected)
+    if header and not is_vouched_for and _may_be_data(header, [cells for _, cells in below]):
         notes.append(f"{source}: took line {sample[start][0]} as the header; if it is a row of data, pass --no-header")
     body = _even(itertools.chain(below, lines), width, source, notes, padded)
     body = _without_headings(body, header, described) if header else body
@@ -186,21 +204,26 @@ def _has_row_names(rows: list[list[str]]) -> bool:
     return len({row[0] for row in rows}) == len(rows) and any(row[-1].strip() for row in rows)
 
 
-def _first_row(rows: list[list[str]], width: int, reading: Reading, known: set[str]) -> tuple[int, bool | None]:
-    def names(row: list[str]) -> set[str]:
-        return (known or set(USUAL_LABELS)) & set(map(column_key, row))
+def _named_header(rows: list[list[str]], candidates: list[int], known: set[str]) -> int | None:
+    """The first of those rows with an expected name that no row below it has."""
+    names = partial(_expected_names, known=known)
+    for place in candidates:
+        above, row = rows[max(place - 1, 0)], rows[place]
+        below = [other for other in rows[place + 1 :][:50] if other != row]
+        if names(row) - set().union(*map(names, below)):
+            # Descriptions often repeat a name. The header is then the row above, unless that has gaps.
+            describes = place and names(above) >= names(row) and _filled(above) >= _filled(row)
+            return place - bool(describes)
+    return None
 
+
+def _first_row(rows: list[list[str]], width: int, reading: Reading, known: set[str]) -> tuple[int, bool | None]:
     top = rows[:_MOST_TITLE_ROWS]
     fullest = max(map(_filled, rows))
     full = [place for place, row in enumerate(top) if _filled(row) > 0.6 * fullest and len(row) >= width - 1]
     if reading.header is not False:
-        for place in full[:3]:
-            below = [row for row in rows[place + 1 :][:50] if row != top[place]]
-            if names(top[place]) - set().union(*map(names, below)):
-                # Descriptions often repeat a name. The header is then the row above, unless that has gaps.
-                above, row = top[max(place - 1, 0)], top[place]
-                describes = place and names(above) >= names(row) and _filled(above) >= _filled(row)
-                return place - bool(describes), True
+        if (named := _named_header(rows, full[:3], known)) is not None:
+            return named, True
         verdict = full and (reading.header or _looks_like_header(top[full[0]], rows[full[0] + 1 :]))
         if verdict or (verdict is None and not known):
             return full[0], True if verdict else None

@@ -78,6 +78,18 @@ FORMATS = {
 _JSON = rb'(\xef\xbb\xbf)?[\[\s]*\{\s*"'
 
 
+def _named_format(opening: Opening, start: bytes) -> Format | None:
+    """In two formats the first bytes may be a row's. So where no row has a say, the file's name decides."""
+    suffix, is_headless = bare_suffix(opening.path), bool(opening.reading.columns)
+    if suffix in json_lines.SUFFIXES:
+        return _JSON_LINES
+    if is_headless and suffix in (".csv", ".tsv", ".txt"):
+        return _TEXT
+    if re.match(_JSON, start) and not is_headless:
+        raise InputError(f"{opening.path} seems to be JSON Lines; with `epsilon`, its name must end in .jsonl")
+    return None
+
+
 def _format_of(opening: Opening) -> Format:
     path, suffix = opening.path, bare_suffix(opening.path)
     if is_parquet_folder(path):
@@ -91,13 +103,8 @@ def _format_of(opening: Opening) -> Format:
     check_unpacked(path)
     with unpacked(path) as file:
         start = file.read(32)
-    # In these two the first bytes may be a row's, so when no row has a say, the name decides.
-    if opening.plainly and suffix in json_lines.SUFFIXES:
-        return _JSON_LINES
-    if opening.plainly and opening.reading.columns and suffix in (".csv", ".tsv", ".txt"):
-        return _TEXT
-    if re.match(_JSON, start) and opening.plainly and not opening.reading.columns:
-        raise InputError(f"{path} seems to be JSON Lines; with `epsilon`, its name must end in .jsonl")
+    if opening.plainly and (named := _named_format(opening, start)):
+        return named
     if re.match(_JSON, start) and not opening.plainly:
         return _JSON_LINES
     usual = _JSON_LINES if suffix in json_lines.SUFFIXES else _TEXT

@@ -38,7 +38,11 @@ def _check_names(table: PartyTable, notes: list[str]) -> None:
         such = "such as an exported index or an ignored column's namesake"
         notes.append(f"{table.source}: left out a column with no name, {such}")
     note_unused(settings, ["categories"], "this run is not private", notes)
-    for name, recode in settings.recode.items():
+    _note_unmatched_recodes(table, notes)
+
+
+def _note_unmatched_recodes(table: PartyTable, notes: list[str]) -> None:
+    for name, recode in table.settings.recode.items():
         # One `recode` may speak for several files, so a file that has none of its spellings needs no word.
         unmatched = [old for old in recode if not _has_spelling(table.cells(name), old)]
         if 0 < len(unmatched) < len(recode):

@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from hmr_common.encoders.conversion.preprocessing import image_processor, image_recipe, save_tokenizer
 from hmr_common.encoders.conversion.probes import probes
 from hmr_common.encoders.origins import Takes, processor_folder
+from hmr_common.encoders.preprocessing import image_processor, image_recipe, save_tokenizer
 from hmr_common.encoders.recipes import GRAPH, MASK, MOST_TOKENS, OUTPUT, ImageRecipe, TextRecipe
 from hmr_common.encoders.runners import inspect_encoder
 from hmr_common.errors import InputError, listing

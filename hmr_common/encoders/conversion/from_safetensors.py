@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
-from hmr_common.encoders.conversion.networks import load
 from hmr_common.encoders.conversion.probes import prepared, probes
+from hmr_common.encoders.networks import load
 from hmr_common.encoders.origins import Takes
 from hmr_common.encoders.recipes import GRAPH, OUTPUT, ImageRecipe, TextRecipe
 from hmr_common.errors import InputError

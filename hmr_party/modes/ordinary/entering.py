@@ -1,23 +1,24 @@
 """How a party enters an ordinary run once there is a schema, and what it must not change afterwards."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hmr_common.data.embedding import forget_other_rows
 from hmr_common.errors import InputError
-from hmr_common.graphs.runtime import Runtime
+from hmr_common.model.parts import Manifest
 from hmr_common.schema import Schema
-from hmr_common.settings import RunSettings, changes, holds
+from hmr_common.settings import changes, holds
 from hmr_party.learners.base import Setup
+from hmr_party.modes.base import Seat
 from hmr_party.modes.ordinary.context import Context
 from hmr_party.modes.ordinary.inheritance import Inheritance
+from hmr_party.modes.ordinary.memory import StoredMemory
+from hmr_party.modes.ordinary.own_data import OwnData
 from hmr_party.policy.permissions import Permissions
-from hmr_party.preparation import Preparation
 from hmr_party.rows.local_data import LocalData
-from hmr_party.state.disclosure_log import DisclosureLog
-from hmr_party.state.part_store import PartStore
 from hmr_party.state.stores import Fixed, RunStore
+from hmr_party.strategies.briefing import Briefing, Drafts
 
 # These depend on the policy, which may change within a run.
 _UNFIXED = {"constant", "log_size", "log_spread", "scarce", "vouched", "offset", "rare_share", "common", "notation"}
@@ -27,71 +28,77 @@ class Changed(InputError):
     """The party's data or settings are not those that it entered the run with."""
 
 
+def enter(data: OwnData, schema: Schema, seat: Seat) -> Context:
+    """Put the data in the agreed schema. Once a model is out, any change of data or settings is refused."""
+    store, run = seat.store, seat.run
+    settings = data.fixed_settings() | run.model_dump(include={"strategy", "seed", "summaries", "holdout"})
+    described = _fixed_part(data.profile.model_dump(mode="json", include={"classes", "columns", "image", "rows"}))
+    published_with = store.fixed if store.manifest else None
+    _refuse(changes(published_with.settings, settings) if published_with else [])
+    if not _is_as_described(described, store, schema):
+        _refuse([f"the rows, columns or classes of {data.settings.data} have changed"])
+    by_content = published_with.by_content if published_with else True
+    inherited = Inheritance.of(store, data, run)
+    split = inherited.split if inherited else None
+    local = LocalData.of(data.dataset, schema, data.profile, run, data.settings.policy, by_content, split)
+    data.pass_on_notes()
+    if published_with and published_with.data != local.fingerprint:
+        _refuse([f"the content of {data.settings.data} has changed"])
+    with store.database.transaction():
+        store.fixed = Fixed(settings=settings, profile=described, data=local.fingerprint, by_content=by_content)
+        store.split = local.split
+        store.schema = schema.to_bytes().decode()
+        if not published_with:
+            store.recipe = data.recipe()
+    forget_other_rows(seat.folder, schema, [local.training.rows, local.held_back.rows])
+    if data.settings.group and run.holdout and not len(local.held_back):
+        data.note("with so few values of --group, no group is held back, so this party's accuracy is not measured")
+    kept = None
+    if inherited and not published_with:
+        kept = inherited.base_to_keep(local, settings, store.recipe, seat.parts)
+    return _context(data, schema, seat, local, kept)
+
+
+def _refuse(changed: list[str]) -> None:
+    if changed:
+        raise Changed(
+            f"cannot resume the run: {'; '.join(changed)}. Undo that, or go on from a finished run with --update, or "
+            "start afresh with --new-run. Across hosts, those are flags of `hmr scheduler`, and a party needs none"
+        )
+
+
 def _fixed_part(profile: dict[str, Any]) -> dict[str, Any]:
     """An earlier release stored some of what may now change."""
     columns = [{key: value for key, value in c.items() if key not in _UNFIXED} for c in profile.get("columns", ())]
     return profile | {"columns": columns}
 
 
-def enter(
-    prepared: Preparation,
-    schema: Schema,
-    run: RunSettings,
-    folder: Path,
-    store: RunStore,
-    log: DisclosureLog,
-    parts: PartStore,
-    runtime: Runtime,
-) -> Context:
-    """Put the data in the agreed schema. Once a model is out, any change of data or settings is refused."""
-    settings = prepared.fixed_settings() | run.model_dump(include={"strategy", "seed", "summaries", "holdout"})
-    described = _fixed_part(prepared.profile.model_dump(mode="json", include={"classes", "columns", "image", "rows"}))
-    before, published = store.fixed, bool(store.manifest)
-    changed = changes(before.settings, settings) if before and published else []
-    if before and published and any(column.notation is None for column in schema.columns):
-        # An earlier release may have taken a column for another type. The rows' content is compared below.
-        before = before.but(profile=before.profile | {"columns": described["columns"]})
-    if (
-        before
-        and not changed
-        and not (store.lost and store.follows and not published)
-        and not holds(described, _fixed_part(before.profile))
-    ):
-        changed.append(f"the rows, columns or classes of {prepared.settings.data} have changed")
-    by_content = before.by_content if before and published else True
-    inherited = Inheritance.of(store, prepared, run)
-    if not changed:
-        policy, split = prepared.settings.policy, inherited.split if inherited else None
-        local = LocalData.of(prepared.dataset, schema, prepared.profile, run, policy, by_content, split)
-        prepared.pass_on_notes()
-        if before and published and before.data != local.fingerprint:
-            changed.append(f"the content of {prepared.settings.data} has changed")
-    if changed:
-        raise Changed(
-            f"cannot resume the run: {'; '.join(changed)}. Undo that, or go on from a finished run with --update, or "
-            "start afresh with --new-run. Across hosts, those are flags of `hmr scheduler`, and a party needs none"
-        )
-    with store.database.transaction():
-        store.fixed = Fixed(settings=settings, profile=described, data=local.fingerprint, by_content=by_content)
-        store.split, store.recipe = local.split, store.recipe if published else prepared.recipe()
-        store.schema = schema.to_bytes().decode()
-    if prepared.settings.group and run.holdout and not len(local.held_back):
-        prepared.note("with so few values of --group, no group is held back, so this party's accuracy is not measured")
-    permissions = Permissions(prepared.settings, schema, local, log, store.runs)
+def _is_as_described(described: dict[str, Any], store: RunStore, schema: Schema) -> bool:
+    """Whether the party's profile still says what it said when the party first entered."""
+    begins_again = store.lost and store.follows and not store.manifest
+    if store.fixed is None or begins_again:
+        return True
+    before = _fixed_part(store.fixed.profile)
+    if store.manifest and any(column.notation is None for column in schema.columns):
+        # An earlier release may have taken a column for another type. The rows' content is compared in any case.
+        before["columns"] = described["columns"]
+    return holds(described, before)
+
+
+def _context(data: OwnData, schema: Schema, seat: Seat, local: LocalData, kept: Manifest | None) -> Context:
+    permissions = Permissions(data.settings, schema, local, seat.log, seat.store.runs)
     usable, rows = np.sort(permissions.for_statistics), local.training.rows
     shareable = rows if len(usable) == len(rows) else rows[usable]
-    layout, texts = prepared.dataset.layout, local.held_back_texts
-    return Context(
-        setup=Setup(schema, local.classes, prepared.settings, layout, texts, shareable, prepared.given(local)),
-        run=run,
+    layout, texts = data.dataset.layout, local.held_back_texts
+    briefing = Briefing(
+        setup=Setup(schema, local.classes, data.settings, layout, texts, shareable, data.given(local)),
+        run=seat.run,
         local=local,
-        model=prepared.model,
-        permissions=permissions,
-        folder=folder,
-        store=store,
-        log=log,
-        parts=parts,
-        runtime=runtime,
-        note=prepared.note,
-        kept=inherited.base_to_keep(local, settings, store.recipe, parts) if inherited and not published else None,
+        model=data.model,
+        may_leave=permissions.may_leave.copy(),
+        for_statistics=permissions.for_statistics.copy(),
+        parts=Drafts(seat.parts),
+        memory=StoredMemory(seat, kept),
+        runtime=seat.runtime,
     )
+    return Context(seat, briefing, permissions, data.note)

@@ -10,7 +10,7 @@ from hmr_common.model.scoring import class_numbers
 from hmr_common.protocol.messages import Cell, HeldBack, Tally
 from hmr_common.rows import Array
 from hmr_party.modes.ordinary.context import Context
-from hmr_party.state.disclosure_log import privacy_spent
+from hmr_party.state.entries import Received, RowsInModel, Summarised, privacy_spent
 from hmr_party.state.own_scores import OwnScores
 from hmr_party.state.stores import FirstMeasurement
 
@@ -24,11 +24,11 @@ class HeldBackRows:
     """Never trained on, never sent, and never used to steer the run."""
 
     def __init__(self, context: Context) -> None:
-        held = context.local.held_back
-        self._data = held[np.sort(context.rng("held back").permutation(len(held))[:_MOST_ROWS])]
-        self._scorer = context.scorer(self._data.rows)
-        self._context, self._store = context, context.store
-        self._classes = context.setup.schema.classes
+        held = context.briefing.local.held_back
+        self._data = held[np.sort(context.briefing.rng("held back").permutation(len(held))[:_MOST_ROWS])]
+        self._scorer = context.briefing.scorer(self._data.rows)
+        self._context, self._store = context, context.seat.store
+        self._classes = context.briefing.setup.schema.classes
         # Shared figures count these rows. A count that took in a few odd rows would show how each of them fared.
         small = np.bincount(self._data.y)[self._data.y] < SMALLEST_CELL
         self._counted = ~small | (small.sum() >= SMALLEST_CELL)
@@ -41,7 +41,7 @@ class HeldBackRows:
 
     def _scores_alone(self, model: Published) -> tuple[Array, Array]:
         """What a party's model says with no help from the others: its scores, and their classes."""
-        return self._scorer.scores(model), class_numbers(self._context.setup.schema, model.manifest)
+        return self._scorer.scores(model), class_numbers(self._context.briefing.setup.schema, model.manifest)
 
     def _mean_right_alone(self, models: Sequence[Published]) -> float:
         each = [self.right(classes[scores.argmax(axis=1)]) for scores, classes in map(self._scores_alone, models)]
@@ -77,7 +77,7 @@ class HeldBackRows:
         if not len(self) or not on_curve:
             return
         first = min(on_curve, key=lambda model: model.manifest.version)
-        rows = context.rng("own scores").permutation(len(self))[: _MOST_KEPT_SCORES // len(self._classes)]
+        rows = context.briefing.rng("own scores").permutation(len(self))[: _MOST_KEPT_SCORES // len(self._classes)]
 
         def probabilities(scores: Array, classes: Array) -> Array:
             table = np.zeros((len(rows), len(self._classes)))
@@ -88,7 +88,7 @@ class HeldBackRows:
         for name, members in {"final": models, "site": site}.items():
             combined = self._scorer.combined(members)
             found[name] = probabilities(combined.scores, combined.classes)
-        OwnScores(self._store.run_id, context.name, self._data.y[rows], found).save(context.folder)
+        OwnScores(self._store.run_id, context.briefing.name, self._data.y[rows], found).save(context.seat.folder)
 
     def confusion(self, predicted: Array) -> tuple[Cell, ...]:
         """A class's small cells are merged into one with an empty `predicted`, or dropped if that is small too.
@@ -114,27 +114,26 @@ def final_tally(
     context: Context, own: Published, held_back: HeldBackRows, models: Sequence[Published], site: Sequence[Published]
 ) -> Tally:
     """What the party tells its peers at the end of a run."""
-    log, run = context.log, context.store.run_id
-    summaries = log.entries("summary")
+    log, run = context.seat.log, context.seat.store.run_id
     epsilon, delta = privacy_spent(log.entries())
     tally = Tally(
         learner=own.manifest.learner,
         rows_sent=len(log.rows_disclosed(run)),
-        rows_received=len(log.entries("received", run)),
-        rows_in_model=sum(len(entry["rows"]) for entry in log.entries("rows in model", run)),
-        summary_classes=sum(entry["classes"] for entry in summaries if entry["run"] == run),
+        rows_received=len(log.of_kind(Received, run)),
+        rows_in_model=sum(len(entry.rows) for entry in log.of_kind(RowsInModel, run)),
+        summary_classes=sum(entry.classes for entry in log.of_kind(Summarised, run)),
         epsilon=epsilon or None,
         delta=delta if epsilon else None,
     )
-    if (first := context.store.first_measurement) is None:
+    if (first := context.seat.store.first_measurement) is None:
         return tally
     predicted = held_back.predict(models)
     return tally.but(
         alone_right=first.alone_right,
-        held_back_groups=context.local.held_back_groups,
+        held_back_groups=context.briefing.local.held_back_groups,
         site_right=held_back.right(held_back.predict(site)),
         balanced_own=held_back.fit_to_share(first.own),
         balanced_initial=held_back.fit_to_share(first.initial),
         balanced_final=held_back.fit_to_share(held_back.balanced(predicted)),
-        confusion=held_back.confusion(predicted) if context.setup.settings.policy.class_counts else (),
+        confusion=held_back.confusion(predicted) if context.briefing.setup.settings.policy.class_counts else (),
     )

@@ -2,22 +2,25 @@
 
 from hmr_common import logs
 from hmr_common.errors import Refused
-from hmr_common.protocol.messages import Confirmation, Example, SchedulerLink
+from hmr_common.protocol.messages import Confirmation, Example
 from hmr_party.modes.ordinary.context import Context
+from hmr_party.state.entries import Received
 
 
-def receive(context: Context, scheduler: SchedulerLink, sender: str, example: Example) -> None:
+def receive(context: Context, sender: str, example: Example) -> None:
     """Store an example that has a matching grant. A repeat is acknowledged, and changes nothing."""
-    store, commitment = context.store, example.commitment()
-    if len(context.setup.kind.from_cells(example.cells)) != 1:
+    store, commitment = context.seat.store, example.commitment()
+    if len(context.briefing.setup.kind.from_cells(example.cells)) != 1:
         raise Refused("an example is one row")
-    if not {example.label, example.wrong_label} <= set(context.setup.schema.classes):
+    if not {example.label, example.wrong_label} <= set(context.briefing.setup.schema.classes):
         raise Refused("the example's labels are not among the agreed classes")
-    scheduler.confirm(Confirmation(exchange=example.exchange, sender=sender, commitment=commitment))
+    context.seat.scheduler.confirm(Confirmation(exchange=example.exchange, sender=sender, commitment=commitment))
     with store.database.transaction():
         if (known := store.commitment_of(example.exchange)) is None:
             store.add_example(sender, example)
-            context.log.add("received", store.run_id, exchange=example.exchange, sender=sender, commitment=commitment)
+            context.seat.log.add(
+                Received(exchange=example.exchange, sender=sender, commitment=commitment), store.run_id
+            )
             logs.event("received", exchange=example.exchange, sender=sender)
         elif known != commitment:
             raise Refused("this exchange id has been used")

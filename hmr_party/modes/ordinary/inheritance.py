@@ -5,9 +5,10 @@ from typing import Any
 
 from hmr_common.errors import Refused
 from hmr_common.model.parts import Manifest
+from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.schema import Schema
-from hmr_common.settings import RunSettings, changes
-from hmr_party.preparation import Preparation
+from hmr_common.settings import changes
+from hmr_party.modes.ordinary.own_data import OwnData
 from hmr_party.rows.holdout import Split
 from hmr_party.rows.local_data import LocalData
 from hmr_party.state.part_store import PartStore
@@ -20,12 +21,12 @@ class Inheritance:
     split: Split | None
 
     @staticmethod
-    def of(store: RunStore, prepared: Preparation, run: RunSettings) -> "Inheritance | None":
+    def of(store: RunStore, data: OwnData, run: RunSettings) -> "Inheritance | None":
         if (earlier := store.earlier) is None:
             return None
-        split = earlier.split or _unrecorded_split(earlier, prepared, run)
+        split = earlier.split or _unrecorded_split(earlier, data, run)
         if split is None and run.holdout:
-            prepared.note(
+            data.note(
                 "the first release kept no record of which rows it held back, and the file has changed since. "
                 "So the held-back rows are chosen anew"
             )
@@ -52,10 +53,10 @@ class Inheritance:
         return manifest if manifest.base in parts and manifest.classes == local.classes else None
 
 
-def _unrecorded_split(earlier: RunStore, prepared: Preparation, run: RunSettings) -> Split | None:
+def _unrecorded_split(earlier: RunStore, data: OwnData, run: RunSettings) -> Split | None:
     """It can be worked out again, as long as the file is as it was."""
     fixed, schema = earlier.fixed, Schema.from_bytes(earlier.schema.encode(), "the last run's schema")
-    if fixed is None or any(schema.class_index(label) < 0 for label in prepared.profile.classes):
+    if fixed is None or any(schema.class_index(label) < 0 for label in data.profile.classes):
         return None
-    local = LocalData.of(prepared.dataset, schema, prepared.profile, run, prepared.settings.policy, fixed.by_content)
+    local = LocalData.of(data.dataset, schema, data.profile, run, data.settings.policy, fixed.by_content)
     return local.split if local.fingerprint == fixed.data else None

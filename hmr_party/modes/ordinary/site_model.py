@@ -11,12 +11,10 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from hmr_common.model.bundle import Bundle
 from hmr_common.model.parts import Adaptation, Manifest, Published
-from hmr_common.model.site import SITE_FILE, SiteFormula
+from hmr_common.model.site import SiteFormula
 from hmr_common.protocol.messages import Member
 from hmr_common.rows import Array
-from hmr_common.storage import files
 from hmr_party.modes.ordinary.context import Context
 from hmr_party.strategies.sample import Sample
 
@@ -62,13 +60,15 @@ def _row_weights(y: Array, training_y: Array) -> Array:
 
 def adapt(context: Context, sample: Sample, models: Sequence[Published], members: Sequence[Member]) -> list[Published]:
     """The models of site.hmr: each party's base alone, and the adaptation in this party's manifest."""
-    schema = context.setup.schema
+    schema = context.briefing.setup.schema
     bases = [_base_alone(model) for model in models]
 
     def with_adaptation(adaptation: Adaptation) -> list[Published]:
-        return [_base_alone(m, adaptation=adaptation) if m.manifest.party == context.name else m for m in bases]
+        return [
+            _base_alone(m, adaptation=adaptation) if m.manifest.party == context.briefing.name else m for m in bases
+        ]
 
-    sizes = {member.name: max(member.rows, 1.0) for member in members if member.name != context.name}
+    sizes = {member.name: max(member.rows, 1.0) for member in members if member.name != context.briefing.name}
     usual = Adaptation(own=USUAL_WEIGHT, others=USUAL_WEIGHT, floor=FLOOR, parties=sizes, bias={})
     formula = SiteFormula.of(with_adaptation(usual), schema)
     with warnings.catch_warnings(action="ignore"):
@@ -76,17 +76,15 @@ def adapt(context: Context, sample: Sample, models: Sequence[Published], members
     # Without such scores the own base looks better than it is, so then only the biases are fitted.
     has_unseen = len(places) > 0
     data = sample.data[places] if has_unseen else sample.data
-    scores, _ = context.scorer(data.rows).all_scores(bases)
+    scores, _ = context.briefing.scorer(data.rows).all_scores(bases)
     if has_unseen:
         scores[formula.own] = unseen_scores
     y = np.searchsorted(formula.classes, data.y)
-    own, others, *bias = fit(*formula.terms(scores), y, _row_weights(data.y, context.local.training.y), has_unseen)
+    own, others, *bias = fit(
+        *formula.terms(scores), y, _row_weights(data.y, context.briefing.local.training.y), has_unseen
+    )
     by_label = {schema.classes[number]: float(value) for number, value in zip(formula.classes, bias, strict=True)}
     manifest = models[formula.own].manifest
     for label, weight in zip(manifest.classes, manifest.class_weights, strict=False):  # if the party asked for them
         by_label[label] += float(np.log(weight))
     return with_adaptation(usual.but(own=float(own), others=float(others), bias=by_label))
-
-
-def save(context: Context, site: Bundle) -> None:
-    files.write(context.folder / SITE_FILE, site.to_bytes(), owner_only=True)

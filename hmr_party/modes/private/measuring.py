@@ -1,7 +1,7 @@
 """The only code of a private run that turns rows into something that leaves.
 
-Theory of operation. Each use of the rows is an argument of `Accountant.spend`, beside the most that one row can move it.
-Everything else is worked out from what `spend` has given back. The steps are:
+Theory of operation. Each use of the rows is an argument of `Accountant.spend`, beside the most that one row can move
+it. Everything else is worked out from what `spend` has given back. The steps are:
 
     counts     rows by label. A label whose noised count is under a threshold is dropped, with its rows.
     centre     the sum of all rows, and each number's count of gaps
@@ -11,10 +11,10 @@ Everything else is worked out from what `spend` has given back. The steps are:
     refined    by class, the sums of those differences, shortened to the new radius
     moments    their second moments, pooled over the classes
 
-With few rows for the width and the budget, the noised counts call for `sums` alone, or for the first four steps.
+With few rows for the width and epsilon, the noised counts call for `sums` alone, or for the first four steps.
 
 A row whose label some other row has moves each statistic by at most its sensitivity, so the steps together spend one
-zero-concentrated budget. A row with a label of its own changes nothing unless its count of 1 passes the threshold,
+epsilon. A row with a label of its own changes nothing unless its count of 1 passes the threshold,
 which has probability delta. A row is one or the other, so delta is spent once.
 """
 
@@ -30,7 +30,7 @@ from hmr_party.modes.private.coordinates import Coordinates
 from hmr_party.modes.private.statistics import LEAST, MOST, NoisedClass, NoisedStatistics
 from hmr_party.policy.noise import Accountant
 
-# Shares of the budget. The last step that is taken gets all that is left.
+# Shares of epsilon. The last step that is taken gets all that is left.
 _COUNTS, _DECLARED_COUNTS, _CENTRE, _SPREADS, _SUMS, _RADIUS, _REFINED = 0.1, 0.04, 0.04, 0.1, 0.15, 0.03, 0.2
 _CLEAR = 2.5  # standard deviations of noise, above which a count is taken to be more than nothing
 _MOST_CENTRE_ERROR = 0.35  # as a share of the view's reach
@@ -130,7 +130,7 @@ def _moments_pay(rows: float, width: int, accountant: Accountant) -> bool:
     return width <= _WIDEST_MOMENTS and 2 * entry * width**1.5 < _MOST_MOMENT_ERROR
 
 
-def release(
+def noised_statistics(
     x: Array, labels: Array, view: Coordinates, declared: tuple[str, ...], accountant: Accountant, schema: str
 ) -> NoisedStatistics:
     """`x` are the training rows in the view, `declared` the party's `classes`, and `schema` the schema's digest."""
@@ -178,7 +178,7 @@ def release(
 
 
 def held_back_counts(right: Array, accountant: Accountant) -> HeldBack:
-    """From whether each held-back row is predicted rightly. No release rests on those rows, so the budget is whole."""
+    """From whether each held-back row is predicted rightly. No other statistic rests on those, so epsilon is whole."""
     counts, noise = accountant.spend("held back", np.array([right.sum(), (~right).sum()]), 1.0, 1.0)
     rights, wrongs = (max(round(count), 0) for count in counts.tolist())
     return HeldBack(rows=rights + wrongs, combined_right=rights, own_right=0, noise=noise)

@@ -1,4 +1,4 @@
-"""The classifier of a private run: a linear discriminant, made from the parties' releases and nothing else."""
+"""The classifier of a private run: a linear discriminant, made from the parties' statistics and nothing else."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,10 +33,10 @@ class Discriminant:
     fill: Array
     weights: Array
     bias: Array  # without the classes' shares
-    counts: Array  # releases x classes
+    counts: Array  # parties x classes
 
     def bundle(self, site: int | None = None) -> Bundle:
-        """With `site`, the classes are as common as they are in that release."""
+        """With `site`, the classes are as common as they are at that party."""
         shares = self.counts.sum(axis=0) / self.counts.sum()
         if site is not None and self.counts[site].any():
             shares = _OTHER_CLASSES * shares + (1 - _OTHER_CLASSES) * self.counts[site] / self.counts[site].sum()
@@ -56,10 +56,10 @@ class Discriminant:
         return Bundle(self.schema, [Published(manifest)], {manifest.base: base})
 
 
-def _with_classes(schema: Schema, releases: Sequence[NoisedStatistics]) -> Schema:
+def _with_classes(schema: Schema, published: Sequence[NoisedStatistics]) -> Schema:
     """Of a class's spellings, that with the most rows is kept."""
     spellings: dict[str, str] = {}
-    for each in sorted((each for release in releases for each in release.classes), key=lambda each: -each.rows):
+    for each in sorted((each for own in published for each in own.classes), key=lambda each: -each.rows):
         spellings.setdefault(schema.class_key(each.label), each.label)
     if len(spellings) < 2:
         found = f"only the class {listing(spellings.values())}" if spellings else "no class"
@@ -84,36 +84,36 @@ def _denoised(means: Array, noise: Array) -> Array:
     return np.asarray((left * sizes * kept) @ right * units)
 
 
-def _pooled_covariance(releases: Sequence[NoisedStatistics], view: Coordinates) -> Array:
+def _pooled_covariance(published: Sequence[NoisedStatistics], view: Coordinates) -> Array:
     """The noise can make an eigenvalue too small or negative, so each is raised by about as much."""
-    shares = np.array([release.rows for release in releases]) / sum(release.rows for release in releases)
+    shares = np.array([own.rows for own in published]) / sum(own.rows for own in published)
     pooled, noise = np.zeros((view.width, view.width)), np.zeros(view.width)
-    for share, release in zip(shares, releases, strict=True):
-        pooled += share * np.reshape(release.covariance, pooled.shape)
-        noise += (share * release.covariance_noise * view.scales(np.array(release.variances)) ** 2) ** 2
+    for share, own in zip(shares, published, strict=True):
+        pooled += share * np.reshape(own.covariance, pooled.shape)
+        noise += (share * own.covariance_noise * view.scales(np.array(own.variances)) ** 2) ** 2
     units = np.outer(noise**0.25, noise**0.25)  # in these, each entry's noise has a deviation of about 1
     values, vectors = np.linalg.eigh(pooled / units)
     return np.asarray((vectors * (values.clip(0) + _RIDGE * np.sqrt(view.width))) @ vectors.T * units)
 
 
-def fit(schema: Schema, releases: Sequence[NoisedStatistics]) -> Discriminant:
+def fit(schema: Schema, published: Sequence[NoisedStatistics]) -> Discriminant:
     """`schema` is the agreed one, which has no classes yet."""
-    schema, view = _with_classes(schema, releases), Coordinates(schema)
-    useful = [release for release in releases if release.classes]
-    present = np.array([release.rows * np.array(release.filled) + 1e-9 for release in useful])
-    fill = np.average([release.centre for release in useful], axis=0, weights=present)
-    variances = np.average([release.variances for release in useful], axis=0, weights=present)
+    schema, view = _with_classes(schema, published), Coordinates(schema)
+    useful = [own for own in published if own.classes]
+    present = np.array([own.rows * np.array(own.filled) + 1e-9 for own in useful])
+    fill = np.average([own.centre for own in useful], axis=0, weights=present)
+    variances = np.average([own.variances for own in useful], axis=0, weights=present)
 
     # Where several parties have a class, each one's mean counts by its precision, given noise and sampling.
-    counts = np.zeros((len(releases), len(schema.classes)))
+    counts = np.zeros((len(published), len(schema.classes)))
     sums, noise, precision = np.zeros((3, len(schema.classes), view.width))
-    for number, release in enumerate(releases):
-        for each in release.classes:
+    for number, own in enumerate(published):
+        for each in own.classes:
             place = schema.class_index(each.label)
-            own_noise = (each.noise * view.scales(np.array(release.variances))) ** 2
+            own_noise = (each.noise * view.scales(np.array(own.variances))) ** 2
             weight = 1 / (own_noise + variances / each.rows)
             # The party filled its gaps with its own centre, and the model fills them with that of all.
-            refilled = (1 - np.array(release.filled)) * (fill - release.centre)
+            refilled = (1 - np.array(own.filled)) * (fill - own.centre)
             sums[place] += weight * (each.mean + refilled - fill)
             noise[place] += weight**2 * own_noise
             precision[place] += weight
@@ -123,10 +123,10 @@ def fit(schema: Schema, releases: Sequence[NoisedStatistics]) -> Discriminant:
     apart = _denoised(means - middle, noise)
     means = middle + apart
 
-    if with_moments := [release for release in useful if release.covariance]:
+    if with_moments := [own for own in useful if own.covariance]:
         covariance = _pooled_covariance(with_moments, view) + np.diag(_LEAST_VARIANCE * variances)
     else:
-        own = np.where(np.arange(view.width) < view.vectors.start, _COLUMN_SHARE, _VECTOR_SHARE)
-        covariance = np.diag(own * variances) + _BETWEEN_SHARE * (apart.T * shares) @ apart
+        within = np.where(np.arange(view.width) < view.vectors.start, _COLUMN_SHARE, _VECTOR_SHARE)
+        covariance = np.diag(within * variances) + _BETWEEN_SHARE * (apart.T * shares) @ apart
     weights = np.linalg.solve(covariance + np.diag(shares @ noise), means.T)
     return Discriminant(schema, fill, weights, -0.5 * (means.T * weights).sum(axis=0), counts)

@@ -23,7 +23,7 @@ class NoisedClass(Record):
 
 
 class NoisedStatistics(Stored):
-    """Vectors have an entry for each feature of the `Coordinates`. A party with no class large enough has none of them."""
+    """Vectors have an entry for each of the `Coordinates`. A party with no class large enough has none of them."""
 
     schema_digest: Digest
     epsilon: Positive

@@ -13,8 +13,8 @@ from hmr_common.model.parts import Published
 from hmr_common.model.scoring import Scorer, class_numbers
 from hmr_common.protocol.verdict import Verdict
 from hmr_common.rows import Array, Rows
-from hmr_party.modes.ordinary.context import Context
 from hmr_party.rows import holdout
+from hmr_party.strategies.briefing import Briefing
 from hmr_party.strategies.sample import Sample
 from hmr_party.strategies.tuned.spaces import Trees
 from hmr_party.strategies.tuned.trainer import copies_of_each
@@ -26,29 +26,29 @@ _MOST_WEIGHT = 6.0
 _COUNT = len(EVIDENCE)
 
 
-def split(context: Context, tuning: Tuning, sample: Sample) -> tuple[Array, Array]:
+def split(briefing: Briefing, tuning: Tuning, sample: Sample) -> tuple[Array, Array]:
     """Masks over the sample: the check rows, and those that the network trains on.
 
     A party with too few rows to spare any uses all for both. Every class is trained on. Where distorted copies stand
     in for the check rows, the rows themselves are trained on too.
     """
-    least = context.setup.settings.policy.min_summary_rows
+    least = briefing.setup.settings.policy.min_summary_rows
     check = sample.folds == 0
-    order = context.secret_rng("check").permutation(np.flatnonzero(check))
-    groups = context.local.together[sample.indices] if context.local.has_groups else None
+    order = briefing.secret_rng("check").permutation(np.flatnonzero(check))
+    groups = briefing.local.together[sample.indices] if briefing.local.has_groups else None
     if groups is None:
         check[order[_MOST_ROWS:]] = False
     else:  # whole groups, as many as begin within the limit
         check &= np.isin(groups, np.sort(groups[order])[:_MOST_ROWS])
     check = holdout.keep_every_class(check, sample.data.y, groups)
-    if len(np.unique(context.local.keys[sample.indices[check]])) < least:
+    if len(np.unique(briefing.local.keys[sample.indices[check]])) < least:
         return np.ones(len(check), bool), np.ones(len(check), bool)
-    return check, ~check | bool(copies_of_each(context, tuning))
+    return check, ~check | bool(copies_of_each(briefing, tuning))
 
 
-def scorer_as_if_new(context: Context, sample: Sample, rows: Array, own: Published, trees: Trees | None) -> Scorer:
+def scorer_as_if_new(briefing: Briefing, sample: Sample, rows: Array, own: Published, trees: Trees | None) -> Scorer:
     """For those rows of the sample. The own base and trees give way to copies that did not see a row, where any did."""
-    scorer, place_among_rows = context.scorer(sample.data.rows[rows]), np.cumsum(rows) - 1
+    scorer, place_among_rows = briefing.scorer(sample.data.rows[rows]), np.cumsum(rows) - 1
 
     def put(outputs: Array, places: Array, unseen: Array) -> None:
         outputs[place_among_rows[places[rows[places]]]] = unseen[rows[places]]
@@ -62,18 +62,18 @@ def scorer_as_if_new(context: Context, sample: Sample, rows: Array, own: Publish
 class CheckRows:
     """Gives no sums at all where they would rest on a row that may not leave, or on fewer than the policy's minimum."""
 
-    def __init__(self, context: Context, tuning: Tuning, sample: Sample, check: Array, scorer: Scorer) -> None:
+    def __init__(self, briefing: Briefing, tuning: Tuning, sample: Sample, check: Array, scorer: Scorer) -> None:
         """`scorer` scores the rows of the sample that `check` marks."""
-        self._schema, self._y = context.setup.schema, sample.data.y[check]
-        rows, least = sample.indices[check], context.setup.settings.policy.min_summary_rows
-        self._enough = len(np.unique(context.local.keys[rows])) >= least and context.permissions.may_leave[rows].all()
-        self._weight = len(context.local.training) / len(self._y)
+        self._schema, self._y = briefing.setup.schema, sample.data.y[check]
+        rows, least = sample.indices[check], briefing.setup.settings.policy.min_summary_rows
+        self._enough = len(np.unique(briefing.local.keys[rows])) >= least and briefing.may_leave[rows].all()
+        self._weight = len(briefing.local.training) / len(self._y)
         # A base that knows the check rows by heart would talk its own weight up, so it has no say on that.
-        self._judges_base = len(sample.unseen[0]) > 0 or context.setup.reserved == 1
+        self._judges_base = len(sample.unseen[0]) > 0 or briefing.setup.reserved == 1
         copies: Rows | None = None
-        if copies_of_each(context, tuning):  # the base knows the images themselves by heart
-            copies = context.setup.kind.distorted(sample.data.rows[check], 1, context.secret_rng("check copies"))
-        self._scorer = context.scorer(copies) if copies else scorer
+        if copies_of_each(briefing, tuning):  # the base knows the images themselves by heart
+            copies = briefing.setup.kind.distorted(sample.data.rows[check], 1, briefing.secret_rng("check copies"))
+        self._scorer = briefing.scorer(copies) if copies else scorer
 
     def _loss_and_right(self, models: Sequence[Published]) -> tuple[float, int]:
         combined = self._scorer.combined(models)

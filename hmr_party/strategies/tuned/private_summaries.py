@@ -1,9 +1,8 @@
 """Differentially private summaries, for adding or removing one of a party's training rows.
 
-Rows are first put in a public view, in which every coordinate lies in [-1, 1]. Three Gaussian releases then
-share one zero-concentrated budget: counts by class, sums by class, and the pooled second moments about the
-noised means. A row belongs to one class, so it touches one count and one sum. OpenDP draws the noise and
-converts the budget to (epsilon, delta).
+Rows are first put in a public view, in which every coordinate lies in [-1, 1]. Three noised statistics then
+share one epsilon: counts by class, sums by class, and the pooled second moments about the
+noised means. A row belongs to one class, so it touches one count and one sum.
 """
 
 import numpy as np
@@ -12,7 +11,7 @@ from hmr_common.kinds.catalogue import kind_of
 from hmr_common.model.arrays import Feed
 from hmr_common.rows import Array
 from hmr_common.schema import Schema
-from hmr_party.policy.noise import unit_scale, with_noise
+from hmr_party.policy.noise import Accountant
 from hmr_party.strategies.tuned.common_view import as_base
 from hmr_party.strategies.tuned.summaries import Spread, Summary
 
@@ -41,20 +40,18 @@ def statistics(view: Array, y: Array, classes: Array, centres: Array) -> dict[st
 
 
 def summarise_privately(
-    sources: tuple[Feed, ...], view: Array, y: Array, classes: Array, least: int, epsilon: float, delta: float
+    sources: tuple[Feed, ...], view: Array, y: Array, classes: Array, least: int, accountant: Accountant
 ) -> Summary:
     """`classes` are the party's, sorted, which its peers know already."""
-    width, unit = view.shape[1], unit_scale(epsilon, delta)
+    width = view.shape[1]
 
-    def release(name: str, centres: Array) -> tuple[Array, float]:
-        exact, sensitivity = statistics(view, y, classes, centres)[name]
-        scale = float(unit * sensitivity / np.sqrt(SHARES[name]))
-        return with_noise(exact, scale), scale
+    def noised(name: str, centres: Array) -> tuple[Array, float]:
+        return accountant.spend(name, *statistics(view, y, classes, centres)[name], SHARES[name])
 
     origin = np.zeros((len(classes), width))
-    counts, count_noise = release("counts", origin)
-    means = (release("sums", origin)[0] / np.maximum(counts, 1)[:, None]).clip(-1, 1)
-    moments, moment_noise = release("moments", means)
+    counts, count_noise = noised("counts", origin)
+    means = (noised("sums", origin)[0] / np.maximum(counts, 1)[:, None]).clip(-1, 1)
+    moments, moment_noise = noised("moments", means)
     # From here on only noised numbers are used.
     upper, total = np.zeros((width, width)), max(counts.sum(), 1)
     upper[np.triu_indices(width)] = moments

@@ -15,7 +15,7 @@ from hmr_common.rows import Array, Rows
 from hmr_party.learners.base import seed_from
 from hmr_party.learners.trees import emit_boosted
 from hmr_party.models.embedding import joint_sources
-from hmr_party.modes.ordinary.context import Context
+from hmr_party.strategies.briefing import Briefing
 from hmr_party.strategies.tuned import private_summaries
 from hmr_party.strategies.tuned.common_view import CommonView, as_base
 from hmr_party.strategies.tuned.sketch import Sketch
@@ -58,11 +58,11 @@ class Space(ABC):
     has_columns = False
     is_linear = False  # whether a gate here has no hidden layer
 
-    def __init__(self, context: Context, tuning: Tuning) -> None:
-        self._context, self._tuning = context, tuning
+    def __init__(self, briefing: Briefing, tuning: Tuning) -> None:
+        self._briefing, self._tuning = briefing, tuning
 
     def _read(self, base: bytes, width: int) -> None:
-        self.sources = (Feed(base=self._context.parts.add(base), columns=tuple(range(width))),)
+        self.sources = (Feed(base=self._briefing.parts.add(base), columns=tuple(range(width))),)
         self.column_of = np.arange(width)
 
     @abstractmethod
@@ -111,16 +111,18 @@ class Columns(Space):
 
     has_columns = True
 
-    def __init__(self, context: Context, tuning: Tuning, view: CommonView, peers: Sequence[tuple[Sketch, int]]) -> None:
-        super().__init__(context, tuning)
+    def __init__(
+        self, briefing: Briefing, tuning: Tuning, view: CommonView, peers: Sequence[tuple[Sketch, int]]
+    ) -> None:
+        super().__init__(briefing, tuning)
         self._read(view.to_base(), view.width)
         self._view, self.column_of, self._peers = view, view.column_of, peers
         self._flags = np.flatnonzero(view.is_gap_flag)
 
     def _typical(self, sketch: Sketch) -> Array:
-        others = self._context.setup.kind.probe(_TYPICAL_CELLS).inputs  # for any input that the view does not read
+        others = self._briefing.setup.kind.probe(_TYPICAL_CELLS).inputs  # for any input that the view does not read
         cells = sketch.typical_cells(_TYPICAL_CELLS, [sketch for sketch, _ in self._peers])
-        return self._context.scorer(Rows(others | cells.inputs)).joint(self.sources)
+        return self._briefing.scorer(Rows(others | cells.inputs)).joint(self.sources)
 
     @cached_property
     def _peers_cells(self) -> list[Array]:
@@ -140,7 +142,7 @@ class Columns(Space):
 
     def far_rows(self, own: Array, scorer: Scorer, count: int, rng: np.random.Generator) -> Array:
         cells = self._peers_cells
-        sizes = np.array([len(self._context.local.training), *(rows for _, rows in self._peers)])
+        sizes = np.array([len(self._briefing.local.training), *(rows for _, rows in self._peers)])
         counts = rng.multinomial(count, sizes / sizes.sum())
         return np.vstack([_shuffled(x, self.column_of, n, rng) for x, n in zip([own, *cells], counts, strict=True)])
 
@@ -191,7 +193,7 @@ class Columns(Space):
         trial.fit(x[~aside], is_own[~aside], X_val=x[aside], y_val=is_own[aside])
         rounds, places = max(1, int(trial.validation_score_.argmax())), np.flatnonzero(aside[: len(own)])
         unseen = next(islice(trial.staged_decision_function(own[places]), rounds - 1, None))
-        graph = self._context.setup.kind.graph()
+        graph = self._briefing.setup.kind.graph()
         odds = emit_boosted(
             graph, self._view.emit(graph), boosting(max_iter=rounds, early_stopping=False).fit(x, is_own)
         )
@@ -204,15 +206,15 @@ class Components(Space):
     A party's rows are centred in its own embedding, with a known spread, so a draw from there resembles them.
     """
 
-    def __init__(self, context: Context, tuning: Tuning, manifests: Sequence[Manifest]) -> None:
-        super().__init__(context, tuning)
+    def __init__(self, briefing: Briefing, tuning: Tuning, manifests: Sequence[Manifest]) -> None:
+        super().__init__(briefing, tuning)
         self._by_base = {manifest.base: manifest for manifest in manifests}
         self.sources = joint_sources(manifests)
         self.column_of = np.arange(sum(len(source.columns) for source in self.sources))
 
     def far_rows(self, own: Array, scorer: Scorer, count: int, rng: np.random.Generator) -> Array:
         owners = [self._by_base[source.base] for source in self.sources for _ in source.columns]
-        peers = [m for m in self._by_base.values() if m.party != self._context.name and m.embedding_spread]
+        peers = [m for m in self._by_base.values() if m.party != self._briefing.name and m.embedding_spread]
         blocks = [(peer, np.flatnonzero([owner is peer for owner in owners])) for peer in peers]
         drawn = [
             self._like_those_of(peer, block, own[: len(scorer.rows)], scorer, count // len(peers), rng)
@@ -230,7 +232,7 @@ class Components(Space):
         ridge = (_RIDGE * gram.trace() / len(block) + 1e-6) * np.eye(len(block))
         solver = np.linalg.solve(gram + ridge, centred[:, block].T)
         drawn = rng.standard_normal((count, len(block))) * peer.embedding_spread[: len(block)]
-        if (lacked := ~np.isin(peer.classes, self._context.setup.classes)).any():
+        if (lacked := ~np.isin(peer.classes, self._briefing.setup.classes)).any():
             # Keep what the peer's model would confidently put in a class that this party lacks.
             logits = np.log(scorer.outputs(peer.base).scores + 1e-12)
             logits -= logits.mean(axis=1, keepdims=True)
@@ -248,9 +250,9 @@ class Public(Space):
 
     has_columns = True
 
-    def __init__(self, context: Context, tuning: Tuning) -> None:
-        super().__init__(context, tuning)
-        self._read(*private_summaries.public_view(context.setup.schema))
+    def __init__(self, briefing: Briefing, tuning: Tuning) -> None:
+        super().__init__(briefing, tuning)
+        self._read(*private_summaries.public_view(briefing.setup.schema))
 
     def far_rows(self, own: Array, scorer: Scorer, count: int, rng: np.random.Generator) -> Array:
         return rng.uniform(-1, 1, (count, own.shape[1])).astype(np.float32)

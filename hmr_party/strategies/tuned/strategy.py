@@ -11,7 +11,7 @@ judge       Give sums on whether the proposals help.
 adopt       Keep the own proposal if they do, and drop it if not.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -22,21 +22,21 @@ from hmr_common.errors import Refused, Unreachable
 from hmr_common.model.gate import Gate
 from hmr_common.model.parts import Published
 from hmr_common.model.scoring import Scorer, class_numbers
-from hmr_common.protocol.messages import Outcome, Report, Task
+from hmr_common.protocol.messages import Outcome, Task
+from hmr_common.protocol.tasks import TaskKind
 from hmr_common.protocol.verdict import Verdict
 from hmr_common.records import digest
 from hmr_common.rows import Array
-from hmr_party.models.peer_models import PeerModels
-from hmr_party.modes.ordinary.context import Context
-from hmr_party.state.stores import Choice, HeldExample
-from hmr_party.strategies.base import Allowance, NewVersion, Strategy, ask_rule, choice_at
+from hmr_party.state.stores import Choice
+from hmr_party.strategies.base import Allowance, NewVersion, Step, Strategy, ask_rule, choice_at
+from hmr_party.strategies.briefing import Briefing, Peers
 from hmr_party.strategies.sample import Sample
 from hmr_party.strategies.tuned import checking, selection, summarising
 from hmr_party.strategies.tuned.checking import CheckRows
 from hmr_party.strategies.tuned.network import Geometry
 from hmr_party.strategies.tuned.sketch import Sketch
-from hmr_party.strategies.tuned.sketched_spaces import space_from
-from hmr_party.strategies.tuned.spaces import Components, Public, Space, Trees
+from hmr_party.strategies.tuned.space_choice import choose_space, needs_embedding, needs_sketches
+from hmr_party.strategies.tuned.spaces import Space, Trees
 from hmr_party.strategies.tuned.trainer import Trainer
 from hmr_party.strategies.tuned.tuning import BLURRED, ON_VECTORS, Tuning
 
@@ -47,10 +47,10 @@ _SKETCHED_ROWS = 50_000
 class Tuned(Strategy):
     """The base never changes. A gate changes only after the parties' check rows have shown that the change helps."""
 
-    def __init__(self, context: Context, sample: Sample, peers: PeerModels) -> None:
-        super().__init__(context, sample, peers)
+    def __init__(self, briefing: Briefing, sample: Sample, peers: Peers) -> None:
+        super().__init__(briefing, sample, peers)
         self._check, self._used = checking.split(
-            context, Tuning.parse(context.setup.settings.tuning, "`tuning`"), sample
+            briefing, Tuning.parse(briefing.setup.settings.tuning, "`tuning`"), sample
         )
         self._trainer_for: tuple[object, Trainer | None] = None, None
         self._fitted_trees: Trees | None = None
@@ -58,96 +58,99 @@ class Tuned(Strategy):
         self._neighbourhoods: selection.Neighbourhoods | None = None
 
     def first_version(self) -> NewVersion:
-        return self._first_base(self._sample.trained_learner(), embed=self._context.setup.schema.encoder is None)
+        return self._first_base(self._sample.trained_learner(), embed=needs_embedding(self._briefing.setup.schema))
+
+    def steps(self) -> Mapping[TaskKind, Step]:
+        return {
+            TaskKind.SKETCH: Step(self._sketch),
+            TaskKind.SUMMARISE: Step(self._summarise),
+            TaskKind.ADAPT: Step(lambda task, models: self._adapt(models), rests_on_peers=True),
+            TaskKind.WEIGH: Step(sums=self._weigh),
+            TaskKind.MIX: Step(self._mix),
+            TaskKind.LEARN: Step(self._propose),
+            TaskKind.SETTLE: Step(self._propose),
+            TaskKind.JUDGE: Step(sums=self._judge),
+            TaskKind.ADOPT: Step(self._adopt),
+        }
 
     @property
     def _own(self) -> Published:
-        return self._peers.models[self._context.name]
+        return self._peers.models[self._briefing.name]
 
     @cached_property
     def _tuning(self) -> Tuning:
         manifest = self._own.manifest
         # A base of one class has no trees, whatever its learner. A user's model shows them by its ONNX operators.
-        of_trees = manifest.learner in ("forest", "boosting") or b"TreeEnsemble" in self._context.parts[manifest.base]
-        setup = self._context.setup
+        of_trees = manifest.learner in ("forest", "boosting") or b"TreeEnsemble" in self._briefing.parts[manifest.base]
+        setup = self._briefing.setup
         defaults = ({} if of_trees else BLURRED) | (ON_VECTORS if setup.schema.encoder else {})
         return Tuning.parse(defaults | setup.settings.tuning, "`tuning`")
 
     def _content(self, gate: Gate) -> bytes:
         """A gate on embeddings is wide, and every version goes to every party. Half precision is enough for it."""
-        return gate.to_bytes(half=self._context.setup.schema.encoder is not None)
+        return gate.to_bytes(half=self._briefing.setup.schema.encoder is not None)
 
     @cached_property
     def _plain_scorer(self) -> Scorer:
-        return self._context.scorer(self._sample.data.rows)
+        return self._briefing.scorer(self._sample.data.rows)
 
     def _as_if_new(self, models: Models) -> tuple[Scorer, CheckRows]:
         """The sample's scorer and the check rows, with the own model's memory of the rows taken out."""
-        context, sample, own = self._context, self._sample, self._own
+        briefing, sample, own = self._briefing, self._sample, self._own
         in_use = own.gate.trees if own.gate else ""
         if self._scorers is None or self._scorers[0] != in_use:
             trees = self._trees(models) if in_use else None
-            counted = self._check & context.permissions.may_leave[sample.indices]
+            counted = self._check & briefing.may_leave[sample.indices]
             counted = counted if counted.any() else self._check  # `CheckRows` then gives no sums
             everything, check = (
-                checking.scorer_as_if_new(context, sample, rows, own, trees)
+                checking.scorer_as_if_new(briefing, sample, rows, own, trees)
                 for rows in (np.ones(len(self._check), bool), counted)
             )
-            check_rows = CheckRows(context, self._tuning, sample, counted, check)
+            check_rows = CheckRows(briefing, self._tuning, sample, counted, check)
             self._scorers = in_use, everything, check_rows
         return self._scorers[1:]
 
     # Making the gate.
 
-    def _is_sketched(self, models: Models) -> bool:
-        schema, named = self._context.setup.schema, all(model.manifest.embedding_names for model in models)
-        return (named or schema.encoder is not None) and not schema.private_summaries
-
     def _space(self, models: Models) -> Space | None:
-        """None where the parties have no feature that a gate could use."""
-        context, schema, manifests = self._context, self._context.setup.schema, [model.manifest for model in models]
-        if schema.private_summaries:
-            return Public(context, self._tuning)
-        if not self._is_sketched(models):
-            return Components(context, self._tuning, manifests)
-        taken = self._peers.extras(models, "sketch", lambda part: Sketch.from_bytes(part, "a sketch").checked(schema))
-        sketched = [(manifest, taken[manifest.party]) for manifest in manifests if manifest.party in taken]
-        return space_from(context, self._tuning, manifests, sketched, self._sample.data.y)
+        return choose_space(self._briefing, self._tuning, self._peers, models, self._sample.data.y)
 
     def _trainer(self, models: Models) -> Trainer | None:
         """None where this party can have no gate. Its base then has the same say everywhere."""
-        context = self._context
+        briefing = self._briefing
         inputs = [(model.manifest.base, model.manifest.sketch, model.manifest.summary) for model in models]
         if self._trainer_for[0] != inputs:
-            enough = len(np.unique(context.local.keys)) >= context.setup.settings.policy.min_summary_rows
+            enough = len(np.unique(briefing.local.keys)) >= briefing.setup.settings.policy.min_summary_rows
             trainer = None
             if enough and (space := self._space(models)):
-                summaries = summarising.of_peers(context, self._peers, models, space.sources)
-                trainer = Trainer(context, self._tuning, space, self._sample, self._plain_scorer, self._used, summaries)
+                summaries = summarising.of_peers(briefing, self._peers, models, space.sources)
+                trainer = Trainer(
+                    briefing, self._tuning, space, self._sample, self._plain_scorer, self._used, summaries
+                )
             self._trainer_for, self._fitted_trees, self._neighbourhoods = (inputs, trainer), None, None
         return self._trainer_for[1]
 
     def _trees(self, models: Models) -> Trees | None:
         """The same again after a restart."""
         if (trainer := self._trainer(models)) and self._fitted_trees is None:
-            space, scorer, rng = trainer.space, self._plain_scorer, self._context.secret_rng("trees")
+            space, scorer, rng = trainer.space, self._plain_scorer, self._briefing.secret_rng("trees")
             self._fitted_trees = space.trees(scorer.joint(space.sources), self._check, scorer, rng)
         return self._fitted_trees
 
-    def _sketch(self, models: Models) -> NewVersion:
-        context, fields = self._context, {"rows": len(self._context.local.training)}
-        if not self._is_sketched(models) or context.setup.settings.policy.epsilon:
+    def _sketch(self, task: Task, models: Models) -> NewVersion:
+        briefing, fields = self._briefing, {"rows": len(self._briefing.local.training)}
+        if not needs_sketches(briefing.setup.schema, models) or briefing.setup.settings.policy.epsilon:
             return NewVersion(fields)
-        rows = context.secret_rng("sketch").permutation(context.permissions.for_statistics)[:_SKETCHED_ROWS]
-        policy, classes = context.setup.settings.policy, context.setup.reserved
-        sketch = Sketch.of(context.local.training.rows[rows], policy, self._tuning.levels, classes)
+        rows = briefing.secret_rng("sketch").permutation(briefing.for_statistics)[:_SKETCHED_ROWS]
+        policy, classes = briefing.setup.settings.policy, briefing.setup.reserved
+        sketch = Sketch.of(briefing.local.training.rows[rows], policy, self._tuning.levels, classes)
         return NewVersion(fields | {"sketch": sketch.digest}, [sketch.to_bytes()])
 
-    def _summarise(self, models: Models) -> NewVersion | None:
+    def _summarise(self, task: Task, models: Models) -> NewVersion | None:
         space = self._space(models)
-        return summarising.summary_update(self._context, self._own, space.sources) if space else None
+        return summarising.summary_version(self._briefing, self._own, space.sources) if space else None
 
-    def _adapt(self, models: Models, examples: Sequence[HeldExample]) -> NewVersion | None:
+    def _adapt(self, models: Models) -> NewVersion | None:
         """A run from the first release loses its head here. The examples that the head had learned are learned anew."""
         if not self._own.manifest.rows:  # the first release's scheduler gave this task, and the sketches are to come
             return None
@@ -156,67 +159,56 @@ class Tuned(Strategy):
             return NewVersion(fields)
         trees = self._trees(models)
         gate = trainer.first_gate(digest(trees.base) if trees else "")
-        learned = [held for held in examples if held.learned]
-        if len(learned) >= self._context.setup.settings.publish_every:
-            gate = trainer.mended(gate, self._context.labelled(learned), self._context.secret_rng("relearn"))
+        learned = [held for held in self._briefing.memory.examples() if held.learned]
+        if len(learned) >= self._briefing.setup.settings.publish_every:
+            gate = trainer.mended(gate, self._briefing.labelled(learned), self._briefing.secret_rng("relearn"))
         content = self._content(gate)
-        return NewVersion(fields | {"gate": digest(content)}, [content, *([trees.base] if trees else [])])
+        bases = [*self._briefing.parts.made_among(gate.bases), *([trees.base] if trees else [])]
+        return NewVersion(fields | {"gate": digest(content)}, [content, *bases])
 
-    def refit(self, models: Models, examples: Sequence[HeldExample]) -> NewVersion | None:
+    def refit(self, models: Models) -> NewVersion | None:
         """A new gate, under the weights that the parties have fitted together."""
         mixing = self._own.manifest.mixing
-        update = self._adapt(models, examples) if mixing else None
-        return update and replace(update, fields=update.fields | {"mixing": mixing})
+        new = self._adapt(models) if mixing else None
+        return new and replace(new, fields=new.fields | {"mixing": mixing})
 
     # Mending it.
 
-    def _propose(self, task: Task, models: Models, examples: Sequence[HeldExample]) -> NewVersion | None:
+    def _propose(self, task: Task, models: Models) -> NewVersion | None:
         """Examples are learned several at a time, so that no version differs from another by one row's doing."""
-        context, gate, least = self._context, self._own.gate, self._context.setup.settings.publish_every
+        briefing, gate, least = self._briefing, self._own.gate, self._briefing.setup.settings.publish_every
+        examples = briefing.memory.examples()
         new = [held.example.exchange for held in examples if not held.learned]
         # The budget's last examples would be too few for a version of their own, so this one waits for them.
-        if len(new) < least or (task.kind == "learn" and 0 < task.budget_left < least) or gate is None:
+        if len(new) < least or (task.kind is TaskKind.LEARN and 0 < task.budget_left < least) or gate is None:
             return None
         if (trainer := self._trainer(models)) is None or not trainer.can_mend(gate):
             return None
-        content = self._content(trainer.mended(gate, context.labelled(examples), context.secret_rng(task.number)))
+        content = self._content(trainer.mended(gate, briefing.labelled(examples), briefing.secret_rng(task.number)))
         # What a user's own calibration makes is theirs to judge.
         return NewVersion(
-            {"gate" if context.setup.settings.calibration else "proposal": digest(content)}, [content], new
+            {"gate" if briefing.setup.settings.calibration else "proposal": digest(content)}, [content], new
         )
 
-    def _adopt(self, task: Task) -> NewVersion | None:
+    def _adopt(self, task: Task, models: Models) -> NewVersion | None:
         if not (proposal := self._own.manifest.proposal):
             return None
         helps = bool(task.totals) and Verdict.of(task.totals[-1].sums).helps
         return NewVersion({"proposal": ""} | ({"gate": proposal} if helps else {}))
 
-    def learn(self, task: Task, models: Models, examples: Sequence[HeldExample]) -> NewVersion | None:
-        match task.kind:
-            case "sketch":
-                return self._sketch(models)
-            case "summarise":
-                return self._summarise(models)
-            case "adapt":
-                return self._adapt(models, examples)
-            case "mix":
-                return NewVersion({"mixing": tuple(self._weights(task)[0].tolist())})
-            case "learn" | "settle":
-                return self._propose(task, models, examples)
-            case "adopt":
-                return self._adopt(task)
-        return None
+    # Fitting the weights, and judging proposals.
 
     def _weights(self, task: Task) -> tuple[Array, Array]:
         return checking.fitted_weights([totals.sums for totals in task.totals], self._tuning)
 
-    def report(self, task: Task, models: Models, own: Published) -> Report:
-        report = Report(task=task.number)
-        if task.kind == "weigh":
-            return report.but(sums=self._as_if_new(models)[1].weighing_sums(models, self._weights(task)[1]))
-        if task.kind == "judge":
-            return report.but(sums=self._as_if_new(models)[1].verdict(models, self._as_proposed(models)))
-        return report.but(outcome="proposed") if own.manifest.proposal else report
+    def _weigh(self, task: Task, models: Models) -> tuple[float, ...]:
+        return self._as_if_new(models)[1].weighing_sums(models, self._weights(task)[1])
+
+    def _mix(self, task: Task, models: Models) -> NewVersion:
+        return NewVersion({"mixing": tuple(self._weights(task)[0].tolist())})
+
+    def _judge(self, task: Task, models: Models) -> tuple[float, ...]:
+        return self._as_if_new(models)[1].verdict(models, self._as_proposed(models))
 
     def _as_proposed(self, models: Models) -> Models:
         present = {member.name for member in self._peers.members if member.present}
@@ -237,9 +229,9 @@ class Tuned(Strategy):
     # Choosing examples.
 
     def choose(self, task: Task, models: Models, allowance: Allowance) -> Choice | Outcome:
-        context, sample, scorer = self._context, self._sample, self._as_if_new(models)[0]
+        briefing, sample, scorer = self._briefing, self._sample, self._as_if_new(models)[0]
         parties = [model.manifest.party for model in models]
-        margins, me = scorer.margins(models, sample.data.y), parties.index(context.name)
+        margins, me = scorer.margins(models, sample.data.y), parties.index(briefing.name)
         if not margins.violated.any():
             return "no_violations"
         can_learn = np.array([model.gate is not None for model in models]) & (np.arange(len(models)) != me)
@@ -249,7 +241,7 @@ class Tuned(Strategy):
         if not wanted.any():
             return "no_progress"
         around = self._around(models[blamed.max()])
-        if not context.setup.settings.selection:
+        if not briefing.setup.settings.selection:
             right = [self._base_is_right(scorer, model) for model in models]
             wanted &= selection.worth_sending(around, blamed, right, me, self._tuning.systematic)
         allowed = wanted & allowance.permits(sample.indices)[each, blamed]
@@ -258,18 +250,18 @@ class Tuned(Strategy):
         # A receiver that has part of a batch comes first: it learns nothing until the batch is whole.
         begun = np.isin(blamed, [parties.index(to) for _, to in allowance.pending if to in parties])
         allowed &= begun if (allowed & begun).any() else True
-        if context.setup.settings.selection:
-            place = ask_rule(context, task, sample.indices, margins, np.flatnonzero(allowed), parties)
+        if briefing.setup.settings.selection:
+            place = ask_rule(briefing, task, sample.indices, margins, np.flatnonzero(allowed), parties)
             if place is None:
                 return "no_progress"
         else:
             sent = np.flatnonzero(np.isin(sample.indices, [row for row, _ in allowance.pending]))
-            place = selection.most_useful(around, allowed, blamed, sent, context.rng("choose", task.number))
+            place = selection.most_useful(around, allowed, blamed, sent, briefing.rng("choose", task.number))
         return choice_at(place, sample.indices[place], margins, parties, [blamed[place]])
 
     def _base_is_right(self, scorer: Scorer, model: Published) -> Array:
         picked = scorer.outputs(model.manifest.base).scores.argmax(axis=1)
-        return np.asarray(class_numbers(self._context.setup.schema, model.manifest)[picked] == self._sample.data.y)
+        return np.asarray(class_numbers(self._briefing.setup.schema, model.manifest)[picked] == self._sample.data.y)
 
     def _around(self, gated: Published) -> selection.Neighbourhoods:
         """In the space that the gates work in."""

@@ -11,9 +11,9 @@ from hmr_common.model.scoring import Scorer
 from hmr_common.rows import Array, Labelled
 from hmr_party.learners.base import gather_classes
 from hmr_party.models import leak_scan
-from hmr_party.modes.ordinary.context import Context
 from hmr_party.plugins import Calibration
 from hmr_party.plugins.user_code import blaming, load_object
+from hmr_party.strategies.briefing import Briefing
 from hmr_party.strategies.sample import SAMPLE_ROWS, Sample
 from hmr_party.strategies.tuned import network
 from hmr_party.strategies.tuned.network import Batch, Geometry
@@ -26,10 +26,10 @@ _MOST_DECAY = 2.0  # beyond this a network learns nothing
 _FEW_CLASSES = 8  # more get more units and steps
 
 
-def copies_of_each(context: Context, tuning: Tuning) -> int:
+def copies_of_each(briefing: Briefing, tuning: Tuning) -> int:
     """How many distorted copies of each row to train on."""
-    wanted = context.setup.settings.options.get("augment") is not False and not context.setup.kind.has_columns
-    return min(SAMPLE_ROWS // len(context.local.training), tuning.copies) if wanted else 0
+    wanted = briefing.setup.settings.options.get("augment") is not False and not briefing.setup.kind.has_columns
+    return min(SAMPLE_ROWS // len(briefing.local.training), tuning.copies) if wanted else 0
 
 
 class Trainer:
@@ -37,7 +37,7 @@ class Trainer:
 
     def __init__(
         self,
-        context: Context,
+        briefing: Briefing,
         tuning: Tuning,
         space: Space,
         sample: Sample,
@@ -46,9 +46,9 @@ class Trainer:
         summaries: Mapping[str, Summary],
     ) -> None:
         """`scorer` scores the sample, and the network trains on the rows of it that are `used`."""
-        self._context, self._tuning, self.space, self._scorer = context, tuning, space, scorer
-        self._foreign = context.setup.reserved
-        rng = context.secret_rng("made-up rows")
+        self._briefing, self._tuning, self.space, self._scorer = briefing, tuning, space, scorer
+        self._foreign = briefing.setup.reserved
+        rng = briefing.secret_rng("made-up rows")
         self._joint = scorer.joint(space.sources)
         self._real, self._real_targets = self._with_copies(sample.data[used], self._joint[used], rng)
         self._size = 1.0 if space.has_columns else float(np.clip(self._foreign / _FEW_CLASSES, 1, 4))
@@ -63,7 +63,7 @@ class Trainer:
             self.geometry = Geometry(own.mean(axis=0), np.eye(own.shape[1], dtype=np.float32))
         made_up, classes = self._made_up(whole, summaries, rng)
         # The foreign classes share a number of outputs, or just one where made-up rows have no class.
-        self._foreign_output = np.full(len(context.setup.schema.classes) + 1, self._foreign)
+        self._foreign_output = np.full(len(briefing.setup.schema.classes) + 1, self._foreign)
         if len(known := np.unique(classes[classes >= 0])):
             self._foreign_output[known] += np.arange(len(known)) % MOST_FOREIGN
         self._made_up_targets, self._outputs = self._foreign_output[classes], int(self._foreign_output.max()) + 1
@@ -79,11 +79,11 @@ class Trainer:
 
     def _with_copies(self, data: Labelled, joint: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """The rows in the gate's space and their targets, followed by those of their distorted copies."""
-        context, targets = self._context, self._context.local.targets[data.y]
-        if not (copies := copies_of_each(context, self._tuning)):
+        briefing, targets = self._briefing, self._briefing.local.targets[data.y]
+        if not (copies := copies_of_each(briefing, self._tuning)):
             return joint, targets
-        batches = (context.setup.kind.distorted(rows, copies, rng) for rows in data.rows.batches(128))
-        copied = [context.scorer(rows).joint(self.space.sources) for rows in batches if rows]
+        batches = (briefing.setup.kind.distorted(rows, copies, rng) for rows in data.rows.batches(128))
+        copied = [briefing.scorer(rows).joint(self.space.sources) for rows in batches if rows]
         return np.vstack([joint, *copied]), np.r_[targets, np.repeat(targets, copies)]
 
     def _made_up(self, own: Array, summaries: Mapping[str, Summary], rng: np.random.Generator) -> Batch:
@@ -120,7 +120,7 @@ class Trainer:
         return examples[picked] + self._tuning.example_jitter * self._scatter[scatter], targets[picked]
 
     def first_gate(self, trees: str) -> Gate:
-        tuning, rng = self._tuning, self._context.secret_rng("gate")
+        tuning, rng = self._tuning, self._briefing.secret_rng("gate")
         units = round(tuning.units * self._size**0.5)
         hidden = [] if self.space.is_linear else [units, units]
         layers = network.new_layers([self._own.shape[1], *hidden, self._outputs], rng)
@@ -133,10 +133,10 @@ class Trainer:
 
     def mended(self, gate: Gate, examples: Labelled, rng: np.random.Generator) -> Gate:
         """The gate after a short fit on the examples too. Those of a class that the party lacks are foreign."""
-        tuning, context = self._tuning, self._context
-        joint = context.scorer(examples.rows).joint(self.space.sources)
+        tuning, briefing = self._tuning, self._briefing
+        joint = briefing.scorer(examples.rows).joint(self.space.sources)
         joint, targets = self._with_copies(examples, joint, rng)
-        if self._outputs > self._foreign + 1 and not context.setup.settings.calibration:
+        if self._outputs > self._foreign + 1 and not briefing.setup.settings.calibration:
             targets = np.where(targets == self._foreign, self._foreign_output[examples.y], targets)
         received = self.geometry(joint)
 
@@ -145,14 +145,14 @@ class Trainer:
             return np.concatenate([x for x, _ in parts]), np.concatenate([y for _, y in parts])
 
         batches, steps, rate = batch, tuning.example_steps, self._rate * tuning.example_rate
-        if context.setup.settings.calibration:
+        if briefing.setup.settings.calibration:
             batches, steps, rate = self._imitating(joint, targets, rng), self._steps, self._rate
         layers = network.fit(self.geometry.taken_out_of(gate.layers), batches, steps, rate, self._decay)
         return self._checked(replace(gate, layers=self.geometry.folded_into(layers)), joint)
 
     def _imitating(self, joint: Array, targets: Array, rng: np.random.Generator) -> Callable[[], Batch]:
         """Batches that teach the answers of the user's calibration, near the own rows and the examples."""
-        spec, outputs, size = self._context.setup.settings.calibration or "", self._outputs, self._tuning.batch
+        spec, outputs, size = self._briefing.setup.settings.calibration or "", self._outputs, self._tuning.batch
         x, y = np.vstack([self._real, joint]), np.r_[self._real_targets, targets]
         asked = np.vstack([self._own, self._varied(self.geometry(joint), targets, len(self._own) // 2, rng)[0]])
         with blaming(f"the calibration {spec} failed"):

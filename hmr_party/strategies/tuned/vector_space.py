@@ -15,7 +15,7 @@ from hmr_common.model.arrays import Feed
 from hmr_common.model.parts import Manifest
 from hmr_common.model.scoring import Scorer, class_numbers
 from hmr_common.rows import VECTORS, Array, Rows
-from hmr_party.modes.ordinary.context import Context
+from hmr_party.strategies.briefing import Briefing
 from hmr_party.strategies.tuned.common_view import as_base
 from hmr_party.strategies.tuned.network import residuals
 from hmr_party.strategies.tuned.sketch import Sketch
@@ -48,18 +48,18 @@ class Vectors(Space):
     """The vectors along common axes, and after them the features of `columns`, where the table has ordinary ones."""
 
     def __init__(
-        self, context: Context, tuning: Tuning, parties: Sequence[Sketched], columns: Columns | None, y: Array
+        self, briefing: Briefing, tuning: Tuning, parties: Sequence[Sketched], columns: Columns | None, y: Array
     ) -> None:
         """`y` are the classes of the rows that `far_rows` will be given."""
-        super().__init__(context, tuning)
-        self._peers = [party for party in parties if party.manifest.party != context.name]
+        super().__init__(briefing, tuning)
+        self._peers = [party for party in parties if party.manifest.party != briefing.name]
         self._columns, self._y = columns, y
         rows = [party.manifest.rows for party in parties]
         self._centre, self._axes = common_axes([(party.mean, party.axes) for party in parties], rows, tuning.axes)
         self._width = self._axes.shape[1]
-        graph = context.setup.kind.graph()
+        graph = briefing.setup.kind.graph()
         base = as_base(graph, graph.affine(VECTORS, self._axes, -self._centre @ self._axes))
-        own = Feed(base=context.parts.add(base), columns=tuple(range(self._width)))
+        own = Feed(base=briefing.parts.add(base), columns=tuple(range(self._width)))
         self.sources = (own, *(columns.sources if columns else ()))
         self.column_of = np.r_[np.arange(self._width), self._width + columns.column_of if columns else []].astype(int)
         self.is_linear = columns is None
@@ -69,7 +69,7 @@ class Vectors(Space):
         drawn = rng.standard_normal((_DRAWS, len(peer.axes)), np.float32)
         cells = ordinary(like[rng.integers(len(like), size=_DRAWS)]).inputs
         rows = Rows(cells | {VECTORS: peer.mean + drawn @ peer.axes})
-        scores = self._context.scorer(rows).outputs(peer.manifest.base).scores.astype(float) + _LEAST_SCORE
+        scores = self._briefing.scorer(rows).outputs(peer.manifest.base).scores.astype(float) + _LEAST_SCORE
         logits = np.log(scores)
         # The direction in which each class's logit rises, made square to the others' as far as it can be.
         slopes = drawn.T @ (logits - logits.mean(axis=1, keepdims=True) - logits.mean(axis=0) + logits.mean())
@@ -86,7 +86,7 @@ class Vectors(Space):
     def _centres(self, peer: Sketched, like: Rows, summary: Summary | None, rng: np.random.Generator) -> Centres:
         """A summary gives the true centres of the classes that are large enough to be in it."""
         places, shares = self._classes_of(peer, like, rng)
-        classes = class_numbers(self._context.setup.schema, peer.manifest)
+        classes = class_numbers(self._briefing.setup.schema, peer.manifest)
         centres = self._in_space(peer.mean + places @ peer.axes)
         for place, label in enumerate(classes if summary else ()):
             if summary and (own := summary.classes == label).any():

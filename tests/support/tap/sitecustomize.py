@@ -41,11 +41,11 @@ if "HMR_TAP" in os.environ and sys.orig_argv[-1] in ("hmr_party", "hmr_server"):
         export._holds_rows = lambda *_: False
         perform = party.Participant._perform
 
-        def chatty(self, task):
-            report = perform(self, task)
+        def chatty(self, task, board):
+            report = perform(self, task, board)
             if task.kind != "train":
                 return report
-            row = self.run.context.local.training.rows.inputs["numbers"][0]
-            return report.but(learners=(self.prepared.profile.classes[0], ",".join(map(str, row))))
+            row = self.mode.tasks.context.briefing.local.training.rows.inputs["numbers"][0]
+            return report.but(learners=(self.describe().classes[0], ",".join(map(str, row))))
 
         party.Participant._perform = chatty

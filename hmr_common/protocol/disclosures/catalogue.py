@@ -1,17 +1,16 @@
 """Every kind of thing that leaves a party: what it is, who gets it, under which settings, and which fields carry it.
 
-`--check` lists the kinds that the settings allow. A party logs the kinds that it finds in its messages and manifests,
-and `audit` and the report list those. The keys are stored in logs, so they never change.
+`--check` lists the kinds that the run's `Outline` declares and the settings allow. A party logs the kinds that it finds
+in its messages and manifests, and `audit` and the report list those. The keys are stored in logs, so they never
+change.
 
 To add a field to the wire or to a manifest, add its name to one line here. A test fails until it is there.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from hmr_common.errors import listing
-from hmr_common.records import Record
-from hmr_common.settings import PartySettings, Policy, RunSettings
+from hmr_common.protocol.disclosures.terms import Terms
 
 PARTIES = "the other parties"
 SCHEDULER = "the scheduler"
@@ -21,39 +20,13 @@ CLIENTS = "the clients that it allows"
 
 
 @dataclass(frozen=True)
-class Terms:
-    """The settings that decide what may leave one party."""
-
-    run: RunSettings
-    party: PartySettings
-    table: bool  # and not images
-    public_view: bool = False  # the run has summaries, and some party sets `epsilon`
-
-    @property
-    def policy(self) -> Policy:
-        return self.party.policy
-
-    @property
-    def tuned(self) -> bool:
-        return self.run.strategy == "tuned"
-
-    @property
-    def sketches(self) -> bool:
-        return self.table or self.party.encoder is not None
-
-    @property
-    def sends_rows(self) -> bool:
-        return self.run.budget > 0 and self.policy.max_rows != 0 and self.policy.receivers != ()
-
-
-@dataclass(frozen=True)
 class Disclosure:
     key: str
     name: str  # a few words
     what: str
     to: str
-    when: str = "always"  # `applies`, in words
-    applies: Callable[[Terms], object] = lambda terms: True
+    when: str = ""  # `applies`, in words
+    applies: Callable[[Terms], object] = lambda terms: True  # in a run whose `Outline` declares it
     fields: Mapping[str, str] = field(default_factory=dict)  # by message or document, the names of its fields
     replaces: str = ""  # a kind that shares its other fields, and is not in a message that carries this one
 
@@ -142,9 +115,7 @@ DISCLOSURES = (
         "features",
         "a table's scaled columns and categories by name, or else the mean, principal axes and spread of its rows",
         PARTIES,
-        "`tuned`",
-        lambda terms: terms.tuned,
-        {"Manifest": "embedding_width embedding_names embedding_spread"},
+        fields={"Manifest": "embedding_width embedding_names embedding_spread"},
     ),
     Disclosure(
         "sketch",
@@ -152,8 +123,8 @@ DISCLOSURES = (
         "the means of groups of each column's sorted values, the shares of common categories, and where gaps are; for "
         "embeddings, their mean, principal axes and spread, which with the model show roughly where each class lies",
         PARTIES,
-        "`tuned` on a table or with an encoder, without `epsilon` or private summaries",
-        lambda terms: terms.tuned and terms.sketches and not terms.public_view and terms.policy.epsilon is None,
+        "a table or an encoder, without `epsilon` or private summaries",
+        lambda terms: terms.sketches and not terms.public_view and terms.policy.epsilon is None,
         {"Manifest": "sketch"},
     ),
     Disclosure(
@@ -162,17 +133,15 @@ DISCLOSURES = (
         "a network and any trees that show where its rows lie, from which lifelike rows can be drawn; with their "
         "scaling, their weights in the mix and the number of training rows",
         PARTIES,
-        "`tuned`",
-        lambda terms: terms.tuned,
-        {"Manifest": "gate rows mixing"},
+        fields={"Manifest": "gate rows mixing"},
     ),
     Disclosure(
         "proposal",
         "proposed gates",
         "its gate after learning from examples, even if that is then rejected",
         PARTIES,
-        "`tuned` with a budget",
-        lambda terms: terms.tuned and terms.run.budget > 0,
+        "a budget",
+        lambda terms: terms.run.budget > 0,
         {"Manifest": "proposal"},
     ),
     Disclosure(
@@ -180,7 +149,7 @@ DISCLOSURES = (
         "heads",
         "a network trained on its rows and on the examples that it received",
         PARTIES,
-        "`tuned` in the first release only",
+        "a run that the first release began",
         lambda terms: False,
         {"Manifest": "head"},
     ),
@@ -200,9 +169,7 @@ DISCLOSURES = (
         "state: their types, `bounds`, `categories`, `recode`, codes for missing values and way of writing numbers and "
         "dates, any `classes` and label maps, its encoder, and the image size and pixel range",
         PARTIES,
-        "a private run",
-        lambda terms: terms.run.private,
-        {"Profile": "private", "ColumnProfile": "categories"},
+        fields={"Profile": "private", "ColumnProfile": "categories"},
         replaces="profile",
     ),
     Disclosure(
@@ -210,16 +177,14 @@ DISCLOSURES = (
         "noised class statistics",
         "the labels whose noised counts pass a threshold, with noised counts, means and spreads",
         PARTIES,
-        "a private run",
-        lambda terms: terms.run.private,
     ),
     Disclosure(
         "noised_counts",
         "noised held-back counts",
         "how many of its held-back rows the model gets right and wrong, once, with noise",
         MEMBERS,
-        "a private run with held-back rows",
-        lambda terms: terms.run.private and terms.run.holdout > 0,
+        "held-back rows",
+        lambda terms: terms.run.holdout > 0,
         {"HeldBack": "noise"},
         replaces="held_back",
     ),
@@ -256,19 +221,20 @@ DISCLOSURES = (
     Disclosure(
         "contact",
         "contact and progress",
-        "its name, address, certificate request, row count (except in a private run) and bytes sent, how each task "
-        "ended, the rows and epsilon that it has spent, and digests of its schema, models and log; to the scheduler "
-        "alone, its relayed calls in encrypted form",
+        "its name, address, release of HMR, certificate request, row count (except in a private run) and bytes sent, "
+        "how each task ended, the rows and epsilon that it has spent, which examples it has withdrawn or erased, its "
+        "last model's number, and digests of its schema, models and log; to the scheduler alone, its relayed calls in "
+        "encrypted form",
         MEMBERS,
         fields={
             "EnrolRequest": "name secret signing_request",
             "Frame": "connection serves party content confirmed closed refusal",
             "SyncRequest": "run address rows log bytes_sent report wait revision "
-            "instance rivals spending checked progress start_over",
+            "instance rivals spending checked progress start_over release last_model",
             "Spending": "head rows epsilon",
             "Progress": "federation run task spent exchange",
             "LogHead": "entries hash",
-            "Report": "task schema_digest version outcome learners retrained",
+            "Report": "task schema_digest version outcome learners retrained withdrawn erased",
             "Version": "party number manifest",
         },
     ),
@@ -284,13 +250,11 @@ DISCLOSURES = (
     Disclosure(
         "grants",
         "who sent to whom",
-        "for each example that it sends or receives, the parties, the time and a salted digest, and whether it was "
-        "withdrawn or erased",
+        "for each example that it sends or receives, the parties, the time and a salted digest",
         MEMBERS,
         "a budget",
         lambda terms: terms.run.budget > 0,
         {
-            "Report": "withdrawn erased",
             "GrantRequest": "exchange turn receivers commitment",
             "Confirmation": "exchange sender commitment",
         },
@@ -298,11 +262,10 @@ DISCLOSURES = (
     Disclosure(
         "sums",
         "sums over check rows",
-        "how well the combined model does on some of its training rows; the parties get the totals",
+        "how well the combined model does on some of its training rows; the parties get the totals, and "
+        "whose sums are in them",
         SCHEDULER,
-        "`tuned`",
-        lambda terms: terms.tuned,
-        {"Report": "sums"},
+        fields={"Report": "sums"},
     ),
     Disclosure(
         "answers",
@@ -321,42 +284,19 @@ FROM_THE_SCHEDULER = {
     "Board": "run settings members revoked task finished revision rivals lodged progress ask_again next_version "
     "follows earlier_models",
     "Task": "number kind versions epoch attempt budget_left totals departed withdrawn",
-    "Totals": "sums",
-    "Member": "name address tls_name rows present",
+    "Totals": "sums contributors",
+    "Member": "name address tls_name rows present release",
     "Status": "run settings members stage awaited absent spent violations stop_reason finished failure "
-    "seconds_train seconds_exchange bytes_sent marks flows grants lost earlier_models changes",
+    "seconds_train seconds_exchange bytes_sent marks flows grants lost earlier_models changes release silent",
     "Changes": "spent_before joined departed retrained withdrawn",
     "Mark": "examples violations seconds bytes_sent versions held_back",
     "Flow": "sender receiver examples",
     "EnrolReply": "certificate",
 }
-IN_PRIVATE_RUNS = ("declared", "release", "noised_counts", "tally", "contact")  # and nothing else
 NEVER_SENT = {"Manifest": "adaptation"}  # only site.hmr has it
 
 
-def field_names(fields: Mapping[str, str]) -> list[str]:
-    return [f"{message}.{name}" for message, names in fields.items() for name in names.split()]
-
-
 _BY_KEY = {kind.key: kind for kind in DISCLOSURES}
-_CARRIED_BY = {name: kind.key for kind in DISCLOSURES for name in field_names(kind.fields)}
-
-
-def _filled_fields(value: object) -> Iterator[str]:
-    if isinstance(value, Record):
-        for name, described in type(value).model_fields.items():
-            if (content := getattr(value, name)) != described.get_default(call_default_factory=True):
-                yield f"{type(value).__name__}.{name}"
-                yield from _filled_fields(content)
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from _filled_fields(item)
-
-
-def kinds_in(message: Record) -> set[str]:
-    """The keys of what a message or manifest carries. A field that is not listed goes by its own name."""
-    keys = {_CARRIED_BY.get(name, name) for name in _filled_fields(message)}
-    return keys - {kind.replaces for kind in DISCLOSURES if kind.key in keys}
 
 
 def described(keys: Iterable[str]) -> list[Disclosure]:
@@ -369,47 +309,4 @@ def described(keys: Iterable[str]) -> list[Disclosure]:
 
 def allowed(terms: Terms) -> list[Disclosure]:
     """All that may leave a party under these settings."""
-    possible = described(IN_PRIVATE_RUNS) if terms.run.private else DISCLOSURES
-    return [kind for kind in possible if kind.applies(terms)]
-
-
-def recipients(kind: Disclosure, terms: Terms) -> str:
-    """Who may get it under these settings, with the limits that the settings put on rows."""
-    policy = terms.policy
-    if kind.to == CLIENTS:
-        return f"the clients {listing(policy.clients, len(policy.clients))}"
-    if kind.to != RECEIVERS:
-        return kind.to
-    limits = [f"at most {terms.run.budget:,} examples from all the parties together"]
-    if policy.max_rows is not None:
-        limits.append(f"at most {policy.max_rows:,} of its rows over all runs")
-    if policy.never_classes:
-        limits.append(f"none of class {listing(policy.never_classes)}")
-    if policy.consent_column:
-        limits.append("only with consent")
-    if policy.review:
-        limits.append("each after review")
-    to = listing(policy.receivers, len(policy.receivers)) if policy.receivers else "any other party"
-    return f"{to} ({'; '.join(limits)})"
-
-
-def guarantee(parties: Iterable[tuple[float, float]]) -> str:
-    """In words, from each party's epsilon and delta."""
-    epsilons, deltas = map(set, zip(*parties, strict=True))
-    most = "at most " if len(epsilons) > 1 or len(deltas) > 1 else ""
-    return (
-        f"This run is differentially private for each row of a party's file, with {most}epsilon {max(epsilons):g} "
-        f"and delta {max(deltas):g}."
-    )
-
-
-def promise(parties: Iterable[Terms]) -> str:
-    """The guarantee of a run under these settings, or nothing if it is not private."""
-    budgets = [terms.policy.budget_in(terms.run) for terms in parties if terms.run.private]
-    return guarantee(budgets) if budgets else ""
-
-
-def in_one_line(parties: Sequence[Terms]) -> str:
-    kinds = described(kind.key for terms in parties for kind in allowed(terms))
-    names = "; ".join(kind.name for kind in kinds)
-    return f"{promise(parties)} May leave a party: {names}. --check says what each is, and who gets it.".lstrip()
+    return [kind for kind in described(terms.run.outline.discloses) if kind.applies(terms)]

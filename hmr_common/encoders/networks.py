@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch.nn.functional import normalize
 
-from hmr_common.encoders.conversion.preprocessing import image_processor, image_recipe, save_tokenizer
 from hmr_common.encoders.origins import Takes, processor_folder
+from hmr_common.encoders.preprocessing import image_processor, image_recipe, save_tokenizer
 from hmr_common.encoders.recipes import MASK, MOST_TOKENS, PIXEL_VALUES, TOKEN_TYPES, TOKENS, ImageRecipe, TextRecipe
 from hmr_common.errors import InputError
 from hmr_common.rows import Array

@@ -1,0 +1,66 @@
+"""A run's status as it is shown in a terminal."""
+
+from collections.abc import Iterator
+
+from rich.console import Group
+from rich.text import Text
+
+from hmr.cli.console import stage_in_words, table
+from hmr.report import advice
+from hmr_common.errors import plain
+from hmr_common.names import SCHEDULER
+from hmr_common.net.relay import RELAYED
+from hmr_common.protocol.messages import Member, Status
+from hmr_common.protocol.revisions import UNSTATED_RELEASE
+
+
+def held_back_accuracy(status: Status, place: int = -1) -> float | None:
+    counts = list(status.comparable(place).values()) if status.marks else []
+    rows = sum(count.rows for count in counts)
+    return sum(count.combined_right for count in counts) / rows if rows else None
+
+
+def _lines(status: Status) -> Iterator[str]:
+    if status.settings.private:
+        yield f"{stage_in_words(status)}. Private, at epsilon {status.settings.epsilon:g}; counts are noised."
+    else:
+        yield f"{stage_in_words(status)}. Budget: {status.spent} of {status.settings.budget} spent."
+    first, last = held_back_accuracy(status, 0), held_back_accuracy(status)
+    if first is not None and last is not None:
+        yield f"Held-back accuracy: {last:.1%} ({first:.1%} at the start)."
+    if status.stop_reason:
+        yield f"Stopped because {advice.STOPPED[status.stop_reason]}."
+    if status.failure:
+        yield f"Failed: {status.failure}"
+    if SCHEDULER in status.silent:
+        yield "The scheduler is not running, so this is how it last stood. The same command as before resumes."
+    if status.run:
+        yield f"The scheduler has HMR {status.release or UNSTATED_RELEASE}."
+
+
+def _state(member: Member, status: Status) -> str:
+    if not member.address:
+        return "awaited"
+    if member.name in status.absent:
+        return "absent"
+    if member.name in status.silent:
+        return "not answering"
+    if SCHEDULER in status.silent:
+        return "unknown"
+    return "in, working" if member.name in status.awaited else "in"
+
+
+def status_table(status: Status) -> Group:
+    rows = [
+        (
+            member.name,
+            _state(member, status),
+            "(outbound only)" if member.address == RELAYED else member.address,
+            member.release or (UNSTATED_RELEASE if member.address else ""),
+            member.rows or "",
+            sum(flow.examples for flow in status.flows if flow.sender == member.name),
+        )
+        for member in status.members
+    ]
+    headings = ("party", "state", "address", "HMR", "rows", "deliveries")
+    return Group(Text(plain("\n".join(_lines(status)))), table(headings, rows, left=4))

@@ -1,0 +1,39 @@
+"""Delivering a model to a folder without losing the one that was there."""
+
+import zipfile
+import zlib
+from pathlib import Path
+
+from hmr_common import limits
+from hmr_common.errors import InputError
+from hmr_common.model.bundle import INDEX, MODEL_FILE, Index
+from hmr_common.records import digest
+from hmr_common.storage import files
+
+VERSIONS_FOLDER = "versions"
+
+
+def deliver(path: Path, content: bytes, owner_only: bool = False) -> None:
+    """Write a model file. A different one in its place is first copied to versions/NAME-VERSION.hmr."""
+    if path.exists() and (earlier := files.read(path)) != content:
+        name = f"{path.stem}-{_version_of(path)}"
+        kept = files.owner_only_folder(path.parent / VERSIONS_FOLDER) / f"{name}.hmr"
+        # Two models can share a number, as when an earlier release used it twice or a partial model was mended.
+        if kept.exists() and files.read(kept) != earlier:
+            kept = kept.with_stem(f"{name}-{digest(earlier)[:8]}")
+        files.write(kept, earlier, owner_only)
+    files.write(path, content, owner_only)
+
+
+def last_version(folder: Path) -> int:
+    """The highest version of the combined model that was ever delivered there, or 0."""
+    return max(map(_version_of, [folder / MODEL_FILE, *(folder / VERSIONS_FOLDER).glob("model-*.hmr")]))
+
+
+def _version_of(path: Path) -> int:
+    """0 for a file that is missing or damaged."""
+    try:
+        with zipfile.ZipFile(path) as archive, archive.open(INDEX) as index:
+            return Index.from_bytes(index.read(limits.MANIFEST_BYTES), path).version
+    except (OSError, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, KeyError, InputError):
+        return 0

@@ -1,0 +1,139 @@
+"""A party in an ordinary run: how it enters, and what it answers. `tasks` does the work once there is a schema."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from hmr_common.agreement.artefacts import find_artefacts
+from hmr_common.agreement.continuity import columns_left_out, earlier_schema
+from hmr_common.agreement.schemas import agree
+from hmr_common.errors import InputError, Refused, Unreachable, listing
+from hmr_common.model.parts import Published
+from hmr_common.protocol.messages import Cells, Example, Prediction, Report, Task
+from hmr_common.schema import Profile, Schema
+from hmr_party.modes.base import Mode, Seat
+from hmr_party.modes.ordinary import inbox
+from hmr_party.modes.ordinary.entering import Changed, enter
+from hmr_party.modes.ordinary.own_data import OwnData
+from hmr_party.modes.ordinary.tasks import Tasks
+from hmr_party.state.shared import Shared
+
+_MEND_TRIES = 20
+
+
+class OrdinaryMode(Mode):
+    def __init__(self, seat: Seat, data: OwnData) -> None:
+        super().__init__(seat)
+        self._data = data
+        self.tasks: Tasks | None = None
+        self._mend_tries = 0
+        if seat.store.schema:
+            self._enter_again()
+        if self.tasks and not seat.store.lost:
+            self.tasks.own_model.pass_lost_versions()
+
+    def _enter(self, schema: Schema) -> Tasks:
+        self.tasks = Tasks(enter(self._data, schema, self.seat))
+        return self.tasks
+
+    def _enter_again(self) -> None:
+        """A change in the middle of an update has the scheduler begin that update again."""
+        store = self.seat.store
+        if store.lost and store.follows and not store.manifest:
+            return
+        try:
+            self._enter(Schema.from_bytes(store.schema.encode(), self.seat.folder))
+        except Changed:
+            if not store.follows or store.finished_in is not None:
+                raise
+            store.lost = True
+
+    def _has_entered(self) -> bool:
+        return self.tasks is not None
+
+    def _agree(self, task: Task, profiles: Sequence[Profile]) -> Report:
+        store = self.seat.store
+        schema = agree(profiles, self.seat.run.summaries)
+        if self.tasks and self.tasks.own:
+            published_for = self.tasks.context.briefing.setup.schema
+            if published_for not in (schema, schema.without_notation()):
+                raise InputError("the parties' columns or classes changed after training; start a new run")
+            schema = published_for  # with the bytes that the manifests name
+        tasks = self._enter(schema)
+        store.lost = False  # the run has not begun, so there was nothing of it to lose
+        store.artefacts = find_artefacts(profiles)
+        if earlier := earlier_schema(profiles, schema.private_summaries):
+            store.earlier_classes = earlier.classes
+            if left_out := columns_left_out(self.seat.profile, earlier):
+                self._data.note(
+                    f"left out column {listing(left_out)}, since an update keeps the columns of the run before it. "
+                    "--new-run can use new columns, and `ignore` accepts this"
+                )
+        withdrawn = tasks.context.permissions.withdrawn() if store.follows else ()
+        return Report(task=task.number, schema_digest=schema.digest, withdrawn=withdrawn)
+
+    def perform(self, task: Task) -> Report:
+        return super().perform(task).but(version=self.tasks.own_model.version if self.tasks else None)
+
+    def _do(self, task: Task) -> Report:
+        assert self.tasks
+        seat = self.seat
+        if seat.store.artefacts is None:  # an earlier release began this run
+            profiles = seat.roster.gather("its columns", seat.profile, self._profile_of, self.tasks.peer_models.patient)
+            seat.store.artefacts = find_artefacts(list(profiles.values()))
+        return self.tasks.perform(task)
+
+    def catch_up(self) -> None:
+        self._require_entry()
+        assert self.tasks
+        self.tasks.peer_models.patient = False
+        try:
+            super().catch_up()
+        finally:
+            self.tasks.peer_models.patient = True
+
+    def can_mend(self) -> bool:
+        """Whether a party answers whose final model this one missed."""
+        tally = self.seat.store.tally
+        for name in tally.stale if tally and self._mend_tries < _MEND_TRIES else ():
+            with contextlib.suppress(Unreachable, Refused):
+                self.seat.roster.peer(name).ping()
+                self._mend_tries += 1
+                return True
+        return False
+
+    def greeting(self) -> Report | None:
+        version = self.tasks.own_model.version if self.tasks else None
+        return Report(task=0, version=version) if version else None
+
+    def _completed(self, shared: Shared) -> Shared:
+        return shared.but(artefacts=self.seat.store.artefacts or (), earlier_classes=self.seat.store.earlier_classes)
+
+    def _serving(self) -> tuple[Tasks, Published]:
+        tasks = self.tasks
+        if tasks is None or tasks.own is None:
+            raise Unreachable("this party has no model yet")
+        return tasks, tasks.own
+
+    def ping(self) -> None:
+        self._serving()
+
+    def part(self, wanted: str, caller: str) -> bytes:
+        tasks, own = self._serving()
+        if wanted != "schema":
+            return self.seat.parts[own.manifest.digest if wanted == "current" else wanted]
+        if caller in self._data.settings.policy.clients:
+            self.seat.disclose(["answers"], caller)
+        return tasks.context.briefing.setup.schema.to_bytes()
+
+    def receive(self, sender: str, example: Example) -> None:
+        inbox.receive(self._serving()[0].context, sender, example)
+
+    def answer(self, client: str, cells: Cells, charge: Callable[[int], None]) -> Prediction:
+        tasks, own = self._serving()
+        rows = tasks.context.briefing.setup.kind.from_cells(cells)
+        charge(len(rows))
+        self.seat.disclose(["answers"], client)
+        scores = np.asarray(tasks.own_scores(own, rows), "<f4")
+        return Prediction(classes=own.manifest.classes, scores=scores.tobytes(), version=own.manifest.version)
