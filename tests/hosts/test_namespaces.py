@@ -12,12 +12,13 @@ import pytest
 
 import hmr
 from hmr.audit import audit
+from hmr_server.core.run import Run
 from tests.support.data import ROOT, grants, result, ring, sql, three, wait_for
 from tests.support.hosts import require, succeed
 
 HOSTS = [f"{name}.example" for name in ("hub", "north", "south", "east")]
 (LISTING,) = re.findall(r"```sh\n(# on .*?)```", (ROOT / "docs" / "hosts.md").read_text(), re.DOTALL)
-KILLS = int(os.environ.get("HMR_KILLS", "4"))
+KILLS = int(os.environ.get("HMR_KILLS", "8"))
 NO_INBOUND = "iif lo accept\nct state established,related accept\ndrop"
 ONLY_THE_PROXY = "oif lo accept\nip daddr proxy.example tcp dport 3128 accept\ndrop"
 
@@ -75,44 +76,46 @@ def test_the_five_commands_as_written_with_no_inbound_connection_and_the_schedul
     assert result("east.example/hmr-east")["parties"][2]["rows_received"] > 0
 
 
-def test_kills_of_the_relay_and_the_parties_and_a_partition_end_in_a_usable_model_and_agreeing_records(lan, processes):
-    """HMR_KILLS sets how many. Each comes in the middle of the exchange, and every other one is of the relay."""
+@pytest.mark.parametrize("strategy", ["paper", "tuned"])
+def test_kills_and_a_partition_leave_a_usable_model_and_agreeing_records(lan, processes, strategy):
+    """HMR_KILLS sets how many. Every other one is of the scheduler, which is also the relay.
+
+    Under `paper` each follows a grant. Under `tuned` half come in the opening, and half follow a grant.
+    """
     rng, ledger = random.Random(0), "hub.example/fed"
     members = dict(set_up(lan, processes, rows=500, noise=0.33))
-    budget = 6 * KILLS + 30
-    members["hub.example"] += ["--strategy", "paper", "--deadline", "12", "--budget", str(budget)]
+    members["hub.example"] += ["--strategy", strategy, "--deadline", "12", "--budget", str(6 * KILLS + 30)]
     for host in HOSTS[1:]:
         members[host] += ["--model", "logistic", "--threads", "1", "--patience", "300"]
     running = {host: processes.start(lan.on(host, *words), cwd=host) for host, words in members.items()}
 
-    def state():
-        return json.loads(sql(f"{ledger}/ledger.db", "SELECT state FROM runs")[0][0])["run"]
+    def run():
+        return Run.model_validate(json.loads(sql(f"{ledger}/ledger.db", "SELECT state FROM runs")[0][0])["run"])
 
-    for kill in range(KILLS):
-        before = grants(ledger)
-        wait_for(lambda before=before: grants(ledger) > before)
-        time.sleep(rng.uniform(0, 0.05))
-        host = rng.choice(HOSTS[1:]) if kill % 2 else "hub.example"
-        assert running[host].poll() is None, running[host].output()
+    def kill(host, meanwhile=lambda: None):
+        assert running[host].poll() is None and not run().ending.stop_reason, running[host].output()
         running[host].kill()
         running[host].wait()
+        meanwhile()
         running[host] = processes.start(lan.on(host, *members[host]), cwd=host)
-    before = grants(ledger)
-    wait_for(lambda: grants(ledger) > before + 1)
+
+    def wait_for_more(progress):
+        before = progress()
+        wait_for(lambda: progress() > before)
+
+    wait_for(lambda: "listening" in running["hub.example"].output() and run().opening.introduced)
+    for number in range(KILLS - 1):
+        in_the_opening = strategy == "tuned" and number < KILLS // 2
+        wait_for_more((lambda: run().task.number) if in_the_opening else (lambda: grants(ledger)))
+        time.sleep(rng.uniform(0, 0.05))
+        kill("hub.example" if number % 2 else rng.choice(HOSTS[1:]))
+    wait_for_more(lambda: grants(ledger))
     lan.firewall("east.example", "iif eth0 drop", ONLY_THE_PROXY)
-    wait_for(lambda: "east" in state()["absent"])
-    lan.firewall("east.example", NO_INBOUND, ONLY_THE_PROXY)
-    wait_for(lambda: running["hub.example"].poll() is not None, 400)
-    succeed(running["hub.example"])
-    if not state()["absent"]:
-        succeed(*running.values())
-    # The others may have spent the budget while east was cut off. The same commands, with more, let it catch up.
-    for process in running.values():  # the proxy stays
-        process.kill()
-        process.wait()
-    members["hub.example"][-1] = str(budget + 40)
-    running = {host: processes.start(lan.on(host, *words), cwd=host) for host, words in members.items()}
+    wait_for(lambda: "east" in run().attendance.absent)
+    # A scheduler that has just started grants nothing until it has heard from everyone, so east is back in time.
+    kill("hub.example", meanwhile=lambda: lan.firewall("east.example", NO_INBOUND, ONLY_THE_PROXY))
     succeed(*running.values())
+    assert not run().attendance.absent
     assert_usable_and_agreeing()
 
 
