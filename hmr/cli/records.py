@@ -67,14 +67,14 @@ def erase(
     erased = erasure.erase(folder, sender)
     whose = f" of {sender}'s" if sender else ""
     if sender and not erased.examples:
-        console.say(f"The examples of {sender}'s were already erased. `hmr audit` shows the receipts.")
+        console.say(f"The examples of {sender}'s were already erased. `hmr audit` shows when.")
         return
     console.say(
         f"Erased {erased.examples} received example(s){whose} from the database and its journal, "
         f"and {erased.checkpoints} checkpoint(s)."
     )
     if sender or erased.examples:
-        console.say("`hmr audit` shows the receipt.")
+        console.say("`hmr audit` shows the entry in the log.")
     console.say(
         f"What remains: the log, which holds no cell of them, and what published models learned from {erased.learned} "
         "of them. Those weights are in this folder's parts/ and model.hmr and in every peer's copies, and can reveal "
