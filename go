@@ -18,7 +18,11 @@ install() {
 case "${1:-}" in
     setup) install "[dev]" ;;
     demo) install ""; exec "$bin/hmr" "$@" ;;
-    test) install "[dev]"; shift; cd "$root"; "$bin/python" -m compileall -q hmr*/; exec "$bin/pytest" -n auto --maxprocesses 4 --dist worksteal "$@" ;;
+    test)
+        install "[dev]"; shift; cd "$root"; "$bin/python" -m compileall -q hmr*/
+        # One worker more than there are cores, since some tests mostly wait.
+        workers=$(($(getconf _NPROCESSORS_ONLN) + 1))
+        exec "$bin/pytest" -n "$workers" --maxprocesses 4 --dist worksteal "$@" ;;
     lint) install "[dev]"; cd "$root"; "$bin/ruff" check .; "$bin/ruff" format --check .; "$bin/mypy" ;;
     *) echo "usage: ./go demo | test | lint | setup" >&2; exit 2 ;;
 esac

@@ -4,15 +4,17 @@ from pathlib import Path
 
 from hmr_common import logs
 from hmr_common.children import Ask, Tell, run_child
-from hmr_common.names import SCHEDULER
-from hmr_common.net.certificates import Credentials
-from hmr_common.protocol.run_settings import RunSettings
-from hmr_common.settings import PartySettings
-from hmr_party import service
-from hmr_party.preparation import Preparation
 
 
 def main(ask: Ask, tell: Tell) -> None:
+    # These are slow to import, and quicker once `run_child` has set the process up.
+    from hmr_common.names import SCHEDULER
+    from hmr_common.net.certificates import Credentials
+    from hmr_common.protocol.run_settings import RunSettings
+    from hmr_common.settings import PartySettings
+    from hmr_party import service
+    from hmr_party.preparation import Preparation
+
     order = ask()
     settings = PartySettings(**order["settings"])
     logs.log_as_json(settings.name)

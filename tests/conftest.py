@@ -1,12 +1,25 @@
 import os
+import platform
+import shutil
 import tempfile
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(name, "1")
+if platform.machine() == "x86_64":
+    # The stored runs were recorded with these kernels. A model that is refitted with others differs in its third digit.
+    os.environ.setdefault("OPENBLAS_CORETYPE", "Haswell")
+if Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free > 4 * 2**30:
+    # A run waits for the disk at every commit, and no test cuts the power. So scratch files are kept in memory.
+    tempfile.tempdir = os.environ.setdefault("TMPDIR", "/dev/shm")
 if "HMR_CACHE" not in os.environ:  # for converted encoders. The workers inherit it, so each is converted once.
     _cache = tempfile.TemporaryDirectory(prefix="hmr-cache-")
     os.environ["HMR_CACHE"] = _cache.name
+
+from hmr_common.startup import spare_the_collector  # noqa: E402
+
+spare_the_collector()
 
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
@@ -16,6 +29,19 @@ from tests.support.hosts import Network, Processes  # noqa: E402
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+
+QUICK = (
+    "tests/common/",
+    "tests/server/",
+    *(f"tests/party/test_{name}.py" for name in ("hiccups", "learners", "model_files", "new_strategy", "site_model")),
+    *(f"tests/front/test_{name}.py" for name in ("predict", "smoke")),
+)
+SLOW_AMONG_THOSE = "tests/common/test_encoders.py"
+
+
+def pytest_itemcollected(item):
+    if item.nodeid.startswith(QUICK) and not item.nodeid.startswith(SLOW_AMONG_THOSE):
+        item.add_marker("quick")
 
 
 @pytest.fixture

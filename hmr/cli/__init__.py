@@ -10,6 +10,7 @@ import typer
 import hmr
 from hmr.cli import hosts, local, members, models, records
 from hmr_common.errors import plain
+from hmr_common.startup import spare_the_collector
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -47,6 +48,7 @@ def _options(
 
 
 def main() -> None:
+    spare_the_collector()
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     usual = warnings.formatwarning  # a library may quote a label or a column name
     warnings.formatwarning = lambda *given, **named: plain(usual(*given, **named))

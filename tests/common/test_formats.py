@@ -1,5 +1,6 @@
+from importlib import import_module
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
 import pytest
 
@@ -7,7 +8,7 @@ from hmr import InputError
 from hmr_common.formats import Since, Stored, only_adds_fields
 from hmr_common.records import Record, digest
 from hmr_common.storage.database import Database
-from tests.support.data import sql
+from tests.support.data import ROOT, sql
 
 
 class Inner(Record):
@@ -56,3 +57,21 @@ def test_a_database_is_migrated_whole_or_not_at_all():
         assert (sql(each, "PRAGMA user_version"), sql(each, "SELECT * FROM t")) == ([(2,)], [(1, 2)])
     with pytest.raises(InputError, match="upgrade HMR"):
         Database(path, tables, ())
+
+
+def newest_field(kind):
+    """The highest format that a field of it needs, at any depth."""
+    if not (isinstance(kind, type) and issubclass(kind, Record)):
+        return max(map(newest_field, get_args(kind)), default=1)
+    fields = kind.model_fields.values()
+    marks = [mark.format for field in fields for mark in field.metadata if isinstance(mark, Since)]
+    return max([1, *marks, *(newest_field(field.annotation) for field in fields)])
+
+
+def test_every_stored_document_has_a_format_for_all_that_it_can_hold():
+    for path in ROOT.glob("hmr*/**/*.py"):
+        if "(Stored):" in path.read_text():
+            import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
+    assert len(Stored.__subclasses__()) > 8
+    assert newest_field(Document) == 3
+    assert not [kind for kind in Stored.__subclasses__() if newest_field(kind) > len(kind.MIGRATIONS) + 1]

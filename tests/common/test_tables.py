@@ -174,7 +174,7 @@ def test_a_misspelt_column_in_a_policy_is_an_error(policy):
 
 def test_parties_match_columns_and_labels_whatever_their_order_and_case():
     first, second = read(CLEAN)[0], read("WARD,Label,Weight,Dose\nnorth,Flu,,1\nnorth,RSV,,2\n")[0]
-    schema = agree([first.ordinary.profile("a"), second.profile("b")])
+    schema = agree([first.profile("a"), second.profile("b")])
     assert schema.classes == ("cold", "flu", "RSV")
     np.testing.assert_array_equal(second.rows(schema).inputs["numbers"], [[1, np.nan], [2, np.nan]])
 
@@ -182,7 +182,7 @@ def test_parties_match_columns_and_labels_whatever_their_order_and_case():
 def test_columns_that_cannot_be_reconciled_name_the_party_and_the_columns():
     first, second = read(CLEAN)[0], read("dose,ward,label\nlow,east,flu\nhigh,east,rsv\n")[0]
     with pytest.raises(InputError, match=r"'dose' is number at 'a', text at 'b'.*party 'b' lacks 'weight'"):
-        agree([first.ordinary.profile("a"), second.profile("b")])
+        agree([first.profile("a"), second.profile("b")])
 
 
 def test_a_column_that_one_party_withholds_is_dropped_by_all():

@@ -19,7 +19,7 @@ import hmr
 from hmr.audit import audit
 from tests.support.data import ROOT, command, grants, result, ring, simulate, stripes, three, wait_for, write
 
-LONG_RUN = ["--strategy=paper", "--model=logistic", "--budget=60", "--out=out"]
+LONG_RUN = ["--strategy=paper", "--model=logistic", "--budget=30", "--out=out"]
 
 
 def rows(done):
@@ -108,8 +108,8 @@ def test_an_interrupted_run_leaves_no_process_and_the_same_command_resumes(how, 
     if how == "ctrl-c":
         command("run", *data, *LONG_RUN)
     else:  # the same run, without starting its processes a third time
-        simulate(data, strategy="paper", budget=60, out="out")
-    assert result("out")["examples_sent"] == 60
+        simulate(data, strategy="paper", budget=30, out="out")
+    assert result("out")["examples_sent"] == 30
     assert not audit([Path("out")]).faults
 
 

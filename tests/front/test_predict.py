@@ -9,7 +9,6 @@ import pytest
 from sklearn import metrics
 from typer.testing import CliRunner
 
-import hmr.model
 from hmr import InputError
 from hmr.cli import app
 from hmr.predict.decision import Decision
@@ -25,7 +24,7 @@ def model():
 
 @pytest.fixture
 def new(model, monkeypatch):
-    monkeypatch.setattr(hmr.model, "_SCORES_AT_ONCE", 1000)  # several batches of scores for one of rows
+    monkeypatch.setattr("hmr.predict.combiner._SCORES_AT_ONCE", 1000)  # several batches of scores for one of rows
     model.save("m.hmr")
     frame = ring(seed=2).assign(**{f"probability {CLASSES[0]}": range(240)})
     write({"new": frame})

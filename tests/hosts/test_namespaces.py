@@ -149,6 +149,7 @@ def test_the_compose_files_own_commands_run_the_demo_twice_each_seeing_only_its_
     running = []
     for name in ("scheduler", "north"):
         running.append(inside(name, services[name]["command"]))
+        wait_for(lambda: "listening" in running[-1].output())  # each probe is a process, so it is not asked in vain
         wait_for(lambda name=name: is_healthy(name))
     succeed(*running, *[inside(name, services[name]["command"]) for name in ("south", "east")])
     assert all(result(volumes / name / "state")["accuracy"]["final"] > 0.9 for name in ("north", "south", "east"))

@@ -15,7 +15,7 @@ from hmr_common.errors import HmrError, Refused
 from hmr_common.graphs.runtime import LocalRuntime
 from hmr_common.model.bundle import Bundle
 from hmr_party.modes.ordinary.tasks import Tasks
-from hmr_party.strategies.tuned.strategy import Tuned
+from hmr_party.strategies.tuned import space_choice, strategy
 from tests.support.data import result, simulate, three, write
 
 NAMES = ["north", "south", "east"]
@@ -66,7 +66,8 @@ def test_a_passing_failure_leaves_every_party_with_the_same_whole_model(failing,
 
 @pytest.mark.parametrize("during", [{"measure", "sketch", "adapt"}, {"weigh"}, {"weigh", "mix", "measure"}])
 def test_a_gate_is_fitted_again_when_the_peer_that_it_lacked_is_back(failing, monkeypatch, during):
-    monkeypatch.setattr(Tuned, "_is_sketched", lambda *_: False)  # so that gates read the peers' bases
+    for module in (strategy, space_choice):
+        monkeypatch.setattr(module, "needs_sketches", lambda *_: False)  # so that gates read the peers' bases
     failures = failing(lambda party, owner, task: (party, owner) == ("east", "north") and task.kind in during)
     simulate(budget=0, out="out", tuning={"steps": 5, "tree_rounds": 0})
     north, south, east = Bundle.load(Path("out")).models

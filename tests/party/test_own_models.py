@@ -25,12 +25,13 @@ from hmr_party.models import leak_scan
 from tests.support.data import ROOT, ring, simulate, stripes, three
 
 FEATURES = ["a", "b", "c"]
+SMALL_GATES = {"steps": 150, "tree_rounds": 0}  # these tests are about bases
 
 
 def with_north(model, data=None, run=None, **settings):
     parties = three()
     parties["north"] = hmr.Party(parties["north"] if data is None else data, model=model, **settings)
-    found = simulate(parties, **{"budget": 6, "test": ring(seed=9)} | (run or {}))
+    found = simulate(parties, **{"budget": 6, "test": ring(seed=9), "tuning": SMALL_GATES} | (run or {}))
     return found, found.summary["parties"][0]
 
 
@@ -98,7 +99,7 @@ def test_a_pipeline_over_text_is_exported_unless_it_names_a_rare_category(rare):
     parties["north"].loc[0, "ward"] = "the mayor's suite" if rare else "east wing"
     columns = make_column_transformer((StandardScaler(), FEATURES), (OneHotEncoder(handle_unknown="ignore"), ["ward"]))
     pipeline = fitted(make_pipeline(columns, LogisticRegression()), parties["north"])
-    found = simulate(parties, model=[pipeline, "logistic", "logistic"], budget=2, out="out")
+    found = simulate(parties, model=[pipeline, "logistic", "logistic"], budget=2, out="out", tuning=SMALL_GATES)
     assert (found.summary["parties"][0]["stand_in_agreement"] is not None) == rare
     with zipfile.ZipFile("out/model.hmr") as archive:
         assert not any(b"mayor" in archive.read(name) for name in archive.namelist())

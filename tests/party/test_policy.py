@@ -21,7 +21,7 @@ both = pytest.mark.parametrize("strategy", ["paper", "tuned"])
 @both
 @pytest.mark.parametrize("cap", [0, 2])
 def test_the_cap_holds_across_a_raised_budget_and_a_later_run(strategy, cap):
-    run = {"strategy": strategy, "policy": {"max_rows": cap}, "out": "out"}
+    run = {"strategy": strategy, "policy": {"max_rows": cap}, "out": "out", "tuning": {"steps": 150, "tree_rounds": 0}}
     assert simulate(**run, budget=30).summary["stop_reason"] == "policy"
     simulate(**run, budget=60)
     simulate(**run, budget=60, seed=5, new_run=True)

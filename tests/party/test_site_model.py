@@ -117,6 +117,9 @@ def test_a_peers_manifest_with_an_adaptation_is_refused(monkeypatch):
         return manifest.but(adaptation=adaptation) if manifest.party == "east" else manifest
 
     monkeypatch.setattr(OwnModel, "_next_manifest", adapted)
+    with pytest.raises(hmr.HmrError, match=r"does not declare that it discloses .*Manifest\.adaptation"):
+        simulate(strategy="paper", budget=0)
+    monkeypatch.setattr("hmr_party.modes.ordinary.own_model.kinds_in", lambda manifest: [])  # it lacks that guard
     assert simulate(strategy="paper", budget=0, out="out").summary["parties"][0]["stale"] == ["east"]
     with pytest.warns(UserWarning, match="lacks the model of 'east'"):
         assert hmr.load("out/parties/north").parties_ == ["north", "south"]

@@ -42,18 +42,14 @@ def test_free_violations_that_cannot_be_mended_end_the_run(model, repairs):
 
 
 @both
-def test_in_process_and_grpc_runs_of_one_seed_give_the_same_exchanges(strategy):
+def test_one_seed_gives_the_same_exchanges_over_grpc_and_with_the_columns_in_another_order(strategy):
     settings = {"strategy": strategy, "budget": 10, "seed": 3, "model": ["logistic", "forest", "linear"]}
     here, there = simulate(**settings), simulate(**settings, transport="grpc")
     assert len(here.trace) >= 10
     assert here.trace == there.trace != simulate(**settings | {"seed": 4}).trace
     np.testing.assert_array_equal(here.model.predict_scores(ring()), there.model.predict_scores(ring()))
-
-
-@both
-def test_the_order_of_a_partys_columns_changes_nothing(strategy):
     shuffled = {name: frame[["c", "label", "a", "b"]] for name, frame in three().items()}
-    assert simulate(shuffled, strategy=strategy, budget=5).trace == simulate(strategy=strategy, budget=5).trace
+    assert simulate(shuffled, **settings).trace == here.trace
 
 
 @both

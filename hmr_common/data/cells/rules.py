@@ -39,7 +39,9 @@ STYLES = {  # by decimal mark
 }
 OTHER_MARK: dict[str, Literal[".", ","]] = {".": ",", ",": "."}
 NUMBER = "|".join(STYLES.values())
-UNIT = r"[\pL_/°]{1,8}|[\pL/]{0,6}m[23]"
+UNIT = r"[\pL_/°]+|[\pL/]*m[23]"
+LONGEST_UNIT = 8  # characters. As a bound inside `UNIT`, it would make that ten times as slow to compile.
+_SHORT_ENDING = rf"\d[.,]? ?\D{{0,{LONGEST_UNIT - 1}}}.$"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\\.?"
 DATE = (
     rf"(?i)^(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{{4}})|\d\d?\.?[- ]?{_MONTH}[- ,]*\d{{2,4}}"
@@ -144,7 +146,8 @@ def bare(text: Arrow, unit: str | None) -> Arrow:
     if unit:
         text = pc.replace_substring_regex(text, rf"(?i) ?\Q{unit}\E$", "")
     elif unit is None and count(pc.match_substring_regex(text, r"\d.*[^\d.,%]")):  # `UNIT` is slow to compile
-        text = pc.replace_substring_regex(text, rf"(\d[.,]?) ?({UNIT})$", r"\1")
+        stripped = pc.replace_substring_regex(text, rf"(\d[.,]?) ?({UNIT})$", r"\1")
+        text = pc.if_else(pc.match_substring_regex(text, _SHORT_ENDING), stripped, text)
     text = pc.replace_substring(pc.replace_substring_regex(text, r"[$€£¥]\s*|\s*[$€£¥]$|^'", ""), "\u2212", "-")
     text = pc.replace_substring_regex(text, r"^\((.*)\)$", r"-\1")
     return pc.replace_substring_regex(text, "[ \u00a0\u202f\u2009'\u2019](\\d{3}|%)", r"\1")

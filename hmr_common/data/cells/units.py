@@ -4,7 +4,7 @@ from collections import Counter
 
 import pyarrow.compute as pc
 
-from hmr_common.data.cells.rules import UNIT, Arrow, matching
+from hmr_common.data.cells.rules import LONGEST_UNIT, UNIT, Arrow, matching
 
 CURRENCIES = frozenset("$€£¥")
 _WITH_UNIT = rf"^[-+(]?(?P<before>[$€£¥]?) ?-?[\d.,' ]*\d[.,]? ?(?P<after>[$€£¥]|{UNIT}|)\)?$"
@@ -15,6 +15,7 @@ def units_in(text: Arrow) -> Counter[str]:
     if not len(marked := matching(text, r"^[-+(]?[$€£¥]|\d[.,]?\s?[^\d.,eE+-]|\d ?[eE][^\d+-]")):
         return Counter()  # `_WITH_UNIT` is slow to compile
     parts = pc.drop_null(pc.extract_regex(pc.utf8_normalize(marked, "NFKC"), _WITH_UNIT))
+    parts = pc.filter(parts, pc.less_equal(pc.utf8_length(parts.field("after")), LONGEST_UNIT))
     found = pc.value_counts(pc.binary_join_element_wise(parts.field("before"), parts.field("after"), ""))
     spellings: dict[str, str] = {}
     units: Counter[str] = Counter()
