@@ -7,6 +7,7 @@ from statistics import median_low
 from hmr_common.errors import InputError, listing
 from hmr_common.names import code_key, column_key
 from hmr_common.schema import Column, ColumnProfile, Notation, Profile, agreed_types, columns_by_party
+from hmr_common.settings import ColumnType
 
 
 def _require_in_some_file(seen: list[ColumnProfile], in_files: set[str]) -> None:
@@ -14,7 +15,7 @@ def _require_in_some_file(seen: list[ColumnProfile], in_files: set[str]) -> None
         raise InputError(f"`lacks` names {seen[0].name!r}, which no party has; check the spelling")
 
 
-def _column(seen: list[ColumnProfile], kind: str, exact_cells: bool) -> Column:
+def _column(seen: list[ColumnProfile], kind: ColumnType, exact_cells: bool) -> Column:
     """It has the bounds that hold all the parties', and the codes for missing values that all of them use."""
     ends = [end for c in seen for end in c.bounds]
     shared_codes = sorted(set.intersection(*(set(c.missing) for c in seen)))
