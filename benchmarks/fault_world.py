@@ -104,7 +104,8 @@ class World(InProcess):
         self.twins: dict[str, Participant] = {}
         self._stepping: Participant | None = None  # a second copy, during its step
         self._all_folders: dict[str, Path] = {}  # those of parties that have left too
-        self._copies, self._restores, self._taken = 0, 0, False
+        self._copies, self._taken = 0, False
+        self.restored: list[str] = []  # the members, since the run or update began
         self._unsettled: set[str] = set()  # the parties that the scheduler has not taken since the last restore
         self.injected: Counter[str] = Counter()
 
@@ -132,7 +133,7 @@ class World(InProcess):
         self._set_up(data, private)
         self.folders |= {name: folder for name, folder in self._all_folders.items() if name in self.folders}
         self.delayed.clear()
-        self._restores = 0
+        self.restored = []
 
     def happens(self, fault: str, scale: float = 1.0) -> bool:
         happens = self.now < _FAULTY_STEPS and self.rng.random() < self.rate * scale
@@ -261,10 +262,10 @@ class World(InProcess):
         name = self.rng.choice(list(self.folders))
         if self.rng.random() < 0.15:
             self.backups.setdefault(name, []).append(self._copy(name))
-        if self._unsettled or self.twins or self._restores >= 3:
+        if self._unsettled or self.twins or len(self.restored) >= 3:
             return
         if self.happens("restored scheduler" if name == SCHEDULER else "restored party", self.meddling):
-            self._restores += 1
+            self.restored.append(name)
             self._stop(name)
             shutil.rmtree(self.folders[name])
             if backup := self.rng.choice([None, *self.backups.get(name, ())]):

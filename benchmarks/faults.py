@@ -84,7 +84,8 @@ def _play_and_check(world: World, budget: int, after: int = 0) -> int:
     models = {tuple(model.manifest.digest for model in bundle.models) for bundle in bundles}
     whole = 1 if world.job.settings.private else len(world.parties)
     assert [len(model) for model in models] == [whole], f"the parties hold different models: {models}"
-    assert min(bundle.version for bundle in bundles) > after, "a model's number was used again"
+    all_went_back = set(world.restored) >= {SCHEDULER, *world.parties}
+    assert min(bundle.version for bundle in bundles) > after or all_went_back, "a model's number was used again"
     return max(bundle.version for bundle in bundles)
 
 

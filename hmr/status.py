@@ -21,6 +21,8 @@ from hmr_server.status import status_of
 
 def status_reader(folder: Path, proxy: str = "") -> Callable[[], Status]:
     """The scheduler's own folder is read directly. A member asks the scheduler."""
+    if folder.resolve().parent.name == "parties" and (folder / "../../scheduler" / LEDGER_FILE).exists():
+        folder = folder.resolve().parents[1]  # a party of `hmr run`
     folder = folder / "scheduler" if (folder / "scheduler").is_dir() else folder
     if (folder / LEDGER_FILE).exists() or (folder / SETTINGS_FILE).exists():
         ledger = Ledger(folder)

@@ -186,6 +186,8 @@ class Participant:
         if TASKS[task.kind].adds is Adds.HELD_BACK:  # the curve shows the bytes too, and a restart must not lose them
             self.mode.seat.store.bytes_sent = self.bytes_sent
         report = self.mode.perform(task)
+        if task.kind is TaskKind.FINISH:
+            self._last_model = last_version(self.folder)
         if task.kind is TaskKind.COLLECT:
             self._keep_results(board)
         return report

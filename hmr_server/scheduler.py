@@ -97,6 +97,7 @@ class Scheduler:
             if not exchange.only_review_is_left(run):
                 self._last_progress = now
             steps.advance(run, review_is_over=now - self._last_progress > run.settings.deadline)
+            self._write_receipts_if_erasing()
             if run.rounds.restarts > restarts:
                 logs.warning("the rounds begin again", task=kind, reason="a party came or went")
             if run.rounds.cut_short:
@@ -114,7 +115,10 @@ class Scheduler:
         self._accounted = now
         if run.task.kind and TASKS[run.task.kind].adds is Adds.HELD_BACK:
             self.ledger.add_mark(run.id, run.task.number, state.mark)
-        if run.task.kind is TaskKind.TRAIN:
+
+    def _write_receipts_if_erasing(self) -> None:
+        """As they stand, since a party that fails to train must not keep the others' receipts back."""
+        if (run := self.state.run).task.kind is TaskKind.TRAIN:
             Erasures.of(run, self.ledger).write_receipts(self._folder, self.ledger)
 
     def sync(self, party: str, request: SyncRequest, tls_name: str = "") -> Board:
@@ -210,6 +214,7 @@ class Scheduler:
             return False
         for erased in report.erased:
             self.ledger.note_erased(erased, party)
+        self._write_receipts_if_erasing()
         if nobody_had_answered and self._clock() - self._task_started > run.settings.deadline:
             self._task_started = self._clock()  # what kept all away is over, and the others get their time
         resuming.reopen_for_late_model(run, party)

@@ -40,6 +40,7 @@ def status_of(state: State, ledger: Ledger, curve: bool = True) -> Status:
         lost=run.account.lost,
         earlier_models=run.lineage.earlier_models,
         changes=_changes(run) if run.lineage.follows else None,
+        dropped=tuple(run.lineage.left) if run.lineage.is_afresh else (),
         release=state.release,
         silent=tuple(state.silent),
     )

@@ -15,11 +15,13 @@ def _percent(figure: dict[str, Any] | None) -> str:
 
 def _show_private(result: dict[str, Any], folder: Path) -> None:
     say(f"{disclosed.privacy(result)}\n")
+    for line in changes.in_words(result):
+        say(line)
     rows = [
         (p["name"], f"about {p['rows']:,}", len(p["classes"]), _percent(p["final"]), *disclosed.spending(p))
         for p in result["parties"]
     ]
-    out.print(table(("party", "rows", "classes", "model.hmr", "epsilon", "delta", "epsilon, all runs"), rows))
+    out.print(table(("party", "training rows", "classes", "model.hmr", "epsilon", "delta", "epsilon, all runs"), rows))
     say(f"\nWrote model.hmr, report.html and result.json in {folder}")
     for caution in advice.cautions(result):
         complain("warning", caution)
@@ -53,7 +55,7 @@ def _counts_of_rows(parties: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
 
 
 def _show_ordinary(result: dict[str, Any], folder: Path) -> None:
-    say(f"{disclosed.in_words(result)} Over all runs: {disclosed.over_all_runs(result)} rows.")
+    say(f"{disclosed.in_words(result)} Over all runs: {disclosed.over_all_runs(result)} rows of these parties.")
     for line in changes.in_words(result):
         say(line)
     if result["summaries"]:

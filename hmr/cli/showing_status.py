@@ -27,7 +27,8 @@ def _lines(status: Status) -> Iterator[str]:
         yield f"{stage_in_words(status)}. Budget: {status.spent} of {status.settings.budget} spent."
     first, last = held_back_accuracy(status, 0), held_back_accuracy(status)
     if first is not None and last is not None:
-        yield f"Held-back accuracy: {last:.1%} ({first:.1%} at the start)."
+        at_first = "" if status.settings.private else f" ({first:.1%} at the start)"
+        yield f"Held-back accuracy: {last:.1%}{at_first}."
     if status.stop_reason:
         yield f"Stopped because {advice.STOPPED[status.stop_reason]}."
     if status.failure:

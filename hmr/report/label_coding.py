@@ -90,5 +90,6 @@ def warning(result: Figures) -> str:
         f"The parties' labels may be coded differently. They are {each}. On the cases of {worst['name']!r}, model.hmr "
         f"gets {worst['final']['accuracy']:.1%} and that party's own model {worst['own']['accuracy']:.1%}. "
         "If two labels mean the same, map one to the other with a party's setting `labels`, or with --relabel OLD=NEW, "
-        "and start a new run. Under `hmr run`, that flag applies to every party's file."
+        "and start a new run. Under `hmr run`, that flag applies to every party's file. "
+        "If the labels are right, the classes overlap, and a party should use its site.hmr."
     )

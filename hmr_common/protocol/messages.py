@@ -254,6 +254,7 @@ class Status(Record):
     changes: Annotated[Changes | None, Since(2)] = None
     release: Annotated[Short, Since(3)] = ""
     silent: Annotated[tuple[Short, ...], Since(3)] = ()
+    dropped: Annotated[tuple[Short, ...], Since(3)] = ()
 
     @property
     def final_versions(self) -> tuple[Version, ...]:

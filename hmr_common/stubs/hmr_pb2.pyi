@@ -848,6 +848,7 @@ class Status(_message.Message):
     CHANGES_FIELD_NUMBER: _builtins.int
     RELEASE_FIELD_NUMBER: _builtins.int
     SILENT_FIELD_NUMBER: _builtins.int
+    DROPPED_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     stage: _builtins.str
     """join, a task's kind, or done"""
@@ -889,6 +890,10 @@ class Status(_message.Message):
     def silent(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """parties whose process has stopped calling"""
 
+    @_builtins.property
+    def dropped(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The parties of the run before that this one lacks, if it was begun afresh. Their examples are erased."""
+
     def __init__(
         self,
         *,
@@ -914,10 +919,11 @@ class Status(_message.Message):
         changes: Global___Changes | None = ...,
         release: _builtins.str = ...,
         silent: _abc.Iterable[_builtins.str] | None = ...,
+        dropped: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "awaited", b"awaited", "bytes_sent", b"bytes_sent", "changes", b"changes", "earlier_models", b"earlier_models", "failure", b"failure", "finished", b"finished", "flows", b"flows", "grants", b"grants", "lost", b"lost", "marks", b"marks", "members", b"members", "release", b"release", "run", b"run", "seconds_exchange", b"seconds_exchange", "seconds_train", b"seconds_train", "settings", b"settings", "silent", b"silent", "spent", b"spent", "stage", b"stage", "stop_reason", b"stop_reason", "violations", b"violations"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "awaited", b"awaited", "bytes_sent", b"bytes_sent", "changes", b"changes", "dropped", b"dropped", "earlier_models", b"earlier_models", "failure", b"failure", "finished", b"finished", "flows", b"flows", "grants", b"grants", "lost", b"lost", "marks", b"marks", "members", b"members", "release", b"release", "run", b"run", "seconds_exchange", b"seconds_exchange", "seconds_train", b"seconds_train", "settings", b"settings", "silent", b"silent", "spent", b"spent", "stage", b"stage", "stop_reason", b"stop_reason", "violations", b"violations"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

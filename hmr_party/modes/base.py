@@ -47,7 +47,7 @@ class Seat:
     roster: Roster
 
     def disclose(self, kinds: Iterable[str], client: str = "") -> None:
-        """Call this before those kinds of thing leave. It stops any that `--check` would not have listed."""
+        """Call this before those kinds of thing leave. It stops any that the run's outline does not declare."""
         kinds = set(kinds)
         if undeclared := kinds - self.run.outline.discloses:
             raise HmrError(f"the run's strategy does not declare that it discloses {listing(sorted(undeclared))}")

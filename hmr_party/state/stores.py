@@ -26,6 +26,7 @@ class PartyStore(Store):
     progress = Kept[Progress | None]("progress", Progress | None, None)  # the scheduler's, as last seen
     lodged = Kept[Spending | None]("lodged", Spending | None, None)  # what the scheduler last said that it holds
     recovering = Kept[bool]("recovering", bool, False)  # set by `hmr recover`, until the next contact
+    withdrawn = Kept[tuple[str, ...]]("withdrawn", tuple[str, ...], ())  # the exchanges named in its last update
 
 
 class Fixed(Record):

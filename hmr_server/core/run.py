@@ -70,10 +70,11 @@ class Ending(BaseModel):
 
 class Lineage(BaseModel):
     earlier_models: int = 0  # the highest version of the combined model before the one that is being made
+    is_afresh: bool = False  # begun by --new-run, in place of an earlier run
+    left: list[str] = Field(default_factory=list)  # since the run that this one replaces or follows
     # An update follows earlier runs, the latest first. The rest is empty in any other run.
     follows: list[str] = Field(default_factory=list)
     joined: list[str] = Field(default_factory=list)
-    left: list[str] = Field(default_factory=list)
     retrained: list[str] = Field(default_factory=list)
     withdrawn: list[str] = Field(default_factory=list)  # exchanges, in this update or an earlier one
     withdrawn_before: int = 0

@@ -27,16 +27,16 @@ def first_run(
         _check_update(before, settings, new_run)
     if before is None:
         return fresh(settings, parties)
-    if new_run:
-        return _after(before, settings, parties)
     has_past = bool(before.versions or before.lineage.follows)
+    if new_run:
+        return _after(before, settings, parties, is_afresh=has_past or before.lineage.is_afresh)
     if update and has_past and (before.is_done or parties != before.parties):
         return _update_of(before, settings, parties)
     if has_past or (before.settings, before.parties) == (settings, parties):
         _check_resumable(before, settings, parties)
         resuming.resume(before, settings)
         return before
-    run = _after(before, settings, parties)
+    run = _after(before, settings, parties, before.lineage.is_afresh)
     resuming.count_lost(run, before.account.lost)
     return run
 
@@ -60,6 +60,11 @@ def _check_update(before: Run | None, settings: RunSettings, new_run: bool) -> N
         raise InputError("a private run has nothing to go on from. Use --new-run, which spends epsilon again")
     if before is None:
         raise InputError("--update goes on from an earlier run, and this folder has none; check the folder")
+    if before.lineage.is_afresh and not before.opening.introduced:
+        raise InputError(
+            "the last run was begun with --new-run and has made no model, so --update has nothing to go on from. "
+            "Finish that run without --update first"
+        )
 
 
 def _check_settings(run: Run, settings: RunSettings, action: str) -> None:
@@ -77,9 +82,14 @@ def _check_resumable(run: Run, settings: RunSettings, parties: list[str]) -> Non
         raise InputError(f"cannot resume the run: {changed[0]}. Undo that, or {remedy}")
 
 
-def _after(before: Run, settings: RunSettings, parties: list[str]) -> Run:
+def _after(before: Run, settings: RunSettings, parties: list[str], is_afresh: bool = False) -> Run:
     run = fresh(settings, parties)
-    run.lineage = Lineage(earlier_models=before.lineage.earlier_models + before.opening.introduced)
+    members = [*before.parties, *(() if before.opening.introduced else before.lineage.left)]
+    run.lineage = Lineage(
+        earlier_models=before.lineage.earlier_models + before.opening.introduced,
+        is_afresh=is_afresh,
+        left=[party for party in members if is_afresh and party not in parties],
+    )
     return run
 
 

@@ -3,6 +3,7 @@
 import base64
 import json
 import shutil
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from hmr.audit import audit
 from hmr.cli import showing
 from hmr.local import in_process
 from hmr.recovery import recover
+from hmr.status import status_reader
 from hmr_common.model.bundle import Bundle
 from hmr_party.modes.ordinary.tasks import Tasks
 from hmr_party.state.database import open_state
@@ -294,3 +296,66 @@ def test_an_update_names_a_new_column_that_it_leaves_out_and_counts_only_its_own
         )
     showing.show_result(found.summary, Path("out"))
     assert "in this update: 0 rows, in 0 examples. With those sent before it, 3 of" in capsys.readouterr().out
+
+
+def fails_once_in(monkeypatch, kind, party="east"):
+    perform, failed = Tasks.perform, []
+
+    def failing(tasks, task):
+        if task.kind == kind and tasks.context.briefing.name == party and not failed:
+            failed.append(task)
+            raise hmr.InputError("it broke")
+        return perform(tasks, task)
+
+    monkeypatch.setattr(Tasks, "perform", failing)
+
+
+def with_consent(wire):
+    """A finished run, and a party that has sent rows in it."""
+    frames = {name: frame.assign(agreed="yes") for name, frame in three(noise=0.45).items()}
+    run(frames, 6, policy={"consent_column": "agreed"})
+    return frames, wire[0][0]
+
+
+@pytest.mark.parametrize(("task", "column", "value"), [("train", "a", 0.25), ("measure", "agreed", "no")])
+def test_what_changes_during_an_interrupted_update_is_withdrawn_by_it(wire, monkeypatch, task, column, value):
+    (frames, owner), policy = with_consent(wire), {"consent_column": "agreed"}
+    fails_once_in(monkeypatch, task, owner)
+    with pytest.raises(hmr.InputError, match="it broke"):
+        run(frames, 6, update=True, policy=policy)
+    frames[owner].loc[cells(frames[owner]).index(row := wire[0][2]), column] = value
+    assert run(frames, 6, update=True, policy=policy).summary["changes"]["withdrawn"] == 1
+    assert row not in everything_in(*set(frames) - {owner})
+
+
+def test_consent_that_is_revoked_without_an_update_is_pointed_out_until_it_is_withdrawn(wire):
+    (frames, owner), policy = with_consent(wire), {"consent_column": "agreed"}
+    frames[owner].loc[cells(frames[owner]).index(wire[0][2]), "agreed"] = "no"
+    settings = {"label": "label", "model": "logistic", "strategy": "paper", "budget": 6, "policy": policy} | EAGER
+    with pytest.warns(UserWarning, match=f"{owner}: 1 example.*--update withdraws them"):
+        hmr.run(write(frames), out="out", transport="in-process", **settings)
+    run(frames, 6, update=True, policy=policy)
+    with warnings.catch_warnings(record=True, action="always") as said:
+        hmr.run(write(frames), out="out", transport="in-process", **settings)
+    assert not [each for each in said if "withdraws" in str(each.message)]
+
+
+def test_an_update_does_not_pass_for_the_new_run_that_failed_before_it(wire):
+    frames = three(noise=0.45)
+    run(frames, 4)
+    with pytest.raises(hmr.InputError, match="check the spelling"):
+        run(frames, 4, new_run=True, policy={"never_classes": ["alpah"]})
+    with pytest.raises(hmr.InputError, match="begun with --new-run and has made no model"):
+        run(frames, 4, update=True)
+
+
+def test_a_new_run_names_whom_it_drops_and_writes_receipts_though_a_party_cannot_train(wire, monkeypatch):
+    run(frames := three(noise=0.45), 6)
+    del frames[leaver := wire[0][0]]
+    fails_once_in(monkeypatch, "train", list(frames)[-1])
+    with pytest.raises(hmr.InputError, match="it broke"):
+        run(frames, 0, new_run=True)
+    receipts = json.loads(Path(f"out/scheduler/receipts/{leaver}.json").read_text())["examples"]
+    assert len(receipts) == sum(sender == leaver for sender, *_ in wire)
+    assert f"Left with this new run: &#39;{leaver}&#39;" in run(frames, 0).report
+    assert status_reader(Path("out/parties", wire[0][1]))().dropped == (leaver,)

@@ -287,7 +287,7 @@ FROM_THE_SCHEDULER = {
     "Totals": "sums contributors",
     "Member": "name address tls_name rows present release",
     "Status": "run settings members stage awaited absent spent violations stop_reason finished failure "
-    "seconds_train seconds_exchange bytes_sent marks flows grants lost earlier_models changes release silent",
+    "seconds_train seconds_exchange bytes_sent marks flows grants lost earlier_models changes release silent dropped",
     "Changes": "spent_before joined departed retrained withdrawn",
     "Mark": "examples violations seconds bytes_sent versions held_back",
     "Flow": "sender receiver examples",

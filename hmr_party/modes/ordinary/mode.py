@@ -18,6 +18,7 @@ from hmr_party.modes.ordinary.entering import Changed, enter
 from hmr_party.modes.ordinary.own_data import OwnData
 from hmr_party.modes.ordinary.tasks import Tasks
 from hmr_party.state.shared import Shared
+from hmr_party.state.stores import PartyStore
 
 _MEND_TRIES = 20
 
@@ -42,12 +43,28 @@ class OrdinaryMode(Mode):
         store = self.seat.store
         if store.lost and store.follows and not store.manifest:
             return
+        is_updating = bool(store.follows) and store.finished_in is None
         try:
-            self._enter(Schema.from_bytes(store.schema.encode(), self.seat.folder))
+            tasks = self._enter(Schema.from_bytes(store.schema.encode(), self.seat.folder))
         except Changed:
-            if not store.follows or store.finished_in is not None:
+            if not is_updating:
                 raise
             store.lost = True
+            return
+        if not is_updating:
+            self._warn_of_examples_to_withdraw(tasks)
+        elif self._yet_to_withdraw(tasks):
+            self.tasks, store.lost = None, True
+
+    def _yet_to_withdraw(self, tasks: Tasks) -> set[str]:
+        return set(tasks.context.permissions.withdrawn()) - set(PartyStore(self.seat.store.database).withdrawn)
+
+    def _warn_of_examples_to_withdraw(self, tasks: Tasks) -> None:
+        if due := self._yet_to_withdraw(tasks):
+            self._data.note(
+                f"{len(due)} example(s) that this party has sent are now gone from its file, or barred by its consent "
+                "or policy. Their receivers may still hold them. Once this run has ended, --update withdraws them"
+            )
 
     def _has_entered(self) -> bool:
         return self.tasks is not None
@@ -70,7 +87,11 @@ class OrdinaryMode(Mode):
                     f"left out column {listing(left_out)}, since an update keeps the columns of the run before it. "
                     "--new-run can use new columns, and `ignore` accepts this"
                 )
-        withdrawn = tasks.context.permissions.withdrawn() if store.follows else ()
+        withdrawn: tuple[str, ...] = ()
+        if store.follows:
+            withdrawn = PartyStore(store.database).withdrawn = tasks.context.permissions.withdrawn()
+        else:
+            self._warn_of_examples_to_withdraw(tasks)
         return Report(task=task.number, schema_digest=schema.digest, withdrawn=withdrawn)
 
     def perform(self, task: Task) -> Report:
