@@ -117,7 +117,11 @@ class World(InProcess):
             settings |= {"strategy": ("paper", "tuned")[self._seed % 2], "budget": self.budget, "publish_every": 2}
             settings["model"] = ["linear", "logistic", "linear", "logistic"][: len(data)]
             settings["tuning"] = {"steps": 3, "example_steps": 3, "tree_rounds": 0, "systematic": 0}  # often wrong
-        self.job = make_job([{"data": path, "policy": {"max_rows": CAP}} for path in data], settings)
+        parties: list[dict[str, Any]] = [{"data": path, "policy": {"max_rows": CAP}} for path in data]
+        if settings.get("strategy") == "tuned":  # examples retrain a forest, and some runs are appraised first
+            settings["model"][1], parties[1]["options"] = "forest", {"n_estimators": 8}
+            settings["appraise"] = self._seed % 20 == 19
+        self.job = make_job(parties, settings)
         super().__init__(self.job, Watcher())
         self.down: dict[str, float] = dict.fromkeys([SCHEDULER, *(path.stem for path in data)], 0.0)
         self.folders = {name: self.out / ("" if name == SCHEDULER else "parties") / name for name in self.down}

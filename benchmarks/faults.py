@@ -16,6 +16,7 @@ from benchmarks.fault_world import BUDGET, CAP, EPSILON, World, write_parties
 from hmr.audit import audit
 from hmr.audit.records import Audit
 from hmr_common.model.bundle import Bundle
+from hmr_common.model.versions import last_version
 from hmr_common.names import SCHEDULER
 from hmr_party.state.entries import privacy_spent
 from hmr_server.receipts import read_receipts
@@ -72,6 +73,7 @@ def _check_it_is_gone(world: World, rows: set[bytes]) -> None:
 
 def _play_and_check(world: World, budget: int, after: int = 0) -> int:
     """`budget` is that of all the runs so far, and `after` the last model's version. Returns the new one's."""
+    knew_of_it = {SCHEDULER} | {name for name, folder in world.folders.items() if last_version(folder) >= after}
     with warnings.catch_warnings(action="ignore"):
         world.play()
     world.close()
@@ -84,7 +86,7 @@ def _play_and_check(world: World, budget: int, after: int = 0) -> int:
     models = {tuple(model.manifest.digest for model in bundle.models) for bundle in bundles}
     whole = 1 if world.job.settings.private else len(world.parties)
     assert [len(model) for model in models] == [whole], f"the parties hold different models: {models}"
-    all_went_back = set(world.restored) >= {SCHEDULER, *world.parties}
+    all_went_back = set(world.restored) >= knew_of_it  # a party that has just joined cannot tell
     assert min(bundle.version for bundle in bundles) > after or all_went_back, "a model's number was used again"
     return max(bundle.version for bundle in bundles)
 

@@ -37,7 +37,7 @@ from hmr_party.state.part_store import PartStore
 
 Data = tuple[Any, Array]
 LEARNERS: dict[str, dict[str, Any]] = {
-    **{name: {"model": name} for name in ("logistic", "linear", "svm", "boosting", "mlp", "forest")},
+    **{name: {"model": name} for name in ("logistic", "linear", "svm", "boosting", "mlp", "forest", "blend")},
     **{f"forest, leaves of {n}": {"model": "forest", "options": {"min_samples_leaf": n}} for n in (1, 10)},
     "boosting, 6 leaves": {"model": "boosting", "options": {"max_leaf_nodes": 6, "l2_regularization": 10.0}},
     "cnn": {"model": "cnn", "options": {"epochs": 20}},

@@ -12,7 +12,8 @@ import hmr
 from benchmarks import harness, problems
 from hmr.predict.metrics import quality
 
-BUDGET = 50
+BUDGET = 200
+GIVEN_A_BUDGET = ("cover", "beans-d5", "letter-d8", "avila-d5")  # where parties share classes and still err
 POOLED = {
     "forest": RandomForestClassifier,
     # Without the penalty, a class of a few rows makes it diverge.
@@ -42,6 +43,7 @@ def run(problem: problems.Problem, seed: int, **settings: Any) -> harness.Result
         "end": curve[-1],
         "examples": found.summary["examples_sent"],
         "deepest fall": (np.maximum.accumulate(curve) - curve).max(),
+        "promise": 100 * (found.summary.get("promise") or 0),
         "calibration error": figures["calibration_error"],
         "processor seconds": seconds,
     }
@@ -51,7 +53,10 @@ def measure(name: str, seed: int) -> harness.Result:
     def cached(key: str, **settings: Any) -> harness.Result:
         return harness.cached(f"panel-{name}-{key}-{seed}", lambda: run(problems.load(name), seed, **settings))
 
-    figures = cached("tuned", budget=BUDGET) | {"summaries": cached("summaries", budget=0, summaries=True)["end"]}
+    figures = cached("default") | {"summaries": cached("summaries", budget=0, summaries=True)["end"]}
+    if name in GIVEN_A_BUDGET:
+        given = cached("given", budget=BUDGET)
+        figures |= {f"{key} with a budget": given[key] for key in ("end", "examples", "calibration error")}
     for model in POOLED:
         found = harness.cached(f"pooled-{name}-{model}-{seed}", partial(pooled, name, model, seed))
         figures[f"pooled {model}"] = found["accuracy"]
@@ -66,7 +71,7 @@ def main() -> None:
     runs = pd.DataFrame([measure(name, seed) for seed in range(options.seeds) for name in options.problems.split(",")])
     means = runs.groupby("problem", sort=False).mean()
     gaps = means[["start", "no examples", "end", "summaries", "pooled boosting"]].rsub(means["pooled forest"], axis=0)
-    summary = {str(name): row.round(3).to_dict() for name, row in means.iterrows()}
+    summary = {str(name): row.dropna().round(3).to_dict() for name, row in means.iterrows()}
     summary["points under the pooled forest, mean"] = gaps.mean().round(2).to_dict()
     summary["points under the pooled forest, worst"] = gaps.max().round(2).to_dict()
     summary["over all"] = {

@@ -1,4 +1,4 @@
-"""The panel: eleven problems from six public tables, some with natural sites and the rest dealt to parties."""
+"""Two panels of problems: eleven from six clean public tables, and eight noisy ones with natural sites."""
 
 from collections.abc import Callable
 from functools import partial
@@ -87,7 +87,32 @@ PANEL: dict[str, tuple[Callable[[], tuple[Frame, Frame]], Callable[[Frame], list
 }
 
 
+# How many of a table's largest sites take part, and at most how many of their rows.
+NOISY: dict[str, tuple[int, int | None]] = {
+    "support2": (8, None),
+    "gusto": (8, 16_000),
+    "stroke_countries": (12, 16_000),
+    "stroke_hospitals": (24, None),
+    "diabetes130": (8, 20_000),
+    "weather": (8, 20_000),
+    "fars": (8, 16_000),
+    "microbiome": (10, None),
+}
+
+
+def by_site(table: str, sites: int, most_rows: int | None) -> tuple[list[Frame], list[Frame]]:
+    """Each site's training rows, and each site's test rows."""
+    rows = pd.read_csv(DATA / "sites" / f"{table}.csv.gz", keep_default_na=False, na_values=[""], low_memory=False)
+    largest = rows["site"].value_counts().head(sites).index
+    rows = rows[rows["site"].isin(largest)].sample(frac=1, random_state=0).iloc[:most_rows]
+    train, test = rows.iloc[len(rows) // 4 :], rows.iloc[: len(rows) // 4]
+    return _natural(train), [test[test["site"] == site].drop(columns="site") for site in sorted(set(train["site"]))]
+
+
 def load(name: str) -> Problem:
+    if name in NOISY:
+        parties, tests = by_site(name, *NOISY[name])
+        return parties, pd.concat(tests)
     read, divide = PANEL[name]
     train, test = read()
     return divide(train), test.drop(columns="site", errors="ignore")

@@ -67,7 +67,7 @@ def summarise(results: list[harness.Result], sites: Iterable[str]) -> harness.Re
 
 def main() -> None:
     parser = harness.arguments(__doc__, seeds=10)
-    parser.add_argument("--models", default="forest,logistic")
+    parser.add_argument("--models", default="blend,forest,logistic")
     parser.add_argument("--budget", type=int, default=0)
     options = parser.parse_args()
     for learner in options.models.split(","):

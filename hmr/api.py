@@ -17,7 +17,8 @@ from hmr.local.job import job_from_file, make_job
 from hmr.local.progress import Watcher
 from hmr.local.runner import REPORT_FILE, run_job
 from hmr.model import Model, load
-from hmr_common.errors import InputError, listing
+from hmr.report import advice
+from hmr_common.errors import InputError, listing, plain
 from hmr_party.rows.own_frame import CATEGORIES_KEY
 from hmr_party.state.database import open_state
 from hmr_party.state.disclosure_log import DisclosureLog
@@ -200,5 +201,7 @@ def run(
         job = replace(job, test_reading=job.test_reading.but(**staged_test))
         folder = Path(out or job.out or Path(scratch, "out"))
         summary = run_job(job, folder, Watcher(), new_run, in_process=transport == "in-process", update=update)
+        for failing in advice.failings(summary):
+            warnings.warn(plain(failing), stacklevel=2)
         steps = _trace(folder, [party.name for party in job.parties]) if trace else []
         return Result(load(folder), summary, (folder / REPORT_FILE).read_text("utf-8"), steps)

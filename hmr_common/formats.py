@@ -8,7 +8,7 @@ they were stored, because other documents name them by digest. `storage.database
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar, Self
 
 from hmr_common.errors import InputError
@@ -51,14 +51,24 @@ class Since:
     format: int
 
 
+@cache
+def _marked(kind: type[Record]) -> dict[str, tuple[set[int], Any]]:
+    """For each field that came with a later format, that format and its default."""
+    marked = {}
+    for name, field in kind.model_fields.items():
+        assert "Since(" not in repr(field.annotation), f"the mark on {name} must be outside its union"
+        if since := {mark.format for mark in field.metadata if isinstance(mark, Since)}:
+            marked[name] = since, field.get_default(call_default_factory=True)
+    return marked
+
+
 def _written(value: Any, formats: set[int]) -> Any:
     """Which fields to write, in the form of pydantic's `include`. Adds the formats that they need to `formats`."""
     if isinstance(value, Record):
-        fields = {}
-        for name, field in type(value).model_fields.items():
-            since = {mark.format for mark in field.metadata if isinstance(mark, Since)}
-            assert "Since(" not in repr(field.annotation), f"the mark on {name} must be outside its union"
-            if not since or getattr(value, name) != field.get_default(call_default_factory=True):
+        fields, marked = {}, _marked(type(value))
+        for name in type(value).model_fields:
+            since, default = marked.get(name, (set(), None))
+            if not since or getattr(value, name) != default:
                 formats |= since
                 fields[name] = _written(getattr(value, name), formats)
         return fields

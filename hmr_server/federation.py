@@ -224,5 +224,8 @@ class Federation:
 
 
 def _save(folder: Path, settings: FederationSettings) -> None:
-    fields = settings.model_dump(mode="json", exclude=set() if settings.private else {"private", "epsilon"})
+    left_out = {"appraise"} | (set() if settings.private else {"private", "epsilon"})
+    if settings.appraise:  # no budget was given, or the file says to appraise it all the same
+        left_out ^= {"budget"} if settings.budget == RunSettings().budget else {"appraise"}
+    fields = settings.model_dump(mode="json", exclude=left_out)
     files.write(folder / SETTINGS_FILE, tomli_w.dumps({"format": SETTINGS_FORMAT, **fields}).encode())

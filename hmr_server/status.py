@@ -41,6 +41,7 @@ def status_of(state: State, ledger: Ledger, curve: bool = True) -> Status:
         earlier_models=run.lineage.earlier_models,
         changes=_changes(run) if run.lineage.follows else None,
         dropped=tuple(run.lineage.left) if run.lineage.is_afresh else (),
+        promise=run.exchange.promise,
         release=state.release,
         silent=tuple(state.silent),
     )

@@ -140,7 +140,9 @@ def scheduler(
 
     federation = Federation(folder)
     stored = federation.settings.run.model_dump(exclude={"budget"} if settings.get("private") else set())
-    run = RunSettings.parse(stored | settings, "the command line")
+    run = RunSettings.parse(
+        stored | ({"appraise": False} if "budget" in settings else {}) | settings, "the command line"
+    )
     with _as_service("scheduler"):
         ended = host.serve(federation, run, listen, enrol_listen, metrics, new_run, serve, update)
         from hmr.cli import console, showing_status

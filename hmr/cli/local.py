@@ -28,7 +28,7 @@ def run(
         typer.Option(
             metavar="M,...",
             help="One for all, or one each: logistic, linear, svm, forest, boosting, mlp, cnn, "
-            "module:factory, or a model file. Default: forest, or cnn for images.",
+            "module:factory, or a model file. Default: blend, or cnn for images.",
         ),
     ] = None,
     test: Annotated[Path | None, typer.Option(help="Labelled data to measure accuracy on.")] = None,

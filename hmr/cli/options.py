@@ -83,7 +83,9 @@ def reading(
 
 
 def run(
-    budget: Annotated[int | None, _run("How many examples may be sent in all. Default: 50.", metavar="N")] = None,
+    budget: Annotated[
+        int | None, _run("How many examples may be sent in all. Default: up to 50, if they would pay.", metavar="N")
+    ] = None,
     strategy: Annotated[StrategyName | None, _run("Default: tuned.")] = None,
     summaries: Annotated[bool, _run("Also share per-class statistics.", "--summaries")] = False,
     seed: Annotated[int | None, _run("Default: 0.", metavar="S")] = None,

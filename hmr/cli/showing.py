@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hmr.cli.console import complain, out, say, table
-from hmr.report import advice, changes, disclosed, headline
+from hmr.report import advice, baseline, changes, disclosed, headline
 from hmr_common.errors import HmrError, listing
 
 
@@ -60,7 +60,7 @@ def _show_ordinary(result: dict[str, Any], folder: Path) -> None:
         say(line)
     if result["summaries"]:
         say(f"Also shared: summaries of {sum(p.get('summary_classes', 0) for p in result['parties'])} classes.")
-    say(f"Stopped because {advice.STOPPED[result['stop_reason']]}.\n")
+    say(f"Stopped because {advice.stopped_because(result)}.\n")
     _show_parties(result)
     say(f"\nWrote model.hmr, report.html and result.json in {folder}")
     if "own_rows" in result:
@@ -76,8 +76,9 @@ def _show_ordinary(result: dict[str, Any], folder: Path) -> None:
 def show_result(result: dict[str, Any], folder: Path) -> None:
     for line in headline.gains(result):
         say(line)
-    if rare_class := headline.rare_class_warning(result):
-        say(rare_class)
+    for line in (headline.what_examples_bought(result), baseline.ranking(result), headline.rare_class_warning(result)):
+        if line:
+            say(line)
     if (quality := result["quality"]) and quality["auc"] is not None:
         say(f"AUC {quality['auc']:.3f}, log loss {quality['log_loss']:.3f}.")
     (_show_private if result["private"] else _show_ordinary)(result, folder)

@@ -30,7 +30,8 @@ def _lines(status: Status) -> Iterator[str]:
         at_first = "" if status.settings.private else f" ({first:.1%} at the start)"
         yield f"Held-back accuracy: {last:.1%}{at_first}."
     if status.stop_reason:
-        yield f"Stopped because {advice.STOPPED[status.stop_reason]}."
+        ending = status.model_dump(include={"stop_reason", "promise"}) | {"examples_sent": status.spent}
+        yield f"Stopped because {advice.stopped_because(status.settings.model_dump() | ending)}."
     if status.failure:
         yield f"Failed: {status.failure}"
     if SCHEDULER in status.silent:

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from hmr.local.job import Job
 from hmr.local.progress import Watcher
 from hmr_common.errors import HmrError, Unreachable
-from hmr_common.graphs.runtime import LocalRuntime
+from hmr_common.graphs.runtime import LocalRuntime, Sessions
 from hmr_common.protocol import messages
 from hmr_common.schema import Profile
 from hmr_common.storage import files
@@ -77,6 +77,7 @@ class InProcess:
         self._job, self._watcher = job, watcher
         self.prepared: dict[str, Preparation] = {}
         self.parties: dict[str, Participant] = {}
+        self._sessions = Sessions()
 
     def _prepare(self, number: int) -> Profile:
         settings = self._job.parties[number]
@@ -97,7 +98,7 @@ class InProcess:
 
     def start_party(self, name: str, out: Path) -> None:
         prepared, link = self.prepared[name], self.scheduler_link(name)
-        runtime = LocalRuntime(prepared.settings.threads or 1)
+        runtime = LocalRuntime(prepared.settings.threads or 1, shared=self._sessions)
         party = Participant(
             prepared, out / "parties" / name, link, lambda member: self.peer_link(name, member.name), runtime
         )

@@ -3,9 +3,10 @@
 from typing import Any
 
 from hmr.predict.metrics import clearly_above
-from hmr.report import label_coding
+from hmr.report import baseline, label_coding
 from hmr_common.model.bundle import shortfall
 from hmr_common.protocol.strategies import STRATEGIES
+from hmr_common.protocol.verdict import LEAST_PROMISE
 
 Figures = dict[str, Any]
 
@@ -49,11 +50,32 @@ def _fall(result: Figures) -> str:
     return f"The exchange made the combination worse, {change}. A larger --budget may restore it; {undo}"
 
 
+def failings(result: Figures) -> list[str]:
+    """Why the model should not be taken for a success. Two codings of the labels would explain a fall."""
+    return list(filter(None, [baseline.warning(result), label_coding.warning(result) or _fall(result)]))
+
+
+def _was_not_begun(result: Figures) -> bool:
+    promise = result.get("promise")
+    return bool(result.get("appraise") and promise is not None and promise < LEAST_PROMISE)
+
+
+def stopped_because(result: Figures) -> str:
+    if _was_not_begun(result):
+        gain = "under 0.1" if result["promise"] < 0.001 else f"about {100 * result['promise']:.1f}"
+        sent = "no more were" if result["examples_sent"] else "none was"
+        return f"examples would not pay, so {sent} sent: a budget would be likely to buy {gain} points of accuracy"
+    if result["stop_reason"] == "budget" and result["examples_sent"] < result["budget"]:
+        return "what is left of the budget is too little for a batch that a receiver could learn from"
+    if result["stop_reason"] == "no_progress" and not result["examples_sent"]:
+        return "no party had a batch of errors that examples would mend, so none was sent"
+    return STOPPED[result["stop_reason"]]
+
+
 def cautions(result: Figures) -> list[str]:
     found = [artefact["text"] for artefact in result.get("artefacts", ()) if not artefact["declared"]]
     rows = "test rows" if result["measured_on"] == "test" else "party's own held-back rows"
-    if cause := label_coding.warning(result) or _fall(result):  # two codings would explain a fall
-        found.append(cause)
+    found += failings(result)
     if alone := better_alone(result):
         each = ", ".join(
             f"{p['name']} ({p['own']['accuracy']:.1%} against {p['final']['accuracy']:.1%})" for p in alone
@@ -98,6 +120,8 @@ def next_steps(result: Figures) -> list[str]:
         ],
         "absence": ["Start the absent party, the others and the scheduler again. The run continues."],
     }[result["stop_reason"]]
+    if _was_not_begun(result):
+        steps = ["The same command with a --budget goes on from here, and sends any batch that could mend an error."]
     if STRATEGIES[result["strategy"]].retrains:
         steps.append("--strategy tuned is faster, and usually gains more from each row.")
     elif not result["summaries"]:

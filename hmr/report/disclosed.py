@@ -34,6 +34,8 @@ def in_words(result: Figures) -> str:
     """The rows and the examples are both of this run, so that they can be compared."""
     rows, spent, budget = result["rows_disclosed"], result["examples_sent"], result["budget"]
     examples = examples_in_this_run(result)
+    if not spent and not rows:
+        return "Disclosed: no row."
     if examples == spent:
         return f"Disclosed: {rows:,} rows, in {spent} examples of a budget of {budget}."
     return (

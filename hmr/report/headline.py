@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hmr.predict.metrics import wilson
+from hmr.report import disclosed
 from hmr_common.errors import listing
 
 Figures = dict[str, Any]
@@ -42,6 +43,16 @@ def gains(result: Figures) -> list[str]:
         each = ", ".join(f"{accuracy:.1%} with {MODEL_NAMES[model]}" for model, accuracy in own.items())
         lines.append(f"On a party's own cases, on average: {each}.")
     return lines
+
+
+def what_examples_bought(result: Figures) -> str:
+    """Empty unless this run sent some, and accuracy was measured before them and after."""
+    sent = disclosed.examples_in_this_run(result)
+    earlier = [point["accuracy"] for point in result["curve"] if point["examples"] <= result["examples_sent"] - sent]
+    if not (sent and result["final"] and earlier) or earlier[-1] is None:
+        return ""
+    examples = "The one example" if sent == 1 else f"The {sent} examples"
+    return f"{examples} took accuracy from {earlier[-1]:.1%} to {result['final']['accuracy']:.1%}."
 
 
 def _missed_classes(classes: Sequence[Figures], accuracy: float) -> str:

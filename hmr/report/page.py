@@ -6,7 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from hmr.report import advice, changes, disclosed, headline
+from hmr.report import advice, baseline, changes, disclosed, headline
 from hmr_common.names import sorted_labels
 
 Figures = dict[str, Any]
@@ -66,6 +66,9 @@ def render(result: Figures) -> str:
         changes=changes.in_words(result),
         own_cases=headline.own_cases(result),
         rare_class=headline.rare_class_warning(result),
+        bought=headline.what_examples_bought(result),
+        ranking=baseline.ranking(result),
+        failings=advice.failings(result),
         model_names=headline.MODEL_NAMES,
         own=result.get("own_rows"),
         all_runs=disclosed.over_all_runs(result),
@@ -77,7 +80,7 @@ def render(result: Figures) -> str:
         guesses=sorted_labels({label for pair in cells for label in pair} - {""}) + [""] * any(not b for _, b in cells),
         mistakes=sorted(((n, a, b) for (a, b), n in cells.items() if a != b), key=lambda m: -m[0])[:15],
         grid_classes=GRID_CLASSES,
-        stopped=advice.STOPPED[result["stop_reason"]],
+        stopped=advice.stopped_because(result),
         not_whole=advice.not_whole(result),
         cautions=advice.cautions(result),
         next_steps=advice.next_steps(result),

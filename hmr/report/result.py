@@ -10,7 +10,7 @@ import numpy as np
 from hmr.predict.combiner import true_labels
 from hmr.predict.decision import probabilities
 from hmr.predict.metrics import Confusion, among_groups, figure, quality
-from hmr.report import changes, disclosed
+from hmr.report import baseline, changes, disclosed
 from hmr.report.snapshots import Snapshots
 from hmr_common.errors import InputError, Refused, listing
 from hmr_common.graphs.runtime import LocalRuntime
@@ -100,6 +100,9 @@ class _OnTestSet:
         classes = list(self._classes[self._final_scores.classes])
         return quality(self._labels, probabilities(self._final_scores.scores), classes)
 
+    def commonest(self, found: Figures | None) -> Figures | None:
+        return baseline.of_counts(Counter(self._labels.tolist()), len(self._labels), found["auc"] if found else None)
+
     def unmeasured(self) -> list[str]:
         return []
 
@@ -112,7 +115,7 @@ class _OnHeldBackRows:
 
     def __init__(self, shared: Shared) -> None:
         self._marks, self._tallies = shared.status.marks, shared.tallies
-        self._comparable = shared.status.comparable
+        self._shared, self._comparable = shared, shared.status.comparable
 
     def at(self, place: int) -> Figures | None:
         counts = self._comparable(place).values()
@@ -165,6 +168,10 @@ class _OnHeldBackRows:
     def quality(self) -> Figures | None:
         """No party shares its scores."""
         return None
+
+    def commonest(self, found: Figures | None) -> Figures | None:
+        is_private = self._shared.status.settings.private
+        return (baseline.of_noised_counts if is_private else baseline.of_held_back_rows)(self._shared)
 
     def unmeasured(self) -> list[str]:
         """The parties that were measured at first, and not at the end."""
@@ -255,7 +262,9 @@ def build_result(
     parties = [_party(member, manifests.get(member.name), shared, measured) for member in status.members]
     return {
         "format": 1,
-        **status.settings.model_dump(include={"strategy", "budget", "seed", "summaries", "private", "epsilon"}),
+        **status.settings.model_dump(
+            include={"strategy", "budget", "seed", "summaries", "private", "epsilon", "appraise"}
+        ),
         "examples_sent": status.spent,
         "rows_disclosed": _rows_disclosed(shared),
         **changes.of_run(shared, bundle.schema),
@@ -263,6 +272,7 @@ def build_result(
         **disclosed.of_run(status, tallies),
         "free_repairs": status.violations - status.spent,
         "stop_reason": status.stop_reason,
+        "promise": status.promise,
         "lacking": list(bundle.lacking),
         "stale": list(bundle.stale),
         "measured_on": measured.basis if points[-1] else None,
@@ -271,7 +281,8 @@ def build_result(
         "alone": measured.alone(),
         "initial": points[0],
         "final": points[-1],
-        "quality": measured.quality(),
+        "quality": (of_probabilities := measured.quality()),
+        "commonest": measured.commonest(of_probabilities),
         "curve": [
             mark.model_dump(include={"examples", "violations", "seconds", "bytes_sent"})
             | {"accuracy": point and point["accuracy"], "interval": point and point["interval"]}

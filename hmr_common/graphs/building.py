@@ -19,6 +19,11 @@ _INPUT_TYPES = {
     PIXELS: TensorProto.UINT8,
     VECTORS: TensorProto.FLOAT,
 }
+_LISTS = {
+    "i": ("ints", onnx.AttributeProto.INTS),
+    "f": ("floats", onnx.AttributeProto.FLOATS),
+    "S": ("strings", onnx.AttributeProto.STRINGS),
+}
 
 
 def integers(*values: int) -> Array:
@@ -53,7 +58,12 @@ class Graph:
 
     def op(self, operator: str, *inputs: str | float | Array, domain: str | None = None, **attributes: Any) -> str:
         names = [self._value(value) for value in inputs]
-        self._proto.node.append(helper.make_node(operator, names, [out := self._name()], domain=domain, **attributes))
+        lists = {name: attributes.pop(name) for name in list(attributes) if isinstance(attributes[name], np.ndarray)}
+        node = self._proto.node.add()
+        node.CopyFrom(helper.make_node(operator, names, [out := self._name()], domain=domain, **attributes))
+        for name, values in lists.items():  # `make_node` would test the type of every item, and a forest has millions
+            field, kind = _LISTS[values.dtype.kind]
+            getattr(node.attribute.add(name=name, type=kind), field).extend(values.tolist())
         return out
 
     def floats(self, value: str) -> str:

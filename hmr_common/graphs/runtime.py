@@ -6,6 +6,7 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -124,12 +125,17 @@ def batch_size(rows: Rows) -> int:
     return 2048
 
 
+Sessions = WeakValueDictionary[str, Any]  # by the digest of their base
+
+
 class LocalRuntime:
     """Runs bases in this process. `bounded` limits time and memory, for a model file that anyone may have made."""
 
-    def __init__(self, threads: int = 1, bounded: bool = False) -> None:
+    def __init__(self, threads: int = 1, bounded: bool = False, shared: Sessions | None = None) -> None:
+        """`shared` has the sessions of other runtimes in this process, so that a base is opened once for all."""
         self._threads, self._bounded = threads, bounded
         self._sessions: dict[str, Any] = {}
+        self._shared = Sessions() if shared is None else shared
         self._lock = threading.Lock()
 
     def run(self, base: str, parts: Parts, rows: Rows) -> Outputs:
@@ -138,8 +144,11 @@ class LocalRuntime:
         try:
             with self._lock:
                 if base not in self._sessions:
-                    inspect_base(content := parts[base])
-                    self._sessions[base] = open_session(content, self._threads, self._bounded)
+                    content = parts[base]
+                    if (session := self._shared.get(base)) is None:
+                        inspect_base(content)
+                        session = self._shared[base] = open_session(content, self._threads, self._bounded)
+                    self._sessions[base] = session
                 session = self._sessions[base]
             names = [output.name for output in session.get_outputs()]
             batches = []

@@ -104,7 +104,7 @@ def _agree_recode(seen: Sequence[ColumnProfile]) -> dict[str, str]:
     having = [column for column in seen if column.type != "empty"]
     recode: dict[str, str] = {}
     for column in having:
-        if all(_leaves_alone(column.recode, other) for other in having):
+        if column.recode and all(_leaves_alone(column.recode, other) for other in having):
             recode |= column.recode
     return dict(sorted(recode.items()))
 

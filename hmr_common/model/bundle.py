@@ -58,8 +58,8 @@ def check_manifest(manifest: Manifest, schema: Schema) -> Manifest:
         raise Refused("the model's classes are not among the agreed ones")
     if not {len(manifest.embedding_names), len(manifest.embedding_spread)} <= {0, manifest.embedding_width}:
         raise Refused("the description of the model's embedding does not match its width")
-    if len(manifest.class_weights) not in (0, len(manifest.classes)):
-        raise Refused("the model's class weights do not match its classes")
+    if not {len(manifest.class_weights), len(manifest.offsets)} <= {0, len(manifest.classes)}:
+        raise Refused("the model's class weights or offsets do not match its classes")
     return manifest
 
 

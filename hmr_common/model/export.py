@@ -46,7 +46,7 @@ def _head(graph: Graph, head: Head, scores: str, bases: Bases) -> str:
 
 
 def _ungated(graph: Graph, model: Published, bases: Bases) -> str:
-    """As `Scorer._ungated`."""
+    """As `Scorer.ungated`."""
     scores = graph.op("Clip", bases[model.manifest.base][SCORES], 0.0, 1.0)
     scores = _head(graph, model.head, scores, bases) if model.head else scores
     if not model.manifest.class_weights:
@@ -143,13 +143,17 @@ def _offers(graph: Graph, bundle: Bundle, bases: Bases) -> list[str]:
         each = _gated(graph, [_log_say(graph, model, mixing, bases) for model in bundle.models], classes, count)
     else:
         each = [_ungated(graph, model, bases) for model in bundle.models]
-    spread = []
-    for scores, known in zip(each, classes, strict=True):
+
+    def spread(scores: str, known: Array) -> str:
         rounded = graph.op("Div", graph.op("Round", graph.op("Mul", scores, SCORE_STEPS)), SCORE_STEPS)
-        spread.append(_over_all_classes(graph, rounded, known, count, -1.0))  # below every real score
-    if is_site_model(bundle.models):
-        spread = SiteFormula.of(bundle.models, schema).offers(graph, spread, len(schema.classes), SCORE_STEPS)
-    return spread
+        return _over_all_classes(graph, rounded, known, count, -1.0)  # below every real score
+
+    offers = list(map(spread, each, classes))
+    if not is_site_model(bundle.models):
+        return offers
+    formula = SiteFormula.of(bundle.models, schema)
+    own_base = spread(_ungated(graph, bundle.models[formula.own], bases), classes[formula.own])
+    return formula.offers(graph, offers, own_base, count, SCORE_STEPS)
 
 
 def _metadata(schema: Schema, parties: list[str]) -> dict[str, object]:

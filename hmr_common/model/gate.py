@@ -1,7 +1,7 @@
 """A party's gate: how much a row looks like that party's own, and the mixing of the gated parties' scores."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -53,6 +53,12 @@ class Gate:
         logits = self.logits(joint)
         own = log_sum_exp(logits[:, :classes])
         return np.exp(logits[:, :classes] - own), own - log_sum_exp(logits[:, classes:])
+
+    def shifted(self, by: float, classes: int) -> "Gate":
+        """With that added to its log odds for every row."""
+        weights, bias = self.layers[-1]
+        own = np.arange(len(bias)) < classes
+        return replace(self, layers=[*self.layers[:-1], (weights, np.where(own, bias + by, bias))])
 
     def to_bytes(self, half: bool = False) -> bytes:
         arrays = {

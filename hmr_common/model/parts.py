@@ -15,26 +15,28 @@ from hmr_common.model.head import Head
 from hmr_common.protocol.messages import Count, Digest, Short
 from hmr_common.records import Record
 
-__all__ = ["Head", "Manifest", "Published", "Source", "mixing_of"]
+__all__ = ["NO_PROPOSAL", "Head", "Manifest", "Published", "Source", "mixing_of"]
 Source = Feed  # the first release's pickles look for this name here, and for `Head`
 
+NO_PROPOSAL: dict[str, object] = {"proposal": "", "proposed_base": ""}  # fields of a manifest
 Weight = Annotated[float, Field(ge=0, le=1e4)]
 
 
 class Adaptation(Record):
-    """How site.hmr weighs the bases; see `hmr_common.model.site`. No published manifest has one."""
+    """How far site.hmr moves from model.hmr; see `hmr_common.model.site`. No published manifest has one."""
 
     own: float = Field(ge=0, le=1e3)
     others: float = Field(ge=0, le=1e3)
     floor: float = Field(ge=1e-9, le=1)
     parties: dict[str, Annotated[float, Field(gt=0, le=1e19)]]  # each one's weight among the others
     bias: dict[str, Annotated[float, Field(ge=-1e3, le=1e3)]]  # by class
+    from_model: Annotated[bool, Since(3)] = False
 
 
 class Manifest(Stored):
     """One version of one party's model: what it predicts, and the digests of its parts."""
 
-    MIGRATIONS = (only_adds_fields,)
+    MIGRATIONS = (only_adds_fields, only_adds_fields)
 
     party: Short
     version: int = Field(ge=0)
@@ -54,9 +56,14 @@ class Manifest(Stored):
     # Its training rows, and what each kind of evidence counts for. A model with `mixing` is combined by gates.
     rows: Annotated[Count, Since(2)] = 0
     mixing: Annotated[tuple[Weight, Weight, Weight, Weight] | None, Since(2)] = None
+    # Added to the logarithm of its say for each own class.
+    offsets: Annotated[tuple[Annotated[float, Field(ge=-100, le=100)], ...], Since(3)] = ()
     sketch: Annotated[Digest, Since(2)] = ""
     gate: Annotated[Digest, Since(2)] = ""
     proposal: Annotated[Digest, Since(2)] = ""  # a gate that is not in use until the parties have judged it
+    proposed_base: Annotated[Digest, Since(3)] = ""  # goes with the proposal, where examples have retrained the base
+    lessons: Annotated[Count, Since(3)] = 0  # how many examples the base has learned
+    batch: Annotated[Count, Since(3)] = 0  # how many new ones its owner needs before it learns
     # What its score for each class is multiplied by, if not 1.
     class_weights: Annotated[tuple[Annotated[Weight, Field(gt=0)], ...], Since(2)] = ()
     adaptation: Annotated[Adaptation | None, Since(2)] = None
@@ -94,7 +101,8 @@ class Published:
     @property
     def parts(self) -> set[str]:
         manifest = self.manifest
-        return {manifest.digest, manifest.sketch, manifest.summary, manifest.proposal, *self.scoring_parts} - {""}
+        proposed = manifest.proposal, manifest.proposed_base
+        return {manifest.digest, manifest.sketch, manifest.summary, *proposed, *self.scoring_parts} - {""}
 
 
 def mixing_of(models: Sequence[Published]) -> tuple[float, ...] | None:

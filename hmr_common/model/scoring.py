@@ -29,8 +29,9 @@ def class_numbers(schema: Schema, manifest: Manifest) -> Array:
 
 
 def log_size(manifest: Manifest) -> Array:
-    """A party's say grows with its rows. For each own class, with that class's weight."""
-    return np.asarray(np.log(max(manifest.rows, 1)) + np.log(manifest.class_weights or [1.0] * len(manifest.classes)))
+    """A party's say grows with its rows. For each own class, with that class's weight and offset."""
+    weights = np.log(manifest.class_weights or [1.0] * len(manifest.classes))
+    return np.asarray(np.log(max(manifest.rows, 1)) + weights + (manifest.offsets or 0))
 
 
 def _rounded(scores: Array) -> Array:
@@ -39,7 +40,7 @@ def _rounded(scores: Array) -> Array:
 
 def _key(model: Published, mixing: Sequence[float] | None) -> tuple[object, ...]:
     manifest = model.manifest
-    return manifest.base, manifest.head, manifest.gate, manifest.rows, manifest.class_weights, mixing
+    return manifest.base, manifest.head, manifest.gate, manifest.rows, manifest.class_weights, manifest.offsets, mixing
 
 
 class Scorer:
@@ -104,7 +105,7 @@ class Scorer:
         weighted = sum(weight * kind for weight, kind in zip(mixing, self.evidence(model), strict=True))
         return np.asarray(weighted + log_size(model.manifest), np.float32)
 
-    def _ungated(self, model: Published) -> Array:
+    def ungated(self, model: Published) -> Array:
         manifest = model.manifest
         scores = self._base_scores(manifest)
         if model.head:
@@ -124,7 +125,7 @@ class Scorer:
 
     def _cached(self, model: Published, mixing: Sequence[float] | None) -> Array:
         if (key := _key(model, mixing)) not in self._scores:
-            self._scores[key] = self._log_say(model, mixing) if mixing else self._ungated(model)
+            self._scores[key] = self._log_say(model, mixing) if mixing else self.ungated(model)
         return self._scores[key]
 
     def _gated(self, models: Sequence[Published], mixing: Sequence[float]) -> list[Array]:
@@ -149,7 +150,8 @@ class Scorer:
 
     def combined(self, models: Sequence[Published]) -> MaxModel:
         if is_site_model(models):
-            return SiteFormula.of(models, self._schema).combined(self.all_scores(models)[0], SCORE_STEPS)
+            formula = SiteFormula.of(models, self._schema)
+            return formula.combined(self.all_scores(models)[0], self.ungated(models[formula.own]), SCORE_STEPS)
         return max_model(*self.all_scores(models))
 
     def margins(self, models: Sequence[Published], y: Array) -> Margins:

@@ -24,9 +24,9 @@ Short = Annotated[str, Field(max_length=300)]
 Count = Annotated[int, Field(ge=0, lt=2**62)]
 Sums = Annotated[tuple[Annotated[float, Field(ge=-1e100, le=1e100)], ...], Field(max_length=32)]
 
-# How a turn ended. The last five found nothing to send. `proposed` ends a task in which a party learns.
+# How a turn ended. The last six found nothing to send. `proposed` ends a task in which a party learns.
 Outcome = Literal[
-    "", "proposed", "sent", "repaired", "more", "review", "no_violations", "no_progress", "policy", "absence"
+    "", "proposed", "sent", "repaired", "more", "review", "no_violations", "no_progress", "policy", "absence", "budget"
 ]
 StopReason = Literal["", "budget", "no_violations", "no_progress", "policy", "absence", "released"]
 
@@ -52,6 +52,7 @@ class Task(Record):
     totals: tuple[Totals, ...] = ()
     departed: Annotated[tuple[Short, ...], Since(2)] = ()
     withdrawn: Annotated[tuple[Short, ...], Since(2)] = ()
+    revision: Annotated[Count, Since(3)] = 0
 
 
 class HeldBack(Record):
@@ -167,6 +168,7 @@ class Example(Record):
     i_plus: Short
     i_minus: Short
     salt: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+    gate_only: bool = False  # a forest that learned it would show it to all, and its sender chooses who may see it
 
     def commitment(self) -> str:
         """A salted hash of the whole example. It ties a grant to the row and says nothing about it."""
@@ -205,6 +207,9 @@ class Tally(Record):
     site_right: Annotated[Count | None, Since(2)] = None
     rows_sent_all_runs: Annotated[Count | None, Since(2)] = None
     held_back_groups: Annotated[int | None, Since(3)] = Field(default=None, ge=1, lt=2**62)
+    commonest: Annotated[str, Since(3)] = ""
+    commonest_rows: Annotated[Count, Since(3)] = 0
+    auc: Annotated[float | None, Since(3)] = Field(default=None, ge=0, le=1)
     left: Annotated[tuple[Short, ...], Since(2)] = Field(default=(), max_length=200)
 
 
@@ -255,6 +260,7 @@ class Status(Record):
     release: Annotated[Short, Since(3)] = ""
     silent: Annotated[tuple[Short, ...], Since(3)] = ()
     dropped: Annotated[tuple[Short, ...], Since(3)] = ()
+    promise: Annotated[Finite | None, Since(3)] = None
 
     @property
     def final_versions(self) -> tuple[Version, ...]:

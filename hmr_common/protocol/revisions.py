@@ -6,12 +6,13 @@ new revision shuts a member out of only what is new.
 
 # What this release speaks. It rises when members must do something new for each other. The first release states none,
 # which reads as 0.
-REVISION = 1
+REVISION = 2
 
 # The first revision that has each feature.
 PRIVATE_RUNS = 1
 UPDATES = 1
 RELAY = 1
 HEARTBEATS = 1
+EARNED_EXAMPLES = 2  # the appraisal, whole batches, and models with offsets or a proposed base
 
 UNSTATED_RELEASE = "1.0.0"  # what every release called itself before members stated theirs

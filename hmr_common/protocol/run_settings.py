@@ -32,6 +32,8 @@ class RunSettings(Record):
     start_deadline: Finite = Field(default=86_400.0, gt=0)
     private: Annotated[bool, Since(2)] = False
     epsilon: Annotated[Epsilon | None, Since(2)] = None
+    # Whether the first row waits for sums that say that the exchange will pay. So it does if no budget is given.
+    appraise: Annotated[bool, Since(3)] = False
 
     @property
     def outline(self) -> Outline:
@@ -43,8 +45,10 @@ class RunSettings(Record):
 
     @model_validator(mode="before")
     @classmethod
-    def _private_runs_have_no_budget(cls, fields: Any) -> Any:
-        return {"budget": 0} | fields if isinstance(fields, dict) and fields.get("private") is True else fields
+    def _without_a_budget(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict) or "budget" in fields:
+            return fields
+        return ({"budget": 0} if fields.get("private") is True else {"appraise": True}) | fields
 
     @model_validator(mode="after")
     def _privacy_is_whole(self) -> Self:

@@ -31,6 +31,8 @@ class Outline:
     exchange: tuple[TaskKind, ...] = (TaskKind.TURN, TaskKind.LEARN, TaskKind.SETTLE)
     # Whether it trains a party's own model again, which not every model allows.
     retrains: bool = False
+    # Whether a table's default model is the blend, which takes too long to train again after every example.
+    blends: bool = False
     # Whether receivers learn several examples at a time. A sender then keeps the turn until one has learned.
     in_batches: bool = False
     # The protocol revision that last changed it. Parties from before and after that cannot share a run.
@@ -65,7 +67,8 @@ STRATEGIES = {
         ORDINARY | {"embedding", "sketch", "summary", "gate", "proposal", "head", "sums"},
         Combination.SUM,
         opening=(TaskKind.SKETCH, TaskKind.SUMMARISE, TaskKind.ADAPT, TaskKind.WEIGH, TaskKind.MIX, TaskKind.MEASURE),
-        exchange=(TaskKind.TURN, TaskKind.LEARN, TaskKind.JUDGE, TaskKind.ADOPT, TaskKind.SETTLE),
+        exchange=(TaskKind.APPRAISE, TaskKind.TURN, TaskKind.LEARN, TaskKind.JUDGE, TaskKind.ADOPT, TaskKind.SETTLE),
+        blends=True,
         in_batches=True,
         revision=1,
     ),

@@ -31,6 +31,7 @@ class TaskKind(StrEnum):
     ADAPT = "adapt"
     WEIGH = "weigh"
     MIX = "mix"
+    APPRAISE = "appraise"
     TURN = "turn"
     LEARN = "learn"
     JUDGE = "judge"
@@ -98,6 +99,7 @@ TASKS = {
         again=lambda rounds: len(rounds) < _WEIGHING_ROUNDS,
     ),
     TaskKind.MIX: TaskRule(Phase.OPENING, "Weighing the gates", revision=1),
+    TaskKind.APPRAISE: TaskRule(Phase.EXCHANGE, "Asking whether examples would pay", adds=Adds.SUMS, revision=2),
     TaskKind.TURN: TaskRule(Phase.EXCHANGE, _EXCHANGING, Audience.SENDER),
     TaskKind.LEARN: TaskRule(Phase.EXCHANGE, _EXCHANGING, Audience.LEARNERS),
     TaskKind.JUDGE: TaskRule(Phase.EXCHANGE, _EXCHANGING, adds=Adds.SUMS, revision=1),

@@ -1,4 +1,4 @@
-"""Whether proposed gates are kept, from the totals of what the parties measured. All members apply the same rule."""
+"""Whether examples are sent and proposals kept, from the totals of what the parties measured."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,6 +8,10 @@ from typing import NamedTuple
 PATIENCE = 6
 PATIENCE_IN_UPDATE = 2  # its gates have had examples already, so new ones must soon show that they help
 WORTHWHILE_GAIN = 0.001
+LEAST_PROMISE = 0.004  # in accuracy. Where no budget was given, no row leaves for less
+# A gate that has learned a few foreign rows grows shyer everywhere, which can cost more than they mend. So a proposal
+# is judged with each of these added to its log odds.
+SHIFTS = (0.0, -0.5, 0.5, -1.2, 1.2, -2.5, 2.5)
 
 
 class Verdict(NamedTuple):
@@ -16,6 +20,7 @@ class Verdict(NamedTuple):
     rows: float = 0.0
     loss_change: float = 0.0
     right_change: float = 0.0
+    shift: float = 0.0
 
     @property
     def helps(self) -> bool:
@@ -28,7 +33,25 @@ class Verdict(NamedTuple):
 
     @staticmethod
     def of(totals: Sequence[float]) -> "Verdict":
-        return Verdict(*totals[: len(Verdict._fields)])
+        """The best one. The totals are the rows, and then the two changes for each shift that was tried."""
+        tried = [Verdict(totals[0], *each) for each in zip(totals[1::2], totals[2::2], SHIFTS, strict=False)]
+        return min(tried, key=lambda verdict: (not verdict.helps, verdict.loss_change), default=Verdict())
+
+
+class Appraisal(NamedTuple):
+    """Sums over a party's check rows, weighted as a verdict's, on what examples would buy."""
+
+    rows: float = 0.0
+    mendable: float = 0.0  # violations that are worth sending, each by the chance that examples would mend it
+
+    @property
+    def promise(self) -> float:
+        """The gain in accuracy that is to be expected."""
+        return self.mendable / self.rows if self.rows > 0 else 0.0
+
+    @staticmethod
+    def of(totals: Sequence[float]) -> "Appraisal":
+        return Appraisal(*totals[: len(Appraisal._fields)])
 
 
 def examples_are_futile(gains: Sequence[float], in_update: bool = False) -> bool:

@@ -93,6 +93,7 @@ class RunSettings(_message.Message):
     START_DEADLINE_FIELD_NUMBER: _builtins.int
     PRIVATE_FIELD_NUMBER: _builtins.int
     EPSILON_FIELD_NUMBER: _builtins.int
+    APPRAISE_FIELD_NUMBER: _builtins.int
     strategy: _builtins.str
     """"paper" or "tuned" """
     budget: _builtins.int
@@ -108,6 +109,8 @@ class RunSettings(_message.Message):
     """all that leaves a party is declared in its settings, or differentially private"""
     epsilon: _builtins.float
     """of a private run; a party may use less"""
+    appraise: _builtins.bool
+    """no row leaves unless sums over the check rows say that the exchange will pay"""
     def __init__(
         self,
         *,
@@ -120,10 +123,11 @@ class RunSettings(_message.Message):
         start_deadline: _builtins.float = ...,
         private: _builtins.bool = ...,
         epsilon: _builtins.float | None = ...,
+        appraise: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "epsilon", b"epsilon"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "budget", b"budget", "deadline", b"deadline", "epsilon", b"epsilon", "holdout", b"holdout", "private", b"private", "seed", b"seed", "start_deadline", b"start_deadline", "strategy", b"strategy", "summaries", b"summaries"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "appraise", b"appraise", "budget", b"budget", "deadline", b"deadline", "epsilon", b"epsilon", "holdout", b"holdout", "private", b"private", "seed", b"seed", "start_deadline", b"start_deadline", "strategy", b"strategy", "summaries", b"summaries"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__epsilon: _TypeAlias = _typing.Literal["epsilon"]  # noqa: Y015
     _WhichOneofArgType__epsilon: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon"]  # noqa: Y015
@@ -198,6 +202,7 @@ class Task(_message.Message):
     TOTALS_FIELD_NUMBER: _builtins.int
     DEPARTED_FIELD_NUMBER: _builtins.int
     WITHDRAWN_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """rises by one a task; a turn's number is its task's"""
     kind: _builtins.str
@@ -207,6 +212,8 @@ class Task(_message.Message):
     attempt: _builtins.int
     """turns that this party has spent searching since then"""
     budget_left: _builtins.int
+    revision: _builtins.int
+    """of the protocol: what all the parties spoke when the run opened"""
     @_builtins.property
     def versions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Version]:
         """the models to work with"""
@@ -233,10 +240,11 @@ class Task(_message.Message):
         totals: _abc.Iterable[Global___Totals] | None = ...,
         departed: _abc.Iterable[_builtins.str] | None = ...,
         withdrawn: _abc.Iterable[_builtins.str] | None = ...,
+        revision: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "budget_left", b"budget_left", "departed", b"departed", "epoch", b"epoch", "kind", b"kind", "number", b"number", "totals", b"totals", "versions", b"versions", "withdrawn", b"withdrawn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "budget_left", b"budget_left", "departed", b"departed", "epoch", b"epoch", "kind", b"kind", "number", b"number", "revision", b"revision", "totals", b"totals", "versions", b"versions", "withdrawn", b"withdrawn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -849,6 +857,7 @@ class Status(_message.Message):
     RELEASE_FIELD_NUMBER: _builtins.int
     SILENT_FIELD_NUMBER: _builtins.int
     DROPPED_FIELD_NUMBER: _builtins.int
+    PROMISE_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     stage: _builtins.str
     """join, a task's kind, or done"""
@@ -866,6 +875,8 @@ class Status(_message.Message):
     earlier_models: _builtins.int
     release: _builtins.str
     """the scheduler's"""
+    promise: _builtins.float
+    """the gain in accuracy that the parties expected from examples, if they were asked"""
     @_builtins.property
     def settings(self) -> Global___RunSettings: ...
     @_builtins.property
@@ -920,12 +931,15 @@ class Status(_message.Message):
         release: _builtins.str = ...,
         silent: _abc.Iterable[_builtins.str] | None = ...,
         dropped: _abc.Iterable[_builtins.str] | None = ...,
+        promise: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "settings", b"settings"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_promise", b"_promise", "changes", b"changes", "promise", b"promise", "settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "awaited", b"awaited", "bytes_sent", b"bytes_sent", "changes", b"changes", "dropped", b"dropped", "earlier_models", b"earlier_models", "failure", b"failure", "finished", b"finished", "flows", b"flows", "grants", b"grants", "lost", b"lost", "marks", b"marks", "members", b"members", "release", b"release", "run", b"run", "seconds_exchange", b"seconds_exchange", "seconds_train", b"seconds_train", "settings", b"settings", "silent", b"silent", "spent", b"spent", "stage", b"stage", "stop_reason", b"stop_reason", "violations", b"violations"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_promise", b"_promise", "absent", b"absent", "awaited", b"awaited", "bytes_sent", b"bytes_sent", "changes", b"changes", "dropped", b"dropped", "earlier_models", b"earlier_models", "failure", b"failure", "finished", b"finished", "flows", b"flows", "grants", b"grants", "lost", b"lost", "marks", b"marks", "members", b"members", "promise", b"promise", "release", b"release", "run", b"run", "seconds_exchange", b"seconds_exchange", "seconds_train", b"seconds_train", "settings", b"settings", "silent", b"silent", "spent", b"spent", "stage", b"stage", "stop_reason", b"stop_reason", "violations", b"violations"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__promise: _TypeAlias = _typing.Literal["promise"]  # noqa: Y015
+    _WhichOneofArgType__promise: _TypeAlias = _typing.Literal["_promise", b"_promise"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__promise) -> _WhichOneofReturnType__promise | None: ...
 
 Global___Status: _TypeAlias = Status  # noqa: Y015
 
@@ -1416,6 +1430,7 @@ class Example(_message.Message):
     I_PLUS_FIELD_NUMBER: _builtins.int
     I_MINUS_FIELD_NUMBER: _builtins.int
     SALT_FIELD_NUMBER: _builtins.int
+    GATE_ONLY_FIELD_NUMBER: _builtins.int
     exchange: _builtins.str
     label: _builtins.str
     """y"""
@@ -1424,6 +1439,8 @@ class Example(_message.Message):
     i_plus: _builtins.str
     i_minus: _builtins.str
     salt: _builtins.str
+    gate_only: _builtins.bool
+    """under `tuned`, no base may learn it"""
     @_builtins.property
     def cells(self) -> Global___Cells:
         """x"""
@@ -1438,10 +1455,11 @@ class Example(_message.Message):
         i_plus: _builtins.str = ...,
         i_minus: _builtins.str = ...,
         salt: _builtins.str = ...,
+        gate_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "exchange", b"exchange", "i_minus", b"i_minus", "i_plus", b"i_plus", "label", b"label", "salt", b"salt", "wrong_label", b"wrong_label"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "exchange", b"exchange", "gate_only", b"gate_only", "i_minus", b"i_minus", "i_plus", b"i_plus", "label", b"label", "salt", b"salt", "wrong_label", b"wrong_label"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1520,6 +1538,9 @@ class Tally(_message.Message):
     ROWS_SENT_ALL_RUNS_FIELD_NUMBER: _builtins.int
     LEFT_FIELD_NUMBER: _builtins.int
     HELD_BACK_GROUPS_FIELD_NUMBER: _builtins.int
+    COMMONEST_FIELD_NUMBER: _builtins.int
+    COMMONEST_ROWS_FIELD_NUMBER: _builtins.int
+    AUC_FIELD_NUMBER: _builtins.int
     learner: _builtins.str
     rows_sent: _builtins.int
     """distinct rows"""
@@ -1540,6 +1561,12 @@ class Tally(_message.Message):
     """distinct rows, over every run with this state folder"""
     held_back_groups: _builtins.int
     """with `group`, how many equal groups its held-back rows are worth"""
+    commonest: _builtins.str
+    """the class of most of its training rows"""
+    commonest_rows: _builtins.int
+    """held-back rows of that class"""
+    auc: _builtins.float
+    """roughly, of the final model for that class against the rest"""
     @_builtins.property
     def confusion(self) -> _containers.RepeatedCompositeFieldContainer[Global___Cell]:
         """only where the policy allows, and without small cells"""
@@ -1572,13 +1599,18 @@ class Tally(_message.Message):
         rows_sent_all_runs: _builtins.int | None = ...,
         left: _abc.Iterable[_builtins.str] | None = ...,
         held_back_groups: _builtins.int | None = ...,
+        commonest: _builtins.str = ...,
+        commonest_rows: _builtins.int = ...,
+        auc: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right", "_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_held_back_groups", b"_held_back_groups", "_rows_sent_all_runs", b"_rows_sent_all_runs", "_site_right", b"_site_right", "alone_right", b"alone_right", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "delta", b"delta", "epsilon", b"epsilon", "held_back_groups", b"held_back_groups", "rows_sent_all_runs", b"rows_sent_all_runs", "site_right", b"site_right"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right", "_auc", b"_auc", "_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_held_back_groups", b"_held_back_groups", "_rows_sent_all_runs", b"_rows_sent_all_runs", "_site_right", b"_site_right", "alone_right", b"alone_right", "auc", b"auc", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "delta", b"delta", "epsilon", b"epsilon", "held_back_groups", b"held_back_groups", "rows_sent_all_runs", b"rows_sent_all_runs", "site_right", b"site_right"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right", "_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_held_back_groups", b"_held_back_groups", "_rows_sent_all_runs", b"_rows_sent_all_runs", "_site_right", b"_site_right", "alone_right", b"alone_right", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "confusion", b"confusion", "delta", b"delta", "epsilon", b"epsilon", "held_back_groups", b"held_back_groups", "learner", b"learner", "left", b"left", "rows_in_model", b"rows_in_model", "rows_received", b"rows_received", "rows_sent", b"rows_sent", "rows_sent_all_runs", b"rows_sent_all_runs", "site_right", b"site_right", "stale", b"stale", "summary_classes", b"summary_classes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right", "_auc", b"_auc", "_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_held_back_groups", b"_held_back_groups", "_rows_sent_all_runs", b"_rows_sent_all_runs", "_site_right", b"_site_right", "alone_right", b"alone_right", "auc", b"auc", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "commonest", b"commonest", "commonest_rows", b"commonest_rows", "confusion", b"confusion", "delta", b"delta", "epsilon", b"epsilon", "held_back_groups", b"held_back_groups", "learner", b"learner", "left", b"left", "rows_in_model", b"rows_in_model", "rows_received", b"rows_received", "rows_sent", b"rows_sent", "rows_sent_all_runs", b"rows_sent_all_runs", "site_right", b"site_right", "stale", b"stale", "summary_classes", b"summary_classes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__alone_right: _TypeAlias = _typing.Literal["alone_right"]  # noqa: Y015
     _WhichOneofArgType__alone_right: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right"]  # noqa: Y015
+    _WhichOneofReturnType__auc: _TypeAlias = _typing.Literal["auc"]  # noqa: Y015
+    _WhichOneofArgType__auc: _TypeAlias = _typing.Literal["_auc", b"_auc"]  # noqa: Y015
     _WhichOneofReturnType__balanced_final: _TypeAlias = _typing.Literal["balanced_final"]  # noqa: Y015
     _WhichOneofArgType__balanced_final: _TypeAlias = _typing.Literal["_balanced_final", b"_balanced_final"]  # noqa: Y015
     _WhichOneofReturnType__balanced_initial: _TypeAlias = _typing.Literal["balanced_initial"]  # noqa: Y015
@@ -1597,6 +1629,8 @@ class Tally(_message.Message):
     _WhichOneofArgType__site_right: _TypeAlias = _typing.Literal["_site_right", b"_site_right"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__alone_right) -> _WhichOneofReturnType__alone_right | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__auc) -> _WhichOneofReturnType__auc | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__balanced_final) -> _WhichOneofReturnType__balanced_final | None: ...
     @_typing.overload

@@ -38,10 +38,11 @@ class Setup:
     held_back_texts: frozenset[str] = frozenset()  # a model that came trained may name these too
     shareable: Rows | None = None  # the own rows that a published statistic may rest on, if not all
     given: Given | None = None  # for a user's model of a table
+    cases: Array | None = None  # a number for each own row, which its copies and its group share
 
     def __getstate__(self) -> dict[str, Any]:
         """A checkpoint is given the party's setup again when it is loaded, so it need not hold rows."""
-        return vars(self) | {"shareable": None, "held_back_texts": frozenset(), "given": None}
+        return vars(self) | {"shareable": None, "held_back_texts": frozenset(), "given": None, "cases": None}
 
     def shareable_among(self, own: Rows) -> Rows:
         return own if self.shareable is None else self.shareable
@@ -151,6 +152,10 @@ class Learner(ABC):
 
         `cases` numbers the own rows, and gives copies of a row the same number.
         """
+        return None
+
+    def taught(self, lesson: Lesson, rng: np.random.Generator) -> "Learner | None":
+        """A copy that has also learned the examples, if it can do so quickly, and `out_of_bag` can still judge it."""
         return None
 
     def features(self, rows: Rows) -> Array | None:

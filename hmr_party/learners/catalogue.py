@@ -28,6 +28,7 @@ BUILT_IN: dict[str, Callable[[Setup], Learner]] = {
     "linear": _classical("linear", "Linear"),
     "svm": _classical("svm", "Svm"),
     "forest": _classical("forest", "Forest"),
+    "blend": _classical("blend", "Blend"),
     "boosting": _classical("boosting", "Boosting"),
     "mlp": _network("mlp"),
     "cnn": _network("cnn"),

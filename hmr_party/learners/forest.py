@@ -1,5 +1,6 @@
 """A random forest of bounded size."""
 
+import copy
 from typing import Any, ClassVar
 
 import numpy as np
@@ -7,11 +8,25 @@ from sklearn.ensemble import RandomForestClassifier
 
 from hmr_common.graphs.building import Graph
 from hmr_common.rows import Array, Labelled
+from hmr_party.learners.base import Lesson, seed_from
 from hmr_party.learners.classical import Classical
 from hmr_party.learners.trees import emit_forest
 
 _ROWS_A_TREE = 20_000
-_LEAST_VOTES = 10
+_LEAST_VOTES = 0.1  # as a share of the trees
+_EXAMPLE_WEIGHT = 8.0  # among thousands of rows a single one moves nothing
+
+
+def unseen_votes(forest: Any, x: Array, asked: Array, cases: Array) -> Array | None:
+    """The scores of the trees that drew no row of the case. `asked` are the cases of `x`, among the own `cases`."""
+    votes = np.full((len(x), forest.n_classes_), 1e-9)
+    for tree, drawn in zip(forest.estimators_, forest.estimators_samples_, strict=True):
+        own = drawn[drawn < len(cases)]  # examples follow the own rows
+        unseen = np.flatnonzero(np.bincount(cases[own], minlength=len(cases))[asked] == 0)
+        votes[unseen] += tree.predict_proba(np.ascontiguousarray(x[unseen]), check_input=False)
+    if np.median(votes.sum(axis=1)) < _LEAST_VOTES * len(forest.estimators_):  # with many copies, all have seen one
+        return None
+    return np.asarray(votes / votes.sum(axis=1, keepdims=True))
 
 
 class Forest(Classical):
@@ -24,21 +39,25 @@ class Forest(Classical):
         "max_features": "sqrt",
     }
 
-    def fit(self, x: Array, y: Array, seed: int) -> Any:
+    def fit(self, x: Array, y: Array, seed: int, weights: Array | None = None) -> Any:
         drawn = _ROWS_A_TREE if len(y) > _ROWS_A_TREE else None
-        return RandomForestClassifier(**self.options, max_samples=drawn, random_state=seed).fit(x, y)
+        return RandomForestClassifier(**self.options, max_samples=drawn, random_state=seed).fit(x, y, weights)
+
+    def fit_lesson(self, x: Array, lesson: Lesson, rng: np.random.Generator) -> Any:
+        """Examples get weight, and not copies, so that a leaf still needs as many distinct rows."""
+        weights = np.where(np.arange(len(x)) < lesson.own, 1.0, _EXAMPLE_WEIGHT)
+        return self.fit(x, lesson.data.y, seed_from(rng), weights)
+
+    def taught(self, lesson: Lesson, rng: np.random.Generator) -> "Forest":
+        taught = copy.copy(self)
+        taught.model = self.fit_lesson(self.view(lesson.data.rows), lesson, rng)
+        return taught
 
     def out_of_bag(self, own: Labelled, indices: Array, cases: Array) -> Array | None:
         if self.model is None:
             return None
-        x, classes = self.view(own.rows[indices]), self.setup.reserved
-        votes = np.full((len(indices), classes), 1e-9)
-        for tree, drawn in zip(self.model.estimators_, self.model.estimators_samples_, strict=True):
-            unseen = np.bincount(cases[drawn], minlength=len(own))[cases[indices]] == 0
-            votes += unseen[:, None] * tree.predict_proba(x, check_input=False)
-        if np.median(votes.sum(axis=1)) < _LEAST_VOTES:  # with many copies, nearly every tree has seen one
-            return None
-        return np.asarray(votes / votes.sum(axis=1, keepdims=True))
+        votes = unseen_votes(self.model, self.view(own.rows[indices]), cases[indices], cases)
+        return None if votes is None else votes[:, : self.setup.reserved]
 
     def emit_probabilities(self, graph: Graph, x: str) -> str:
         return emit_forest(graph, x, self.model)

@@ -41,20 +41,20 @@ def emit_sum(graph: Graph, x: str, trees: Sequence[Tree], outputs: int, gaps_lef
         wanted = (tree.values != 0) | (np.arange(tree.values.shape[1]) == 0)
         nodes, columns = np.nonzero(wanted & tree.is_leaf[:, None])
         targets.append((np.full(len(nodes), number), nodes, columns + tree.first_output, tree.values[nodes, columns]))
-    tree_ids, node_ids, target_ids, weights = (np.concatenate(part).tolist() for part in zip(*targets, strict=True))
+    tree_ids, node_ids, target_ids, weights = map(np.concatenate, zip(*targets, strict=True))
     sizes = [len(tree.is_leaf) for tree in trees]
     return graph.op(
         "TreeEnsembleRegressor",
         x,
         domain=ML,
         n_targets=outputs,
-        nodes_treeids=np.repeat(np.arange(len(trees)), sizes).tolist(),
-        nodes_nodeids=np.concatenate([np.arange(size) for size in sizes]).tolist(),
-        nodes_featureids=of_branches("feature").tolist(),
-        nodes_values=_rounded_down(of_branches("threshold")).tolist(),
-        nodes_modes=np.where(leaf, "LEAF", "BRANCH_LEQ").tolist(),
-        nodes_truenodeids=of_branches("left").tolist(),
-        nodes_falsenodeids=of_branches("right").tolist(),
+        nodes_treeids=np.repeat(np.arange(len(trees)), sizes),
+        nodes_nodeids=np.concatenate([np.arange(size) for size in sizes]),
+        nodes_featureids=of_branches("feature").astype(int),
+        nodes_values=_rounded_down(of_branches("threshold")),
+        nodes_modes=np.where(leaf, b"LEAF", b"BRANCH_LEQ"),
+        nodes_truenodeids=of_branches("left").astype(int),
+        nodes_falsenodeids=of_branches("right").astype(int),
         nodes_missing_value_tracks_true=gaps_left,
         target_treeids=tree_ids,
         target_nodeids=node_ids,

@@ -29,18 +29,18 @@ def principal_axes(x: Array, most: int) -> tuple[Array, Array]:
 
 
 def _offered(names: Sequence[str]) -> list[int]:
-    """The named features that fit a gate: the numbers, then categories. None where the numbers are too many."""
+    """The named features that fit a gate: the numbers, then categories.
+
+    Gates read those that are left out here all the same, through the parties' sketches.
+    """
     is_category = np.array([name.startswith("text:") for name in names])
-    if len(names) > limits.JOINT_WIDTH and (~is_category).sum() > limits.JOINT_WIDTH // 2:
-        return []
-    # Gates read the categories that are left out here all the same, through the parties' sketches.
     return sorted(np.argsort(is_category, kind="stable")[: limits.JOINT_WIDTH].tolist())
 
 
 def emit_embedding(
     graph: Graph, learner: Learner, features: str | None, own: Rows, rng: np.random.Generator
 ) -> tuple[str, dict[str, Any]]:
-    """A table's own features, by name. For images and very wide tables, their principal components."""
+    """A table's own features, by name. For images, their principal components."""
     shareable = learner.setup.shareable_among(own)
     enough = len(shareable) >= learner.setup.settings.policy.min_summary_rows
     sample = shareable[rng.permutation(len(shareable))[:_SAMPLE]] if enough else learner.setup.kind.probe(1)
@@ -50,7 +50,8 @@ def emit_embedding(
     else:
         view = learner.setup.flat_view(own)
         features, values = view.emit(graph), view(sample)
-        if isinstance(view, TableEncoder) and (places := _offered(view.names)):
+        if isinstance(view, TableEncoder):
+            places = _offered(view.names)
             features = features if len(places) == len(view.names) else graph.columns(features, places)
             return features, {"embedding_width": len(places), "embedding_names": tuple(view.names[p] for p in places)}
     if not enough:  # fixed directions, which say nothing of the rows

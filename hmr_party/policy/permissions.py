@@ -49,8 +49,11 @@ class Permissions:
         for entry in log.of_kind(Sent):
             if entry.run == runs[0]:
                 self.note_sent(entry.index, entry.receivers)
-            elif entry.run in runs:  # the row may stand elsewhere now, and `is_repeat` finds it
+            elif entry.run in runs:
                 self._sent_by_key.setdefault(entry.row, set()).update(entry.receivers)
+        # The rows of earlier runs may stand elsewhere now. A batch must not count on them.
+        for index in np.flatnonzero(self.may_leave) if len(runs) > 1 and self._sent_by_key else ():
+            self.is_repeat(int(index), ())
 
     @cached_property
     def for_statistics(self) -> Array:
@@ -101,6 +104,10 @@ class Permissions:
         if twin:
             self._sent[index] = twin
         return bool(twin & set(receivers))
+
+    def room(self) -> int:
+        """How many more rows the cap lets leave. It is 0 without a cap."""
+        return max((self._policy.max_rows or 0) - len(self.disclosed) - self._lost, 0)
 
     def permits(self, indices: Array, parties: Sequence[str]) -> Array:
         """Rows x parties."""

@@ -17,6 +17,7 @@ class Contribution(Record):
 
     rows: int  # with noise
     classes: tuple[str, ...]
+    class_rows: Annotated[tuple[int, ...], Since(3)] = ()  # with noise
     epsilon: float
     delta: float
 

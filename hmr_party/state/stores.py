@@ -48,6 +48,7 @@ class Choice(Record):
     i_minus: str
     y_minus: int
     sender_learns: bool = False
+    more_follow: bool = False  # of the same batch, so the receivers do not learn yet
 
 
 class Intent(Record):
@@ -93,6 +94,7 @@ class RunStore(Store):
     earlier_classes = Kept[tuple[str, ...]]("earlier classes", tuple[str, ...], ())
     retrained = Kept[bool]("retrained", bool, False)  # an update could not keep the base
     forgotten = Kept[int]("forgotten", int, 0)  # `erased_lessons`, when the first base was made
+    base_has_lessons = Kept[bool]("lessons", bool, False)  # under `tuned`, examples have retrained it
     bytes_sent = Kept[int]("bytes", int, 0)
 
     manifest = Kept[str]("manifest", str, "")  # of the party's latest version

@@ -11,6 +11,7 @@ import numpy as np
 from hmr_common.errors import InputError
 from hmr_common.margin import Margins
 from hmr_common.model.parts import Published
+from hmr_common.model.scoring import Scorer
 from hmr_common.protocol.messages import Outcome, Task
 from hmr_common.protocol.tasks import TaskKind
 from hmr_common.records import digest
@@ -23,11 +24,12 @@ from hmr_party.plugins.user_code import blaming, load_object
 from hmr_party.state.entries import Entry
 from hmr_party.state.stores import Choice
 from hmr_party.strategies.briefing import Briefing, Peers
-from hmr_party.strategies.sample import Sample
+from hmr_party.strategies.sample import AsIfNew, Sample
 
 _OF_THE_BASE = {
     "learner",
     "base",
+    "lessons",
     "agreement",
     "class_weights",
     "embedding_width",
@@ -56,6 +58,7 @@ class Allowance:
     permits: Callable[[Array], Array]
     may_repair: bool
     pending: Sequence[tuple[int, str]] = ()  # rows sent, and to whom, since that receiver last published
+    room: int = 0  # how many rows may leave that never have. With 0, `permits` alone says
     only: Array | None = None  # search these rows and no others
 
 
@@ -125,6 +128,12 @@ class Strategy(ABC):
     def refit(self, models: Sequence[Published]) -> NewVersion | None:
         """Make again whatever a step made from the peers' models, now that other ones are at hand."""
         return None
+
+    def scorer_as_if_new(self) -> Scorer:
+        """For the sample, with the own base's memory of those rows taken out, as far as it can be."""
+        rows = AsIfNew(self._briefing, self._sample, np.ones(len(self._sample.indices), bool))
+        rows.add(self._peers.models[self._briefing.name].manifest.base, *self._sample.unseen)
+        return rows.scorer
 
     def _first_base(self, learner: Learner, embed: bool, everything: Rows | None = None) -> NewVersion:
         """`everything` is what it learned from, if that is more than the party's own rows."""

@@ -39,6 +39,9 @@ class Memory(Protocol):
     def artefacts(self) -> Sequence[Artefact]: ...
     def epsilon_spent(self) -> float: ...
     def inherited(self) -> Inherited | None: ...
+    def had_lessons(self) -> bool:
+        """In an update, whether the last run's base had learned examples."""
+
     def checkpoint(self) -> Learner:
         """The learner that the latest version was published with. It may fail in any way."""
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from hmr_common.errors import InputError
 from hmr_common.rows import Array, Labelled
-from hmr_party.learners.base import Learner, gather_classes
+from hmr_party.learners.base import Learner, Lesson, gather_classes
 from hmr_party.learners.catalogue import is_costly, make_learner
+from hmr_party.learners.noisiness import is_noisy
 from hmr_party.plugins.user_code import blaming
 from hmr_party.rows import holdout
 from hmr_party.strategies.briefing import Briefing
@@ -39,6 +40,12 @@ class Sample:
         self.indices = sample_of(local.training.y, SAMPLE_ROWS, briefing.secret_rng("sample"))
         self.data, self.folds = local.training[self.indices], self._all_folds[self.indices]
 
+    def row_weights(self, places: Array) -> Array:
+        """The sample favours rare classes. For some of its rows, these give each class its true share again."""
+        y = self.data.y[places]
+        weights = np.bincount(self._briefing.local.training.y)[y] / np.bincount(y)[y]
+        return np.asarray(weights / weights.mean())
+
     def trained_learner(self) -> Learner:
         """A new learner, trained on all the training rows. It is the same every time."""
         self._learner = self._trained(np.ones(len(self._all_folds), bool))[0]
@@ -50,11 +57,35 @@ class Sample:
         setup, known = briefing.setup, np.arange(briefing.setup.reserved)
         if not rows.all():
             known, y = np.unique(own.y[rows], return_inverse=True)
-            setup, own = replace(setup, classes=tuple(setup.classes[k] for k in known)), Labelled(own.rows[rows], y)
+            cases = None if setup.cases is None else np.unique(setup.cases[rows], return_inverse=True)[1]
+            setup = replace(setup, classes=tuple(setup.classes[k] for k in known), cases=cases)
+            own = Labelled(own.rows[rows], y)
         with blaming("training the model failed"):
             learner = make_learner(briefing.model, setup)
             learner.train(own, briefing.training_rng("train"))
         return learner, known
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether the own model explains little of the labels."""
+        places, scores = self.unseen
+        return bool(len(places)) and is_noisy(scores, self._briefing.local.targets[self.data.y[places]])
+
+    def taught(self, examples: Labelled) -> tuple[Learner, Array] | None:
+        """The own model with those examples learned too, and its scores for the sample as if that were new.
+
+        None if it is not a built-in model that can do both. It is the same every time.
+        """
+        briefing, local = self._briefing, self._briefing.local
+        if not isinstance(briefing.model, str) or is_costly(briefing.model) or briefing.setup.reserved == 1:
+            return None
+        lesson = Lesson(local.for_learner(Labelled.join([local.training, examples])), len(local.training), ())
+        rng = briefing.secret_rng("lesson", len(examples))
+        if (learner := (self._learner or self.trained_learner()).taught(lesson, rng)) is None:
+            return None
+        assert briefing.setup.cases is not None
+        scores = learner.out_of_bag(local.own, self.indices, briefing.setup.cases)
+        return None if scores is None else (learner, scores)
 
     @cached_property
     def unseen(self) -> tuple[Array, Array]:
@@ -66,9 +97,9 @@ class Sample:
         places, scores = [np.zeros(0, int)], [np.zeros((0, briefing.setup.reserved))]
         if not briefing.setup.kind.has_columns and is_costly(briefing.model):
             return places[0], scores[0]
-        learner, self._learner = self._learner or self.trained_learner(), None
-        cases = np.unique(local.together, return_inverse=True)[1]
-        if (found := learner.out_of_bag(local.own, self.indices, cases)) is not None:
+        learner = self._learner or self.trained_learner()
+        assert briefing.setup.cases is not None
+        if (found := learner.out_of_bag(local.own, self.indices, briefing.setup.cases)) is not None:
             return np.arange(len(found)), found
         few = len(local.training) <= _ALL_FOLDS_UP_TO and not learner.costly
         for fold in range(0 if learner.pretrained else holdout.FOLDS if few else 1):
@@ -82,3 +113,17 @@ class Sample:
             places.append(inside)
             scores.append(copy.scores(self.data.rows[inside]) @ gather_classes(known, briefing.setup.reserved))
         return np.concatenate(places), np.concatenate(scores)
+
+
+class AsIfNew:
+    """Scores some rows of the sample. An own base gives way there to copies of it that did not see a row."""
+
+    def __init__(self, briefing: Briefing, sample: Sample, rows: Array) -> None:
+        self.rows, self.scorer = rows, briefing.scorer(sample.data.rows[rows])
+        self.bases: set[str] = set()
+
+    def add(self, base: str, places: Array, unseen: Array, output: str = "scores") -> None:
+        """`unseen` has the copies' output at those places in the sample."""
+        inside, place_among_rows = self.rows[places], np.cumsum(self.rows) - 1
+        getattr(self.scorer.pin(base), output)[place_among_rows[places[inside]]] = unseen[inside]
+        self.bases.add(base)

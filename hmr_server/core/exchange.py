@@ -4,7 +4,7 @@ A turn belongs to one party, and allows one grant. The grant is what costs budge
 A party that finds nothing to send is dry, and gets no more turns until something changes; each change starts a new
 epoch. A party that has learned may propose a version. Then all give sums, and the proposer gets the totals, by which
 it keeps or drops the version. The exchange stops when the budget is spent, every party is dry, or proposals stop
-helping.
+helping. If no budget was given, it begins only if the parties' sums promise a gain.
 """
 
 import random
@@ -12,14 +12,14 @@ from collections.abc import Sequence
 
 from hmr_common.errors import Refused
 from hmr_common.protocol.messages import FREE_REPAIRS, GrantRequest, Outcome, StopReason
-from hmr_common.protocol.tasks import Phase, TaskKind
-from hmr_common.protocol.verdict import Verdict, examples_are_futile
+from hmr_common.protocol.tasks import TASKS, Phase, TaskKind
+from hmr_common.protocol.verdict import LEAST_PROMISE, Appraisal, Verdict, examples_are_futile
 from hmr_server.core import opening
 from hmr_server.core.run import Run
 
 MOST_SEARCHES = 10_000  # turns that one party may spend on one pass over its rows
 # When several parties have nothing to send, the run reports the first of these that any of them gave.
-_REASONS: tuple[StopReason, ...] = ("absence", "policy", "no_progress", "no_violations")
+_REASONS: tuple[StopReason, ...] = ("absence", "budget", "policy", "no_progress", "no_violations")
 
 
 def following(run: Run, review_is_over: bool) -> TaskKind | Phase:
@@ -79,6 +79,9 @@ def _sequel(run: Run) -> TaskKind | None:
     if run.task.kind is TaskKind.TURN:
         exchange.learners = _close_turn(run)
         return TaskKind.LEARN if exchange.learners else None
+    if run.task.kind is TaskKind.APPRAISE:
+        exchange.promise = Appraisal.of(run.rounds.totals[-1].sums).promise
+        return None
     if run.task.kind is TaskKind.JUDGE:
         exchange.gains.append(Verdict.of(run.rounds.totals[-1].sums).gain)
         return TaskKind.ADOPT
@@ -138,6 +141,10 @@ def _next_turn(run: Run, review_is_over: bool) -> TaskKind | Phase:
     if not able and exchange.settled and not review_is_over:
         able = [party for party in run.present if exchange.dry[party] == "review"]
     futile = examples_are_futile(exchange.gains, in_update=bool(run.lineage.follows))
+    if able and run.budget_left and _waits_for_appraisal(run):
+        if exchange.promise is None:
+            return TaskKind.APPRAISE
+        futile = exchange.promise < LEAST_PROMISE
     if able and run.budget_left and not futile:
         rng = random.Random(f"{run.settings.seed} {run.task.number}")
         exchange.sender = exchange.batch_sender if exchange.batch_sender in able else draw_party(able, run.rows, rng)
@@ -147,6 +154,12 @@ def _next_turn(run: Run, review_is_over: bool) -> TaskKind | Phase:
         return TaskKind.SETTLE
     run.ending.stop_reason = _stop_reason(run, futile)
     return Phase.ENDING
+
+
+def _waits_for_appraisal(run: Run) -> bool:
+    kind = TaskKind.APPRAISE
+    can_appraise = run.settings.outline.has(kind) and run.opening.revision >= TASKS[kind].revision
+    return run.settings.appraise and can_appraise
 
 
 def _stop_reason(run: Run, futile: bool) -> StopReason:

@@ -11,7 +11,8 @@ _HIGHEST_CLAIM = 1_000_000  # of a party's last model, so that a wrong claim can
 
 def resume(run: Run, settings: RunSettings) -> None:
     """The same command again, perhaps with a larger budget."""
-    is_raised = settings.budget > run.settings.budget
+    is_now_given = run.settings.appraise and not settings.appraise and settings.budget > run.account.spent
+    is_raised = settings.budget > run.settings.budget or is_now_given
     if run.ending.stop_reason and (is_raised or run.ending.stop_reason == "absence"):
         reopen(run)
     if is_raised:  # every site's operator has to start a party again
@@ -24,7 +25,7 @@ def reopen(run: Run) -> None:
     """Carry on with a run that had ended or was about to."""
     had_finished = run.task.kind is not TaskKind.FINISH
     _back_to_the_exchange(run)
-    run.exchange.gains = []
+    run.exchange.gains, run.exchange.promise = [], None
     if had_finished:
         run.attendance.absent = []
         _all_catch_up(run)

@@ -59,6 +59,7 @@ class Exchange(BaseModel):
     searches: dict[str, int] = Field(default_factory=dict)  # in this epoch
     repairs: dict[str, int] = Field(default_factory=dict)
     gains: list[float] = Field(default_factory=list)  # in accuracy, from each verdict
+    promise: float | None = None  # the gain that the appraisal expects
     settled: bool = True
     marked: tuple[int, int] = (0, 0)  # the examples and violations at the curve's last point
 
@@ -138,4 +139,5 @@ class Run(BaseModel):
             attempt=self.exchange.searches.get(party, 0),
             budget_left=self.budget_left,
             totals=tuple(self.rounds.totals),
+            revision=self.opening.revision,
         )

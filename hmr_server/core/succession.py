@@ -12,7 +12,7 @@ from hmr_common.settings import changes
 from hmr_server.core import resuming
 from hmr_server.core.run import Account, Lineage, OpenTask, Run
 
-_MAY_CHANGE = {"budget", "deadline", "start_deadline"}
+_MAY_CHANGE = {"budget", "appraise", "deadline", "start_deadline"}
 
 
 def fresh(settings: RunSettings, parties: Sequence[str]) -> Run:

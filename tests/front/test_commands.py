@@ -27,7 +27,9 @@ def rows(done):
 
 
 def test_run_predict_and_evaluate():
-    done = command("run", *write(three()), "--label=label", "--model=logistic,forest,svm", "--budget=10", "--out=out")
+    done = command(
+        "run", *write(three(rows=80)), "--label=label", "--model=logistic,forest,svm", "--budget=10", "--out=out"
+    )
     found = result("out")
     fixed = "strategy budget examples_sent rows_disclosed stop_reason accuracy curve seconds bytes_sent parties"
     assert set(fixed.split()) <= set(found)
@@ -114,7 +116,7 @@ def test_an_interrupted_run_leaves_no_process_and_the_same_command_resumes(how, 
 
 
 def test_resuming_refuses_a_change_by_name_and_a_raised_budget_continues():
-    data = write(three())
+    data = write(three(rows=80))
     first = simulate(data, budget=4, out="out")
     assert simulate(data, budget=4, out="out").trace == first.trace
     for change, message in [
@@ -124,10 +126,10 @@ def test_resuming_refuses_a_change_by_name_and_a_raised_budget_continues():
     ]:
         with pytest.raises(hmr.InputError, match=message):
             simulate(data, **{"budget": 4, "out": "out"} | change)
-    write({"east": three(seed=1)["east"]})
+    write({"east": three(rows=80, seed=1)["east"]})
     with pytest.raises(hmr.InputError, match=r"content of east\.csv has changed"):
         simulate(data, budget=4, out="out")
-    write(three())
+    write(three(rows=80))
     longer = simulate(data, budget=7, out="out")
     assert (longer.trace[:4], len(longer.trace)) == (first.trace, 7)
 

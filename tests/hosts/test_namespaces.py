@@ -43,13 +43,13 @@ def commands(listing):
             yield host, shlex.split(line)
 
 
-def set_up(lan, processes, **data):
+def set_up(lan, processes, frames):
     """Run `init`, post the invitations, and return the commands that remain."""
     (hub, init), *rest = commands(LISTING)
     for host in HOSTS:
         Path(host).mkdir()
     succeed(processes.start(lan.on(hub, *init), cwd=hub))
-    for name, frame in three(**data).items():
+    for name, frame in frames.items():
         frame.rename(columns={"label": "species"}).to_csv(f"{name}.example/{name}.csv", index=False)
         shutil.copy(f"{hub}/fed/invitations/{name}.invite", f"{name}.example")
     return rest
@@ -67,7 +67,9 @@ def assert_usable_and_agreeing():
 
 
 def test_the_five_commands_as_written_with_no_inbound_connection_and_the_scheduler_started_last(lan, processes):
-    scheduler, *parties = set_up(lan, processes)
+    # East's classes lie between the others', so every example that they send goes through the proxy.
+    classes = {"north": (0, 1), "south": (3, 4), "east": (2, 5)}
+    scheduler, *parties = set_up(lan, processes, {name: ring(own, 200, noise=0.4) for name, own in classes.items()})
     assert len(parties) == 3
     running = [processes.start(lan.on(host, *words), cwd=host) for host, words in parties]
     wait_for(lambda: "waiting" in running[0].output())
@@ -83,7 +85,7 @@ def test_kills_and_a_partition_leave_a_usable_model_and_agreeing_records(lan, pr
     Under `paper` each follows a grant. Under `tuned` half come in the opening, and half follow a grant.
     """
     rng, ledger = random.Random(0), "hub.example/fed"
-    members = dict(set_up(lan, processes, rows=500, noise=0.33))
+    members = dict(set_up(lan, processes, three(rows=500, noise=0.33)))
     members["hub.example"] += ["--strategy", strategy, "--deadline", "12", "--budget", str(6 * KILLS + 30)]
     for host in HOSTS[1:]:
         members[host] += ["--model", "logistic", "--threads", "1", "--patience", "300"]

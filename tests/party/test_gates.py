@@ -124,8 +124,10 @@ def test_a_version_that_harms_is_dropped_and_the_run_stops_early(monkeypatch):
         return type(gate)(gate.sources, [(-weights, bias + rng.random()) for weights, bias in gate.layers], gate.trees)
 
     monkeypatch.setattr(Trainer, "mended", spoilt)
-    found = simulate(three(rows=300, noise=0.45), budget=200, test=ring(rows=100, seed=1, noise=0.45))
-    assert (found.summary["stop_reason"], found.summary["examples_sent"]) == ("no_progress", 3 * PATIENCE)
+    found = simulate(three(rows=300, noise=0.45), budget=59, test=ring(rows=100, seed=1, noise=0.45), out="out")
+    proposals = [each for name in three() for each in entries(f"out/parties/{name}", "published") if each["learned"]]
+    assert (found.summary["stop_reason"], len(proposals)) == ("no_progress", PATIENCE)
+    assert found.summary["examples_sent"] == sum(len(each["learned"]) for each in proposals)
     assert len({point["accuracy"] for point in found.summary["curve"][1:]}) == 1
 
 

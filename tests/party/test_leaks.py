@@ -85,6 +85,7 @@ def test_no_shared_figure_singles_out_a_small_class():
     )
     counted, folder = alone.summary["final"]["rows"], Path("out/parties/north")
     assert {cell["rows"] % 5 for cell in alone.summary["confusion"]} == {0}
+    assert round(alone.summary["commonest"]["accuracy"] * counted) % 5 == 0
     assert 0 < len(OwnScores.load(folder, entries(folder, "published")[0]["run"]).y) - counted < 5
 
 

@@ -18,7 +18,7 @@ from hmr_party.learners.catalogue import BUILT_IN, make_learner
 from hmr_party.models.export import export_base
 from tests.support.data import stripes
 
-TABLE_LEARNERS = ["logistic", "linear", "svm", "forest", "boosting", "mlp"]
+TABLE_LEARNERS = ["logistic", "linear", "svm", "forest", "blend", "boosting", "mlp"]
 NUMBERS = tuple(Column(name=name, type="number") for name in ("x", "y", "gappy", "empty", "constant"))
 TABLE = Schema(classes=tuple("abcd"), columns=(*NUMBERS, Column(name="ward", type="text")))
 IMAGES = Schema(classes=tuple("abcd"), image=ImageShape(height=12, width=12, channels=1))

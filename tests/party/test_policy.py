@@ -19,9 +19,10 @@ both = pytest.mark.parametrize("strategy", ["paper", "tuned"])
 
 
 @both
-@pytest.mark.parametrize("cap", [0, 2])
+@pytest.mark.parametrize("cap", [0, 3])
 def test_the_cap_holds_across_a_raised_budget_and_a_later_run(strategy, cap):
     run = {"strategy": strategy, "policy": {"max_rows": cap}, "out": "out", "tuning": {"steps": 150, "tree_rounds": 0}}
+    run["parties"] = three(rows=100)  # enough violations for every party to fill a batch
     assert simulate(**run, budget=30).summary["stop_reason"] == "policy"
     simulate(**run, budget=60)
     simulate(**run, budget=60, seed=5, new_run=True)
@@ -40,7 +41,7 @@ def test_a_scheduler_that_grants_too_much_and_asks_again_gets_nothing_beyond_the
         return honest(run, review_is_over)
 
     monkeypatch.setattr(exchange, "_next_turn", insatiable)
-    simulate(strategy=strategy, budget=2, policy={"max_rows": 2}, out="out")
+    simulate(strategy=strategy, budget=2, policy={"max_rows": 2}, publish_every=1, out="out")
     assert len(turns) >= 80
     assert [len({entry["source"] for entry in entries(f"out/parties/{name}", "sent")}) for name in three()] == [2] * 3
 
@@ -49,7 +50,8 @@ def test_a_scheduler_that_grants_too_much_and_asks_again_gets_nothing_beyond_the
 def test_receivers_classes_and_consent_are_obeyed(strategy):
     north = three()["north"].assign(agreed=["yes", "no", "", "maybe"] * 20)
     policy = {"receivers": ["east"], "never_classes": ["DELTA"], "consent_column": "agreed"}
-    found = simulate(three() | {"north": hmr.Party(north, policy=policy)}, label="label", strategy=strategy, budget=40)
+    parties = three() | {"north": hmr.Party(north, policy=policy)}
+    found = simulate(parties, label="label", strategy=strategy, budget=40, publish_every=1)
     steps = [step for step in found.trace if step["sender"] == "north" and step["receivers"]]
     assert {(*step["receivers"], step["y"], north["agreed"][int(step["source"]) - 1]) for step in steps} == {
         ("east", "alpha", "yes")
@@ -77,7 +79,7 @@ def test_a_copy_of_a_row_does_not_go_to_a_party_that_has_it():
 @both
 def test_under_review_only_approved_rows_leave_while_the_others_go_on(strategy):
     parties, folder = (
-        three() | {"north": hmr.Party(three()["north"], policy={"review": True})},
+        three(rows=80) | {"north": hmr.Party(three(rows=80)["north"], policy={"review": True})},
         Path("out/parties/north"),
     )
     with ThreadPoolExecutor(1) as pool:
@@ -111,9 +113,10 @@ def test_counts_by_class_are_shared_only_on_request_and_without_small_cells():
 
 @both
 def test_erasing_leaves_no_received_row_in_the_folder_and_the_run_can_go_on(strategy):
-    run = {"strategy": strategy, "out": "out", "model": "logistic"}
+    data = three(rows=80)
+    run = {"parties": data, "strategy": strategy, "out": "out", "model": "logistic"}
     simulate(**run, budget=9)
-    others = pd.concat([three()["south"], three()["east"]])[["a", "b", "c"]].to_numpy()
+    others = pd.concat([data["south"], data["east"]])[["a", "b", "c"]].to_numpy()
 
     def found():
         content = b"".join(path.read_bytes() for path in Path("out/parties/north").rglob("*") if path.is_file())
@@ -124,7 +127,7 @@ def test_erasing_leaves_no_received_row_in_the_folder_and_the_run_can_go_on(stra
     assert found() == 0
     assert not list(Path("out/parties/north").glob("checkpoints/*"))
     assert not audit([Path("out")]).faults
-    assert simulate(**run, budget=11).summary["examples_sent"] == 11
+    assert simulate(**run, budget=12).summary["examples_sent"] == 12
 
 
 def test_of_two_limits_the_stricter_holds():

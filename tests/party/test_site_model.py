@@ -1,4 +1,5 @@
 import stat
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -49,18 +50,43 @@ def test_balanced_class_weights_hold_for_it_too():
     assert hmr.load(site_of("me")).predict(new[new["label"] == 1]).mean() > 0.7
 
 
-def test_the_fit_finds_the_weights_that_made_the_labels():
+def test_the_fit_finds_the_share_and_biases_that_made_the_labels():
     rng = np.random.default_rng(0)
-    own, others = rng.normal(size=(2, 20_000, 3))
-    y = (1.2 * own + 0.2 * others + [1, 0, -1] + rng.gumbel(size=own.shape)).argmax(axis=1)
-    assert site_model.fit(own, others, y, np.ones(len(y))) == pytest.approx([1.2, 0.2, 1, 0, -1], abs=0.06)
+    own, model = rng.normal(size=(2, 20_000, 3))
+    y = (0.3 * own + 0.7 * model + [1, 0, -1] + rng.gumbel(size=own.shape)).argmax(axis=1)
+    assert site_model.fit(own, model, y, np.ones(len(y))) == pytest.approx([0.3, 1, 0, -1], abs=0.06)
+
+
+def test_a_small_site_that_is_like_the_rest_stays_close_to_the_model():
+    moves = []
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        model = rng.normal(size=(80, 2)) + np.array([2, 0])
+        y = (model + rng.gumbel(size=model.shape)).argmax(axis=1)
+        moves.append(site_model.fit(model + rng.normal(size=model.shape), model, y, np.ones(80)))
+    assert np.abs(moves).mean(axis=0).max() < 0.1
 
 
 def test_the_formula_by_hand():
+    simulate({"me": ring((0, 1)), "near": ring((1, 2))}, budget=0, out="out")
+    bundle = Bundle.load(site_of("me"))
+    adaptation = Adaptation(own=0.25, others=0.75, floor=0.1, parties={}, bias={"bravo": 0.5}, from_model=True)
+    models = [
+        replace(bundle.models[0], manifest=bundle.models[0].manifest.but(adaptation=adaptation)),
+        bundle.models[1],
+    ]
+    scores, own_base = [np.array([[0.5, 0.1]]), np.array([[0.3, 0.2]])], np.array([[0.9, 0.1]])
+    expected = softmax(0.25 * np.log([1.0, 0.2, 0.1]) + 0.75 * np.log([0.5, 0.3, 0.2]) + [0, 0.5, 0])
+    found = SiteFormula.of(models, bundle.schema).combined(scores, own_base, 1e6)
+    assert found.scores[0] == pytest.approx(expected, abs=5e-6)
+
+
+def test_the_formula_of_format_2_by_hand():
     simulate({"me": ring((0, 1)), "near": ring((1, 2)), "far": ring((1, 2))}, budget=0, out="out")
     bundle = Bundle.load(site_of("me"))
     adaptation = Adaptation(own=1, others=2, floor=0.1, parties={"near": 3, "far": 1}, bias={"bravo": 0.5})
-    models = [site_model._base_alone(bundle.models[0], adaptation=adaptation), *bundle.models[1:]]
+    mine = replace(bundle.models[0], manifest=bundle.models[0].manifest.but(adaptation=adaptation))
+    models = [mine, *bundle.models[1:]]
     scores = [np.array([row]) for row in ([0.9, 0.1], [0.4, 0.6], [0.2, 0.3])]
     log = np.log
     expected = softmax(
@@ -70,7 +96,8 @@ def test_the_formula_by_hand():
             log(0.1) + 2 * (0.75 * log(0.7) + 0.25 * log(0.4)),
         ]
     )
-    assert SiteFormula.of(models, bundle.schema).combined(scores, 1e6).scores[0] == pytest.approx(expected, abs=2e-6)
+    found = SiteFormula.of(models, bundle.schema).combined(scores, scores[0], 1e6)
+    assert found.scores[0] == pytest.approx(expected, abs=2e-6)
 
 
 @pytest.mark.parametrize("strategy", ["paper", "tuned"])
@@ -83,7 +110,7 @@ def test_every_party_gets_a_private_one_that_exports_the_same(strategy):
     assert b'"adaptation"' not in published
     for name in parties:
         assert stat.S_IMODE(site_of(name).stat().st_mode) == 0o600
-        assert not any(model.head or model.gate or model.manifest.mixing for model in Bundle.load(site_of(name)).models)
+        assert not any(model.manifest.sketch or model.manifest.summary for model in Bundle.load(site_of(name)).models)
         site = hmr.load(site_of(name))
         assert list(site.classes_) == CLASSES
         assert site.predict_scores(new).sum(axis=1) == pytest.approx(1, abs=1e-4)
@@ -95,17 +122,19 @@ def test_every_party_gets_a_private_one_that_exports_the_same(strategy):
         assert scores == pytest.approx(site.predict_scores(new), abs=1e-4)
     own = ring((0, 3), seed=3)
     assert hmr.load(site_of("north")).score(own, own["label"]) > 0.97
-    assert set(hmr.load(site_of("single")).predict(ring((0,), seed=3))) == {"alpha"}
+    at_single, for_all = (hmr.load(path).predict_proba(ring((0,), seed=3)) for path in (site_of("single"), "out"))
+    assert (at_single[:, 0] >= for_all[:, 0] - 1e-4).all()
+    assert (at_single.argmax(axis=1) == 0).mean() > 0.97
 
 
-def test_a_model_that_came_trained_keeps_the_usual_weights():
+def test_a_model_that_came_trained_gets_no_share_for_rows_that_it_knows_by_heart():
     rows = clinic(-2, 200, 0)
     trained = LogisticRegression().fit(rows[["a", "b", "c"]], rows["label"])
     simulate({"me": hmr.Party(rows, model=trained), "you": clinic(2, 200, 1)}, budget=0, out="out")
     mine = adaptation_of("me")
-    assert (mine.own, mine.others) == (0.5, 0.5)
+    assert (mine.own, mine.others) == (0, 1)
     assert mine.bias["0"] > mine.bias["1"]
-    assert adaptation_of("you").own != 0.5
+    assert adaptation_of("you").own > 0
 
 
 def test_a_peers_manifest_with_an_adaptation_is_refused(monkeypatch):

@@ -44,11 +44,12 @@ def test_free_violations_that_cannot_be_mended_end_the_run(model, repairs):
 @both
 def test_one_seed_gives_the_same_exchanges_over_grpc_and_with_the_columns_in_another_order(strategy):
     settings = {"strategy": strategy, "budget": 10, "seed": 3, "model": ["logistic", "forest", "linear"]}
-    here, there = simulate(**settings), simulate(**settings, transport="grpc")
+    parties = three(rows=80)
+    here, there = simulate(parties, **settings), simulate(parties, **settings, transport="grpc")
     assert len(here.trace) >= 10
-    assert here.trace == there.trace != simulate(**settings | {"seed": 4}).trace
+    assert here.trace == there.trace != simulate(parties, **settings | {"seed": 4}).trace
     np.testing.assert_array_equal(here.model.predict_scores(ring()), there.model.predict_scores(ring()))
-    shuffled = {name: frame[["c", "label", "a", "b"]] for name, frame in three().items()}
+    shuffled = {name: frame[["c", "label", "a", "b"]] for name, frame in parties.items()}
     assert simulate(shuffled, **settings).trace == here.trace
 
 
@@ -103,7 +104,7 @@ def test_a_selection_rule_and_a_calibration_of_ones_own_plug_in(strategy):
     plain = simulate(strategy=strategy, budget=4, selection=worst_alpha)
     assert not np.allclose(found.model.predict_scores(ring()), plain.model.predict_scores(ring()), atol=0.05)
     with pytest.raises(hmr.InputError, match="must return None or a position"):
-        simulate(strategy=strategy, selection=lambda violations: -1)
+        simulate(strategy=strategy, budget=4, selection=lambda violations: -1)
 
 
 def test_distorted_copies_keep_their_order_and_colours_and_leave_the_original_alone():

@@ -35,13 +35,13 @@ DISCLOSURES = (
     Disclosure(
         "rows",
         "rows",
-        "single rows with their labels, and which class and party got each wrong; with an encoder, prose and "
-        "photographs go as their embeddings",
+        "single rows with their labels, which class and party got each wrong, and whether a forest may learn it; with "
+        "an encoder, prose and photographs go as their embeddings",
         RECEIVERS,
         "a budget, unless `max_rows` or `receivers` allows none",
         lambda terms: terms.sends_rows,
         {
-            "Example": "exchange cells label wrong_label i_plus i_minus salt",
+            "Example": "exchange cells label wrong_label i_plus i_minus salt gate_only",
             "Cells": "rows numbers texts pixels vectors",
         },
     ),
@@ -131,18 +131,20 @@ DISCLOSURES = (
         "gate",
         "gates",
         "a network and any trees that show where its rows lie, from which lifelike rows can be drawn; with their "
-        "scaling, their weights in the mix and the number of training rows",
+        "scaling, their weights in the mix, a correction for each class, `publish_every` and the number of "
+        "training rows",
         PARTIES,
-        fields={"Manifest": "gate rows mixing"},
+        fields={"Manifest": "gate rows mixing offsets batch"},
     ),
     Disclosure(
         "proposal",
-        "proposed gates",
-        "its gate after learning from examples, even if that is then rejected",
+        "proposed gates and forests",
+        "its gate and any built-in forest after learning from examples, even if they are then rejected, and how many "
+        "examples those were; a forest can show almost exactly where they lie",
         PARTIES,
         "a budget",
         lambda terms: terms.run.budget > 0,
-        {"Manifest": "proposal"},
+        {"Manifest": "proposal proposed_base lessons"},
     ),
     Disclosure(
         "head",
@@ -202,12 +204,16 @@ DISCLOSURES = (
     Disclosure(
         "scores",
         "final scores",
-        "balanced accuracy on its held-back rows, how many its site.hmr and the average first model get right, and "
-        "with `group` about how many groups they are in",
+        "balanced accuracy on its held-back rows, how many its site.hmr and the average first model get right, "
+        "its commonest class with the number of those rows that have it and a rough AUC, and with `group` about how "
+        "many groups they are in",
         PARTIES,
         "held-back rows",
         lambda terms: terms.run.holdout > 0,
-        {"Tally": "balanced_own balanced_initial balanced_final alone_right site_right held_back_groups"},
+        {
+            "Tally": "balanced_own balanced_initial balanced_final alone_right site_right held_back_groups "
+            "commonest commonest_rows auc"
+        },
     ),
     Disclosure(
         "class_counts",
@@ -262,8 +268,8 @@ DISCLOSURES = (
     Disclosure(
         "sums",
         "sums over check rows",
-        "how well the combined model does on some of its training rows; the parties get the totals, and "
-        "whose sums are in them",
+        "how well the combined model does on some of its training rows, and how many of those examples might "
+        "mend; the parties get the totals, and whose sums are in them, and every member the gain that is expected",
         SCHEDULER,
         fields={"Report": "sums"},
     ),
@@ -280,14 +286,15 @@ DISCLOSURES = (
 
 # The scheduler's own messages. They hold the run's settings, and pass on some of what is listed above.
 FROM_THE_SCHEDULER = {
-    "RunSettings": "strategy budget seed summaries holdout deadline start_deadline private epsilon",
+    "RunSettings": "strategy budget seed summaries holdout deadline start_deadline private epsilon appraise",
     "Board": "run settings members revoked task finished revision rivals lodged progress ask_again next_version "
     "follows earlier_models",
-    "Task": "number kind versions epoch attempt budget_left totals departed withdrawn",
+    "Task": "number kind versions epoch attempt budget_left totals departed withdrawn revision",
     "Totals": "sums contributors",
     "Member": "name address tls_name rows present release",
     "Status": "run settings members stage awaited absent spent violations stop_reason finished failure "
-    "seconds_train seconds_exchange bytes_sent marks flows grants lost earlier_models changes release silent dropped",
+    "seconds_train seconds_exchange bytes_sent marks flows grants lost earlier_models changes release silent "
+    "dropped promise",
     "Changes": "spent_before joined departed retrained withdrawn",
     "Mark": "examples violations seconds bytes_sent versions held_back",
     "Flow": "sender receiver examples",

@@ -85,16 +85,26 @@ def _is_as_described(described: dict[str, Any], store: RunStore, schema: Schema)
     return holds(described, before)
 
 
+def _model(data: OwnData, seat: Seat, kept: Manifest | None) -> Any:
+    """A table's default may be a blend. `options` are a forest's, and a base that is out stays what it was."""
+    is_default = not data.settings.model and not data.settings.options and data.model == "forest"
+    if not is_default or not seat.run.outline.blends:
+        return data.model
+    out = Manifest.from_bytes(seat.parts[seat.store.manifest], "a manifest") if seat.store.manifest else kept
+    return out.learner if out else "blend"
+
+
 def _context(data: OwnData, schema: Schema, seat: Seat, local: LocalData, kept: Manifest | None) -> Context:
     permissions = Permissions(data.settings, schema, local, seat.log, seat.store.runs)
     usable, rows = np.sort(permissions.for_statistics), local.training.rows
     shareable = rows if len(usable) == len(rows) else rows[usable]
     layout, texts = data.dataset.layout, local.held_back_texts
+    cases = np.unique(local.together, return_inverse=True)[1]
     briefing = Briefing(
-        setup=Setup(schema, local.classes, data.settings, layout, texts, shareable, data.given(local)),
+        setup=Setup(schema, local.classes, data.settings, layout, texts, shareable, data.given(local), cases),
         run=seat.run,
         local=local,
-        model=data.model,
+        model=_model(data, seat, kept),
         may_leave=permissions.may_leave.copy(),
         for_statistics=permissions.for_statistics.copy(),
         parts=Drafts(seat.parts),

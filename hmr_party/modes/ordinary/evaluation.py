@@ -15,9 +15,13 @@ from hmr_party.state.own_scores import OwnScores
 from hmr_party.state.stores import FirstMeasurement
 
 SMALLEST_CELL = 5
-_BALANCED_STEP = 0.05
+_STEP = 0.05
 _MOST_ROWS = 20_000
 _MOST_KEPT_SCORES = 4_000_000  # for each model, which bounds the file of own scores
+
+
+def _roughly(share: float) -> float:
+    return round(round(share / _STEP) * _STEP, 2)
 
 
 class HeldBackRows:
@@ -90,6 +94,26 @@ class HeldBackRows:
             found[name] = probabilities(combined.scores, combined.classes)
         OwnScores(self._store.run_id, context.briefing.name, self._data.y[rows], found).save(context.seat.folder)
 
+    def against_the_commonest(self, models: Sequence[Published]) -> dict[str, object]:
+        """Fields of the tally, by which a model is compared with a constant answer. None rests on a few rows."""
+        label = int(np.bincount(self._context.briefing.local.training.y).argmax())
+        has_it = self._data.y[self._counted] == label
+        if has_it.sum() < SMALLEST_CELL:
+            return {}
+        count = int(has_it.sum())
+        if self._context.briefing.setup.settings.policy.class_counts:  # less its cells, it would give the small ones
+            count = min(SMALLEST_CELL * round(count / SMALLEST_CELL), len(has_it))
+        fields: dict[str, object] = {"commonest": self._classes[label], "commonest_rows": count}
+        if (~has_it).sum() >= SMALLEST_CELL:
+            combined = self._scorer.combined(models)
+            scores = combined.scores[self._counted]
+            chances = scores[:, np.searchsorted(combined.classes, label)] / (scores.sum(axis=1) + 1e-12)
+            others = np.sort(chances[~has_it])
+            below = np.searchsorted(others, chances[has_it], "left")
+            up_to = np.searchsorted(others, chances[has_it], "right")
+            fields["auc"] = _roughly(float(np.mean([below, up_to])) / len(others))  # ties count half
+        return fields
+
     def confusion(self, predicted: Array) -> tuple[Cell, ...]:
         """A class's small cells are merged into one with an empty `predicted`, or dropped if that is small too.
 
@@ -107,7 +131,7 @@ class HeldBackRows:
         """Beside the accuracy, an exact balanced accuracy gives the classes' sizes away, and how each of them fared."""
         if np.unique(self._data.y, return_counts=True)[1].min() < SMALLEST_CELL:
             return None
-        return round(round(balanced / _BALANCED_STEP) * _BALANCED_STEP, 2)
+        return _roughly(balanced)
 
 
 def final_tally(
@@ -129,6 +153,7 @@ def final_tally(
         return tally
     predicted = held_back.predict(models)
     return tally.but(
+        **held_back.against_the_commonest(models),
         alone_right=first.alone_right,
         held_back_groups=context.briefing.local.held_back_groups,
         site_right=held_back.right(held_back.predict(site)),

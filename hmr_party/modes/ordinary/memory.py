@@ -37,6 +37,10 @@ class StoredMemory:
             lessons_are_intact=self._store.erased_lessons() == earlier.forgotten,
         )
 
+    def had_lessons(self) -> bool:
+        earlier = self._store.earlier
+        return bool(earlier and earlier.base_has_lessons)
+
     def checkpoint(self) -> Learner:
         learner: Learner = self._checkpoints.load(self._store.checkpoint)
         return learner

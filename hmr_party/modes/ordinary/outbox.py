@@ -52,8 +52,9 @@ class Outbox:
         away: set[str],
         reviewed: Callable[[Array], Array | bool],
         only: Array | None = None,
+        queued: Sequence[tuple[int, str]] = (),
     ) -> Choice | Outcome:
-        """Receivers that do not answer are added to `away`."""
+        """Receivers that do not answer are added to `away`. `queued` rows count towards their batches."""
         parties = [model.manifest.party for model in models]
 
         def permits(rows: Array) -> Array:
@@ -63,7 +64,8 @@ class Outbox:
             already_has=lambda rows: self._permissions.already_has(rows, parties),
             permits=permits,
             may_repair=may_repair and only is None,
-            pending=[(index, to) for index, to, _ in _unlearned(self._store.pending, task)],
+            pending=[*((index, to) for index, to, _ in _unlearned(self._store.pending, task)), *queued],
+            room=self._permissions.room(),
             only=only,
         )
         while isinstance(choice := strategy.choose(task, models, allowance), Choice):
@@ -91,7 +93,13 @@ class Outbox:
         waiting = [index for index, _ in self._permissions.reviews("waiting")]
         if len(waiting) >= MOST_WAITING:
             return "review"
-        choice = search(lambda rows: ~np.isin(rows, waiting + declined)[:, None] & ~is_approved(rows))
+        queued = [
+            (index, to)
+            for index, receivers in (*approved, *self._permissions.reviews("waiting"))
+            for to in receivers
+            if not self._permissions.already_has(np.array([index]), [to]).any()
+        ]
+        choice = search(lambda rows: ~np.isin(rows, waiting + declined)[:, None] & ~is_approved(rows), queued=queued)
         if not isinstance(choice, Choice):
             return "review" if waiting and choice != "more" else choice
         if not choice.receivers:
@@ -131,6 +139,7 @@ class Outbox:
             intent = Intent(turn=task.number, choice=choice, exchange=secrets.token_hex(16), salt=secrets.token_hex(16))
             self._store.intent = intent
         row, classes = self._briefing.local.training[[choice.index]], self._briefing.setup.schema.classes
+        policy = self._briefing.setup.settings.policy
         return Example(
             exchange=intent.exchange,
             cells=self._briefing.setup.kind.to_cells(row.rows),
@@ -139,6 +148,7 @@ class Outbox:
             i_plus=choice.i_plus,
             i_minus=choice.i_minus,
             salt=intent.salt,
+            gate_only=policy.receivers is not None or policy.review,
         )
 
     def send(self, task: Task, choice: Choice) -> tuple[Outcome, list[str]]:
@@ -166,7 +176,7 @@ class Outbox:
             except (Unreachable, Refused) as error:
                 logs.warning("delivery failed", exchange=example.exchange, receiver=receiver, reason=str(error))
                 learners += [receiver] if isinstance(error, Unreachable) else []  # only the reply may be lost
-        return "sent", learners
+        return "sent", [] if choice.more_follow else learners
 
     def _is_cleared(self, choice: Choice) -> bool:
         cleared = {

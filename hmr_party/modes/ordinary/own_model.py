@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from hmr_common import logs
 from hmr_common.errors import HmrError, InputError
-from hmr_common.model.parts import Manifest, Published
+from hmr_common.model.parts import NO_PROPOSAL, Manifest, Published
 from hmr_common.protocol.disclosures.carried import kinds_in
 from hmr_common.protocol.messages import Version
 from hmr_common.protocol.strategies import Combination
@@ -34,7 +34,7 @@ class OwnModel:
     def pass_lost_versions(self) -> None:
         """After a recovery, publish the restored model again, under a number that the peers have not seen."""
         if self.latest and self.latest.manifest.version < (least := self._context.seat.store.least_version):
-            self.publish(NewVersion({"version": least, "proposal": ""}))
+            self.publish(NewVersion(NO_PROPOSAL | {"version": least}))
 
     def _next_manifest(self, new: NewVersion) -> Manifest:
         setup = self._context.briefing.setup
@@ -79,6 +79,8 @@ class OwnModel:
             self._log(new, manifest)
             store.mark_learned(list(new.learned))
             store.manifest = manifest.digest
+            if manifest.lessons:
+                store.base_has_lessons = True
             if checkpoint:
                 store.checkpoint = checkpoint
             in_same_commit()

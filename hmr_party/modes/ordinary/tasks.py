@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from hmr_common.errors import HmrError, InputError, Refused
 from hmr_common.model.bundle import Bundle
-from hmr_common.model.parts import Published
+from hmr_common.model.parts import NO_PROPOSAL, Published
 from hmr_common.model.scoring import BadBase
 from hmr_common.protocol.messages import FREE_REPAIRS, Outcome, Report, Task
 from hmr_common.protocol.tasks import TASKS, Adds, TaskKind
@@ -87,7 +87,7 @@ class Tasks:
         def note_loss() -> None:
             self._store.fitted_without = (self.context.briefing.name,)
 
-        self.own_model.publish(NewVersion({"head": "", "gate": "", "proposal": ""}), note_loss)
+        self.own_model.publish(NewVersion(NO_PROPOSAL | {"head": "", "gate": ""}), note_loss)
         return True
 
     def _note_missing(self) -> None:
@@ -206,7 +206,7 @@ class Tasks:
         assert self.own
         report, context = self._measure(task, models), self.context
         bundle = Bundle(context.briefing.setup.schema, models, context.seat.parts).compared_with(task.versions)
-        site = site_model.adapt(context, self._sample, models, context.seat.roster.members)
+        site = site_model.adapt(context, self._strategy, self._sample, models, context.seat.roster.members)
         context.seat.deliver(bundle, replace(bundle, models=site))
         self._held_back.keep_scores(models, site)
         tally = final_tally(context, self.own, self._held_back, models, site)

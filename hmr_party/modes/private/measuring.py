@@ -48,6 +48,11 @@ def threshold(accountant: Accountant, declared: bool) -> float:
     return 1 + max(-NormalDist().inv_cdf(accountant.delta), 0) * accountant.noise(1, _COUNTS)
 
 
+def rows_to_be_named(accountant: Accountant, declared: bool) -> float:
+    """With this many, a label misses the threshold about once in forty runs."""
+    return threshold(accountant, declared) + 2 * accountant.noise(1, _DECLARED_COUNTS if declared else _COUNTS)
+
+
 def _shortened(x: Array, radius: float) -> Array:
     return np.asarray(x * (radius / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), radius)))
 

@@ -219,7 +219,9 @@ class PrivateMode(Mode):
 
     def _finish(self, fitted: model.Discriminant, task: Task) -> None:
         parts = self._store.all_statistics
-        self.seat.deliver(fitted.bundle(), fitted.bundle(sorted(parts).index(self._name)))
+        own = self._everyones()[self._name]
+        threshold = measuring.threshold(Accountant(own.epsilon, own.delta), bool(self._declared.profile.classes))
+        self.seat.deliver(fitted.bundle(), fitted.bundle(fitted.shares_at(sorted(parts).index(self._name), threshold)))
         self._parts.keep_only(set(parts.values()))
         epsilon, delta = privacy_spent(self._log.entries())
         tally = Tally(learner=model.LEARNER, rows_sent=0, rows_received=0, epsilon=epsilon, delta=delta)
@@ -230,6 +232,7 @@ class PrivateMode(Mode):
             party: Contribution(
                 rows=round(noised.rows),
                 classes=tuple(each.label for each in noised.classes),
+                class_rows=tuple(round(each.rows) for each in noised.classes),
                 epsilon=noised.epsilon,
                 delta=noised.delta,
             )

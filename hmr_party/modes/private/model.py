@@ -24,7 +24,6 @@ _LEAST_VARIANCE = 1e-3  # as a share of a feature's own
 # covariance between the classes: the directions in which classes differ are also those in which their rows do.
 # An embedding's coordinates move together, so each is weaker evidence than a column is.
 _COLUMN_SHARE, _VECTOR_SHARE, _BETWEEN_SHARE = 1.0, 6.0, 0.5
-_OTHER_CLASSES = 0.02  # of a site's own cases, the share that site.hmr expects to be like the other parties'
 
 
 @dataclass(frozen=True)
@@ -35,11 +34,20 @@ class Discriminant:
     bias: Array  # without the classes' shares
     counts: Array  # parties x classes
 
-    def bundle(self, site: int | None = None) -> Bundle:
-        """With `site`, the classes are as common as they are at that party."""
-        shares = self.counts.sum(axis=0) / self.counts.sum()
-        if site is not None and self.counts[site].any():
-            shares = _OTHER_CLASSES * shares + (1 - _OTHER_CLASSES) * self.counts[site] / self.counts[site].sum()
+    def shares_at(self, site: int, threshold: float) -> Array:
+        """How common the classes are at that party. A label that it did not name may have missed the `threshold`."""
+        counts, named = self.counts[site], self.counts > 0
+        # Such a class is taken to be as common as where it was named, but all together to stay under the threshold.
+        rates = self.counts.sum(axis=0) / (named * self.counts.sum(axis=1, keepdims=True)).sum(axis=0)
+        missed = np.where(named[site], 0, rates * counts.sum())
+        counts = counts + missed * min(1.0, threshold / max(missed.sum(), 1e-9))
+        # A count that barely passed is mostly noise, so a small site stays close to the shares of all.
+        counts = counts + threshold * self.counts.sum(axis=0) / self.counts.sum()
+        return np.asarray(counts / counts.sum())
+
+    def bundle(self, shares: Array | None = None) -> Bundle:
+        """`shares` say how common the classes are, if not as over all the parties."""
+        shares = self.counts.sum(axis=0) / self.counts.sum() if shares is None else shares
         view = Coordinates(self.schema)
         graph = view.kind.graph()
         centred = graph.op("Sub", view.emit(graph, self.fill), self.fill)

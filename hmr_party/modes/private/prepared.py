@@ -1,14 +1,18 @@
 """A party's data for a private run."""
 
+from collections import Counter
 from functools import cached_property
 
 import numpy as np
 
-from hmr_common.errors import InputError
+from hmr_common.errors import InputError, listing
 from hmr_common.kinds.catalogue import kind_at
+from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.schema import Profile
 from hmr_party.modes.base import Mode, Prepared, Seat
+from hmr_party.modes.private import measuring
 from hmr_party.modes.private.mode import PrivateMode
+from hmr_party.policy.noise import Accountant
 from hmr_party.rows.declared import Declared
 from hmr_party.rows.declared_images import DeclaredImages
 from hmr_party.rows.declared_table import DeclaredTable
@@ -41,6 +45,34 @@ class PrivatePrepared(Prepared):
 
     def _profile(self) -> Profile:
         return self.declared.profile
+
+    def check(self, run: RunSettings) -> None:
+        super().check(run)
+        if (run.epsilon, run.holdout) not in self._checked:
+            self._checked.add((run.epsilon, run.holdout))
+            self._warn_of_small_classes(run)
+
+    @cached_property
+    def _checked(self) -> set[object]:
+        return set()
+
+    def _warn_of_small_classes(self, run: RunSettings) -> None:
+        """Before any epsilon is spent. This is said at the party alone."""
+        accountant, is_declared = (
+            Accountant(*run.privacy_for(self.settings.policy)),
+            bool(self.declared.profile.classes),
+        )
+        least = measuring.rows_to_be_named(accountant, is_declared) / (1 - run.holdout)
+        counts = Counter(label for label in self.declared.labels.tolist() if label)
+        if small := [label for label, count in sorted(counts.items()) if count < least]:
+            remedy = (
+                "a larger --epsilon" if is_declared else "declaring the labels with --classes, or a larger --epsilon"
+            )
+            self.note(
+                f"class {listing(small)} may be too small for this private run, which needs about {least:,.0f} rows of "
+                f"a class at each party to be safe. Epsilon is spent even if their rows are then left out. "
+                f"Consider {remedy}"
+            )
 
     def count(self) -> tuple[int, int]:
         labels = self.declared.labels

@@ -10,13 +10,12 @@ import numpy as np
 
 from hmr_common.model.gate import EVIDENCE
 from hmr_common.model.parts import Published
-from hmr_common.model.scoring import Scorer, class_numbers
-from hmr_common.protocol.verdict import Verdict
+from hmr_common.model.scoring import class_numbers
+from hmr_common.protocol.verdict import Appraisal
 from hmr_common.rows import Array, Rows
 from hmr_party.rows import holdout
 from hmr_party.strategies.briefing import Briefing
-from hmr_party.strategies.sample import Sample
-from hmr_party.strategies.tuned.spaces import Trees
+from hmr_party.strategies.sample import AsIfNew, Sample
 from hmr_party.strategies.tuned.trainer import copies_of_each
 from hmr_party.strategies.tuned.tuning import Tuning
 
@@ -46,24 +45,12 @@ def split(briefing: Briefing, tuning: Tuning, sample: Sample) -> tuple[Array, Ar
     return check, ~check | bool(copies_of_each(briefing, tuning))
 
 
-def scorer_as_if_new(briefing: Briefing, sample: Sample, rows: Array, own: Published, trees: Trees | None) -> Scorer:
-    """For those rows of the sample. The own base and trees give way to copies that did not see a row, where any did."""
-    scorer, place_among_rows = briefing.scorer(sample.data.rows[rows]), np.cumsum(rows) - 1
-
-    def put(outputs: Array, places: Array, unseen: Array) -> None:
-        outputs[place_among_rows[places[rows[places]]]] = unseen[rows[places]]
-
-    put(scorer.pin(own.manifest.base).scores, *sample.unseen)
-    if trees and own.gate and own.gate.trees:
-        put(scorer.pin(own.gate.trees).embedding[:, 0], trees.places, trees.unseen)
-    return scorer
-
-
 class CheckRows:
     """Gives no sums at all where they would rest on a row that may not leave, or on fewer than the policy's minimum."""
 
-    def __init__(self, briefing: Briefing, tuning: Tuning, sample: Sample, check: Array, scorer: Scorer) -> None:
-        """`scorer` scores the rows of the sample that `check` marks."""
+    def __init__(self, briefing: Briefing, tuning: Tuning, sample: Sample, checked: AsIfNew) -> None:
+        check, scorer = checked.rows, checked.scorer
+        self._rows = check
         self._schema, self._y = briefing.setup.schema, sample.data.y[check]
         rows, least = sample.indices[check], briefing.setup.settings.policy.min_summary_rows
         self._enough = len(np.unique(briefing.local.keys[rows])) >= least and briefing.may_leave[rows].all()
@@ -80,11 +67,23 @@ class CheckRows:
         true = combined.scores[np.arange(len(self._y)), np.searchsorted(combined.classes, self._y)]
         return -float(np.log(true + _LEAST_PROBABILITY).sum()), int((combined.labels == self._y).sum())
 
-    def verdict(self, before: Sequence[Published], after: Sequence[Published]) -> tuple[float, ...]:
+    def try_out(self, model: Published) -> None:
+        """Raises Refused unless it can score these rows."""
+        self._scorer.evidence(model)
+
+    def appraisal(self, mendable: Array) -> tuple[float, ...]:
+        """`mendable` has a number for each row of the sample."""
         if not self._enough:
             return ()
-        change = np.subtract(self._loss_and_right(after), self._loss_and_right(before))
-        return Verdict(*(self._weight * np.r_[len(self._y), change]).tolist())
+        return Appraisal(self._weight * len(self._y), self._weight * float(mendable[self._rows].sum()))
+
+    def verdict(self, before: Sequence[Published], tried: Sequence[Sequence[Published]]) -> tuple[float, ...]:
+        """As `Verdict.of` reads them."""
+        if not self._enough:
+            return ()
+        now = self._loss_and_right(before)
+        changes = np.subtract([self._loss_and_right(models) for models in tried], now)
+        return tuple((self._weight * np.r_[len(self._y), changes.ravel()]).tolist())
 
     def weighing_sums(self, models: Sequence[Published], weights: Array) -> tuple[float, ...]:
         """The rows counted, their weight, the log loss, its gradient, and the Fisher information's upper triangle."""

@@ -1,7 +1,7 @@
 """The view in which gates see a table. Every party builds the same one, from all the sketches."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -12,9 +12,11 @@ from hmr_common.kinds.catalogue import kind_of
 from hmr_common.names import column_key
 from hmr_common.rows import NUMBERS, TEXTS, Array
 from hmr_common.schema import Schema
+from hmr_party.learners.damping import emit_damped
 from hmr_party.strategies.tuned.sketch import Sketch
 
-_SQUASH = 3.0  # beyond this many standard deviations a value grows as its square root, so outliers cannot dominate
+_MOST_NUMBERS = 128  # columns; a gate that reads more is slower, and tells the parties apart no better
+_DENSE_SHARE, _WIDE_RANGE = 0.9, 20
 _NORMAL_DECILES = 2.56  # standard deviations between a normal distribution's first and last decile
 
 
@@ -33,11 +35,15 @@ class CommonView:
         most: int = limits.JOINT_WIDTH,
     ) -> None:
         self._schema = schema
-        self._scales: dict[int, tuple[float, float]] = {}  # by place among the numbers: the centre and the spread
-        for place, column in enumerate(schema.numbers):
-            scale = _scale([sketch.numbers[place].levels for sketch in sketches], rows)
-            if scale and column_key(column.name) not in barred:
-                self._scales[place] = scale
+        levels = {
+            place: [np.array(sketch.numbers[place].levels) for sketch in sketches]
+            for place, column in enumerate(schema.numbers)
+            if column_key(column.name) not in barred
+        }
+        varied = {place: each for place, each in levels.items() if len(np.unique(np.concatenate(each))) > 1}
+        kept = _most_telling(varied, rows, min(_MOST_NUMBERS, most // 2))
+        self._scales = {place: _scale(varied[place], rows) for place in kept}  # the centre and the spread
+        self._is_sparse = np.array([_is_sparse(varied[place]) for place in kept])
         usable = [place for place, column in enumerate(schema.texts) if column_key(column.name) not in barred]
         self._number_gaps = [place for place in self._scales if any(s.numbers[place].gaps for s in sketches)]
         self._text_gaps = [place for place in usable if any(s.texts[place].gaps for s in sketches)]
@@ -63,8 +69,11 @@ class CommonView:
             centre, spread = np.array(list(self._scales.values())).T
             cells = graph.columns(NUMBERS, self._scales)
             scaled = graph.op("Clip", graph.op("Div", graph.op("Sub", cells, centre), spread), -1e4, 1e4)
-            damper = graph.op("Sqrt", graph.op("Add", graph.op("Div", graph.op("Abs", scaled), _SQUASH), 1.0))
-            parts.append(graph.op("Where", graph.op("IsNaN", cells), 0.0, graph.op("Div", scaled, damper)))
+            features = emit_damped(graph, scaled)
+            if self._is_sparse.any():
+                bounded = graph.op("Mul", graph.op("Softsign", scaled), 2.0)
+                features = graph.op("Where", self._is_sparse, bounded, features)
+            parts.append(graph.op("Where", graph.op("IsNaN", cells), 0.0, features))
         if self._number_gaps:
             parts.append(graph.floats(graph.op("IsNaN", graph.columns(NUMBERS, self._number_gaps))))
         if self._text_gaps:
@@ -83,14 +92,41 @@ def as_base(graph: Graph, embedding: str) -> bytes:
     return graph.finish({SCORES: graph.filled(1, 0.0), EMBEDDING: embedding}).SerializeToString()
 
 
-def _scale(levels: Sequence[Sequence[float]], rows: Sequence[int]) -> tuple[float, float] | None:
-    """A column's median and spread over all parties, or None if it has no value or only one."""
-    values = np.concatenate([np.zeros(0), *map(np.array, levels)])
-    if not len(values) or values.min() == values.max():
-        return None
+def _scale(levels: Sequence[Array], rows: Sequence[int]) -> tuple[float, float]:
+    """A column's median and spread over all parties."""
+    values = np.concatenate(levels)
     weights = np.concatenate([np.full(len(own), n / max(len(own), 1)) for own, n in zip(levels, rows, strict=True)])
     low, centre, high = np.quantile(values, (0.1, 0.5, 0.9), weights=weights, method="inverted_cdf")
+    if _is_sparse(levels):  # a small count, so that the feature is close to saying whether there is any
+        return values.min(), np.quantile(values[values > values.min()] - values.min(), 0.25)
     return centre, (high - low) / _NORMAL_DECILES or np.abs(values - centre).max() / 2
+
+
+def _is_sparse(levels: Sequence[Array]) -> bool:
+    """Whether a column is like a count of something rare: often 0, and otherwise of any order of magnitude."""
+    values = np.concatenate(levels)
+    above = values[values > values.min()] - values.min()
+    return bool(len(above) < _DENSE_SHARE * len(values) and above.max() > _WIDE_RANGE * np.quantile(above, 0.25))
+
+
+def _most_telling(levels: Mapping[int, Sequence[Array]], rows: Sequence[int], most: int) -> list[int]:
+    """Of too many numeric columns, those whose values differ most between the parties. Others only add noise."""
+    if len(levels) <= most:
+        return list(levels)
+    return sorted(sorted(levels, key=lambda place: -_difference(levels[place], rows))[:most])
+
+
+def _difference(levels: Sequence[Array], rows: Sequence[int]) -> float:
+    """The variance between the parties of the share of rows up to a value, averaged over the values that occur.
+
+    That is the Cramer-von Mises statistic. It has no unit, and is near 0 for a count that is nearly always 0.
+    """
+    values = np.concatenate(levels)
+    shares = np.array([np.searchsorted(own, values, side="right") / len(own) for own in levels if len(own)])
+    weights = np.array([count for own, count in zip(levels, rows, strict=True) if len(own)], float)
+    weights /= weights.sum()
+    usual = weights @ shares
+    return float((weights @ (shares - usual) ** 2).mean())
 
 
 def _codes(

@@ -103,3 +103,9 @@ def fit(layers: Layers, batches: Callable[[], Batch], steps: int, rate: float, d
             array *= 1 - pace * decay
             array -= unbiased * mean / (np.sqrt(square) + 1e-8)
     return list(zip(arrays[::2], arrays[1::2], strict=True))
+
+
+def between(start: Layers, end: Layers, share: float) -> Layers:
+    """The network whose weights lie that share of the way."""
+    pairs = zip(start, end, strict=True)
+    return [(w + share * (new_w - w), b + share * (new_b - b)) for (w, b), (new_w, new_b) in pairs]

@@ -7,6 +7,7 @@ import numpy as np
 from hmr_common.rows import Array
 
 _MOST_CANDIDATES = 400
+_RIDGE = 1e-3  # keeps a constant feature from making the scatter singular
 _BANDWIDTH = 0.3  # of the median squared distance between violations
 
 
@@ -60,3 +61,16 @@ def most_useful(around: Neighbourhoods, wanted: Array, blamed: Array, sent: Arra
     closeness *= (around.y[both, None] == around.y[candidates]) & (blamed[both, None] == blamed[candidates])
     need = 1 - closeness[len(candidates) :].max(axis=0, initial=0)
     return int(candidates[(closeness[: len(candidates)] @ need).argmax()])
+
+
+def lead_over_flat_borders(rows: Array, y: Array, right: Array) -> float:
+    """How much more often a base is `right` than linear discriminant analysis is, on the same rows.
+
+    An example bends a border around itself. Where flat borders do as well, what is still wrong is mostly noise.
+    """
+    classes, places, counts = np.unique(y, return_inverse=True, return_counts=True)
+    means = np.stack([rows[y == label].mean(axis=0) for label in classes]).astype(np.float64)
+    scatter = rows - means[places]
+    weights = np.linalg.solve(scatter.T @ scatter / len(rows) + _RIDGE * np.eye(rows.shape[1]), means.T)
+    scores = rows @ weights - (means * weights.T).sum(axis=1) / 2 + np.log(counts)
+    return max(float(right.mean() - (scores.argmax(axis=1) == places).mean()), 0.0)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -178,26 +178,28 @@ class Columns(Space):
         # Where every row is a check row, some are set aside all the same.
         aside = np.arange(len(own)) % 3 == 0 if check.all() else check
         aside = np.r_[aside, rng.random(count) < aside.mean()]
-        boosting = partial(
-            HistGradientBoostingClassifier,
+        boosting = HistGradientBoostingClassifier(
             learning_rate=tuning.tree_rate,
             min_samples_leaf=tuning.tree_leaf,
             max_leaf_nodes=int(np.clip(len(own) // tuning.rows_a_leaf, 8, 31)),
             l2_regularization=tuning.tree_penalty,
             max_features=min(1.0, _FEATURES_A_SPLIT / own.shape[1]),
             random_state=seed_from(rng),
+            max_iter=tuning.tree_rounds,
+            early_stopping=True,
+            n_iter_no_change=_ROUNDS_IN_VAIN,
+            tol=_LEAST_GAIN,
         )
-        trial = boosting(
-            max_iter=tuning.tree_rounds, early_stopping=True, n_iter_no_change=_ROUNDS_IN_VAIN, tol=_LEAST_GAIN
-        )
-        trial.fit(x[~aside], is_own[~aside], X_val=x[aside], y_val=is_own[aside])
-        rounds, places = max(1, int(trial.validation_score_.argmax())), np.flatnonzero(aside[: len(own)])
-        unseen = next(islice(trial.staged_decision_function(own[places]), rounds - 1, None))
+        boosting.fit(x[~aside], is_own[~aside], X_val=x[aside], y_val=is_own[aside])
+        rounds, places = boosting.n_iter_, np.flatnonzero(aside[: len(own)])
+        if tuning.tree_refit:
+            rounds = max(1, int(boosting.validation_score_.argmax()))
+        unseen = next(islice(boosting.staged_decision_function(own[places]), rounds - 1, None))
+        if tuning.tree_refit:
+            boosting.set_params(max_iter=rounds, early_stopping=False).fit(x, is_own)
         graph = self._briefing.setup.kind.graph()
-        odds = emit_boosted(
-            graph, self._view.emit(graph), boosting(max_iter=rounds, early_stopping=False).fit(x, is_own)
-        )
-        return Trees(as_base(graph, graph.op("Sub", odds, prior)), places, unseen.ravel() - prior)
+        odds = emit_boosted(graph, self._view.emit(graph), boosting)
+        return Trees(as_base(graph, graph.op("Sub", odds, prior)), places, unseen.reshape(-1, 1) - prior)
 
 
 class Components(Space):

@@ -1,12 +1,13 @@
-"""Strategy `tuned` at one party: a frozen base, a gate that says where it has a say, and examples that mend the gate.
+"""Strategy `tuned` at one party: a base, a gate that says where it has a say, and examples that mend both.
 
 sketch      Publish how each column is spread.
 summarise   If the run has summaries, publish statistics of each class.
 adapt       Publish a gate.
 weigh       Give sums, from which all the parties fit how much each kind of evidence counts. This is repeated.
 mix         Publish those weights.
+appraise    If no budget was given, give sums on what examples would buy.
 turn        Offer a violation to the party that is to blame for it.
-learn       With enough new examples, propose a mended gate.
+learn       With enough new examples, propose a mended gate, and a built-in forest trained again.
 judge       Give sums on whether the proposals help.
 adopt       Keep the own proposal if they do, and drop it if not.
 """
@@ -20,32 +21,35 @@ import numpy as np
 from hmr_common import logs
 from hmr_common.errors import Refused, Unreachable
 from hmr_common.model.gate import Gate
-from hmr_common.model.parts import Published
-from hmr_common.model.scoring import Scorer, class_numbers
+from hmr_common.model.parts import NO_PROPOSAL, Manifest, Published
+from hmr_common.model.scoring import BadBase, Scorer
+from hmr_common.protocol import revisions
 from hmr_common.protocol.messages import Outcome, Task
 from hmr_common.protocol.tasks import TaskKind
-from hmr_common.protocol.verdict import Verdict
+from hmr_common.protocol.verdict import SHIFTS, Verdict
 from hmr_common.records import digest
-from hmr_common.rows import Array
-from hmr_party.state.stores import Choice
-from hmr_party.strategies.base import Allowance, NewVersion, Step, Strategy, ask_rule, choice_at
+from hmr_common.rows import Array, Rows
+from hmr_party.learners.base import Learner
+from hmr_party.state.stores import Choice, HeldExample
+from hmr_party.strategies.base import Allowance, NewVersion, Step, Strategy
 from hmr_party.strategies.briefing import Briefing, Peers
-from hmr_party.strategies.sample import Sample
-from hmr_party.strategies.tuned import checking, selection, summarising
+from hmr_party.strategies.offsets import class_offsets
+from hmr_party.strategies.sample import AsIfNew, Sample
+from hmr_party.strategies.tuned import checking, summarising
 from hmr_party.strategies.tuned.checking import CheckRows
-from hmr_party.strategies.tuned.network import Geometry
+from hmr_party.strategies.tuned.sender import Sender
 from hmr_party.strategies.tuned.sketch import Sketch
 from hmr_party.strategies.tuned.space_choice import choose_space, needs_embedding, needs_sketches
-from hmr_party.strategies.tuned.spaces import Space, Trees
+from hmr_party.strategies.tuned.spaces import Columns, Space, Trees
 from hmr_party.strategies.tuned.trainer import Trainer
-from hmr_party.strategies.tuned.tuning import BLURRED, ON_VECTORS, Tuning
+from hmr_party.strategies.tuned.tuning import BLURRED, ON_IMAGES, ON_NOISE, ON_VECTORS, Tuning
 
 Models = Sequence[Published]
 _SKETCHED_ROWS = 50_000
 
 
 class Tuned(Strategy):
-    """The base never changes. A gate changes only after the parties' check rows have shown that the change helps."""
+    """A model changes only after the parties' check rows have shown that the change helps."""
 
     def __init__(self, briefing: Briefing, sample: Sample, peers: Peers) -> None:
         super().__init__(briefing, sample, peers)
@@ -54,11 +58,20 @@ class Tuned(Strategy):
         )
         self._trainer_for: tuple[object, Trainer | None] = None, None
         self._fitted_trees: Trees | None = None
-        self._scorers: tuple[str, Scorer, CheckRows] | None = None  # and the trees that they are for
-        self._neighbourhoods: selection.Neighbourhoods | None = None
+        self._last_taught: tuple[int, tuple[Learner, Array] | None] = 0, None
 
     def first_version(self) -> NewVersion:
+        """In an update, a base that had learned from examples learns those that remain."""
+        learned = len(self._learned()) if self._briefing.memory.had_lessons() else 0
+        if learned >= self._briefing.setup.settings.publish_every and (taught := self._taught_base(learned)):
+            return replace(taught, fields=taught.fields | {"lessons": learned})
         return self._first_base(self._sample.trained_learner(), embed=needs_embedding(self._briefing.setup.schema))
+
+    def kept_version(self) -> NewVersion | None:
+        inherited = self._briefing.memory.inherited()
+        if inherited and inherited.manifest.lessons and not inherited.lessons_are_intact:
+            return None
+        return super().kept_version()
 
     def steps(self) -> Mapping[TaskKind, Step]:
         return {
@@ -67,6 +80,7 @@ class Tuned(Strategy):
             TaskKind.ADAPT: Step(lambda task, models: self._adapt(models), rests_on_peers=True),
             TaskKind.WEIGH: Step(sums=self._weigh),
             TaskKind.MIX: Step(self._mix),
+            TaskKind.APPRAISE: Step(sums=self._appraise),
             TaskKind.LEARN: Step(self._propose),
             TaskKind.SETTLE: Step(self._propose),
             TaskKind.JUDGE: Step(sums=self._judge),
@@ -79,12 +93,19 @@ class Tuned(Strategy):
 
     @cached_property
     def _tuning(self) -> Tuning:
+        setup = self._briefing.setup
+        to_suit_the_rows = ON_VECTORS if setup.schema.encoder else {} if setup.kind.has_columns else ON_IMAGES
+        defaults = self._to_suit_the_base() | to_suit_the_rows
+        return Tuning.parse(defaults | setup.settings.tuning, "`tuning`")
+
+    def _to_suit_the_base(self) -> dict[str, float]:
+        """A gate follows single rows only as closely as the base does."""
         manifest = self._own.manifest
+        if manifest.learner == "blend":
+            return ON_NOISE if self._sample.is_noisy else {}
         # A base of one class has no trees, whatever its learner. A user's model shows them by its ONNX operators.
         of_trees = manifest.learner in ("forest", "boosting") or b"TreeEnsemble" in self._briefing.parts[manifest.base]
-        setup = self._briefing.setup
-        defaults = ({} if of_trees else BLURRED) | (ON_VECTORS if setup.schema.encoder else {})
-        return Tuning.parse(defaults | setup.settings.tuning, "`tuning`")
+        return {} if of_trees else BLURRED
 
     def _content(self, gate: Gate) -> bytes:
         """A gate on embeddings is wide, and every version goes to every party. Half precision is enough for it."""
@@ -94,21 +115,49 @@ class Tuned(Strategy):
     def _plain_scorer(self) -> Scorer:
         return self._briefing.scorer(self._sample.data.rows)
 
-    def _as_if_new(self, models: Models) -> tuple[Scorer, CheckRows]:
-        """The sample's scorer and the check rows, with the own model's memory of the rows taken out."""
-        briefing, sample, own = self._briefing, self._sample, self._own
-        in_use = own.gate.trees if own.gate else ""
-        if self._scorers is None or self._scorers[0] != in_use:
-            trees = self._trees(models) if in_use else None
-            counted = self._check & briefing.may_leave[sample.indices]
-            counted = counted if counted.any() else self._check  # `CheckRows` then gives no sums
-            everything, check = (
-                checking.scorer_as_if_new(briefing, sample, rows, own, trees)
-                for rows in (np.ones(len(self._check), bool), counted)
-            )
-            check_rows = CheckRows(briefing, self._tuning, sample, counted, check)
-            self._scorers = in_use, everything, check_rows
-        return self._scorers[1:]
+    # The own rows, as if they were new.
+
+    @cached_property
+    def _all_rows(self) -> AsIfNew:
+        return AsIfNew(self._briefing, self._sample, np.ones(len(self._check), bool))
+
+    @cached_property
+    def _counted_rows(self) -> AsIfNew:
+        counted = self._check & self._briefing.may_leave[self._sample.indices]
+        # Where none may be counted, `CheckRows` gives no sums.
+        return AsIfNew(self._briefing, self._sample, counted if counted.any() else self._check)
+
+    def _take_memory_out(self, base: str, lessons: int) -> None:
+        """Of an own base that has learned that many examples."""
+        if base not in self._all_rows.bases:
+            taught = self._taught(lessons) if lessons else None
+            unseen = (np.arange(len(self._check)), taught[1]) if taught else self._sample.unseen
+            for rows in (self._counted_rows, self._all_rows):
+                rows.add(base, *unseen)
+
+    def _take_trees_memory_out(self) -> None:
+        gate, peers = self._own.gate, self._peers
+        if gate and gate.trees and self._tuning.tree_refit and gate.trees not in self._all_rows.bases:
+            trees = self._trees([peers.models[member.name] for member in peers.members if member.name in peers.models])
+            if trees:
+                for rows in (self._counted_rows, self._all_rows):
+                    rows.add(gate.trees, trees.places, trees.unseen, "embedding")
+
+    @cached_property
+    def _roles(self) -> tuple[Sender, CheckRows]:
+        given = self._briefing, self._tuning, self._sample
+        return Sender(*given, self._all_rows.scorer, self._check), CheckRows(*given, self._counted_rows)
+
+    def _as_if_new(self, models: Models) -> tuple[Sender, CheckRows]:
+        for model in models:
+            if model.manifest.party == self._briefing.name:
+                self._take_memory_out(model.manifest.base, model.manifest.lessons)
+        self._take_trees_memory_out()
+        return self._roles
+
+    def scorer_as_if_new(self) -> Scorer:
+        self._as_if_new([self._own])
+        return self._all_rows.scorer
 
     # Making the gate.
 
@@ -118,7 +167,7 @@ class Tuned(Strategy):
     def _trainer(self, models: Models) -> Trainer | None:
         """None where this party can have no gate. Its base then has the same say everywhere."""
         briefing = self._briefing
-        inputs = [(model.manifest.base, model.manifest.sketch, model.manifest.summary) for model in models]
+        inputs = [(model.manifest.sketch or model.manifest.base, model.manifest.summary) for model in models]
         if self._trainer_for[0] != inputs:
             enough = len(np.unique(briefing.local.keys)) >= briefing.setup.settings.policy.min_summary_rows
             trainer = None
@@ -127,7 +176,7 @@ class Tuned(Strategy):
                 trainer = Trainer(
                     briefing, self._tuning, space, self._sample, self._plain_scorer, self._used, summaries
                 )
-            self._trainer_for, self._fitted_trees, self._neighbourhoods = (inputs, trainer), None, None
+            self._trainer_for, self._fitted_trees = (inputs, trainer), None
         return self._trainer_for[1]
 
     def _trees(self, models: Models) -> Trees | None:
@@ -154,12 +203,11 @@ class Tuned(Strategy):
         """A run from the first release loses its head here. The examples that the head had learned are learned anew."""
         if not self._own.manifest.rows:  # the first release's scheduler gave this task, and the sketches are to come
             return None
-        fields = {"head": "", "gate": "", "proposal": "", "mixing": self._tuning.first_weights}
+        fields = NO_PROPOSAL | {"head": "", "gate": "", "mixing": self._tuning.first_weights, "offsets": ()}
         if (trainer := self._trainer(models)) is None:
             return NewVersion(fields)
         trees = self._trees(models)
-        gate = trainer.first_gate(digest(trees.base) if trees else "")
-        learned = [held for held in self._briefing.memory.examples() if held.learned]
+        gate, learned = trainer.first_gate(digest(trees.base) if trees else ""), self._learned()
         if len(learned) >= self._briefing.setup.settings.publish_every:
             gate = trainer.mended(gate, self._briefing.labelled(learned), self._briefing.secret_rng("relearn"))
         content = self._content(gate)
@@ -168,9 +216,9 @@ class Tuned(Strategy):
 
     def refit(self, models: Models) -> NewVersion | None:
         """A new gate, under the weights that the parties have fitted together."""
-        mixing = self._own.manifest.mixing
-        new = self._adapt(models) if mixing else None
-        return new and replace(new, fields=new.fields | {"mixing": mixing})
+        fitted = self._own.manifest.model_dump(include={"mixing", "offsets"})
+        new = self._adapt(models) if fitted["mixing"] else None
+        return new and replace(new, fields=new.fields | fitted)
 
     # Mending it.
 
@@ -185,16 +233,48 @@ class Tuned(Strategy):
         if (trainer := self._trainer(models)) is None or not trainer.can_mend(gate):
             return None
         content = self._content(trainer.mended(gate, briefing.labelled(examples), briefing.secret_rng(task.number)))
-        # What a user's own calibration makes is theirs to judge.
-        return NewVersion(
-            {"gate" if briefing.setup.settings.calibration else "proposal": digest(content)}, [content], new
-        )
+        if briefing.setup.settings.calibration:  # what a user's own calibration makes is theirs to judge
+            return NewVersion({"gate": digest(content)}, [content], new)
+        may_retrain = isinstance(trainer.space, Columns) and task.revision >= revisions.EARNED_EXAMPLES
+        if may_retrain and (taught := self._taught_base(len(examples))):
+            fields = {"proposal": digest(content), "proposed_base": taught.fields["base"]}
+            return NewVersion(fields, [content, *taught.parts], new)
+        return NewVersion({"proposal": digest(content)}, [content], new)
+
+    def _learned(self) -> list[HeldExample]:
+        return [held for held in self._briefing.memory.examples() if held.learned]
+
+    def _taught(self, lessons: int) -> tuple[Learner, Array] | None:
+        """The own model after the first so many examples, and its scores for the sample as if that were new."""
+        if self._last_taught[0] != lessons:
+            examples = [held for held in self._briefing.memory.examples()[:lessons] if not held.example.gate_only]
+            self._last_taught = lessons, self._sample.taught(self._briefing.labelled(examples)) if examples else None
+        return self._last_taught[1]
+
+    def _taught_base(self, lessons: int) -> NewVersion | None:
+        if (taught := self._taught(lessons)) is None:
+            return None
+        examples = self._briefing.labelled(self._briefing.memory.examples()[:lessons])
+        return self._first_base(taught[0], True, Rows.join([self._briefing.local.training.rows, examples.rows]))
+
+    def _with_proposal(self, manifest: Manifest) -> Manifest:
+        """The version that it would become. Only its owner knows how many examples a proposed base has learned."""
+        if not manifest.proposed_base:
+            return manifest.but(gate=manifest.proposal)
+        lessons = len(self._learned()) if manifest.party == self._briefing.name else 0
+        return manifest.but(gate=manifest.proposal, base=manifest.proposed_base, lessons=lessons)
 
     def _adopt(self, task: Task, models: Models) -> NewVersion | None:
-        if not (proposal := self._own.manifest.proposal):
+        if not self._own.manifest.proposal:
             return None
-        helps = bool(task.totals) and Verdict.of(task.totals[-1].sums).helps
-        return NewVersion({"proposal": ""} | ({"gate": proposal} if helps else {}))
+        verdict = Verdict.of(task.totals[-1].sums if task.totals else ())
+        if not verdict.helps:
+            return NewVersion(NO_PROPOSAL)
+        kept = self._with_proposal(self._own.manifest)
+        gate = Gate.from_bytes(self._briefing.parts[kept.gate], len(kept.classes))
+        content = self._content(gate.shifted(verdict.shift, len(kept.classes)))
+        fields = NO_PROPOSAL | kept.model_dump(include={"base", "lessons"}) | {"gate": digest(content)}
+        return NewVersion(fields, [content])
 
     # Fitting the weights, and judging proposals.
 
@@ -205,70 +285,59 @@ class Tuned(Strategy):
         return self._as_if_new(models)[1].weighing_sums(models, self._weights(task)[1])
 
     def _mix(self, task: Task, models: Models) -> NewVersion:
-        return NewVersion({"mixing": tuple(self._weights(task)[0].tolist())})
+        weights = self._weights(task)[0]
+        fields: dict[str, object] = {"mixing": tuple(weights.tolist())}
+        if task.revision >= revisions.EARNED_EXAMPLES:
+            fields |= {"offsets": self._offsets(weights), "batch": self._briefing.setup.settings.publish_every}
+        return NewVersion(fields)
+
+    def _offsets(self, weights: Array) -> tuple[float, ...]:
+        """Scores that are raised to a power above 1 would make a rare class rarer still."""
+        places = self._sample.unseen[0]
+        if not len(places) or self._briefing.setup.reserved == 1:
+            return ()
+        base, network, *_ = self.scorer_as_if_new().evidence(self._own)
+        y = self._briefing.local.targets[self._sample.data.y[places]]
+        logs = (weights[0] * base + weights[1] * network)[places]
+        return tuple(class_offsets(logs, y, self._sample.row_weights(places)).clip(-20, 20).round(2).tolist())
 
     def _judge(self, task: Task, models: Models) -> tuple[float, ...]:
-        return self._as_if_new(models)[1].verdict(models, self._as_proposed(models))
+        proposed = [self._as_proposed(model) for model in models]
+        shifts = SHIFTS if task.revision >= revisions.EARNED_EXAMPLES else SHIFTS[:1]
+        pairs = list(zip(models, proposed, strict=True))
+        tried = [[new if new is old else _shifted(new, shift) for old, new in pairs] for shift in shifts]
+        return self._as_if_new(models)[1].verdict(models, tried)
 
-    def _as_proposed(self, models: Models) -> Models:
-        present = {member.name for member in self._peers.members if member.present}
-        proposed = []
-        for model in models:
-            manifest = model.manifest
-            if model.gate and manifest.proposal and manifest.party in present:
-                try:
-                    gate = Gate.from_bytes(self._peers.fetch(manifest.party, manifest.proposal), len(manifest.classes))
-                except (Refused, Unreachable) as error:
-                    logs.warning("proposal not taken", party=manifest.party, reason=str(error))
-                else:
-                    gate = replace(model.gate, layers=gate.layers) if gate.sources == model.gate.sources else model.gate
-                    model = Published(manifest.but(gate=manifest.proposal), gate=gate)
-            proposed.append(model)
+    def _as_proposed(self, model: Published) -> Published:
+        """As it is, if it has no proposal or that cannot be had."""
+        party, gate = model.manifest.party, model.gate
+        is_present = any(member.present for member in self._peers.members if member.name == party)
+        if not (gate and model.manifest.proposal and is_present):
+            return model
+        manifest = self._with_proposal(model.manifest)
+        try:
+            self._peers.fetch(party, manifest.base)
+            mended = Gate.from_bytes(self._peers.fetch(party, manifest.gate), len(manifest.classes))
+            gate = replace(gate, layers=mended.layers) if mended.sources == gate.sources else gate
+            self._as_if_new([proposed := Published(manifest, gate=gate)])[1].try_out(proposed)
+        except (Refused, Unreachable) as error:
+            if isinstance(error, BadBase) and error.base not in (model.manifest.proposal, model.manifest.proposed_base):
+                raise
+            logs.warning("proposal not taken", party=party, reason=str(error))
+            return model
         return proposed
 
     # Choosing examples.
 
+    def _appraise(self, task: Task, models: Models) -> tuple[float, ...]:
+        sender, check_rows = self._as_if_new(models)
+        return check_rows.appraisal(sender.mendable(models))
+
     def choose(self, task: Task, models: Models, allowance: Allowance) -> Choice | Outcome:
-        briefing, sample, scorer = self._briefing, self._sample, self._as_if_new(models)[0]
-        parties = [model.manifest.party for model in models]
-        margins, me = scorer.margins(models, sample.data.y), parties.index(briefing.name)
-        if not margins.violated.any():
-            return "no_violations"
-        can_learn = np.array([model.gate is not None for model in models]) & (np.arange(len(models)) != me)
-        blamed = np.where(margins.violated & can_learn[margins.i_minus], margins.i_minus, -1)
-        each = np.arange(len(blamed))
-        wanted = (blamed >= 0) & ~allowance.already_has(sample.indices)[each, blamed]
-        if not wanted.any():
-            return "no_progress"
-        around = self._around(models[blamed.max()])
-        if not briefing.setup.settings.selection:
-            right = [self._base_is_right(scorer, model) for model in models]
-            wanted &= selection.worth_sending(around, blamed, right, me, self._tuning.systematic)
-        allowed = wanted & allowance.permits(sample.indices)[each, blamed]
-        if not allowed.any():
-            return "policy" if wanted.any() else "no_progress"
-        # A receiver that has part of a batch comes first: it learns nothing until the batch is whole.
-        begun = np.isin(blamed, [parties.index(to) for _, to in allowance.pending if to in parties])
-        allowed &= begun if (allowed & begun).any() else True
-        if briefing.setup.settings.selection:
-            place = ask_rule(briefing, task, sample.indices, margins, np.flatnonzero(allowed), parties)
-            if place is None:
-                return "no_progress"
-        else:
-            sent = np.flatnonzero(np.isin(sample.indices, [row for row, _ in allowance.pending]))
-            place = selection.most_useful(around, allowed, blamed, sent, briefing.rng("choose", task.number))
-        return choice_at(place, sample.indices[place], margins, parties, [blamed[place]])
+        return self._as_if_new(models)[0].choose(task, models, allowance)
 
-    def _base_is_right(self, scorer: Scorer, model: Published) -> Array:
-        picked = scorer.outputs(model.manifest.base).scores.argmax(axis=1)
-        return np.asarray(class_numbers(self._briefing.setup.schema, model.manifest)[picked] == self._sample.data.y)
 
-    def _around(self, gated: Published) -> selection.Neighbourhoods:
-        """In the space that the gates work in."""
-        if self._neighbourhoods is None:
-            assert gated.gate
-            joint, y = self._plain_scorer.joint(gated.gate.sources), self._sample.data.y
-            self._neighbourhoods = selection.Neighbourhoods(
-                Geometry.whitening(joint, y)(joint), y, self._tuning.neighbours
-            )
-        return self._neighbourhoods
+def _shifted(model: Published, by: float) -> Published:
+    assert model.gate
+    gate = model.gate.shifted(by, len(model.manifest.classes))
+    return Published(model.manifest.but(gate=digest(gate.to_bytes())), gate=gate)

@@ -50,7 +50,8 @@ class Trainer:
         self._foreign = briefing.setup.reserved
         rng = briefing.secret_rng("made-up rows")
         self._joint = scorer.joint(space.sources)
-        self._real, self._real_targets = self._with_copies(sample.data[used], self._joint[used], rng)
+        self._real, real_classes = self._with_copies(sample.data[used], self._joint[used], rng)
+        self._real_targets = briefing.local.targets[real_classes]
         self._size = 1.0 if space.has_columns else float(np.clip(self._foreign / _FEW_CLASSES, 1, 4))
         # Steps grow as the root of the rows: a small party has less to learn, and would learn it by heart.
         self._steps = round(tuning.steps * np.sqrt(self._size * np.clip(len(self._real) / tuning.full_rows, 0.1, 1)))
@@ -77,14 +78,14 @@ class Trainer:
         if not space.has_columns:
             self._decay = tuning.component_decay / self._size
 
-    def _with_copies(self, data: Labelled, joint: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """The rows in the gate's space and their targets, followed by those of their distorted copies."""
-        briefing, targets = self._briefing, self._briefing.local.targets[data.y]
+    def _with_copies(self, data: Labelled, joint: Array, rng: np.random.Generator) -> Batch:
+        """The rows in the gate's space and their classes, followed by those of their distorted copies."""
+        briefing = self._briefing
         if not (copies := copies_of_each(briefing, self._tuning)):
-            return joint, targets
+            return joint, data.y
         batches = (briefing.setup.kind.distorted(rows, copies, rng) for rows in data.rows.batches(128))
         copied = [briefing.scorer(rows).joint(self.space.sources) for rows in batches if rows]
-        return np.vstack([joint, *copied]), np.r_[targets, np.repeat(targets, copies)]
+        return np.vstack([joint, *copied]), np.r_[data.y, np.repeat(data.y, copies)]
 
     def _made_up(self, own: Array, summaries: Mapping[str, Summary], rng: np.random.Generator) -> Batch:
         """The rows, and each one's class, or -1."""
@@ -114,10 +115,17 @@ class Trainer:
         rows = np.concatenate([self._own[picked], made_up]) + self._noise[rng.integers(len(self._noise), size=2 * size)]
         return rows, np.concatenate([self._targets[picked], self._made_up_targets[others]])
 
-    def _varied(self, examples: Array, targets: Array, count: int, rng: np.random.Generator) -> Batch:
-        """Each example stands for its neighbourhood, which is taken to be shaped as an own class is."""
+    def _varied(self, examples: Array, classes: Array, count: int, rng: np.random.Generator) -> Batch:
+        """Each example stands for its neighbourhood, which is taken to be shaped as an own class is.
+
+        Returns the rows, and the example that each is a variation of.
+        """
         picked, scatter = rng.integers(len(examples), size=count), rng.integers(len(self._scatter), size=count)
-        return examples[picked] + self._tuning.example_jitter * self._scatter[scatter], targets[picked]
+        rows = examples[picked] + self._tuning.example_jitter * self._scatter[scatter]
+        if blend := self._tuning.example_blend:
+            alike = ((classes[picked, None] == classes) * rng.random((count, len(classes)))).argmax(axis=1)
+            rows += blend * rng.random((count, 1), np.float32) * (examples[alike] - examples[picked])
+        return rows, picked
 
     def first_gate(self, trees: str) -> Gate:
         tuning, rng = self._tuning, self._briefing.secret_rng("gate")
@@ -135,19 +143,22 @@ class Trainer:
         """The gate after a short fit on the examples too. Those of a class that the party lacks are foreign."""
         tuning, briefing = self._tuning, self._briefing
         joint = briefing.scorer(examples.rows).joint(self.space.sources)
-        joint, targets = self._with_copies(examples, joint, rng)
+        joint, classes = self._with_copies(examples, joint, rng)
+        targets = briefing.local.targets[classes]
         if self._outputs > self._foreign + 1 and not briefing.setup.settings.calibration:
-            targets = np.where(targets == self._foreign, self._foreign_output[examples.y], targets)
+            targets = np.where(targets == self._foreign, self._foreign_output[classes], targets)
         received = self.geometry(joint)
 
         def batch() -> Batch:
-            parts = self._batch(rng), self._varied(received, targets, tuning.example_rows, rng)
-            return np.concatenate([x for x, _ in parts]), np.concatenate([y for _, y in parts])
+            (x, y), (varied, picked) = self._batch(rng), self._varied(received, classes, tuning.example_rows, rng)
+            return np.concatenate([x, varied]), np.concatenate([y, targets[picked]])
 
-        batches, steps, rate = batch, tuning.example_steps, self._rate * tuning.example_rate
+        before = self.geometry.taken_out_of(gate.layers)
         if briefing.setup.settings.calibration:
-            batches, steps, rate = self._imitating(joint, targets, rng), self._steps, self._rate
-        layers = network.fit(self.geometry.taken_out_of(gate.layers), batches, steps, rate, self._decay)
+            layers = network.fit(before, self._imitating(joint, targets, rng), self._steps, self._rate, self._decay)
+        else:
+            fitted = network.fit(before, batch, tuning.example_steps, self._rate * tuning.example_rate, self._decay)
+            layers = network.between(before, fitted, tuning.example_stride)
         return self._checked(replace(gate, layers=self.geometry.folded_into(layers)), joint)
 
     def _imitating(self, joint: Array, targets: Array, rng: np.random.Generator) -> Callable[[], Batch]:

@@ -19,6 +19,7 @@ class Tuning(Record):
     tree_leaf: int = Field(default=20, ge=1)  # rows; smaller leaves give single rows away
     tree_penalty: float = Field(default=3.0, ge=0)  # damps what only a few rows ask for, which would give them away
     rows_a_leaf: int = Field(default=25, ge=1)  # own rows for each leaf of a tree, which has 8 to 31
+    tree_refit: bool = True  # again with the check rows, which doubles their cost and matters where values repeat
     tree_made_up: int = Field(default=6, ge=1)  # made-up rows for each own row; the space outside is the larger
 
     # The network finds smooth shapes in many columns, and gives a second opinion on the own classes.
@@ -55,14 +56,29 @@ class Tuning(Record):
     example_rate: float = Field(default=0.25, gt=0)  # as a share of the first fit's
     example_rows: int = Field(default=32, ge=1)  # variations of them in each batch
     example_jitter: float = Field(default=0.5, ge=0)  # times the scatter of own rows about their class's mean
+    example_blend: float = Field(default=0.0, ge=0, le=1)  # how far one may be moved towards another of its class
+    example_stride: float = Field(default=1.0, gt=0, le=1)  # the weights go this share of the way to the new fit
     # A row is sent only if its receiver is wrong, and its owner right, on this share of its nearest rows.
     # A lone error is noise or a wrong label, and teaches nothing.
     neighbours: int = Field(default=10, ge=1)
-    systematic: float = Field(default=0.5, ge=0, le=1)
+    systematic: float = Field(default=0.2, ge=0, le=1)
 
 
 # On embeddings the made-up rows are lifelike, so the network need not be held back as much as on components.
 ON_VECTORS = {"component_decay": 0.3, "component_rate": 0.02, "summary_share": 0.5}
+# Violations among images lie at the very border, so a gate that fits them is pushed too far. Rows between two of them
+# are more typical of their class, and a fraction of a bold fit keeps what the gate knew.
+ON_IMAGES = {"example_rate": 1, "example_jitter": 0.7, "example_blend": 1, "example_stride": 0.3}
 # A sharp gate shows which rows it was trained on about as much as a model of trees does. A party that chose a smoother
 # model, which gives less away, gets a blurred gate.
-BLURRED = {"jitter": 0.45, "tree_rounds": 25, "rows_a_leaf": 500, "decay": 600, "near_share": 0.08, "moved_share": 0.5}
+BLURRED = {
+    "jitter": 0.45,
+    "tree_rounds": 25,
+    "tree_refit": False,
+    "rows_a_leaf": 500,
+    "decay": 600,
+    "near_share": 0.08,
+    "moved_share": 0.5,
+}
+# Where the labels are noisy, a gate has little to add, and a small one is enough.
+ON_NOISE = BLURRED | {"units": 32, "steps": 200}
