@@ -68,7 +68,10 @@ class Tasks:
 
     def _attempt(self, task: Task) -> Report:
         assert self.own
-        self._refit(self.peer_models.update(task.versions, self.own))
+        models = self.peer_models.update(task.versions, self.own)
+        # A party that catches up after the end has task 0. Nobody would get a new gate, so only a lost one is replaced.
+        if task.number or self.context.briefing.name in self._store.fitted_without:
+            self._refit(models)
         models = self.peer_models.update(task.versions, self._own_in(task))
         return self._handlers[task.kind](task, models)
 
