@@ -107,6 +107,8 @@ class World(InProcess):
         self._copies, self._taken = 0, False
         self.restored: list[str] = []  # the members, since the run or update began
         self._unsettled: set[str] = set()  # the parties that the scheduler has not taken since the last restore
+        self._missed_a_restore: set[str] = set()  # of the scheduler, by having left, and not taken since
+        self.forgotten: set[str] = set()  # those that were then restored too, so that nothing remembers their rows
         self.injected: Counter[str] = Counter()
 
     def _set_up(self, data: list[Path], private: bool) -> None:
@@ -249,6 +251,7 @@ class World(InProcess):
         if isinstance(reply, Board) and reply.progress:
             self._taken = True
             self._unsettled.discard(caller)
+            self._missed_a_restore.discard(caller)
         return reply
 
     def _stop(self, name: str, seconds: float = 0) -> None:
@@ -270,6 +273,9 @@ class World(InProcess):
             return
         if self.happens("restored scheduler" if name == SCHEDULER else "restored party", self.meddling):
             self.restored.append(name)
+            self.forgotten |= self._missed_a_restore & {name}
+            if name == SCHEDULER:
+                self._missed_a_restore |= set(self._all_folders) - set(self.folders)
             self._stop(name)
             shutil.rmtree(self.folders[name])
             if backup := self.rng.choice([None, *self.backups.get(name, ())]):

@@ -28,7 +28,8 @@ def _check_the_wire(world: World, budget: int) -> None:
     wire = world.on_the_wire
     assert len({exchange for *_, exchange in wire}) <= budget, "the budget was passed"
     rows = Counter(sender for sender, _ in {(sender, row) for sender, _, row, _ in wire})
-    assert max(rows.values(), default=0) <= CAP, "a cap was passed"
+    # No cap is promised where a party and the scheduler both went back before they had been in contact again.
+    assert all(count <= CAP for sender, count in rows.items() if sender not in world.forgotten), "a cap was passed"
 
 
 def _check_nothing_was_wasted(world: World) -> None:
