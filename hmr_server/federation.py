@@ -224,8 +224,10 @@ class Federation:
 
 
 def _save(folder: Path, settings: FederationSettings) -> None:
-    left_out = {"appraise"} | (set() if settings.private else {"private", "epsilon"})
-    if settings.appraise:  # no budget was given, or the file says to appraise it all the same
-        left_out ^= {"budget"} if settings.budget == RunSettings().budget else {"appraise"}
+    left_out = set() if settings.private else {"private", "epsilon"}
+    if not settings.appraise:
+        left_out |= {"appraise"}
+    elif settings.budget == RunSettings().budget:  # a file without a budget means just that
+        left_out |= {"appraise", "budget"}
     fields = settings.model_dump(mode="json", exclude=left_out)
     files.write(folder / SETTINGS_FILE, tomli_w.dumps({"format": SETTINGS_FORMAT, **fields}).encode())

@@ -90,12 +90,13 @@ class Outbox:
             choice = search(is_approved, np.array(only))
             if isinstance(choice, Choice):
                 return choice
-        waiting = [index for index, _ in self._permissions.reviews("waiting")]
+        undecided = self._permissions.reviews("waiting")
+        waiting = [index for index, _ in undecided]
         if len(waiting) >= MOST_WAITING:
             return "review"
         queued = [
             (index, to)
-            for index, receivers in (*approved, *self._permissions.reviews("waiting"))
+            for index, receivers in (*approved, *undecided)
             for to in receivers
             if not self._permissions.already_has(np.array([index]), [to]).any()
         ]

@@ -42,8 +42,9 @@ class CommonView:
         }
         varied = {place: each for place, each in levels.items() if len(np.unique(np.concatenate(each))) > 1}
         kept = _most_telling(varied, rows, min(_MOST_NUMBERS, most // 2))
-        self._scales = {place: _scale(varied[place], rows) for place in kept}  # the centre and the spread
-        self._is_sparse = np.array([_is_sparse(varied[place]) for place in kept])
+        sparse = {place: _is_sparse(varied[place]) for place in kept}
+        self._scales = {place: _scale(varied[place], rows, sparse[place]) for place in kept}  # centres and spreads
+        self._is_sparse = np.array(list(sparse.values()))
         usable = [place for place, column in enumerate(schema.texts) if column_key(column.name) not in barred]
         self._number_gaps = [place for place in self._scales if any(s.numbers[place].gaps for s in sketches)]
         self._text_gaps = [place for place in usable if any(s.texts[place].gaps for s in sketches)]
@@ -92,13 +93,13 @@ def as_base(graph: Graph, embedding: str) -> bytes:
     return graph.finish({SCORES: graph.filled(1, 0.0), EMBEDDING: embedding}).SerializeToString()
 
 
-def _scale(levels: Sequence[Array], rows: Sequence[int]) -> tuple[float, float]:
+def _scale(levels: Sequence[Array], rows: Sequence[int], is_sparse: bool) -> tuple[float, float]:
     """A column's median and spread over all parties."""
     values = np.concatenate(levels)
+    if is_sparse:  # a small count, so that the feature is close to saying whether there is any
+        return values.min(), np.quantile(values[values > values.min()] - values.min(), 0.25)
     weights = np.concatenate([np.full(len(own), n / max(len(own), 1)) for own, n in zip(levels, rows, strict=True)])
     low, centre, high = np.quantile(values, (0.1, 0.5, 0.9), weights=weights, method="inverted_cdf")
-    if _is_sparse(levels):  # a small count, so that the feature is close to saying whether there is any
-        return values.min(), np.quantile(values[values > values.min()] - values.min(), 0.25)
     return centre, (high - low) / _NORMAL_DECILES or np.abs(values - centre).max() / 2
 
 

@@ -191,11 +191,10 @@ class Columns(Space):
             tol=_LEAST_GAIN,
         )
         boosting.fit(x[~aside], is_own[~aside], X_val=x[aside], y_val=is_own[aside])
-        rounds, places = boosting.n_iter_, np.flatnonzero(aside[: len(own)])
+        places, unseen = np.zeros(0, int), np.zeros(0)  # the trial is its own copy, unless it is fitted again
         if tuning.tree_refit:
-            rounds = max(1, int(boosting.validation_score_.argmax()))
-        unseen = next(islice(boosting.staged_decision_function(own[places]), rounds - 1, None))
-        if tuning.tree_refit:
+            rounds, places = max(1, int(boosting.validation_score_.argmax())), np.flatnonzero(aside[: len(own)])
+            unseen = next(islice(boosting.staged_decision_function(own[places]), rounds - 1, None))
             boosting.set_params(max_iter=rounds, early_stopping=False).fit(x, is_own)
         graph = self._briefing.setup.kind.graph()
         odds = emit_boosted(graph, self._view.emit(graph), boosting)
