@@ -27,7 +27,7 @@ def run(
         list[str] | None,
         typer.Option(
             metavar="M,...",
-            help="One for all, or one each: logistic, linear, svm, forest, boosting, mlp, cnn, "
+            help="One for all, or one each: blend, logistic, linear, svm, forest, boosting, mlp, cnn, "
             "module:factory, or a model file. Default: blend, or cnn for images.",
         ),
     ] = None,

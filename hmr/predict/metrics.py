@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from hmr_common import ranking
 from hmr_common.names import sorted_labels
 from hmr_common.rows import Array
 
@@ -84,18 +85,6 @@ class Confusion:
         }
 
 
-def _counts(ranks: Array, positive: Array, size: int) -> Array:
-    """How many negative rows, and how many positive ones, have each rank."""
-    return np.stack([np.bincount(ranks[rows], minlength=size) for rows in (~positive, positive)])
-
-
-def _auc(counts: Array) -> float | None:
-    """The chance that a positive row outranks a negative one, where a tie counts half (Mann-Whitney)."""
-    negatives, positives = counts.astype(np.float64)
-    pairs = negatives.sum() * positives.sum()
-    return float(positives @ (negatives.cumsum() - negatives / 2) / pairs) if pairs else None
-
-
 class Quality:
     """Log loss, AUC and calibration error over batches of rows, in bounded memory.
 
@@ -131,19 +120,18 @@ class Quality:
             places, probabilities = self._held.pop()
             for place, column in enumerate(probabilities.T):
                 ranks = np.searchsorted(_AUC_EDGES, column)
-                self._binned[place] += _counts(ranks, places == place, len(_AUC_EDGES) + 1)
+                self._binned[place] += ranking.counts_by_rank(ranks, places == place, len(_AUC_EDGES) + 1)
 
     def _ranked(self, place: int) -> Array:
         if not self._held:
             return np.asarray(self._binned[place])
         column = np.concatenate([probabilities[:, place] for _, probabilities in self._held])
-        distinct, ranks = np.unique(column, return_inverse=True)
-        return _counts(ranks, np.concatenate([places == place for places, _ in self._held]), len(distinct))
+        return ranking.counts_by_score(column, np.concatenate([places == place for places, _ in self._held]))
 
     def figures(self) -> dict[str, Any]:
         if not self._rows:
             return {"log_loss": None, "auc": None, "calibration_error": None}
-        areas = [_auc(self._ranked(place)) for place in range(len(self._places))]
+        areas = [ranking.auc(self._ranked(place)) for place in range(len(self._places))]
         if len(areas) == 2 and areas[1] is not None:
             areas = areas[1:]  # the second class is the positive one, as in scikit-learn
         defined = [area for area in areas if area is not None]

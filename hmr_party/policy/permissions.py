@@ -53,7 +53,7 @@ class Permissions:
                 self._sent_by_key.setdefault(entry.row, set()).update(entry.receivers)
         # The rows of earlier runs may stand elsewhere now. A batch must not count on them.
         for index in np.flatnonzero(self.may_leave) if len(runs) > 1 and self._sent_by_key else ():
-            self.is_repeat(int(index), ())
+            self._receivers_of_twins(int(index))
 
     @cached_property
     def for_statistics(self) -> Array:
@@ -98,12 +98,15 @@ class Permissions:
             has[place] = [party in self._sent[indices[place]] for party in parties]
         return has
 
+    def _receivers_of_twins(self, index: int) -> set[str]:
+        """Those who have an identical row. From then on `already_has` knows."""
+        if receivers := self._sent_by_key.get(self.identity(index)[0], set()):
+            self._sent[index] = receivers
+        return receivers
+
     def is_repeat(self, index: int, receivers: Sequence[str]) -> bool:
-        """Whether an identical row has gone to one of the receivers. From then on `already_has` knows."""
-        twin = self._sent_by_key.get(self.identity(index)[0], set())
-        if twin:
-            self._sent[index] = twin
-        return bool(twin & set(receivers))
+        """Whether an identical row has gone to one of the receivers."""
+        return bool(self._receivers_of_twins(index) & set(receivers))
 
     def room(self) -> int:
         """How many more rows the cap lets leave. It is 0 without a cap."""

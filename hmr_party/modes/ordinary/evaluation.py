@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hmr_common import ranking
 from hmr_common.model.parts import Published
 from hmr_common.model.scoring import class_numbers
 from hmr_common.protocol.messages import Cell, HeldBack, Tally
@@ -108,10 +109,7 @@ class HeldBackRows:
             combined = self._scorer.combined(models)
             scores = combined.scores[self._counted]
             chances = scores[:, np.searchsorted(combined.classes, label)] / (scores.sum(axis=1) + 1e-12)
-            others = np.sort(chances[~has_it])
-            below = np.searchsorted(others, chances[has_it], "left")
-            up_to = np.searchsorted(others, chances[has_it], "right")
-            fields["auc"] = _roughly(float(np.mean([below, up_to])) / len(others))  # ties count half
+            fields["auc"] = _roughly(ranking.auc(ranking.counts_by_score(chances, has_it)) or 0)
         return fields
 
     def confusion(self, predicted: Array) -> tuple[Cell, ...]:
