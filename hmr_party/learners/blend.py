@@ -28,6 +28,7 @@ _MOST_ROWS = 20_000  # that the choices are made on
 _SHARES = np.linspace(0, 1, 11)
 _PULL = 10.0  # of log loss, towards equal shares; it decides only on few rows
 _FLOOR = 0.003
+_CLEAR_LEAD = 1.65  # standard errors, which chance passes one time in twenty
 
 Predictor = Callable[[Array], Array]
 
@@ -175,6 +176,16 @@ class Blend(Classical):
         return graph.op("Sum", *terms)
 
 
+def _errs_clearly_less(trees: Array, linear: Array, y: Array) -> bool:
+    """McNemar's test, on the rows that just one of the two gets right."""
+    lead = (trees.argmax(axis=1) == y).astype(int) - (linear.argmax(axis=1) == y)
+    return bool(lead.sum() > _CLEAR_LEAD * np.sqrt(np.abs(lead).sum()))
+
+
 def _best_share(trees: Array, linear: Array, y: Array) -> float:
+    """A logistic model is sure of itself on rows unlike its own, which are the peers' rows. Its own rows cannot show
+    that harm, so on clean labels a forest that is clearly the better of the two stands alone."""
+    if _errs_clearly_less(trees, linear, y) and not is_noisy(trees, y):
+        return 1.0
     losses = [_loss(share * trees + (1 - share) * linear, y) + _PULL * (share - 0.5) ** 2 for share in _SHARES]
     return float(_SHARES[np.argmin(losses)])

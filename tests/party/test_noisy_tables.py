@@ -13,7 +13,10 @@ from sklearn.metrics import roc_auc_score
 import hmr
 from hmr.report import advice
 from hmr_common.model.bundle import Bundle
+from hmr_common.protocol.revisions import REVISION
 from hmr_party.strategies.offsets import class_offsets
+from hmr_party.strategies.tuned.checking import fitted_weights
+from hmr_party.strategies.tuned.tuning import Tuning
 from tests.support.data import command, simulate, three, write
 
 
@@ -68,6 +71,31 @@ def test_offsets_give_each_class_its_rate_back_and_the_party_no_more_say():
     says = np.exp(sharpened + class_offsets(sharpened, y, np.ones(len(y))))
     assert (says[:, 0] / says.sum(axis=1)).mean() == pytest.approx((y == 0).mean(), rel=0.01)
     assert np.log(says.sum(axis=1) / np.exp(sharpened).sum(axis=1)).mean() == pytest.approx(0, abs=1e-9)
+
+
+def test_weights_reach_the_best_point_within_their_bounds_where_two_kinds_of_evidence_are_alike():
+    """The free optimum has a negative weight. Clipped to 0, it lies uphill of the first weights."""
+    information = np.array([[285.0, 295, 0, 0], [295, 320, 0, 0], [0, 0, 50, 0], [0, 0, 0, 50]])
+    free, tuning, rounds = np.array([2.5, -1.3, 0.3, 0.7]), Tuning(pull=1e-6), []
+    for _ in range(3):
+        away = fitted_weights(rounds, tuning, REVISION)[1] - free
+        loss, gradient = away @ information @ away / 2, information @ away
+        rounds.append([100, 100, loss, *gradient, *information[np.triu_indices(4)]])
+    assert fitted_weights(rounds, tuning, REVISION)[0] == pytest.approx([2.5 - 1.3 * 295 / 285, 0, 0.3, 0.7], abs=1e-3)
+    assert fitted_weights(rounds[:1], tuning, 1)[1] == pytest.approx([2.5, 0, 0.3, 0.7], abs=1e-3)  # as 1.0.0 steps
+
+
+@pytest.mark.parametrize(("bend", "has_logistic"), [(0, True), (1.2, False)], ids=["straight", "bent"])
+def test_a_forest_stands_alone_only_where_it_clearly_errs_less(bend, has_logistic):
+    def party(seed):
+        x = np.random.default_rng(seed).normal(size=(1200, 3))
+        return pd.DataFrame(x, columns=list("abc")).assign(
+            label=np.where(x[:, 0] + x[:, 1] > bend * abs(x[:, 2]), 1, 0)
+        )
+
+    simulate([party(0), party(1)], model=None, label="label", budget=0, out="out", tuning={"tree_rounds": 0})
+    bundle = Bundle.load(Path("out"))
+    assert {b"Softmax" in bundle.parts[model.manifest.base] for model in bundle.models} == {has_logistic}
 
 
 @pytest.mark.parametrize("tested", [False, True], ids=["held back", "test rows"])

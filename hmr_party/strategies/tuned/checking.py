@@ -7,10 +7,12 @@ nothing.
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.optimize import lsq_linear
 
 from hmr_common.model.gate import EVIDENCE
 from hmr_common.model.parts import Published
 from hmr_common.model.scoring import class_numbers
+from hmr_common.protocol import revisions
 from hmr_common.protocol.verdict import Appraisal
 from hmr_common.rows import Array, Rows
 from hmr_party.rows import holdout
@@ -108,7 +110,7 @@ class CheckRows:
         return len(each), *(self._weight * sums).tolist()
 
 
-def fitted_weights(rounds: Sequence[Sequence[float]], tuning: Tuning) -> tuple[Array, Array]:
+def fitted_weights(rounds: Sequence[Sequence[float]], tuning: Tuning, revision: int) -> tuple[Array, Array]:
     """The best weights that have been tried, and the next to try, from the totals of each round so far.
 
     This is Fisher scoring on the log loss of all the parties' check rows. A step that does not help is cut short.
@@ -130,8 +132,23 @@ def fitted_weights(rounds: Sequence[Sequence[float]], tuning: Tuning) -> tuple[A
         information = np.zeros((_COUNT, _COUNT))
         information[np.triu_indices(_COUNT)] = sums[1 + _COUNT :]
         information += np.triu(information, 1).T + tuning.pull * np.eye(_COUNT)
-        free = (best > 0) | (gradient < 0)  # no evidence may count against a party
-        trying = best.copy()
-        trying[free] -= np.linalg.lstsq(information[np.ix_(free, free)], gradient[free])[0]
-        trying = trying.clip(0, _MOST_WEIGHT).round(4)
+        step = _step_within_bounds if revision >= revisions.EARNED_EXAMPLES else _step_of_revision_1
+        trying = (best + step(best, gradient, information)).clip(0, _MOST_WEIGHT).round(4)
     return best, trying
+
+
+def _step_within_bounds(weights: Array, gradient: Array, information: Array) -> Array:
+    """The lowest point of the loss's quadratic model at which no evidence counts against a party.
+
+    The kinds of evidence are much alike. So a free step that is clipped afterwards can lead uphill.
+    """
+    root = np.linalg.cholesky(information)
+    bounds = -weights, _MOST_WEIGHT - weights
+    return np.asarray(lsq_linear(root.T, -np.linalg.solve(root, gradient), bounds, method="bvls").x)
+
+
+def _step_of_revision_1(weights: Array, gradient: Array, information: Array) -> Array:
+    """For a run with a party of release 1.0.0, whose steps all must follow."""
+    step, free = np.zeros(_COUNT), (weights > 0) | (gradient < 0)
+    step[free] = -np.linalg.lstsq(information[np.ix_(free, free)], gradient[free])[0]
+    return step

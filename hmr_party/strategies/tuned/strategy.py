@@ -279,7 +279,7 @@ class Tuned(Strategy):
     # Fitting the weights, and judging proposals.
 
     def _weights(self, task: Task) -> tuple[Array, Array]:
-        return checking.fitted_weights([totals.sums for totals in task.totals], self._tuning)
+        return checking.fitted_weights([totals.sums for totals in task.totals], self._tuning, task.revision)
 
     def _weigh(self, task: Task, models: Models) -> tuple[float, ...]:
         return self._as_if_new(models)[1].weighing_sums(models, self._weights(task)[1])
