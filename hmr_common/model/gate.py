@@ -14,7 +14,7 @@ from hmr_common.rows import Array
 EVIDENCE = ("the base's score", "the network's score", "the network's gate", "the trees' gate")
 FLOOR = 0.003  # added to a score before its logarithm, so that no one model can rule a class out
 MOST_FOREIGN = 256  # outputs
-_MOST_UNITS = 1024
+MOST_UNITS = 1024
 
 Layers = Sequence[tuple[Array, Array]]  # weights and bias
 
@@ -82,7 +82,7 @@ class Gate:
             [count - 1 for count in inputs] != widths[:-1]
             or not 0 < widths[0] <= limits.JOINT_WIDTH
             or not classes < widths[-1] <= classes + MOST_FOREIGN
-            or max(widths[:-1]) > _MOST_UNITS
+            or max(widths[:-1]) > MOST_UNITS
             or len(stacked) > 4
         ):
             raise Refused("a gate's arrays do not fit together")

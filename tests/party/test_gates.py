@@ -1,3 +1,4 @@
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,11 @@ from sklearn.ensemble import RandomForestClassifier
 from hmr.predict.metrics import quality
 from hmr_common.margin import max_model
 from hmr_common.model.bundle import Bundle
-from hmr_common.model.gate import mixed
+from hmr_common.model.gate import Gate, mixed
 from hmr_common.protocol.verdict import PATIENCE
 from hmr_common.rows import Rows
 from hmr_common.settings import Policy
-from hmr_party.strategies.tuned import selection
+from hmr_party.strategies.tuned import network, selection
 from hmr_party.strategies.tuned.sketch import Sketch
 from hmr_party.strategies.tuned.trainer import Trainer
 from hmr_server.scheduler import Scheduler
@@ -36,6 +37,20 @@ def regions(rows, seed):
 def test_sites_that_share_classes_and_differ_in_their_cases_need_no_example(model):
     found = simulate(regions(600, 0)[0], test=regions(900, 1)[1], model=model, budget=0)
     assert found.accuracy > max(0.92, found.summary["accuracy"]["initial"])
+
+
+@pytest.mark.parametrize("hidden", [[5], [9, 9]])
+def test_a_deep_and_a_linear_network_are_published_as_their_mean_and_come_apart_again(hidden):
+    rng = np.random.default_rng(0)
+    members = [
+        [(rng.normal(size=shape), rng.normal(size=shape[1])) for shape in pairwise(widths)]
+        for widths in ([4, *hidden, 3], [4, 3])
+    ]
+    rows, both = rng.normal(size=(50, 4)), network.averaged(members)
+    logits = np.array([Gate((), layers).logits(rows) for layers in members])
+    assert Gate((), both).logits(rows) == pytest.approx(logits.mean(axis=0))
+    assert np.array([Gate((), layers).logits(rows) for layers in network.members_of(both)]) == pytest.approx(logits)
+    assert [len(network.members_of(layers)) for layers in members] == [1, 1]
 
 
 def test_a_table_of_categories_alone_comes_near_a_pooled_forest():

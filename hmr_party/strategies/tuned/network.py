@@ -1,9 +1,10 @@
 """Fitting a gate's network, in NumPy: a few hundred small steps, which need no torch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from hmr_common.model.arrays import softmax
 from hmr_common.model.gate import Layers
@@ -68,6 +69,42 @@ def new_layers(widths: list[int], rng: np.random.Generator) -> Layers:
     spreads = [*(np.sqrt((2 if depth else 1) / width) for depth, width in enumerate(widths[:-2])), 0]
     shapes = zip(widths, widths[1:], spreads, strict=False)
     return [(spread * rng.standard_normal((inputs, outputs)), np.zeros(outputs)) for inputs, outputs, spread in shapes]
+
+
+def _halved_difference(outputs: int) -> Array:
+    return np.vstack([np.eye(outputs), -np.eye(outputs)]) / 2
+
+
+def averaged(members: Sequence[Layers]) -> Layers:
+    """One network that gives the mean of the logits of a deep network and a linear one. A lone member stays as it is.
+
+    A linear logit z passes the hidden layers in two units of its own, as max(z, 0) and max(-z, 0).
+    """
+    if len(members) == 1:
+        return members[0]
+    (first, *middle, last), ((weights, bias),) = members
+    carried = 2 * len(bias)
+    return [
+        (np.hstack([first[0], weights, -weights]), np.r_[first[1], bias, -bias]),
+        *((block_diag(w, np.eye(carried)), np.r_[b, np.zeros(carried)]) for w, b in middle),
+        (np.vstack([last[0] / 2, _halved_difference(len(bias))]), last[1] / 2),
+    ]
+
+
+def members_of(layers: Layers) -> list[Layers]:
+    """What `averaged` was given."""
+    outputs = len(layers[-1][1])
+    units = len(layers[-1][0]) - 2 * outputs
+    if len(layers) == 1 or not np.array_equal(layers[-1][0][units:], _halved_difference(outputs)):
+        return [layers]
+    first, *middle, last = layers
+    deep = [
+        (first[0][:, :units], first[1][:units]),
+        *((w[:units, :units], b[:units]) for w, b in middle),
+        (2 * last[0][:units], 2 * last[1]),
+    ]
+    linear = slice(units, units + outputs)
+    return [deep, [(first[0][:, linear], first[1][linear])]]
 
 
 def _gradients(arrays: list[Array], x: Array, targets: Array) -> list[Array]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from hmr_common.errors import HmrError
-from hmr_common.model.gate import MOST_FOREIGN, Gate
+from hmr_common.model.gate import MOST_FOREIGN, MOST_UNITS, Gate, Layers
 from hmr_common.model.scoring import Scorer
 from hmr_common.rows import Array, Labelled
 from hmr_party.learners.base import gather_classes
@@ -130,9 +130,17 @@ class Trainer:
     def first_gate(self, trees: str) -> Gate:
         tuning, rng = self._tuning, self._briefing.secret_rng("gate")
         units = round(tuning.units * self._size**0.5)
-        hidden = [] if self.space.is_linear else [units, units]
-        layers = network.new_layers([self._own.shape[1], *hidden, self._outputs], rng)
-        layers = network.fit(layers, lambda: self._batch(rng), self._steps, self._rate, self._decay)
+        shapes: list[list[int]] = [[] if self.space.is_linear else [units, units]]
+        has_room = units + 2 * self._outputs <= MOST_UNITS
+        imitates = self._briefing.setup.settings.calibration  # which a linear model could not do
+        if tuning.with_linear and not self.space.is_linear and has_room and not imitates:
+            shapes.append([])
+
+        def fitted(hidden: list[int]) -> Layers:
+            start = network.new_layers([self._own.shape[1], *hidden, self._outputs], rng)
+            return network.fit(start, lambda: self._batch(rng), self._steps, self._rate, self._decay)
+
+        layers = network.averaged(list(map(fitted, shapes)))
         return self._checked(Gate(self.space.sources, self.geometry.folded_into(layers), trees), self._joint)
 
     def can_mend(self, gate: Gate) -> bool:
@@ -153,12 +161,15 @@ class Trainer:
             (x, y), (varied, picked) = self._batch(rng), self._varied(received, classes, tuning.example_rows, rng)
             return np.concatenate([x, varied]), np.concatenate([y, targets[picked]])
 
+        def taught(member: Layers) -> Layers:
+            fitted = network.fit(member, batch, tuning.example_steps, self._rate * tuning.example_rate, self._decay)
+            return network.between(member, fitted, tuning.example_stride)
+
         before = self.geometry.taken_out_of(gate.layers)
         if briefing.setup.settings.calibration:
             layers = network.fit(before, self._imitating(joint, targets, rng), self._steps, self._rate, self._decay)
         else:
-            fitted = network.fit(before, batch, tuning.example_steps, self._rate * tuning.example_rate, self._decay)
-            layers = network.between(before, fitted, tuning.example_stride)
+            layers = network.averaged(list(map(taught, network.members_of(before))))
         return self._checked(replace(gate, layers=self.geometry.folded_into(layers)), joint)
 
     def _imitating(self, joint: Array, targets: Array, rng: np.random.Generator) -> Callable[[], Batch]:

@@ -33,6 +33,8 @@ class Tuning(Record):
     # Components are many, and their made-up rows are rough, so a network on them must be held back more.
     component_decay: float = Field(default=1.0, ge=0)
     component_rate: float = Field(default=0.004, gt=0)
+    # Whether its logits are averaged with a linear model's. That cannot learn the quirks of made-up rows.
+    with_linear: bool = False
 
     # Embeddings. A gate reads this many of their main axes; more would cost bytes in every version.
     axes: int = Field(default=256, ge=1, le=256)
@@ -68,7 +70,7 @@ class Tuning(Record):
 ON_VECTORS = {"component_decay": 0.3, "component_rate": 0.02, "summary_share": 0.5}
 # Violations among images lie at the very border, so a gate that fits them is pushed too far. Rows between two of them
 # are more typical of their class, and a fraction of a bold fit keeps what the gate knew.
-ON_IMAGES = {"example_rate": 1, "example_jitter": 0.7, "example_blend": 1, "example_stride": 0.3}
+ON_IMAGES = {"with_linear": True, "example_rate": 1, "example_jitter": 0.7, "example_blend": 1, "example_stride": 0.3}
 # A sharp gate shows which rows it was trained on about as much as a model of trees does. A party that chose a smoother
 # model, which gives less away, gets a blurred gate.
 BLURRED = {
