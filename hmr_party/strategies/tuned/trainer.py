@@ -22,6 +22,7 @@ from hmr_party.strategies.tuned.summaries import Summary
 from hmr_party.strategies.tuned.tuning import Tuning
 
 _LEAST_ROWS = 2000  # a smaller sample is repeated, each time with other gaps
+_NOISE_ROWS = 4096
 _MOST_DECAY = 2.0  # beyond this a network learns nothing
 _FEW_CLASSES = 8  # more get more units and steps
 
@@ -71,12 +72,20 @@ class Trainer:
         made_up = space.blanked(made_up, self._joint[rng.integers(len(whole), size=len(made_up))], rng)
         self._own, self._made_up_rows = self.geometry(own), self.geometry(made_up)
         self._scatter = network.residuals(self._own, self._targets)
-        jitter = tuning.jitter * smooth_features(whole) * space.has_columns
-        self._noise = (jitter * rng.standard_normal((4096, own.shape[1]))).astype(np.float32)
+        self._noise = self._jitter(whole, rng)
         self._rate = tuning.rate if space.has_columns else tuning.component_rate
         self._decay = min(tuning.decay / len(self._real), _MOST_DECAY)
         if not space.has_columns:
             self._decay = tuning.component_decay / self._size
+
+    def _jitter(self, whole: Array, rng: np.random.Generator) -> Array:
+        """Noise for the rows of a batch. `whole` are the own rows without their gaps."""
+        normal = rng.standard_normal((_NOISE_ROWS, whole.shape[1]))
+        if self.space.is_linear:
+            # The triangle of a QR decomposition is a root of the covariance, so this is shaped as an own class is.
+            root = np.linalg.qr(self._scatter / np.sqrt(len(self._scatter)), mode="r")
+            return np.asarray(self._tuning.vector_jitter * normal @ root, np.float32)
+        return np.asarray(self._tuning.jitter * smooth_features(whole) * self.space.has_columns * normal, np.float32)
 
     def _with_copies(self, data: Labelled, joint: Array, rng: np.random.Generator) -> Batch:
         """The rows in the gate's space and their classes, followed by those of their distorted copies."""

@@ -39,6 +39,8 @@ class Tuning(Record):
     # Embeddings. A gate reads this many of their main axes; more would cost bytes in every version.
     axes: int = Field(default=256, ge=1, le=256)
     between_classes: float = Field(default=0.9, gt=0, le=1)  # of the variance along the axes that part a peer's classes
+    # Times the scatter about a class's mean. Without it, a gate on so many axes learns a few hundred rows by heart.
+    vector_jitter: float = Field(default=1.5, ge=0)
 
     # Made-up rows. Those near the own rows make the gate's edge tight, and the peers' show it where others live.
     made_up_uses: int = Field(default=4, ge=1)  # how often each is trained on; more would be learned by heart
