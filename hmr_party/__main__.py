@@ -21,10 +21,9 @@ def main(ask: Ask, tell: Tell) -> None:
     prepared = Preparation(settings, lambda note: tell(note=note))
     tell(profile=prepared.for_run(RunSettings(**order["run"])).describe().model_dump(mode="json"))
     order = ask()
-    scheduler = order["scheduler"], SCHEDULER
-    with service.serving(
-        prepared, Path(order["folder"]), Credentials(**order["credentials"]), scheduler, "127.0.0.1:0"
-    ) as party:
+    folder, credentials = Path(order["folder"]), Credentials(**order["credentials"])
+    route = (order["scheduler"], SCHEDULER), "127.0.0.1:0"
+    with service.serving(prepared, folder, credentials, *route, neighbours=order["neighbours"]) as party:
         service.take_part(party, order["patience"])
         tell(done=True)
         ask()  # keep serving until the parent ends us: a peer may still be collecting

@@ -121,11 +121,12 @@ def serving(
     advertise: str = "",
     proxy: str = "",
     relays: bool = False,
+    neighbours: int = 1,
 ) -> Iterator[Participant]:
     """A party that answers its peers. `scheduler` is its address and the name in its certificate.
 
     With `relays`, the scheduler has a relay. Even a party with an address then answers there too, for the callers that
-    can reach only the scheduler.
+    can reach only the scheduler. `neighbours` counts the parties on this machine.
     """
     relay = RelayLink(scheduler, credentials, proxy, outbound_only=advertise == RELAYED)
 
@@ -136,7 +137,7 @@ def serving(
         return PeerClient(member, credentials, count, relay)
 
     threads = prepared.settings.threads
-    runtime: Runtime = Sandbox(threads or 1)
+    runtime: Runtime = Sandbox(threads or 1, neighbours=neighbours)
     server = rpc.new_server("hmr.v1.Party", workers=16)
     stopped = threading.Event()
     try:

@@ -125,8 +125,13 @@ class Cluster:
         )
         (address,) = self._await([scheduler], "address")
         for party in parties:
-            folder, credentials = (str(out / "parties" / party.name), asdict(authority.issue(party.name, days=30)))
-            party.order(folder=folder, scheduler=address, credentials=credentials, patience=settings.start_deadline)
+            party.order(
+                folder=str(out / "parties" / party.name),
+                scheduler=address,
+                credentials=asdict(authority.issue(party.name, days=30)),
+                patience=settings.start_deadline,
+                neighbours=len(parties),
+            )
         self._await(parties, "done")
 
     def close(self) -> None:

@@ -34,8 +34,14 @@ def _receive(pipe: IO[bytes]) -> tuple[dict[str, Any], list[bytes]]:
 
 class Sandbox:
     def __init__(
-        self, threads: int = 1, seconds: float = limits.SCORING_SECONDS, memory: int = limits.SCORING_BYTES
+        self,
+        threads: int = 1,
+        seconds: float = limits.SCORING_SECONDS,
+        memory: int = limits.SCORING_BYTES,
+        neighbours: int = 1,
     ) -> None:
+        """`neighbours` counts the parties that are known to share this machine's memory, this one included."""
+        self._most_open = limits.OPEN_MODEL_BYTES // neighbours
         self._command = [sys.executable, "-P", "-m", __name__, str(threads), str(memory)]
         self._seconds = seconds
         self._lock = threading.Lock()
@@ -50,7 +56,7 @@ class Sandbox:
         self._child = subprocess.Popen(
             self._command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=os.environ | quiet
         )
-        self._loaded: set[str] = set()
+        self._open: dict[str, int] = {}  # the bases that the child has loaded, and their sizes
         self._ready = False
 
     def run(self, base: str, parts: Parts, rows: Rows) -> Outputs:
@@ -68,13 +74,15 @@ class Sandbox:
             if not self._ready:  # starting up is not the model's time
                 self._ready = bool(self._child.stdout.readline())
             if self._kept is not None:
-                self._loaded &= self._kept
+                self._open = {name: size for name, size in self._open.items() if name in self._kept}
                 self._kept = None
-            content = b"" if base in self._loaded else parts[base]
+            content = b"" if base in self._open else parts[base]
+            if content:
+                self._make_room(len(content))
             timer = threading.Timer(seconds, self._child.kill)
             timer.start()
             try:
-                request = {"base": base, "texts": texts, "keep": list(self._loaded)}
+                request = {"base": base, "texts": texts, "keep": list(self._open)}
                 _send(self._child.stdin, request, safetensors.numpy.save(arrays), content)
                 reply, bodies = _receive(self._child.stdout)
                 outputs = safetensors.numpy.load(bodies[0]) if bodies else {}
@@ -86,8 +94,13 @@ class Sandbox:
             if "refused" in reply:
                 self.close()  # other models may have used up its memory, so the next try gets a fresh child
                 raise Refused(reply["refused"])
-            self._loaded.add(base)
+            self._open.setdefault(base, len(content))
         return Outputs.checked(outputs, len(rows))
+
+    def _make_room(self, size: int) -> None:
+        """The largest go first. Bases are run in turn, so the one that has waited longest is the next to be needed."""
+        while self._open and sum(self._open.values()) + size > self._most_open:
+            del self._open[max(self._open, key=self._open.__getitem__)]
 
     def keep(self, bases: set[str]) -> None:
         self._kept = bases

@@ -8,6 +8,7 @@ import pytest
 from onnx import helper
 
 import hmr
+from hmr_common import limits
 from hmr_common.errors import Refused
 from hmr_common.graphs.building import integers
 from hmr_common.graphs.runtime import LocalRuntime
@@ -80,6 +81,26 @@ def test_a_base_that_runs_or_allocates_without_bound_is_refused_and_the_next_one
             assert sandbox.run("good", parts, ROWS).scores.shape == (4, 2)
     finally:
         sandbox.close()
+
+
+def test_parties_on_one_machine_keep_loaded_only_their_share_of_the_models():
+    class Counted(dict):
+        def __getitem__(self, name):
+            loaded.append(name)
+            return super().__getitem__(name)
+
+    def of_width(width):
+        wide = np.ones((2, width), np.float32)
+        return base(lambda graph: graph.op("Softmax", graph.op("MatMul", "numbers", wide))).SerializeToString()
+
+    loaded, parts = [], Counted(small=of_width(2), large=of_width(1000), larger=of_width(1100))
+    sandbox = Sandbox(neighbours=limits.OPEN_MODEL_BYTES // 12_000)  # room for one of the large ones
+    try:
+        widths = [sandbox.run(name, parts, ROWS).scores.shape[1] for name in [*parts, *parts, "larger"]]
+    finally:
+        sandbox.close()
+    assert widths == [2, 1000, 1100, 2, 1000, 1100, 1100]
+    assert loaded == ["small", "large", "larger", "large", "larger"]
 
 
 def test_a_misshapen_head_is_refused():
