@@ -34,7 +34,8 @@ class Usage:
     """Peak memory and processor time of the child processes. A party's include its scoring process's."""
 
     def __init__(self) -> None:
-        self.peak_mb = {"scheduler": 0.0, "party": 0.0, "all": 0.0}
+        self.peak_mb = {"scheduler": 0.0, "party": 0.0, "all": 0.0, "machine": 0.0}
+        self._available = psutil.virtual_memory().available
         self._seconds: dict[int, float] = {}
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
@@ -53,6 +54,7 @@ class Usage:
             for role, size in [
                 *((roles.get(pid, "party"), size) for pid, size in sizes.items()),
                 ("all", sizes.total()),
+                ("machine", self._available - psutil.virtual_memory().available),  # counts shared libraries once
             ]:
                 self.peak_mb[role] = max(self.peak_mb[role], size / 2**20)
 

@@ -76,13 +76,20 @@ def test_offsets_give_each_class_its_rate_back_and_the_party_no_more_say():
 def test_weights_reach_the_best_point_within_their_bounds_where_two_kinds_of_evidence_are_alike():
     """The free optimum has a negative weight. Clipped to 0, it lies uphill of the first weights."""
     information = np.array([[285.0, 295, 0, 0], [295, 320, 0, 0], [0, 0, 50, 0], [0, 0, 0, 50]])
-    free, tuning, rounds = np.array([2.5, -1.3, 0.3, 0.7]), Tuning(pull=1e-6), []
+    free, tuning, rounds = np.array([2.5, -1.3, 0.3, 0.7]), Tuning(pull=1e-6, plain_pull=0), []
     for _ in range(3):
         away = fitted_weights(rounds, tuning, REVISION)[1] - free
         loss, gradient = away @ information @ away / 2, information @ away
         rounds.append([100, 100, loss, *gradient, *information[np.triu_indices(4)]])
     assert fitted_weights(rounds, tuning, REVISION)[0] == pytest.approx([2.5 - 1.3 * 295 / 285, 0, 0.3, 0.7], abs=1e-3)
     assert fitted_weights(rounds[:1], tuning, 1)[1] == pytest.approx([2.5, 0, 0.3, 0.7], abs=1e-3)  # as 1.0.0 steps
+
+
+def test_gates_count_for_little_where_the_check_rows_cannot_tell_whether_they_help():
+    indifferent = [[100, 100, 30, *np.zeros(14)]] * 2
+    assert fitted_weights(indifferent, Tuning(), REVISION)[0] == pytest.approx([0.95, 0.125, 0.075, 0.175])
+    assert fitted_weights(indifferent, Tuning(), 1)[0] == pytest.approx(Tuning().first_weights)  # as 1.0.0 does
+    assert fitted_weights([[]], Tuning(), REVISION)[0] == pytest.approx(Tuning().first_weights)  # nobody gave sums
 
 
 @pytest.mark.parametrize(("bend", "has_logistic"), [(0, True), (1.2, False)], ids=["straight", "bent"])

@@ -25,6 +25,7 @@ _MOST_ROWS = 1000
 _LEAST_PROBABILITY = 1e-4  # bounds the loss of any one row, such as one with a wrong label
 _MOST_WEIGHT = 6.0
 _COUNT = len(EVIDENCE)
+_BASES_ALONE = np.eye(_COUNT)[0]  # the weights that give the mean of the bases' scores
 
 
 def split(briefing: Briefing, tuning: Tuning, sample: Sample) -> tuple[Array, Array]:
@@ -118,20 +119,24 @@ def fitted_weights(rounds: Sequence[Sequence[float]], tuning: Tuning, revision: 
     """
     first = best = trying = np.array(tuning.first_weights)
     least = np.inf
+    # Two pulls add up to one, towards a point between them. A party of revision 1 knows only the first.
+    plain_pull = tuning.plain_pull if revision >= revisions.EARNED_EXAMPLES else 0
+    pull = tuning.pull + plain_pull
+    centre = first + (_BASES_ALONE - first) * plain_pull / pull
     for totals in rounds if tuning.fit_weights else ():
         if len(totals) != 3 + _COUNT + _COUNT * (_COUNT + 1) // 2 or totals[1] <= 0:
             break
         # Scaled back to the number of rows that were really checked, against which the pull is measured.
         sums = np.array(totals[2:]) * totals[0] / totals[1]
-        loss = sums[0] + tuning.pull * ((trying - first) ** 2).sum() / 2
+        loss = sums[0] + pull * ((trying - centre) ** 2).sum() / 2
         if loss >= least:
             trying = best + (trying - best) / 3
             continue
         best, least = trying, loss
-        gradient = sums[1 : 1 + _COUNT] + tuning.pull * (best - first)
+        gradient = sums[1 : 1 + _COUNT] + pull * (best - centre)
         information = np.zeros((_COUNT, _COUNT))
         information[np.triu_indices(_COUNT)] = sums[1 + _COUNT :]
-        information += np.triu(information, 1).T + tuning.pull * np.eye(_COUNT)
+        information += np.triu(information, 1).T + pull * np.eye(_COUNT)
         step = _step_within_bounds if revision >= revisions.EARNED_EXAMPLES else _step_of_revision_1
         trying = (best + step(best, gradient, information)).clip(0, _MOST_WEIGHT).round(4)
     return best, trying

@@ -53,6 +53,9 @@ class Tuning(Record):
     # The mixing weights start here, and are pulled back with this strength, which matters only on few rows.
     first_weights: tuple[float, float, float, float] = (0.8, 0.5, 0.3, 0.7)
     pull: float = Field(default=4.0, gt=0)
+    # They are also pulled towards the plain mean of the bases. A gate that says little about the label still narrows
+    # the say to a few parties, whose mean is less steady, and the check rows of small sites are too few to show that.
+    plain_pull: float = Field(default=12.0, ge=0)
     fit_weights: bool = True
 
     # Examples. A short, slow fit mends the gate near them and leaves the rest as it was.
@@ -68,11 +71,19 @@ class Tuning(Record):
     systematic: float = Field(default=0.2, ge=0, le=1)
 
 
+# Images and texts tell parties apart well, so their gates need not first prove that they are of use.
+_GATES_MATTER = {"plain_pull": 0.0}
 # On embeddings the made-up rows are lifelike, so the network need not be held back as much as on components.
-ON_VECTORS = {"component_decay": 0.3, "component_rate": 0.02, "summary_share": 0.5}
+ON_VECTORS = _GATES_MATTER | {"component_decay": 0.3, "component_rate": 0.02, "summary_share": 0.5}
 # Violations among images lie at the very border, so a gate that fits them is pushed too far. Rows between two of them
 # are more typical of their class, and a fraction of a bold fit keeps what the gate knew.
-ON_IMAGES = {"with_linear": True, "example_rate": 1, "example_jitter": 0.7, "example_blend": 1, "example_stride": 0.3}
+ON_IMAGES = _GATES_MATTER | {
+    "with_linear": True,
+    "example_rate": 1,
+    "example_jitter": 0.7,
+    "example_blend": 1,
+    "example_stride": 0.3,
+}
 # A sharp gate shows which rows it was trained on about as much as a model of trees does. A party that chose a smoother
 # model, which gives less away, gets a blurred gate.
 BLURRED = {
