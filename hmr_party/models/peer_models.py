@@ -139,10 +139,14 @@ class PeerModels:
                 self._set_aside(version.manifest)
                 self._go_on_without(version, error)
         self._introduced = True
-        models = [self.models[member.name] for member in self.members if member.name in self.models]
+        models = self.in_order()
         self._probe.keep_only(models)
         self._runtime.keep({base for model in models for base in model.bases})
         return models
+
+    def in_order(self) -> list[Published]:
+        """The models that it holds, in the roster's order."""
+        return [self.models[member.name] for member in self.members if member.name in self.models]
 
     def extras(self, models: Sequence[Published], field: str, parse: Callable[[bytes], T]) -> dict[str, T]:
         """By party, the part that each manifest names in that field, where it can be had and is sound."""

@@ -86,8 +86,10 @@ def test_weights_reach_the_best_point_within_their_bounds_where_two_kinds_of_evi
 
 
 def test_gates_count_for_little_where_the_check_rows_cannot_tell_whether_they_help():
-    indifferent = [[100, 100, 30, *np.zeros(14)]] * 2
-    assert fitted_weights(indifferent, Tuning(), REVISION)[0] == pytest.approx([0.95, 0.125, 0.075, 0.175])
+    indifferent = [[100, 100, 30, *np.zeros(14)]] * 6
+    # A share s of the way from (1, 0, 0, 0) to the first weights, where 4 (1 - s) = 12 s / (1 + 1.5 * 0.87 s^2).
+    expected = np.array([1, 0, 0, 0]) + 0.2671 * np.array([-0.2, 0.5, 0.3, 0.7])
+    assert fitted_weights(indifferent, Tuning(), REVISION)[0] == pytest.approx(expected, abs=1e-3)
     assert fitted_weights(indifferent, Tuning(), 1)[0] == pytest.approx(Tuning().first_weights)  # as 1.0.0 does
     assert fitted_weights([[]], Tuning(), REVISION)[0] == pytest.approx(Tuning().first_weights)  # nobody gave sums
 

@@ -25,6 +25,7 @@ _MOST_ROWS = 1000
 _LEAST_PROBABILITY = 1e-4  # bounds the loss of any one row, such as one with a wrong label
 _MOST_WEIGHT = 6.0
 _COUNT = len(EVIDENCE)
+_TAIL = 4.0
 _BASES_ALONE = np.eye(_COUNT)[0]  # the weights that give the mean of the bases' scores
 
 
@@ -119,27 +120,38 @@ def fitted_weights(rounds: Sequence[Sequence[float]], tuning: Tuning, revision: 
     """
     first = best = trying = np.array(tuning.first_weights)
     least = np.inf
-    # Two pulls add up to one, towards a point between them. A party of revision 1 knows only the first.
-    plain_pull = tuning.plain_pull if revision >= revisions.EARNED_EXAMPLES else 0
-    pull = tuning.pull + plain_pull
-    centre = first + (_BASES_ALONE - first) * plain_pull / pull
+    if revision < revisions.EARNED_EXAMPLES:
+        tuning = tuning.but(plain_pull=0)
     for totals in rounds if tuning.fit_weights else ():
         if len(totals) != 3 + _COUNT + _COUNT * (_COUNT + 1) // 2 or totals[1] <= 0:
             break
         # Scaled back to the number of rows that were really checked, against which the pull is measured.
         sums = np.array(totals[2:]) * totals[0] / totals[1]
-        loss = sums[0] + pull * ((trying - centre) ** 2).sum() / 2
+        cost, slope, pull = _prior(trying, tuning)
+        loss = sums[0] + cost
         if loss >= least:
             trying = best + (trying - best) / 3
             continue
         best, least = trying, loss
-        gradient = sums[1 : 1 + _COUNT] + pull * (best - centre)
+        gradient = sums[1 : 1 + _COUNT] + slope
         information = np.zeros((_COUNT, _COUNT))
         information[np.triu_indices(_COUNT)] = sums[1 + _COUNT :]
         information += np.triu(information, 1).T + pull * np.eye(_COUNT)
         step = _step_within_bounds if revision >= revisions.EARNED_EXAMPLES else _step_of_revision_1
         trying = (best + step(best, gradient, information)).clip(0, _MOST_WEIGHT).round(4)
     return best, trying
+
+
+def _prior(weights: Array, tuning: Tuning) -> tuple[float, Array, float]:
+    """What the two pulls add to the log loss, its gradient, and how hard they pull here.
+
+    The pull towards the bases alone has the long tails of Student's t. It gives way where gates clearly matter.
+    """
+    from_first, from_plain = weights - tuning.first_weights, weights - _BASES_ALONE
+    spent = tuning.plain_pull * (from_plain**2).sum() / (2 * _TAIL)
+    plain_pull = tuning.plain_pull / (1 + spent)
+    cost = tuning.pull * (from_first**2).sum() / 2 + _TAIL * np.log1p(spent)
+    return float(cost), tuning.pull * from_first + plain_pull * from_plain, float(tuning.pull + plain_pull)
 
 
 def _step_within_bounds(weights: Array, gradient: Array, information: Array) -> Array:

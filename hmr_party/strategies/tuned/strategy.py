@@ -136,9 +136,9 @@ class Tuned(Strategy):
                 rows.add(base, *unseen)
 
     def _take_trees_memory_out(self) -> None:
-        gate, peers = self._own.gate, self._peers
+        gate = self._own.gate
         if gate and gate.trees and self._tuning.tree_refit and gate.trees not in self._all_rows.bases:
-            trees = self._trees([peers.models[member.name] for member in peers.members if member.name in peers.models])
+            trees = self._trees(self._peers.in_order())
             if trees:
                 for rows in (self._counted_rows, self._all_rows):
                     rows.add(gate.trees, trees.places, trees.unseen, "embedding")
