@@ -118,7 +118,7 @@ def fitted_weights(rounds: Sequence[Sequence[float]], tuning: Tuning, revision: 
     This is Fisher scoring on the log loss of all the parties' check rows. A step that does not help is cut short.
     Every party replays the same rounds, and so tries the same weights.
     """
-    first = best = trying = np.array(tuning.first_weights)
+    best = trying = np.array(tuning.first_weights)
     least = np.inf
     if revision < revisions.EARNED_EXAMPLES:
         tuning = tuning.but(plain_pull=0)
