@@ -13,7 +13,7 @@ from benchmarks import harness, problems
 from hmr.predict.metrics import quality
 
 BUDGET = 200
-GIVEN_A_BUDGET = ("cover", "beans-d5", "letter-d8", "avila-d5")  # where parties share classes and still err
+GIVEN_A_BUDGET = ("cover", "letter-d8", "avila-d5")  # where parties share classes and still err
 POOLED = {
     "forest": RandomForestClassifier,
     # Without the penalty, a class of a few rows makes it diverge.
@@ -49,11 +49,13 @@ def run(problem: problems.Problem, seed: int, **settings: Any) -> harness.Result
     }
 
 
-def measure(name: str, seed: int) -> harness.Result:
+def measure(name: str, seed: int, summaries: bool) -> harness.Result:
     def cached(key: str, **settings: Any) -> harness.Result:
         return harness.cached(f"panel-{name}-{key}-{seed}", lambda: run(problems.load(name), seed, **settings))
 
-    figures = cached("default") | {"summaries": cached("summaries", budget=0, summaries=True)["end"]}
+    figures = cached("default")
+    if summaries:
+        figures["summaries"] = cached("summaries", budget=0, summaries=True)["end"]
     if name in GIVEN_A_BUDGET:
         given = cached("given", budget=BUDGET)
         figures |= {f"{key} with a budget": given[key] for key in ("end", "examples", "calibration error")}
@@ -67,10 +69,13 @@ def measure(name: str, seed: int) -> harness.Result:
 def main() -> None:
     parser = harness.arguments(__doc__)
     parser.add_argument("--problems", default=",".join(problems.PANEL))
+    parser.add_argument("--summaries", action="store_true", help="also run with summaries and no examples")
     options = parser.parse_args()
-    runs = pd.DataFrame([measure(name, seed) for seed in range(options.seeds) for name in options.problems.split(",")])
+    names = options.problems.split(",")
+    runs = pd.DataFrame([measure(name, seed, options.summaries) for seed in range(options.seeds) for name in names])
     means = runs.groupby("problem", sort=False).mean()
-    gaps = means[["start", "no examples", "end", "summaries", "pooled boosting"]].rsub(means["pooled forest"], axis=0)
+    compared = means.filter(["start", "no examples", "end", "summaries", "pooled boosting"])
+    gaps = compared.rsub(means["pooled forest"], axis=0)
     summary = {str(name): row.dropna().round(3).to_dict() for name, row in means.iterrows()}
     summary["points under the pooled forest, mean"] = gaps.mean().round(2).to_dict()
     summary["points under the pooled forest, worst"] = gaps.max().round(2).to_dict()
