@@ -12,6 +12,7 @@ judge       Give sums on whether the proposals help.
 adopt       Keep the own proposal if they do, and drop it if not.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -278,14 +279,18 @@ class Tuned(Strategy):
 
     # Fitting the weights, and judging proposals.
 
-    def _weights(self, task: Task) -> tuple[Array, Array]:
-        return checking.fitted_weights([totals.sums for totals in task.totals], self._tuning, task.revision)
+    def _weights(self, task: Task, models: Models) -> tuple[Array, Array]:
+        tuning = self._tuning
+        holders = Counter(label for model in models for label in model.manifest.classes)
+        if min(holders.values()) == 1:  # the plain mean would drown a class that only one party has
+            tuning = tuning.but(plain_pull=0)
+        return checking.fitted_weights([totals.sums for totals in task.totals], tuning, task.revision)
 
     def _weigh(self, task: Task, models: Models) -> tuple[float, ...]:
-        return self._as_if_new(models)[1].weighing_sums(models, self._weights(task)[1])
+        return self._as_if_new(models)[1].weighing_sums(models, self._weights(task, models)[1])
 
     def _mix(self, task: Task, models: Models) -> NewVersion:
-        weights = self._weights(task)[0]
+        weights = self._weights(task, models)[0]
         fields: dict[str, object] = {"mixing": tuple(weights.tolist())}
         if task.revision >= revisions.EARNED_EXAMPLES:
             fields |= {"offsets": self._offsets(weights), "batch": self._briefing.setup.settings.publish_every}
