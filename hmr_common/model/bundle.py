@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -120,11 +121,13 @@ class Bundle:
         )
         documents = [self.schema, *(model.manifest for model in self.models)]
         needed = {part for model in self.models for part in model.scoring_parts}
-        entries = {INDEX: index.to_bytes()} | {f"parts/{each.digest}": each.to_bytes() for each in documents}
-        entries |= {f"parts/{part}": self.parts[part] for part in sorted(needed)}
-        entries |= {f"parts/{index.encoder_files[name]}": content for name, content in self.encoder_files.items()}
+        entries = chain(  # one part at a time, since all of them together are several times the size of the file
+            [(INDEX, index.to_bytes()), *((f"parts/{each.digest}", each.to_bytes()) for each in documents)],
+            ((f"parts/{part}", self.parts[part]) for part in sorted(needed)),
+            {f"parts/{digest(content)}": content for content in self.encoder_files.values()}.items(),
+        )
         with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-            for name, content in entries.items():
+            for name, content in entries:
                 # The default date is fixed, so the same model is always the same bytes.
                 archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, compresslevel=1)
         return file.getvalue()
