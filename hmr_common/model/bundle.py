@@ -124,7 +124,7 @@ class Bundle:
         entries = chain(  # one part at a time, since all of them together are several times the size of the file
             [(INDEX, index.to_bytes()), *((f"parts/{each.digest}", each.to_bytes()) for each in documents)],
             ((f"parts/{part}", self.parts[part]) for part in sorted(needed)),
-            {f"parts/{digest(content)}": content for content in self.encoder_files.values()}.items(),
+            {f"parts/{part}": self.encoder_files[name] for name, part in index.encoder_files.items()}.items(),
         )
         with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
             for name, content in entries:
