@@ -10,7 +10,7 @@ from pathlib import Path
 import grpc
 from threadpoolctl import threadpool_limits
 
-from hmr_common import limits, logs
+from hmr_common import allocator, limits, logs
 from hmr_common.errors import Denied, HmrError, Throttled, Unreachable
 from hmr_common.graphs.runtime import Runtime
 from hmr_common.graphs.sandbox import Sandbox
@@ -167,6 +167,7 @@ def take_part(party: Participant, patience: float | None) -> None:
         try:
             report = party.step(wait=True)
             failing_since = None
+            allocator.give_back()
             if report and report.outcome == "review":
                 time.sleep(_RETRY_SECONDS)
         except Unreachable as error:

@@ -16,6 +16,7 @@ from typing import Any
 
 from hmr.local.job import Job
 from hmr.local.progress import Watcher
+from hmr_common import allocator
 from hmr_common.errors import HmrError, InputError
 from hmr_common.names import SCHEDULER
 from hmr_common.net.certificates import Authority
@@ -26,11 +27,14 @@ Message = dict[str, Any]
 
 
 class _Child:
-    def __init__(self, name: str, package: str, threads: int, inbox: "queue.Queue[tuple[_Child, Message]]") -> None:
+    def __init__(
+        self, name: str, package: str, threads: int, neighbours: int, inbox: "queue.Queue[tuple[_Child, Message]]"
+    ) -> None:
         self.name = name
         self.title = "the scheduler" if package == "hmr_server" else f"party {name!r}"
         self.last_words: deque[str] = deque(maxlen=5)
         limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
+        limits |= allocator.environment(neighbours)
         # The caller's import path, so that a child can unpickle the caller's own classes.
         env = {"GRPC_VERBOSITY": "NONE", **os.environ, **limits, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         pipe = subprocess.PIPE
@@ -81,7 +85,7 @@ class Cluster:
         self._children: list[_Child] = []
 
     def _start(self, name: str, package: str, threads: int = 1) -> _Child:
-        self._children.append(child := _Child(name, package, threads, self._inbox))
+        self._children.append(child := _Child(name, package, threads, len(self._job.parties), self._inbox))
         return child
 
     def _await(self, children: Sequence[_Child], key: str) -> list[Any]:

@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 import safetensors.numpy
 
-from hmr_common import limits
+from hmr_common import allocator, limits
 from hmr_common.errors import Refused
 from hmr_common.graphs.runtime import EMBEDDING, SCORES, LocalRuntime, Outputs, Parts, batch_size
 from hmr_common.rows import TEXTS, Rows
@@ -43,19 +43,16 @@ class Sandbox:
         """`neighbours` counts the parties that are known to share this machine's memory, this one included."""
         self._most_open = limits.OPEN_MODEL_BYTES // neighbours
         self._command = [sys.executable, "-P", "-m", __name__, str(threads), str(memory)]
+        # OpenBLAS reserves address space for each core.
+        self._env = os.environ | allocator.environment(neighbours) | {"OPENBLAS_NUM_THREADS": "1"}
         self._seconds = seconds
         self._lock = threading.Lock()
         self._kept: set[str] | None = None
         self._start()
 
     def _start(self) -> None:
-        quiet = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "2"}  # both reserve address space by the core
-        # Otherwise glibc hands each batch's buffers back to the system, and faults them in again for the next.
-        quiet |= {"MALLOC_MMAP_THRESHOLD_": str(32 * limits.MB), "MALLOC_TRIM_THRESHOLD_": str(128 * limits.MB)}
         pipe = subprocess.PIPE
-        self._child = subprocess.Popen(
-            self._command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=os.environ | quiet
-        )
+        self._child = subprocess.Popen(self._command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=self._env)
         self._open: dict[str, int] = {}  # the bases that the child has loaded, and their sizes
         self._ready = False
 
@@ -139,6 +136,8 @@ def _serve(threads: int, memory: int) -> None:
             _send(sys.stdout.buffer, {}, safetensors.numpy.save({SCORES: outputs.scores, EMBEDDING: outputs.embedding}))
         except Refused as refusal:
             _send(sys.stdout.buffer, {"refused": str(refusal)})
+        if content:  # loading a model takes several times the memory that it keeps
+            allocator.give_back()
         if hasattr(signal, "alarm"):
             signal.alarm(0)
 
