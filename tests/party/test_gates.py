@@ -53,6 +53,13 @@ def test_a_deep_and_a_linear_network_are_published_as_their_mean_and_come_apart_
     assert [len(network.members_of(layers)) for layers in members] == [1, 1]
 
 
+def test_the_noise_on_embeddings_is_shaped_as_a_class_is():
+    rng = np.random.default_rng(0)
+    scatter = rng.normal(size=(30, 3)) @ [[3, 0, 0], [1, 0.1, 0], [0, 0, 0]]
+    noise = network.shaped_as(scatter, rng.standard_normal((200_000, 3)))
+    assert np.cov(noise.T) == pytest.approx(scatter.T @ scatter / 30, rel=0.03, abs=1e-3)
+
+
 def test_a_table_of_categories_alone_comes_near_a_pooled_forest():
     def table(rows, seed):
         rng = np.random.default_rng(seed)

@@ -25,7 +25,7 @@ _MOST_ROWS = 1000
 _LEAST_PROBABILITY = 1e-4  # bounds the loss of any one row, such as one with a wrong label
 _MOST_WEIGHT = 6.0
 _COUNT = len(EVIDENCE)
-_TAIL = 4.0
+_TAIL = 4.0  # in log loss. Once the pull towards the bases has cost this much, it has fallen to half its strength
 _BASES_ALONE = np.eye(_COUNT)[0]  # the weights that give the mean of the bases' scores
 
 

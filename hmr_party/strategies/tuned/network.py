@@ -64,6 +64,12 @@ def residuals(rows: Array, y: Array) -> Array:
     return np.asarray(rows - np.stack([rows[y == label].mean(axis=0) for label in classes])[places])
 
 
+def shaped_as(scatter: Array, normal: Array) -> Array:
+    """Standard normal draws, given the covariance of `scatter`. The triangle of a QR decomposition is a root of that."""
+    root = np.linalg.qr(scatter / np.sqrt(len(scatter)), mode="r")
+    return np.asarray(normal @ root)
+
+
 def new_layers(widths: list[int], rng: np.random.Generator) -> Layers:
     """Hidden layers keep the size of their input. The last starts at zero, and so with no opinion."""
     spreads = [*(np.sqrt((2 if depth else 1) / width) for depth, width in enumerate(widths[:-2])), 0]

@@ -82,9 +82,7 @@ class Trainer:
         """Noise for the rows of a batch. `whole` are the own rows without their gaps."""
         normal = rng.standard_normal((_NOISE_ROWS, whole.shape[1]))
         if self.space.is_linear:
-            # The triangle of a QR decomposition is a root of the covariance, so this is shaped as an own class is.
-            root = np.linalg.qr(self._scatter / np.sqrt(len(self._scatter)), mode="r")
-            return np.asarray(self._tuning.vector_jitter * normal @ root, np.float32)
+            return np.asarray(network.shaped_as(self._scatter, self._tuning.vector_jitter * normal), np.float32)
         return np.asarray(self._tuning.jitter * smooth_features(whole) * self.space.has_columns * normal, np.float32)
 
     def _with_copies(self, data: Labelled, joint: Array, rng: np.random.Generator) -> Batch:
