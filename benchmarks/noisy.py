@@ -102,11 +102,18 @@ def measure(name: str, seed: int) -> harness.Result:
     return figures | {"problem": name}
 
 
+def _stations(share: float) -> Sites:
+    return problems.by_site("weather", 49, round(267_317 * share))
+
+
 def stations(share: float) -> harness.Result:
-    parties, tests = problems.by_site("weather", 49, round(267_317 * share))
+    parties, tests = _stations(share)
     test, usage, started = pd.concat(tests), harness.Usage(), time.monotonic()
     found = hmr.run(parties, label="y", threads=1)
-    return usage.finish() | {
+    used = usage.finish()
+    return {
+        "cpu_seconds": used["cpu_seconds"],
+        "peak_mb": {role: used["peak_mb"][role] for role in ("machine", "scheduler")},
         "rows": sum(map(len, parties)),
         "wall_seconds": time.monotonic() - started,
         "megabytes": found.summary["bytes_sent"] / 1e6,
@@ -124,9 +131,9 @@ def main() -> None:
         means = pd.DataFrame(runs).groupby("problem", sort=False).mean()
         harness.save("noisy", {str(name): row.round(3).to_dict() for name, row in means.iterrows()})
     for share in (0.1, 1) if "stations" in options.parts else ():
-        harness.save(
-            "noisy", {f"49 stations, {share:.0%}": harness.cached(f"stations-{share}", partial(stations, share))}
-        )
+        figures = harness.cached(f"stations-{share}", partial(stations, share))
+        figures |= harness.cached(f"stations-pooled-{share}", partial(pooled, _stations(share)))
+        harness.save("noisy", {f"49 stations, {share:.0%}": figures})
 
 
 if __name__ == "__main__":

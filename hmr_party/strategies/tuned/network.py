@@ -65,7 +65,7 @@ def residuals(rows: Array, y: Array) -> Array:
 
 
 def shaped_as(scatter: Array, normal: Array) -> Array:
-    """Standard normal draws, given the covariance of `scatter`. The triangle of a QR decomposition is a root of that."""
+    """Standard normal draws, given the covariance of `scatter`. A QR decomposition's triangle is a root of that."""
     root = np.linalg.qr(scatter / np.sqrt(len(scatter)), mode="r")
     return np.asarray(normal @ root)
 
