@@ -137,7 +137,7 @@ def _guesses(before: Published, after: Published, scorer: Scorer, snapshots: Sna
         fall = np.log(scorer.scores(before).sum(axis=1) + 1e-6) - np.log(scorer.scores(after).sum(axis=1) + 1e-6)
     guesses = {"scores": int(fall.argmax())}
     if after.gate:
-        features = scorer.joint(after.gate.sources)
+        features = scorer.features(after.gate.sources)
     else:  # the preprocessing is in the published graph; the checkpoint is only a handier copy of it
         features = unit_rows(pickle.loads(next(folder.glob("checkpoints/*")).read_bytes()).view(scorer.rows))
     old, new = (_weights(model, snapshots, features.shape[1]) for model in (before, after))

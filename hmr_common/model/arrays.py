@@ -22,7 +22,7 @@ class Feed(Record):
     """Which columns of which base's embedding a gate reads."""
 
     base: Digest
-    columns: tuple[Annotated[int, Field(ge=0)], ...] = Field(min_length=1, max_length=limits.JOINT_WIDTH)
+    columns: tuple[Annotated[int, Field(ge=0)], ...] = Field(min_length=1, max_length=limits.GATE_WIDTH)
 
 
 def pack(arrays: Mapping[str, Array], **fields: Any) -> bytes:

@@ -32,12 +32,12 @@ _MOST_WORDS = 4  # whose case is varied one by one, which makes up to 81 spellin
 Bases = dict[str, dict[str, str]]  # by digest, the names of a base's outputs
 
 
-def _joint(graph: Graph, sources: Sequence[Feed], bases: Bases) -> str:
+def _features(graph: Graph, sources: Sequence[Feed], bases: Bases) -> str:
     return graph.op("Concat", *(graph.columns(bases[s.base][EMBEDDING], s.columns) for s in sources), axis=1)
 
 
 def _head(graph: Graph, head: Head, scores: str, bases: Bases) -> str:
-    hidden = graph.op("Relu", graph.affine(_joint(graph, head.sources, bases), head.hidden, head.hidden_bias))
+    hidden = graph.op("Relu", graph.affine(_features(graph, head.sources, bases), head.hidden, head.hidden_bias))
     logits = graph.affine(hidden, head.output, head.output_bias)
     own = range(len(head.output_bias) - 1)
     from_base = graph.op("Mul", graph.op("Log", graph.op("Add", scores, head.FLOOR)), 1 - head.blend)
@@ -61,7 +61,7 @@ def _log_say(graph: Graph, model: Published, mixing: Sequence[float], bases: Bas
     base = scores = graph.op("Clip", bases[model.manifest.base][SCORES], 0.0, 1.0)
     gates = []
     if gate := model.gate:
-        logits = graph.affine(_joint(graph, gate.sources, bases), *gate.layers[0])
+        logits = graph.affine(_features(graph, gate.sources, bases), *gate.layers[0])
         for layer in gate.layers[1:]:
             logits = graph.affine(graph.op("Relu", logits), *layer)
         count = len(model.manifest.classes)

@@ -41,16 +41,16 @@ class Gate:
     def bases(self) -> list[str]:
         return [*(source.base for source in self.sources), *filter(None, [self.trees])]
 
-    def logits(self, joint: Array) -> Array:
+    def logits(self, features: Array) -> Array:
         for weights, bias in self.layers[:-1]:
-            joint = joint @ weights
-            joint += bias
-            np.maximum(joint, 0, out=joint)
-        return np.asarray(joint @ self.layers[-1][0] + self.layers[-1][1])
+            features = features @ weights
+            features += bias
+            np.maximum(features, 0, out=features)
+        return np.asarray(features @ self.layers[-1][0] + self.layers[-1][1])
 
-    def opinion(self, joint: Array, classes: int) -> tuple[Array, Array]:
+    def opinion(self, features: Array, classes: int) -> tuple[Array, Array]:
         """Its scores among the own classes, and the log odds that the row is the party's, as a column."""
-        logits = self.logits(joint)
+        logits = self.logits(features)
         own = log_sum_exp(logits[:, :classes])
         return np.exp(logits[:, :classes] - own), own - log_sum_exp(logits[:, classes:])
 
@@ -80,7 +80,7 @@ class Gate:
         widths = [sum(len(source.columns) for source in sources), *outputs]
         if (
             [count - 1 for count in inputs] != widths[:-1]
-            or not 0 < widths[0] <= limits.JOINT_WIDTH
+            or not 0 < widths[0] <= limits.GATE_WIDTH
             or not classes < widths[-1] <= classes + MOST_FOREIGN
             or max(widths[:-1]) > MOST_UNITS
             or len(stacked) > 4

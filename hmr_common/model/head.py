@@ -27,11 +27,11 @@ class Head:
     output_bias: Array
     blend: float
 
-    def logits(self, joint: Array) -> Array:
-        return np.asarray(np.maximum(joint @ self.hidden + self.hidden_bias, 0) @ self.output + self.output_bias)
+    def logits(self, features: Array) -> Array:
+        return np.asarray(np.maximum(features @ self.hidden + self.hidden_bias, 0) @ self.output + self.output_bias)
 
-    def scores(self, joint: Array, base_scores: Array) -> Array:
-        logits = self.logits(joint)
+    def scores(self, features: Array, base_scores: Array) -> Array:
+        logits = self.logits(features)
         mixed = softmax(self.blend * logits[:, :-1] + (1 - self.blend) * np.log(base_scores + self.FLOOR))
         return np.asarray(mixed * softmax(logits)[:, :-1].sum(axis=1, keepdims=True))
 
@@ -45,7 +45,7 @@ class Head:
             raise Refused("a head lacks one of its arrays or fields") from None
         shapes = head.hidden_bias.shape, head.output.shape, head.output_bias.shape
         if (
-            not 0 < width == sum(len(source.columns) for source in head.sources) <= limits.JOINT_WIDTH
+            not 0 < width == sum(len(source.columns) for source in head.sources) <= limits.GATE_WIDTH
             or shapes != ((units,), (units, classes + 1), (classes + 1,))
             or units > 1024
             or not 0 <= head.blend <= 1

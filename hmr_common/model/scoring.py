@@ -50,7 +50,7 @@ class Scorer:
         self.rows, self._schema, self._parts, self._runtime = rows, schema, parts, runtime
         self._outputs: dict[str, Outputs] = {}
         self._pinned: set[str] = set()
-        self._joint: tuple[tuple[Feed, ...], Array] | None = None
+        self._features: tuple[tuple[Feed, ...], Array] | None = None
         self._evidence: dict[tuple[str, str], list[Array]] = {}
         self._scores: dict[tuple[object, ...], Array] = {}
 
@@ -67,18 +67,18 @@ class Scorer:
         self._pinned.add(base)
         return self.outputs(base)
 
-    def joint(self, sources: tuple[Feed, ...]) -> Array:
+    def features(self, sources: tuple[Feed, ...]) -> Array:
         """The embeddings that a gate reads, side by side."""
-        if self._joint is None or self._joint[0] != sources:
+        if self._features is None or self._features[0] != sources:
             embeddings = [self.outputs(source.base).embedding for source in sources]
             for source, embedding in zip(sources, embeddings, strict=True):
                 if max(source.columns) >= embedding.shape[1]:
                     raise BadBase(source.base, "the embedding is narrower than a gate expects")
-            self._joint = (
+            self._features = (
                 sources,
                 np.hstack([e[:, list(s.columns)] for s, e in zip(sources, embeddings, strict=True)]),
             )
-        return self._joint[1]
+        return self._features[1]
 
     def _base_scores(self, manifest: Manifest) -> Array:
         scores = self.outputs(manifest.base).scores
@@ -92,7 +92,7 @@ class Scorer:
         if (key := (manifest.base, manifest.gate)) not in self._evidence:
             base, nothing = self._base_scores(manifest), np.zeros((len(self.rows), 1), np.float32)
             with np.errstate(all="ignore"):
-                scores, odds = gate.opinion(self.joint(gate.sources), base.shape[1]) if gate else (base, nothing)
+                scores, odds = gate.opinion(self.features(gate.sources), base.shape[1]) if gate else (base, nothing)
             if not np.isfinite(scores).all() or not np.abs(odds).max(initial=0) < 1e30:
                 raise BadBase(manifest.gate, "the model's gate gave numbers that are not finite")
             trees = self.outputs(gate.trees).embedding.clip(-1e30, 1e30) if gate and gate.trees else nothing
@@ -110,7 +110,7 @@ class Scorer:
         scores = self._base_scores(manifest)
         if model.head:
             with np.errstate(all="ignore"):
-                scores = model.head.scores(self.joint(model.head.sources), scores)
+                scores = model.head.scores(self.features(model.head.sources), scores)
             if not np.isfinite(scores).all():
                 raise BadBase(manifest.head, "the model's head gave numbers that are not finite")
         if manifest.class_weights:  # the classes' shares change, and their total does not
@@ -136,7 +136,7 @@ class Scorer:
     def keep_only(self, models: Sequence[Published]) -> None:
         """Drop whatever other models left in the cache."""
         keys, parts = {_key(m, mixing_of(models)) for m in models}, {"", *(p for m in models for p in m.scoring_parts)}
-        parts |= {source.base for source in self._joint[0]} if self._joint else set()
+        parts |= {source.base for source in self._features[0]} if self._features else set()
         self._scores = {key: scores for key, scores in self._scores.items() if key in keys}
         self._evidence = {key: evidence for key, evidence in self._evidence.items() if parts.issuperset(key)}
         self._outputs = {key: outputs for key, outputs in self._outputs.items() if key in parts | self._pinned}

@@ -34,7 +34,7 @@ def _offered(names: Sequence[str]) -> list[int]:
     Gates read those that are left out here all the same, through the parties' sketches.
     """
     is_category = np.array([name.startswith("text:") for name in names])
-    return sorted(np.argsort(is_category, kind="stable")[: limits.JOINT_WIDTH].tolist())
+    return sorted(np.argsort(is_category, kind="stable")[: limits.GATE_WIDTH].tolist())
 
 
 def emit_embedding(
@@ -65,7 +65,7 @@ def emit_embedding(
     return graph.affine(features, axes, -values.mean(axis=0) @ axes), described
 
 
-def joint_sources(manifests: Sequence[Manifest]) -> tuple[Feed, ...]:
+def gate_sources(manifests: Sequence[Manifest]) -> tuple[Feed, ...]:
     """A named feature is read once, from the first base to offer it. The rest share the width equally."""
     seen: set[str] = set()
     wanted: dict[str, list[int]] = {}
@@ -75,7 +75,7 @@ def joint_sources(manifests: Sequence[Manifest]) -> tuple[Feed, ...]:
         seen |= set(names)
         if columns := fresh if names else list(range(manifest.embedding_width)):
             wanted.setdefault(manifest.base, columns)
-    share = limits.JOINT_WIDTH
-    while sum(min(len(columns), share) for columns in wanted.values()) > limits.JOINT_WIDTH:
+    share = limits.GATE_WIDTH
+    while sum(min(len(columns), share) for columns in wanted.values()) > limits.GATE_WIDTH:
         share -= 1
     return tuple(Feed(base=base, columns=tuple(columns[:share])) for base, columns in wanted.items())

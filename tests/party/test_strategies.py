@@ -9,7 +9,7 @@ from hmr_common.kinds.catalogue import kind_of
 from hmr_common.model.parts import Manifest
 from hmr_common.rows import Rows
 from hmr_common.schema import ImageShape, Schema
-from hmr_party.models.embedding import joint_sources
+from hmr_party.models.embedding import gate_sources
 from hmr_party.rows.holdout import hold_back
 from tests.support.data import ring, simulate, stripes, three
 
@@ -80,9 +80,9 @@ def test_the_joint_width_is_capped_and_a_named_feature_is_read_once():
             party="p", version=0, schema_digest="", classes=("a",), learner="", base=f"{number:064}", **embedding
         )
 
-    assert sum(len(s.columns) for s in joint_sources([manifest(n, embedding_width=128) for n in range(7)])) == 511
+    assert sum(len(s.columns) for s in gate_sources([manifest(n, embedding_width=128) for n in range(7)])) == 511
     named = [manifest(n, embedding_width=2, embedding_names=names) for n, names in enumerate([("x", "y"), ("y", "z")])]
-    assert [source.columns for source in joint_sources(named)] == [(0, 1), (1,)]
+    assert [source.columns for source in gate_sources(named)] == [(0, 1), (1,)]
 
 
 def test_a_share_of_each_class_is_held_back_but_never_its_only_row():

@@ -32,7 +32,7 @@ class CommonView:
         sketches: Sequence[Sketch],
         rows: Sequence[int],
         barred: Collection[str],
-        most: int = limits.JOINT_WIDTH,
+        most: int = limits.GATE_WIDTH,
     ) -> None:
         self._schema = schema
         levels = {

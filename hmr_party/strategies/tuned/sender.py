@@ -56,8 +56,8 @@ class Sender:
     def _among(self, gated: Published, rows: Array) -> selection.Neighbourhoods:
         """In the space that the gates work in."""
         assert gated.gate
-        joint, y = self._scorer.joint(gated.gate.sources)[rows], self._sample.data.y[rows]
-        return selection.Neighbourhoods(Geometry.whitening(joint, y)(joint), y, self._tuning.neighbours)
+        features, y = self._scorer.features(gated.gate.sources)[rows], self._sample.data.y[rows]
+        return selection.Neighbourhoods(Geometry.whitening(features, y)(features), y, self._tuning.neighbours)
 
     def mendable(self, models: Models) -> Array:
         """For each row, the chance that examples like it would mend it. Only rows that may leave are looked at."""

@@ -48,7 +48,7 @@ def choose_space(
     if schema.encoder:
         return _vectors(briefing, tuning, sketches, of_columns, y)
     if of_columns:
-        return _columns(briefing, tuning, of_columns, limits.JOINT_WIDTH)
+        return _columns(briefing, tuning, of_columns, limits.GATE_WIDTH)
     space = Components(briefing, tuning, manifests)
     return space if space.sources else None
 
@@ -60,7 +60,7 @@ def _vectors(briefing: Briefing, tuning: Tuning, sketches: Sketches, of_columns:
     ]
     if not parties:
         return Public(briefing, tuning)
-    columns = _columns(briefing, tuning, of_columns, limits.JOINT_WIDTH - tuning.axes) if of_columns else None
+    columns = _columns(briefing, tuning, of_columns, limits.GATE_WIDTH - tuning.axes) if of_columns else None
     return Vectors(briefing, tuning, parties, columns, y)
 
 

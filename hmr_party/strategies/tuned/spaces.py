@@ -14,7 +14,7 @@ from hmr_common.model.scoring import Scorer
 from hmr_common.rows import Array, Rows
 from hmr_party.learners.base import seed_from
 from hmr_party.learners.trees import emit_boosted
-from hmr_party.models.embedding import joint_sources
+from hmr_party.models.embedding import gate_sources
 from hmr_party.strategies.briefing import Briefing
 from hmr_party.strategies.tuned import private_summaries
 from hmr_party.strategies.tuned.common_view import CommonView, as_base
@@ -122,7 +122,7 @@ class Columns(Space):
     def _typical(self, sketch: Sketch) -> Array:
         others = self._briefing.setup.kind.probe(_TYPICAL_CELLS).inputs  # for any input that the view does not read
         cells = sketch.typical_cells(_TYPICAL_CELLS, [sketch for sketch, _ in self._peers])
-        return self._briefing.scorer(Rows(others | cells.inputs)).joint(self.sources)
+        return self._briefing.scorer(Rows(others | cells.inputs)).features(self.sources)
 
     @cached_property
     def _peers_cells(self) -> list[Array]:
@@ -210,7 +210,7 @@ class Components(Space):
     def __init__(self, briefing: Briefing, tuning: Tuning, manifests: Sequence[Manifest]) -> None:
         super().__init__(briefing, tuning)
         self._by_base = {manifest.base: manifest for manifest in manifests}
-        self.sources = joint_sources(manifests)
+        self.sources = gate_sources(manifests)
         self.column_of = np.arange(sum(len(source.columns) for source in self.sources))
 
     def far_rows(self, own: Array, scorer: Scorer, count: int, rng: np.random.Generator) -> Array:

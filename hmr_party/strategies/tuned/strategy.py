@@ -184,7 +184,7 @@ class Tuned(Strategy):
         """The same again after a restart."""
         if (trainer := self._trainer(models)) and self._fitted_trees is None:
             space, scorer, rng = trainer.space, self._plain_scorer, self._briefing.secret_rng("trees")
-            self._fitted_trees = space.trees(scorer.joint(space.sources), self._check, scorer, rng)
+            self._fitted_trees = space.trees(scorer.features(space.sources), self._check, scorer, rng)
         return self._fitted_trees
 
     def _sketch(self, task: Task, models: Models) -> NewVersion:

@@ -72,7 +72,7 @@ class Summary:
             fits = (
                 arrays["means"].shape == shape
                 and labels.shape == rows.shape == spread_of.shape == shape[:1]
-                and all(array.shape[1:] == shape[1:] and 0 < len(array) <= limits.JOINT_WIDTH + 1 for array in stacked)
+                and all(array.shape[1:] == shape[1:] and 0 < len(array) <= limits.GATE_WIDTH + 1 for array in stacked)
                 and all(np.abs(array).max(initial=0) < 1e6 for array in arrays.values())
                 and (
                     (labels >= 0) & (labels < classes) & (rows > 0) & (spread_of >= 0) & (spread_of < len(stacked))
@@ -101,10 +101,10 @@ def _without_scarce(rows: Array, least: int) -> Array:
 
 
 def summarise(
-    sources: tuple[Feed, ...], joint: Array, y: Array, counts: Array, row_width: int, least: int, seed: int
+    sources: tuple[Feed, ...], features: Array, y: Array, counts: Array, row_width: int, least: int, seed: int
 ) -> Summary:
-    """`joint` and `y` may be a sample of the rows that `counts` counts by class. `row_width` is a raw row's."""
-    width = joint.shape[1]
+    """`features` and `y` may be a sample of the rows that `counts` counts by class. `row_width` is a raw row's."""
+    width = features.shape[1]
     vectors_a_row = min(row_width, width) / width / ROWS_A_NUMBER
     full = min(width, _MOST_RANK) + 2  # a mean, a diagonal and the factor
     useful = max(least, int(np.ceil((min(width, 8) + 2) / vectors_a_row)))
@@ -112,7 +112,7 @@ def summarise(
     spreads: list[Spread] = []
     pooled = []
     for label in np.unique(y):
-        rows = np.unique(joint[y == label], axis=0)
+        rows = np.unique(features[y == label], axis=0)
         if len(rows) < least or len(rows) * vectors_a_row < 1:
             continue
         rows = _without_scarce(rows, least)

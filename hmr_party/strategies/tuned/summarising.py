@@ -62,7 +62,7 @@ def _private(briefing: Briefing, sources: tuple[Feed, ...]) -> Summary:
         )
     # Rows that train only because their class has no other are left out: whether they do depends on those others.
     may_leave = may_leave & ~holdout.drawn(briefing.local.together, briefing.run)
-    view = briefing.scorer(training.rows).joint(sources)[may_leave]
+    view = briefing.scorer(training.rows).features(sources)[may_leave]
     classes = np.flatnonzero(briefing.local.targets < briefing.setup.reserved)
     accountant = Accountant(policy.epsilon, policy.delta)
     return summarise_privately(sources, view, training.y[may_leave], classes, policy.min_summary_rows, accountant)
@@ -72,7 +72,7 @@ def _plain(briefing: Briefing, sources: tuple[Feed, ...]) -> Summary:
     """Rows and classes that may not leave are left out of the summary too."""
     training, may_leave, rng = briefing.local.training, briefing.may_leave, briefing.secret_rng("summary")
     rows = sample_of(training.y, _MOST_ROWS, rng)
-    joint, usable = briefing.scorer(training.rows[rows]).joint(sources), may_leave[rows]
+    features, usable = briefing.scorer(training.rows[rows]).features(sources), may_leave[rows]
     counts, least = np.bincount(training.y[may_leave]), briefing.setup.settings.policy.min_summary_rows
     width = briefing.setup.kind.cells_a_row
-    return summarise(sources, joint[usable], training.y[rows][usable], counts, width, least, seed_from(rng))
+    return summarise(sources, features[usable], training.y[rows][usable], counts, width, least, seed_from(rng))

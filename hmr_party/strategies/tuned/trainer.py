@@ -50,8 +50,8 @@ class Trainer:
         self._briefing, self._tuning, self.space, self._scorer = briefing, tuning, space, scorer
         self._foreign = briefing.setup.reserved
         rng = briefing.secret_rng("made-up rows")
-        self._joint = scorer.joint(space.sources)
-        self._real, real_classes = self._with_copies(sample.data[used], self._joint[used], rng)
+        self._features = scorer.features(space.sources)
+        self._real, real_classes = self._with_copies(sample.data[used], self._features[used], rng)
         self._real_targets = briefing.local.targets[real_classes]
         self._size = 1.0 if space.has_columns else float(np.clip(self._foreign / _FEW_CLASSES, 1, 4))
         # Steps grow as the root of the rows: a small party has less to learn, and would learn it by heart.
@@ -59,7 +59,7 @@ class Trainer:
         repeats = np.arange(max(len(self._real), _LEAST_ROWS)) % len(self._real)
         own, self._targets = self._real[repeats], self._real_targets[repeats]
         own = space.blanked(own, own, rng)
-        whole = space.filled(self._joint, rng)
+        whole = space.filled(self._features, rng)
         self.geometry = Geometry.standardising(own) if space.has_columns else Geometry.whitening(own, self._targets)
         if space.is_linear:  # its axes are already in order of importance, which whitening would undo
             self.geometry = Geometry(own.mean(axis=0), np.eye(own.shape[1], dtype=np.float32))
@@ -69,7 +69,7 @@ class Trainer:
         if len(known := np.unique(classes[classes >= 0])):
             self._foreign_output[known] += np.arange(len(known)) % MOST_FOREIGN
         self._made_up_targets, self._outputs = self._foreign_output[classes], int(self._foreign_output.max()) + 1
-        made_up = space.blanked(made_up, self._joint[rng.integers(len(whole), size=len(made_up))], rng)
+        made_up = space.blanked(made_up, self._features[rng.integers(len(whole), size=len(made_up))], rng)
         self._own, self._made_up_rows = self.geometry(own), self.geometry(made_up)
         self._scatter = network.residuals(self._own, self._targets)
         self._noise = self._jitter(whole, rng)
@@ -85,14 +85,14 @@ class Trainer:
             return np.asarray(network.shaped_as(self._scatter, self._tuning.vector_jitter * normal), np.float32)
         return np.asarray(self._tuning.jitter * smooth_features(whole) * self.space.has_columns * normal, np.float32)
 
-    def _with_copies(self, data: Labelled, joint: Array, rng: np.random.Generator) -> Batch:
+    def _with_copies(self, data: Labelled, features: Array, rng: np.random.Generator) -> Batch:
         """The rows in the gate's space and their classes, followed by those of their distorted copies."""
         briefing = self._briefing
         if not (copies := copies_of_each(briefing, self._tuning)):
-            return joint, data.y
+            return features, data.y
         batches = (briefing.setup.kind.distorted(rows, copies, rng) for rows in data.rows.batches(128))
-        copied = [briefing.scorer(rows).joint(self.space.sources) for rows in batches if rows]
-        return np.vstack([joint, *copied]), np.r_[data.y, np.repeat(data.y, copies)]
+        copied = [briefing.scorer(rows).features(self.space.sources) for rows in batches if rows]
+        return np.vstack([features, *copied]), np.r_[data.y, np.repeat(data.y, copies)]
 
     def _made_up(self, own: Array, summaries: Mapping[str, Summary], rng: np.random.Generator) -> Batch:
         """The rows, and each one's class, or -1."""
@@ -148,7 +148,7 @@ class Trainer:
             return network.fit(start, lambda: self._batch(rng), self._steps, self._rate, self._decay)
 
         layers = network.averaged(list(map(fitted, shapes)))
-        return self._checked(Gate(self.space.sources, self.geometry.folded_into(layers), trees), self._joint)
+        return self._checked(Gate(self.space.sources, self.geometry.folded_into(layers), trees), self._features)
 
     def can_mend(self, gate: Gate) -> bool:
         """Not if it was fitted beside other peers' models."""
@@ -157,12 +157,12 @@ class Trainer:
     def mended(self, gate: Gate, examples: Labelled, rng: np.random.Generator) -> Gate:
         """The gate after a short fit on the examples too. Those of a class that the party lacks are foreign."""
         tuning, briefing = self._tuning, self._briefing
-        joint = briefing.scorer(examples.rows).joint(self.space.sources)
-        joint, classes = self._with_copies(examples, joint, rng)
+        features = briefing.scorer(examples.rows).features(self.space.sources)
+        features, classes = self._with_copies(examples, features, rng)
         targets = briefing.local.targets[classes]
         if self._outputs > self._foreign + 1 and not briefing.setup.settings.calibration:
             targets = np.where(targets == self._foreign, self._foreign_output[classes], targets)
-        received = self.geometry(joint)
+        received = self.geometry(features)
 
         def batch() -> Batch:
             (x, y), (varied, picked) = self._batch(rng), self._varied(received, classes, tuning.example_rows, rng)
@@ -174,16 +174,16 @@ class Trainer:
 
         before = self.geometry.taken_out_of(gate.layers)
         if briefing.setup.settings.calibration:
-            layers = network.fit(before, self._imitating(joint, targets, rng), self._steps, self._rate, self._decay)
+            layers = network.fit(before, self._imitating(features, targets, rng), self._steps, self._rate, self._decay)
         else:
             layers = network.averaged(list(map(taught, network.members_of(before))))
-        return self._checked(replace(gate, layers=self.geometry.folded_into(layers)), joint)
+        return self._checked(replace(gate, layers=self.geometry.folded_into(layers)), features)
 
-    def _imitating(self, joint: Array, targets: Array, rng: np.random.Generator) -> Callable[[], Batch]:
+    def _imitating(self, features: Array, targets: Array, rng: np.random.Generator) -> Callable[[], Batch]:
         """Batches that teach the answers of the user's calibration, near the own rows and the examples."""
         spec, outputs, size = self._briefing.setup.settings.calibration or "", self._outputs, self._tuning.batch
-        x, y = np.vstack([self._real, joint]), np.r_[self._real_targets, targets]
-        asked = np.vstack([self._own, self._varied(self.geometry(joint), targets, len(self._own) // 2, rng)[0]])
+        x, y = np.vstack([self._real, features]), np.r_[self._real_targets, targets]
+        asked = np.vstack([self._own, self._varied(self.geometry(features), targets, len(self._own) // 2, rng)[0]])
         with blaming(f"the calibration {spec} failed"):
             fitted = load_object(spec)(Calibration(x, y, np.arange(len(y)) >= len(self._real), self._foreign, rng))
             to_outputs = gather_classes(getattr(fitted, "classes_", np.unique(y)), outputs)
