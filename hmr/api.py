@@ -17,7 +17,7 @@ from hmr.local.job import job_from_file, make_job
 from hmr.local.progress import Watcher
 from hmr.local.runner import REPORT_FILE, run_job
 from hmr.model import Model, load
-from hmr.report import advice
+from hmr.report import advice, joint_model
 from hmr_common.errors import InputError, listing, plain
 from hmr_party.rows.own_frame import CATEGORIES_KEY
 from hmr_party.state.database import open_state
@@ -178,8 +178,8 @@ def run(
 
     `parties` is a list, or a dict by name, of paths, DataFrames, `(X, y)` pairs or `hmr.Party` objects; or the
     path of a settings file. `settings` are the top-level keys of such a file: `label`, `model`, `budget`,
-    `strategy`, `seed`, `summaries`, `private`, `epsilon`, `ignore`, `policy` and the rest. Without `out`, nothing
-    stays on disk.
+    `strategy`, `seed`, `summaries`, `joint`, `private`, `epsilon`, `ignore`, `policy` and the rest. Without `out`,
+    nothing stays on disk.
     """
     if transport not in ("grpc", "in-process"):
         raise InputError(f"transport must be 'grpc' or 'in-process', not {transport!r}")
@@ -201,7 +201,7 @@ def run(
         job = replace(job, test_reading=job.test_reading.but(**staged_test))
         folder = Path(out or job.out or Path(scratch, "out"))
         summary = run_job(job, folder, Watcher(), new_run, in_process=transport == "in-process", update=update)
-        for failing in advice.failings(summary):
+        for failing in (*advice.failings(summary), *joint_model.warnings(summary)):
             warnings.warn(plain(failing), stacklevel=2)
         steps = _trace(folder, [party.name for party in job.parties]) if trace else []
         return Result(load(folder), summary, (folder / REPORT_FILE).read_text("utf-8"), steps)

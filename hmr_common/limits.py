@@ -25,4 +25,5 @@ SCORING_SECONDS = 60.0
 SCORING_BYTES = 4096 * MB
 # Of the models that one machine keeps loaded. Any more are loaded each time. A loaded forest takes six times its size.
 OPEN_MODEL_BYTES = 256 * MB
-GATE_WIDTH = 512
+GATE_WIDTH = 512  # features
+JOINT_WIDTH = 4096

@@ -94,6 +94,9 @@ class Policy(Record):
     review: bool = False
     summaries: bool | None = None
     min_summary_rows: int = Field(default=10, ge=5)
+    joint: bool | None = None
+    min_joint_parties: int = Field(default=3, ge=2)
+    min_joint_rows: int = Field(default=100, ge=10)
     min_category_rows: int = Field(default=5, ge=2)
     private: bool = False
     epsilon: Epsilon | None = None
@@ -117,8 +120,9 @@ def _common(first: Sequence[str], second: Sequence[str]) -> list[str]:
 # For each limit of a policy, how to get the stricter of two values.
 STRICTER: dict[str, Callable[[Any, Any], Any]] = {
     **dict.fromkeys(("max_rows", "epsilon", "delta", "max_epsilon", "client_rows_per_minute"), min),
-    **dict.fromkeys(("summaries", "class_counts", "rows_in_model"), min),
+    **dict.fromkeys(("summaries", "joint", "class_counts", "rows_in_model"), min),
     **dict.fromkeys(("private", "review", "min_summary_rows", "min_category_rows"), max),
+    **dict.fromkeys(("min_joint_parties", "min_joint_rows"), max),
     **dict.fromkeys(("receivers", "clients", "not_identifiers"), _common),
     **dict.fromkeys(("never_classes", "withhold"), lambda first, second: [*first, *second]),
 }

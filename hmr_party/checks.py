@@ -132,6 +132,7 @@ def check(
     try:
         board = member.scheduler_client().sync(SyncRequest(revision=REVISION))
         heard(board.settings)
+        board.settings.check_joint(prepared.settings.policy, len(board.members))
         prepared.for_run(board.settings)
     except HmrError as error:
         yield "scheduler", False, str(error)

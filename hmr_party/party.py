@@ -10,7 +10,7 @@ perhaps the next task. The party is always in one of three states:
 
 All that matters is committed before it is reported, and the scheduler repeats a task until it has the report. So a
 party that is killed at any moment only has to start again: it finds its state in the store, and repeats at most one
-task.
+task. The joint rounds are too quick for a `Sync` each, so most of their steps go without one.
 """
 
 import secrets
@@ -40,6 +40,7 @@ from hmr_party.state.part_store import PARTS_FOLDER, PartStore
 from hmr_party.state.stores import PartyStore, RunStore
 
 _NOT_JOINED = "this party has not yet joined the run"
+_STEPS_BETWEEN_SYNCS = 20  # of the joint rounds
 
 
 class Participant:
@@ -77,6 +78,7 @@ class Participant:
         self._report: Report | None = None
         self._last_model = last_version(folder)
         self._warned: set[str] = set()
+        self._steps_without_sync = 0  # that may yet be taken
 
     @property
     def mode(self) -> Mode:
@@ -106,6 +108,8 @@ class Participant:
 
     def step(self, wait: bool = False) -> Report | None:
         """Report on the last task and do the next, if there is one. After Unreachable, call it again."""
+        if self._steps_without_sync and not self._go_on_with_rounds(self._steps_without_sync - 1, wait):
+            return None
         settings = self.prepared.settings
         for spec in (settings.selection, settings.calibration, settings.model):
             use_folder_of(spec)
@@ -117,6 +121,10 @@ class Participant:
         else:
             self._join(board)
         self._take_note_of(board)
+        if board.task and board.task.kind is TaskKind.JOINT:
+            self.mode.prepare_rounds(board.task)
+            if not self._go_on_with_rounds(_STEPS_BETWEEN_SYNCS, wait):
+                return None
         if board.task:
             self._report = self._perform(board.task, board)
         elif board.finished and (not self.has_results or self.mode.can_mend()):
@@ -124,6 +132,14 @@ class Participant:
             self._keep_results(board)
         self._warn_of_artefacts()
         return self._report
+
+    def _go_on_with_rounds(self, steps_without_sync: int, wait: bool) -> bool:
+        """Whether they have ended. After any trouble, the party hears the scheduler first."""
+        self._steps_without_sync, rounds = 0, self.mode.rounds
+        if rounds.advance(wait):
+            return True
+        self._steps_without_sync = steps_without_sync
+        return False
 
     def resume_alone(self) -> None:
         """Serve the finished run's model without a scheduler."""
@@ -144,10 +160,13 @@ class Participant:
             revision=REVISION,
             release=__version__,
             last_model=self._last_model,
+            joint_rounds=self._mode.rounds.done if self._mode else 0,
         )
 
     def _join(self, board: Board) -> None:
         self._profile = self._mode = None
+        if not board.finished:
+            board.settings.check_joint(self.prepared.settings.policy, len(board.members))
         prepared = self.prepared.for_run(board.settings)
         profile, store = prepared.describe(), RunStore(self.database, board.run)
         if board.follows:

@@ -24,6 +24,7 @@ from hmr_common.protocol import messages
 from hmr_common.records import digest
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_common.stubs import hmr_pb2_grpc as stubs
+from hmr_party.joint.rounds import WAIT_SECONDS
 from hmr_party.party import Participant
 from hmr_party.preparation import Preparation
 
@@ -103,6 +104,16 @@ class PartyService(stubs.PartyServicer):
             self._admit(context)
             return to_wire(self._party.tally(), pb.Tally)
 
+    def GetOffer(self, request: pb.Empty, context: grpc.ServicerContext) -> pb.Offer:
+        with answering(context, "GetOffer"):
+            self._admit(context)
+            return to_wire(self._party.mode.rounds.offer(), pb.Offer)
+
+    def AddUp(self, request: pb.MaskedShare, context: grpc.ServicerContext) -> pb.Total:
+        with answering(context, "AddUp"):
+            caller, share = self._admit(context), from_wire(request, messages.MaskedShare)
+            return to_wire(self._party.mode.rounds.add_up(caller, share, WAIT_SECONDS), pb.Total)
+
 
 def _beat(party: Participant, link: SchedulerClient, stopped: threading.Event) -> None:
     """Keep the party's name through a long task. Any failure is for the party's own next step to report."""
@@ -138,7 +149,7 @@ def serving(
 
     threads = prepared.settings.threads
     runtime: Runtime = Sandbox(threads or 1, neighbours=neighbours)
-    server = rpc.new_server("hmr.v1.Party", workers=16)
+    server = rpc.new_server("hmr.v1.Party", workers=16 + limits.PARTIES)  # every peer may be waiting in AddUp
     stopped = threading.Event()
     try:
         contact = SchedulerClient(*scheduler, credentials, count, proxy)
@@ -167,7 +178,8 @@ def take_part(party: Participant, patience: float | None) -> None:
         try:
             report = party.step(wait=True)
             failing_since = None
-            allocator.give_back()
+            if report:
+                allocator.give_back()
             if report and report.outcome == "review":
                 time.sleep(_RETRY_SECONDS)
         except Unreachable as error:

@@ -225,6 +225,8 @@ class Federation:
 
 def _save(folder: Path, settings: FederationSettings) -> None:
     left_out = set() if settings.private else {"private", "epsilon"}
+    if not settings.joint:
+        left_out |= {"joint"}
     if not settings.appraise:
         left_out |= {"appraise"}
     elif settings.budget == RunSettings().budget:  # a file without a budget means just that

@@ -37,6 +37,7 @@ class State(BaseModel):
     seconds_exchange: float = 0.0
     told_finished: list[str] = Field(default_factory=list)
     silent: list[str] = Field(default_factory=list)  # parties whose process has stopped calling
+    joint_rounds: int = 0  # done, as a party last said
     release: str = UNSTATED_RELEASE  # of the scheduler that last worked on the run
 
     @property
@@ -181,11 +182,12 @@ class Ledger:
     def add_mark(self, run: str, task: int, mark: Mark) -> None:
         self.database.query("INSERT INTO marks VALUES (?, ?, ?)", run, task, mark.model_dump_json())
 
-    def marks(self, run: str, most: int) -> tuple[Mark, ...]:
-        """The curve, thinned to `most` points. A later point replaces one at the same counts, save the first."""
+    def marks(self, run: str, most: int, kept: int = 1) -> tuple[Mark, ...]:
+        """The curve, thinned to `most` points. A later point replaces one at the same counts, save the first `kept`."""
         rows = self.database.query("SELECT mark FROM marks WHERE run = ? ORDER BY task", run)
         marks = [Mark.model_validate_json(row[0]) for row in rows]
-        marks = marks[:1] + list({(mark.examples, mark.violations): mark for mark in marks[1:]}.values())
+        marks = marks[:kept] + list({(mark.examples, mark.violations): mark for mark in marks[kept:]}.values())
         if len(marks) > most:
-            marks = [marks[round(place * (len(marks) - 1) / (most - 1))] for place in range(most)]
+            spaced = (round(place * (len(marks) - 1) / (most - 1)) for place in range(most))
+            marks = [marks[place] for place in sorted({*range(kept + 1), *spaced})]
         return tuple(marks)

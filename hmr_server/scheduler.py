@@ -202,6 +202,8 @@ class Scheduler:
             self.ledger.lodge(party, request.log, request.spending)
             if self._unheard == {party} and self.ledger.recovering:
                 self.ledger.recovering = False
+            if run.task.kind is TaskKind.JOINT and request.joint_rounds:
+                self.state.joint_rounds = request.joint_rounds
             attendance.admit(run, party, request.rows)
             resuming.pass_written_models(run, request.last_model)
             if request.report and self._accept(run, party, request.report):

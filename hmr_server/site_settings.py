@@ -57,6 +57,13 @@ _SUMMARIES = """
 # This federation's run shares class summaries, which needs every party's consent.
 # summaries = true
 """
+_JOINT = """
+# This federation's run trains a joint model from masked sums, which needs every party's consent.
+# joint = true
+
+# With only two parties, each learns the other's sums. Both must then accept that here.
+# min_joint_parties = 2
+"""
 _PRIVATE = """
 # Refuse any run that is not private.
 # private = true
@@ -65,5 +72,6 @@ _PRIVATE = """
 
 def site_settings(name: str, run: RunSettings) -> str:
     """Only `data` is set, so the file consents to nothing on the site's behalf."""
-    policy = _POLICY + (_SUMMARIES if run.summaries else "") + (_PRIVATE if run.private else "")
+    asked = {_SUMMARIES: run.summaries, _JOINT: run.joint, _PRIVATE: run.private}
+    policy = _POLICY + "".join(lines for lines, is_asked in asked.items() if is_asked)
     return _GENERAL.format(name=name) + (_DECLARED if run.private else "") + policy

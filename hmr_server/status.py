@@ -19,6 +19,7 @@ def _changes(run: Run) -> Changes:
 
 def status_of(state: State, ledger: Ledger, curve: bool = True) -> Status:
     run = state.run
+    kept = 2 if run.settings.joint else 1  # the curve shows the gates without the joint model, too
     return Status(
         run=run.id,
         settings=run.settings,
@@ -34,7 +35,7 @@ def status_of(state: State, ledger: Ledger, curve: bool = True) -> Status:
         seconds_train=state.seconds_train,
         seconds_exchange=state.seconds_exchange,
         bytes_sent=sum(state.bytes_sent.values()),
-        marks=ledger.marks(run.id, _MARK_ENTRIES // len(run.parties) // 2) if curve else (),
+        marks=ledger.marks(run.id, _MARK_ENTRIES // len(run.parties) // 2, kept) if curve else (),
         flows=ledger.flows(run.id) if curve else (),
         grants=ledger.spent_by_sender(run.id) if curve else {},
         lost=run.account.lost,
@@ -42,6 +43,7 @@ def status_of(state: State, ledger: Ledger, curve: bool = True) -> Status:
         changes=_changes(run) if run.lineage.follows else None,
         dropped=tuple(run.lineage.left) if run.lineage.is_afresh else (),
         promise=run.exchange.promise,
+        joint_rounds=state.joint_rounds,
         release=state.release,
         silent=tuple(state.silent),
     )

@@ -39,4 +39,6 @@ def _show_what_may_leave(prepared: Preparation, run: RunSettings | None) -> None
         leaving.show_allowed([prepared.terms(assumed)], "this party's settings and the loosest run that they allow")
     else:
         leaving.show_allowed([prepared.terms(RunSettings())], "this party's settings and the default run's")
-        console.say("The scheduler did not give its settings, which may change the budget or add summaries.")
+        console.say(
+            "The scheduler did not give its settings, which may change the budget, or add summaries or a joint model."
+        )

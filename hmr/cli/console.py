@@ -65,7 +65,8 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], left: int =
 
 
 def stage_in_words(status: Status) -> str:
-    return status.settings.outline.in_words(status.stage)
+    words = status.settings.outline.in_words(status.stage)
+    return f"{words}, round {status.joint_rounds}" if status.stage == TaskKind.JOINT else words
 
 
 class Terminal(Watcher):
@@ -98,8 +99,9 @@ class Terminal(Watcher):
         early = status.stage in (Phase.JOIN, TaskKind.AGREE, TaskKind.TRAIN)
         total = len(status.members) if early else status.settings.budget
         done = total - len(status.awaited) if early else status.spent
+        count = f"{done}/{total}" if total else ""
         self._bar.update(
-            self._task, description=stage_in_words(status), total=total + 1e-9, completed=done, count=f"{done}/{total}"
+            self._task, description=stage_in_words(status), total=total + 1e-9, completed=done, count=count
         )
 
 

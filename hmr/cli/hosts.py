@@ -140,6 +140,9 @@ def scheduler(
 
     federation = Federation(folder)
     stored = federation.settings.run.model_dump(exclude={"budget"} if settings.get("private") else set())
+    if settings.get("joint") and stored["appraise"]:  # the federation was given no budget, so no row is sent
+        del stored["appraise"]
+        stored.pop("budget", None)
     run = RunSettings.parse(
         stored | ({"appraise": False} if "budget" in settings else {}) | settings, "the command line"
     )
@@ -162,6 +165,7 @@ def party(
     ] = None,
     proxy: Proxy = None,
     allow_summaries: Annotated[bool, typer.Option("--allow-summaries", help="Consent to class summaries.")] = False,
+    allow_joint: Annotated[bool, typer.Option("--allow-joint", help="Consent to a joint model.")] = False,
     private: Annotated[bool, typer.Option("--private", help="Refuse any run that is not private.")] = False,
     epsilon: Annotated[
         float | None, typer.Option(metavar="E", help="The most that a private run or a summary may spend.")
@@ -213,7 +217,7 @@ def party(
         stated_proxy = own.pop("proxy", None)
         through = proxy_url(proxy or stated_proxy)
         policy = options.given(summaries=allow_summaries or None, clients=options.commas(allow_client))
-        policy |= options.given(private=private or None, epsilon=epsilon)
+        policy |= options.given(private=private or None, epsilon=epsilon, joint=allow_joint or None)
         flags = merge(settings, options.given(model=model, policy=policy))
         described = PartySettings.parse(merge(flags, own) | {"name": invited.name}, data)
         prepared = Preparation(described, lambda text: console.complain("warning", text))

@@ -88,6 +88,7 @@ def run(
     ] = None,
     strategy: Annotated[StrategyName | None, _run("Default: tuned.")] = None,
     summaries: Annotated[bool, _run("Also share per-class statistics.", "--summaries")] = False,
+    joint: Annotated[bool, _run("Also train one model together, from masked sums. Sends no row.", "--joint")] = False,
     seed: Annotated[int | None, _run("Default: 0.", metavar="S")] = None,
     holdout: Annotated[
         float | None, _run("The share of rows held back. Default: 0.2, or 0 with --test.", metavar="SHARE")
@@ -99,7 +100,7 @@ def run(
     named = strategy and strategy.value
     return given(
         budget=budget, strategy=named, summaries=summaries or None, seed=seed, holdout=holdout, deadline=deadline
-    ) | given(private=private or None, epsilon=epsilon)
+    ) | given(private=private or None, epsilon=epsilon, joint=joint or None)
 
 
 def _lists(values: Iterable[str] | None, flag: str) -> dict[str, list[str]]:
@@ -129,6 +130,9 @@ def party(
     consent_column: Annotated[str | None, _policy("Only rows with yes here may leave.", metavar="COL")] = None,
     review: Annotated[bool, _policy("Each row waits for `hmr review`.", "--review")] = False,
     class_counts: Annotated[bool, _policy("Share held-back results by class.", "--class-counts")] = False,
+    min_joint_parties: Annotated[
+        int | None, _policy("The fewest parties in a total of --joint. Default: 3.", metavar="N")
+    ] = None,
     bounds: Annotated[list[str] | None, _policy("A number's public range.", metavar="COL=LOW,HIGH")] = None,
     categories: Annotated[list[str] | None, _policy("A column's public categories.", metavar="COL=A,B,...")] = None,
     classes: Annotated[list[str] | None, _policy("The public labels, for --private.", metavar="A,B,...")] = None,
@@ -136,6 +140,7 @@ def party(
     policy = given(
         max_rows=max_rows, consent_column=consent_column, review=review or None, class_counts=class_counts or None
     )
+    policy |= given(min_joint_parties=min_joint_parties)
     data = given(ignore=commas(ignore), image_size=image_size, pixel_range=pixel_range and commas([pixel_range]))
     data |= given(
         bounds=_lists(bounds, "--bounds"), categories=_lists(categories, "--categories"), classes=commas(classes)

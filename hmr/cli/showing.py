@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hmr.cli.console import complain, out, say, table
-from hmr.report import advice, baseline, changes, disclosed, headline
+from hmr.report import advice, baseline, changes, disclosed, headline, joint_model
 from hmr_common.errors import HmrError, listing
 
 
@@ -76,9 +76,9 @@ def _show_ordinary(result: dict[str, Any], folder: Path) -> None:
 def show_result(result: dict[str, Any], folder: Path) -> None:
     for line in headline.gains(result):
         say(line)
-    for line in (headline.what_examples_bought(result), baseline.ranking(result), headline.rare_class_warning(result)):
-        if line:
-            say(line)
+    tellers = joint_model.what_it_bought, headline.what_examples_bought, baseline.ranking, headline.rare_class_warning
+    for line in filter(None, (tell(result) for tell in tellers)):
+        say(line)
     if (quality := result["quality"]) and quality["auc"] is not None:
         say(f"AUC {quality['auc']:.3f}, log loss {quality['log_loss']:.3f}.")
     (_show_private if result["private"] else _show_ordinary)(result, folder)

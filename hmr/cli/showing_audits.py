@@ -9,9 +9,11 @@ from hmr.cli import console, leaving
 from hmr_common.protocol.disclosures.catalogue import CLIENTS, RECEIVERS, described
 from hmr_common.storage.safe_csv import write_rows
 from hmr_party.state.entries import (
+    Contributed,
     Entry,
     Erased,
     Noised,
+    NoisedGradient,
     Received,
     Recovered,
     Repaired,
@@ -46,6 +48,10 @@ def _in_words(entry: Entry) -> str:
         case Noised():
             noise = f"epsilon {entry.epsilon}, delta {entry.delta}"
             return f"a private run's noised statistics of {entry.classes} classes, {noise}"
+        case Contributed():
+            return f"masked sums over about {entry.rows:,} rows, in totals of {', '.join(entry.parties)}"
+        case NoisedGradient():
+            return f"round {entry.round + 1}, with noise {entry.noise:.4g} for a sensitivity of {entry.sensitivity:.4g}"
         case RowsInModel():
             return f"{len(entry.rows)} rows, to every party"
         case Recovered():

@@ -61,6 +61,14 @@ class _PeerLink:
     def tally(self) -> messages.Tally:
         return self.world.parties[self.name].tally()
 
+    def offer(self) -> messages.Offer:
+        return self.world.parties[self.name].mode.rounds.offer()
+
+    def add_up(self, share: messages.MaskedShare) -> messages.Total:
+        total = self.world.parties[self.name].mode.rounds.add_up(self.caller, share, seconds=0)
+        self.world.parties[self.caller].bytes_sent += len(share.content) + len(total.content)
+        return total
+
 
 @contextmanager
 def _as_party(name: str) -> Iterator[None]:

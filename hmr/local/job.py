@@ -82,7 +82,8 @@ def make_job(parties: Sequence[Fields], general: Fields, source: object = "setti
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if settings.private:
         general = merge({"policy": {"private": True}}, general)
-    general = merge({"threads": max(1, cores // len(parties)), "policy": {"summaries": settings.summaries}}, general)
+    consent = {"summaries": settings.summaries, "joint": settings.joint}
+    general = merge({"threads": max(1, cores // len(parties)), "policy": consent}, general)
     described = [
         PartySettings.parse(
             merge(general | {"model": models[number % len(models)]}, party) | {"name": name},
@@ -90,6 +91,11 @@ def make_job(parties: Sequence[Fields], general: Fields, source: object = "setti
         )
         for number, (party, name) in enumerate(zip(parties, _names(parties), strict=True))
     ]
+    for party in described:
+        try:
+            settings.check_joint(party.policy, len(described))
+        except InputError as error:
+            raise InputError(f"party {party.name!r}: {error}") from None
     reading = Reading.parse({key: value for key, value in general.items() if key in Reading.model_fields}, source)
     return Job(described, settings, Path(test) if isinstance(test, str) else test, reading, out and Path(out))
 

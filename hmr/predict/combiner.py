@@ -15,6 +15,7 @@ from hmr_common.graphs.runtime import LocalRuntime
 from hmr_common.margin import MaxModel
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.categories import known_categories
+from hmr_common.model.parts import with_the_joint_model
 from hmr_common.model.scoring import Scorer
 from hmr_common.names import label_key, label_number
 from hmr_common.rows import Array, Rows
@@ -68,6 +69,8 @@ class Combiner:
 
     def __call__(self, rows: Rows) -> Iterator[MaxModel]:
         width = sum(len(model.manifest.classes) + model.manifest.embedding_width for model in self.bundle.models)
+        if (holder := with_the_joint_model(self.bundle.models)) and holder.joint:
+            width += sum(len(source.columns) for source in holder.joint.sources)
         for batch in rows.batches(max(1, _SCORES_AT_ONCE // width)):
             try:
                 yield Scorer(batch, self.schema, self.bundle.parts, self._runtime).combined(self.bundle.models)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from hmr.predict.metrics import clearly_above
-from hmr.report import baseline, label_coding
+from hmr.report import baseline, joint_model, label_coding
 from hmr_common.model.bundle import shortfall
 from hmr_common.protocol.strategies import STRATEGIES
 from hmr_common.protocol.verdict import LEAST_PROMISE
@@ -65,6 +65,8 @@ def stopped_because(result: Figures) -> str:
         gain = "under 0.1" if result["promise"] < 0.001 else f"about {100 * result['promise']:.1f}"
         sent = "no more were" if result["examples_sent"] else "none was"
         return f"examples would not pay, so {sent} sent: a budget would be likely to buy {gain} points of accuracy"
+    if result.get("joint") and not result["budget"] and not result["private"]:
+        return "the joint rounds are over, and no example is sent without a --budget"
     if result["stop_reason"] == "budget" and result["examples_sent"] < result["budget"]:
         return "what is left of the budget is too little for a batch that a receiver could learn from"
     if result["stop_reason"] == "no_progress" and not result["examples_sent"]:
@@ -75,7 +77,7 @@ def stopped_because(result: Figures) -> str:
 def cautions(result: Figures) -> list[str]:
     found = [artefact["text"] for artefact in result.get("artefacts", ()) if not artefact["declared"]]
     rows = "test rows" if result["measured_on"] == "test" else "party's own held-back rows"
-    found += failings(result)
+    found += failings(result) + joint_model.warnings(result)
     if alone := better_alone(result):
         each = ", ".join(
             f"{p['name']} ({p['own']['accuracy']:.1%} against {p['final']['accuracy']:.1%})" for p in alone
@@ -124,7 +126,10 @@ def next_steps(result: Figures) -> list[str]:
         steps = ["The same command with a --budget goes on from here, and sends any batch that could mend an error."]
     if STRATEGIES[result["strategy"]].retrains:
         steps.append("--strategy tuned is faster, and usually gains more from each row.")
+    elif result.get("joint"):
+        steps = steps if result["budget"] else ["The same command with a --budget goes on from here, with examples."]
     elif not result["summaries"]:
+        steps.append("If every party allows it, --joint trains one more model from masked sums, and sends no row.")
         steps.append("If every party allows it, --summaries shares class statistics, often in place of any rows.")
     if result["final"] and result["final"]["rows"] < 200:
         steps.append(f"Accuracy rests on only {result['final']['rows']} rows. Try other seeds before relying on it.")

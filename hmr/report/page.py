@@ -6,7 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from hmr.report import advice, baseline, changes, disclosed, headline
+from hmr.report import advice, baseline, changes, disclosed, headline, joint_model
 from hmr_common.names import sorted_labels
 
 Figures = dict[str, Any]
@@ -66,6 +66,7 @@ def render(result: Figures) -> str:
         changes=changes.in_words(result),
         own_cases=headline.own_cases(result),
         rare_class=headline.rare_class_warning(result),
+        joint=joint_model.what_it_bought(result),
         bought=headline.what_examples_bought(result),
         ranking=baseline.ranking(result),
         failings=advice.failings(result),

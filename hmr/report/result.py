@@ -10,7 +10,7 @@ import numpy as np
 from hmr.predict.combiner import true_labels
 from hmr.predict.decision import probabilities
 from hmr.predict.metrics import Confusion, among_groups, figure, quality
-from hmr.report import baseline, changes, disclosed
+from hmr.report import baseline, changes, disclosed, joint_model
 from hmr.report.snapshots import Snapshots
 from hmr_common.errors import InputError, Refused, listing
 from hmr_common.graphs.runtime import LocalRuntime
@@ -263,7 +263,7 @@ def build_result(
     return {
         "format": 1,
         **status.settings.model_dump(
-            include={"strategy", "budget", "seed", "summaries", "private", "epsilon", "appraise"}
+            include={"strategy", "budget", "seed", "summaries", "private", "epsilon", "appraise", "joint"}
         ),
         "examples_sent": status.spent,
         "rows_disclosed": _rows_disclosed(shared),
@@ -273,6 +273,7 @@ def build_result(
         "free_repairs": status.violations - status.spent,
         "stop_reason": status.stop_reason,
         "promise": status.promise,
+        "joint_model": joint_model.figures(shared, bundle),
         "lacking": list(bundle.lacking),
         "stale": list(bundle.stale),
         "measured_on": measured.basis if points[-1] else None,

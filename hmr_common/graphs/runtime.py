@@ -32,7 +32,7 @@ class Outputs:
     @staticmethod
     def checked(arrays: dict[str, Any], count: int) -> "Outputs":
         scores, embedding = arrays.get(SCORES), arrays.get(EMBEDDING, np.zeros((count, 0), np.float32))
-        for array, most in ((scores, limits.CLASSES), (embedding, limits.GATE_WIDTH)):
+        for array, most in ((scores, limits.CLASSES), (embedding, limits.JOINT_WIDTH)):
             if not isinstance(array, np.ndarray) or array.dtype != np.float32 or array.ndim != 2:
                 raise Refused("the model's outputs must be float32 matrices, one of them called 'scores'")
             if len(array) != count or array.shape[1] > most:

@@ -1,7 +1,7 @@
 """The file format of parts that are arrays of numbers, and the arithmetic that they share."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -15,14 +15,15 @@ from hmr_common.protocol.messages import Digest
 from hmr_common.records import Record
 from hmr_common.rows import Array
 
-ARRAY_MIGRATIONS: tuple[Migration, ...] = ()  # for the fields of gates, heads and summaries
+ARRAY_MIGRATIONS: tuple[Migration, ...] = ()  # for the fields of gates, heads, summaries and joint models
+Layers = Sequence[tuple[Array, Array]]  # weights and bias
 
 
 class Feed(Record):
-    """Which columns of which base's embedding a gate reads."""
+    """Which columns of which base's embedding a gate or a joint model reads."""
 
     base: Digest
-    columns: tuple[Annotated[int, Field(ge=0)], ...] = Field(min_length=1, max_length=limits.GATE_WIDTH)
+    columns: tuple[Annotated[int, Field(ge=0)], ...] = Field(min_length=1, max_length=limits.JOINT_WIDTH)
 
 
 def pack(arrays: Mapping[str, Array], **fields: Any) -> bytes:
@@ -45,6 +46,14 @@ def unpack(content: bytes) -> tuple[dict[str, Array], dict[str, Any]]:
     if not all(array.dtype.kind == "f" and np.isfinite(array).all() for array in arrays.values()):
         raise Refused("a part holds something other than finite numbers")
     return {name: array.astype(np.float32) for name, array in arrays.items()}, fields
+
+
+def logits_of(layers: Layers, features: Array) -> Array:
+    for weights, bias in layers[:-1]:
+        features = features @ weights
+        features += bias
+        np.maximum(features, 0, out=features)
+    return np.asarray(features @ layers[-1][0] + layers[-1][1])
 
 
 def softmax(logits: Array) -> Array:

@@ -173,5 +173,7 @@ class Bundle:
         for model in models:
             for base in model.bases:
                 parts[base]  # fails if it is missing
+            if model.joint and model.joint.classes[-1] >= len(schema.classes):
+                raise Refused("the joint model's classes are not among the agreed ones")
         held = {name: parts[part] for name, part in index.encoder_files.items()}
         return Bundle(schema, models, parts, index.lacking, index.stale, held, index.version)

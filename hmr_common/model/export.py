@@ -16,13 +16,14 @@ from hmr_common.graphs.building import ML, Graph, integers
 from hmr_common.graphs.inspection import inspect_base
 from hmr_common.graphs.runtime import EMBEDDING, SCORES
 from hmr_common.kinds.catalogue import kind_of
-from hmr_common.model.arrays import Feed
+from hmr_common.model import joint
+from hmr_common.model.arrays import Feed, Layers
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.categories import known_categories
-from hmr_common.model.gate import FLOOR
+from hmr_common.model.gate import FLOOR, LEAST_LOG_SAY
 from hmr_common.model.head import Head
-from hmr_common.model.parts import Published, mixing_of
-from hmr_common.model.scoring import SCORE_STEPS, class_numbers, log_size
+from hmr_common.model.parts import Published, mixing_of, with_the_joint_model
+from hmr_common.model.scoring import SCORE_STEPS, class_numbers, log_class_weights, log_size
 from hmr_common.model.site import SiteFormula, is_site_model
 from hmr_common.rows import NUMBERS, TEXTS, Array
 from hmr_common.schema import Column, Notation, Schema
@@ -34,6 +35,13 @@ Bases = dict[str, dict[str, str]]  # by digest, the names of a base's outputs
 
 def _features(graph: Graph, sources: Sequence[Feed], bases: Bases) -> str:
     return graph.op("Concat", *(graph.columns(bases[s.base][EMBEDDING], s.columns) for s in sources), axis=1)
+
+
+def _logits(graph: Graph, layers: Layers, features: str) -> str:
+    logits = graph.affine(features, *layers[0])
+    for layer in layers[1:]:
+        logits = graph.affine(graph.op("Relu", logits), *layer)
+    return logits
 
 
 def _head(graph: Graph, head: Head, scores: str, bases: Bases) -> str:
@@ -61,9 +69,7 @@ def _log_say(graph: Graph, model: Published, mixing: Sequence[float], bases: Bas
     base = scores = graph.op("Clip", bases[model.manifest.base][SCORES], 0.0, 1.0)
     gates = []
     if gate := model.gate:
-        logits = graph.affine(_features(graph, gate.sources, bases), *gate.layers[0])
-        for layer in gate.layers[1:]:
-            logits = graph.affine(graph.op("Relu", logits), *layer)
+        logits = _logits(graph, gate.layers, _features(graph, gate.sources, bases))
         count = len(model.manifest.classes)
         own = graph.columns(logits, range(count))
         scores = graph.op("Softmax", own)
@@ -82,12 +88,36 @@ def _over_all_classes(graph: Graph, scores: str, known: Array, count: int, unkno
     return graph.columns(graph.op("Pad", scores, integers(0, 0, 0, 1), unknown), places)
 
 
-def _gated(graph: Graph, log_says: Sequence[str], classes: Sequence[Array], count: int) -> list[str]:
-    """As `gate.mixed`."""
+def _says(graph: Graph, log_says: Sequence[str], classes: Sequence[Array], count: int) -> tuple[list[str], list[str]]:
+    """Each party's say for its own classes, and the same over all the classes."""
     top = graph.op("Max", *(graph.op("ReduceMax", log_say, integers(1)) for log_say in log_says))
-    says = [graph.op("Exp", graph.op("Sub", log_say, top)) for log_say in log_says]
-    spread = [_over_all_classes(graph, say, known, count, 0.0) for say, known in zip(says, classes, strict=True)]
+    says = [graph.op("Exp", graph.op("Max", graph.op("Sub", log_say, top), LEAST_LOG_SAY)) for log_say in log_says]
+    return says, [_over_all_classes(graph, say, known, count, 0.0) for say, known in zip(says, classes, strict=True)]
+
+
+def _joint_factors(graph: Graph, model: joint.Joint, says: Sequence[str], count: int, bases: Bases) -> str:
+    """As `Scorer._joint_factors`, from each party's say over all the classes, without class weights."""
+    total = graph.op("Sum", *says)
+    known = graph.columns(graph.op("Div", total, graph.op("ReduceSum", total, integers(1))), model.classes)
+    features = _features(graph, model.sources, bases)
+    trusted = graph.op("Mul", graph.op("Log", graph.op("Add", known, joint.FLOOR)), model.trust)
+    logits = graph.op("Sum", trusted, *(_logits(graph, layers, features) for layers in model.members))
+    mixed = graph.op("Mul", graph.op("Softmax", logits), graph.op("ReduceSum", known, integers(1)))
+    factors = graph.op("Div", mixed, graph.op("Max", known, 1e-30))
+    return _over_all_classes(graph, factors, np.array(model.classes), count, 1.0)
+
+
+def _gated(graph: Graph, bundle: Bundle, mixing: Sequence[float], bases: Bases) -> list[str]:
+    """As `Scorer._gated`."""
+    models, count = bundle.models, len(bundle.schema.classes)
+    classes = [class_numbers(bundle.schema, model.manifest) for model in models]
+    log_says = [_log_say(graph, model, mixing, bases) for model in models]
+    says, spread = _says(graph, log_says, classes, count)
     total = graph.op("Sum", *spread)
+    if (holder := with_the_joint_model(models)) and holder.joint:
+        plain = [graph.op("Sub", say, log_class_weights(m.manifest)) for say, m in zip(log_says, models, strict=True)]
+        plain_says = _says(graph, plain, classes, count)[1]
+        total = graph.op("Mul", total, _joint_factors(graph, holder.joint, plain_says, count, bases))
     per_most = graph.op("Div", total, graph.op("Max", *spread, 1e-30))
     factor = graph.op("Div", per_most, graph.op("ReduceSum", total, integers(1)))
     return [graph.op("Mul", say, graph.columns(factor, known)) for say, known in zip(says, classes, strict=True)]
@@ -140,7 +170,7 @@ def _offers(graph: Graph, bundle: Bundle, bases: Bases) -> list[str]:
     schema = bundle.schema
     classes, count = [class_numbers(schema, model.manifest) for model in bundle.models], len(schema.classes)
     if mixing := mixing_of(bundle.models):
-        each = _gated(graph, [_log_say(graph, model, mixing, bases) for model in bundle.models], classes, count)
+        each = _gated(graph, bundle, mixing, bases)
     else:
         each = [_ungated(graph, model, bases) for model in bundle.models]
 

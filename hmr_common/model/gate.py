@@ -7,16 +7,15 @@ import numpy as np
 
 from hmr_common import limits
 from hmr_common.errors import Refused
-from hmr_common.model.arrays import Feed, pack, unpack
+from hmr_common.model.arrays import Feed, Layers, logits_of, pack, unpack
 from hmr_common.rows import Array
 
 # A party's say for a class is exp(log(rows) + weights . evidence). These are the kinds of evidence, in order.
 EVIDENCE = ("the base's score", "the network's score", "the network's gate", "the trees' gate")
 FLOOR = 0.003  # added to a score before its logarithm, so that no one model can rule a class out
+LEAST_LOG_SAY = -60.0  # under the highest. A say that became 0 could not be raised again by a joint model
 MOST_FOREIGN = 256  # outputs
 MOST_UNITS = 1024
-
-Layers = Sequence[tuple[Array, Array]]  # weights and bias
 
 
 def log_sum_exp(logits: Array) -> Array:
@@ -42,11 +41,7 @@ class Gate:
         return [*(source.base for source in self.sources), *filter(None, [self.trees])]
 
     def logits(self, features: Array) -> Array:
-        for weights, bias in self.layers[:-1]:
-            features = features @ weights
-            features += bias
-            np.maximum(features, 0, out=features)
-        return np.asarray(features @ self.layers[-1][0] + self.layers[-1][1])
+        return logits_of(self.layers, features)
 
     def opinion(self, features: Array, classes: int) -> tuple[Array, Array]:
         """Its scores among the own classes, and the log odds that the row is the party's, as a column."""
@@ -89,18 +84,19 @@ class Gate:
         return Gate(sources, [(array[:-1], array[-1]) for array in stacked], trees)
 
 
-def mixed(log_says: Sequence[Array], classes: Sequence[Array], count: int) -> list[Array]:
+def mixed(log_says: Sequence[Array], classes: Sequence[Array], count: int, factors: Array | float = 1) -> list[Array]:
     """Each party's scores, from the logarithms of its say for each row and own class.
 
     A class's probability is its share of all the say. The party with the most say for it gets that probability as
     its score, and the others get less, in proportion. So the max-model predictor gives the probabilities back, and
-    names the party behind each.
+    names the party behind each. `factors` multiply the say for each row and class.
     """
     top = np.max([log_say.max(axis=1) for log_say in log_says], axis=0)[:, None]
-    says = [np.exp(log_say - top) for log_say in log_says]
+    says = [np.exp(np.maximum(log_say - top, LEAST_LOG_SAY)) for log_say in log_says]
     total, most = np.zeros((2, len(top), count), np.float32)
     for say, known in zip(says, classes, strict=True):
         total[:, known] += say
         most[:, known] = np.maximum(most[:, known], say)
+    total *= factors
     factor = total / np.maximum(most, 1e-30) / total.sum(axis=1, keepdims=True)
     return [say * factor[:, known] for say, known in zip(says, classes, strict=True)]

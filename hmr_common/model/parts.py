@@ -12,6 +12,7 @@ from hmr_common.graphs.runtime import Parts
 from hmr_common.model.arrays import Feed
 from hmr_common.model.gate import Gate
 from hmr_common.model.head import Head
+from hmr_common.model.joint import Joint
 from hmr_common.protocol.messages import Count, Digest, Short
 from hmr_common.records import Record
 
@@ -64,6 +65,7 @@ class Manifest(Stored):
     proposed_base: Annotated[Digest, Since(3)] = ""  # goes with the proposal, where examples have retrained the base
     lessons: Annotated[Count, Since(3)] = 0  # how many examples the base has learned
     batch: Annotated[Count, Since(3)] = 0  # how many new ones its owner needs before it learns
+    joint: Annotated[Digest, Since(3)] = ""  # the model that all the parties trained together
     # What its score for each class is multiplied by, if not 1.
     class_weights: Annotated[tuple[Annotated[Weight, Field(gt=0)], ...], Since(2)] = ()
     adaptation: Annotated[Adaptation | None, Since(2)] = None
@@ -76,12 +78,14 @@ class Published:
     manifest: Manifest
     head: Head | None = None
     gate: Gate | None = None
+    joint: Joint | None = None
 
     @staticmethod
     def load(manifest: Manifest, parts: Parts) -> "Published":
         classes = len(manifest.classes)
         head = Head.from_bytes(parts[manifest.head], classes) if manifest.head else None
-        return Published(manifest, head, Gate.from_bytes(parts[manifest.gate], classes) if manifest.gate else None)
+        gate = Gate.from_bytes(parts[manifest.gate], classes) if manifest.gate else None
+        return Published(manifest, head, gate, Joint.from_bytes(parts[manifest.joint]) if manifest.joint else None)
 
     @staticmethod
     def at(manifest: str, parts: Parts) -> "Published":
@@ -90,13 +94,13 @@ class Published:
 
     @property
     def bases(self) -> list[str]:
-        """Its own base, and those that its gate or head reads."""
+        """Its own base, and those that its gate, head or joint model reads."""
         read = self.gate.bases if self.gate else [source.base for source in self.head.sources] if self.head else []
-        return list(dict.fromkeys([self.manifest.base, *read]))
+        return list(dict.fromkeys([self.manifest.base, *read, *(self.joint.bases if self.joint else ())]))
 
     @property
     def scoring_parts(self) -> set[str]:
-        return {self.manifest.head, self.manifest.gate, *self.bases} - {""}
+        return {self.manifest.head, self.manifest.gate, self.manifest.joint, *self.bases} - {""}
 
     @property
     def parts(self) -> set[str]:
@@ -112,3 +116,8 @@ def mixing_of(models: Sequence[Published]) -> tuple[float, ...] | None:
     """
     largest = max((model.manifest for model in models if model.manifest.mixing), key=lambda m: m.rows, default=None)
     return largest.mixing if largest else None
+
+
+def with_the_joint_model(models: Sequence[Published]) -> Published | None:
+    """Each party that saw the last round has it. Processors may differ in the last digit, so the largest decides."""
+    return max((model for model in models if model.joint), key=lambda model: model.manifest.rows, default=None)

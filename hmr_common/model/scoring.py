@@ -9,7 +9,8 @@ from hmr_common.graphs.runtime import Outputs, Parts, Runtime
 from hmr_common.margin import Margins, MaxModel, max_model, mpmc_margin
 from hmr_common.model.arrays import Feed
 from hmr_common.model.gate import FLOOR, mixed
-from hmr_common.model.parts import Manifest, Published, mixing_of
+from hmr_common.model.joint import Joint
+from hmr_common.model.parts import Manifest, Published, mixing_of, with_the_joint_model
 from hmr_common.model.site import SiteFormula, is_site_model
 from hmr_common.rows import Array, Rows
 from hmr_common.schema import Schema
@@ -28,10 +29,13 @@ def class_numbers(schema: Schema, manifest: Manifest) -> Array:
     return np.array([schema.positions[label] for label in manifest.classes])
 
 
+def log_class_weights(manifest: Manifest) -> Array:
+    return np.asarray(np.log(manifest.class_weights or [1.0] * len(manifest.classes)))
+
+
 def log_size(manifest: Manifest) -> Array:
     """A party's say grows with its rows. For each own class, with that class's weight and offset."""
-    weights = np.log(manifest.class_weights or [1.0] * len(manifest.classes))
-    return np.asarray(np.log(max(manifest.rows, 1)) + weights + (manifest.offsets or 0))
+    return np.asarray(np.log(max(manifest.rows, 1)) + log_class_weights(manifest) + (manifest.offsets or 0))
 
 
 def _rounded(scores: Array) -> Array:
@@ -53,6 +57,8 @@ class Scorer:
         self._features: tuple[tuple[Feed, ...], Array] | None = None
         self._evidence: dict[tuple[str, str], list[Array]] = {}
         self._scores: dict[tuple[object, ...], Array] = {}
+        self._joint_logits: tuple[str, Array] | None = None
+        self.joint_in_place: Joint | None = None  # scores the rows in place of the published one
 
     def outputs(self, base: str) -> Outputs:
         if base not in self._outputs:
@@ -121,17 +127,41 @@ class Scorer:
     def scores(self, model: Published) -> Array:
         """Of one model alone."""
         mixing = model.manifest.mixing
-        return self._gated([model], mixing)[0] if mixing else self._cached(model, None)
+        return self._gated([model], mixing, None)[0] if mixing else self._cached(model, None)
 
     def _cached(self, model: Published, mixing: Sequence[float] | None) -> Array:
         if (key := _key(model, mixing)) not in self._scores:
             self._scores[key] = self._log_say(model, mixing) if mixing else self.ungated(model)
         return self._scores[key]
 
-    def _gated(self, models: Sequence[Published], mixing: Sequence[float]) -> list[Array]:
+    def joint_logits(self, model: Published) -> Array:
+        joint, part = self.joint_in_place or model.joint, model.manifest.joint
+        assert joint
+        if self._joint_logits is None or self._joint_logits[0] != part:
+            with np.errstate(all="ignore"):
+                logits = joint.logits(self.features(joint.sources))
+            if not np.abs(logits).max(initial=0) < 1e30 or joint.classes[-1] >= len(self._schema.classes):
+                raise BadBase(part, "the joint model has other classes, or gave numbers that are not finite")
+            self._joint_logits = part, logits
+        return self._joint_logits[1]
+
+    def _joint_factors(self, holder: Published, models: Sequence[Published], log_says: Sequence[Array]) -> Array:
+        """By how much the joint model changes each probability. It knows nothing of class weights, which then stay."""
+        joint, logits = self.joint_in_place or holder.joint, self.joint_logits(holder)
+        assert joint
+        classes, count = [class_numbers(self._schema, model.manifest) for model in models], len(self._schema.classes)
+        plain = [say - log_class_weights(model.manifest) for say, model in zip(log_says, models, strict=True)]
+        own_models = np.zeros((len(self.rows), count))
+        for scores, known in zip(mixed(plain, classes, count), classes, strict=True):
+            own_models[:, known] = np.maximum(own_models[:, known], scores)
+        return np.asarray(joint.mixed_into(own_models, logits) / np.maximum(own_models, 1e-30))
+
+    def _gated(self, models: Sequence[Published], mixing: Sequence[float], holder: Published | None) -> list[Array]:
+        """`holder` has the joint model to mix in."""
         classes = [class_numbers(self._schema, model.manifest) for model in models]
         log_says = [self._cached(model, mixing) for model in models]
-        return list(map(_rounded, mixed(log_says, classes, len(self._schema.classes))))
+        factors = self._joint_factors(holder, models, log_says) if holder else 1
+        return list(map(_rounded, mixed(log_says, classes, len(self._schema.classes), factors)))
 
     def keep_only(self, models: Sequence[Published]) -> None:
         """Drop whatever other models left in the cache."""
@@ -145,7 +175,10 @@ class Scorer:
         """Each model's scores in the combination, and its class numbers."""
         self.keep_only(models)
         mixing = mixing_of(models)
-        scores = self._gated(models, mixing) if mixing else [self._cached(model, None) for model in models]
+        if mixing:
+            scores = self._gated(models, mixing, with_the_joint_model(models))
+        else:
+            scores = [self._cached(model, None) for model in models]
         return scores, [class_numbers(self._schema, model.manifest) for model in models]
 
     def combined(self, models: Sequence[Published]) -> MaxModel:

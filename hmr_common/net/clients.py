@@ -18,6 +18,7 @@ from hmr_common.stubs import hmr_pb2_grpc as stubs
 
 _PING_SECONDS = 5.0
 _TRANSFER_SECONDS = 600.0
+_SHARE_SECONDS = 60.0
 
 
 class SchedulerClient:
@@ -127,6 +128,16 @@ class PeerClient:
     def tally(self) -> messages.Tally:
         with self._calling():
             return from_wire(self._stub.GetTally(pb.Empty(), timeout=CALL_SECONDS), messages.Tally)
+
+    def offer(self) -> messages.Offer:
+        with self._calling():
+            return from_wire(self._stub.GetOffer(pb.Empty(), timeout=CALL_SECONDS), messages.Offer)
+
+    def add_up(self, share: messages.MaskedShare) -> messages.Total:
+        with self._calling():
+            reply = self._stub.AddUp(to_wire(share, pb.MaskedShare), timeout=_SHARE_SECONDS)
+        self._count(len(share.content) + len(reply.content))
+        return from_wire(reply, messages.Total)
 
     def predict(self, cells: messages.Cells) -> messages.Prediction:
         with self._calling():

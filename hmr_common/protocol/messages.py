@@ -30,6 +30,8 @@ Outcome = Literal[
 ]
 StopReason = Literal["", "budget", "no_violations", "no_progress", "policy", "absence", "released"]
 
+JointEnd = Literal["", "kept", "no_help", "too_few", "differ", "unfit"]  # see `joint_ends`
+
 
 class Version(Record):
     party: Short
@@ -111,6 +113,7 @@ class SyncRequest(Record):
     start_over: bool = False
     release: Short = ""
     last_model: Count = 0
+    joint_rounds: Count = 0
 
 
 class Member(Record):
@@ -178,6 +181,31 @@ class Example(Record):
         return digest(b"".join(len(piece).to_bytes(8, "big") + piece for piece in pieces))
 
 
+class Offer(Record):
+    run: Short = ""
+    key: bytes = Field(default=b"", max_length=32)
+    features: Digest = ""
+    weight: Count = 0
+    rows: Count = 0
+    check_rows: Count = 0
+    least_parties: Count = 0
+    least_rows: Count = 0
+    end: JointEnd = ""
+    model: Digest = ""
+
+
+class MaskedShare(Record):
+    attempt: Digest = ""
+    round: Count = 0
+    width: Literal[0, 2, 4, 8] = 0
+    content: bytes = b""
+
+
+class Total(Record):
+    content: bytes = b""
+    missing: tuple[Short, ...] = Field(default=(), max_length=limits.PARTIES)
+
+
 class Prediction(Record):
     classes: tuple[str, ...]
     scores: bytes
@@ -210,6 +238,7 @@ class Tally(Record):
     commonest: Annotated[str, Since(3)] = ""
     commonest_rows: Annotated[Count, Since(3)] = 0
     auc: Annotated[float | None, Since(3)] = Field(default=None, ge=0, le=1)
+    joint_end: Annotated[JointEnd, Since(3)] = ""
     left: Annotated[tuple[Short, ...], Since(2)] = Field(default=(), max_length=200)
 
 
@@ -261,6 +290,7 @@ class Status(Record):
     silent: Annotated[tuple[Short, ...], Since(3)] = ()
     dropped: Annotated[tuple[Short, ...], Since(3)] = ()
     promise: Annotated[Finite | None, Since(3)] = None
+    joint_rounds: Annotated[Count, Since(3)] = 0
 
     @property
     def final_versions(self) -> tuple[Version, ...]:
@@ -294,3 +324,5 @@ class PeerLink(Protocol):
     def get_part(self, part: str, most_bytes: int) -> bytes: ...
     def calibrate(self, example: Example) -> None: ...
     def tally(self) -> Tally: ...
+    def offer(self) -> Offer: ...
+    def add_up(self, share: MaskedShare) -> Total: ...

@@ -14,5 +14,6 @@ UPDATES = 1
 RELAY = 1
 HEARTBEATS = 1
 EARNED_EXAMPLES = 2  # the appraisal, whole batches, and models with offsets or a proposed base
+JOINT_RUNS = 2
 
 UNSTATED_RELEASE = "1.0.0"  # what every release called itself before members stated theirs

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from hmr_common.errors import listing
+from hmr_common.errors import InputError, listing
 from hmr_common.formats import Since
 from hmr_common.protocol.strategies import PRIVATE, STRATEGIES, Outline
 from hmr_common.protocol.tasks import TaskKind
@@ -34,6 +34,7 @@ class RunSettings(Record):
     epsilon: Annotated[Epsilon | None, Since(2)] = None
     # Whether the first row waits for sums that say that the exchange will pay. So it does if no budget is given.
     appraise: Annotated[bool, Since(3)] = False
+    joint: Annotated[bool, Since(3)] = False
 
     @property
     def outline(self) -> Outline:
@@ -43,12 +44,30 @@ class RunSettings(Record):
         """The epsilon and delta of a party with that policy, in a private run."""
         return min(filter(None, (self.epsilon, policy.epsilon))), policy.delta
 
+    def check_joint(self, policy: Policy, parties: int) -> None:
+        """Refuse a joint run that a party's policy does not allow, among that many parties."""
+        if self.joint and not policy.joint:
+            raise InputError(
+                "this run trains a joint model, which needs every party's consent. Give it with --allow-joint, or "
+                "with `joint = true` in the policy"
+            )
+        if self.joint and parties < policy.min_joint_parties:
+            remedy = (
+                ". With two, each learns the other's share from every total. If both accept that, each must say so "
+                "with --min-joint-parties 2"
+            )
+            raise InputError(
+                f"a joint model needs {policy.min_joint_parties} parties, by the policy's `min_joint_parties`, and "
+                f"this run has {parties}" + (remedy if (parties, policy.min_joint_parties) == (2, 3) else "")
+            )
+
     @model_validator(mode="before")
     @classmethod
     def _without_a_budget(cls, fields: Any) -> Any:
         if not isinstance(fields, dict) or "budget" in fields:
             return fields
-        return ({"budget": 0} if fields.get("private") is True else {"appraise": True}) | fields
+        sends_no_row = fields.get("private") is True or fields.get("joint") is True
+        return ({"budget": 0} if sends_no_row else {"appraise": True}) | fields
 
     @model_validator(mode="after")
     def _privacy_is_whole(self) -> Self:
@@ -66,4 +85,11 @@ class RunSettings(Record):
         if self.summaries and not STRATEGIES[self.strategy].has(TaskKind.SUMMARISE):
             able = [name for name, outline in STRATEGIES.items() if outline.has(TaskKind.SUMMARISE)]
             raise ValueError(f"summaries need strategy {listing(able)}")
+        return self
+
+    @model_validator(mode="after")
+    def _can_be_joint(self) -> Self:
+        if self.joint and not self.outline.joins:
+            able = [name for name, outline in STRATEGIES.items() if outline.joins]
+            raise ValueError(f"a joint model needs strategy {listing(able)}")
         return self

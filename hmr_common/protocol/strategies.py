@@ -35,6 +35,8 @@ class Outline:
     blends: bool = False
     # Whether receivers learn several examples at a time. A sender then keeps the turn until one has learned.
     in_batches: bool = False
+    # Whether a run may ask for a joint model too.
+    joins: bool = False
     # The protocol revision that last changed it. Parties from before and after that cannot share a run.
     revision: int = 0
     # Words for people who watch the run, where those of `TASKS` do not fit.
@@ -42,7 +44,7 @@ class Outline:
 
     def has(self, kind: TaskKind) -> bool:
         in_every_run = kind is TaskKind.MEASURE or TASKS[kind].phase in (Phase.START, Phase.ENDING)
-        return in_every_run or kind in self.opening or kind in self.exchange
+        return in_every_run or kind in self.opening or kind in self.exchange or (self.joins and kind is TaskKind.JOINT)
 
     def is_opened_by(self, kind: TaskKind) -> bool:
         """Whether a party that is given this task has nothing of the opening before it."""
@@ -60,23 +62,26 @@ ORDINARY = frozenset(
     {"profile", "sizes", "common_categories", "model", "class_weights", "rows_in_model", "rows", "grants"}
     | {"contact", "held_back", "tally", "scores", "class_counts", "answers"}
 )
+_JOINT = {"offer", "shares"}
 
 STRATEGIES = {
     "paper": Outline(ORDINARY, retrains=True),
     "tuned": Outline(
-        ORDINARY | {"embedding", "sketch", "summary", "gate", "proposal", "head", "sums"},
+        ORDINARY | {"embedding", "sketch", "summary", "gate", "proposal", "head", "sums"} | _JOINT | {"joint"},
         Combination.SUM,
         opening=(TaskKind.SKETCH, TaskKind.SUMMARISE, TaskKind.ADAPT, TaskKind.WEIGH, TaskKind.MIX, TaskKind.MEASURE),
         exchange=(TaskKind.APPRAISE, TaskKind.TURN, TaskKind.LEARN, TaskKind.JUDGE, TaskKind.ADOPT, TaskKind.SETTLE),
         blends=True,
         in_batches=True,
+        joins=True,
         revision=1,
     ),
 }
 # A private run uses no strategy. A party's one version is its noised statistics.
 PRIVATE = Outline(
-    frozenset({"declared", "release", "noised_counts", "tally", "contact"}),
+    frozenset({"declared", "release", "noised_counts", "tally", "contact"} | _JOINT),
     exchange=(),
+    joins=True,
     revision=revisions.PRIVATE_RUNS,
     doing={TaskKind.TRAIN: "Publishing noised statistics"},
 )

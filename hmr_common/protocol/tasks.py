@@ -31,6 +31,7 @@ class TaskKind(StrEnum):
     ADAPT = "adapt"
     WEIGH = "weigh"
     MIX = "mix"
+    JOINT = "joint"
     APPRAISE = "appraise"
     TURN = "turn"
     LEARN = "learn"
@@ -42,7 +43,7 @@ class TaskKind(StrEnum):
 
 
 class Audience(Enum):
-    """Who gets a task. An absent party never does."""
+    """Who gets a task. An absent party does only if the task fails without it."""
 
     ALL = auto()
     SENDER = auto()  # the party whose turn it is
@@ -99,6 +100,7 @@ TASKS = {
         again=lambda rounds: len(rounds) < _WEIGHING_ROUNDS,
     ),
     TaskKind.MIX: TaskRule(Phase.OPENING, "Weighing the gates", revision=1),
+    TaskKind.JOINT: TaskRule(Phase.OPENING, "Training the joint model", absence=Absence.FAILS, revision=2),
     TaskKind.APPRAISE: TaskRule(Phase.EXCHANGE, "Asking whether examples would pay", adds=Adds.SUMS, revision=2),
     TaskKind.TURN: TaskRule(Phase.EXCHANGE, _EXCHANGING, Audience.SENDER),
     TaskKind.LEARN: TaskRule(Phase.EXCHANGE, _EXCHANGING, Audience.LEARNERS),

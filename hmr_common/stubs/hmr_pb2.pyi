@@ -94,6 +94,7 @@ class RunSettings(_message.Message):
     PRIVATE_FIELD_NUMBER: _builtins.int
     EPSILON_FIELD_NUMBER: _builtins.int
     APPRAISE_FIELD_NUMBER: _builtins.int
+    JOINT_FIELD_NUMBER: _builtins.int
     strategy: _builtins.str
     """"paper" or "tuned" """
     budget: _builtins.int
@@ -111,6 +112,8 @@ class RunSettings(_message.Message):
     """of a private run; a party may use less"""
     appraise: _builtins.bool
     """no row leaves unless sums over the check rows say that the exchange will pay"""
+    joint: _builtins.bool
+    """the parties also train one model together, from masked sums"""
     def __init__(
         self,
         *,
@@ -124,10 +127,11 @@ class RunSettings(_message.Message):
         private: _builtins.bool = ...,
         epsilon: _builtins.float | None = ...,
         appraise: _builtins.bool = ...,
+        joint: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "epsilon", b"epsilon"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "appraise", b"appraise", "budget", b"budget", "deadline", b"deadline", "epsilon", b"epsilon", "holdout", b"holdout", "private", b"private", "seed", b"seed", "start_deadline", b"start_deadline", "strategy", b"strategy", "summaries", b"summaries"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "appraise", b"appraise", "budget", b"budget", "deadline", b"deadline", "epsilon", b"epsilon", "holdout", b"holdout", "joint", b"joint", "private", b"private", "seed", b"seed", "start_deadline", b"start_deadline", "strategy", b"strategy", "summaries", b"summaries"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__epsilon: _TypeAlias = _typing.Literal["epsilon"]  # noqa: Y015
     _WhichOneofArgType__epsilon: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon"]  # noqa: Y015
@@ -449,6 +453,7 @@ class SyncRequest(_message.Message):
     START_OVER_FIELD_NUMBER: _builtins.int
     RELEASE_FIELD_NUMBER: _builtins.int
     LAST_MODEL_FIELD_NUMBER: _builtins.int
+    JOINT_ROUNDS_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     """empty at first, to learn the run's id and settings without joining"""
     address: _builtins.str
@@ -467,6 +472,8 @@ class SyncRequest(_message.Message):
     """of HMR, such as 1.1.0; empty from the releases before that"""
     last_model: _builtins.int
     """the highest version of the combined model that the party has written"""
+    joint_rounds: _builtins.int
+    """how many the party has done"""
     @_builtins.property
     def log(self) -> Global___LogHead: ...
     @_builtins.property
@@ -504,10 +511,11 @@ class SyncRequest(_message.Message):
         start_over: _builtins.bool = ...,
         release: _builtins.str = ...,
         last_model: _builtins.int = ...,
+        joint_rounds: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["checked", b"checked", "log", b"log", "progress", b"progress", "report", b"report", "spending", b"spending"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "bytes_sent", b"bytes_sent", "checked", b"checked", "instance", b"instance", "last_model", b"last_model", "log", b"log", "progress", b"progress", "release", b"release", "report", b"report", "revision", b"revision", "rivals", b"rivals", "rows", b"rows", "run", b"run", "spending", b"spending", "start_over", b"start_over", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "bytes_sent", b"bytes_sent", "checked", b"checked", "instance", b"instance", "joint_rounds", b"joint_rounds", "last_model", b"last_model", "log", b"log", "progress", b"progress", "release", b"release", "report", b"report", "revision", b"revision", "rivals", b"rivals", "rows", b"rows", "run", b"run", "spending", b"spending", "start_over", b"start_over", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -858,6 +866,7 @@ class Status(_message.Message):
     SILENT_FIELD_NUMBER: _builtins.int
     DROPPED_FIELD_NUMBER: _builtins.int
     PROMISE_FIELD_NUMBER: _builtins.int
+    JOINT_ROUNDS_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     stage: _builtins.str
     """join, a task's kind, or done"""
@@ -877,6 +886,8 @@ class Status(_message.Message):
     """the scheduler's"""
     promise: _builtins.float
     """the gain in accuracy that the parties expected from examples, if they were asked"""
+    joint_rounds: _builtins.int
+    """how many are done"""
     @_builtins.property
     def settings(self) -> Global___RunSettings: ...
     @_builtins.property
@@ -932,10 +943,11 @@ class Status(_message.Message):
         silent: _abc.Iterable[_builtins.str] | None = ...,
         dropped: _abc.Iterable[_builtins.str] | None = ...,
         promise: _builtins.float | None = ...,
+        joint_rounds: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_promise", b"_promise", "changes", b"changes", "promise", b"promise", "settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_promise", b"_promise", "absent", b"absent", "awaited", b"awaited", "bytes_sent", b"bytes_sent", "changes", b"changes", "dropped", b"dropped", "earlier_models", b"earlier_models", "failure", b"failure", "finished", b"finished", "flows", b"flows", "grants", b"grants", "lost", b"lost", "marks", b"marks", "members", b"members", "promise", b"promise", "release", b"release", "run", b"run", "seconds_exchange", b"seconds_exchange", "seconds_train", b"seconds_train", "settings", b"settings", "silent", b"silent", "spent", b"spent", "stage", b"stage", "stop_reason", b"stop_reason", "violations", b"violations"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_promise", b"_promise", "absent", b"absent", "awaited", b"awaited", "bytes_sent", b"bytes_sent", "changes", b"changes", "dropped", b"dropped", "earlier_models", b"earlier_models", "failure", b"failure", "finished", b"finished", "flows", b"flows", "grants", b"grants", "joint_rounds", b"joint_rounds", "lost", b"lost", "marks", b"marks", "members", b"members", "promise", b"promise", "release", b"release", "run", b"run", "seconds_exchange", b"seconds_exchange", "seconds_train", b"seconds_train", "settings", b"settings", "silent", b"silent", "spent", b"spent", "stage", b"stage", "stop_reason", b"stop_reason", "violations", b"violations"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__promise: _TypeAlias = _typing.Literal["promise"]  # noqa: Y015
     _WhichOneofArgType__promise: _TypeAlias = _typing.Literal["_promise", b"_promise"]  # noqa: Y015
@@ -1466,6 +1478,117 @@ class Example(_message.Message):
 Global___Example: _TypeAlias = Example  # noqa: Y015
 
 @_typing.final
+class Offer(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    FEATURES_FIELD_NUMBER: _builtins.int
+    WEIGHT_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    CHECK_ROWS_FIELD_NUMBER: _builtins.int
+    LEAST_PARTIES_FIELD_NUMBER: _builtins.int
+    LEAST_ROWS_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
+    key: _builtins.bytes
+    """X25519, public. It lasts no longer than the party's process"""
+    features: _builtins.str
+    """a digest of what the model reads and how it is trained, which all parties must share"""
+    weight: _builtins.int
+    """the party's training rows"""
+    rows: _builtins.int
+    """how many distinct rows at least are behind its gradients; noised in a private run"""
+    check_rows: _builtins.int
+    """rounded down"""
+    least_parties: _builtins.int
+    """of its policy"""
+    least_rows: _builtins.int
+    end: _builtins.str
+    """once the rounds are over: kept, no_help, too_few, differ or unfit"""
+    model: _builtins.str
+    """in a private run, the digest of the part that holds the result"""
+    def __init__(
+        self,
+        *,
+        run: _builtins.str = ...,
+        key: _builtins.bytes = ...,
+        features: _builtins.str = ...,
+        weight: _builtins.int = ...,
+        rows: _builtins.int = ...,
+        check_rows: _builtins.int = ...,
+        least_parties: _builtins.int = ...,
+        least_rows: _builtins.int = ...,
+        end: _builtins.str = ...,
+        model: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["check_rows", b"check_rows", "end", b"end", "features", b"features", "key", b"key", "least_parties", b"least_parties", "least_rows", b"least_rows", "model", b"model", "rows", b"rows", "run", b"run", "weight", b"weight"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Offer: _TypeAlias = Offer  # noqa: Y015
+
+@_typing.final
+class MaskedShare(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    ROUND_FIELD_NUMBER: _builtins.int
+    WIDTH_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    attempt: _builtins.str
+    """a digest of all the parties' offers"""
+    round: _builtins.int
+    width: _builtins.int
+    """bytes for each number"""
+    content: _builtins.bytes
+    """little-endian integers that wrap; empty to ask for the total again"""
+    def __init__(
+        self,
+        *,
+        attempt: _builtins.str = ...,
+        round: _builtins.int = ...,
+        width: _builtins.int = ...,
+        content: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "content", b"content", "round", b"round", "width", b"width"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MaskedShare: _TypeAlias = MaskedShare  # noqa: Y015
+
+@_typing.final
+class Total(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONTENT_FIELD_NUMBER: _builtins.int
+    MISSING_FIELD_NUMBER: _builtins.int
+    content: _builtins.bytes
+    """the sum of all the parties' shares; empty until all are there"""
+    @_builtins.property
+    def missing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """the parties whose shares are not"""
+
+    def __init__(
+        self,
+        *,
+        content: _builtins.bytes = ...,
+        missing: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "missing", b"missing"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Total: _TypeAlias = Total  # noqa: Y015
+
+@_typing.final
 class Prediction(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1541,6 +1664,7 @@ class Tally(_message.Message):
     COMMONEST_FIELD_NUMBER: _builtins.int
     COMMONEST_ROWS_FIELD_NUMBER: _builtins.int
     AUC_FIELD_NUMBER: _builtins.int
+    JOINT_END_FIELD_NUMBER: _builtins.int
     learner: _builtins.str
     rows_sent: _builtins.int
     """distinct rows"""
@@ -1567,6 +1691,8 @@ class Tally(_message.Message):
     """held-back rows of that class"""
     auc: _builtins.float
     """roughly, of the final model for that class against the rest"""
+    joint_end: _builtins.str
+    """as in Offer"""
     @_builtins.property
     def confusion(self) -> _containers.RepeatedCompositeFieldContainer[Global___Cell]:
         """only where the policy allows, and without small cells"""
@@ -1602,10 +1728,11 @@ class Tally(_message.Message):
         commonest: _builtins.str = ...,
         commonest_rows: _builtins.int = ...,
         auc: _builtins.float | None = ...,
+        joint_end: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right", "_auc", b"_auc", "_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_held_back_groups", b"_held_back_groups", "_rows_sent_all_runs", b"_rows_sent_all_runs", "_site_right", b"_site_right", "alone_right", b"alone_right", "auc", b"auc", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "delta", b"delta", "epsilon", b"epsilon", "held_back_groups", b"held_back_groups", "rows_sent_all_runs", b"rows_sent_all_runs", "site_right", b"site_right"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right", "_auc", b"_auc", "_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_held_back_groups", b"_held_back_groups", "_rows_sent_all_runs", b"_rows_sent_all_runs", "_site_right", b"_site_right", "alone_right", b"alone_right", "auc", b"auc", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "commonest", b"commonest", "commonest_rows", b"commonest_rows", "confusion", b"confusion", "delta", b"delta", "epsilon", b"epsilon", "held_back_groups", b"held_back_groups", "learner", b"learner", "left", b"left", "rows_in_model", b"rows_in_model", "rows_received", b"rows_received", "rows_sent", b"rows_sent", "rows_sent_all_runs", b"rows_sent_all_runs", "site_right", b"site_right", "stale", b"stale", "summary_classes", b"summary_classes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right", "_auc", b"_auc", "_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_held_back_groups", b"_held_back_groups", "_rows_sent_all_runs", b"_rows_sent_all_runs", "_site_right", b"_site_right", "alone_right", b"alone_right", "auc", b"auc", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "commonest", b"commonest", "commonest_rows", b"commonest_rows", "confusion", b"confusion", "delta", b"delta", "epsilon", b"epsilon", "held_back_groups", b"held_back_groups", "joint_end", b"joint_end", "learner", b"learner", "left", b"left", "rows_in_model", b"rows_in_model", "rows_received", b"rows_received", "rows_sent", b"rows_sent", "rows_sent_all_runs", b"rows_sent_all_runs", "site_right", b"site_right", "stale", b"stale", "summary_classes", b"summary_classes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__alone_right: _TypeAlias = _typing.Literal["alone_right"]  # noqa: Y015
     _WhichOneofArgType__alone_right: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right"]  # noqa: Y015

@@ -426,6 +426,16 @@ class PartyStub:
                 request_serializer=hmr_dot_v1_dot_hmr__pb2.Empty.SerializeToString,
                 response_deserializer=hmr_dot_v1_dot_hmr__pb2.Tally.FromString,
                 _registered_method=True)
+        self.GetOffer = channel.unary_unary(
+                '/hmr.v1.Party/GetOffer',
+                request_serializer=hmr_dot_v1_dot_hmr__pb2.Empty.SerializeToString,
+                response_deserializer=hmr_dot_v1_dot_hmr__pb2.Offer.FromString,
+                _registered_method=True)
+        self.AddUp = channel.unary_unary(
+                '/hmr.v1.Party/AddUp',
+                request_serializer=hmr_dot_v1_dot_hmr__pb2.MaskedShare.SerializeToString,
+                response_deserializer=hmr_dot_v1_dot_hmr__pb2.Total.FromString,
+                _registered_method=True)
 
 
 class PartyServicer:
@@ -473,6 +483,20 @@ class PartyServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetOffer(self, request, context):
+        """Parties: this party's key and terms for the joint rounds, or how they ended.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AddUp(self, request, context):
+        """Parties: give a masked share to the party whose turn it is to add up. It waits a few seconds for the others'.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_PartyServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -505,6 +529,16 @@ def add_PartyServicer_to_server(servicer, server):
                     servicer.GetTally,
                     request_deserializer=hmr_dot_v1_dot_hmr__pb2.Empty.FromString,
                     response_serializer=hmr_dot_v1_dot_hmr__pb2.Tally.SerializeToString,
+            ),
+            'GetOffer': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetOffer,
+                    request_deserializer=hmr_dot_v1_dot_hmr__pb2.Empty.FromString,
+                    response_serializer=hmr_dot_v1_dot_hmr__pb2.Offer.SerializeToString,
+            ),
+            'AddUp': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddUp,
+                    request_deserializer=hmr_dot_v1_dot_hmr__pb2.MaskedShare.FromString,
+                    response_serializer=hmr_dot_v1_dot_hmr__pb2.Total.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -669,6 +703,60 @@ class Party:
             '/hmr.v1.Party/GetTally',
             hmr_dot_v1_dot_hmr__pb2.Empty.SerializeToString,
             hmr_dot_v1_dot_hmr__pb2.Tally.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetOffer(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hmr.v1.Party/GetOffer',
+            hmr_dot_v1_dot_hmr__pb2.Empty.SerializeToString,
+            hmr_dot_v1_dot_hmr__pb2.Offer.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AddUp(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hmr.v1.Party/AddUp',
+            hmr_dot_v1_dot_hmr__pb2.MaskedShare.SerializeToString,
+            hmr_dot_v1_dot_hmr__pb2.Total.FromString,
             options,
             channel_credentials,
             insecure,

@@ -177,6 +177,10 @@ class PartyStub:
     """Clients that this party allows: its scores for their own queries."""
     GetTally: _grpc.UnaryUnaryMultiCallable[_hmr_pb2.Empty, _hmr_pb2.Tally]
     """Parties: the results that this party's policy shares, once the run has ended."""
+    GetOffer: _grpc.UnaryUnaryMultiCallable[_hmr_pb2.Empty, _hmr_pb2.Offer]
+    """Parties: this party's key and terms for the joint rounds, or how they ended."""
+    AddUp: _grpc.UnaryUnaryMultiCallable[_hmr_pb2.MaskedShare, _hmr_pb2.Total]
+    """Parties: give a masked share to the party whose turn it is to add up. It waits a few seconds for the others'."""
 
 @_typing.type_check_only
 class PartyAsyncStub(PartyStub):
@@ -193,6 +197,10 @@ class PartyAsyncStub(PartyStub):
     """Clients that this party allows: its scores for their own queries."""
     GetTally: _aio.UnaryUnaryMultiCallable[_hmr_pb2.Empty, _hmr_pb2.Tally]  # type: ignore[assignment]
     """Parties: the results that this party's policy shares, once the run has ended."""
+    GetOffer: _aio.UnaryUnaryMultiCallable[_hmr_pb2.Empty, _hmr_pb2.Offer]  # type: ignore[assignment]
+    """Parties: this party's key and terms for the joint rounds, or how they ended."""
+    AddUp: _aio.UnaryUnaryMultiCallable[_hmr_pb2.MaskedShare, _hmr_pb2.Total]  # type: ignore[assignment]
+    """Parties: give a masked share to the party whose turn it is to add up. It waits a few seconds for the others'."""
 
 class PartyServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -242,5 +250,21 @@ class PartyServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_hmr_pb2.Tally, _abc.Awaitable[_hmr_pb2.Tally]]:
         """Parties: the results that this party's policy shares, once the run has ended."""
+
+    @_abc_1.abstractmethod
+    def GetOffer(
+        self,
+        request: _hmr_pb2.Empty,
+        context: _ServicerContext,
+    ) -> _typing.Union[_hmr_pb2.Offer, _abc.Awaitable[_hmr_pb2.Offer]]:
+        """Parties: this party's key and terms for the joint rounds, or how they ended."""
+
+    @_abc_1.abstractmethod
+    def AddUp(
+        self,
+        request: _hmr_pb2.MaskedShare,
+        context: _ServicerContext,
+    ) -> _typing.Union[_hmr_pb2.Total, _abc.Awaitable[_hmr_pb2.Total]]:
+        """Parties: give a masked share to the party whose turn it is to add up. It waits a few seconds for the others'."""
 
 def add_PartyServicer_to_server(servicer: PartyServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

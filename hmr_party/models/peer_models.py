@@ -103,13 +103,17 @@ class PeerModels:
             raise Refused("the manifest is not that of this party and version")
         if manifest.adaptation:
             raise Refused("the manifest is that of a site.hmr, which is never published")
-        arrays = {part: self.fetch(version.party, part) for part in (manifest.head, manifest.gate) if part}
+        arrays = {
+            part: self.fetch(version.party, part) for part in (manifest.head, manifest.gate, manifest.joint) if part
+        }
         model = Published.load(manifest, arrays)
         if self.rests_on_refused(model):
             raise _RestsOnRefused("the model rests on a part that was refused")
         for base in set(model.bases) - {base for held in self.models.values() for base in held.bases}:
             self.fetch(version.party, base)
         self._probe.scores(model)
+        if model.joint:
+            self._probe.joint_logits(model)
         if self._probe.outputs(manifest.base).embedding.shape[1] != manifest.embedding_width:
             raise Refused("the model's embedding is not as wide as its manifest says")
         return model

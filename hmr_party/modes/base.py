@@ -25,6 +25,7 @@ from hmr_common.settings import MODEL_SUFFIXES, PartySettings
 from hmr_common.storage import files
 from hmr_party.joining.contact import Contact
 from hmr_party.joining.roster import Roster
+from hmr_party.joint.rounds import Rounds, Work
 from hmr_party.state.disclosure_log import DisclosureLog
 from hmr_party.state.erasure import erase_as_asked
 from hmr_party.state.part_store import PartStore
@@ -61,6 +62,7 @@ class Seat:
 
     def keep_tally(self, tally: Tally, task: Task) -> None:
         """The last step of `finish`. From then on peers can fetch it."""
+        tally = tally.but(joint_end=self.store.joint_end)
         self.disclose(kinds_in(tally))
         self.store.tally = self.log.with_totals(tally, self.store.run_id)
         self.store.finished_in = task.number
@@ -119,6 +121,15 @@ class Mode(ABC):
 
     def __init__(self, seat: Seat) -> None:
         self.seat = seat
+        self.rounds = Rounds(seat.profile.party, seat.roster, seat.store, seat.log)
+
+    def prepare_rounds(self, task: Task) -> None:
+        """For the task `joint`. It is performed once `rounds` have ended."""
+        if not self.seat.run.joint:
+            raise Refused(f"this run has no task {task.kind.value!r}")
+        self._require_entry()
+        self.seat.disclose(["offer"])
+        self.rounds.prepare(lambda: self._joint_work(task))
 
     def perform(self, task: Task) -> Report:
         seat, outline = self.seat, self.seat.run.outline
@@ -127,6 +138,8 @@ class Mode(ABC):
         if task.kind is TaskKind.AGREE:
             return self._agree(task, [self._profile_of(member.name) for member in seat.roster.members])
         self._require_entry()
+        if task.kind is TaskKind.JOINT:
+            return Report(task=task.number)
         report = {TaskKind.TRAIN: self._erase_and_train, TaskKind.COLLECT: self._end}.get(task.kind, self._do)(task)
         if outline.is_opened_by(task.kind) and not seat.store.opened:
             seat.store.opened = True
@@ -180,7 +193,10 @@ class Mode(ABC):
 
     @abstractmethod
     def _do(self, task: Task) -> Report:
-        """Any task of the run's outline but `agree` and `collect`."""
+        """Any task of the run's outline but `agree`, `joint` and `collect`."""
+
+    @abstractmethod
+    def _joint_work(self, task: Task) -> Work: ...
 
     @abstractmethod
     def _completed(self, shared: Shared) -> Shared:

@@ -140,6 +140,27 @@ class Noised(Statistics):
     steps: tuple[dict[str, Any], ...]  # see `Accountant.steps`
 
 
+class Contributed(Entry):
+    """An attempt at the joint rounds, before its first masked share leaves."""
+
+    KIND = "joint rounds"
+    attempt: str
+    parties: tuple[str, ...]  # those whose rows are in the totals
+    rows: int  # its own, rounded down
+
+    def kinds_left(self) -> set[str]:
+        return {"shares"}
+
+
+class NoisedGradient(Entry):
+    """One round of a private run with a joint model. Its epsilon was logged with the party's statistics."""
+
+    KIND = "noised gradient"
+    round: int
+    sensitivity: float
+    noise: float
+
+
 class Erased(Entry):
     KIND = "erased"
     examples: int
@@ -168,7 +189,8 @@ class Recovered(Entry):
 
 
 _CLASSES = (Told, Repaired, Sent, Received, VersionPublished, RowsInModel, Summarised, Noised, Erased, Recovered)
-_BY_KIND: dict[str, type[Entry]] = {each.KIND: each for each in _CLASSES}
+_CLASSES_OF_JOINT_RUNS = (Contributed, NoisedGradient)
+_BY_KIND: dict[str, type[Entry]] = {each.KIND: each for each in (*_CLASSES, *_CLASSES_OF_JOINT_RUNS)}
 
 
 def read_entry(text: str) -> Entry | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from hmr_common.agreement.artefacts import Artefact
 from hmr_common.net.wire import from_wire, to_wire
-from hmr_common.protocol.messages import Board, Example, HeldBack, LogHead, Progress, Spending, Tally
+from hmr_common.protocol.messages import Board, Example, HeldBack, JointEnd, LogHead, Progress, Spending, Tally
 from hmr_common.records import Record
 from hmr_common.storage.database import Database
 from hmr_common.stubs import hmr_pb2 as pb
@@ -112,6 +112,11 @@ class RunStore(Store):
     statistics = Kept[str]("release", str, "")
     all_statistics = Kept[dict[str, str]]("releases", dict[str, str], {})
     noised_counts = Kept[HeldBack | None]("noised counts", HeldBack | None, None)
+
+    joint_end = Kept[JointEnd]("joint end", JointEnd, "")
+    # In a private run with a joint model: the digests of its noised sum in each round so far, and of the result.
+    noised_gradients = Kept[tuple[str, ...]]("noised gradients", tuple[str, ...], ())
+    joint_model = Kept[str]("joint model", str, "")
 
     intent = Kept[Intent | None]("intent", Intent | None, None)
     logged_exchange = Kept[str]("logged", str, "")

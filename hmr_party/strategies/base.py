@@ -4,7 +4,7 @@ import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -25,6 +25,9 @@ from hmr_party.state.entries import Entry
 from hmr_party.state.stores import Choice
 from hmr_party.strategies.briefing import Briefing, Peers
 from hmr_party.strategies.sample import AsIfNew, Sample
+
+if TYPE_CHECKING:
+    from hmr_party.strategies.tuned.joint.fitting import Material
 
 _OF_THE_BASE = {
     "learner",
@@ -127,6 +130,10 @@ class Strategy(ABC):
 
     def refit(self, models: Sequence[Published]) -> NewVersion | None:
         """Make again whatever a step made from the peers' models, now that other ones are at hand."""
+        return None
+
+    def joint_material(self, models: Sequence[Published]) -> "Material | None":
+        """What the joint model is trained on, if its `Outline` has one."""
         return None
 
     def scorer_as_if_new(self) -> Scorer:

@@ -8,6 +8,7 @@ import numpy as np
 
 from hmr_common.agreement.artefacts import Artefact
 from hmr_common.graphs.runtime import Parts, Runtime
+from hmr_common.model.joint import Joint
 from hmr_common.model.parts import Manifest, Published
 from hmr_common.model.scoring import Scorer
 from hmr_common.protocol.messages import Member
@@ -41,6 +42,9 @@ class Memory(Protocol):
     def inherited(self) -> Inherited | None: ...
     def had_lessons(self) -> bool:
         """In an update, whether the last run's base had learned examples."""
+
+    def joint_trial(self) -> Joint | None:
+        """The joint model as it was before it saw the check rows, if the party holds that."""
 
     def checkpoint(self) -> Learner:
         """The learner that the latest version was published with. It may fail in any way."""

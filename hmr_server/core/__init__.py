@@ -3,8 +3,8 @@
 Theory of operation. A run is a sequence of numbered tasks, each given to some parties, and it goes through phases:
 
     join      every party calls
-    start     agree -> train
-    opening   measure -> the strategy's own tasks
+    start     agree -> train -> [joint]                                           only a private run has it here
+    opening   measure -> the strategy's own tasks -> [joint -> measure]
     exchange  (turn -> learn -> [judge -> adopt] -> [measure])* -> settle       a private run has none
     ending    finish -> collect
 

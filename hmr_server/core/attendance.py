@@ -31,6 +31,8 @@ def beyond(run: Run, revision: int) -> str:
     """What kind of run this is, if a party of that revision can have no part in it."""
     if run.settings.private and revision < revisions.PRIVATE_RUNS:
         return "a private run"
+    if run.settings.joint and revision < revisions.JOINT_RUNS:
+        return "a run with a joint model"
     return "an update" if run.lineage.follows and revision < revisions.UPDATES else ""
 
 

@@ -33,5 +33,6 @@ def _common_revision(run: Run) -> int:
 def _agenda(run: Run) -> list[TaskKind]:
     """Parties that all have an earlier release get only the tasks that it knows."""
     wanted = [kind for kind in run.settings.outline.opening if kind is not TaskKind.SUMMARISE or run.settings.summaries]
+    wanted += [TaskKind.JOINT, TaskKind.MEASURE] if run.settings.joint and not run.settings.private else []
     known = [kind for kind in wanted if TASKS[kind].revision <= run.opening.revision]
     return known if run.opening.introduced else [TaskKind.MEASURE, *known]

@@ -14,8 +14,10 @@ def following(run: Run) -> TaskKind | Phase:
         return TaskKind.AGREE
     if run.task.kind is TaskKind.AGREE:
         return _after_agreeing(run)
-    reports = run.task.reports
-    run.lineage.retrained = [party for party in run.parties if reports[party].retrained]
+    if run.task.kind is TaskKind.TRAIN:
+        run.lineage.retrained = [party for party in run.parties if run.task.reports[party].retrained]
+        if run.settings.private and run.settings.joint:  # until then, such a run has no model to measure
+            return TaskKind.JOINT
     return Phase.OPENING
 
 

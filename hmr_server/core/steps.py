@@ -2,7 +2,7 @@
 
 from hmr_common.errors import Refused
 from hmr_common.protocol.messages import Report
-from hmr_common.protocol.tasks import TASKS, Audience, Phase, TaskKind
+from hmr_common.protocol.tasks import TASKS, Absence, Audience, Phase, TaskKind
 from hmr_server.core import ending, exchange, opening, rounds, start
 from hmr_server.core.run import OpenTask, Run
 
@@ -18,7 +18,7 @@ def assign(run: Run, kind: TaskKind) -> None:
     run.task = OpenTask(
         kind=kind,
         number=run.task.number + 1,
-        awaited=[party for party in audience if party in run.present],
+        awaited=[party for party in audience if party in run.present or TASKS[kind].absence is Absence.FAILS],
         versions=run.task.versions if kind is TaskKind.COLLECT else latest,  # it collects what `finish` made
     )
 

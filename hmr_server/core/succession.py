@@ -68,8 +68,9 @@ def _check_update(before: Run | None, settings: RunSettings, new_run: bool) -> N
 
 
 def _check_settings(run: Run, settings: RunSettings, action: str) -> None:
-    changed = changes(run.settings.model_dump(exclude=_MAY_CHANGE), settings.model_dump(exclude=_MAY_CHANGE))
-    if settings.budget < min(run.account.spent, run.settings.budget):
+    free = _MAY_CHANGE | ({"joint"} if action == "update" else set())  # an update trains any joint model afresh
+    changed = changes(run.settings.model_dump(exclude=free), settings.model_dump(exclude=free))
+    if settings.budget < min(run.account.spent, run.settings.budget) and (settings.budget or not settings.joint):
         changed.append(f"budget is now {settings.budget}, below the {run.account.spent} already spent")
     if changed:
         raise InputError(f"cannot {action} the run: {'; '.join(changed)}. Undo that, or pass --new-run")

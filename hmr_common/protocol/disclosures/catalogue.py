@@ -165,6 +165,38 @@ DISCLOSURES = (
         {"Manifest": "summary"},
     ),
     Disclosure(
+        "offer",
+        "terms for the joint rounds",
+        "a public key, roughly how many rows it trains and checks on, and its policy's minimums",
+        PARTIES,
+        "`joint`, in both the run and the policy",
+        lambda terms: terms.run.joint,
+        {
+            "Offer": "run key features weight rows check_rows least_parties least_rows end model",
+            "Total": "missing",
+        },
+    ),
+    Disclosure(
+        "shares",
+        "masked sums",
+        "some hundred sums over its rows, mostly gradients, which can be read only in the total of all the parties; "
+        "totals show each class's average row and how common it is, and can show a single row that the model gets "
+        "badly wrong; with two parties, each can work out the other's sums; in a private run every sum is noised first",
+        PARTIES,
+        "`joint`, in both the run and the policy",
+        lambda terms: terms.run.joint,
+        {"MaskedShare": "attempt round width content", "Total": "content"},
+    ),
+    Disclosure(
+        "joint",
+        "the joint model",
+        "weights that rest on all the parties' rows, with their common scaling, and its log loss on all the check rows",
+        PARTIES,
+        "`joint`, in both the run and the policy",
+        lambda terms: terms.run.joint,
+        {"Manifest": "joint"},
+    ),
+    Disclosure(
         "declared",
         "declared columns and labels",
         "the label column and the declared columns, as its file's header names and orders them; and what its settings "
@@ -194,11 +226,11 @@ DISCLOSURES = (
         "tally",
         "final counts",
         "rows sent in this run and in all runs, rows received, classes summarised, epsilon and delta spent, whose "
-        "models it lacks, and which of these kinds left it",
+        "models it lacks, how any joint rounds ended, and which of these kinds left it",
         PARTIES,
         fields={
             "Tally": "learner rows_sent rows_received rows_in_model summary_classes epsilon delta stale "
-            "rows_sent_all_runs left"
+            "rows_sent_all_runs joint_end left"
         },
     ),
     Disclosure(
@@ -236,7 +268,7 @@ DISCLOSURES = (
             "EnrolRequest": "name secret signing_request",
             "Frame": "connection serves party content confirmed closed refusal",
             "SyncRequest": "run address rows log bytes_sent report wait revision "
-            "instance rivals spending checked progress start_over release last_model",
+            "instance rivals spending checked progress start_over release last_model joint_rounds",
             "Spending": "head rows epsilon",
             "Progress": "federation run task spent exchange",
             "LogHead": "entries hash",
@@ -286,7 +318,7 @@ DISCLOSURES = (
 
 # The scheduler's own messages. They hold the run's settings, and pass on some of what is listed above.
 FROM_THE_SCHEDULER = {
-    "RunSettings": "strategy budget seed summaries holdout deadline start_deadline private epsilon appraise",
+    "RunSettings": "strategy budget seed summaries holdout deadline start_deadline private epsilon appraise joint",
     "Board": "run settings members revoked task finished revision rivals lodged progress ask_again next_version "
     "follows earlier_models",
     "Task": "number kind versions epoch attempt budget_left totals departed withdrawn revision",
@@ -294,7 +326,7 @@ FROM_THE_SCHEDULER = {
     "Member": "name address tls_name rows present release",
     "Status": "run settings members stage awaited absent spent violations stop_reason finished failure "
     "seconds_train seconds_exchange bytes_sent marks flows grants lost earlier_models changes release silent "
-    "dropped promise",
+    "dropped promise joint_rounds",
     "Changes": "spent_before joined departed retrained withdrawn",
     "Mark": "examples violations seconds bytes_sent versions held_back",
     "Flow": "sender receiver examples",

@@ -14,7 +14,7 @@ def conditions(kind: Disclosure) -> str:
     if len(strategies) == len(STRATEGIES):
         runs = "any run" if kind.key in PRIVATE.discloses else "an ordinary run"
     else:
-        runs = " or ".join(strategies) or "a private run"
+        runs = " or ".join([*strategies, *(["a private run"] if kind.key in PRIVATE.discloses else [])])
     return f"{runs}, with {kind.when}" if kind.when else runs
 
 

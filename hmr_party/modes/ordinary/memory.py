@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from hmr_common.agreement.artefacts import Artefact
+from hmr_common.model.joint import Joint
 from hmr_common.model.parts import Manifest
 from hmr_party.learners.base import Learner
 from hmr_party.modes.base import Seat
@@ -40,6 +41,10 @@ class StoredMemory:
     def had_lessons(self) -> bool:
         earlier = self._store.earlier
         return bool(earlier and earlier.base_has_lessons)
+
+    def joint_trial(self) -> Joint | None:
+        content = self._checkpoints.content(self._store.checkpoint) if self._store.joint_end == "kept" else b""
+        return Joint.from_bytes(content) if content else None
 
     def checkpoint(self) -> Learner:
         learner: Learner = self._checkpoints.load(self._store.checkpoint)

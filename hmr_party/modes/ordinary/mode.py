@@ -12,6 +12,7 @@ from hmr_common.errors import InputError, Refused, Unreachable, listing
 from hmr_common.model.parts import Published
 from hmr_common.protocol.messages import Cells, Example, Prediction, Report, Task
 from hmr_common.schema import Profile, Schema
+from hmr_party.joint.rounds import Work
 from hmr_party.modes.base import Mode, Seat
 from hmr_party.modes.ordinary import inbox
 from hmr_party.modes.ordinary.entering import Changed, enter
@@ -104,6 +105,10 @@ class OrdinaryMode(Mode):
             profiles = seat.roster.gather("its columns", seat.profile, self._profile_of, self.tasks.peer_models.patient)
             seat.store.artefacts = find_artefacts(list(profiles.values()))
         return self.tasks.perform(task)
+
+    def _joint_work(self, task: Task) -> Work:
+        assert self.tasks
+        return self.tasks.joint_work(task)
 
     def catch_up(self) -> None:
         self._require_entry()

@@ -4,6 +4,7 @@ import contextlib
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from hmr_common.errors import HmrError, InputError, Refused
 from hmr_common.model.bundle import Bundle
@@ -16,6 +17,7 @@ from hmr_party.models.peer_models import PeerModels
 from hmr_party.modes.ordinary import site_model
 from hmr_party.modes.ordinary.context import Context
 from hmr_party.modes.ordinary.evaluation import HeldBackRows, final_tally
+from hmr_party.modes.ordinary.joint_work import OrdinaryWork
 from hmr_party.modes.ordinary.outbox import Outbox
 from hmr_party.modes.ordinary.own_model import OwnModel
 from hmr_party.state.entries import Repaired
@@ -25,6 +27,7 @@ from hmr_party.strategies.sample import Sample
 
 _OWN_TRIES = 3  # at a task in which the party's own model fails
 _MOST_REFITS = 8  # a model that comes and goes must not keep the party publishing for ever
+T = TypeVar("T")
 
 
 class Tasks:
@@ -55,25 +58,31 @@ class Tasks:
             return self._train(task)
         if task.kind not in self._handlers:
             raise HmrError(f"the strategy has no step for its task {task.kind.value!r}")
+        return self._with_models(task, self._handlers[task.kind])
+
+    def joint_work(self, task: Task) -> OrdinaryWork:
+        material = self._with_models(task, lambda task, models: self._strategy.joint_material(models))
+        return OrdinaryWork(self.context, self.own_model, material)
+
+    def _with_models(self, task: Task, handler: Callable[[Task, Sequence[Published]], T]) -> T:
         if self.own is None:
             raise InputError(f"{self.context.seat.folder} holds no model for this run; restore it, or start a new run")
         self.peer_models.begin(task)
         own_failures = 0
         while True:
             try:
-                return self._attempt(task)
+                return handler(task, self._models_for(task))
             except BadBase as bad:
                 if not self._go_on_without(bad) and (own_failures := own_failures + 1) == _OWN_TRIES:
                     raise HmrError(f"this party's own model fails: {bad}. The same command resumes") from bad
 
-    def _attempt(self, task: Task) -> Report:
+    def _models_for(self, task: Task) -> Sequence[Published]:
         assert self.own
         models = self.peer_models.update(task.versions, self.own)
         # A party that catches up after the end has task 0. Nobody would get a new gate, so only a lost one is replaced.
         if task.number or self.context.briefing.name in self._store.fitted_without:
             self._refit(models)
-        models = self.peer_models.update(task.versions, self._own_in(task))
-        return self._handlers[task.kind](task, models)
+        return self.peer_models.update(task.versions, self._own_in(task))
 
     def _go_on_without(self, bad: BadBase) -> bool:
         """Set a part that failed aside. Returns False if there is no doing without it."""
@@ -90,7 +99,8 @@ class Tasks:
         def note_loss() -> None:
             self._store.fitted_without = (self.context.briefing.name,)
 
-        self.own_model.publish(NewVersion(NO_PROPOSAL | {"head": "", "gate": ""}), note_loss)
+        lost = ["head", "gate", *(["joint"] if self.own.joint and bad.base in self.own.joint.bases else [])]
+        self.own_model.publish(NewVersion(NO_PROPOSAL | dict.fromkeys(lost, "")), note_loss)
         return True
 
     def _note_missing(self) -> None:

@@ -2,8 +2,9 @@
 
 prepared.py     its data, which `hmr_party.rows.declared` reads by the settings alone
 coordinates.py  a row as a vector of bounded length, from the schema alone
-measuring.py    the only functions whose results depend on the rows and leave; every such number is noised
+measuring.py    the statistics of the rows that leave; every such number is noised
 statistics.py   what a party publishes
 model.py        the classifier, from the parties' statistics alone
+gradients.py    in its place with `joint`, the classifier from noised gradients; joint_work.py stores those
 mode.py         the tasks, the log and the store
 """

@@ -1,4 +1,4 @@
-"""The only code of a private run that turns rows into something that leaves.
+"""The code of a private run that turns rows into something that leaves. `gradients` is the only other.
 
 Theory of operation. Each use of the rows is an argument of `Accountant.spend`, beside the most that one row can move
 it. Everything else is worked out from what `spend` has given back. The steps are:
@@ -16,6 +16,9 @@ With few rows for the width and epsilon, the noised counts call for `sums` alone
 A row whose label some other row has moves each statistic by at most its sensitivity, so the steps together spend one
 epsilon. A row with a label of its own changes nothing unless its count of 1 passes the threshold,
 which has probability delta. A row is one or the other, so delta is spent once.
+
+A run with a joint model takes only the first three steps, and leaves the share `GRADIENTS` to `gradients`. There a
+row with a label of its own does count, if another party names that label. So each of the two gets half of delta.
 """
 
 import math
@@ -32,6 +35,7 @@ from hmr_party.policy.noise import Accountant
 
 # Shares of epsilon. The last step that is taken gets all that is left.
 _COUNTS, _DECLARED_COUNTS, _CENTRE, _SPREADS, _SUMS, _RADIUS, _REFINED = 0.1, 0.04, 0.04, 0.1, 0.15, 0.03, 0.2
+GRADIENTS = 0.75  # with the first three, a little under 1
 _CLEAR = 2.5  # standard deviations of noise, above which a count is taken to be more than nothing
 _MOST_CENTRE_ERROR = 0.35  # as a share of the view's reach
 _MOST_MOMENT_ERROR = 3.0  # in mean eigenvalues
@@ -39,6 +43,10 @@ _WIDEST_MOMENTS = 512
 _UNKNOWN_VARIANCE = 0.1  # of a feature in [-1, 1]
 _DISTANCES = 2.0 ** np.arange(-9, 2)  # the tops of the bins for a number's distance from the centre
 _RADII = 2.0 ** np.arange(-5, 1.5, 0.5)  # and for a row's distance from its class, as multiples of the first radius
+
+
+def for_training(epsilon: float, delta: float, is_joint: bool) -> Accountant:
+    return Accountant(epsilon, delta / 2 if is_joint else delta)
 
 
 def threshold(accountant: Accountant, declared: bool) -> float:
@@ -136,10 +144,17 @@ def _moments_pay(rows: float, width: int, accountant: Accountant) -> bool:
 
 
 def noised_statistics(
-    x: Array, labels: Array, view: Coordinates, declared: tuple[str, ...], accountant: Accountant, schema: str
+    x: Array,
+    labels: Array,
+    view: Coordinates,
+    declared: tuple[str, ...],
+    accountant: Accountant,
+    schema: str,
+    is_joint: bool = False,
 ) -> NoisedStatistics:
     """`x` are the training rows in the view, `declared` the party's `classes`, and `schema` the schema's digest."""
     made = NoisedStatistics(schema_digest=schema, epsilon=accountant.epsilon, delta=accountant.delta)
+    accountant.left -= GRADIENTS if is_joint else 0
     if not (classes := _classes(labels, declared, accountant)):
         return made
     places = {label: place for place, label in enumerate(classes)}
@@ -153,6 +168,10 @@ def noised_statistics(
     variances = _variances(centre, view)
     if centred and view.amounts.stop:
         variances[view.amounts] = _spreads(np.abs(x - centre)[:, view.amounts], accountant)
+    vectors = {"centre": centre, "filled": filled, "variances": variances}
+    made = made.but(**{name: tuple(vector.tolist()) for name, vector in vectors.items()})
+    if is_joint:
+        return made.but(classes=tuple(NoisedClass(label=name, rows=n, mean=(), noise=1) for name, n in classes.items()))
     scales = view.scales(variances)
     x = np.nan_to_num(x - centre) / scales
 
@@ -178,8 +197,7 @@ def noised_statistics(
         NoisedClass(label=label, rows=count, mean=(centre + mean * scales).tolist(), noise=max(noise / count, LEAST))
         for (label, count), mean in zip(classes.items(), means, strict=True)
     )
-    vectors = {"centre": centre, "filled": filled, "variances": variances}
-    return made.but(classes=tuple(released), **{name: tuple(vector.tolist()) for name, vector in vectors.items()})
+    return made.but(classes=tuple(released))
 
 
 def held_back_counts(right: Array, accountant: Accountant) -> HeldBack:

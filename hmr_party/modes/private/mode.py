@@ -1,8 +1,8 @@
-"""What a party does in each task of a private run: agree, train, measure and finish.
+"""What a party does in each task of a private run: agree, train, perhaps joint, measure and finish.
 
-Noise is drawn twice in a run, for the statistics and for the held-back counts. Each result is committed together with
-its entry in the log, and the scheduler holds the log's head before the result can leave. So a restart sends what was
-stored, and a restored party is stopped until it has counted what it forgot as spent.
+Noise is drawn for the statistics, for any joint rounds and for the held-back counts. Each result is committed together
+with its entry in the log, and the scheduler holds the log's head before the result can leave. So a restart sends what
+was stored, and a restored party is stopped until it has counted what it forgot as spent.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,18 +15,23 @@ from hmr_common.agreement.schemas import agree_privately
 from hmr_common.data.embedding import forget_other_rows
 from hmr_common.errors import InputError, Refused, Unreachable, listing
 from hmr_common.graphs.runtime import LocalRuntime
+from hmr_common.model.arrays import unpack
 from hmr_common.model.scoring import Scorer
 from hmr_common.names import label_key
 from hmr_common.protocol.disclosures.carried import kinds_in
+from hmr_common.protocol.joint_ends import WITHOUT_A_MODEL
 from hmr_common.protocol.messages import Cells, Example, HeldBack, Prediction, Report, Tally, Task, Version
 from hmr_common.protocol.tasks import TaskKind
 from hmr_common.records import digest
 from hmr_common.rows import Array, Rows, key_of
 from hmr_common.schema import Profile, Schema
 from hmr_common.settings import changes
+from hmr_party.joint.rounds import Work
 from hmr_party.modes.base import Mode, Prepared, Seat
 from hmr_party.modes.private import measuring, model
 from hmr_party.modes.private.coordinates import Coordinates
+from hmr_party.modes.private.gradients import Descent
+from hmr_party.modes.private.joint_work import PrivateWork
 from hmr_party.modes.private.statistics import NoisedStatistics
 from hmr_party.policy.noise import Accountant, check_allowance
 from hmr_party.rows import holdout
@@ -59,6 +64,11 @@ class PrivateMode(Mode):
 
     def _accountant(self) -> Accountant:
         return Accountant(*self._run.privacy_for(self._policy))
+
+    def _as_logged(self) -> tuple[float, float]:
+        """Never more epsilon and delta than were logged with the statistics, even if the policy has changed since."""
+        own, now = self._everyones()[self._name], self._accountant()
+        return min(own.epsilon, now.epsilon), min(own.delta, now.delta)
 
     def _check_allowance(self) -> None:
         if not self._store.statistics:
@@ -132,10 +142,8 @@ class PrivateMode(Mode):
             self._publish(schema, split)
             version = Version(party=self._name, number=1, manifest=self._store.statistics)
             return Report(task=task.number, version=version)
-        if not self._store.statistics:
-            raise InputError(f"{self.seat.folder} holds no statistics for this run; restore it, or start a new run")
         self._fetch(task.versions)
-        fitted = model.fit(schema, list(self._everyones().values()))
+        fitted = self._joint_model() if self._run.joint else model.fit(schema, list(self._everyones().values()))
         counts = self._measure(fitted, split)
         if task.kind is TaskKind.FINISH:
             self._finish(fitted, task)
@@ -144,21 +152,52 @@ class PrivateMode(Mode):
     def _publish(self, schema: Schema, split: _Split) -> None:
         if not self._store.statistics:
             self._check_allowance()
-            view, accountant, declared = Coordinates(schema), self._accountant(), self._declared.profile.classes
+            view, declared, is_joint = Coordinates(schema), self._declared.profile.classes, self._run.joint
+            epsilon, delta = self._run.privacy_for(self._policy)
+            accountant = measuring.for_training(epsilon, delta, is_joint)
             x, labels = view(split.rows[~split.held]), split.labels[~split.held]
-            noised = measuring.noised_statistics(x, labels, view, declared, accountant, schema.digest)
+            noised = measuring.noised_statistics(x, labels, view, declared, accountant, schema.digest, is_joint)
             entry = Noised(
-                digest=self._parts.add(noised.to_bytes()),
+                digest=self._parts.add(noised.but(delta=delta).to_bytes()),
                 classes=len(noised.classes),
-                epsilon=accountant.epsilon,
-                delta=accountant.delta,
+                epsilon=epsilon,
+                delta=delta,
                 steps=tuple(accountant.steps),
             )
             with self._store.database.transaction():
                 self._log.add(entry, self._store.run_id)
                 self._store.statistics = entry.digest
-            self._note_left_out(set(split.labels) - {each.label for each in noised.classes}, declared, accountant)
+            if not is_joint:  # or another party may yet name the label
+                self._note_left_out(set(split.labels) - {each.label for each in noised.classes}, declared, accountant)
         self._lodge()
+
+    def _pooled(self) -> model.Pooled:
+        assert self._entered
+        return model.Pooled.of(self._entered[0], list(self._everyones().values()))
+
+    def _joint_work(self, task: Task) -> Work:
+        assert self._entered
+        self._fetch(task.versions)
+        (schema, split), pooled, declared = self._entered, self._pooled(), self._declared.profile.classes
+        accountant = measuring.for_training(*self._as_logged(), is_joint=True)
+        numbers = {label: pooled.schema.class_index(label) for label in set(split.labels)}
+        left_out = {label for label, number in numbers.items() if number < 0 or (declared and label not in declared)}
+        self._note_left_out(left_out, declared, accountant)
+        used = ~split.held & ~np.isin(split.labels, list(left_out))
+        y = np.array([numbers[label] for label in split.labels[used]], int)
+        descent = Descent(pooled, Coordinates(schema)(split.rows[used]), y)
+        return PrivateWork(self.seat, self._policy, descent, self._everyones()[self._name].rows, accountant)
+
+    def _joint_model(self) -> model.Discriminant:
+        store, pooled = self._store, self._pooled()
+        if not store.joint_model:
+            why = WITHOUT_A_MODEL.get(store.joint_end, f"{self.seat.folder} has lost it")
+            raise InputError(
+                f"this run's epsilon is spent, and there is no joint model: {why}. --new-run spends it again"
+            )
+        arrays = unpack(self._parts[store.joint_model])[0]
+        weights, bias = arrays["weights"], arrays["bias"]
+        return model.Discriminant(pooled.schema, pooled.fill, weights, bias, pooled.counts, model.JOINT_LEARNER)
 
     def _note_left_out(self, labels: set[str], declared: Sequence[str], accountant: Accountant) -> None:
         if undeclared := labels - set(declared) if declared else set():
@@ -181,9 +220,13 @@ class PrivateMode(Mode):
     def _read(self, party: str, content: bytes) -> NoisedStatistics:
         assert self._entered
         schema, source = self._entered[0], f"what party {party!r} published"
-        return NoisedStatistics.from_bytes(content, source).check(schema.digest, Coordinates(schema).width, source)
+        return NoisedStatistics.from_bytes(content, source).check(
+            schema.digest, Coordinates(schema).width, source, self._run.joint
+        )
 
     def _fetch(self, versions: Sequence[Version]) -> None:
+        if not self._store.statistics:
+            raise InputError(f"{self.seat.folder} holds no statistics for this run; restore it, or start a new run")
         named = {version.party: version.manifest for version in versions}
         if named.get(self._name) != self._store.statistics or self._store.all_statistics not in ({}, named):
             raise Refused("the scheduler names other statistics than this party has for the run; start a new run")
@@ -207,10 +250,7 @@ class PrivateMode(Mode):
                 bundle, truth = fitted.bundle(), list(map(fitted.schema.class_index, split.labels[split.held]))
                 scorer = Scorer(split.rows[split.held], bundle.schema, bundle.parts, LocalRuntime())
                 right = scorer.combined(bundle.models).labels == truth
-            # Never more than was logged with the statistics, even if the policy has changed since.
-            own, now = self._everyones()[self._name], self._accountant()
-            accountant = Accountant(min(own.epsilon, now.epsilon), min(own.delta, now.delta))
-            counts = measuring.held_back_counts(right, accountant)
+            counts = measuring.held_back_counts(right, Accountant(*self._as_logged()))
             with store.database.transaction():
                 self.seat.disclose(kinds_in(counts))
                 store.noised_counts = counts
@@ -220,11 +260,12 @@ class PrivateMode(Mode):
     def _finish(self, fitted: model.Discriminant, task: Task) -> None:
         parts = self._store.all_statistics
         own = self._everyones()[self._name]
-        threshold = measuring.threshold(Accountant(own.epsilon, own.delta), bool(self._declared.profile.classes))
+        accountant = measuring.for_training(own.epsilon, own.delta, self._run.joint)
+        threshold = measuring.threshold(accountant, bool(self._declared.profile.classes))
         self.seat.deliver(fitted.bundle(), fitted.bundle(fitted.shares_at(sorted(parts).index(self._name), threshold)))
-        self._parts.keep_only(set(parts.values()))
+        self._parts.keep_only({*parts.values(), self._store.joint_model})
         epsilon, delta = privacy_spent(self._log.entries())
-        tally = Tally(learner=model.LEARNER, rows_sent=0, rows_received=0, epsilon=epsilon, delta=delta)
+        tally = Tally(learner=fitted.learner, rows_sent=0, rows_received=0, epsilon=epsilon, delta=delta)
         self.seat.keep_tally(tally, task)
 
     def _completed(self, shared: Shared) -> Shared:
@@ -244,10 +285,10 @@ class PrivateMode(Mode):
         """It is always ready, since it takes no example."""
 
     def part(self, wanted: str, caller: str) -> bytes:
-        """Peers get this run's statistics, and no part of any other run."""
+        """Peers get this run's statistics and joint model, and no part of any other run."""
         if not self._is_lodged:
             raise Unreachable("this party has published nothing yet")
-        if wanted != self._store.statistics:
+        if wanted not in (self._store.statistics, self._store.joint_model):
             raise Refused("there is no such part here")
         return self._parts[wanted]
 

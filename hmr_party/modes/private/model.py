@@ -17,7 +17,7 @@ from hmr_common.schema import Schema
 from hmr_party.modes.private.coordinates import Coordinates
 from hmr_party.modes.private.statistics import NoisedStatistics
 
-LEARNER = "private discriminant"
+LEARNER, JOINT_LEARNER = "private discriminant", "private logistic"
 _RIDGE = 1.0  # times root(width): what is added to each eigenvalue, in deviations of an entry's noise
 _LEAST_VARIANCE = 1e-3  # as a share of a feature's own
 # Without moments, rows are taken to vary about their class by these shares of each feature's variance and of the
@@ -33,6 +33,7 @@ class Discriminant:
     weights: Array
     bias: Array  # without the classes' shares
     counts: Array  # parties x classes
+    learner: str = LEARNER
 
     def shares_at(self, site: int, threshold: float) -> Array:
         """How common the classes are at that party. A label that it did not name may have missed the `threshold`."""
@@ -58,7 +59,7 @@ class Discriminant:
             version=1,
             schema_digest=self.schema.digest,
             classes=self.schema.classes,
-            learner=LEARNER,
+            learner=self.learner,
             base=digest(base),
         )
         return Bundle(self.schema, [Published(manifest)], {manifest.base: base})
@@ -104,18 +105,35 @@ def _pooled_covariance(published: Sequence[NoisedStatistics], view: Coordinates)
     return np.asarray((vectors * (values.clip(0) + _RIDGE * np.sqrt(view.width))) @ vectors.T * units)
 
 
+@dataclass(frozen=True)
+class Pooled:
+    """What the parties' statistics say of all their rows together."""
+
+    schema: Schema  # with the classes
+    fill: Array  # the mean row
+    variances: Array
+    counts: Array  # parties x classes
+
+    @staticmethod
+    def of(schema: Schema, published: Sequence[NoisedStatistics]) -> "Pooled":
+        """`schema` is the agreed one, which has no classes yet."""
+        schema, useful = _with_classes(schema, published), [own for own in published if own.classes]
+        present = np.array([own.rows * np.array(own.filled) + 1e-9 for own in useful])
+        counts = np.zeros((len(published), len(schema.classes)))
+        for number, own in enumerate(published):
+            for each in own.classes:
+                counts[number, schema.class_index(each.label)] += each.rows
+        fill = np.average([own.centre for own in useful], axis=0, weights=present)
+        return Pooled(schema, fill, np.average([own.variances for own in useful], axis=0, weights=present), counts)
+
+
 def fit(schema: Schema, published: Sequence[NoisedStatistics]) -> Discriminant:
-    """`schema` is the agreed one, which has no classes yet."""
-    schema, view = _with_classes(schema, published), Coordinates(schema)
-    useful = [own for own in published if own.classes]
-    present = np.array([own.rows * np.array(own.filled) + 1e-9 for own in useful])
-    fill = np.average([own.centre for own in useful], axis=0, weights=present)
-    variances = np.average([own.variances for own in useful], axis=0, weights=present)
+    pooled, view = Pooled.of(schema, published), Coordinates(schema)
+    schema, fill, variances, counts = pooled.schema, pooled.fill, pooled.variances, pooled.counts
 
     # Where several parties have a class, each one's mean counts by its precision, given noise and sampling.
-    counts = np.zeros((len(published), len(schema.classes)))
     sums, noise, precision = np.zeros((3, len(schema.classes), view.width))
-    for number, own in enumerate(published):
+    for own in published:
         for each in own.classes:
             place = schema.class_index(each.label)
             own_noise = (each.noise * view.scales(np.array(own.variances))) ** 2
@@ -125,13 +143,12 @@ def fit(schema: Schema, published: Sequence[NoisedStatistics]) -> Discriminant:
             sums[place] += weight * (each.mean + refilled - fill)
             noise[place] += weight**2 * own_noise
             precision[place] += weight
-            counts[number, place] += each.rows
     means, noise, shares = sums / precision, noise / precision**2, counts.sum(axis=0) / counts.sum()
     middle = shares @ means
     apart = _denoised(means - middle, noise)
     means = middle + apart
 
-    if with_moments := [own for own in useful if own.covariance]:
+    if with_moments := [own for own in published if own.covariance]:
         covariance = _pooled_covariance(with_moments, view) + np.diag(_LEAST_VARIANCE * variances)
     else:
         within = np.where(np.arange(view.width) < view.vectors.start, _COLUMN_SHARE, _VECTOR_SHARE)

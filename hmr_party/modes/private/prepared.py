@@ -12,7 +12,6 @@ from hmr_common.schema import Profile
 from hmr_party.modes.base import Mode, Prepared, Seat
 from hmr_party.modes.private import measuring
 from hmr_party.modes.private.mode import PrivateMode
-from hmr_party.policy.noise import Accountant
 from hmr_party.rows.declared import Declared
 from hmr_party.rows.declared_images import DeclaredImages
 from hmr_party.rows.declared_table import DeclaredTable
@@ -58,10 +57,8 @@ class PrivatePrepared(Prepared):
 
     def _warn_of_small_classes(self, run: RunSettings) -> None:
         """Before any epsilon is spent. This is said at the party alone."""
-        accountant, is_declared = (
-            Accountant(*run.privacy_for(self.settings.policy)),
-            bool(self.declared.profile.classes),
-        )
+        accountant = measuring.for_training(*run.privacy_for(self.settings.policy), run.joint)
+        is_declared = bool(self.declared.profile.classes)
         least = measuring.rows_to_be_named(accountant, is_declared) / (1 - run.holdout)
         counts = Counter(label for label in self.declared.labels.tolist() if label)
         if small := [label for label, count in sorted(counts.items()) if count < least]:
@@ -70,8 +67,8 @@ class PrivatePrepared(Prepared):
             )
             self.note(
                 f"class {listing(small)} may be too small for this private run, which needs about {least:,.0f} rows of "
-                f"a class at each party to be safe. Epsilon is spent even if their rows are then left out. "
-                f"Consider {remedy}"
+                f"a class at {'one party or more' if run.joint else 'each party'} to be safe. "
+                f"Epsilon is spent even if their rows are then left out. Consider {remedy}"
             )
 
     def count(self) -> tuple[int, int]:

@@ -18,7 +18,7 @@ Positive = Annotated[float, Field(ge=LEAST, le=MOST)]
 class NoisedClass(Record):
     label: str = Field(min_length=1, max_length=limits.LABEL_CHARACTERS)
     rows: float = Field(ge=1, le=MOST)
-    mean: tuple[Number, ...]
+    mean: tuple[Number, ...]  # empty if the run has a joint model
     noise: Positive  # in each coordinate of the mean, in units of `Coordinates.scales`
 
 
@@ -39,8 +39,8 @@ class NoisedStatistics(Stored):
     def rows(self) -> float:
         return sum(each.rows for each in self.classes)
 
-    def check(self, schema_digest: str, width: int, source: str) -> "NoisedStatistics":
-        vectors = [self.centre, self.filled, self.variances, *(each.mean for each in self.classes)]
+    def check(self, schema_digest: str, width: int, source: str, is_joint: bool) -> "NoisedStatistics":
+        vectors = [self.centre, self.filled, self.variances, *(each.mean for each in self.classes if not is_joint)]
         fits = not self.classes or all(len(vector) == width for vector in vectors)
         if self.schema_digest != schema_digest or not fits or len(self.covariance) not in (0, width**2):
             raise InputError(f"{source} does not fit the agreed columns; start a new run with --new-run")

@@ -5,10 +5,12 @@ nothing.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import lsq_linear
 
+from hmr_common.model.arrays import Feed
 from hmr_common.model.gate import EVIDENCE
 from hmr_common.model.parts import Published
 from hmr_common.model.scoring import class_numbers
@@ -52,28 +54,40 @@ def split(briefing: Briefing, tuning: Tuning, sample: Sample) -> tuple[Array, Ar
 class CheckRows:
     """Gives no sums at all where they would rest on a row that may not leave, or on fewer than the policy's minimum."""
 
-    def __init__(self, briefing: Briefing, tuning: Tuning, sample: Sample, checked: AsIfNew) -> None:
+    def __init__(
+        self, briefing: Briefing, tuning: Tuning, sample: Sample, checked: AsIfNew, are_trained_on: bool
+    ) -> None:
+        """`are_trained_on` if the party is too small to spare any rows."""
         check, scorer = checked.rows, checked.scorer
         self._rows = check
         self._schema, self._y = briefing.setup.schema, sample.data.y[check]
         rows, least = sample.indices[check], briefing.setup.settings.policy.min_summary_rows
         self._enough = len(np.unique(briefing.local.keys[rows])) >= least and briefing.may_leave[rows].all()
+        self._apart = rows if self._enough and not are_trained_on else rows[:0]
         self._weight = len(briefing.local.training) / len(self._y)
         # A base that knows the check rows by heart would talk its own weight up, so it has no say on that.
         self._judges_base = len(sample.unseen[0]) > 0 or briefing.setup.reserved == 1
         copies: Rows | None = None
         if copies_of_each(briefing, tuning):  # the base knows the images themselves by heart
             copies = briefing.setup.kind.distorted(sample.data.rows[check], 1, briefing.secret_rng("check copies"))
-        self._scorer = briefing.scorer(copies) if copies else scorer
+        self.scorer = briefing.scorer(copies) if copies else scorer
 
     def _loss_and_right(self, models: Sequence[Published]) -> tuple[float, int]:
-        combined = self._scorer.combined(models)
+        combined = self.scorer.combined(models)
         true = combined.scores[np.arange(len(self._y)), np.searchsorted(combined.classes, self._y)]
         return -float(np.log(true + _LEAST_PROBABILITY).sum()), int((combined.labels == self._y).sum())
 
     def try_out(self, model: Published) -> None:
         """Raises Refused unless it can score these rows."""
-        self._scorer.evidence(model)
+        self.scorer.evidence(model)
+
+    def for_the_joint_model(self, models: Sequence[Published], sources: tuple[Feed, ...]) -> tuple[Array, Array, Array]:
+        """Their places among the training rows, their features, and the risk of each class by the own models."""
+        plain = [replace(model, manifest=model.manifest.but(class_weights=())) for model in models]
+        combined, risks = self.scorer.combined(plain), np.zeros((len(self._y), len(self._schema.classes)))
+        risks[:, combined.classes] = combined.scores
+        count = len(self._apart)
+        return self._apart, self.scorer.features(sources)[:count], risks[:count]
 
     def appraisal(self, mendable: Array) -> tuple[float, ...]:
         """`mendable` has a number for each row of the sample."""
@@ -93,7 +107,7 @@ class CheckRows:
         """The rows counted, their weight, the log loss, its gradient, and the Fisher information's upper triangle."""
         if not self._enough:
             return ()
-        evidence = np.concatenate([np.stack(np.broadcast_arrays(*self._scorer.evidence(m))) for m in models], axis=2)
+        evidence = np.concatenate([np.stack(np.broadcast_arrays(*self.scorer.evidence(m))) for m in models], axis=2)
         sizes = np.concatenate([np.full(len(m.manifest.classes), np.log(max(m.manifest.rows, 1))) for m in models])
         classes = np.concatenate([class_numbers(self._schema, model.manifest) for model in models])
         log_say = np.tensordot(weights, evidence, 1) + sizes
@@ -137,7 +151,7 @@ def fitted_weights(rounds: Sequence[Sequence[float]], tuning: Tuning, revision: 
         information = np.zeros((_COUNT, _COUNT))
         information[np.triu_indices(_COUNT)] = sums[1 + _COUNT :]
         information += np.triu(information, 1).T + pull * np.eye(_COUNT)
-        step = _step_within_bounds if revision >= revisions.EARNED_EXAMPLES else _step_of_revision_1
+        step = step_within_bounds if revision >= revisions.EARNED_EXAMPLES else _step_of_revision_1
         trying = (best + step(best, gradient, information)).clip(0, _MOST_WEIGHT).round(4)
     return best, trying
 
@@ -154,7 +168,7 @@ def _prior(weights: Array, tuning: Tuning) -> tuple[float, Array, float]:
     return float(cost), tuning.pull * from_first + plain_pull * from_plain, float(tuning.pull + plain_pull)
 
 
-def _step_within_bounds(weights: Array, gradient: Array, information: Array) -> Array:
+def step_within_bounds(weights: Array, gradient: Array, information: Array) -> Array:
     """The lowest point of the loss's quadratic model at which no evidence counts against a party.
 
     The kinds of evidence are much alike. So a free step that is clipped afterwards can lead uphill.

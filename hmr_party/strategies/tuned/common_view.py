@@ -33,6 +33,7 @@ class CommonView:
         rows: Sequence[int],
         barred: Collection[str],
         most: int = limits.GATE_WIDTH,
+        most_numbers: int = _MOST_NUMBERS,
     ) -> None:
         self._schema = schema
         levels = {
@@ -41,7 +42,8 @@ class CommonView:
             if column_key(column.name) not in barred
         }
         varied = {place: each for place, each in levels.items() if len(np.unique(np.concatenate(each))) > 1}
-        kept = _most_telling(varied, rows, min(_MOST_NUMBERS, most // 2))
+        kept = _most_telling(varied, rows, min(most_numbers, most // 2))
+        self.levels = {place: varied[place] for place in kept}  # each party's, for the numbers that it reads
         sparse = {place: _is_sparse(varied[place]) for place in kept}
         self._scales = {place: _scale(varied[place], rows, sparse[place]) for place in kept}  # centres and spreads
         self._is_sparse = np.array(list(sparse.values()))
@@ -98,9 +100,14 @@ def _scale(levels: Sequence[Array], rows: Sequence[int], is_sparse: bool) -> tup
     values = np.concatenate(levels)
     if is_sparse:  # a small count, so that the feature is close to saying whether there is any
         return values.min(), np.quantile(values[values > values.min()] - values.min(), 0.25)
-    weights = np.concatenate([np.full(len(own), n / max(len(own), 1)) for own, n in zip(levels, rows, strict=True)])
-    low, centre, high = np.quantile(values, (0.1, 0.5, 0.9), weights=weights, method="inverted_cdf")
+    low, centre, high = pooled_quantiles(levels, rows, np.array([0.1, 0.5, 0.9]))
     return centre, (high - low) / _NORMAL_DECILES or np.abs(values - centre).max() / 2
+
+
+def pooled_quantiles(levels: Sequence[Array], rows: Sequence[int], shares: Array) -> Array:
+    """Of one column over all the parties, from each one's levels and its number of rows."""
+    weights = np.concatenate([np.full(len(own), n / max(len(own), 1)) for own, n in zip(levels, rows, strict=True)])
+    return np.asarray(np.quantile(np.concatenate(levels), shares, weights=weights, method="inverted_cdf"))
 
 
 def _is_sparse(levels: Sequence[Array]) -> bool:

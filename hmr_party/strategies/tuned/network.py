@@ -1,4 +1,4 @@
-"""Fitting a gate's network, in NumPy: a few hundred small steps, which need no torch."""
+"""Fitting a small network, in NumPy: a few hundred small steps, which need no torch."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import block_diag
 
-from hmr_common.model.arrays import softmax
-from hmr_common.model.gate import Layers
+from hmr_common.model.arrays import Layers, softmax
 from hmr_common.rows import Array
 
 # Rows, and their targets: the numbers of outputs, or a distribution over them.
@@ -113,39 +112,63 @@ def members_of(layers: Layers) -> list[Layers]:
     return [deep, [(first[0][:, linear], first[1][linear])]]
 
 
-def _gradients(arrays: list[Array], x: Array, targets: Array) -> list[Array]:
-    """Of the mean cross-entropy, for each layer's weights and bias in turn."""
-    inputs = [x]
+def gradients(
+    arrays: list[Array],
+    x: Array,
+    targets: Array,
+    shares: Array | None = None,
+    dropout: tuple[float, np.random.Generator] | None = None,
+) -> list[Array]:
+    """Of the mean cross-entropy, for each layer's weights and bias in turn. `shares` weigh the rows in that mean."""
+    inputs, kept = [x], 1 - dropout[0] if dropout else 1.0
     for weights, bias in zip(arrays[:-2:2], arrays[1:-2:2], strict=True):
         inputs.append(np.maximum(inputs[-1] @ weights + bias, 0))
+        if dropout:
+            inputs[-1] *= (dropout[1].random(inputs[-1].shape, np.float32) < kept) / np.float32(kept)
     error = softmax(inputs[-1] @ arrays[-2] + arrays[-1])
     if targets.ndim == 1:
         error[np.arange(len(x)), targets] -= 1
     else:
         error -= targets
     error[np.abs(error) < 1e-12] = 0  # denormal numbers would slow every product
-    error /= len(x)
-    gradients: list[Array] = []
+    error = error / len(x) if shares is None else error * shares[:, None]
+    found: list[Array] = []
     for depth in reversed(range(len(inputs))):
-        gradients[:0] = [inputs[depth].T @ error, error.sum(axis=0)]
+        found[:0] = [inputs[depth].T @ error, error.sum(axis=0)]
         if depth:
-            error = (error @ arrays[2 * depth].T) * (inputs[depth] > 0)
-    return gradients
+            error = (error @ (arrays[2 * depth].T / kept if dropout else arrays[2 * depth].T)) * (inputs[depth] > 0)
+    return found
+
+
+class AdamW:
+    """Of Loshchilov and Hutter (2019), with a rate that rises briefly and then falls to nothing over `steps`."""
+
+    def __init__(self, layers: Layers, steps: int, rate: float, decay: float) -> None:
+        self.arrays = [array.astype(np.float32) for layer in layers for array in layer]
+        self.done = 0
+        self._steps, self._rate, self._decay = steps, rate, decay
+        self._means, self._squares = ([np.zeros_like(array) for array in self.arrays] for _ in range(2))
+
+    @property
+    def layers(self) -> Layers:
+        return list(zip(self.arrays[::2], self.arrays[1::2], strict=True))
+
+    def step(self, slopes: Sequence[Array]) -> None:
+        self.done += 1
+        pace = self._rate * min(self.done / _WARM_UP_STEPS, 1 - (self.done - 1) / self._steps)
+        unbiased = float(pace * np.sqrt(1 - 0.99**self.done) / (1 - 0.9**self.done))
+        for array, gradient, mean, square in zip(self.arrays, slopes, self._means, self._squares, strict=True):
+            mean += 0.1 * (gradient + 1e-20 - mean)
+            square += 0.01 * (gradient * gradient + 1e-20 - square)
+            array *= 1 - pace * self._decay
+            array -= unbiased * mean / (np.sqrt(square) + 1e-8)
 
 
 def fit(layers: Layers, batches: Callable[[], Batch], steps: int, rate: float, decay: float) -> Layers:
-    """AdamW (Loshchilov and Hutter, 2019), with a rate that rises briefly and then falls to nothing."""
-    arrays = [array.astype(np.float32) for layer in layers for array in layer]
-    means, squares = ([np.zeros_like(array) for array in arrays] for _ in range(2))
-    for step in range(1, steps + 1):
-        pace = rate * min(step / _WARM_UP_STEPS, 1 - (step - 1) / steps)
-        unbiased = float(pace * np.sqrt(1 - 0.99**step) / (1 - 0.9**step))
-        for array, gradient, mean, square in zip(arrays, _gradients(arrays, *batches()), means, squares, strict=True):
-            mean += 0.1 * (gradient + 1e-20 - mean)
-            square += 0.01 * (gradient * gradient + 1e-20 - square)
-            array *= 1 - pace * decay
-            array -= unbiased * mean / (np.sqrt(square) + 1e-8)
-    return list(zip(arrays[::2], arrays[1::2], strict=True))
+    descent = AdamW(layers, steps, rate, decay)
+    for _ in range(steps):
+        descent.step(gradients(descent.arrays, *batches()))
+    return descent.layers
 
 
 def between(start: Layers, end: Layers, share: float) -> Layers:

@@ -6,6 +6,7 @@ a table whose features all bases name    Columns; Components if nobody may sketc
 images, or a very wide table             Components
 """
 
+from collections import Counter
 from collections.abc import Sequence
 
 from hmr_common import limits
@@ -33,6 +34,21 @@ def needs_sketches(schema: Schema, models: Sequence[Published]) -> bool:
     return (are_named or schema.encoder is not None) and not schema.private_summaries
 
 
+def has_a_lone_class(models: Sequence[Published]) -> bool:
+    """Whether some class is at one party alone."""
+    return min(Counter(label for model in models for label in model.manifest.classes).values()) == 1
+
+
+def sketches_of(schema: Schema, peers: Peers, models: Sequence[Published]) -> Sketches:
+    taken = peers.extras(models, "sketch", lambda part: Sketch.from_bytes(part, "a sketch").checked(schema))
+    return [(model.manifest, taken[model.manifest.party]) for model in models if model.manifest.party in taken]
+
+
+def barred_columns(briefing: Briefing) -> set[str]:
+    """Those that give a site away. Categories that differ between parties often tell their classes apart, and stay."""
+    return {column_key(found.column) for found in briefing.memory.artefacts() if found.kind != "categories"}
+
+
 def choose_space(
     briefing: Briefing, tuning: Tuning, peers: Peers, models: Sequence[Published], y: Array
 ) -> Space | None:
@@ -42,8 +58,7 @@ def choose_space(
         return Public(briefing, tuning)
     if not needs_sketches(schema, models):
         return Components(briefing, tuning, manifests)
-    taken = peers.extras(models, "sketch", lambda part: Sketch.from_bytes(part, "a sketch").checked(schema))
-    sketches = [(manifest, taken[manifest.party]) for manifest in manifests if manifest.party in taken]
+    sketches = sketches_of(schema, peers, models)
     of_columns = [(manifest, sketch) for manifest, sketch in sketches if not sketch.is_empty]
     if schema.encoder:
         return _vectors(briefing, tuning, sketches, of_columns, y)
@@ -65,9 +80,7 @@ def _vectors(briefing: Briefing, tuning: Tuning, sketches: Sketches, of_columns:
 
 
 def _columns(briefing: Briefing, tuning: Tuning, sketches: Sketches, most: int) -> Columns | None:
-    # Categories that differ between parties are often what tells their classes apart, so those columns stay.
-    barred = {column_key(found.column) for found in briefing.memory.artefacts() if found.kind != "categories"}
     rows = [manifest.rows for manifest, _ in sketches]
-    view = CommonView(briefing.setup.schema, [sketch for _, sketch in sketches], rows, barred, most)
+    view = CommonView(briefing.setup.schema, [sketch for _, sketch in sketches], rows, barred_columns(briefing), most)
     peers = [(sketch, manifest.rows) for manifest, sketch in sketches if manifest.party != briefing.name]
     return Columns(briefing, tuning, view, peers) if 0 < view.width <= most else None

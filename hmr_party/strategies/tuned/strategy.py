@@ -5,6 +5,7 @@ summarise   If the run has summaries, publish statistics of each class.
 adapt       Publish a gate.
 weigh       Give sums, from which all the parties fit how much each kind of evidence counts. This is repeated.
 mix         Publish those weights.
+joint       If the run has a joint model, give `hmr_party.joint` the rows to train it on.
 appraise    If no budget was given, give sums on what examples would buy.
 turn        Offer a violation to the party that is to blame for it.
 learn       With enough new examples, propose a mended gate, and a built-in forest trained again.
@@ -12,7 +13,6 @@ judge       Give sums on whether the proposals help.
 adopt       Keep the own proposal if they do, and drop it if not.
 """
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -38,9 +38,11 @@ from hmr_party.strategies.offsets import class_offsets
 from hmr_party.strategies.sample import AsIfNew, Sample
 from hmr_party.strategies.tuned import checking, summarising
 from hmr_party.strategies.tuned.checking import CheckRows
+from hmr_party.strategies.tuned.joint.fitting import Material
+from hmr_party.strategies.tuned.joint.material import material
 from hmr_party.strategies.tuned.sender import Sender
 from hmr_party.strategies.tuned.sketch import Sketch
-from hmr_party.strategies.tuned.space_choice import choose_space, needs_embedding, needs_sketches
+from hmr_party.strategies.tuned.space_choice import choose_space, has_a_lone_class, needs_embedding, needs_sketches
 from hmr_party.strategies.tuned.spaces import Columns, Space, Trees
 from hmr_party.strategies.tuned.trainer import Trainer
 from hmr_party.strategies.tuned.tuning import BLURRED, ON_IMAGES, ON_NOISE, ON_VECTORS, Tuning
@@ -147,14 +149,22 @@ class Tuned(Strategy):
     @cached_property
     def _roles(self) -> tuple[Sender, CheckRows]:
         given = self._briefing, self._tuning, self._sample
-        return Sender(*given, self._all_rows.scorer, self._check), CheckRows(*given, self._counted_rows)
+        return Sender(*given, self._all_rows.scorer, self._check), CheckRows(
+            *given, self._counted_rows, bool(self._check.all())
+        )
 
     def _as_if_new(self, models: Models) -> tuple[Sender, CheckRows]:
         for model in models:
             if model.manifest.party == self._briefing.name:
                 self._take_memory_out(model.manifest.base, model.manifest.lessons)
         self._take_trees_memory_out()
+        if self._own.joint and self._all_rows.scorer.joint_in_place is None:
+            trial = self._briefing.memory.joint_trial()
+            self._all_rows.scorer.joint_in_place = self._roles[1].scorer.joint_in_place = trial
         return self._roles
+
+    def joint_material(self, models: Models) -> Material | None:
+        return material(self._briefing, self._tuning, self._peers, models, self._as_if_new(models)[1])
 
     def scorer_as_if_new(self) -> Scorer:
         self._as_if_new([self._own])
@@ -281,8 +291,7 @@ class Tuned(Strategy):
 
     def _weights(self, task: Task, models: Models) -> tuple[Array, Array]:
         tuning = self._tuning
-        holders = Counter(label for model in models for label in model.manifest.classes)
-        if min(holders.values()) == 1:  # the plain mean would drown a class that only one party has
+        if has_a_lone_class(models):  # the plain mean would drown it
             tuning = tuning.but(plain_pull=0)
         return checking.fitted_weights([totals.sums for totals in task.totals], tuning, task.revision)
 
@@ -324,7 +333,7 @@ class Tuned(Strategy):
             self._peers.fetch(party, manifest.base)
             mended = Gate.from_bytes(self._peers.fetch(party, manifest.gate), len(manifest.classes))
             gate = replace(gate, layers=mended.layers) if mended.sources == gate.sources else gate
-            self._as_if_new([proposed := Published(manifest, gate=gate)])[1].try_out(proposed)
+            self._as_if_new([proposed := replace(model, manifest=manifest, gate=gate)])[1].try_out(proposed)
         except (Refused, Unreachable) as error:
             if isinstance(error, BadBase) and error.base not in (model.manifest.proposal, model.manifest.proposed_base):
                 raise
@@ -345,4 +354,4 @@ class Tuned(Strategy):
 def _shifted(model: Published, by: float) -> Published:
     assert model.gate
     gate = model.gate.shifted(by, len(model.manifest.classes))
-    return Published(model.manifest.but(gate=digest(gate.to_bytes())), gate=gate)
+    return replace(model, manifest=model.manifest.but(gate=digest(gate.to_bytes())), gate=gate)

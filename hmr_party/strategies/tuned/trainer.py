@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from hmr_common.errors import HmrError
-from hmr_common.model.gate import MOST_FOREIGN, MOST_UNITS, Gate, Layers
+from hmr_common.model.arrays import Feed, Layers
+from hmr_common.model.gate import MOST_FOREIGN, MOST_UNITS, Gate
 from hmr_common.model.scoring import Scorer
-from hmr_common.rows import Array, Labelled
+from hmr_common.rows import Array, Labelled, Rows
 from hmr_party.learners.base import gather_classes
 from hmr_party.models import leak_scan
 from hmr_party.plugins import Calibration
@@ -31,6 +32,18 @@ def copies_of_each(briefing: Briefing, tuning: Tuning) -> int:
     """How many distorted copies of each row to train on."""
     wanted = briefing.setup.settings.options.get("augment") is not False and not briefing.setup.kind.has_columns
     return min(SAMPLE_ROWS // len(briefing.local.training), tuning.copies) if wanted else 0
+
+
+def with_copies(
+    briefing: Briefing, tuning: Tuning, sources: tuple[Feed, ...], rows: Rows, features: Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """The rows' features, followed by those of their distorted copies. Then the row that each comes from."""
+    originals = np.arange(len(features))
+    if not (copies := copies_of_each(briefing, tuning)):
+        return features, originals
+    batches = (briefing.setup.kind.distorted(batch, copies, rng) for batch in rows.batches(128))
+    copied = [briefing.scorer(batch).features(sources) for batch in batches if batch]
+    return np.vstack([features, *copied]), np.r_[originals, np.repeat(originals, copies)]
 
 
 class Trainer:
@@ -87,12 +100,8 @@ class Trainer:
 
     def _with_copies(self, data: Labelled, features: Array, rng: np.random.Generator) -> Batch:
         """The rows in the gate's space and their classes, followed by those of their distorted copies."""
-        briefing = self._briefing
-        if not (copies := copies_of_each(briefing, self._tuning)):
-            return features, data.y
-        batches = (briefing.setup.kind.distorted(rows, copies, rng) for rows in data.rows.batches(128))
-        copied = [briefing.scorer(rows).features(self.space.sources) for rows in batches if rows]
-        return np.vstack([features, *copied]), np.r_[data.y, np.repeat(data.y, copies)]
+        features, originals = with_copies(self._briefing, self._tuning, self.space.sources, data.rows, features, rng)
+        return features, data.y[originals]
 
     def _made_up(self, own: Array, summaries: Mapping[str, Summary], rng: np.random.Generator) -> Batch:
         """The rows, and each one's class, or -1."""

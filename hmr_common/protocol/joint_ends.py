@@ -1,0 +1,13 @@
+"""Why the joint rounds made no model, in words."""
+
+from hmr_common.protocol.messages import JointEnd
+
+WITHOUT_A_MODEL: dict[JointEnd, str] = {
+    "no_help": "the check rows say that it does not help",
+    "too_few": (
+        "too few parties or rows would stand behind a total. A party needs about 50 training rows that may leave, and "
+        "the policies' `min_joint_parties` and `min_joint_rows` must be met"
+    ),
+    "differ": "a party lacked another's model or sketch, or has another `tuning`, so their features differ",
+    "unfit": "the parties have no feature in common, or too many classes and features for one model",
+}

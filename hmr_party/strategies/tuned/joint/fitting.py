@@ -1,0 +1,264 @@
+"""The joint model of an ordinary run, round by round.
+
+    cover     which classes and features have enough rows at two parties or more
+    moments   the mean and spread of each feature, and how common each class is
+    trial     a linear model and a network, without the check rows
+    weighing  what each of them, and the parties' own models, count for on the check rows
+    refit     those that count, with the check rows too
+
+A gradient has a part for each class and each feature. If few rows stood behind such a part, it would show them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import log_softmax
+
+from hmr_common import limits
+from hmr_common.model.arrays import Feed, Layers, logits_of
+from hmr_common.model.joint import FLOOR, MOST_TRUST, Joint
+from hmr_common.protocol.messages import Offer
+from hmr_common.rows import Array
+from hmr_party.joint.rounds import rows_beside_the_largest
+from hmr_party.joint.shares import Share, Steps, part_of_a_mean
+from hmr_party.strategies.tuned import network
+from hmr_party.strategies.tuned.checking import step_within_bounds
+from hmr_party.strategies.tuned.joint.descent import Batches, Linear, Network, OwnRows, Schedule
+from hmr_party.strategies.tuned.tuning import Tuning
+
+# Each row counts by a secret weight this far from 1. Otherwise, the difference between two runs' totals would be
+# exactly the row that one of them lacks.
+_BLUR = 0.3
+_MOST_FEATURE = 1000.0
+_MOST_WEIGHTS = 72_000  # of the network, which keeps a party under 150 MB
+_LEAST_UNITS = 16
+_ROWS_A_FEATURE = 10  # that a batch must be expected to have, of a feature that the network reads
+_LINEAR_BYTES = 24 * limits.MB  # that a party may spend on the linear model's trial
+_WEIGHING_ROUNDS = 6
+_PULL = 6.0  # in log loss, towards an even mix of the own models and the joint one
+_LEAST_GAIN = 1.0  # in log loss over all the check rows. Fitting three weights gains about this much by chance
+
+
+@dataclass(frozen=True)
+class Material:
+    """What one party brings. `x` and `y` are all the rows that it trains on, in the end."""
+
+    x: Array
+    y: Array  # by their numbers in the schema
+    cases: Array  # a key for each row, which its copies share
+    is_checked: Array  # a check row, or one that goes with one. These wait for the refit
+    check_x: Array
+    check_y: Array
+    own_models: Array  # for the check rows: the probability of each of the schema's classes, as if the rows were new
+    least: int  # distinct rows, behind any part of a gradient
+    sources: tuple[Feed, ...]
+    is_scaled: bool  # whether the features already have a spread of about 1, or less
+    tuning: Tuning
+
+    def distinct_by_class(self) -> Array:
+        """Among the rows of the trial."""
+        return np.bincount(self.y[self.distinct()], minlength=self.own_models.shape[1])
+
+    def distinct(self) -> Array:
+        """The places of the trial's rows, each case once."""
+        trial = np.flatnonzero(~self.is_checked)
+        return np.asarray(trial[np.unique(self.cases[trial], return_index=True)[1]])
+
+
+@dataclass(frozen=True)
+class Fitted:
+    final: Joint
+    trial: Joint  # which has not seen the check rows
+
+
+class Fitting:
+    """`rng` is secret. `common` gives every party the same numbers."""
+
+    def __init__(
+        self,
+        material: Material,
+        own: Offer,
+        offers: Sequence[Offer],
+        rng: np.random.Generator,
+        common: np.random.Generator,
+    ) -> None:
+        self._material, self._own, self._offers, self._tuning = material, own, offers, material.tuning
+        self._rng, self._common = rng, common
+        self._fraction = own.weight / sum(offer.weight for offer in offers if offer.rows) if own.rows else 0.0
+        checking = sum(offer.weight for offer in offers if offer.check_rows)
+        self._check_fraction = own.weight / checking if own.check_rows else 0.0
+        self._checked = sum(offer.check_rows for offer in offers)
+        self._rounds = material.tuning.joint_rounds
+
+    def steps(self) -> Steps[Fitted | None]:
+        """None if the check rows say that it does not help."""
+        classes, rows, is_checked = yield from self._covered()
+        if len(classes) < 2:
+            return None
+        geometry, support, prior = yield from self._moments(_some_of(rows, ~is_checked), len(classes))
+        rows = replace(rows, x=geometry(rows.x))
+        trial_rows = _some_of(rows, ~is_checked)
+        check, own_models = self._check_rows(classes, geometry)
+
+        linear = Linear(np.vstack([np.zeros((len(support), len(classes))), prior]))
+        affordable = _LINEAR_BYTES // (2 * 4 * linear.model.size)  # a share goes, and a total comes
+        yield from linear.fit(trial_rows, check, min(self._rounds // 3, affordable))
+        members: list[Linear | Network] = [linear]
+        if deep := self._network(support, prior):
+            yield from deep.fit(self._batches(trial_rows, support), check)
+            members.append(deep)
+
+        # Each is taken against the prior, so that weights which add up to more than 1 make no rare class rarer.
+        logits = [np.log(own_models + FLOOR), *(logits_of(member.layers, check.x) for member in members)]
+        weights, losses = yield from self._weighed(np.stack(logits) - prior, prior, check)
+        if self._checked * (losses[0] - losses[1]) < _LEAST_GAIN or not weights[1:].any():
+            return None
+
+        def joint() -> Joint:
+            weighted = [_times(w, member.layers) for w, member in zip(weights[1:], members, strict=True) if w]
+            *hidden, (last, bias) = weighted[0]
+            weighted[0] = [*hidden, (last, bias + (1 - weights.sum()) * prior)]
+            layers = list(map(geometry.folded_into, weighted))
+            return Joint(self._material.sources, tuple(classes.tolist()), layers, float(weights[0]), losses)
+
+        trial = joint()
+        if weights[1]:
+            yield from linear.refit(rows, check)
+        if deep and weights[2]:
+            yield from deep.refit(self._batches(rows, support))
+        return Fitted(joint(), trial)
+
+    def _covered(self) -> Steps[tuple[Array, OwnRows, Array]]:
+        """The classes of the model, the rows that this party trains on, and which of those wait for the refit.
+
+        A class or a feature that has few rows here is used only if two other parties have enough. Whichever of them
+        takes its own share off a total, the other's rows are still there.
+        """
+        material, count = self._material, self._material.own_models.shape[1]
+        rows_behind = np.r_[material.distinct_by_class(), np.count_nonzero(material.x[material.distinct()], axis=0)]
+        enough = (rows_behind >= material.least) & (self._own.rows > 0)
+        holders = np.rint((yield Share(enough.astype(float), limits.PARTIES)))
+        usable = enough | (holders >= 2)
+        classes = np.flatnonzero(holders[:count])
+        kept = usable[material.y] & (self._own.rows > 0)
+        x = material.x[kept].clip(-_MOST_FEATURE, _MOST_FEATURE) * usable[count:]
+        weights = self._rng.uniform(1 - _BLUR, 1 + _BLUR, len(x))
+        rows = OwnRows(x, np.searchsorted(classes, material.y[kept]), _as_shares(weights), self._fraction)
+        return classes, rows, material.is_checked[kept]
+
+    def _moments(self, rows: OwnRows, classes: int) -> Steps[tuple["_Geometry", Array, Array]]:
+        """How to centre and scale the features, the share of rows that have each, and the log of each class's share."""
+        sums = [rows.weights @ cells for cells in (rows.x, rows.x**2, rows.x != 0)]
+        own = np.concatenate([*sums, np.bincount(rows.y, rows.weights, classes)])
+        total = yield part_of_a_mean(own, rows.fraction, _MOST_FEATURE**2)
+        mean, square, support = total[:-classes].reshape(3, -1)
+        # Features keep their sizes against each other, so the penalty holds a rare or a minor one back most.
+        scale = 1.0 if self._material.is_scaled else float(np.sqrt((square - mean**2).mean() + 1e-9))
+        return _Geometry(mean.astype(np.float32), scale), support, np.log(total[-classes:].clip(1e-9))
+
+    def _check_rows(self, classes: Array, geometry: "_Geometry") -> tuple[OwnRows, Array]:
+        material = self._material
+        kept = np.isin(material.check_y, classes)
+        y, weights = np.searchsorted(classes, material.check_y[kept]), _as_shares(np.ones(kept.sum()))
+        is_enough = len(y) >= material.least
+        rows = OwnRows(geometry(material.check_x[kept]), y, weights, self._check_fraction * is_enough)
+        return rows, material.own_models[kept][:, classes]
+
+    @property
+    def _batch_share(self) -> float:
+        """Of each party's rows. A layer's gradient can be solved for its rows if they are fewer than its units."""
+        least = max(2 * self._tuning.joint_units, *(offer.least_rows for offer in self._offers))
+        usual = self._tuning.joint_batch / sum(offer.rows for offer in self._offers)
+        return max(min(usual, 1.0), least / rows_beside_the_largest(self._offers))
+
+    def _is_common(self, support: Array) -> Array:
+        """The features that the network reads. One that a single row of a batch had would show that row's error."""
+        batch = self._batch_share * sum(offer.rows for offer in self._offers)
+        return np.asarray(support * batch >= _ROWS_A_FEATURE)
+
+    def _network(self, support: Array, prior: Array) -> Network | None:
+        tuning, classes = self._tuning, len(prior)
+        second = tuning.joint_units
+        first = min(second, (_MOST_WEIGHTS - second * classes) // (len(support) + second))
+        if self._batch_share > 1 or first < _LEAST_UNITS:
+            return None
+        (weights, bias), middle, (last, _) = network.new_layers([len(support), first, second, classes], self._common)
+        layers = [(weights * self._is_common(support)[:, None], bias), middle, (last, prior)]
+        schedule = Schedule(self._rounds, tuning.joint_rate, tuning.joint_decay, tuning.joint_dropout)
+        return Network(layers, schedule, self._rng)
+
+    def _batches(self, rows: OwnRows, support: Array) -> Batches:
+        """Every batch has at least the policy's minimum of each class, or all of it, weighted back to its share."""
+        by_class = [np.flatnonzero(rows.y == label) for label in np.unique(rows.y)]
+        counts = np.array(list(map(len, by_class)), int)
+        sizes = np.ceil(self._batch_share * counts).clip(self._material.least).clip(max=counts).astype(int)
+        stands_for, is_common = np.repeat(counts / sizes, sizes), self._is_common(support)
+
+        def batch() -> OwnRows:
+            drawn = (self._rng.choice(own, size, replace=False) for own, size in zip(by_class, sizes, strict=True))
+            picked = np.concatenate([np.zeros(0, int), *drawn])
+            weights = (rows.weights[picked] * stands_for).astype(np.float32)
+            return OwnRows(rows.x[picked] * is_common, rows.y[picked], weights, rows.fraction)
+
+        return batch
+
+    def _weighed(self, evidence: Array, prior: Array, check: OwnRows) -> Steps[tuple[Array, tuple[float, float]]]:
+        """By Newton's method. The first weight is that of the own models. Then their log loss, and that of the mix."""
+        count, checked = len(evidence), self._checked
+        even = np.r_[0.5, np.full(count - 1, 0.5 / (count - 1))]
+        alone = yield from _curvature(np.eye(count)[0], evidence, prior, check)
+        best, trying, least, loss_at_best = even, even, np.inf, np.inf
+        for _ in range(_WEIGHING_ROUNDS):
+            loss, gradient, information = yield from _curvature(trying, evidence, prior, check)
+            pulled = checked * loss + _PULL * ((trying - even) ** 2).sum() / 2
+            if pulled >= least:
+                trying = (best + (trying - best) / 3).round(4)
+                continue
+            best, least, loss_at_best = trying, pulled, loss
+            gradient = checked * gradient + _PULL * (best - even)
+            information = checked * information + _PULL * np.eye(count)
+            trying = (best + step_within_bounds(best, gradient, information)).clip(0, MOST_TRUST).round(4)
+        return best, (round(alone[0], 6), round(loss_at_best, 6))
+
+
+def _curvature(weights: Array, evidence: Array, prior: Array, check: OwnRows) -> Steps[tuple[float, Array, Array]]:
+    """The mean log loss under those weights, its gradient, and its Hessian."""
+    count, each = len(weights), np.arange(len(check.y))
+    logs = log_softmax(prior + np.tensordot(weights, evidence, 1), axis=1)
+    # As elsewhere, a row that the mix calls all but impossible has a bounded loss, and next to no pull.
+    true = np.exp(logs[each, check.y])
+    centred = evidence - (np.exp(logs) * evidence).sum(axis=2, keepdims=True)
+    gradient = -centred[:, each, check.y] @ (check.weights * true / (true + FLOOR))
+    hessian = np.tensordot(centred * np.exp(logs) * check.weights[:, None], centred, ((1, 2), (1, 2)))
+    own = np.r_[-check.weights @ np.log(true + FLOOR), gradient, hessian.ravel()]
+    total = yield part_of_a_mean(own, check.fraction, 1e4)
+    return float(total[0]), total[1 : 1 + count], total[1 + count :].reshape(count, count)
+
+
+@dataclass(frozen=True)
+class _Geometry:
+    """As `network.Geometry`, which would need a matrix as wide as the features, and as high."""
+
+    centre: Array
+    scale: float
+
+    def __call__(self, x: Array) -> Array:
+        return np.asarray((x - self.centre) / self.scale, np.float32)
+
+    def folded_into(self, layers: Layers) -> Layers:
+        weights = layers[0][0].astype(np.float64) / self.scale
+        return [(weights, layers[0][1] - self.centre @ weights), *layers[1:]]
+
+
+def _as_shares(weights: Array) -> Array:
+    return np.asarray(weights / max(weights.sum(), 1e-9), np.float32)
+
+
+def _some_of(rows: OwnRows, mask: Array) -> OwnRows:
+    return OwnRows(rows.x[mask], rows.y[mask], _as_shares(rows.weights[mask]), rows.fraction)
+
+
+def _times(weight: float, layers: Layers) -> Layers:
+    *hidden, (last, bias) = layers
+    return [*((weights.copy(), each.copy()) for weights, each in hidden), (weight * last, weight * bias)]

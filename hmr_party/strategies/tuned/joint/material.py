@@ -1,0 +1,84 @@
+"""A party's rows as the joint model reads them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hmr_common.model.arrays import Feed
+from hmr_common.model.parts import Published
+from hmr_common.rows import NUMBERS, TEXTS, Array, Labelled, Rows
+from hmr_party.models.embedding import gate_sources
+from hmr_party.strategies.briefing import Briefing, Peers
+from hmr_party.strategies.sample import sample_of
+from hmr_party.strategies.tuned.checking import CheckRows
+from hmr_party.strategies.tuned.joint.fitting import Material
+from hmr_party.strategies.tuned.joint.view import joint_view
+from hmr_party.strategies.tuned.space_choice import barred_columns, has_a_lone_class, needs_sketches, sketches_of
+from hmr_party.strategies.tuned.trainer import with_copies
+from hmr_party.strategies.tuned.tuning import Tuning
+
+_MOST_ROWS, _MOST_CELLS = 50_000, 20_000_000  # that one party trains on, which bounds its time and memory
+
+
+def material(
+    briefing: Briefing, tuning: Tuning, peers: Peers, models: Sequence[Published], check: CheckRows
+) -> Material | None:
+    """None if the parties have no feature in common. Only rows that the policy lets leave are in it."""
+    sources, is_scaled = _sources(briefing, peers, models)
+    if not sources:
+        return None
+    local, rng = briefing.local, briefing.secret_rng("joint rows")
+    rows = np.flatnonzero(briefing.may_leave)
+    most = min(_MOST_ROWS, _MOST_CELLS // sum(len(source.columns) for source in sources))
+    if len(rows) > most:
+        rows = rows[sample_of(local.training.y[rows], most, rng)]
+    data = local.training[rows]
+    if has_a_lone_class(models):  # a gap would then give the site away, and with it the class
+        data = Labelled(_filled(data.rows, rng), data.y)
+    checked, check_x, own_models = check.for_the_joint_model(models, sources)
+    x = briefing.scorer(data.rows).features(sources) if len(rows) else check_x[:0]
+    x, originals = with_copies(briefing, tuning, sources, data.rows, x, rng)
+    rows = rows[originals]
+    return Material(
+        x=x,
+        y=local.training.y[rows],
+        cases=local.together[rows] if local.has_groups else local.keys[rows],
+        is_checked=np.isin(local.together[rows], local.together[checked]),
+        check_x=check_x,
+        check_y=local.training.y[checked],
+        own_models=own_models,
+        least=briefing.setup.settings.policy.min_summary_rows,
+        sources=sources,
+        is_scaled=is_scaled,
+        tuning=tuning,
+    )
+
+
+def _sources(briefing: Briefing, peers: Peers, models: Sequence[Published]) -> tuple[tuple[Feed, ...], bool]:
+    """A view of the columns and vectors, whose features are scaled. Failing that, the bases' own features."""
+    schema = briefing.setup.schema
+    sketches = sketches_of(schema, peers, models) if needs_sketches(schema, models) else []
+    of_columns = [(manifest, sketch) for manifest, sketch in sketches if not sketch.is_empty]
+    if not of_columns and not schema.encoder:
+        return gate_sources([model.manifest for model in models]), False
+    rows = [manifest.rows for manifest, _ in of_columns]
+    base, width = joint_view(schema, [sketch for _, sketch in of_columns], rows, barred_columns(briefing))
+    return ((Feed(base=briefing.parts.add(base), columns=tuple(range(width))),) if width else ()), True
+
+
+def _filled(rows: Rows, rng: np.random.Generator) -> Rows:
+    """Each gap takes the value of another of the rows."""
+
+    def filled(cells: Array, gaps: Array) -> Array:
+        cells = cells.copy()
+        for column in np.flatnonzero(gaps.any(axis=0) & ~gaps.all(axis=0)):
+            own = gaps[:, column]
+            cells[own, column] = rng.choice(cells[~own, column], own.sum())
+        return cells
+
+    inputs = dict(rows.inputs)
+    if NUMBERS in inputs:
+        inputs[NUMBERS] = filled(inputs[NUMBERS], np.isnan(inputs[NUMBERS]))
+    if TEXTS in inputs:
+        inputs[TEXTS] = filled(inputs[TEXTS], inputs[TEXTS] == "")
+    return Rows(inputs)
