@@ -20,7 +20,7 @@ from hmr.recovery import recover
 from hmr_common.errors import HmrError, InputError, Refused, Unreachable
 from hmr_common.graphs.runtime import LocalRuntime, Outputs, Parts, Retrying
 from hmr_common.names import SCHEDULER
-from hmr_common.protocol.messages import Board, Example, Report, SyncRequest
+from hmr_common.protocol.messages import Board, Example, MaskedShare, Report, SyncRequest, Total
 from hmr_common.rows import Rows
 from hmr_common.storage import files
 from hmr_common.storage.database import Database
@@ -54,11 +54,11 @@ class Crash(BaseException):
         self.name = name
 
 
-def write_parties(folder: Path, count: int = 3) -> list[Path]:
+def write_parties(folder: Path, count: int = 3, rows: int = 15) -> list[Path]:
     """Classes on a ring, dealt so that each party is sure to be wrong about the others'."""
     rng, paths = np.random.default_rng(0), []
     for number, classes in enumerate([(0, 3), (1, 4, 0), (2, 5), (6, 1)][:count]):
-        y = np.repeat(classes, 15)
+        y = np.repeat(classes, rows)
         x = np.c_[np.cos(y * np.pi / 3), np.sin(y * np.pi / 3)] + rng.normal(0, 0.4, (len(y), 2))
         paths.append(folder / f"p{number}.csv")
         pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "label": y}).to_csv(paths[-1], index=False)
@@ -89,12 +89,14 @@ class _FaultyRuntime(LocalRuntime):
 
 
 class World(InProcess):
-    def __init__(self, data: list[Path], out: Path, seed: int, private: bool = False) -> None:
-        self.rng, self.out, self.now = random.Random(seed), out, 0.0
+    def __init__(self, data: list[Path], out: Path, seed: int, private: bool = False, joint: bool = False) -> None:
+        self.rng, self.out, self.now, self._joint = random.Random(seed), out, 0.0, joint
         self._seed, self.budget, self._goes_on_by = seed, BUDGET, ""
         self._set_up(data, private)
         self.owners: dict[str, str] = {}  # of the bases that parties have fetched
         self.noised: set[tuple[str, str, object]] = set()  # the party, the kind and the content of what left with noise
+        self._shares: dict[tuple[str, str, int], bytes] = {}  # by party, attempt and round
+        self.totals: dict[str, dict[str, dict[int, bytes]]] = {}  # by run, attempt and round
         self.rate = self.rng.choice((0.01, 0.03, 0.08))
         self.delayed: list[tuple[str, Callable[[], Any]]] = []
         self.on_the_wire: set[tuple[str, str, bytes, str]] = set()  # sender, receiver, row and exchange
@@ -116,13 +118,18 @@ class World(InProcess):
         if private:
             settings |= {"private": True, "epsilon": EPSILON, "bounds": dict.fromkeys("ab", (-3, 3))}
         else:
-            settings |= {"strategy": ("paper", "tuned")[self._seed % 2], "budget": self.budget, "publish_every": 2}
+            strategy = "tuned" if self._joint or self._seed % 2 else "paper"
+            settings |= {"strategy": strategy, "budget": self.budget, "publish_every": 2}
             settings["model"] = ["linear", "logistic", "linear", "logistic"][: len(data)]
             settings["tuning"] = {"steps": 3, "example_steps": 3, "tree_rounds": 0, "systematic": 0}  # often wrong
         parties: list[dict[str, Any]] = [{"data": path, "policy": {"max_rows": CAP}} for path in data]
         if settings.get("strategy") == "tuned":  # examples retrain a forest, and some runs are appraised first
             settings["model"][1], parties[1]["options"] = "forest", {"n_estimators": 8}
             settings["appraise"] = self._seed % 20 == 19
+        if self._joint:
+            settings |= {"joint": True, "policy": {"min_joint_parties": 2, "min_joint_rows": 10, "min_summary_rows": 5}}
+        if self._joint and not private:
+            settings["tuning"] |= {"joint_rounds": 4, "joint_units": 16}
         self.job = make_job(parties, settings)
         super().__init__(self.job, Watcher())
         self.down: dict[str, float] = dict.fromkeys([SCHEDULER, *(path.stem for path in data)], 0.0)
@@ -215,10 +222,20 @@ class World(InProcess):
             self.noised.add((party, "counts", report.held_back))
 
     def _observe_part(self, party: str, part: bytes) -> None:
-        if self.job.settings.private:
+        if self.job.settings.private and part.startswith(b"{"):  # and not the joint model
             self.noised.add((party, "statistics", part))
         elif part.startswith(b"{") and "base" in (manifest := json.loads(part)):
             self.owners[manifest["base"]] = manifest["party"]
+
+    def _observe_share(self, party: str, share: MaskedShare) -> None:
+        """An attempt and a round name a mask."""
+        first = self._shares.setdefault((party, share.attempt, share.round), share.content)
+        assert share.content in (first, b""), "a mask hid two different shares"
+
+    def _observe_total(self, party: str, share: MaskedShare, total: Total) -> None:
+        if total.content:
+            run = (self._stepping or self.parties[party]).mode.seat.store.run_id
+            self.totals.setdefault(run, {}).setdefault(share.attempt, {})[share.round] = total.content
 
     def scheduler_grants(self, exchange: str | None = None) -> list[Granted]:
         """As they are on disk."""
@@ -234,6 +251,8 @@ class World(InProcess):
             self._observe(caller, callee, arguments[0])
         if arguments and isinstance(arguments[0], SyncRequest):
             self._observe_report(caller, arguments[0].report)
+        if arguments and isinstance(arguments[0], MaskedShare):
+            self._observe_share(caller, arguments[0])
         if self.happens("lost request"):
             raise Unreachable("lost")
         if self.happens("delay"):
@@ -244,6 +263,8 @@ class World(InProcess):
         reply = self._run_as(callee, lambda: method(*arguments))
         if isinstance(reply, bytes):
             self._observe_part(callee, reply)
+        if isinstance(reply, Total):
+            self._observe_total(caller, arguments[0], reply)
         if self.happens("crash after a call", 0.3):
             raise Crash(caller)
         if self.happens("lost reply"):

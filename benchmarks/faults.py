@@ -7,6 +7,7 @@ import tempfile
 import warnings
 from collections import Counter
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 import pandas as pd
@@ -22,6 +23,8 @@ from hmr_party.state.entries import privacy_spent
 from hmr_server.receipts import read_receipts
 
 _BATCH = 50  # schedules that are cached together
+_JOINT_ROWS = 40  # of each class, so that every party has check rows to spare
+_WEIGHING_BYTES = {8 * (1 + count + count**2) for count in (1, 2, 3)}  # a loss, its gradient and its Hessian
 
 
 def _check_the_wire(world: World, budget: int) -> None:
@@ -46,6 +49,20 @@ def _check_epsilon(world: World, found: Audit) -> None:
     for party in found.parties:
         most = max(draws[party.name, "statistics"], draws[party.name, "counts"])
         assert most * EPSILON <= privacy_spent(party.entries)[0], "more left with noise than the log counts"
+
+
+def _check_totals(world: World) -> None:
+    """Rounds that begin again give the totals that they gave before, so no difference shows a party or fresh noise.
+
+    The weighing is left out, with all after it. It rests on the peers' gates, which may have changed meanwhile.
+    """
+    for attempts in world.totals.values():
+        seen: dict[int, bytes] = {}
+        for totals in attempts.values():
+            for number, total in takewhile(lambda each: len(each[1]) not in _WEIGHING_BYTES, sorted(totals.items())):
+                assert seen.setdefault(number, total) == total, "two totals of one round differ"
+        world.injected["joint rounds begun again"] += len(attempts) - 1
+    world.totals.clear()
 
 
 def _bytes_in(folder: Path) -> bytes:
@@ -82,11 +99,13 @@ def _play_and_check(world: World, budget: int, after: int = 0) -> int:
     found = audit(list(world.folders.values()))
     assert not found.faults, found.faults  # such as learning anything twice
     _check_epsilon(world, found)
+    _check_totals(world)
     _check_receipts(world)
     bundles = [Bundle.load(party.folder) for party in world.parties.values()]
     models = {tuple(model.manifest.digest for model in bundle.models) for bundle in bundles}
     whole = 1 if world.job.settings.private else len(world.parties)
     assert [len(model) for model in models] == [whole], f"the parties hold different models: {models}"
+    world.injected["joint models"] += any(model.joint for model in bundles[0].models)
     all_went_back = set(world.restored) >= knew_of_it  # a party that has just joined cannot tell
     assert min(bundle.version for bundle in bundles) > after or all_went_back, "a model's number was used again"
     return max(bundle.version for bundle in bundles)
@@ -100,21 +119,21 @@ def _sent_by(world: World, *senders: str) -> set[bytes]:
     return {row for sender, _, row, _ in world.on_the_wire if sender in senders}
 
 
-def one_run(data: list[Path], out: Path, seed: int) -> Counter[str]:
+def one_run(data: list[Path], out: Path, seed: int, joint: bool = False) -> Counter[str]:
     """Each of these plays one schedule and checks it. It returns the faults injected, and the examples sent."""
-    _play_and_check(world := World(data[:3], out, seed), BUDGET)
+    _play_and_check(world := World(data[:3], out, seed, joint=joint), BUDGET)
     _check_nothing_was_wasted(world)
     return _counts(world)
 
 
-def private_run(data: list[Path], out: Path, seed: int) -> Counter[str]:
-    _play_and_check(world := World(data[:3], out, seed, private=True), budget=0)
+def private_run(data: list[Path], out: Path, seed: int, joint: bool = False) -> Counter[str]:
+    _play_and_check(world := World(data[:3], out, seed, private=True, joint=joint), budget=0)
     return _counts(world) + Counter({"noised draws": len(world.noised)})
 
 
-def update(data: list[Path], out: Path, seed: int) -> Counter[str]:
+def update(data: list[Path], out: Path, seed: int, joint: bool = False) -> Counter[str]:
     """A run of the first three parties. Then the third leaves, the fourth joins, and the first drops its sent rows."""
-    version = _play_and_check(world := World(data[:3], out, seed), BUDGET)
+    version = _play_and_check(world := World(data[:3], out, seed, joint=joint), BUDGET)
     gone, rows = _sent_by(world, "p0", "p2"), pd.read_csv(data[0])
     rows[[row.tobytes() not in gone for row in rows[["a", "b"]].to_numpy("float32")]].to_csv(data[0], index=False)
     world.change_to([data[0], data[1], data[3]])
@@ -124,18 +143,18 @@ def update(data: list[Path], out: Path, seed: int) -> Counter[str]:
     return _counts(world)
 
 
-def rejoining(data: list[Path], out: Path, seed: int) -> Counter[str]:
+def rejoining(data: list[Path], out: Path, seed: int, joint: bool = False) -> Counter[str]:
     """The third party leaves in one update, and is back in the next."""
-    version = _play_and_check(world := World(data[:3], out, seed), BUDGET)
+    version = _play_and_check(world := World(data[:3], out, seed, joint=joint), BUDGET)
     for parties in (data[:2], data[:3]):
         world.change_to(parties)
         version = _play_and_check(world, world.budget, version)
     return _counts(world)
 
 
-def new_run(data: list[Path], out: Path, seed: int) -> Counter[str]:
+def new_run(data: list[Path], out: Path, seed: int, joint: bool = False) -> Counter[str]:
     """The third party is dropped by a new run, which is private in half of the schedules."""
-    version = _play_and_check(world := World(data[:3], out, seed), BUDGET)
+    version = _play_and_check(world := World(data[:3], out, seed, joint=joint), BUDGET)
     gone = _sent_by(world, "p2")
     world.change_to(data[:2], by="new run", private=world.rng.random() < 0.5)
     _play_and_check(world, BUDGET + world.job.settings.budget, version)
@@ -147,18 +166,19 @@ def new_run(data: list[Path], out: Path, seed: int) -> Counter[str]:
 STORIES = (one_run, update, one_run, private_run, rejoining, one_run, new_run, private_run, one_run, one_run)
 
 
-def simulate(folder: Path, seed: int) -> Counter[str]:
-    """One schedule, in an empty folder."""
-    story = STORIES[seed // 2 % len(STORIES)]
-    return story(write_parties(folder, 4), folder / "out", seed) + Counter({f"schedules of {story.__name__}": 1})
+def simulate(folder: Path, seed: int, joint: bool = False) -> Counter[str]:
+    """One schedule, in an empty folder. With a joint model, each seed has the next story."""
+    story = STORIES[(seed if joint else seed // 2) % len(STORIES)]
+    data = write_parties(folder, 4, _JOINT_ROWS) if joint else write_parties(folder, 4)
+    return story(data, folder / "out", seed, joint) + Counter({f"schedules of {story.__name__}": 1})
 
 
-def _play(seeds: range) -> harness.Result:
+def _play(seeds: range, joint: bool) -> harness.Result:
     counts: Counter[str] = Counter()
     for seed in seeds:
         with tempfile.TemporaryDirectory() as scratch:
             try:
-                counts += simulate(Path(scratch), seed)
+                counts += simulate(Path(scratch), seed, joint)
             except Exception as error:  # the other schedules may show other faults
                 print(f"schedule {seed} broke an invariant: {error!r}", flush=True)
                 counts["broken schedules"] += 1
@@ -168,15 +188,17 @@ def _play(seeds: range) -> harness.Result:
 def main() -> None:
     parser = harness.arguments(__doc__, seeds=2000)
     parser.add_argument("--share", default="1/1", metavar="K/N", help="play only the Kth of N shares of the seeds")
+    parser.add_argument("--joint", action="store_true", help="give every run a joint model")
     options = parser.parse_args()
     share, shares = map(int, options.share.split("/"))
     batches = [range(start, min(start + _BATCH, options.seeds)) for start in range(0, options.seeds, _BATCH)]
-    keys = [f"faults-{seeds.start}-{seeds.stop}" for seeds in batches]
+    name = "joint" if options.joint else "simulation"
+    keys = [f"faults-{name}-{seeds.start}-{seeds.stop}" for seeds in batches]
     for key, seeds in list(zip(keys, batches, strict=True))[share - 1 :: shares]:
-        harness.cached(key, partial(_play, seeds))
+        harness.cached(key, partial(_play, seeds, options.joint))
     played = [Counter(result) for key in keys for result in harness.finished(key)]
     if len(played) == len(keys):
-        harness.save("faults", {"simulation": {"schedules": options.seeds, **sum(played, Counter())}})
+        harness.save("faults", {name: {"schedules": options.seeds, **sum(played, Counter())}})
     if any(counts["broken schedules"] for counts in played):
         raise SystemExit("some schedules broke an invariant")
 

@@ -43,7 +43,7 @@ class TaskKind(StrEnum):
 
 
 class Audience(Enum):
-    """Who gets a task. An absent party does only if the task fails without it."""
+    """Who gets a task. An absent party does only if the task waits for it."""
 
     ALL = auto()
     SENDER = auto()  # the party whose turn it is
@@ -63,6 +63,7 @@ class Absence(Enum):
     """What it means if a party misses the deadline."""
 
     FAILS = auto()  # the run stops, until it is resumed
+    WAITS = auto()  # it needs even those that were absent. It fails, unless some party has seen it to its end
     GOES_ON = auto()  # the others go on, and the party catches up when it is back
     BEGINS_AGAIN = auto()  # likewise, but the rounds' totals are compared, so all must be over the same parties
 
@@ -100,7 +101,7 @@ TASKS = {
         again=lambda rounds: len(rounds) < _WEIGHING_ROUNDS,
     ),
     TaskKind.MIX: TaskRule(Phase.OPENING, "Weighing the gates", revision=1),
-    TaskKind.JOINT: TaskRule(Phase.OPENING, "Training the joint model", absence=Absence.FAILS, revision=2),
+    TaskKind.JOINT: TaskRule(Phase.OPENING, "Training the joint model", absence=Absence.WAITS, revision=2),
     TaskKind.APPRAISE: TaskRule(Phase.EXCHANGE, "Asking whether examples would pay", adds=Adds.SUMS, revision=2),
     TaskKind.TURN: TaskRule(Phase.EXCHANGE, _EXCHANGING, Audience.SENDER),
     TaskKind.LEARN: TaskRule(Phase.EXCHANGE, _EXCHANGING, Audience.LEARNERS),

@@ -63,7 +63,8 @@ def allowed_seconds(run: Run) -> float:
 def give_up_waiting(run: Run) -> None:
     """The deadline has passed. Until all have each other's models, nobody can be done without."""
     task = run.task
-    is_needed = task.kind is None or TASKS[task.kind].absence is Absence.FAILS
+    absence = TASKS[task.kind].absence if task.kind else Absence.FAILS
+    is_needed = absence is Absence.FAILS or (absence is Absence.WAITS and not task.reports)
     if is_needed or not run.opening.introduced or awaits_everyone(run):
         run.failure = f"gave up waiting for {', '.join(task.awaited)} to {run.stage}; the same command resumes"
         return

@@ -18,7 +18,7 @@ def assign(run: Run, kind: TaskKind) -> None:
     run.task = OpenTask(
         kind=kind,
         number=run.task.number + 1,
-        awaited=[party for party in audience if party in run.present or TASKS[kind].absence is Absence.FAILS],
+        awaited=[party for party in audience if party in run.present or TASKS[kind].absence is Absence.WAITS],
         versions=run.task.versions if kind is TaskKind.COLLECT else latest,  # it collects what `finish` made
     )
 

@@ -136,6 +136,11 @@ RUNS = {
         | TUNED
         | {"sizes", "sketch", "summary", "proposal", "class_weights", "class_counts"},
     ),
+    "joint": (
+        {"joint": True, "holdout": 0, "tuning": QUICK | {"joint_rounds": 12}}
+        | {"policy": {"min_summary_rows": 5, "min_joint_rows": 10}},
+        ALWAYS | TUNED | {"sizes", "sketch", "offer", "shares", "joint"},
+    ),
 }
 
 

@@ -20,6 +20,7 @@ from hmr_common.schema import Column, Schema
 from hmr_party.models.peer_models import PeerModels
 from hmr_party.modes.ordinary.outbox import Outbox
 from hmr_party.modes.ordinary.tasks import Tasks
+from hmr_party.modes.private.joint_work import PrivateWork
 from hmr_party.state import erasure
 from hmr_party.state.entries import Noised
 from hmr_party.strategies.tuned.tuning import Tuning
@@ -38,6 +39,21 @@ def test_every_kind_of_fault_leaves_the_invariants_intact_in_every_kind_of_run(f
     stories = {f"schedules of {story.__name__}" for story in faults.STORIES}
     assert {*fault_world.FAULTS, *stories, "recovery", "noised draws", "receipts checked"} <= set(counts)
     assert counts["examples"] > 40
+
+
+def test_a_joint_run_survives_every_kind_of_fault_in_every_story():
+    counts = Counter()
+    for seed in range(8):
+        (folder := Path(str(seed))).mkdir()
+        counts += faults.simulate(folder, seed, joint=True)
+    stories = {f"schedules of {story.__name__}" for story in faults.STORIES}
+    assert {*stories, "recovery", "joint models", "joint rounds begun again"} <= set(counts)
+
+
+def test_the_simulation_catches_noise_that_is_drawn_again_for_a_round(monkeypatch):
+    monkeypatch.setattr(PrivateWork, "_release", lambda _, number, exact, size: np.random.default_rng().normal(exact()))
+    with pytest.raises(AssertionError, match="two totals of one round differ"):
+        faults.simulate(Path(), 3, joint=True)
 
 
 def test_a_party_that_finished_without_a_peer_takes_its_model_when_it_is_back_before_the_end():

@@ -4,11 +4,14 @@ import json
 import shutil
 from contextlib import closing, suppress
 from functools import partial
+from itertools import cycle
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from scipy.stats import norm
 from typer.testing import CliRunner
 
@@ -26,10 +29,11 @@ from hmr_common.protocol.messages import SyncRequest, Task
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.records import Record
 from hmr_common.stubs import hmr_pb2 as pb
-from hmr_party.modes.private import measuring
+from hmr_party.joint import rounds
+from hmr_party.modes.private import gradients, measuring
 from hmr_party.party import Participant
 from hmr_party.policy import noise
-from hmr_party.state.entries import Noised, kinds_left, privacy_spent
+from hmr_party.state.entries import Noised, NoisedGradient, kinds_left, privacy_spent
 from hmr_server.scheduler import Scheduler
 from tests.support.data import command, result, ring, stripes, three, write
 from tests.support.encoders import tiny_text
@@ -93,7 +97,7 @@ class World(InProcess):
         return self
 
     def until(self, stage="done"):
-        for _ in range(30):
+        for _ in range(30 + 2 * gradients.ROUNDS):
             for party in self.parties.values():
                 if self.scheduler.state.run.stage == stage:
                     return self
@@ -412,3 +416,38 @@ def test_categories_dates_gaps_and_a_lacking_column_are_learned_from():
     declared = {"bounds": {"seen": (15000, 25000), "dose": (0, 100)}, "categories": {"ward": ["ost", "west"]}}
     found = run(paths, **declared, types={"seen": "date"}, lacks=["dose"], test=frame)
     assert found.accuracy > 0.99 and found.summary["quality"]["log_loss"] < 0.1
+
+
+JOINT_CLINICS = CLINICS | {"joint": True, "policy": {"min_joint_parties": 2, "min_joint_rows": 10}}
+
+
+@pytest.mark.parametrize("odd", [b"1e99,-4e31,77,alpha,y,7", b"-9,9,-9,bravo,x,7", b",,,unheard of,z,7"])
+def test_with_a_joint_model_an_odd_row_moves_only_what_is_noised_and_by_its_sensitivity(monkeypatch, odd):
+    """The second has a label that only the other party names."""
+    keys = [X25519PrivateKey.generate() for _ in range(2)]
+    monkeypatch.setattr(rounds, "X25519PrivateKey", SimpleNamespace(generate=cycle(keys).__next__))
+    replay, paths = Replay(monkeypatch), clinics()
+    before = replay.wire(paths, **JOINT_CLINICS, holdout=0)
+    Path(paths[0]).write_bytes(Path(paths[0]).read_bytes() + odd + b"\n")
+    assert replay.wire(paths, **JOINT_CLINICS, holdout=0) == before
+    moves = [move for name, move in replay.moves if name == "gradient"]
+    assert len(moves) == 2 * gradients.ROUNDS
+    assert max(move for _, move in replay.moves) <= 1 + 1e-6
+    assert (max(moves) > 0.1) == (b"unheard" not in odd)
+
+
+def test_the_joint_rounds_and_the_statistics_together_spend_one_epsilon():
+    found = run(out=OUT, joint=True)
+    logged = audit([OUT]).parties[0]
+    (statistics,), each_round = logged.of_kind(Noised), logged.of_kind(NoisedGradient)
+    steps = [*statistics.steps, *(entry.as_stored() for entry in each_round)]
+    # Gaussian steps compose to one whose squared ratio of sensitivity to noise is the sum of theirs.
+    ratio = sum((step["sensitivity"] / step["noise"]) ** 2 for step in steps) ** 0.5
+    exact_delta = norm.cdf(ratio / 2 - 3 / ratio) - np.exp(3) * norm.cdf(-ratio / 2 - 3 / ratio)
+    assert 1e-9 < exact_delta < 1e-6 / 2
+    assert (spent(), len(each_round)) == ((3, 1e-6), gradients.ROUNDS)
+    assert kinds_left(logged.entries) == IN_PRIVATE_RUNS | {"offer", "shares"}
+    fresh = ring(seed=1, rows=200)
+    assert found.model.score(fresh, fresh["label"]) > 0.8
+    run(out=OUT, joint=True)
+    assert len(audit([OUT]).parties[0].entries) == len(logged.entries)

@@ -30,7 +30,7 @@ class OrdinaryWork(Work):
             features=digest(repr((material.sources, tuning)).encode()),
             weight=len(briefing.local.training),
             rows=rows,
-            check_rows=len(material.check_y) // least * least if rows else 0,
+            check_rows=len(material.check.y) // least * least if rows else 0,
             least_parties=policy.min_joint_parties,
             least_rows=policy.min_joint_rows,
         )

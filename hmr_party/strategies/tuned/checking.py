@@ -5,12 +5,10 @@ nothing.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import lsq_linear
 
-from hmr_common.model.arrays import Feed
 from hmr_common.model.gate import EVIDENCE
 from hmr_common.model.parts import Published
 from hmr_common.model.scoring import class_numbers
@@ -59,11 +57,11 @@ class CheckRows:
     ) -> None:
         """`are_trained_on` if the party is too small to spare any rows."""
         check, scorer = checked.rows, checked.scorer
-        self._rows = check
+        self.rows = check
         self._schema, self._y = briefing.setup.schema, sample.data.y[check]
         rows, least = sample.indices[check], briefing.setup.settings.policy.min_summary_rows
         self._enough = len(np.unique(briefing.local.keys[rows])) >= least and briefing.may_leave[rows].all()
-        self._apart = rows if self._enough and not are_trained_on else rows[:0]
+        self.can_judge_a_joint_model = self._enough and not are_trained_on
         self._weight = len(briefing.local.training) / len(self._y)
         # A base that knows the check rows by heart would talk its own weight up, so it has no say on that.
         self._judges_base = len(sample.unseen[0]) > 0 or briefing.setup.reserved == 1
@@ -81,19 +79,11 @@ class CheckRows:
         """Raises Refused unless it can score these rows."""
         self.scorer.evidence(model)
 
-    def for_the_joint_model(self, models: Sequence[Published], sources: tuple[Feed, ...]) -> tuple[Array, Array, Array]:
-        """Their places among the training rows, their features, and the risk of each class by the own models."""
-        plain = [replace(model, manifest=model.manifest.but(class_weights=())) for model in models]
-        combined, risks = self.scorer.combined(plain), np.zeros((len(self._y), len(self._schema.classes)))
-        risks[:, combined.classes] = combined.scores
-        count = len(self._apart)
-        return self._apart, self.scorer.features(sources)[:count], risks[:count]
-
     def appraisal(self, mendable: Array) -> tuple[float, ...]:
         """`mendable` has a number for each row of the sample."""
         if not self._enough:
             return ()
-        return Appraisal(self._weight * len(self._y), self._weight * float(mendable[self._rows].sum()))
+        return Appraisal(self._weight * len(self._y), self._weight * float(mendable[self.rows].sum()))
 
     def verdict(self, before: Sequence[Published], tried: Sequence[Sequence[Published]]) -> tuple[float, ...]:
         """As `Verdict.of` reads them."""

@@ -164,7 +164,8 @@ class Tuned(Strategy):
         return self._roles
 
     def joint_material(self, models: Models) -> Material | None:
-        return material(self._briefing, self._tuning, self._peers, models, self._as_if_new(models)[1])
+        check = self._as_if_new(models)[1]
+        return material(self._briefing, self._tuning, self._peers, models, self._sample, self._all_rows.scorer, check)
 
     def scorer_as_if_new(self) -> Scorer:
         self._as_if_new([self._own])

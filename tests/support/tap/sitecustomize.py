@@ -1,9 +1,11 @@
 """Makes every HMR child process curious: it keeps each message that it receives, as the bytes on the wire.
 
-HMR_LEAK plants a leak, as a control for the tests that look for one.
+With HMR_CONFESS a party also keeps its plain shares and its keys, for a test to compare with. HMR_LEAK plants a leak,
+and HMR_NO_MASKS takes the masks away, as controls for the tests that look for one.
 """
 
 import os
+import pickle
 import sys
 
 if "HMR_TAP" in os.environ and sys.orig_argv[-1] in ("hmr_party", "hmr_server"):
@@ -15,6 +17,10 @@ if "HMR_TAP" in os.environ and sys.orig_argv[-1] in ("hmr_party", "hmr_server"):
     process, start_logs = [], logs.log_as_json
     logs.log_as_json = lambda name: (process.append(name), start_logs(name))
 
+    def confess(kind, content):
+        with open(os.path.join(os.environ["HMR_TAP"], f"{process[0]}.{kind}"), "ab") as file:  # noqa: PTH118, PTH123
+            file.write(pickle.dumps(content))
+
     def tap(owner, function, keyword):
         original = getattr(owner, function)
 
@@ -24,7 +30,10 @@ if "HMR_TAP" in os.environ and sys.orig_argv[-1] in ("hmr_party", "hmr_server"):
             def keep(raw):
                 with open(os.path.join(os.environ["HMR_TAP"], process[0]), "ab") as file:  # noqa: PTH118, PTH123
                     file.write(raw)
-                return parse(raw)
+                message = parse(raw)
+                if "HMR_CONFESS" in os.environ and type(message).__name__ in ("MaskedShare", "Total"):
+                    confess(type(message).__name__, raw)
+                return message
 
             return original(*arguments, **options | {keyword: keep})
 
@@ -33,6 +42,22 @@ if "HMR_TAP" in os.environ and sys.orig_argv[-1] in ("hmr_party", "hmr_server"):
     for kind in ("unary_unary", "unary_stream"):
         tap(grpc, f"{kind}_rpc_method_handler", "request_deserializer")
         tap(grpc._channel.Channel, kind, "response_deserializer")
+
+    if sys.orig_argv[-1] == "hmr_party" and "HMR_CONFESS" in os.environ:
+        from hmr_party.joint.shares import Masks
+
+        make, hide = Masks.__init__, Masks.hide
+
+        def making(masks, me, own_key, public_keys, attempt):
+            confess("keys", (own_key.private_bytes_raw(), dict(public_keys), attempt))
+            make(masks, me, own_key, {} if "HMR_NO_MASKS" in os.environ else public_keys, attempt)
+
+        def hiding(masks, share):
+            number, content = hide(masks, share)
+            confess("shares", (share.integers(), content))
+            return number, content
+
+        Masks.__init__, Masks.hide = making, hiding
 
     if sys.orig_argv[-1] == "hmr_party" and os.environ.get("HMR_LEAK"):
         from hmr_party import party

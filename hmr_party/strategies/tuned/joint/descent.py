@@ -23,6 +23,7 @@ _SETTLED = 1e-5  # a step that lowers the loss by less ends the rounds at that p
 _CHECKS = 12  # of the network, evenly through its rounds
 _PATIENCE = 2  # checks in a row that are worse than the best by `_CLEARLY`
 _CLEARLY = 1.01
+_SMOOTHING = 0.08  # the share of each new round in the running mean, once the first few are over
 
 
 @dataclass(frozen=True)
@@ -145,43 +146,58 @@ class Schedule:
 Batches = Callable[[], OwnRows]
 
 
+@dataclass
+class _Version:
+    descent: network.AdamW
+    smoothed: Layers  # a running mean of the weights, which is steadier than they are while the rate is high
+
+
 class Network:
     """It is checked a dozen times, and the version with the least loss on the check rows is kept."""
 
     def __init__(self, layers: Layers, schedule: Schedule, rng: np.random.Generator) -> None:
         self._schedule, self._rng = schedule, rng
-        self._versions = [network.AdamW(layers, schedule.rounds, schedule.rate, schedule.decay)]
+        descent = network.AdamW(layers, schedule.rounds, schedule.rate, schedule.decay)
+        self._versions = [_Version(descent, deepcopy(descent.layers))]
         self._between_checks = math.ceil(schedule.rounds / _CHECKS)
 
     @property
     def layers(self) -> Layers:
-        return self._versions[-1].layers
+        return self._versions[-1].smoothed
+
+    @property
+    def _done(self) -> int:
+        return self._versions[-1].descent.done
 
     def fit(self, batches: Batches, check: OwnRows) -> Steps[None]:
         losses: list[float] = []
-        while self._versions[-1].done < self._schedule.rounds and not _is_past_its_best(losses):
-            self._versions.append(version := deepcopy(self._versions[-1]))
-            yield from self._train(version, batches, version.done + self._between_checks)
-            loss = np.array([check.loss(logits_of(version.layers, check.x))])
+        while self._done < self._schedule.rounds and not _is_past_its_best(losses):
+            self._versions.append(deepcopy(self._versions[-1]))
+            yield from self._train(batches, min(self._done + self._between_checks, self._schedule.rounds))
+            loss = np.array([check.loss(logits_of(self.layers, check.x))])
             losses += (yield part_of_a_mean(loss, check.fraction, _MOST_LOSS)).tolist()
         del self._versions[int(np.argmin(losses)) + 2 :]
 
     def refit(self, batches: Batches) -> Steps[None]:
         """The last third of its rounds again."""
-        version = self._versions[2 * (len(self._versions) - 1) // 3]
-        yield from self._train(version, batches, self._versions[-1].done)
-        self._versions = [version]
+        until = self._done
+        self._versions = [self._versions[2 * (len(self._versions) - 1) // 3]]
+        yield from self._train(batches, until)
 
-    def _train(self, version: network.AdamW, batches: Batches, until: int) -> Steps[None]:
-        ends = np.cumsum([array.size for array in version.arrays])[:-1]
-        while version.done < min(until, self._schedule.rounds):
+    def _train(self, batches: Batches, until: int) -> Steps[None]:
+        version, dropout = self._versions[-1], (self._schedule.dropout, self._rng)
+        descent = version.descent
+        ends = np.cumsum([array.size for array in descent.arrays])[:-1]
+        while descent.done < until:
             batch = batches()
-            dropout = self._schedule.dropout, self._rng
-            own = network.gradients(version.arrays, batch.x, batch.y, batch.weights, dropout)
+            own = network.gradients(descent.arrays, batch.x, batch.y, batch.weights, dropout)
             mean = np.concatenate([gradient.ravel() for gradient in own])
             total = yield part_of_a_mean(mean, batch.fraction, _NETWORK_BOUND, 2)
             pieces = np.split(total.astype(np.float32), ends)
-            version.step([piece.reshape(array.shape) for piece, array in zip(pieces, version.arrays, strict=True)])
+            descent.step([piece.reshape(array.shape) for piece, array in zip(pieces, descent.arrays, strict=True)])
+            version.smoothed = network.between(
+                version.smoothed, descent.layers, max(_SMOOTHING, 3 / (descent.done + 2))
+            )
 
 
 def _is_past_its_best(losses: Sequence[float]) -> bool:

@@ -5,6 +5,7 @@
     trial     a linear model and a network, without the check rows
     weighing  what each of them, and the parties' own models, count for on the check rows
     refit     those that count, with the check rows too
+    rates     a bias for each class, until the mix predicts it as often as it occurs
 
 A gradient has a part for each class and each feature. If few rows stood behind such a part, it would show them.
 """
@@ -16,7 +17,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from hmr_common import limits
-from hmr_common.model.arrays import Feed, Layers, logits_of
+from hmr_common.model.arrays import Feed, Layers, logits_of, softmax
 from hmr_common.model.joint import FLOOR, MOST_TRUST, Joint
 from hmr_common.protocol.messages import Offer
 from hmr_common.rows import Array
@@ -31,13 +32,23 @@ from hmr_party.strategies.tuned.tuning import Tuning
 # exactly the row that one of them lacks.
 _BLUR = 0.3
 _MOST_FEATURE = 1000.0
-_MOST_WEIGHTS = 72_000  # of the network, which keeps a party under 150 MB
+_MOST_WEIGHTS = 62_000  # of the network. A share then passes the relay without a pause, and a party sends under 150 MB
 _LEAST_UNITS = 16
 _ROWS_A_FEATURE = 10  # that a batch must be expected to have, of a feature that the network reads
 _LINEAR_BYTES = 24 * limits.MB  # that a party may spend on the linear model's trial
-_WEIGHING_ROUNDS = 6
-_PULL = 6.0  # in log loss, towards an even mix of the own models and the joint one
-_LEAST_GAIN = 1.0  # in log loss over all the check rows. Fitting three weights gains about this much by chance
+_WEIGHING_ROUNDS, _RATE_ROUNDS = 6, 3
+_PULL = 10.0  # in log loss, towards an even mix of the own models and the joint one
+_LEAST_GAIN = 1.0  # in log loss over all the check rows. Fitting two more weights gains about this much by chance
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Rows, and the probability that the parties' own models would give each class if the rows were new."""
+
+    x: Array
+    y: Array
+    weights: Array
+    own_models: Array
 
 
 @dataclass(frozen=True)
@@ -48,9 +59,8 @@ class Material:
     y: Array  # by their numbers in the schema
     cases: Array  # a key for each row, which its copies share
     is_checked: Array  # a check row, or one that goes with one. These wait for the refit
-    check_x: Array
-    check_y: Array
-    own_models: Array  # for the check rows: the probability of each of the schema's classes, as if the rows were new
+    check: Scored
+    sample: Scored  # of all the rows
     least: int  # distinct rows, behind any part of a gradient
     sources: tuple[Feed, ...]
     is_scaled: bool  # whether the features already have a spread of about 1, or less
@@ -58,7 +68,7 @@ class Material:
 
     def distinct_by_class(self) -> Array:
         """Among the rows of the trial."""
-        return np.bincount(self.y[self.distinct()], minlength=self.own_models.shape[1])
+        return np.bincount(self.y[self.distinct()], minlength=self.check.own_models.shape[1])
 
     def distinct(self) -> Array:
         """The places of the trial's rows, each case once."""
@@ -99,7 +109,7 @@ class Fitting:
         geometry, support, prior = yield from self._moments(_some_of(rows, ~is_checked), len(classes))
         rows = replace(rows, x=geometry(rows.x))
         trial_rows = _some_of(rows, ~is_checked)
-        check, own_models = self._check_rows(classes, geometry)
+        check, own_models = self._prepared(self._material.check, self._check_fraction, classes, geometry)
 
         linear = Linear(np.vstack([np.zeros((len(support), len(classes))), prior]))
         affordable = _LINEAR_BYTES // (2 * 4 * linear.model.size)  # a share goes, and a total comes
@@ -111,23 +121,27 @@ class Fitting:
 
         # Each is taken against the prior, so that weights which add up to more than 1 make no rare class rarer.
         logits = [np.log(own_models + FLOOR), *(logits_of(member.layers, check.x) for member in members)]
-        weights, losses = yield from self._weighed(np.stack(logits) - prior, prior, check)
-        if self._checked * (losses[0] - losses[1]) < _LEAST_GAIN or not weights[1:].any():
+        weighing = yield from self._weighing(np.stack(logits) - prior, prior, check)
+        if weighing is None:
             return None
+        weights, losses = weighing
 
-        def joint() -> Joint:
+        def joint(bias: Array) -> Joint:
             weighted = [_times(w, member.layers) for w, member in zip(weights[1:], members, strict=True) if w]
-            *hidden, (last, bias) = weighted[0]
-            weighted[0] = [*hidden, (last, bias + (1 - weights.sum()) * prior)]
+            weighted[0] = _times(1, weighted[0], bias)
             layers = list(map(geometry.folded_into, weighted))
             return Joint(self._material.sources, tuple(classes.tolist()), layers, float(weights[0]), losses)
 
-        trial = joint()
+        trial = joint(bias := (1 - weights.sum()) * prior)
         if weights[1]:
             yield from linear.refit(rows, check)
         if deep and weights[2]:
             yield from deep.refit(self._batches(rows, support))
-        return Fitted(joint(), trial)
+
+        sample, own_models = self._prepared(self._material.sample, self._fraction, classes, geometry)
+        logits = [np.log(own_models + FLOOR), *(logits_of(member.layers, sample.x) for member in members)]
+        shift = yield from self._shift_to_true_rates(np.tensordot(weights, logits, 1) + bias, sample)
+        return Fitted(joint(bias + shift), trial)
 
     def _covered(self) -> Steps[tuple[Array, OwnRows, Array]]:
         """The classes of the model, the rows that this party trains on, and which of those wait for the refit.
@@ -135,7 +149,7 @@ class Fitting:
         A class or a feature that has few rows here is used only if two other parties have enough. Whichever of them
         takes its own share off a total, the other's rows are still there.
         """
-        material, count = self._material, self._material.own_models.shape[1]
+        material, count = self._material, self._material.check.own_models.shape[1]
         rows_behind = np.r_[material.distinct_by_class(), np.count_nonzero(material.x[material.distinct()], axis=0)]
         enough = (rows_behind >= material.least) & (self._own.rows > 0)
         holders = np.rint((yield Share(enough.astype(float), limits.PARTIES)))
@@ -157,13 +171,12 @@ class Fitting:
         scale = 1.0 if self._material.is_scaled else float(np.sqrt((square - mean**2).mean() + 1e-9))
         return _Geometry(mean.astype(np.float32), scale), support, np.log(total[-classes:].clip(1e-9))
 
-    def _check_rows(self, classes: Array, geometry: "_Geometry") -> tuple[OwnRows, Array]:
-        material = self._material
-        kept = np.isin(material.check_y, classes)
-        y, weights = np.searchsorted(classes, material.check_y[kept]), _as_shares(np.ones(kept.sum()))
-        is_enough = len(y) >= material.least
-        rows = OwnRows(geometry(material.check_x[kept]), y, weights, self._check_fraction * is_enough)
-        return rows, material.own_models[kept][:, classes]
+    def _prepared(self, rows: Scored, fraction: float, classes: Array, geometry: "_Geometry") -> tuple[OwnRows, Array]:
+        """Those of the model's classes, and the own models' probabilities. Too few rows count for nothing."""
+        kept = np.isin(rows.y, classes)
+        y, weights = np.searchsorted(classes, rows.y[kept]), _as_shares(rows.weights[kept])
+        fraction = fraction if len(y) >= self._material.least else 0.0
+        return OwnRows(geometry(rows.x[kept]), y, weights, fraction), rows.own_models[kept][:, classes]
 
     @property
     def _batch_share(self) -> float:
@@ -203,23 +216,43 @@ class Fitting:
 
         return batch
 
-    def _weighed(self, evidence: Array, prior: Array, check: OwnRows) -> Steps[tuple[Array, tuple[float, float]]]:
-        """By Newton's method. The first weight is that of the own models. Then their log loss, and that of the mix."""
-        count, checked = len(evidence), self._checked
+    def _weighing(
+        self, evidence: Array, prior: Array, check: OwnRows
+    ) -> Steps[tuple[Array, tuple[float, float]] | None]:
+        """The weights, the own models' first. Then the log loss of those alone, and that of the mix."""
+        count = len(evidence)
+        alone = yield from _curvature(np.ones(1), evidence[:1], prior, check)
+        # Making the own models more or less sure of themselves would need no joint model, so that is the rival.
+        _, rival = yield from self._newton(np.ones(1), evidence[:1], prior, check)
         even = np.r_[0.5, np.full(count - 1, 0.5 / (count - 1))]
-        alone = yield from _curvature(np.eye(count)[0], evidence, prior, check)
-        best, trying, least, loss_at_best = even, even, np.inf, np.inf
+        weights, loss = yield from self._newton(even, evidence, prior, check)
+        if self._checked * (rival - loss) < _LEAST_GAIN or not weights[1:].any():
+            return None
+        return weights, (round(alone[0], 6), round(loss, 6))
+
+    def _newton(self, start: Array, evidence: Array, prior: Array, check: OwnRows) -> Steps[tuple[Array, float]]:
+        """The best weights that were tried, and their mean log loss. A step that does not help is cut short."""
+        best, trying, least, loss_at_best = start, start, np.inf, np.inf
         for _ in range(_WEIGHING_ROUNDS):
             loss, gradient, information = yield from _curvature(trying, evidence, prior, check)
-            pulled = checked * loss + _PULL * ((trying - even) ** 2).sum() / 2
+            pulled = self._checked * loss + _PULL * ((trying - start) ** 2).sum() / 2
             if pulled >= least:
                 trying = (best + (trying - best) / 3).round(4)
                 continue
             best, least, loss_at_best = trying, pulled, loss
-            gradient = checked * gradient + _PULL * (best - even)
-            information = checked * information + _PULL * np.eye(count)
+            gradient = self._checked * gradient + _PULL * (best - start)
+            information = self._checked * information + _PULL * np.eye(len(start))
             trying = (best + step_within_bounds(best, gradient, information)).clip(0, MOST_TRUST).round(4)
-        return best, (round(alone[0], 6), round(loss_at_best, 6))
+        return best, loss_at_best
+
+    def _shift_to_true_rates(self, logits: Array, sample: OwnRows) -> Steps[Array]:
+        """By proportional fitting. Five made-up rows on each side keep a rare class from moving by chance."""
+        shift, few = np.zeros(logits.shape[1]), 5 / sum(offer.rows for offer in self._offers)
+        for _ in range(_RATE_ROUNDS):
+            own = np.r_[np.bincount(sample.y, sample.weights, len(shift)), sample.weights @ softmax(logits + shift)]
+            true, predicted = (yield part_of_a_mean(own, sample.fraction, 1.0, 4)).reshape(2, -1)
+            shift += np.log((true + few) / (predicted + few))
+        return shift
 
 
 def _curvature(weights: Array, evidence: Array, prior: Array, check: OwnRows) -> Steps[tuple[float, Array, Array]]:
@@ -259,6 +292,7 @@ def _some_of(rows: OwnRows, mask: Array) -> OwnRows:
     return OwnRows(rows.x[mask], rows.y[mask], _as_shares(rows.weights[mask]), rows.fraction)
 
 
-def _times(weight: float, layers: Layers) -> Layers:
+def _times(weight: float, layers: Layers, added: Array | float = 0) -> Layers:
+    """A copy, whose logits are multiplied and then added to."""
     *hidden, (last, bias) = layers
-    return [*((weights.copy(), each.copy()) for weights, each in hidden), (weight * last, weight * bias)]
+    return [*((weights.copy(), each.copy()) for weights, each in hidden), (weight * last, weight * bias + added)]

@@ -1,17 +1,19 @@
 """A party's rows as the joint model reads them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from hmr_common.model.arrays import Feed
 from hmr_common.model.parts import Published
+from hmr_common.model.scoring import Scorer
 from hmr_common.rows import NUMBERS, TEXTS, Array, Labelled, Rows
 from hmr_party.models.embedding import gate_sources
 from hmr_party.strategies.briefing import Briefing, Peers
-from hmr_party.strategies.sample import sample_of
+from hmr_party.strategies.sample import Sample, sample_of
 from hmr_party.strategies.tuned.checking import CheckRows
-from hmr_party.strategies.tuned.joint.fitting import Material
+from hmr_party.strategies.tuned.joint.fitting import Material, Scored
 from hmr_party.strategies.tuned.joint.view import joint_view
 from hmr_party.strategies.tuned.space_choice import barred_columns, has_a_lone_class, needs_sketches, sketches_of
 from hmr_party.strategies.tuned.trainer import with_copies
@@ -21,9 +23,18 @@ _MOST_ROWS, _MOST_CELLS = 50_000, 20_000_000  # that one party trains on, which 
 
 
 def material(
-    briefing: Briefing, tuning: Tuning, peers: Peers, models: Sequence[Published], check: CheckRows
+    briefing: Briefing,
+    tuning: Tuning,
+    peers: Peers,
+    models: Sequence[Published],
+    sample: Sample,
+    scorer: Scorer,
+    check: CheckRows,
 ) -> Material | None:
-    """None if the parties have no feature in common. Only rows that the policy lets leave are in it."""
+    """None if the parties have no feature in common. Only rows that the policy lets leave are in it.
+
+    `scorer` scores the sample as if it were new.
+    """
     sources, is_scaled = _sources(briefing, peers, models)
     if not sources:
         return None
@@ -35,18 +46,27 @@ def material(
     data = local.training[rows]
     if has_a_lone_class(models):  # a gap would then give the site away, and with it the class
         data = Labelled(_filled(data.rows, rng), data.y)
-    checked, check_x, own_models = check.for_the_joint_model(models, sources)
-    x = briefing.scorer(data.rows).features(sources) if len(rows) else check_x[:0]
+    checked = check.rows & check.can_judge_a_joint_model
+    x = briefing.scorer(data.rows).features(sources) if len(rows) else scorer.features(sources)[:0]
     x, originals = with_copies(briefing, tuning, sources, data.rows, x, rng)
     rows = rows[originals]
+
+    def scored(by: Scorer, among: Array, kept: Array) -> Scored:
+        """`by` scores the rows of the sample that are `among`."""
+        places = np.flatnonzero(kept)
+        plain = [replace(model, manifest=model.manifest.but(class_weights=())) for model in models]
+        combined, risks = by.combined(plain), np.zeros((among.sum(), len(briefing.setup.schema.classes)))
+        risks[:, combined.classes] = combined.scores
+        weights = sample.row_weights(np.arange(len(kept)))[places]
+        return Scored(by.features(sources)[kept[among]], sample.data.y[places], weights, risks[kept[among]])
+
     return Material(
         x=x,
         y=local.training.y[rows],
         cases=local.together[rows] if local.has_groups else local.keys[rows],
-        is_checked=np.isin(local.together[rows], local.together[checked]),
-        check_x=check_x,
-        check_y=local.training.y[checked],
-        own_models=own_models,
+        is_checked=np.isin(local.together[rows], local.together[sample.indices[checked]]),
+        check=scored(check.scorer, check.rows, checked),
+        sample=scored(scorer, np.ones(len(checked), bool), briefing.may_leave[sample.indices]),
         least=briefing.setup.settings.policy.min_summary_rows,
         sources=sources,
         is_scaled=is_scaled,

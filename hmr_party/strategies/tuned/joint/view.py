@@ -13,6 +13,7 @@ from hmr_party.strategies.tuned.common_view import CommonView, as_base, pooled_q
 from hmr_party.strategies.tuned.sketch import Sketch
 
 _RAMPS = (32, 16, 8, 4)  # for each numeric column: the most that fit
+_RAMP_HEIGHT = 0.3  # so that a penalty makes a bend dearer than the column's straight line
 _WIDTH_WITH_RAMPS = 400  # a wider network would have to be thinner, or cost more bytes
 
 
@@ -61,4 +62,5 @@ def _emit_ramps(graph: Graph, knots: Mapping[int, Array]) -> str:
     lengths = np.concatenate([np.diff(each) for each in knots.values()])
     cells = graph.columns(NUMBERS, places)
     filled = graph.op("Where", graph.op("IsNaN", cells), medians, cells)
-    return graph.op("Clip", graph.op("Div", graph.op("Sub", filled, starts), lengths), 0.0, 1.0)
+    ramps = graph.op("Clip", graph.op("Div", graph.op("Sub", filled, starts), lengths), 0.0, 1.0)
+    return graph.op("Mul", ramps, _RAMP_HEIGHT)

@@ -1,0 +1,211 @@
+"""Runs with a joint model, as a user meets them."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import hmr
+from hmr.audit import audit
+from hmr_common.errors import Refused
+from hmr_common.model.arrays import pack, unpack
+from hmr_common.model.bundle import Bundle
+from hmr_common.model.joint import Joint
+from hmr_party.joint.shares import Share
+from hmr_party.modes.ordinary.joint_work import OrdinaryWork
+from hmr_party.strategies.tuned.joint import fitting
+from tests.support.data import command, result, ring, simulate, stripes, three, write
+from tests.support.joint import QUICK, bent, sites
+from tests.support.logs import entries
+
+FRESH = bent(2000, 9)
+
+
+def joint(parties=None, **settings):
+    return simulate(parties or sites(), **{"joint": True, "tuning": QUICK} | settings)
+
+
+def joint_in(folder):
+    return Bundle.load(Path(folder)).models[0].joint
+
+
+@pytest.fixture
+def totals(monkeypatch):
+    """What the first party that steps is given in each round, less its own share."""
+    found, steps = [], OrdinaryWork.steps
+
+    def watched(work, offers):
+        inner, total = steps(work, offers), None
+        while True:
+            try:
+                share = inner.send(total)
+            except StopIteration:
+                return
+            total = yield share
+            if work._context.briefing.name == next(iter(offers)):
+                found.append(total - share.values)
+
+    monkeypatch.setattr(OrdinaryWork, "steps", watched)
+    return found
+
+
+def test_it_learns_what_no_partys_model_can_sends_no_row_and_says_what_it_bought():
+    found = joint(out="out")
+    assert (
+        found.model.score(FRESH, FRESH["label"])
+        > simulate(sites(), budget=0, tuning=QUICK).model.score(FRESH, FRESH["label"]) + 0.1
+    )
+    assert (found.summary["budget"], found.summary["rows_disclosed"], found.trace) == (0, 0, [])
+    before, after = (point["accuracy"] for point in found.summary["curve"][1:])
+    assert f"accuracy on the held-back rows from {before:.1%} to {after:.1%}" in found.report
+    assert {"offer", "shares", "joint"} <= {kind["kind"] for kind in found.summary["left"]}
+    assert len({path.read_bytes() for path in Path("out/parties").glob("*/model.hmr")}) == 1
+    assert hmr.load("out/parties/north/site.hmr").score(FRESH, FRESH["label"]) > 0.8
+    assert not audit([Path("out")]).faults
+    assert [entry["parties"] for entry in entries("out/parties/east", "joint rounds")] == [list(sites())]
+
+
+@pytest.mark.parametrize("file", ["model.hmr", "parties/north/site.hmr"])
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_the_export_gives_the_same_scores(file, class_weight):
+    parties = sites()
+    parties["east"].loc[:3, "label"] = "rare"  # too few for the joint model
+    joint(parties, out="out", class_weight=class_weight)
+    assert len(joint_in("out").classes) == 3
+    command("export", f"out/{file}", "--onnx", "model.onnx")
+    rows = FRESH.assign(a=FRESH["a"].mask(FRESH.index % 7 == 0))
+    inputs = {"numbers": rows[list("abc")].to_numpy("float32"), "texts": rows[["ward"]].to_numpy(object)}
+    scores = onnxruntime.InferenceSession("model.onnx").run(["scores"], inputs)[0]
+    np.testing.assert_allclose(scores, hmr.load(f"out/{file}").predict_scores(rows), atol=1e-4)
+    np.testing.assert_allclose(scores.sum(axis=1), 1, atol=1e-4)
+
+
+def test_risks_of_a_rare_class_stay_true_and_class_weights_still_raise_them():
+    def ill(rows, seed):
+        frame = bent(rows, seed)
+        risk = 1 / (1 + np.exp(4.5 - frame["a"] ** 2))
+        return frame.assign(label=np.random.default_rng(seed).random(rows) < risk)
+
+    parties, fresh = [ill(3000, seed) for seed in range(3)], ill(20_000, 9)
+    plain, weighted = (joint(parties, class_weight=weight, holdout=0).model for weight in (None, "balanced"))
+    assert plain.predict_proba(fresh)[:, 1].mean() == pytest.approx(fresh["label"].mean(), rel=0.12)
+    assert weighted.predict_proba(fresh)[:, 1].mean() > 0.25
+
+
+def test_it_is_dropped_where_the_check_rows_say_that_it_does_not_help():
+    """Each party's forest has its own rule, which so few rounds cannot learn."""
+
+    def board(seed):
+        frame = bent(1500, seed)
+        return frame.assign(label=(np.floor(frame["a"]) + np.floor(frame["b"])) % 2)[["a", "b", "label"]]
+
+    found = joint([board(seed) for seed in range(3)], model="forest", tuning=QUICK | {"joint_rounds": 1}, out="out")
+    assert (found.summary["joint_model"]["used"], found.summary["joint_model"]["end"]) == (False, "no_help")
+    assert "trained and dropped" in found.report
+    assert joint_in("out") is None
+
+
+def test_every_party_must_allow_it_and_two_must_each_say_so():
+    parties, two = sites(), sites(names=("north", "south"))
+    with pytest.raises(hmr.InputError, match=r"party 'east'.*--allow-joint"):
+        joint(parties | {"east": hmr.Party(parties["east"], policy={"joint": False})})
+    with pytest.raises(hmr.InputError, match=r"party 'south'.*each learns the other's share"):
+        joint(two | {"north": hmr.Party(two["north"], policy={"min_joint_parties": 2})})
+    with pytest.raises(hmr.InputError, match="needs strategy 'tuned'"):
+        joint(strategy="paper")
+    assert joint(two, policy={"min_joint_parties": 2}).summary["joint_model"]["used"]
+
+
+def test_with_too_few_rows_no_share_leaves_and_the_run_says_so():
+    parties = sites()
+    parties["east"] = hmr.Party(parties["east"], policy={"min_joint_rows": 500})
+    with pytest.warns(UserWarning, match="no joint model: too few"):
+        found = hmr.run(parties, joint=True, tuning=QUICK, model="logistic", transport="in-process")
+    assert "shares" not in {kind["kind"] for kind in found.summary["left"]}
+
+
+def test_rows_that_may_not_leave_and_a_lone_rare_class_are_in_no_gradient(totals):
+    def run(far):
+        parties = {name: frame.assign(consent="yes") for name, frame in sites().items()}
+        parties["south"].loc[:29, ["c", "consent"]] = far, "no"
+        parties["east"].loc[:5, ["c", "label"]] = far, "rare"
+        totals.clear()
+        joint(parties, policy={"consent_column": "consent"}, holdout=0)
+        means = totals[1]  # those of the scaled columns come first
+        return means[2]
+
+    assert run(1e4) == pytest.approx(run(-1e4), abs=0.15)
+
+
+@pytest.mark.parametrize("blur", [fitting._BLUR, 0], ids=["as it is", "control"])
+def test_an_update_trains_it_again_and_its_totals_do_not_give_the_missing_row_away(totals, monkeypatch, blur):
+    monkeypatch.setattr(fitting, "_BLUR", blur)
+    parties = sites(names=("north", "south", "east", "west"))
+    joint(write(parties), out="out", holdout=0)
+    first, before = joint_in("out").to_bytes(), totals[1][-3:]  # each class's share of the rows
+    totals.clear()
+    joint(write(parties | {"south": parties["south"][1:]}), out="out", holdout=0, update=True)
+    assert joint_in("out").to_bytes() != first
+    rows_moved = np.abs(totals[1][-3:] - before).sum() * 1200
+    assert (rows_moved > 3) == bool(blur)
+    del parties["west"]
+    joint(write(parties), out="out", holdout=0, update=True)
+    assert entries("out/parties/north", "joint rounds")[-1]["parties"] == list(parties)
+
+
+def test_it_can_be_added_by_an_update_and_a_budget_goes_on_from_it():
+    paths = write(sites())
+    simulate(paths, tuning=QUICK, out="out")
+    assert joint(paths, out="out", update=True).summary["joint_model"]["used"]
+    kept = joint_in("out").to_bytes()
+    found = joint(paths, out="out", budget=9)
+    assert 0 < found.summary["examples_sent"] <= 9
+    assert joint_in("out").to_bytes() == kept
+    assert not audit([Path("out")]).faults
+
+
+def test_gaps_at_one_site_do_not_pass_for_accuracy():
+    parties, fresh = three(rows=200, noise=0.45), ring(rows=300, seed=1, noise=0.45)
+    parties["south"].loc[np.random.default_rng(0).random(400) < 0.6, "c"] = np.nan
+    found = joint(parties, tuning={"joint_rounds": 60, "joint_units": 32})
+    assert found.accuracy < found.model.score(fresh, fresh["label"]) + 0.07
+
+
+def test_on_plain_images_it_reads_the_bases_features():
+    parties = [stripes(classes, 60) for classes in ((0, 3), (1, 4), (2, 5))]
+    found = joint(parties, model="cnn", options={"epochs": 3}, tuning=QUICK | {"steps": 3}, out="out")
+    bundle = Bundle.load(Path("out"))
+    assert bundle.models[0].joint.bases == [model.manifest.base for model in bundle.models]
+    assert found.model.score(*stripes(range(6), seed=1)) > 0.9
+
+
+def test_real_processes_make_the_same_model_and_predicting_loads_no_torch():
+    paths = write(sites())
+    shown = command("run", *paths, "--joint", "--model", "forest", "--out", "out")
+    assert "The joint model took the log loss" in shown.stdout
+    assert "masked sums" in shown.stderr
+    simulate(paths, joint=True, model="forest", out="same")
+    assert joint_in("out").to_bytes() == joint_in("same").to_bytes()
+    assert result("out")["accuracy"] == result("same")["accuracy"]
+    script = f"""
+import sys, hmr
+hmr.run({paths}, joint=True, model="forest", tuning={QUICK}, transport="in-process").model.predict("north.csv")
+sys.exit("torch" in sys.modules)
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_a_damaged_joint_model_is_refused():
+    joint(out="out")
+    arrays, fields = unpack(joint_in("out").to_bytes())
+    Joint.from_bytes(pack(arrays, **fields))
+    for changed in ({"classes": [0, 0, 1]}, {"classes": [0, 1]}, {"depths": [4, 4]}, {"trust": -1}, {"sources": []}):
+        with pytest.raises(Refused):
+            Joint.from_bytes(pack(arrays, **fields | changed))
+    with pytest.raises(Refused):
+        Joint.from_bytes(pack(arrays | {"layer0": arrays["layer0"][0]}, **fields))
+    with pytest.raises(Refused, match="not of the size"):
+        Share(np.zeros(2), 1.0).total_of(b"short")
