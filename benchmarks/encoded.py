@@ -28,6 +28,7 @@ MODES: dict[str, dict[str, Any]] = {
     "50 examples": {"budget": 50},
     "summaries": {"budget": 0, "summaries": True},
     "sharing": {"budget": 50},
+    "sharing, joint": {"joint": True},
 }
 
 
@@ -58,7 +59,7 @@ def run(name: str, mode: str, seed: int, validate: bool = False, **settings: Any
     from hmr_common.model.bundle import Bundle
     from hmr_common.rows import Rows
 
-    problem = PROBLEMS[name](seed=seed, sharing=mode == "sharing", validate=validate)
+    problem = PROBLEMS[name](seed=seed, sharing=mode.startswith("sharing"), validate=validate)
     new, truth = embedded(name, problem, [problem.pop("test")])
     shutil.rmtree(out := WORK / "runs" / f"{name}-{mode}-{seed}-{validate}", ignore_errors=True)
     lend_cache(WORK / "embeddings" / name / CACHE_FILE, out, problem)

@@ -123,9 +123,9 @@ def save(name: str, content: Result) -> None:
 
 
 def mode_settings(mode: str, budget: int) -> Result:
-    """`paper`, `tuned`, or `summaries`, which is `tuned` with summaries and no examples."""
-    if mode == "summaries":
-        return {"strategy": "tuned", "summaries": True, "budget": 0}
+    """`paper` or `tuned`; or `summaries` or `joint`, which are `tuned` with that setting and no examples."""
+    if mode in ("summaries", "joint"):
+        return {"strategy": "tuned", mode: True, "budget": 0}
     return {"strategy": mode, "budget": budget}
 
 

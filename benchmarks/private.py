@@ -6,9 +6,10 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import hmr
-from benchmarks import datasets, encoded_problems, harness
+from benchmarks import datasets, encoded_problems, harness, noisy, problems
 from benchmarks.encoded_problems import Problem
 from benchmarks.harness import Result
 from benchmarks.images import WORK
@@ -39,6 +40,29 @@ BEAN_BOUNDS = {
     "ShapeFactor3": (0, 1),
     "ShapeFactor4": (0.5, 1),
 }
+# Likewise, from what a patient can be and from the trial's forms.
+GUSTO = {
+    "bounds": {"age": (18, 110), "ste": (0, 12), "pulse": (0, 250), "sysbp": (0, 300)}
+    | {"height": (120, 220), "weight": (30, 220)}
+    | dict.fromkeys(("sho", "hig", "dia", "hyp", "hrt", "ttr", "ant"), (0, 1))
+    | dict.fromkeys(("htn", "pan", "fam", "prevcvd", "prevcabg"), (1, 2)),
+    "categories": {
+        "sex": ["male", "female"],
+        "Killip": ["I", "II", "III", "IV"],
+        "miloc": ["Anterior", "Inferior", "Other"],
+        "pmi": ["no", "yes"],
+        "smk": ["never", "current", "quit"],
+        "tx": ["SK", "SK+tPA", "tPA"],
+    },
+}
+
+
+def on_gusto(epsilon: float, joint: bool, seed: int) -> Result:
+    parties, tests = problems.by_site("gusto", *problems.NOISY["gusto"])
+    settings = GUSTO | {"private": True, "epsilon": epsilon, "joint": joint, "seed": seed, "holdout": 0}
+    model, test = hmr.run(parties, label="y", transport="in-process", **settings).model, pd.concat(tests)
+    risks = noisy.risks(model, test)
+    return {"auc": noisy.auc(risks, test["y"]), "rate": risks["died"].mean() / (test["y"] == "died").mean()}
 
 
 def beans(seed: int) -> Problem:
@@ -53,13 +77,14 @@ PROBLEMS: dict[str, tuple[Callable[..., Problem], float]] = {
 }
 
 
-def _run(name: str, epsilon: float, seed: int, caches: Path | None) -> Result:
+def _run(name: str, epsilon: float, joint: bool, caches: Path | None, seed: int) -> Result:
     """The test rows are scored here, and not by the run, so that their embeddings come from the cache too."""
     problem, out = PROBLEMS[name][0](seed=seed), WORK / "runs" / f"private-{name}-{epsilon:g}-{seed}"
     test, cache = problem.pop("test"), caches / f"{name}.db" if caches else None
     if cache and cache.exists():
         encoded_problems.lend_cache(cache, out, problem)
-    run = hmr.run(**problem, private=True, epsilon=epsilon, seed=seed, holdout=0, out=out, transport="in-process")
+    problem |= {"private": True, "epsilon": epsilon, "joint": joint}
+    run = hmr.run(**problem, seed=seed, holdout=0, out=out, transport="in-process")
     bundle = Bundle.load(out)
     schema = bundle.schema
     embedding = Embedding(schema.encoder, cache=cache) if schema.encoder else None
@@ -76,18 +101,20 @@ def _run(name: str, epsilon: float, seed: int, caches: Path | None) -> Result:
 
 def main() -> None:
     parser = harness.arguments(__doc__)
-    parser.add_argument("names", nargs="*", default=list(PROBLEMS), help=", ".join(PROBLEMS))
+    names = [*PROBLEMS, "gusto"]
+    parser.add_argument("names", nargs="*", default=names, help=", ".join(names))
+    parser.add_argument("--joint", action="store_true")
     parser.add_argument("--epsilon", type=float, help="in place of each problem's own")
     parser.add_argument("--caches", type=Path, help="a folder with NAME.db, the embeddings of all that problem's rows")
     given = parser.parse_args()
     for name in given.names:
-        epsilon = given.epsilon or PROBLEMS[name][1]
-        results = [
-            harness.cached(f"private-{name}-{epsilon:g}-{seed}", partial(_run, name, epsilon, seed, given.caches))
-            for seed in range(given.seeds)
-        ]
+        epsilon = given.epsilon or (PROBLEMS[name][1] if name in PROBLEMS else 1)
+        run = partial(_run, name, epsilon, given.joint, given.caches)
+        run = run if name in PROBLEMS else partial(on_gusto, epsilon, given.joint)
+        case = f"{name} at epsilon {epsilon:g}" + (", joint" if given.joint else "")
+        results = [harness.cached(f"private-{case}-{seed}", partial(run, seed)) for seed in range(given.seeds)]
         figures = {key: harness.spread([result[key] for result in results]) for key in results[0]}
-        harness.save("private", {f"{name} at epsilon {epsilon:g}": {"seeds": len(results), **figures}})
+        harness.save("private", {case: {"seeds": len(results), **figures}})
 
 
 if __name__ == "__main__":

@@ -16,5 +16,5 @@ shares.py    a share as integers that wrap, and its masks
 adder.py     the adding up
 rounds.py    offers, attempts and rounds; `Work` is what a kind of run gives it to do
 
-The models are in `hmr_party.strategies.tuned.joint` and, for a private run, in `hmr_party.modes.private.gradients`.
+The models are in `strategies/tuned/joint_fitting.py` and, for a private run, in `modes/private/gradients.py`.
 """

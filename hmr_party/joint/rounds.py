@@ -33,7 +33,7 @@ class Work(ABC):
         """All the rounds. The last thing that they do is to commit the result, with the store's `joint_end`."""
 
     @abstractmethod
-    def end_without_a_model(self, end: JointEnd) -> None: ...
+    def note_end(self, end: JointEnd) -> None: ...
 
     @abstractmethod
     def end_as_told(self, party: str, offer: Offer) -> None:
@@ -117,7 +117,7 @@ class Rounds:
             work.end_as_told(ended, offers[ended])
             return self._end()
         if why_not := obstacle(list(offers.values()), work.has_check_rows):
-            work.end_without_a_model(why_not)
+            work.note_end(why_not)
             return self._end()
         name = digest(repr([(party, offer.model_dump()) for party, offer in offers.items()]).encode())
         if self._attempt and self._attempt.name == name:

@@ -4,7 +4,7 @@ import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +12,12 @@ from hmr_common.errors import InputError
 from hmr_common.margin import Margins
 from hmr_common.model.parts import Published
 from hmr_common.model.scoring import Scorer
-from hmr_common.protocol.messages import Outcome, Task
+from hmr_common.protocol.messages import Offer, Outcome, Task
 from hmr_common.protocol.tasks import TaskKind
 from hmr_common.records import digest
 from hmr_common.rows import Array, Rows
+from hmr_party.joint.rounds import Offers
+from hmr_party.joint.shares import Steps
 from hmr_party.learners.base import Learner
 from hmr_party.learners.raw import RawColumns
 from hmr_party.models.export import Base, export_base, order_notes, reading_notes
@@ -25,9 +27,6 @@ from hmr_party.state.entries import Entry
 from hmr_party.state.stores import Choice
 from hmr_party.strategies.briefing import Briefing, Peers
 from hmr_party.strategies.sample import AsIfNew, Sample
-
-if TYPE_CHECKING:
-    from hmr_party.strategies.tuned.joint.fitting import Material
 
 _OF_THE_BASE = {
     "learner",
@@ -95,6 +94,14 @@ class Step:
     rests_on_peers: bool = False  # its version must be made again by `refit` if a peer's model was missing
 
 
+@dataclass(frozen=True)
+class JointPlan:
+    """A party's part in the joint rounds. The steps are given every party's offer, and may end in a new version."""
+
+    offer: Offer
+    steps: Callable[[Offers], Steps[NewVersion | None]]
+
+
 class Strategy(ABC):
     """One party's side of a method: what it exports, which rows it offers, and how it learns from examples.
 
@@ -132,8 +139,8 @@ class Strategy(ABC):
         """Make again whatever a step made from the peers' models, now that other ones are at hand."""
         return None
 
-    def joint_material(self, models: Sequence[Published]) -> "Material | None":
-        """What the joint model is trained on, if its `Outline` has one."""
+    def joint_plan(self, models: Sequence[Published]) -> JointPlan | None:
+        """If its `Outline` allows a joint model. None if these parties' data does not."""
         return None
 
     def scorer_as_if_new(self) -> Scorer:

@@ -28,7 +28,7 @@ def _spreadsheets():
     write({name: frame.rename(columns={"label": "species"}) for name, frame in frames.items()})
 
 
-@pytest.mark.parametrize("pages", [("README.md", "privacy.md"), ("commands.md",)])
+@pytest.mark.parametrize("pages", [("README.md", "privacy.md"), ("commands.md", "joint.md")])
 def test_the_commands(pages):
     lines = [line for block in blocks("sh", *pages) for line in block.splitlines() if line.startswith("hmr ")]
     assert len(lines) >= 5

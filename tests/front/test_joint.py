@@ -16,7 +16,7 @@ from hmr_common.model.bundle import Bundle
 from hmr_common.model.joint import Joint
 from hmr_party.joint.shares import Share
 from hmr_party.modes.ordinary.joint_work import OrdinaryWork
-from hmr_party.strategies.tuned.joint import fitting
+from hmr_party.strategies.tuned import joint_fitting
 from tests.support.data import command, result, ring, simulate, stripes, three, write
 from tests.support.joint import QUICK, bent, sites
 from tests.support.logs import entries
@@ -45,7 +45,7 @@ def totals(monkeypatch):
             except StopIteration:
                 return
             total = yield share
-            if work._context.briefing.name == next(iter(offers)):
+            if work._own_model.latest.manifest.party == next(iter(offers)):
                 found.append(total - share.values)
 
     monkeypatch.setattr(OrdinaryWork, "steps", watched)
@@ -140,9 +140,9 @@ def test_rows_that_may_not_leave_and_a_lone_rare_class_are_in_no_gradient(totals
     assert run(1e4) == pytest.approx(run(-1e4), abs=0.15)
 
 
-@pytest.mark.parametrize("blur", [fitting._BLUR, 0], ids=["as it is", "control"])
+@pytest.mark.parametrize("blur", [joint_fitting._BLUR, 0], ids=["as it is", "control"])
 def test_an_update_trains_it_again_and_its_totals_do_not_give_the_missing_row_away(totals, monkeypatch, blur):
-    monkeypatch.setattr(fitting, "_BLUR", blur)
+    monkeypatch.setattr(joint_fitting, "_BLUR", blur)
     parties = sites(names=("north", "south", "east", "west"))
     joint(write(parties), out="out", holdout=0)
     first, before = joint_in("out").to_bytes(), totals[1][-3:]  # each class's share of the rows

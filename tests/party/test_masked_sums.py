@@ -102,7 +102,7 @@ class Counting(Work):
             self.totals.append(round((yield Share(np.array([number], float), 100.0))[0]))
         self.store.joint_end = "kept"
 
-    def end_without_a_model(self, end):
+    def note_end(self, end):
         self.store.joint_end = end
 
     def end_as_told(self, party, offer):

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-QUICK = {"joint_rounds": 24, "joint_units": 16, "steps": 20, "tree_rounds": 0}
+QUICK = {"joint_rounds": 36, "joint_units": 16, "steps": 20, "tree_rounds": 0}
 
 
 def bent(rows, seed):

@@ -61,8 +61,8 @@ class Tasks:
         return self._with_models(task, self._handlers[task.kind])
 
     def joint_work(self, task: Task) -> OrdinaryWork:
-        material = self._with_models(task, lambda task, models: self._strategy.joint_material(models))
-        return OrdinaryWork(self.context, self.own_model, material)
+        plan = self._with_models(task, lambda task, models: self._strategy.joint_plan(models))
+        return OrdinaryWork(self._store, self.own_model, plan)
 
     def _with_models(self, task: Task, handler: Callable[[Task, Sequence[Published]], T]) -> T:
         if self.own is None:

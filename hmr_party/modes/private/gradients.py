@@ -18,15 +18,42 @@ from hmr_party.modes.private.coordinates import Coordinates
 from hmr_party.modes.private.model import Discriminant, Pooled
 
 ROUNDS = 40
-_AVERAGED = 20  # the last versions, whose mean has less noise than any one
+_AVERAGED = 10  # the last versions, whose mean has less noise than any one
 _MOMENTUM = 0.8
-_PACE = 1.0
-_RADIUS = 1.0  # in typical lengths of a row
+_NOISE_A_STEP = 0.06  # how far noise alone may move a weight in one round. With more noise, steps are shorter
+_LONGEST_STEP = 2.5  # over the loss's curvature, which is what limits a step when there is little noise
+_RADIUS = 0.7  # in typical lengths of a row
 _CONSTANT = 0.3  # the feature that the bias multiplies, likewise
 _BOUND = 1e4  # of a number in the mean gradient, with its noise
 
 # Gives the noised sum of that round, from a function for the exact one and the most that one row can move it.
 Release = Callable[[int, Callable[[], Array], float], Array]
+
+
+class _Optimiser:
+    """Descent with momentum. A model has a row for each feature, and a last one for the bias."""
+
+    def __init__(self, rows: int, shares: Array) -> None:
+        # At the start the loss bends by at most this, so a rare outcome gets the long steps that it needs.
+        self._curvature = np.linalg.eigvalsh(np.diag(shares) - np.outer(shares, shares))[-1]
+        self._velocity, self._summed, start = np.zeros((3, rows, len(shares)))
+        self._variances: list[float] = []
+        self.versions = [start]
+
+    def step(self, gradient: Array) -> None:
+        classes = gradient.shape[1]
+        # Errors add up to 0 over the classes, so whatever a feature's gradient adds up to is noise.
+        stray = gradient.mean(axis=1, keepdims=True)
+        self._variances.append(classes * float((stray**2).mean()))
+        noise = math.sqrt(np.mean(self._variances)) + 1e-12
+        pace = min(_LONGEST_STEP / self._curvature, _NOISE_A_STEP / noise)
+        self._velocity = _MOMENTUM * self._velocity + gradient - stray
+        self._summed -= pace * self._velocity
+        # Each feature's weights are shortened by as much as noise alone would have moved them (Xiao, 2010).
+        by_noise = pace / (1 - _MOMENTUM) * noise * math.sqrt(len(self.versions) * (classes - 1))
+        kept = (1 - by_noise / (np.linalg.norm(self._summed, axis=1, keepdims=True) + 1e-12)).clip(0)
+        kept[-1] = 1
+        self.versions.append(kept * self._summed)
 
 
 @dataclass(frozen=True)
@@ -46,23 +73,17 @@ class Descent:
         # A long row counts for less. That goes by its cells and not by its label, so risks stay calibrated.
         shortened = x * (radius / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), radius))
         rows, shares = pooled.counts.sum(), pooled.counts.sum(axis=0) / pooled.counts.sum()
-        # At the start the loss bends by at most this, so a rare outcome gets the long steps that it needs.
-        bend = np.linalg.eigvalsh(np.diag(shares) - np.outer(shares, shares))[-1]
-        model, velocity, kept = *np.zeros((2, x.shape[1], len(shares))), []
+        optimiser = _Optimiser(x.shape[1], shares)
 
         def exact() -> Array:
-            errors = softmax(x @ model + np.log(shares))
+            errors = softmax(x @ optimiser.versions[-1] + np.log(shares))
             errors[np.arange(len(x)), self.y] -= 1
             return np.asarray(shortened.T @ errors)
 
         for number in range(ROUNDS):
             noised = release(number, exact, math.sqrt(2) * radius)  # no row's errors are longer than root 2
             total = yield Share((noised.ravel() / rows).clip(-_BOUND / parties, _BOUND / parties), _BOUND, 4)
-            gradient = total.reshape(model.shape)
-            # Errors add up to 0 over the classes, so whatever a feature's gradient adds up to is noise.
-            velocity = _MOMENTUM * velocity + gradient - gradient.mean(axis=1, keepdims=True)
-            model = model - _PACE / bend * velocity
-            kept.append(model)
-        model = np.mean(kept[-_AVERAGED:], axis=0)
+            optimiser.step(total.reshape(x.shape[1], -1))
+        model = np.mean(optimiser.versions[-_AVERAGED:], axis=0)
         weights = model[:-1] / scales[:, None] / length
         return Discriminant(pooled.schema, pooled.fill, weights, _CONSTANT * model[-1], pooled.counts)

@@ -60,12 +60,12 @@ class PrivateWork(Work):
         with self._store.database.transaction():
             self._store.joint_model, self._store.joint_end = part, "kept"
 
-    def end_without_a_model(self, end: JointEnd) -> None:
+    def note_end(self, end: JointEnd) -> None:
         self._store.joint_end = end
 
     def end_as_told(self, party: str, offer: Offer) -> None:
         if not offer.model:
-            return self.end_without_a_model(offer.end)
+            return self.note_end(offer.end)
         content = self._seat.roster.peer(party).get_part(offer.model, limits.PART_BYTES)
         if digest(content) != offer.model:
             raise Refused(f"party {party!r} sent another joint model than it offered")

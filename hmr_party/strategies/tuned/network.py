@@ -118,8 +118,12 @@ def gradients(
     targets: Array,
     shares: Array | None = None,
     dropout: tuple[float, np.random.Generator] | None = None,
+    least: int = 0,
 ) -> list[Array]:
-    """Of the mean cross-entropy, for each layer's weights and bias in turn. `shares` weigh the rows in that mean."""
+    """Of the mean cross-entropy, for each layer's weights and bias in turn. `shares` weigh the rows in that mean.
+
+    No row counts for more than the `least` rows with the largest errors all do, so that none stands out.
+    """
     inputs, kept = [x], 1 - dropout[0] if dropout else 1.0
     for weights, bias in zip(arrays[:-2:2], arrays[1:-2:2], strict=True):
         inputs.append(np.maximum(inputs[-1] @ weights + bias, 0))
@@ -132,6 +136,9 @@ def gradients(
         error -= targets
     error[np.abs(error) < 1e-12] = 0  # denormal numbers would slow every product
     error = error / len(x) if shares is None else error * shares[:, None]
+    if 0 < least <= len(x):
+        sizes = np.linalg.norm(error, axis=1, keepdims=True) + 1e-30
+        error *= np.minimum(np.sort(sizes, axis=0)[-least] / sizes, 1)
     found: list[Array] = []
     for depth in reversed(range(len(inputs))):
         found[:0] = [inputs[depth].T @ error, error.sum(axis=0)]

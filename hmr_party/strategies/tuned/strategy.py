@@ -32,14 +32,14 @@ from hmr_common.records import digest
 from hmr_common.rows import Array, Rows
 from hmr_party.learners.base import Learner
 from hmr_party.state.stores import Choice, HeldExample
-from hmr_party.strategies.base import Allowance, NewVersion, Step, Strategy
+from hmr_party.strategies.base import Allowance, JointPlan, NewVersion, Step, Strategy
 from hmr_party.strategies.briefing import Briefing, Peers
 from hmr_party.strategies.offsets import class_offsets
 from hmr_party.strategies.sample import AsIfNew, Sample
 from hmr_party.strategies.tuned import checking, summarising
 from hmr_party.strategies.tuned.checking import CheckRows
-from hmr_party.strategies.tuned.joint.fitting import Material
-from hmr_party.strategies.tuned.joint.material import material
+from hmr_party.strategies.tuned.joint_material import material
+from hmr_party.strategies.tuned.joint_plan import plan
 from hmr_party.strategies.tuned.sender import Sender
 from hmr_party.strategies.tuned.sketch import Sketch
 from hmr_party.strategies.tuned.space_choice import choose_space, has_a_lone_class, needs_embedding, needs_sketches
@@ -158,14 +158,15 @@ class Tuned(Strategy):
             if model.manifest.party == self._briefing.name:
                 self._take_memory_out(model.manifest.base, model.manifest.lessons)
         self._take_trees_memory_out()
-        if self._own.joint and self._all_rows.scorer.joint_in_place is None:
-            trial = self._briefing.memory.joint_trial()
-            self._all_rows.scorer.joint_in_place = self._roles[1].scorer.joint_in_place = trial
+        check_rows = self._roles[1].scorer
+        if self._own.joint and check_rows.joint_in_place is None:
+            check_rows.joint_in_place = self._briefing.memory.joint_trial()
         return self._roles
 
-    def joint_material(self, models: Models) -> Material | None:
-        check = self._as_if_new(models)[1]
-        return material(self._briefing, self._tuning, self._peers, models, self._sample, self._all_rows.scorer, check)
+    def joint_plan(self, models: Models) -> JointPlan | None:
+        briefing, check = self._briefing, self._as_if_new(models)[1]
+        found = material(briefing, self._tuning, self._peers, models, self._sample, self._all_rows.scorer, check)
+        return plan(briefing, found)
 
     def scorer_as_if_new(self) -> Scorer:
         self._as_if_new([self._own])

@@ -141,6 +141,7 @@ class Schedule:
     rate: float
     decay: float
     dropout: float
+    least: int  # rows behind a unit's gradient
 
 
 Batches = Callable[[], OwnRows]
@@ -190,7 +191,7 @@ class Network:
         ends = np.cumsum([array.size for array in descent.arrays])[:-1]
         while descent.done < until:
             batch = batches()
-            own = network.gradients(descent.arrays, batch.x, batch.y, batch.weights, dropout)
+            own = network.gradients(descent.arrays, batch.x, batch.y, batch.weights, dropout, self._schedule.least)
             mean = np.concatenate([gradient.ravel() for gradient in own])
             total = yield part_of_a_mean(mean, batch.fraction, _NETWORK_BOUND, 2)
             pieces = np.split(total.astype(np.float32), ends)

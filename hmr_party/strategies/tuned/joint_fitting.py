@@ -25,7 +25,7 @@ from hmr_party.joint.rounds import rows_beside_the_largest
 from hmr_party.joint.shares import Share, Steps, part_of_a_mean
 from hmr_party.strategies.tuned import network
 from hmr_party.strategies.tuned.checking import step_within_bounds
-from hmr_party.strategies.tuned.joint.descent import Batches, Linear, Network, OwnRows, Schedule
+from hmr_party.strategies.tuned.joint_descent import Batches, Linear, Network, OwnRows, Schedule
 from hmr_party.strategies.tuned.tuning import Tuning
 
 # Each row counts by a secret weight this far from 1. Otherwise, the difference between two runs' totals would be
@@ -38,7 +38,6 @@ _ROWS_A_FEATURE = 10  # that a batch must be expected to have, of a feature that
 _LINEAR_BYTES = 24 * limits.MB  # that a party may spend on the linear model's trial
 _WEIGHING_ROUNDS, _RATE_ROUNDS = 6, 3
 _PULL = 10.0  # in log loss, towards an even mix of the own models and the joint one
-_LEAST_GAIN = 1.0  # in log loss over all the check rows. Fitting two more weights gains about this much by chance
 
 
 @dataclass(frozen=True)
@@ -132,7 +131,8 @@ class Fitting:
             layers = list(map(geometry.folded_into, weighted))
             return Joint(self._material.sources, tuple(classes.tolist()), layers, float(weights[0]), losses)
 
-        trial = joint(bias := (1 - weights.sum()) * prior)
+        bias = (1 - weights.sum()) * prior
+        trial = joint(bias)
         if weights[1]:
             yield from linear.refit(rows, check)
         if deep and weights[2]:
@@ -198,7 +198,9 @@ class Fitting:
             return None
         (weights, bias), middle, (last, _) = network.new_layers([len(support), first, second, classes], self._common)
         layers = [(weights * self._is_common(support)[:, None], bias), middle, (last, prior)]
-        schedule = Schedule(self._rounds, tuning.joint_rate, tuning.joint_decay, tuning.joint_dropout)
+        schedule = Schedule(
+            self._rounds, tuning.joint_rate, tuning.joint_decay, tuning.joint_dropout, self._material.least
+        )
         return Network(layers, schedule, self._rng)
 
     def _batches(self, rows: OwnRows, support: Array) -> Batches:
@@ -226,7 +228,7 @@ class Fitting:
         _, rival = yield from self._newton(np.ones(1), evidence[:1], prior, check)
         even = np.r_[0.5, np.full(count - 1, 0.5 / (count - 1))]
         weights, loss = yield from self._newton(even, evidence, prior, check)
-        if self._checked * (rival - loss) < _LEAST_GAIN or not weights[1:].any():
+        if loss >= rival or not weights[1:].any():
             return None
         return weights, (round(alone[0], 6), round(loss, 6))
 

@@ -13,8 +13,8 @@ from hmr_party.models.embedding import gate_sources
 from hmr_party.strategies.briefing import Briefing, Peers
 from hmr_party.strategies.sample import Sample, sample_of
 from hmr_party.strategies.tuned.checking import CheckRows
-from hmr_party.strategies.tuned.joint.fitting import Material, Scored
-from hmr_party.strategies.tuned.joint.view import joint_view
+from hmr_party.strategies.tuned.joint_fitting import Material, Scored
+from hmr_party.strategies.tuned.joint_view import joint_view
 from hmr_party.strategies.tuned.space_choice import barred_columns, has_a_lone_class, needs_sketches, sketches_of
 from hmr_party.strategies.tuned.trainer import with_copies
 from hmr_party.strategies.tuned.tuning import Tuning
