@@ -41,7 +41,7 @@ def _run(name: str, seed: int) -> harness.Result:
             figures = noisy.run(problems.by_site(name, *problems.NOISY[name]), seed, joint=True)
         else:
             figures = panel.run(problems.load(name), seed, joint=True)
-    return figures | {"most megabytes from a party": max(sent.values()) / 1e6}
+    return figures | {"most megabytes from a party": max(sent.values()) / 1e6, "megabytes": sent.total() / 1e6}
 
 
 def on_a_table(name: str, seed: int) -> harness.Result:
@@ -63,7 +63,7 @@ def main() -> None:
     parser.add_argument("--parts", default="panel,noisy,fashion", help="any of panel, noisy and fashion")
     options = parser.parse_args()
     seeds = range(options.seeds)
-    for part, names in {"panel": problems.PANEL, "noisy": problems.NOISY}.items():
+    for part, names in {"panel": list(problems.PANEL), "noisy": list(problems.NOISY)}.items():
         if part in options.parts:
             runs = pd.DataFrame([on_a_table(name, seed) for seed in seeds for name in names])
             means = runs.groupby("problem", sort=False).mean()

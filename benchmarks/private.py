@@ -41,7 +41,7 @@ BEAN_BOUNDS = {
     "ShapeFactor4": (0.5, 1),
 }
 # Likewise, from what a patient can be and from the trial's forms.
-GUSTO = {
+GUSTO: Problem = {
     "bounds": {"age": (18, 110), "ste": (0, 12), "pulse": (0, 250), "sysbp": (0, 300)}
     | {"height": (120, 220), "weight": (30, 220)}
     | dict.fromkeys(("sho", "hig", "dia", "hyp", "hrt", "ttr", "ant"), (0, 1))
@@ -59,7 +59,7 @@ GUSTO = {
 
 def on_gusto(epsilon: float, joint: bool, seed: int) -> Result:
     parties, tests = problems.by_site("gusto", *problems.NOISY["gusto"])
-    settings = GUSTO | {"private": True, "epsilon": epsilon, "joint": joint, "seed": seed, "holdout": 0}
+    settings: Problem = GUSTO | {"private": True, "epsilon": epsilon, "joint": joint, "seed": seed, "holdout": 0}
     model, test = hmr.run(parties, label="y", transport="in-process", **settings).model, pd.concat(tests)
     risks = noisy.risks(model, test)
     return {"auc": noisy.auc(risks, test["y"]), "rate": risks["died"].mean() / (test["y"] == "died").mean()}

@@ -158,10 +158,11 @@ def test_an_update_trains_it_again_and_its_totals_do_not_give_the_missing_row_aw
 
 def test_it_can_be_added_by_an_update_and_a_budget_goes_on_from_it():
     paths = write(sites())
-    simulate(paths, tuning=QUICK, out="out")
-    assert joint(paths, out="out", update=True).summary["joint_model"]["used"]
+    settings = {"tuning": QUICK | {"systematic": 0}, "out": "out"}
+    simulate(paths, budget=0, **settings)
+    assert joint(paths, update=True, **settings).summary["joint_model"]["used"]
     kept = joint_in("out").to_bytes()
-    found = joint(paths, out="out", budget=9)
+    found = joint(paths, budget=9, **settings)
     assert 0 < found.summary["examples_sent"] <= 9
     assert joint_in("out").to_bytes() == kept
     assert not audit([Path("out")]).faults
