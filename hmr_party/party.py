@@ -122,6 +122,7 @@ class Participant:
             self._join(board)
         self._take_note_of(board)
         if board.task and board.task.kind is TaskKind.JOINT:
+            self.mode.seat.run.check_joint(settings.policy, len(board.members))
             self.mode.prepare_rounds(board.task)
             if not self._go_on_with_rounds(_STEPS_BETWEEN_SYNCS, wait):
                 return None

@@ -1497,7 +1497,7 @@ class Offer(_message.Message):
     features: _builtins.str
     """a digest of what the model reads and how it is trained, which all parties must share"""
     weight: _builtins.int
-    """the party's training rows"""
+    """the training rows that it may use, rounded down"""
     rows: _builtins.int
     """how many distinct rows at least are behind its gradients; noised in a private run"""
     check_rows: _builtins.int

@@ -63,6 +63,10 @@ def obstacle(offers: Sequence[Offer], has_check_rows: bool) -> JointEnd:
     return "" if has_rows and parties >= least_parties else "too_few"
 
 
+def _contributors(offers: Offers) -> tuple[str, ...]:
+    return tuple(party for party, offer in offers.items() if offer.rows)
+
+
 @dataclass
 class _Attempt:
     name: str
@@ -116,7 +120,9 @@ class Rounds:
         if ended := next((name for name, offer in offers.items() if offer.end), ""):
             work.end_as_told(ended, offers[ended])
             return self._end()
-        if why_not := obstacle(list(offers.values()), work.has_check_rows):
+        earlier = {entry.parties for entry in self._log.of_kind(Contributed, self._store.run_id)}
+        has_changed = bool(earlier - {_contributors(offers)})  # as when a party came back with a stricter policy
+        if why_not := "differ" if has_changed else obstacle(list(offers.values()), work.has_check_rows):
             work.note_end(why_not)
             return self._end()
         name = digest(repr([(party, offer.model_dump()) for party, offer in offers.items()]).encode())
@@ -146,8 +152,8 @@ class Rounds:
     def _begin(self, work: Work, name: str, offers: Offers) -> None:
         if self._attempt:
             logs.warning("the joint rounds begin again", reason="a party has restarted")
-        parties = tuple(party for party, offer in offers.items() if offer.rows)
-        self._log.add(Contributed(attempt=name, parties=parties, rows=work.offer.rows), self._store.run_id)
+        entry = Contributed(attempt=name, parties=_contributors(offers), rows=work.offer.rows)
+        self._log.add(entry, self._store.run_id)
         self._tried.add(name)
         masks = Masks(self._me, self._key, {party: offer.key for party, offer in offers.items()}, name)
         self._attempt, self.done = _Attempt(name, masks, work.steps(offers)), 0

@@ -16,7 +16,7 @@ from hmr_common.model.bundle import Bundle
 from hmr_common.model.joint import Joint
 from hmr_party.joint.shares import Share
 from hmr_party.modes.ordinary.joint_work import OrdinaryWork
-from hmr_party.strategies.tuned import joint_fitting
+from hmr_party.strategies.tuned import joint_descent, joint_fitting
 from tests.support.data import command, result, ring, simulate, stripes, three, write
 from tests.support.joint import QUICK, bent, sites
 from tests.support.logs import entries
@@ -141,19 +141,64 @@ def test_rows_that_may_not_leave_and_a_lone_rare_class_are_in_no_gradient(totals
 
 
 @pytest.mark.parametrize("blur", [joint_fitting._BLUR, 0], ids=["as it is", "control"])
-def test_an_update_trains_it_again_and_its_totals_do_not_give_the_missing_row_away(totals, monkeypatch, blur):
+@pytest.mark.parametrize("change", ["removed", "relabelled"])
+def test_an_update_trains_it_again_and_its_totals_do_not_give_the_changed_row_away(totals, monkeypatch, blur, change):
+    def class_shares():
+        """In the round of the moments, and in the last, which is of the rates."""
+        return np.array([totals[1][-3:], totals[-1][:3]])
+
     monkeypatch.setattr(joint_fitting, "_BLUR", blur)
-    parties = sites(names=("north", "south", "east", "west"))
+    parties = sites(rows=1000)
     joint(write(parties), out="out", holdout=0)
-    first, before = joint_in("out").to_bytes(), totals[1][-3:]  # each class's share of the rows
+    first, before, south = joint_in("out").to_bytes(), class_shares(), parties["south"]
     totals.clear()
-    joint(write(parties | {"south": parties["south"][1:]}), out="out", holdout=0, update=True)
+    south.loc[0, "label"] = "low" if south["label"][0] != "low" else "high"
+    joint(write(parties | {"south": south[1:] if change == "removed" else south}), out="out", holdout=0, update=True)
     assert joint_in("out").to_bytes() != first
-    rows_moved = np.abs(totals[1][-3:] - before).sum() * 1200
-    assert (rows_moved > 3) == bool(blur)
-    del parties["west"]
-    joint(write(parties), out="out", holdout=0, update=True)
-    assert entries("out/parties/north", "joint rounds")[-1]["parties"] == list(parties)
+    rows_moved = np.abs(class_shares() - before).sum(axis=1) * 3000
+    assert ((rows_moved > 3) == bool(blur)).all(), rows_moved
+
+
+def test_an_update_trains_it_again_without_a_party_that_has_left():
+    joint(write(sites(names=("north", "south", "east", "west"))), out="out")
+    first = joint_in("out").to_bytes()
+    joint(write(sites()), out="out", update=True)
+    assert entries("out/parties/north", "joint rounds")[-1]["parties"] == list(sites())
+    assert joint_in("out").to_bytes() != first
+
+
+def test_a_few_rows_of_a_class_that_only_one_other_party_has_are_in_no_sum(totals):
+    parties = sites()
+    parties["north"].loc[:39, "label"] = parties["east"].loc[:2, "label"] = "rare"
+    joint(parties, out="out", holdout=0)
+    rare = Bundle.load(Path("out")).schema.classes.index("rare")
+    assert [totals[1][-4:][rare], totals[-1][rare]] == pytest.approx([0, 0], abs=1e-7)
+
+
+def test_a_feature_whose_rows_are_mostly_left_out_is_in_no_sum(totals):
+    parties = {name: frame.assign(d=0.0) for name, frame in sites().items()}
+    parties["east"].loc[:23, "d"] = 1.0
+    parties["east"].loc[:22, "label"] = [f"rare {number % 4}" for number in range(23)]
+    joint(parties, holdout=0)
+    means = totals[1]  # the columns come first, by name
+    assert (means[3], means[2] != 0) == (0, True)
+
+
+def test_the_refit_leaves_out_a_class_of_few_check_rows(totals, monkeypatch):
+    seen, evaluate = [], joint_descent._evaluate
+    monkeypatch.setattr(joint_descent, "_evaluate", lambda *given: seen.append(given[1].y) or evaluate(*given))
+    parties = sites()
+    parties["east"].loc[:24, ["c", "label"]] = 9, "rare"
+    joint(parties, holdout=0, tuning=QUICK | {"joint_units": 1})
+    with_it = {(len(y), (y == 3).sum()) for y in seen if (y == 3).any()}
+    assert (len(with_it), len({rare for _, rare in with_it})) == (2, 1)
+
+
+def test_rows_that_are_kept_home_add_no_weight_to_the_others(totals):
+    parties = {name: frame.assign(consent="yes") for name, frame in sites().items()}
+    parties["east"] = bent(3000, 3).assign(consent=lambda rows: np.where(rows.index < 300, "yes", "no"))
+    joint(parties, policy={"consent_column": "consent"}, holdout=0)
+    assert totals[1][-3:].sum() == pytest.approx(2 / 3, abs=0.01)
 
 
 def test_it_can_be_added_by_an_update_and_a_budget_goes_on_from_it():

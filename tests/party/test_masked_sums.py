@@ -152,6 +152,16 @@ def test_the_rounds_wait_for_a_party_and_begin_again_when_it_has_restarted():
     assert len({share.attempt for _, share in three.sent}) == 2
 
 
+def test_a_party_that_comes_back_without_rows_ends_the_rounds():
+    three = Three()
+    three.step(3)
+    three.start("c")
+    three.works["c"].offer = Offer(rows=0)
+    three.step(6)
+    assert {work.store.joint_end for work in three.works.values()} == {"differ"}
+    assert len({share.attempt for _, share in three.sent}) == 1
+
+
 def test_an_attempt_that_comes_back_gets_new_masks():
     """As when two copies of a party take turns."""
     three = Three()

@@ -12,6 +12,7 @@ A gradient has a part for each class and each feature. If few rows stood behind 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import log_softmax
@@ -46,6 +47,7 @@ class Scored:
 
     x: Array
     y: Array
+    cases: Array
     weights: Array
     own_models: Array
 
@@ -65,14 +67,38 @@ class Material:
     is_scaled: bool  # whether the features already have a spread of about 1, or less
     tuning: Tuning
 
-    def distinct_by_class(self) -> Array:
-        """Among the rows of the trial."""
-        return np.bincount(self.y[self.distinct()], minlength=self.check.own_models.shape[1])
+    @cached_property
+    def has_enough(self) -> Array:
+        """For each of the schema's classes, whether the trial has the minimum of distinct rows."""
+        return self._is_common(self.y[~self.is_checked], self.cases[~self.is_checked])
 
-    def distinct(self) -> Array:
-        """The places of the trial's rows, each case once."""
-        trial = np.flatnonzero(~self.is_checked)
-        return np.asarray(trial[np.unique(self.cases[trial], return_index=True)[1]])
+    @property
+    def has_enough_checked(self) -> Array:
+        return self._is_common(self.y[self.is_checked], self.cases[self.is_checked])
+
+    def _is_common(self, y: Array, cases: Array) -> Array:
+        distinct = np.unique(cases, return_index=True)[1]
+        return np.bincount(y[distinct], minlength=self.check.own_models.shape[1]) >= self.least
+
+    @cached_property
+    def sure_rows(self) -> Array:
+        """The places of the rows that are in the trial whatever the other parties have, each case once."""
+        rows = np.flatnonzero(~self.is_checked & self.has_enough[self.y])
+        return np.asarray(rows[np.unique(self.cases[rows], return_index=True)[1]])
+
+    @property
+    def sure_check_rows(self) -> int:
+        return len(np.unique(self.check.cases[self.has_enough[self.check.y]]))
+
+
+@dataclass(frozen=True)
+class _Cover:
+    """What this party may use, given what the others have."""
+
+    classes: Array  # of the model, by their numbers in the schema
+    of_class: Array  # for each of the schema's classes, whether its rows may be used
+    of_checked: Array  # and whether its check rows may join the refit, in which they could be told from the rest
+    of_feature: Array
 
 
 @dataclass(frozen=True)
@@ -102,13 +128,14 @@ class Fitting:
 
     def steps(self) -> Steps[Fitted | None]:
         """None if the check rows say that it does not help."""
-        classes, rows, is_checked = yield from self._covered()
-        if len(classes) < 2:
+        material, cover = self._material, (yield from self._covered())
+        if len(classes := cover.classes) < 2:
             return None
-        geometry, support, prior = yield from self._moments(_some_of(rows, ~is_checked), len(classes))
-        rows = replace(rows, x=geometry(rows.x))
-        trial_rows = _some_of(rows, ~is_checked)
-        check, own_models = self._prepared(self._material.check, self._check_fraction, classes, geometry)
+        in_trial = ~material.is_checked & cover.of_class[material.y]
+        trial_rows = self._own_rows(material.x[in_trial], material.y[in_trial], cover, self._fraction)
+        geometry, support, prior = yield from self._moments(trial_rows, len(classes))
+        trial_rows = replace(trial_rows, x=geometry(trial_rows.x))
+        check, own_models = self._prepared(material.check, cover, geometry)
 
         linear = Linear(np.vstack([np.zeros((len(support), len(classes))), prior]))
         affordable = _LINEAR_BYTES // (2 * 4 * linear.model.size)  # a share goes, and a total comes
@@ -133,33 +160,36 @@ class Fitting:
 
         bias = (1 - weights.sum()) * prior
         trial = joint(bias)
+        in_refit = cover.of_class[material.y] & (in_trial | cover.of_checked[material.y])
+        rows = self._own_rows(material.x[in_refit], material.y[in_refit], cover, self._fraction)
+        rows = replace(rows, x=geometry(rows.x))
         if weights[1]:
             yield from linear.refit(rows, check)
         if deep and weights[2]:
             yield from deep.refit(self._batches(rows, support))
 
-        sample, own_models = self._prepared(self._material.sample, self._fraction, classes, geometry)
+        sample, own_models = self._prepared(material.sample, cover, geometry)
         logits = [np.log(own_models + FLOOR), *(logits_of(member.layers, sample.x) for member in members)]
         shift = yield from self._shift_to_true_rates(np.tensordot(weights, logits, 1) + bias, sample)
         return Fitted(joint(bias + shift), trial)
 
-    def _covered(self) -> Steps[tuple[Array, OwnRows, Array]]:
-        """The classes of the model, the rows that this party trains on, and which of those wait for the refit.
+    def _covered(self) -> Steps[_Cover]:
+        """A class or a feature that has few rows here is used only if two other parties have enough.
 
-        A class or a feature that has few rows here is used only if two other parties have enough. Whichever of them
-        takes its own share off a total, the other's rows are still there.
+        Whichever of them takes its own share off a total, the other's rows are still there.
         """
-        material, count = self._material, self._material.check.own_models.shape[1]
-        rows_behind = np.r_[material.distinct_by_class(), np.count_nonzero(material.x[material.distinct()], axis=0)]
-        enough = (rows_behind >= material.least) & (self._own.rows > 0)
+        material = self._material
+        features = np.count_nonzero(material.x[material.sure_rows], axis=0) >= material.least
+        enough = np.r_[material.has_enough, material.has_enough_checked, features] & (self._own.rows > 0)
         holders = np.rint((yield Share(enough.astype(float), limits.PARTIES)))
-        usable = enough | (holders >= 2)
-        classes = np.flatnonzero(holders[:count])
-        kept = usable[material.y] & (self._own.rows > 0)
-        x = material.x[kept].clip(-_MOST_FEATURE, _MOST_FEATURE) * usable[count:]
-        weights = self._rng.uniform(1 - _BLUR, 1 + _BLUR, len(x))
-        rows = OwnRows(x, np.searchsorted(classes, material.y[kept]), _as_shares(weights), self._fraction)
-        return classes, rows, material.is_checked[kept]
+        usable, count = (enough | (holders >= 2)) & (self._own.rows > 0), len(material.has_enough)
+        return _Cover(np.flatnonzero(holders[:count]), *np.split(usable, [count, 2 * count]))
+
+    def _own_rows(self, x: Array, y: Array, cover: _Cover, fraction: float, weights: Array | float = 1) -> OwnRows:
+        """With new secret weights."""
+        blurred = weights * self._rng.uniform(1 - _BLUR, 1 + _BLUR, len(y))
+        x = x.clip(-_MOST_FEATURE, _MOST_FEATURE) * cover.of_feature
+        return OwnRows(x, np.searchsorted(cover.classes, y), np.asarray(blurred / blurred.sum(), np.float32), fraction)
 
     def _moments(self, rows: OwnRows, classes: int) -> Steps[tuple["_Geometry", Array, Array]]:
         """How to centre and scale the features, the share of rows that have each, and the log of each class's share."""
@@ -171,12 +201,11 @@ class Fitting:
         scale = 1.0 if self._material.is_scaled else float(np.sqrt((square - mean**2).mean() + 1e-9))
         return _Geometry(mean.astype(np.float32), scale), support, np.log(total[-classes:].clip(1e-9))
 
-    def _prepared(self, rows: Scored, fraction: float, classes: Array, geometry: "_Geometry") -> tuple[OwnRows, Array]:
-        """Those of the model's classes, and the own models' probabilities. Too few rows count for nothing."""
-        kept = np.isin(rows.y, classes)
-        y, weights = np.searchsorted(classes, rows.y[kept]), _as_shares(rows.weights[kept])
-        fraction = fraction if len(y) >= self._material.least else 0.0
-        return OwnRows(geometry(rows.x[kept]), y, weights, fraction), rows.own_models[kept][:, classes]
+    def _prepared(self, rows: Scored, cover: _Cover, geometry: "_Geometry") -> tuple[OwnRows, Array]:
+        """Those that may be used, and the own models' probabilities. They count only if the party has check rows."""
+        kept = cover.of_class[rows.y]
+        own = self._own_rows(rows.x[kept], rows.y[kept], cover, self._check_fraction, rows.weights[kept])
+        return replace(own, x=geometry(own.x)), rows.own_models[kept][:, cover.classes]
 
     @property
     def _batch_share(self) -> float:
@@ -284,14 +313,6 @@ class _Geometry:
     def folded_into(self, layers: Layers) -> Layers:
         weights = layers[0][0].astype(np.float64) / self.scale
         return [(weights, layers[0][1] - self.centre @ weights), *layers[1:]]
-
-
-def _as_shares(weights: Array) -> Array:
-    return np.asarray(weights / max(weights.sum(), 1e-9), np.float32)
-
-
-def _some_of(rows: OwnRows, mask: Array) -> OwnRows:
-    return OwnRows(rows.x[mask], rows.y[mask], _as_shares(rows.weights[mask]), rows.fraction)
 
 
 def _times(weight: float, layers: Layers, added: Array | float = 0) -> Layers:

@@ -58,12 +58,13 @@ def material(
         combined, risks = by.combined(plain), np.zeros((among.sum(), len(briefing.setup.schema.classes)))
         risks[:, combined.classes] = combined.scores
         weights = sample.row_weights(np.arange(len(kept)))[places]
-        return Scored(by.features(sources)[kept[among]], sample.data.y[places], weights, risks[kept[among]])
+        x, cases = by.features(sources)[kept[among]], local.together[sample.indices[places]]
+        return Scored(x, sample.data.y[places], cases, weights, risks[kept[among]])
 
     return Material(
         x=x,
         y=local.training.y[rows],
-        cases=local.together[rows] if local.has_groups else local.keys[rows],
+        cases=local.together[rows],
         is_checked=np.isin(local.together[rows], local.together[sample.indices[checked]]),
         check=scored(check.scorer, check.rows, checked),
         sample=scored(scorer, np.ones(len(checked), bool), briefing.may_leave[sample.indices]),

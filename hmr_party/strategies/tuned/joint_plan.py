@@ -21,24 +21,24 @@ def plan(briefing: Briefing, material: Material | None) -> JointPlan | None:
 
 def _offer(briefing: Briefing, material: Material) -> Offer:
     """Counts are rounded down, so that they do not show just how many rows the policy keeps home."""
-    policy, least, by_class = briefing.setup.settings.policy, material.least, material.distinct_by_class()
+    policy, least = briefing.setup.settings.policy, material.least
     tuning = {name: value for name, value in material.tuning if name.startswith("joint_")}
-    rows = int(by_class[by_class >= least].sum()) // least * least
+    rows = len(material.sure_rows) // least * least
     return Offer(
         features=digest(repr((material.sources, tuning)).encode()),
-        weight=len(briefing.local.training),
+        weight=int(briefing.may_leave.sum()) // least * least,
         rows=rows,
-        check_rows=len(material.check.y) // least * least if rows else 0,
+        check_rows=material.sure_check_rows // least * least if rows else 0,
         least_parties=policy.min_joint_parties,
         least_rows=policy.min_joint_rows,
     )
 
 
 def _steps(briefing: Briefing, material: Material, own: Offer, offers: Offers) -> Steps[NewVersion | None]:
-    # A second attempt draws what the first drew, so its totals show nothing new. With other rows or parties, the
-    # draws are others too, which blurs the difference.
+    # A second attempt draws what the first drew, so its totals show nothing new. With other rows, labels or parties,
+    # the draws are others too, which blurs the difference.
     terms = [(party, offer.but(run="", key=b"").model_dump()) for party, offer in offers.items()]
-    rng = briefing.secret_rng("joint", terms, digest(briefing.may_leave.tobytes()))
+    rng = briefing.secret_rng("joint", terms, briefing.local.fingerprint, digest(briefing.may_leave.tobytes()))
     common = derive_rng(briefing.run.seed, "joint")
     fitted = yield from Fitting(material, own, list(offers.values()), rng, common).steps()
     if fitted is None:
