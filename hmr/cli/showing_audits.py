@@ -49,7 +49,7 @@ def _in_words(entry: Entry) -> str:
             noise = f"epsilon {entry.epsilon}, delta {entry.delta}"
             return f"a private run's noised statistics of {entry.classes} classes, {noise}"
         case Contributed():
-            return f"masked sums over about {entry.rows:,} rows, in totals of {', '.join(entry.parties)}"
+            return f"masked sums over about {entry.rows:,} rows or more, in totals of {', '.join(entry.parties)}"
         case NoisedGradient():
             return f"round {entry.round + 1}, with noise {entry.noise:.4g} for a sensitivity of {entry.sensitivity:.4g}"
         case RowsInModel():

@@ -7,11 +7,12 @@ from rich.text import Text
 
 from hmr.cli.console import stage_in_words, table
 from hmr.report import advice
-from hmr_common.errors import plain
+from hmr_common.errors import listing, plain
 from hmr_common.names import SCHEDULER
 from hmr_common.net.relay import RELAYED
 from hmr_common.protocol.messages import Member, Status
 from hmr_common.protocol.revisions import UNSTATED_RELEASE
+from hmr_common.protocol.tasks import TaskKind
 
 
 def held_back_accuracy(status: Status, place: int = -1) -> float | None:
@@ -25,6 +26,8 @@ def _lines(status: Status) -> Iterator[str]:
         yield f"{stage_in_words(status)}. Private, at epsilon {status.settings.epsilon:g}; counts are noised."
     else:
         yield f"{stage_in_words(status)}. Budget: {status.spent} of {status.settings.budget} spent."
+    if status.stage == TaskKind.JOINT and (silent := set(status.silent) - {SCHEDULER}):
+        yield f"The rounds wait for {listing(sorted(silent))}."
     first, last = held_back_accuracy(status, 0), held_back_accuracy(status)
     if first is not None and last is not None:
         at_first = "" if status.settings.private else f" ({first:.1%} at the start)"

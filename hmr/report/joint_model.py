@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from hmr_common.errors import listing
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.parts import with_the_joint_model
 from hmr_common.protocol.joint_ends import WITHOUT_A_MODEL
 from hmr_party.state.shared import Shared
 
 Figures = dict[str, Any]
+_FEW_ROWS = 65  # with those held back, under the default policy
 
 
 def figures(shared: Shared, bundle: Bundle) -> Figures | None:
@@ -29,7 +31,10 @@ def what_it_bought(result: Figures) -> str:
     if not (joint := result.get("joint_model")):
         return ""
     if result["private"]:
-        return "The model was trained jointly, from noised gradients."
+        return (
+            "The model was trained jointly, from noised gradients. A party's rows and classes below are only those of "
+            "the labels that passed the threshold there. Its rows of labels that passed elsewhere were used too."
+        )
     if not joint["used"]:
         dropped = f"The joint model was trained and dropped: {WITHOUT_A_MODEL['no_help']}."
         return dropped if joint["end"] == "no_help" else ""
@@ -49,4 +54,6 @@ def warnings(result: Figures) -> list[str]:
     if not joint or joint["used"] or joint["end"] == "no_help":
         return []
     why = WITHOUT_A_MODEL.get(joint["end"], "it could not be fetched from the parties that finished it")
-    return [f"model.hmr has no joint model: {why}."]
+    small = [party["name"] for party in result["parties"] if party["rows"] < _FEW_ROWS]
+    who = f" Too small to count: {listing(small)}." if small and joint["end"] == "too_few" else ""
+    return [f"model.hmr has no joint model: {why}.{who} After any change, --update tries again."]

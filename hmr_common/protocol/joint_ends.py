@@ -8,9 +8,6 @@ WITHOUT_A_MODEL: dict[JointEnd, str] = {
         "too few parties or rows would stand behind a total. A party needs about 50 training rows that may leave, and "
         "the policies' `min_joint_parties` and `min_joint_rows` must be met"
     ),
-    "differ": (
-        "a party lacked another's model or sketch, has another `tuning`, or came back with no rows that may leave. "
-        "--update tries again"
-    ),
+    "differ": "a party lacked another's model or sketch, has another `tuning`, or came back with no usable rows",
     "unfit": "the parties have no feature in common, or too many classes and features for one model",
 }

@@ -127,6 +127,13 @@ def test_with_too_few_rows_no_share_leaves_and_the_run_says_so():
     assert "shares" not in {kind["kind"] for kind in found.summary["left"]}
 
 
+def test_a_party_that_is_too_small_to_count_is_named_beforehand_and_afterwards():
+    paths = write(sites() | {"east": bent(25, 3)})
+    assert "east: with about 20 training rows" in command("run", *paths, "--joint", "--check").stderr
+    assert "Too small to count: &#39;east&#39;" in joint(paths, out="out").report
+    assert joint(paths, out="out", update=True, policy={"min_joint_parties": 2}).summary["joint_model"]["used"]
+
+
 def test_rows_that_may_not_leave_and_a_lone_rare_class_are_in_no_gradient(totals):
     def run(far):
         parties = {name: frame.assign(consent="yes") for name, frame in sites().items()}
@@ -148,15 +155,20 @@ def test_an_update_trains_it_again_and_its_totals_do_not_give_the_changed_row_aw
         return np.array([totals[1][-3:], totals[-1][:3]])
 
     monkeypatch.setattr(joint_fitting, "_BLUR", blur)
-    parties = sites(rows=1000)
+    parties = sites(rows=1005)
     joint(write(parties), out="out", holdout=0)
     first, before, south = joint_in("out").to_bytes(), class_shares(), parties["south"]
     totals.clear()
-    south.loc[0, "label"] = "low" if south["label"][0] != "low" else "high"
-    joint(write(parties | {"south": south[1:] if change == "removed" else south}), out="out", holdout=0, update=True)
+    row = (south["label"] == "high").idxmax()
+    south.loc[row, "label"] = "low"
+    joint(
+        write(parties | {"south": south.drop(row) if change == "removed" else south}), out="out", holdout=0, update=True
+    )
     assert joint_in("out").to_bytes() != first
-    rows_moved = np.abs(class_shares() - before).sum(axis=1) * 3000
-    assert ((rows_moved > 3) == bool(blur)).all(), rows_moved
+    # With exact counts, the third class would gain a third of a row at most, and so show where the change was.
+    rows_moved = np.abs(class_shares() - before)[:, 2] * 3015
+    assert (rows_moved.max() > 0.5) == bool(blur)
+    assert not blur or rows_moved.min() > 0.01
 
 
 def test_an_update_trains_it_again_without_a_party_that_has_left():

@@ -451,3 +451,17 @@ def test_the_joint_rounds_and_the_statistics_together_spend_one_epsilon():
     assert found.model.score(fresh, fresh["label"]) > 0.8
     run(out=OUT, joint=True)
     assert len(audit([OUT]).parties[0].entries) == len(logged.entries)
+
+
+def test_a_joint_sites_risks_stay_true_where_its_cases_missed_the_threshold(monkeypatch):
+    rng = np.random.default_rng(0)
+    monkeypatch.setattr(noise, "with_noise", lambda exact, scale: exact + rng.normal(0, scale, exact.shape))
+    sizes = {"large": 1500} | {f"small{number}": 300 for number in range(8)}
+    parties = {
+        name: ring((0,), rows, seed).assign(label=np.arange(rows) % 20 == 0)
+        for seed, (name, rows) in enumerate(sizes.items())
+    }
+    found = run(write(parties), out=OUT, joint=True, holdout=0)
+    assert [len(party["classes"]) for party in found.summary["parties"]][:3] == [2, 1, 1]
+    for file in ("model.hmr", "parties/small0/site.hmr", "parties/large/site.hmr"):
+        assert hmr.load(OUT / file).predict_proba(ring((0,), 500, 99))[:, 1].mean() == pytest.approx(0.05, abs=0.02)

@@ -17,6 +17,7 @@ from hmr_party.learners import catalogue
 from hmr_party.learners.base import Given
 from hmr_party.modes.base import Prepared
 from hmr_party.plugins.user_code import load_object
+from hmr_party.rows.holdout import FOLDS
 from hmr_party.rows.local_data import LocalData
 from hmr_party.rows.own_frame import read_own_frame
 
@@ -88,6 +89,12 @@ class OwnData(Prepared):
         if run.outline.retrains and not catalogue.can_retrain(self.model) and not self.settings.calibration:
             model = self.settings.model
             raise InputError(f"{model} cannot be retrained, which `{run.strategy}` needs; use --strategy tuned")
+        rows, least = self.profile.rows * (1 - run.holdout), FOLDS * self.settings.policy.min_summary_rows
+        if run.joint and rows < least:
+            self.note(
+                f"with about {rows:.0f} training rows, this party is unlikely to count towards `min_joint_parties`, "
+                f"which takes about {least}. There is a joint model only if enough others do"
+            )
 
     def recipe(self) -> str:
         """A digest of what else shapes the base: the policy on statistics, and the user's own code.

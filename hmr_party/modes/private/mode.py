@@ -173,7 +173,10 @@ class PrivateMode(Mode):
 
     def _pooled(self) -> model.Pooled:
         assert self._entered
-        return model.Pooled.of(self._entered[0], list(self._everyones().values()))
+        published = list(self._everyones().values())
+        accountants = (measuring.for_training(own.epsilon, own.delta, is_joint=True) for own in published)
+        thresholds = [measuring.threshold(accountant, declared=False) for accountant in accountants]
+        return model.Pooled.of(self._entered[0], published).with_missed(thresholds)
 
     def _joint_work(self, task: Task) -> Work:
         assert self._entered

@@ -1,7 +1,7 @@
 """The classifier of a private run: a linear discriminant, made from the parties' statistics and nothing else."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,6 +26,16 @@ _LEAST_VARIANCE = 1e-3  # as a share of a feature's own
 _COLUMN_SHARE, _VECTOR_SHARE, _BETWEEN_SHARE = 1.0, 6.0, 0.5
 
 
+def _with_missed(counts: Array, site: int, threshold: float) -> Array:
+    """A party's counts. A class that it did not name is taken to be as common as where it was named, but all such
+    classes together to stay under the threshold.
+    """
+    named = counts > 0
+    rates = counts.sum(axis=0) / (named * counts.sum(axis=1, keepdims=True)).sum(axis=0)
+    missed = np.where(named[site], 0, rates * counts[site].sum())
+    return np.asarray(counts[site] + missed * min(1.0, threshold / max(missed.sum(), 1e-9)))
+
+
 @dataclass(frozen=True)
 class Discriminant:
     schema: Schema  # with the classes
@@ -37,11 +47,7 @@ class Discriminant:
 
     def shares_at(self, site: int, threshold: float) -> Array:
         """How common the classes are at that party. A label that it did not name may have missed the `threshold`."""
-        counts, named = self.counts[site], self.counts > 0
-        # Such a class is taken to be as common as where it was named, but all together to stay under the threshold.
-        rates = self.counts.sum(axis=0) / (named * self.counts.sum(axis=1, keepdims=True)).sum(axis=0)
-        missed = np.where(named[site], 0, rates * counts.sum())
-        counts = counts + missed * min(1.0, threshold / max(missed.sum(), 1e-9))
+        counts = _with_missed(self.counts, site, threshold)
         # A count that barely passed is mostly noise, so a small site stays close to the shares of all.
         counts = counts + threshold * self.counts.sum(axis=0) / self.counts.sum()
         return np.asarray(counts / counts.sum())
@@ -113,6 +119,11 @@ class Pooled:
     fill: Array  # the mean row
     variances: Array
     counts: Array  # parties x classes
+
+    def with_missed(self, thresholds: Sequence[float]) -> "Pooled":
+        """A joint model is also trained on the rows whose labels missed a party's threshold."""
+        counts = [_with_missed(self.counts, site, threshold) for site, threshold in enumerate(thresholds)]
+        return replace(self, counts=np.array(counts))
 
     @staticmethod
     def of(schema: Schema, published: Sequence[NoisedStatistics]) -> "Pooled":

@@ -61,13 +61,19 @@ class PrivatePrepared(Prepared):
         is_declared = bool(self.declared.profile.classes)
         least = measuring.rows_to_be_named(accountant, is_declared) / (1 - run.holdout)
         counts = Counter(label for label in self.declared.labels.tolist() if label)
-        if small := [label for label, count in sorted(counts.items()) if count < least]:
+        small = [label for label, count in sorted(counts.items()) if count < least]
+        if small and run.joint:
+            self.note(
+                f"class {listing(small)} has under {least:,.0f} rows here. That does no harm if another party has that "
+                "many. Otherwise the model may lack the class, and epsilon is spent all the same"
+            )
+        elif small:
             remedy = (
                 "a larger --epsilon" if is_declared else "declaring the labels with --classes, or a larger --epsilon"
             )
             self.note(
                 f"class {listing(small)} may be too small for this private run, which needs about {least:,.0f} rows of "
-                f"a class at {'one party or more' if run.joint else 'each party'} to be safe. "
+                f"a class at each party to be safe. "
                 f"Epsilon is spent even if their rows are then left out. Consider {remedy}"
             )
 
