@@ -61,6 +61,10 @@ def _wait_for_the_server() -> None:
         time.sleep(0.1)
 
 
+def _bytes_sent() -> int:
+    return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
+
+
 def run(name: str, seed: int) -> harness.Result:
     """The parties are given one common coding of the categories, which they would have to agree on."""
     parties, test = problems.load(name)
@@ -72,7 +76,7 @@ def run(name: str, seed: int) -> harness.Result:
     context = multiprocessing.get_context("spawn")
     (server := context.Process(target=_serve, args=(len(xs),), daemon=True)).start()
     _wait_for_the_server()
-    started, before = time.monotonic(), psutil.net_io_counters().bytes_sent
+    started, before = time.monotonic(), _bytes_sent()
     with ProcessPoolExecutor(len(xs), context) as pool:
         jobs = [pool.submit(_train, n, len(xs), xs[n], ys[n], len(classes), asked, seed) for n in range(len(xs))]
         scores, seconds = zip(*(job.result() for job in jobs), strict=True)
@@ -81,7 +85,7 @@ def run(name: str, seed: int) -> harness.Result:
         "auc": noisy.auc(pd.DataFrame(scores[0], test.index, classes), test["y"]),
         "wall seconds": time.monotonic() - started,
         "processor seconds": sum(seconds) + sum(psutil.Process(server.pid).cpu_times()[:2]),
-        "megabytes": (psutil.net_io_counters().bytes_sent - before) / 1e6,
+        "megabytes": (_bytes_sent() - before) / 1e6,
     }
     server.kill()
     server.join()

@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections import Counter
+from collections import defaultdict
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -61,7 +61,7 @@ def run(round_trip: float) -> harness.Result:
             rows.to_csv(folder / f"{name}.csv", index=False)
             files = f"fed/invitations/{name}.invite", f"{name}.csv"
             running.append(start(stack, folder, "party", *files, "--label=y", "--allow-joint", "--threads=1"))
-        seconds: Counter[str] = Counter()
+        seconds: dict[str, float] = defaultdict(float)
         read, last = status_reader(folder / "fed"), time.monotonic()
         while any(process.poll() is None for process in running):
             time.sleep(0.5)

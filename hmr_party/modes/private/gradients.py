@@ -18,6 +18,7 @@ from hmr_party.modes.private.coordinates import Coordinates
 from hmr_party.modes.private.model import Discriminant, Pooled
 
 ROUNDS = 40
+_RATE_ROUNDS = 4  # the last, which fit only how common each class is
 _AVERAGED = 10  # the last versions, whose mean has less noise than any one
 _MOMENTUM = 0.8
 _NOISE_A_STEP = 0.06  # how far noise alone may move a weight in one round. With more noise, steps are shorter
@@ -75,15 +76,24 @@ class Descent:
         rows, shares = pooled.counts.sum(), pooled.counts.sum(axis=0) / pooled.counts.sum()
         optimiser = _Optimiser(x.shape[1], shares)
 
-        def exact() -> Array:
-            errors = softmax(x @ optimiser.versions[-1] + np.log(shares))
-            errors[np.arange(len(x)), self.y] -= 1
-            return np.asarray(shortened.T @ errors)
+        def errors(model: Array) -> Array:
+            """No row's are longer than root 2."""
+            found = softmax(x @ model + np.log(shares))
+            found[np.arange(len(x)), self.y] -= 1
+            return found
 
-        for number in range(ROUNDS):
-            noised = release(number, exact, math.sqrt(2) * radius)  # no row's errors are longer than root 2
-            total = yield Share((noised.ravel() / rows).clip(-_BOUND / parties, _BOUND / parties), _BOUND, 4)
-            optimiser.step(total.reshape(x.shape[1], -1))
+        def mean(noised: Array) -> Share:
+            return Share((noised.ravel() / rows).clip(-_BOUND / parties, _BOUND / parties), _BOUND, 4)
+
+        for number in range(ROUNDS - _RATE_ROUNDS):
+            noised = release(number, lambda: shortened.T @ errors(optimiser.versions[-1]), math.sqrt(2) * radius)
+            optimiser.step((yield mean(noised)).reshape(x.shape[1], -1))
         model = np.mean(optimiser.versions[-_AVERAGED:], axis=0)
+        # The mean of versions is less spread than each, and so would predict a rare class too seldom.
+        for count in range(1, _RATE_ROUNDS + 1):
+            number = ROUNDS - _RATE_ROUNDS + count - 1
+            excess = yield mean(release(number, lambda: errors(model).sum(axis=0), math.sqrt(2)))
+            ratio = 1 + (excess - excess.mean()) / shares
+            model[-1] -= np.log(ratio.clip(0.5, 2)) / count / _CONSTANT  # dividing by the count averages the noise
         weights = model[:-1] / scales[:, None] / length
         return Discriminant(pooled.schema, pooled.fill, weights, _CONSTANT * model[-1], pooled.counts)
