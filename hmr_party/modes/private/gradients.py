@@ -19,11 +19,11 @@ from hmr_party.modes.private.model import Discriminant, Pooled
 
 ROUNDS = 40
 _RATE_ROUNDS = 4  # the last, which fit only how common each class is
-_AVERAGED = 10  # the last versions, whose mean has less noise than any one
-_MOMENTUM = 0.8
-_NOISE_A_STEP = 0.06  # how far noise alone may move a weight in one round. With more noise, steps are shorter
-_LONGEST_STEP = 2.5  # over the loss's curvature, which is what limits a step when there is little noise
-_RADIUS = 0.7  # in typical lengths of a row
+_AVERAGED = 14  # the last versions, whose mean has less noise than any one
+_MOMENTUM = 0.5
+_NOISE_A_STEP = 0.12  # how far noise alone may move a weight in one round. With more noise, steps are shorter
+_LONGEST_STEP = 6.0  # over the loss's curvature, which is what limits a step when there is little noise
+_RADIUS = 0.5  # in typical lengths of a row
 _CONSTANT = 0.3  # the feature that the bias multiplies, likewise
 _BOUND = 1e4  # of a number in the mean gradient, with its noise
 
