@@ -147,7 +147,7 @@ def attack(name: str, count: int, seed: int) -> harness.Result:
 
 
 def main() -> None:
-    options = harness.arguments(__doc__).parse_args()
+    options = harness.arguments(__doc__, seeds=1).parse_args()
     for name, count in CASES:
         key = f"joint-leakage-{name}-{count}"
         runs = [harness.cached(f"{key}-{seed}", partial(attack, name, count, seed)) for seed in range(options.seeds)]

@@ -78,9 +78,7 @@ def run(round_trip: float) -> harness.Result:
 
 def main() -> None:
     harness.arguments(__doc__).parse_args()
-    for milliseconds in (100, 0):
-        figures = harness.cached(f"joint-relay-{milliseconds}", partial(run, milliseconds / 1000))
-        harness.save("joint", {f"relay, {milliseconds} ms": figures})
+    harness.save("joint", {"relay, 100 ms": harness.cached("joint-relay-100", partial(run, 0.1))})
 
 
 if __name__ == "__main__":
