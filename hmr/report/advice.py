@@ -66,7 +66,7 @@ def stopped_because(result: Figures) -> str:
         sent = "no more were" if result["examples_sent"] else "none was"
         return f"examples would not pay, so {sent} sent: a budget would be likely to buy {gain} points of accuracy"
     if result.get("joint") and not result["budget"] and not result["private"]:
-        return "with --joint, no example is sent unless a --budget is given"
+        return "a joint run sends no example unless it is given a --budget"
     if result["stop_reason"] == "budget" and result["examples_sent"] < result["budget"]:
         return "what is left of the budget is too little for a batch that a receiver could learn from"
     if result["stop_reason"] == "no_progress" and not result["examples_sent"]:

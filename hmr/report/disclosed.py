@@ -38,6 +38,8 @@ def in_words(result: Figures) -> str:
         return "Disclosed: no row."
     if examples == spent:
         return f"Disclosed: {rows:,} rows, in {spent} examples of a budget of {budget}."
+    if not budget:
+        return f"Disclosed in this update: no row. Before it, {spent} examples were sent."
     return (
         f"Disclosed in this update: {rows:,} rows, in {examples} examples. "
         f"With those sent before it, {spent} of the budget of {budget} are spent."

@@ -10,6 +10,7 @@ import pytest
 
 import hmr
 from hmr.audit import audit
+from hmr.report import disclosed
 from hmr_common.errors import Refused
 from hmr_common.model.arrays import pack, unpack
 from hmr_common.model.bundle import Bundle
@@ -222,6 +223,7 @@ def test_it_can_be_added_by_an_update_and_a_budget_goes_on_from_it():
     found = joint(paths, budget=9, **settings)
     assert 0 < found.summary["examples_sent"] <= 9
     assert joint_in("out").to_bytes() == kept
+    assert "no row. Before it" in disclosed.in_words(joint(paths, update=True, **settings).summary)
     assert not audit([Path("out")]).faults
 
 

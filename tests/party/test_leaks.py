@@ -114,6 +114,7 @@ def test_for_every_limit_the_stricter_holds():
     strict |= {"summaries": False, "class_counts": False, "rows_in_model": False, "receivers": ["a"], "clients": []}
     strict |= {"min_summary_rows": 50, "min_category_rows": 50, "never_classes": ["x"], "withhold": ["y"]}
     strict |= {"not_identifiers": ["k"], "private": True}
+    strict |= {"joint": False, "min_joint_parties": 5, "min_joint_rows": 500}
     loose = {
         "max_rows": 9,
         "epsilon": 50,
@@ -125,6 +126,7 @@ def test_for_every_limit_the_stricter_holds():
     loose |= {"summaries": True, "class_counts": True, "rows_in_model": True, "receivers": ["a", "b"], "clients": "c"}
     loose |= {"min_summary_rows": 5, "min_category_rows": 2, "never_classes": [], "withhold": []}
     loose |= {"not_identifiers": ["k", "name"], "private": False}
+    loose |= {"joint": True, "min_joint_parties": 2, "min_joint_rows": 10}
     assert set(strict) == set(STRICTER) == set(Policy.model_fields) - {"consent_column"}
     for first, second in ((strict, loose), (loose, strict)):
         assert merge({"policy": first}, {"policy": second}) == {"policy": strict}
