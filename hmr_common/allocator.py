@@ -7,6 +7,7 @@ from hmr_common import limits
 
 _SPARE_BYTES = 512 * limits.MB  # for all the parties of one machine
 _MOST_SPARE_BYTES = 128 * limits.MB
+_M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 def environment(neighbours: int) -> dict[str, str]:
@@ -19,7 +20,16 @@ def environment(neighbours: int) -> dict[str, str]:
     return {"MALLOC_ARENA_MAX": "2", "MALLOC_TRIM_THRESHOLD_": str(spare), "MALLOC_MMAP_THRESHOLD_": str(spare // 4)}
 
 
+def _tell_glibc(function: str, *arguments: int) -> None:
+    if platform.libc_ver()[0] == "glibc":
+        getattr(ctypes.CDLL(None), function)(*arguments)
+
+
+def share_one_heap() -> None:
+    """glibc gives threads separate heaps, and each would keep the most memory that relayed frames ever took in it."""
+    _tell_glibc("mallopt", _M_ARENA_MAX, 1)
+
+
 def give_back() -> None:
     """Free memory that lies between live blocks is otherwise kept for good, so a process stays at its peak."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+    _tell_glibc("malloc_trim", 0)

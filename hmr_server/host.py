@@ -1,13 +1,11 @@
 """`hmr scheduler`: a federation's scheduler on a host of its own."""
 
 import contextlib
-import ctypes
-import platform
 import threading
 
 import grpc
 
-from hmr_common import logs
+from hmr_common import allocator, logs
 from hmr_common.net import rpc
 from hmr_common.net.metrics import serve_metrics
 from hmr_common.protocol.run_settings import RunSettings
@@ -17,8 +15,6 @@ from hmr_common.stubs import hmr_pb2_grpc as stubs
 from hmr_server import service
 from hmr_server.federation import Federation
 from hmr_server.scheduler import Scheduler
-
-_M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 class EnrolmentService(stubs.EnrolmentServicer):
@@ -46,12 +42,6 @@ def _gauges(scheduler: Scheduler, address: str) -> None:
     )
 
 
-def _share_one_heap() -> None:
-    """glibc gives threads separate heaps, and each would keep the most memory that relayed frames ever took in it."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
-
-
 def serve(
     federation: Federation,
     settings: RunSettings,
@@ -63,7 +53,7 @@ def serve(
     update: bool = False,
 ) -> Scheduler:
     """Run to the end, or with `keep_serving` until stopped."""
-    _share_one_heap()
+    allocator.share_one_heap()
     credentials, own = federation.credentials(), federation.settings
     listen = listen or rpc.every_interface(own.scheduler)
     enrol_listen = enrol_listen or rpc.every_interface(own.enrolment)

@@ -45,8 +45,7 @@ def _logits(graph: Graph, layers: Layers, features: str) -> str:
 
 
 def _head(graph: Graph, head: Head, scores: str, bases: Bases) -> str:
-    hidden = graph.op("Relu", graph.affine(_features(graph, head.sources, bases), head.hidden, head.hidden_bias))
-    logits = graph.affine(hidden, head.output, head.output_bias)
+    logits = _logits(graph, head.layers, _features(graph, head.sources, bases))
     own = range(len(head.output_bias) - 1)
     from_base = graph.op("Mul", graph.op("Log", graph.op("Add", scores, head.FLOOR)), 1 - head.blend)
     mixed = graph.op("Softmax", graph.op("Add", graph.op("Mul", graph.columns(logits, own), head.blend), from_base))

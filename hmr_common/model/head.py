@@ -6,7 +6,7 @@ import numpy as np
 
 from hmr_common import limits
 from hmr_common.errors import Refused
-from hmr_common.model.arrays import Feed, softmax, unpack
+from hmr_common.model.arrays import Feed, Layers, logits_of, softmax, unpack
 from hmr_common.rows import Array
 
 
@@ -27,8 +27,12 @@ class Head:
     output_bias: Array
     blend: float
 
+    @property
+    def layers(self) -> Layers:
+        return [(self.hidden, self.hidden_bias), (self.output, self.output_bias)]
+
     def logits(self, features: Array) -> Array:
-        return np.asarray(np.maximum(features @ self.hidden + self.hidden_bias, 0) @ self.output + self.output_bias)
+        return logits_of(self.layers, features)
 
     def scores(self, features: Array, base_scores: Array) -> Array:
         logits = self.logits(features)

@@ -33,9 +33,6 @@ class Work(ABC):
         """All the rounds. The last thing that they do is to commit the result, with the store's `joint_end`."""
 
     @abstractmethod
-    def note_end(self, end: JointEnd) -> None: ...
-
-    @abstractmethod
     def end_as_told(self, party: str, offer: Offer) -> None:
         """That party has seen the end, and this one has not, as when it restarted in the last round."""
 
@@ -123,7 +120,7 @@ class Rounds:
         earlier = {entry.parties for entry in self._log.of_kind(Contributed, self._store.run_id)}
         has_changed = bool(earlier - {_contributors(offers)})  # as when a party came back with a stricter policy
         if why_not := "differ" if has_changed else obstacle(list(offers.values()), work.has_check_rows):
-            work.note_end(why_not)
+            self._store.joint_end = why_not
             return self._end()
         name = digest(repr([(party, offer.model_dump()) for party, offer in offers.items()]).encode())
         if self._attempt and self._attempt.name == name:

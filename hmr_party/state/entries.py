@@ -188,9 +188,21 @@ class Recovered(Entry):
         return self.lost_epsilon, 0.0
 
 
-_CLASSES = (Told, Repaired, Sent, Received, VersionPublished, RowsInModel, Summarised, Noised, Erased, Recovered)
-_CLASSES_OF_JOINT_RUNS = (Contributed, NoisedGradient)
-_BY_KIND: dict[str, type[Entry]] = {each.KIND: each for each in (*_CLASSES, *_CLASSES_OF_JOINT_RUNS)}
+_CLASSES = (
+    Told,
+    Repaired,
+    Sent,
+    Received,
+    VersionPublished,
+    RowsInModel,
+    Summarised,
+    Noised,
+    Contributed,
+    NoisedGradient,
+    Erased,
+    Recovered,
+)
+_BY_KIND: dict[str, type[Entry]] = {each.KIND: each for each in _CLASSES}
 
 
 def read_entry(text: str) -> Entry | None:

@@ -102,9 +102,6 @@ class Counting(Work):
             self.totals.append(round((yield Share(np.array([number], float), 100.0))[0]))
         self.store.joint_end = "kept"
 
-    def note_end(self, end):
-        self.store.joint_end = end
-
     def end_as_told(self, party, offer):
         self.store.joint_end = offer.end
 

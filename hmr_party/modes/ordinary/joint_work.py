@@ -1,6 +1,6 @@
 """The joint rounds of an ordinary run: the strategy's plan, and the commit of its result."""
 
-from hmr_common.protocol.messages import JointEnd, Offer
+from hmr_common.protocol.messages import Offer
 from hmr_party.joint.rounds import Offers, Work
 from hmr_party.joint.shares import Steps
 from hmr_party.modes.ordinary.own_model import OwnModel
@@ -17,14 +17,16 @@ class OrdinaryWork(Work):
 
     def steps(self, offers: Offers) -> Steps[None]:
         assert self._plan
-        if new := (yield from self._plan.steps(offers)):
-            self._own_model.publish(new, lambda: self.note_end("kept"))
-        else:
-            self.note_end("no_help")
+        new = yield from self._plan.steps(offers)
 
-    def note_end(self, end: JointEnd) -> None:
-        self._store.joint_end = end
+        def note_end() -> None:
+            self._store.joint_end = "kept" if new else "no_help"
+
+        if new:
+            self._own_model.publish(new, note_end)
+        else:
+            note_end()
 
     def end_as_told(self, party: str, offer: Offer) -> None:
         """If there is a model, that party's manifest has it, and one is enough."""
-        self.note_end(offer.end)
+        self._store.joint_end = offer.end

@@ -14,6 +14,7 @@ import numpy as np
 from hmr_common.model.arrays import softmax
 from hmr_common.rows import Array
 from hmr_party.joint.shares import Share, Steps
+from hmr_party.modes.private import measuring
 from hmr_party.modes.private.coordinates import Coordinates
 from hmr_party.modes.private.model import Discriminant, Pooled
 
@@ -72,7 +73,7 @@ class Descent:
         x = np.c_[np.nan_to_num(self.x - pooled.fill) / scales / length, np.full(len(self.x), _CONSTANT)]
         radius = math.hypot(_RADIUS, _CONSTANT)
         # A long row counts for less. That goes by its cells and not by its label, so risks stay calibrated.
-        shortened = x * (radius / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), radius))
+        shortened = measuring.shortened(x, radius)
         rows, shares = pooled.counts.sum(), pooled.counts.sum(axis=0) / pooled.counts.sum()
         optimiser = _Optimiser(x.shape[1], shares)
 

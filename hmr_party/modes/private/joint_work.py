@@ -9,7 +9,7 @@ from collections.abc import Callable
 from hmr_common import limits
 from hmr_common.errors import Refused
 from hmr_common.model.arrays import pack, unpack
-from hmr_common.protocol.messages import JointEnd, Offer
+from hmr_common.protocol.messages import Offer
 from hmr_common.records import digest
 from hmr_common.rows import Array
 from hmr_common.settings import Policy
@@ -60,13 +60,11 @@ class PrivateWork(Work):
         with self._store.database.transaction():
             self._store.joint_model, self._store.joint_end = part, "kept"
 
-    def note_end(self, end: JointEnd) -> None:
-        self._store.joint_end = end
-
     def end_as_told(self, party: str, offer: Offer) -> None:
         if not offer.model:
-            return self.note_end(offer.end)
+            self._store.joint_end = offer.end
+            return
         content = self._seat.roster.peer(party).get_part(offer.model, limits.PART_BYTES)
         if digest(content) != offer.model:
             raise Refused(f"party {party!r} sent another joint model than it offered")
-        return self._keep(content)
+        self._keep(content)

@@ -61,7 +61,7 @@ def rows_to_be_named(accountant: Accountant, declared: bool) -> float:
     return threshold(accountant, declared) + 2 * accountant.noise(1, _DECLARED_COUNTS if declared else _COUNTS)
 
 
-def _shortened(x: Array, radius: float) -> Array:
+def shortened(x: Array, radius: float) -> Array:
     return np.asarray(x * (radius / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), radius)))
 
 
@@ -92,7 +92,7 @@ def _classes(labels: Array, declared: tuple[str, ...], accountant: Accountant) -
 def _centre(x: Array, rows: float, view: Coordinates, accountant: Accountant) -> tuple[Array, Array]:
     """The mean row, and the share of rows that have each feature. A cell adds to its sum or to its gaps, not both."""
     cells = np.hstack([np.nan_to_num(x), np.isnan(x[:, view.amounts])])
-    noised, noise = accountant.spend("centre", _shortened(cells, view.reach).sum(axis=0), view.reach, _CENTRE)
+    noised, noise = accountant.spend("centre", shortened(cells, view.reach).sum(axis=0), view.reach, _CENTRE)
     present = np.full(view.width, rows)
     present[view.amounts] = _clear(rows - _clear(noised[view.width :], noise), noise)
     centre = np.divide(noised[: view.width], present, out=np.zeros(view.width), where=present > 0).clip(-1, 1)
@@ -179,12 +179,12 @@ def noised_statistics(
     squares = variances / scales**2
     radius = math.sqrt(squares[view.vectors].sum() + 1.5**2 * squares[: view.vectors.start].sum())
     refine = _moments_pay(rows, view.width, accountant)
-    exact = _by_class(_shortened(x, radius), y, len(classes))
+    exact = _by_class(shortened(x, radius), y, len(classes))
     sums, noise = accountant.spend("sums", exact, radius, _SUMS if refine else accountant.left)
     means = sums / counts
     if refine:
         radius = _radius(np.linalg.norm(x - means[y], axis=1), radius, accountant)
-        residuals = _shortened(x - means[y], radius)
+        residuals = shortened(x - means[y], radius)
         sums, noise = accountant.spend("refined", _by_class(residuals, y, len(classes)), radius, _REFINED)
         moments, moment_noise = _moments(residuals, radius, accountant)
         means += sums / counts

@@ -141,7 +141,7 @@ class Schedule:
     rate: float
     decay: float
     dropout: float
-    least: int  # rows behind a unit's gradient
+    least: int  # how many of a batch's largest errors are cut to the same size
 
 
 Batches = Callable[[], OwnRows]

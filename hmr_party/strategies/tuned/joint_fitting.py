@@ -124,7 +124,6 @@ class Fitting:
         checking = sum(offer.weight for offer in offers if offer.check_rows)
         self._check_fraction = own.weight / checking if own.check_rows else 0.0
         self._checked = sum(offer.check_rows for offer in offers)
-        self._rounds = material.tuning.joint_rounds
 
     def steps(self) -> Steps[Fitted | None]:
         """None if the check rows say that it does not help."""
@@ -139,7 +138,7 @@ class Fitting:
 
         linear = Linear(np.vstack([np.zeros((len(support), len(classes))), prior]))
         affordable = _LINEAR_BYTES // (2 * 4 * linear.model.size)  # a share goes, and a total comes
-        yield from linear.fit(trial_rows, check, min(self._rounds // 3, affordable))
+        yield from linear.fit(trial_rows, check, min(self._tuning.joint_rounds // 3, affordable))
         members: list[Linear | Network] = [linear]
         if deep := self._network(support, prior):
             yield from deep.fit(self._batches(trial_rows, support), check)
@@ -228,7 +227,7 @@ class Fitting:
         (weights, bias), middle, (last, _) = network.new_layers([len(support), first, second, classes], self._common)
         layers = [(weights * self._is_common(support)[:, None], bias), middle, (last, prior)]
         schedule = Schedule(
-            self._rounds, tuning.joint_rate, tuning.joint_decay, tuning.joint_dropout, self._material.least
+            tuning.joint_rounds, tuning.joint_rate, tuning.joint_decay, tuning.joint_dropout, self._material.least
         )
         return Network(layers, schedule, self._rng)
 
