@@ -1,6 +1,7 @@
 """A join and a leave through --update, against runs from scratch, on three problems of the panel.
 
-The last party joins the others. The one that leaves is whichever sent the most rows.
+The last party joins the others. The one that leaves is whichever sent the most rows. A budget is given, or no row
+would be sent.
 """
 
 import tempfile
@@ -31,7 +32,7 @@ def measure(name: str, seed: int) -> harness.Result:
 
     def run(members: list[str], out: Path, **more: Any) -> hmr.Result:
         settings: dict[str, Any] = {"label": "y", "holdout": 0, "seed": seed, "transport": "in-process", "threads": 1}
-        return hmr.run({member: parties[member] for member in members}, out=out, **settings, **more)
+        return hmr.run({member: parties[member] for member in members}, out=out, budget=50, **settings, **more)
 
     def accuracy(found: hmr.Result) -> float:
         return 100 * found.model.score(test, test["y"])
