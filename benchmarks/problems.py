@@ -100,11 +100,15 @@ NOISY: dict[str, tuple[int, int | None]] = {
 }
 
 
-def by_site(table: str, sites: int, most_rows: int | None) -> tuple[list[Frame], list[Frame]]:
-    """Each site's training rows, and each site's test rows."""
+def of_the_largest_sites(table: str, sites: int) -> Frame:
     rows = pd.read_csv(DATA / "sites" / f"{table}.csv.gz", keep_default_na=False, na_values=[""], low_memory=False)
     largest = rows["site"].value_counts().head(sites).index
-    rows = rows[rows["site"].isin(largest)].sample(frac=1, random_state=0).iloc[:most_rows]
+    return rows[rows["site"].isin(largest)]
+
+
+def by_site(table: str, sites: int, most_rows: int | None) -> tuple[list[Frame], list[Frame]]:
+    """Each site's training rows, and each site's test rows."""
+    rows = of_the_largest_sites(table, sites).sample(frac=1, random_state=0).iloc[:most_rows]
     train, test = rows.iloc[len(rows) // 4 :], rows.iloc[: len(rows) // 4]
     return _natural(train), [test[test["site"] == site].drop(columns="site") for site in sorted(set(train["site"]))]
 

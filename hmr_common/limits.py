@@ -4,8 +4,10 @@ MB = 1 << 20
 
 PARTIES = 256
 ROWS = 20_000_000
+HELD_BACK_ROWS = 20_000  # that a party measures on; it takes a sample of any more
 COLUMNS = 10_000
 CLASSES = 10_000
+BANDED_CLASSES = 20  # with more, no party shares its scores by class
 LABEL_CHARACTERS = 500
 LINE_CHARACTERS = 4 * MB
 TABLE_BYTES = 8192 * MB

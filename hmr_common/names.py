@@ -3,7 +3,7 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from decimal import Decimal
 from functools import lru_cache
 
@@ -51,6 +51,11 @@ def sorted_labels(labels: Iterable[str]) -> list[str]:
 
 
 @lru_cache(maxsize=1 << 15)  # room for every name of the widest table
+def lacks_many_classes(own: Sized, all_classes: Sized) -> bool:
+    """Whether a party has at most two thirds of them. It then joins for the rest, which its own rows cannot show."""
+    return 3 * len(own) <= 2 * len(all_classes)
+
+
 def column_key(name: str) -> str:
     """Case, spaces and underscores do not tell columns apart."""
     return tidy(name.replace("_", " ")).casefold() or name.strip()

@@ -175,6 +175,10 @@ class Schema(Stored):
         """The schema that a release before format 3 would have agreed on."""
         return self.but(columns=tuple(column.but(notation=None, recode={}) for column in self.columns))
 
+    def takes_the_rows_of(self, other: "Schema") -> bool:
+        """As after an update, which may change only the classes."""
+        return (self.columns, self.image, self.encoder) == (other.columns, other.image, other.encoder)
+
     def class_key(self, label: object) -> str:
         """What two spellings of one class share."""
         return code_key(label) if self.coded_labels else label_key(label)

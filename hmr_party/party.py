@@ -131,6 +131,8 @@ class Participant:
         elif board.finished and (not self.has_results or self.mode.can_mend()):
             self.mode.catch_up()
             self._keep_results(board)
+        if self.finished:
+            self.mode.afterwards()
         self._warn_of_artefacts()
         return self._report
 

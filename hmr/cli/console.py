@@ -39,6 +39,11 @@ def say_json(value: Any) -> None:
     print(json.dumps(value, indent=1))
 
 
+def tell(text: str) -> None:
+    """For what is neither a result nor a warning."""
+    err.print(plain(text), soft_wrap=True)
+
+
 def complain(kind: str, message: str) -> None:
     err.print(Text.assemble((f"{kind}: ", "bold red" if kind == "error" else "yellow"), plain(message)), soft_wrap=True)
 
@@ -81,7 +86,7 @@ class Terminal(Watcher):
             complain("warning", text)
 
     def announce(self, text: str) -> None:
-        err.print(plain(text), soft_wrap=True)
+        tell(text)
 
     def doing(self, what: str) -> None:
         self._bar.update(self._task, description=what)

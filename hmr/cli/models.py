@@ -22,13 +22,6 @@ Thresholds = Annotated[
 ]
 
 
-def _check_target(out: Path, *inputs: Path) -> None:
-    if out.is_dir():
-        raise InputError(f"{out} is a folder; name a file to write")
-    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
-        raise InputError(f"{out} is one of the inputs, and would be lost; name another file")
-
-
 def _open(model: Path) -> "Bundle":
     from hmr.cli import console
     from hmr_common.model.bundle import Bundle
@@ -37,10 +30,6 @@ def _open(model: Path) -> "Bundle":
     if bundle.shortfall:
         console.complain("warning", bundle.shortfall)
     return bundle
-
-
-def _share(value: float | None) -> str:
-    return "-" if value is None else f"{value:.1%}"
 
 
 @with_groups(options.reading)
@@ -100,7 +89,7 @@ def predict(
         if out is None or out == Path("/dev/stdout"):
             write(sys.stdout, notes)
             return
-        _check_target(out, model, *data)
+        options.check_target(out, model, *data)
         with files.replacing(out) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
             write(file, notes)
 
@@ -111,34 +100,39 @@ def evaluate(
     data: Annotated[Path, typer.Argument(help="Labelled data.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     threshold: Thresholds = None,
+    by: Annotated[list[str] | None, typer.Option(metavar="COL", help="Also by each value of it. Repeatable.")] = None,
+    against: Annotated[Path | None, typer.Option(metavar="MODEL", help="Compare with this model file.")] = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page that holds no row.")] = None,
+    group: Annotated[
+        str | None, typer.Option(metavar="COL", help="Rows with the same value here count as one case in intervals.")
+    ] = None,
     *,
     settings: Settings,
 ) -> None:
     """Measure a model on labelled data.
 
-    Example: hmr evaluate out/model.hmr test.csv --json
+    Example: hmr evaluate out/model.hmr test.csv --by sex --against last.hmr --report page.html
     """
-    from hmr.cli import console
-    from hmr.predict import batch
+    from hmr.cli import console, showing_evaluations
     from hmr.predict.combiner import Combiner
-    from hmr.predict.decision import Decision
+    from hmr.predict.evaluation import Evaluation
+    from hmr.report import evaluation_page
     from hmr_common.settings import Reading
+    from hmr_common.storage import files
 
-    predictor = Combiner(_open(model))
-    decision = Decision(predictor.schema, options.pairs(threshold, "--threshold"))
+    if report:
+        options.check_page(report, model, data, *filter(None, [against]))
+    reading, thresholds = Reading.parse(settings, "the command line"), options.pairs(threshold, "--threshold")
     with console.noting() as notes:
-        found = batch.evaluate(predictor, data, Reading.parse(settings, "the command line"), decision, notes)
+        evaluation = Evaluation(data, reading, thresholds, notes, by or (), group)
+        found = evaluation.of(Combiner(_open(model)), Combiner(_open(against)) if against else None)
     if as_json:
         console.say_json(found)
-        return
-    low, high = found["interval"]
-    console.say(f"Accuracy: {found['accuracy']:.1%} on {found['rows']:,} rows (95% interval {low:.1%} to {high:.1%}).")
-    console.say(f"Balanced accuracy: {found['balanced_accuracy']:.1%}.")
-    console.say("AUC: undefined on these labels." if found["auc"] is None else f"AUC: {found['auc']:.3f}.")
-    console.say(f"Log loss: {found['log_loss']:.3f}. Calibration error: {found['calibration_error']:.3f}.\n")
-    classes = found["classes"]
-    rows = [(each["label"], each["rows"], _share(each["recall"]), _share(each["precision"])) for each in classes]
-    console.out.print(console.table(("class", "rows", "recall", "precision"), rows))
+    else:
+        showing_evaluations.show(found)
+    if report:
+        files.write(report, evaluation_page.render(found, thresholds).encode())
+        console.tell(f"Wrote {report}")
 
 
 def export(
@@ -160,7 +154,7 @@ def export(
     if not (onnx or offline):
         raise InputError("say what to write, with --onnx FILE or --offline FILE")
     for target in filter(None, (onnx, offline)):
-        _check_target(target, model)
+        options.check_target(target, model)
     bundle = Combiner(_open(model)).with_encoder(encoder)
     if onnx:
         _, *beside = write_onnx(bundle, onnx)

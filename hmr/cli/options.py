@@ -4,6 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -40,6 +41,22 @@ def pairs(values: Iterable[str] | None, flag: str) -> dict[str, str]:
     if len(found := dict(value.rsplit("=", 1) for value in values or ())) < len(list(values or ())):
         raise InputError(f"{flag} gives the same name twice")
     return found
+
+
+def check_target(out: Path, *inputs: Path) -> None:
+    if out.is_dir():
+        raise InputError(f"{out} is a folder; name a file to write")
+    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
+        raise InputError(f"{out} is one of the inputs, and would be lost; name another file")
+
+
+def check_page(page: Path, *inputs: Path) -> None:
+    """A flag whose value was forgotten takes the next word, which may be a file of data."""
+    check_target(page, *inputs)
+    if page.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"the page is written as HTML, so its name must end in .html, unlike {page}")
+    if not page.absolute().parent.is_dir():
+        raise InputError(f"cannot write {page}: there is no folder {page.parent}")
 
 
 def reading(
@@ -122,7 +139,7 @@ def party(
         str | None, _file("The values that are black and white in images of over 8 bits.", metavar="LOW,HIGH")
     ] = None,
     class_weight: Annotated[
-        str | None, _run("'balanced' makes each of a party's classes count the same.", metavar="balanced")
+        str | None, _run("'balanced' makes a party's classes count the same, and spoils its risks.", metavar="balanced")
     ] = None,
     device: Annotated[str | None, _run("Where networks train: auto, cpu, cuda or mps.", metavar="NAME")] = None,
     threads: Annotated[int | None, _run("Threads for each party.", metavar="N")] = None,

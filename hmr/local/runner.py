@@ -9,14 +9,15 @@ from hmr.local import folders
 from hmr.local.cluster import Cluster
 from hmr.local.job import Job
 from hmr.local.progress import Watcher
+from hmr.report.on_test_rows import TestSet
 from hmr.report.own_rows import own_rows
-from hmr.report.result import Figures, TestSet, build_result
+from hmr.report.result import Figures, build_result
 from hmr.report.snapshots import Snapshots
 from hmr_common.agreement.artefacts import find_artefacts, warnings_about
 from hmr_common.agreement.schemas import agree_for
 from hmr_common.errors import HmrError, InputError
 from hmr_common.model.bundle import MODEL_FILE, Bundle
-from hmr_common.model.versions import deliver
+from hmr_common.model.versions import deliver, earlier_model
 from hmr_common.protocol.disclosures.wording import in_one_line
 from hmr_common.schema import Profile, Schema
 from hmr_common.storage import files
@@ -51,7 +52,14 @@ def _write(figures: Figures, folder: Path, owner_only: bool = False) -> Figures:
 def _write_for_party(figures: Figures, party: Path, run: str, schema: Schema) -> Figures:
     """The shared figures, and those that are for this party alone."""
     scores = OwnScores.load(party, run)
-    return _write(figures | {"own_rows": scores and own_rows(scores, schema)}, party, owner_only=True)
+    return _write(figures | {"own_rows": scores and own_rows(scores, schema, figures)}, party, owner_only=True)
+
+
+def own_verdicts(result: Figures, out: Path) -> dict[str, Figures]:
+    """From the parties' own results, in the folder of a run on one machine."""
+    paths = {party["name"]: out / "parties" / party["name"] / RESULT_FILE for party in result["parties"]}
+    own = {name: json.loads(files.read(path)).get("own_rows") for name, path in paths.items() if path.exists()}
+    return {name: figures["verdict"] for name, figures in own.items() if figures}
 
 
 def _with_logs(shared: Shared, parties: Sequence[Path]) -> Shared:
@@ -76,7 +84,10 @@ def write_results(
     """From one party's copy of the model and of the shared figures. Each of `parties` gets its own report too."""
     shared = Shared.from_bytes(files.read(party / SHARED_FILE), party / SHARED_FILE)
     bundle = Bundle.load(party / MODEL_FILE).compared_with(shared.status.final_versions)
-    figures = build_result(_with_logs(shared, parties or [party]), bundle, test, snapshots)
+    earlier = (
+        earlier_model(out, shared.status.earlier_models, bundle.schema) if test and shared.status.changes else None
+    )
+    figures = build_result(_with_logs(shared, parties or [party]), bundle, test, snapshots, earlier)
     if out == party:
         return _write_for_party(figures, party, shared.status.run, bundle.schema)
     deliver(out / MODEL_FILE, bundle.to_bytes() if bundle.shortfall else files.read(party / MODEL_FILE))

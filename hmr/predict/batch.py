@@ -3,16 +3,14 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Protocol, TextIO
+from typing import Protocol, TextIO
 
 import numpy as np
 
-from hmr.predict.combiner import Combiner, true_labels, typed_classes
+from hmr.predict.combiner import Combiner, typed_classes
 from hmr.predict.decision import DECIMALS, Decision, probabilities
 from hmr.predict.familiar import checked_queries
-from hmr.predict.metrics import Confusion, Quality
 from hmr_common.data.embedding import Embedding
-from hmr_common.errors import InputError, listing
 from hmr_common.margin import MaxModel
 from hmr_common.rows import Array, Rows
 from hmr_common.schema import Schema
@@ -93,28 +91,3 @@ def write_predictions(
             done += len(chosen)
     if not started:
         write_rows(out, [_header(own, keep)])
-
-
-def evaluate(
-    predictor: Predictor, data: Path, reading: Reading, decision: Decision, notes: list[str]
-) -> dict[str, Any]:
-    schema, confusion, unlabelled = predictor.schema, Confusion(), 0
-    classes, quality = np.array(schema.classes, object), Quality(schema.classes)
-    known, embedding = _known(predictor), _embedding(predictor, reading)
-    for batch in checked_queries(data, schema, known, reading, notes, labelled=True, embedding=embedding):
-        assert batch.labels is not None
-        labelled = batch.labels != ""
-        unlabelled += int((~labelled).sum())
-        remaining = true_labels(batch.labels[labelled], schema)
-        for combined in predictor(batch.rows[labelled]):
-            true, remaining = np.split(remaining, [len(combined.scores)])
-            chosen = decision.columns(combined.scores, combined.classes)
-            confusion.add(true, classes[combined.classes[chosen]])
-            quality.add(true, _probabilities(combined, schema))
-    if not confusion.counts:
-        raise InputError(f"{data} has no labelled rows")
-    if unlabelled:
-        notes.append(f"{data}: left out {unlabelled} row(s) with no label")
-    if unknown := set(confusion.by_class()) - set(schema.classes):
-        notes.append(f"{data}: the model does not know the class {listing(sorted(unknown))}; those rows count as wrong")
-    return {"format": 1, **confusion.figure(), "unlabelled": unlabelled, **confusion.details(), **quality.figures()}

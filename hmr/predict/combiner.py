@@ -48,6 +48,8 @@ class Combiner:
     def __init__(self, bundle: Bundle) -> None:
         self.bundle, self.schema = bundle, bundle.schema
         self.parties = [model.manifest.party for model in bundle.models]
+        known = {label for model in bundle.models for label in model.manifest.classes}
+        self.classes = [label for label in self.schema.classes if label in known]  # the columns of its scores
         self._runtime = LocalRuntime(min(os.cpu_count() or 1, 4), bounded=True)
         self._embedding: Embedding | None = None
 

@@ -8,13 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from hmr_common import ranking
+from hmr_common import limits
+from hmr_common.measures import ranking
+from hmr_common.measures.judging import ACCURACY, AUC, LEAST_PROBABILITY
 from hmr_common.names import sorted_labels
 from hmr_common.rows import Array
 
 _Z = 1.96
-_GAP_THAT_MATTERS = 0.02
-_LEAST_PROBABILITY = 1e-6  # so that one confident mistake does not make the log loss infinite
+GAP_THAT_MATTERS = 0.02  # in accuracy or AUC
+# Where nearly all rows have one class, few models are right more often. One that ranks the rows still has its use.
+DOMINANT_SHARE = 0.75
 _CALIBRATION_BINS = 15
 _EXACT_CELLS = 4_000_000  # probabilities that a stream holds before it turns to counting them in bins
 _LOG_ODDS_EDGES = np.linspace(-16, 16, 8191)  # even in log odds, so as fine near 0 and 1 as rare classes need
@@ -32,16 +35,31 @@ def figure(right: int, rows: int, balanced: float | None = None) -> dict[str, An
     return {"accuracy": right / rows, "interval": wilson(right, rows), "balanced_accuracy": balanced, "rows": rows}
 
 
+def mean_figure(right: float, rows: int) -> dict[str, Any]:
+    """A mean over several models' accuracies, which has no interval of its own."""
+    return {"accuracy": right / rows, "rows": rows}
+
+
 def among_groups(found: dict[str, Any], cases: float) -> dict[str, Any]:
     """That figure, with the interval of rows that are worth only so many independent cases."""
     return found | {"interval": wilson(found["accuracy"] * cases, cases)} if cases < found["rows"] else found
+
+
+def fitting_measure(classes: int, commonest: float | None, accuracy: float | None) -> str:
+    """Accuracy tells models apart only where they are right far more often than the commonest class's share."""
+    if classes == 2 or (commonest or 0) >= DOMINANT_SHARE:
+        return AUC
+    if commonest is None or accuracy is None or classes > limits.BANDED_CLASSES:
+        return ACCURACY
+    halfway_to_perfect = (1 + commonest) / 2
+    return AUC if accuracy < halfway_to_perfect else ACCURACY
 
 
 def clearly_above(high: dict[str, Any], low: dict[str, Any]) -> bool:
     """By a gap that matters, and that Newcombe's 95% interval for a difference of proportions puts above 0."""
     gap = high["accuracy"] - low["accuracy"]
     noise = math.hypot(high["accuracy"] - high["interval"][0], low["interval"][1] - low["accuracy"])
-    return bool(gap >= _GAP_THAT_MATTERS and gap > noise)
+    return bool(gap >= GAP_THAT_MATTERS and gap > noise)
 
 
 @dataclass
@@ -105,7 +123,7 @@ class Quality:
         places = np.array([self._places.get(label, -1) for label in true])
         probabilities = np.asarray(probabilities, np.float64)
         of_true = np.where(places >= 0, probabilities[np.arange(len(places)), places], 0)
-        self._loss -= float(np.log(np.maximum(of_true, _LEAST_PROBABILITY)).sum())
+        self._loss -= float(np.log(np.maximum(of_true, LEAST_PROBABILITY)).sum())
         top, right = probabilities.max(axis=1), probabilities.argmax(axis=1) == places
         bins = np.minimum((top * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
         self._overconfidence += np.bincount(bins, top - right, _CALIBRATION_BINS)

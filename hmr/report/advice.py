@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from hmr.predict.metrics import clearly_above
-from hmr.report import baseline, joint_model, label_coding
+from hmr.predict.gains import TOO_FEW
+from hmr.report import answer, baseline, joint_model, label_coding
+from hmr_common.errors import listing
 from hmr_common.model.bundle import shortfall
 from hmr_common.protocol.strategies import STRATEGIES
 from hmr_common.protocol.verdict import LEAST_PROMISE
@@ -18,20 +19,6 @@ STOPPED = {
     "released": "every party has made its one release, and the model is made from those",
     "absence": "a party did not answer, and the others had nothing more to send",
 }
-
-
-def better_alone(result: Figures) -> list[Figures]:
-    """The parties whose own model clearly beats the combined one on their own cases.
-
-    A model that lacks some classes is left out: it has fewer answers to choose from, and cannot replace the other.
-    """
-    classes = {label for party in result["parties"] for label in party["classes"]}
-    return [
-        party
-        for party in result["parties"]
-        if party["own"] and party["final"] and set(party["classes"]) == classes
-        if clearly_above(party["own"], party["final"])
-    ]
 
 
 def not_whole(result: Figures) -> str:
@@ -75,17 +62,22 @@ def stopped_because(result: Figures) -> str:
 
 
 def cautions(result: Figures) -> list[str]:
+    return failings(result) + other_cautions(result)
+
+
+def _came_trained(result: Figures) -> list[str]:
+    names = [party["name"] for party in result["parties"] if party["came_trained"]]
+    if not names or result["measured_on"] != "held_back":
+        return []
+    return [
+        f"The model of {listing(names)} came trained, perhaps on the rows held back. Then model.hmr's figures are "
+        "too good as well. For a verdict, set `trained = false`, or give a --test file of rows that no model has seen."
+    ]
+
+
+def other_cautions(result: Figures) -> list[str]:
     found = [artefact["text"] for artefact in result.get("artefacts", ()) if not artefact["declared"]]
-    rows = "test rows" if result["measured_on"] == "test" else "party's own held-back rows"
-    found += failings(result) + joint_model.warnings(result)
-    if alone := better_alone(result):
-        each = ", ".join(
-            f"{p['name']} ({p['own']['accuracy']:.1%} against {p['final']['accuracy']:.1%})" for p in alone
-        )
-        found.append(
-            f"A party does better alone than with model.hmr. On the {rows}: {each}. "
-            "For its own cases it should try the site.hmr in its folder."
-        )
+    found += joint_model.warnings(result) + answer.losses(result) + _came_trained(result)
     if lost := result.get("examples_before_recovery"):
         found.append(
             f"{lost} of the examples were sent before a recovery. They count against the budget, "
@@ -105,9 +97,16 @@ def cautions(result: Figures) -> list[str]:
     return found
 
 
+def _share_classes(result: Figures) -> bool:
+    held = [label for party in result["parties"] for label in party["classes"]]
+    return len(held) >= 2 * len(set(held))
+
+
 def next_steps(result: Figures) -> list[str]:
     if result["private"]:
+        joint = "Where the parties share their classes, --joint gives a better model under the same guarantee."
         return [
+            *([] if result["joint"] or not _share_classes(result) else [joint]),
             "Closer bounds, declared classes, more rows or a larger --epsilon give a better model.",
             "The same command again spends nothing. A run with --new-run spends its epsilon on top of this one's.",
         ]
@@ -123,14 +122,30 @@ def next_steps(result: Figures) -> list[str]:
         "absence": ["Start the absent party, the others and the scheduler again. The run continues."],
     }[result["stop_reason"]]
     if _was_not_begun(result):
-        steps = ["The same command with a --budget goes on from here, and sends any batch that could mend an error."]
+        steps = []  # a budget would send rows for nothing
     if STRATEGIES[result["strategy"]].retrains:
         steps.append("--strategy tuned is faster, and usually gains more from each row.")
     elif result.get("joint"):
         steps = steps if result["budget"] else ["The same command with a --budget goes on from here, with examples."]
     elif not result["summaries"]:
         steps.append("If every party allows it, --joint trains one more model from masked sums, and sends no row.")
-        steps.append("If every party allows it, --summaries shares class statistics, often in place of any rows.")
+        if not _share_classes(result):
+            steps.append("If every party allows it, --summaries shares class statistics, often in place of any rows.")
+    return [*_about_the_figures(result), *steps]
+
+
+def _about_the_figures(result: Figures) -> list[str]:
+    steps = []
+    if any(party["verdict"]["word"] == TOO_FEW for party in answer.with_verdicts(result)):
+        steps.append(
+            "A party with too few cases can settle its verdict on new ones, with `hmr evaluate site.hmr NEW.csv`. "
+            "A larger --holdout narrows the intervals too, and leaves fewer rows to train on."
+        )
+    if weighted := [kind["parties"] for kind in result["left"] if kind["kind"] == "class_weights"]:
+        steps.append(
+            f"With class weights at {listing(weighted[0])}, the probabilities overstate the rare classes. To keep them "
+            "true, run without --class-weight, and find more cases with --threshold CLASS=P when you predict."
+        )
     if result["final"] and result["final"]["rows"] < 200:
         steps.append(f"Accuracy rests on only {result['final']['rows']} rows. Try other seeds before relying on it.")
     return steps

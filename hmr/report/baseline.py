@@ -3,12 +3,14 @@
 from collections import Counter
 from typing import Any
 
+import numpy as np
+
+from hmr.predict.metrics import DOMINANT_SHARE
+from hmr_common.rows import Array
 from hmr_party.state.shared import Shared
 
 Figures = dict[str, Any]
 
-# Where nearly all rows have one class, few models are right more often. One that ranks the rows still has its use.
-_DOMINANT_SHARE = 0.75
 _USEFUL_AUC = 0.6
 
 
@@ -20,15 +22,13 @@ def of_counts(rows_by_class: Counter[str], rows: int, auc: float | None) -> Figu
     return {"label": label, "accuracy": count / rows, "model_auc": auc}
 
 
-def of_held_back_rows(shared: Shared) -> Figures | None:
+def of_held_back_rows(shared: Shared, auc: float | None) -> Figures | None:
     """Each party counts only its own commonest class, so the accuracy may be too low."""
     counts = shared.status.comparable(-1)
     tallies = {name: tally for name, tally in shared.tallies.items() if name in counts and tally.commonest}
     by_class: Counter[str] = Counter()
     for tally in tallies.values():
         by_class[tally.commonest] += tally.commonest_rows
-    areas = [(tally.auc, counts[name].rows) for name, tally in tallies.items() if tally.auc is not None]
-    auc = sum(area * rows for area, rows in areas) / sum(rows for _, rows in areas) if areas else None
     return of_counts(by_class, sum(count.rows for count in counts.values()), auc)
 
 
@@ -39,15 +39,21 @@ def of_noised_counts(shared: Shared) -> Figures | None:
     return of_counts(by_class, by_class.total(), None)
 
 
-def ranking(result: Figures) -> str:
-    """What a model of a rare outcome is worth, which its accuracy cannot show. Empty for any other."""
-    plain = result.get("commonest")
-    if not plain or plain["accuracy"] < _DOMINANT_SHARE or plain["model_auc"] is None:
-        return ""
-    return (
-        f"Always answering {plain['label']!r} is right on {plain['accuracy']:.1%} of the rows, so judge model.hmr by "
-        f"how its probabilities rank them. Its AUC is about {plain['model_auc']:.2f}, where 0.5 is guessing."
-    )
+def entropy(labels: Array) -> float:
+    """The log loss of giving every row the classes' shares."""
+    shares = np.unique(labels, return_counts=True)[1] / len(labels)
+    return float(-shares @ np.log(shares))
+
+
+def has_a_rare_outcome(commonest: Figures | None) -> bool:
+    return commonest is not None and commonest["accuracy"] >= DOMINANT_SHARE
+
+
+def _ranks_beyond_chance(result: Figures) -> bool:
+    """Parties whose labels are coded differently pass this too, so it counts only for labels that they all have."""
+    is_shared = len({frozenset(party["classes"]) for party in result["parties"]}) == 1
+    interval = result["quality"] and result["quality"]["auc_interval"]
+    return bool(is_shared and interval and interval[0] > 0.5)
 
 
 def warning(result: Figures) -> str:
@@ -55,8 +61,8 @@ def warning(result: Figures) -> str:
     final, plain = result["final"], result.get("commonest")
     if not final or not plain or final["interval"][0] > plain["accuracy"]:
         return ""
-    is_rare_outcome, auc = plain["accuracy"] >= _DOMINANT_SHARE, plain["model_auc"]
-    if is_rare_outcome and auc is not None and auc >= _USEFUL_AUC:
+    is_rare_outcome, auc = has_a_rare_outcome(plain), plain["model_auc"]
+    if auc is not None and auc >= _USEFUL_AUC and (is_rare_outcome or _ranks_beyond_chance(result)):
         return ""
     advice = "Do not use it as it is. Check the label column, and whether the other columns say anything about it."
     if final["rows"] * (final["accuracy"] - plain["accuracy"]) > final["rows"] ** 0.5 / 2:  # a standard error at most

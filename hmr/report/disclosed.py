@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from hmr_common.graphs.runtime import Parts
+from hmr_common.model.parts import Published
 from hmr_common.protocol.disclosures.catalogue import described
 from hmr_common.protocol.disclosures.wording import guarantee
 from hmr_common.protocol.messages import Status, Tally
@@ -9,8 +11,18 @@ from hmr_common.protocol.messages import Status, Tally
 Figures = dict[str, Any]
 
 
-def of_party(tally: Tally | None) -> Figures:
-    return {"rows_sent_all_runs": tally.rows_sent_all_runs if tally else None}
+def of_party(tally: Tally | None, model: Published | None, parts: Parts) -> Figures:
+    """The sizes are those of its final model."""
+    published = None
+    if model:
+        gate = [model.manifest.gate, model.gate.trees] if model.gate else []
+        published = {
+            "models": tally.bases or None if tally else None,
+            "model_bytes": len(parts[model.manifest.base]),
+            "gates": tally.gates or None if tally else None,
+            "gate_bytes": sum(len(parts[part]) for part in gate if part),
+        }
+    return {"rows_sent_all_runs": tally.rows_sent_all_runs if tally else None, "published": published}
 
 
 def of_run(status: Status, tallies: dict[str, Tally]) -> Figures:
@@ -44,6 +56,20 @@ def in_words(result: Figures) -> str:
         f"Disclosed in this update: {rows:,} rows, in {examples} examples. "
         f"With those sent before it, {spent} of the budget of {budget} are spent."
     )
+
+
+def besides_rows(result: Figures) -> str:
+    """The larger things that left, so that "no row" is never read as "nothing"."""
+    names = {
+        "release": "noised class statistics",
+        "model": "models",
+        "gate": "gates",
+        "summary": "class summaries",
+        "shares": "masked sums",
+        "sums": "sums over check rows",
+    }
+    left = {kind["kind"] for kind in result["left"]}
+    return ", ".join(name for key, name in names.items() if key in left)
 
 
 def examples_in_this_run(result: Figures) -> int:

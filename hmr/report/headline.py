@@ -1,48 +1,109 @@
-"""The first things said of a result: what a party gains over what it had, and whether accuracy misleads."""
+"""How good model.hmr is, in words, by the measure that fits the outcome."""
 
+import shlex
 from collections.abc import Sequence
 from typing import Any
 
 from hmr.predict.metrics import wilson
-from hmr.report import disclosed
+from hmr.report import baseline, disclosed, numbers
 from hmr_common.errors import listing
+from hmr_common.measures.judging import AUC
 
 Figures = dict[str, Any]
-MODEL_NAMES = {"own": "its own model", "final": "model.hmr", "site": "site.hmr"}
 
 _RARE = 0.5  # a rare class has less than this much of an even share of the rows
 _RECALL_GAP = 0.2  # accuracy hides a class whose recall is this far under it, even at the top of its interval
 _BALANCED_GAP = 0.1  # the same gap, as balanced accuracy shows it with two classes
-_REMEDY = "Try --class-weight balanced when you run, or --threshold CLASS=P when you predict."
 
 
 def _mean(figures: Sequence[Figures], key: str) -> float:
     return float(sum(each[key] * each["rows"] for each in figures) / sum(each["rows"] for each in figures))
 
 
-def own_cases(result: Figures) -> dict[str, float]:
-    """Each model's accuracy on the held-back rows of the party that would use it, over all the parties."""
-    parties = [party for party in result["parties"] if party["own"] and party["final"]]
-    if result["measured_on"] != "held_back" or not parties:
-        return {}
-    known = [model for model in MODEL_NAMES if all(party[model] for party in parties)]
-    return {model: _mean([party[model] for party in parties], "accuracy") for model in known}
+def stages_measured(result: Figures) -> list[str]:
+    return [stage for stage in ("alone", "own", "initial", "final", "site") if any(p[stage] for p in result["parties"])]
+
+
+def quality_at_hand(result: Figures) -> tuple[Figures | None, str]:
+    """The shared figures, or else a party's own, with words that say so."""
+    shared, own = result["quality"], result.get("own_rows")
+    if own and own["final"][AUC] is not None and not (shared and shared[AUC] is not None):
+        return own["final"], "on this party's own rows; "
+    return shared, ""
+
+
+def _rows_measured(result: Figures) -> str:
+    if result["measured_on"] == "test":
+        return f"{result['final']['rows']:,} test rows"
+    but = f" but {listing(result['unmeasured'])}" if result.get("unmeasured") else ""
+    return f"{'about ' if result['private'] else ''}{result['final']['rows']:,} held-back rows of all the parties{but}"
+
+
+def _by_accuracy(result: Figures) -> str:
+    final = result["final"]
+    said = f"{final['accuracy']:.1%} with model.hmr ({numbers.span(final['interval'], 'accuracy')})"
+    alone = f"{result['alone']['accuracy']:.1%} with one party's model on average, " if result["alone"] else ""
+    return f"Accuracy on {_rows_measured(result)}: {alone}{said}."
+
+
+def _by_auc(result: Figures) -> str:
+    quality, everyone = result["quality"], len(result["parties"])
+    if not quality or quality[AUC] is None:
+        if result["measured_on"] == "test":
+            return "The test rows are all of one class, so they give no AUC."
+        why = (
+            "A private run shares no AUC"
+            if result["private"]
+            else "No party had enough held-back cases to share an AUC"
+        )
+        return f"{why}. Each party's own report has its own, and a --test file gives one for all."
+    rows = _rows_measured(result)
+    if len(quality.get("auc_of", result["parties"])) < everyone:
+        rows = f"the held-back rows of the {len(quality['auc_of'])} of {everyone} parties with enough cases to share"
+    within = " as a mean of the parties' own" if quality.get("auc_within_parties") else ""
+    return (
+        f"On {rows}, model.hmr has an AUC of {quality[AUC]:.3f} ({numbers.span(quality['auc_interval'])}){within}, "
+        f"where guessing gives 0.5. Its log loss is {quality['log_loss']:.3f}."
+    )
+
+
+def _against_the_commonest(result: Figures) -> str:
+    if not (plain := result["commonest"]):
+        return ""
+    said = (
+        f"Always answering {plain['label']!r} is right on {plain['accuracy']:.1%} of the rows, and model.hmr on "
+        f"{result['final']['accuracy']:.1%}."
+    )
+    if not baseline.has_a_rare_outcome(plain):
+        return said
+    measured = (result["quality"] or {}).get("log_loss_of", ())
+    lacks_cases = (
+        result["measured_on"] == "held_back" and not result["private"] and len(measured) < len(result["parties"])
+    )
+    flattered = " Both may be too high, since a party does not count a class with under 5 held-back rows."
+    return f"{said}{flattered if lacks_cases else ''} With so rare an outcome, accuracy says little."
 
 
 def gains(result: Figures) -> list[str]:
-    if not (final := result["final"]):
+    if not result["final"]:
         return []
-    but = f" but {listing(result['unmeasured'])}" if result.get("unmeasured") else ""
-    basis = "test rows" if result["measured_on"] == "test" else f"held-back rows of all the parties{but}"
-    if result["private"] and result["measured_on"] == "held_back":
-        low, high = final["interval"]
-        return [f"Accuracy on about {final['rows']:,} {basis}: {final['accuracy']:.1%} ({low:.1%} to {high:.1%})."]
-    alone = f"{result['alone']['accuracy']:.1%} with one party's model on average, " if result["alone"] else ""
-    lines = [f"Accuracy on {final['rows']:,} {basis}: {alone}{final['accuracy']:.1%} with model.hmr."]
-    if own := own_cases(result):
-        each = ", ".join(f"{accuracy:.1%} with {MODEL_NAMES[model]}" for model, accuracy in own.items())
-        lines.append(f"On a party's own cases, on average: {each}.")
-    return lines
+    lines = [_by_auc(result), _against_the_commonest(result)] if result["measure"] == AUC else [_by_accuracy(result)]
+    return list(filter(None, lines))
+
+
+def _rarest(result: Figures) -> Figures | None:
+    by_class = (quality_at_hand(result)[0] or {}).get("by_class", ())
+    return min(by_class, key=lambda each: each["observed"], default=None)
+
+
+def rates(result: Figures) -> str:
+    """Whether the risks are too high or too low on the whole."""
+    if result["measure"] != AUC or not (result["quality"] or {}).get("by_class") or not (rarest := _rarest(result)):
+        return ""
+    seen = f"{rarest['observed']:.1%} ({numbers.span(rarest['observed_interval'], 'accuracy')})"
+    return (
+        f"It predicts {rarest['label']!r} for {rarest['predicted']:.1%} of these rows on average, and {seen} have it."
+    )
 
 
 def what_examples_bought(result: Figures) -> str:
@@ -71,9 +132,17 @@ def _missed_classes(classes: Sequence[Figures], accuracy: float) -> str:
     return f"model.hmr finds {worst['recall']:.0%} of the {worst['rows']:,} rows of class {worst['label']!r}{more}"
 
 
+def _remedy(result: Figures) -> str:
+    """Class weights would find more cases too, but they spoil the probabilities."""
+    if not (rarest := _rarest(result)):
+        return "To find more of them, give --threshold CLASS=P when you predict."
+    flag = shlex.quote(f"{rarest['label']}={rarest['predicted']:.2g}")
+    return f"To flag every row whose risk is above the average, give --threshold {flag} when you predict."
+
+
 def rare_class_warning(result: Figures) -> str:
     """Empty unless accuracy hides a rare class with poor recall."""
-    remedy = "Try --threshold CLASS=P when you predict." if result.get("private") else _REMEDY
+    remedy = _remedy(result)
     exact = []  # shared counts by class leave out small cells, so they would understate a rare class's recall
     if result["measured_on"] == "test":
         exact.append(("", result["final"] | {"classes": result["classes"]}))
@@ -89,7 +158,6 @@ def rare_class_warning(result: Figures) -> str:
         least_accuracy, _ = wilson(round(_mean(finals, "accuracy") * rows), rows)
         if balanced < least_accuracy - _BALANCED_GAP:
             return (
-                f"Accuracy hides poor recall of a rare class: balanced accuracy is only about {balanced:.0%}. "
-                f"Each party's own report shows its classes. {_REMEDY}"
+                f"Accuracy hides poor recall of a rare class: balanced accuracy is only about {balanced:.0%}. {remedy}"
             )
     return ""

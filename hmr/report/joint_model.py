@@ -3,6 +3,7 @@
 from typing import Any
 
 from hmr_common.errors import listing
+from hmr_common.measures.judging import ACCURACY
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.parts import with_the_joint_model
 from hmr_common.protocol.joint_ends import WITHOUT_A_MODEL
@@ -42,7 +43,7 @@ def what_it_bought(result: Figures) -> str:
     said = f"The joint model took the log loss on the check rows from {loss['without']:.3f} to {loss['with']:.3f}"
     # The curve's first points are the bases, the gates, and the joint model.
     before, after = (point["accuracy"] for point in result["curve"][1:3])
-    if before is None or after is None:
+    if before is None or after is None or result["measure"] != ACCURACY:
         return f"{said}."
     rows = "test" if result["measured_on"] == "test" else "held-back"
     return f"{said}, and accuracy on the {rows} rows from {before:.1%} to {after:.1%}."

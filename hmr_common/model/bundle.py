@@ -113,12 +113,18 @@ class Bundle:
     def shortfall(self) -> str:
         return shortfall(self.lacking, self.stale)
 
-    def to_bytes(self) -> bytes:
+    @property
+    def digest(self) -> str:
+        """It covers all that decides an answer. Every party's copy has the same, with or without the encoder."""
+        return self._index().digest
+
+    def _index(self) -> Index:
         manifests = tuple(model.manifest.digest for model in self.models)
         index = Index(schema_digest=self.schema.digest, manifests=manifests, lacking=self.lacking, stale=self.stale)
-        index = index.but(
-            version=self.version, encoder_files={name: digest(content) for name, content in self.encoder_files.items()}
-        )
+        return index.but(version=self.version)
+
+    def to_bytes(self) -> bytes:
+        index = self._index().but(encoder_files={name: digest(content) for name, content in self.encoder_files.items()})
         documents = [self.schema, *(model.manifest for model in self.models)]
         needed = {part for model in self.models for part in model.scoring_parts}
         entries = chain(  # one part at a time, since all of them together are several times the size of the file

@@ -51,7 +51,7 @@ class Scorer:
     """Caches by the digests of parts, and forgets what the latest models no longer use."""
 
     def __init__(self, rows: Rows, schema: Schema, parts: Parts, runtime: Runtime) -> None:
-        self.rows, self._schema, self._parts, self._runtime = rows, schema, parts, runtime
+        self.rows, self.schema, self._parts, self._runtime = rows, schema, parts, runtime
         self._outputs: dict[str, Outputs] = {}
         self._pinned: set[str] = set()
         self._features: tuple[tuple[Feed, ...], Array] | None = None
@@ -140,7 +140,7 @@ class Scorer:
         if self._joint_logits is None or self._joint_logits[0] != part:
             with np.errstate(all="ignore"):
                 logits = joint.logits(self.features(joint.sources))
-            if not np.abs(logits).max(initial=0) < 1e30 or joint.classes[-1] >= len(self._schema.classes):
+            if not np.abs(logits).max(initial=0) < 1e30 or joint.classes[-1] >= len(self.schema.classes):
                 raise BadBase(part, "the joint model has other classes, or gave numbers that are not finite")
             self._joint_logits = part, logits
         return self._joint_logits[1]
@@ -149,7 +149,7 @@ class Scorer:
         """By how much the joint model changes each probability. It knows nothing of class weights, which then stay."""
         joint, logits = self.joint_in_place or holder.joint, self.joint_logits(holder)
         assert joint
-        classes, count = [class_numbers(self._schema, model.manifest) for model in models], len(self._schema.classes)
+        classes, count = [class_numbers(self.schema, model.manifest) for model in models], len(self.schema.classes)
         plain = [say - log_class_weights(model.manifest) for say, model in zip(log_says, models, strict=True)]
         own_models = np.zeros((len(self.rows), count))
         for scores, known in zip(mixed(plain, classes, count), classes, strict=True):
@@ -158,10 +158,10 @@ class Scorer:
 
     def _gated(self, models: Sequence[Published], mixing: Sequence[float], holder: Published | None) -> list[Array]:
         """`holder` has the joint model to mix in."""
-        classes = [class_numbers(self._schema, model.manifest) for model in models]
+        classes = [class_numbers(self.schema, model.manifest) for model in models]
         log_says = [self._cached(model, mixing) for model in models]
         factors = self._joint_factors(holder, models, log_says) if holder else 1
-        return list(map(_rounded, mixed(log_says, classes, len(self._schema.classes), factors)))
+        return list(map(_rounded, mixed(log_says, classes, len(self.schema.classes), factors)))
 
     def keep_only(self, models: Sequence[Published]) -> None:
         """Drop whatever other models left in the cache."""
@@ -174,16 +174,23 @@ class Scorer:
     def all_scores(self, models: Sequence[Published]) -> tuple[list[Array], list[Array]]:
         """Each model's scores in the combination, and its class numbers."""
         self.keep_only(models)
+        return self._in_combination(models)
+
+    def of_some(self, models: Sequence[Published]) -> MaxModel:
+        """Some of the parties combined. What is cached for the others stays."""
+        return max_model(*self._in_combination(models))
+
+    def _in_combination(self, models: Sequence[Published]) -> tuple[list[Array], list[Array]]:
         mixing = mixing_of(models)
         if mixing:
             scores = self._gated(models, mixing, with_the_joint_model(models))
         else:
             scores = [self._cached(model, None) for model in models]
-        return scores, [class_numbers(self._schema, model.manifest) for model in models]
+        return scores, [class_numbers(self.schema, model.manifest) for model in models]
 
     def combined(self, models: Sequence[Published]) -> MaxModel:
         if is_site_model(models):
-            formula = SiteFormula.of(models, self._schema)
+            formula = SiteFormula.of(models, self.schema)
             return formula.combined(self.all_scores(models)[0], self.ungated(models[formula.own]), SCORE_STEPS)
         return max_model(*self.all_scores(models))
 

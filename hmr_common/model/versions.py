@@ -6,8 +6,9 @@ from pathlib import Path
 
 from hmr_common import limits
 from hmr_common.errors import InputError
-from hmr_common.model.bundle import INDEX, MODEL_FILE, Index
+from hmr_common.model.bundle import INDEX, MODEL_FILE, Bundle, Index
 from hmr_common.records import digest
+from hmr_common.schema import Schema
 from hmr_common.storage import files
 
 VERSIONS_FOLDER = "versions"
@@ -27,7 +28,21 @@ def deliver(path: Path, content: bytes, owner_only: bool = False) -> None:
 
 def last_version(folder: Path) -> int:
     """The highest version of the combined model that was ever delivered there, or 0."""
-    return max(map(_version_of, [folder / MODEL_FILE, *(folder / VERSIONS_FOLDER).glob("model-*.hmr")]))
+    return max(map(_version_of, _delivered(folder)))
+
+
+def earlier_model(folder: Path, latest: int, schema: Schema) -> Bundle | None:
+    """The last whole model there with a version up to `latest`, if it takes the same rows as the schema."""
+    versions = {path: _version_of(path) for path in _delivered(folder)}
+    last = max((version for version in versions.values() if version <= latest), default=0)
+    for bundle in (Bundle.load(path) for path, version in versions.items() if last and version == last):
+        if not bundle.shortfall and bundle.schema.takes_the_rows_of(schema):
+            return bundle
+    return None
+
+
+def _delivered(folder: Path) -> list[Path]:
+    return [folder / MODEL_FILE, *sorted((folder / VERSIONS_FOLDER).glob("model-*.hmr"))]
 
 
 def _version_of(path: Path) -> int:

@@ -218,6 +218,24 @@ class Cell(Record):
     rows: Count
 
 
+class Measurement(Record):
+    measure: Short
+    model: Short
+    against: Short = ""
+    party: Short = ""
+    value: float = Field(ge=-100, le=100)
+    error: float = Field(ge=0, le=100)
+    freedom: int = Field(ge=1, le=limits.ROWS)
+
+
+class Band(Record):
+    label: str
+    inside: bool
+    rows: int = Field(ge=2, le=limits.HELD_BACK_ROWS)
+    mean: float = Field(ge=-100, le=100)
+    spread: float = Field(ge=0, le=100)
+
+
 class Tally(Record):
     learner: Short
     rows_sent: Count
@@ -237,7 +255,13 @@ class Tally(Record):
     held_back_groups: Annotated[int | None, Since(3)] = Field(default=None, ge=1, lt=2**62)
     commonest: Annotated[str, Since(3)] = ""
     commonest_rows: Annotated[Count, Since(3)] = 0
-    auc: Annotated[float | None, Since(3)] = Field(default=None, ge=0, le=1)
+    measured_rows: Annotated[Count, Since(3)] = 0
+    measurements: Annotated[tuple[Measurement, ...], Since(3)] = Field(default=(), max_length=4 * limits.PARTIES)
+    bands: Annotated[tuple[Band, ...], Since(3)] = Field(default=(), max_length=50 * limits.BANDED_CLASSES)
+    came_trained: Annotated[bool, Since(3)] = False
+    earlier_version: Annotated[Count, Since(3)] = 0
+    bases: Annotated[Count, Since(3)] = 0
+    gates: Annotated[Count, Since(3)] = 0
     joint_end: Annotated[JointEnd, Since(3)] = ""
     left: Annotated[tuple[Short, ...], Since(2)] = Field(default=(), max_length=200)
 

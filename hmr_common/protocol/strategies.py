@@ -60,7 +60,7 @@ class Outline:
 # What the party itself lets out under any strategy.
 ORDINARY = frozenset(
     {"profile", "sizes", "common_categories", "model", "class_weights", "rows_in_model", "rows", "grants"}
-    | {"contact", "held_back", "tally", "scores", "class_counts", "answers"}
+    | {"contact", "held_back", "tally", "scores", "comparisons", "bands", "class_counts", "answers"}
 )
 _JOINT = {"offer", "shares"}
 

@@ -1641,6 +1641,87 @@ class Cell(_message.Message):
 Global___Cell: _TypeAlias = Cell  # noqa: Y015
 
 @_typing.final
+class Measurement(_message.Message):
+    """on a party's held-back rows; hmr_common/measures/scorecard.py names the models"""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MEASURE_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    AGAINST_FIELD_NUMBER: _builtins.int
+    PARTY_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    FREEDOM_FIELD_NUMBER: _builtins.int
+    measure: _builtins.str
+    """accuracy, auc or log_loss"""
+    model: _builtins.str
+    against: _builtins.str
+    """if set, the value is how much better `model` is than this one"""
+    party: _builtins.str
+    """whose model is alone, or left out"""
+    value: _builtins.float
+    error: _builtins.float
+    """its standard error"""
+    freedom: _builtins.int
+    """the degrees of freedom of that"""
+    def __init__(
+        self,
+        *,
+        measure: _builtins.str = ...,
+        model: _builtins.str = ...,
+        against: _builtins.str = ...,
+        party: _builtins.str = ...,
+        value: _builtins.float = ...,
+        error: _builtins.float = ...,
+        freedom: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["against", b"against", "error", b"error", "freedom", b"freedom", "measure", b"measure", "model", b"model", "party", b"party", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Measurement: _TypeAlias = Measurement  # noqa: Y015
+
+@_typing.final
+class Band(_message.Message):
+    """held-back rows whose probabilities for a class, under the final model, lie together"""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LABEL_FIELD_NUMBER: _builtins.int
+    INSIDE_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    MEAN_FIELD_NUMBER: _builtins.int
+    SPREAD_FIELD_NUMBER: _builtins.int
+    label: _builtins.str
+    inside: _builtins.bool
+    """whether they are of that class"""
+    rows: _builtins.int
+    """rounded"""
+    mean: _builtins.float
+    """of their log odds"""
+    spread: _builtins.float
+    """the standard deviation"""
+    def __init__(
+        self,
+        *,
+        label: _builtins.str = ...,
+        inside: _builtins.bool = ...,
+        rows: _builtins.int = ...,
+        mean: _builtins.float = ...,
+        spread: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["inside", b"inside", "label", b"label", "mean", b"mean", "rows", b"rows", "spread", b"spread"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Band: _TypeAlias = Band  # noqa: Y015
+
+@_typing.final
 class Tally(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1663,8 +1744,14 @@ class Tally(_message.Message):
     HELD_BACK_GROUPS_FIELD_NUMBER: _builtins.int
     COMMONEST_FIELD_NUMBER: _builtins.int
     COMMONEST_ROWS_FIELD_NUMBER: _builtins.int
-    AUC_FIELD_NUMBER: _builtins.int
     JOINT_END_FIELD_NUMBER: _builtins.int
+    MEASURED_ROWS_FIELD_NUMBER: _builtins.int
+    MEASUREMENTS_FIELD_NUMBER: _builtins.int
+    BANDS_FIELD_NUMBER: _builtins.int
+    CAME_TRAINED_FIELD_NUMBER: _builtins.int
+    EARLIER_VERSION_FIELD_NUMBER: _builtins.int
+    BASES_FIELD_NUMBER: _builtins.int
+    GATES_FIELD_NUMBER: _builtins.int
     learner: _builtins.str
     rows_sent: _builtins.int
     """distinct rows"""
@@ -1689,10 +1776,18 @@ class Tally(_message.Message):
     """the class of most of its training rows"""
     commonest_rows: _builtins.int
     """held-back rows of that class"""
-    auc: _builtins.float
-    """roughly, of the final model for that class against the rest"""
     joint_end: _builtins.str
     """as in Offer"""
+    measured_rows: _builtins.int
+    """the held-back rows behind the next two fields, rounded"""
+    came_trained: _builtins.bool
+    """its model may have seen its held-back rows"""
+    earlier_version: _builtins.int
+    """in an update, that of the combined model that it compared with"""
+    bases: _builtins.int
+    """how many different ones it published in this run"""
+    gates: _builtins.int
+    """likewise"""
     @_builtins.property
     def confusion(self) -> _containers.RepeatedCompositeFieldContainer[Global___Cell]:
         """only where the policy allows, and without small cells"""
@@ -1705,6 +1800,10 @@ class Tally(_message.Message):
     def left(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """the kinds of thing that its log shows to have left in this run"""
 
+    @_builtins.property
+    def measurements(self) -> _containers.RepeatedCompositeFieldContainer[Global___Measurement]: ...
+    @_builtins.property
+    def bands(self) -> _containers.RepeatedCompositeFieldContainer[Global___Band]: ...
     def __init__(
         self,
         *,
@@ -1727,17 +1826,21 @@ class Tally(_message.Message):
         held_back_groups: _builtins.int | None = ...,
         commonest: _builtins.str = ...,
         commonest_rows: _builtins.int = ...,
-        auc: _builtins.float | None = ...,
         joint_end: _builtins.str = ...,
+        measured_rows: _builtins.int = ...,
+        measurements: _abc.Iterable[Global___Measurement] | None = ...,
+        bands: _abc.Iterable[Global___Band] | None = ...,
+        came_trained: _builtins.bool = ...,
+        earlier_version: _builtins.int = ...,
+        bases: _builtins.int = ...,
+        gates: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right", "_auc", b"_auc", "_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_held_back_groups", b"_held_back_groups", "_rows_sent_all_runs", b"_rows_sent_all_runs", "_site_right", b"_site_right", "alone_right", b"alone_right", "auc", b"auc", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "delta", b"delta", "epsilon", b"epsilon", "held_back_groups", b"held_back_groups", "rows_sent_all_runs", b"rows_sent_all_runs", "site_right", b"site_right"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right", "_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_held_back_groups", b"_held_back_groups", "_rows_sent_all_runs", b"_rows_sent_all_runs", "_site_right", b"_site_right", "alone_right", b"alone_right", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "delta", b"delta", "epsilon", b"epsilon", "held_back_groups", b"held_back_groups", "rows_sent_all_runs", b"rows_sent_all_runs", "site_right", b"site_right"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right", "_auc", b"_auc", "_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_held_back_groups", b"_held_back_groups", "_rows_sent_all_runs", b"_rows_sent_all_runs", "_site_right", b"_site_right", "alone_right", b"alone_right", "auc", b"auc", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "commonest", b"commonest", "commonest_rows", b"commonest_rows", "confusion", b"confusion", "delta", b"delta", "epsilon", b"epsilon", "held_back_groups", b"held_back_groups", "joint_end", b"joint_end", "learner", b"learner", "left", b"left", "rows_in_model", b"rows_in_model", "rows_received", b"rows_received", "rows_sent", b"rows_sent", "rows_sent_all_runs", b"rows_sent_all_runs", "site_right", b"site_right", "stale", b"stale", "summary_classes", b"summary_classes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right", "_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_held_back_groups", b"_held_back_groups", "_rows_sent_all_runs", b"_rows_sent_all_runs", "_site_right", b"_site_right", "alone_right", b"alone_right", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "bands", b"bands", "bases", b"bases", "came_trained", b"came_trained", "commonest", b"commonest", "commonest_rows", b"commonest_rows", "confusion", b"confusion", "delta", b"delta", "earlier_version", b"earlier_version", "epsilon", b"epsilon", "gates", b"gates", "held_back_groups", b"held_back_groups", "joint_end", b"joint_end", "learner", b"learner", "left", b"left", "measured_rows", b"measured_rows", "measurements", b"measurements", "rows_in_model", b"rows_in_model", "rows_received", b"rows_received", "rows_sent", b"rows_sent", "rows_sent_all_runs", b"rows_sent_all_runs", "site_right", b"site_right", "stale", b"stale", "summary_classes", b"summary_classes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__alone_right: _TypeAlias = _typing.Literal["alone_right"]  # noqa: Y015
     _WhichOneofArgType__alone_right: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right"]  # noqa: Y015
-    _WhichOneofReturnType__auc: _TypeAlias = _typing.Literal["auc"]  # noqa: Y015
-    _WhichOneofArgType__auc: _TypeAlias = _typing.Literal["_auc", b"_auc"]  # noqa: Y015
     _WhichOneofReturnType__balanced_final: _TypeAlias = _typing.Literal["balanced_final"]  # noqa: Y015
     _WhichOneofArgType__balanced_final: _TypeAlias = _typing.Literal["_balanced_final", b"_balanced_final"]  # noqa: Y015
     _WhichOneofReturnType__balanced_initial: _TypeAlias = _typing.Literal["balanced_initial"]  # noqa: Y015
@@ -1756,8 +1859,6 @@ class Tally(_message.Message):
     _WhichOneofArgType__site_right: _TypeAlias = _typing.Literal["_site_right", b"_site_right"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__alone_right) -> _WhichOneofReturnType__alone_right | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__auc) -> _WhichOneofReturnType__auc | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__balanced_final) -> _WhichOneofReturnType__balanced_final | None: ...
     @_typing.overload

@@ -143,6 +143,10 @@ class Learner(ABC):
     def emit(self, graph: Graph) -> tuple[str, str | None]:
         """Add the nodes that compute `scores`, and `features` if the model has any."""
 
+    def comes_trained(self, own: Labelled, rng: np.random.Generator) -> bool:
+        """Asked before `train`."""
+        return self.pretrained
+
     def scores_as_given(self, given: Given) -> Array:
         """What the model says of the rows as its owner has them. Only a model that reads raw columns can differ."""
         return self.scores(given.rows)

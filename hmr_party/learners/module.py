@@ -63,8 +63,11 @@ class Module(Network):
         by_class = [np.median(loss[sample.y == target]) for target in np.unique(sample.y)]
         return bool(np.mean(by_class) < 0.8 * np.log(max(self.model.outputs, 2)))
 
+    def comes_trained(self, own: Labelled, rng: np.random.Generator) -> bool:
+        is_unstated = self.setup.settings.trained is None and isinstance(self._source, nn.Module)
+        return self._already_fits(own, rng) if is_unstated else self.pretrained
+
     def train(self, own: Labelled, rng: np.random.Generator) -> None:
-        if self.setup.settings.trained is None and isinstance(self._source, nn.Module):
-            self.pretrained = self._already_fits(own, rng)
+        self.pretrained = self.comes_trained(own, rng)
         super().train(own, rng)
         self._source = None

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from hmr_common import logs
 from hmr_common.errors import HmrError, InputError, Refused, listing
 from hmr_common.graphs.runtime import Runtime
 from hmr_common.model.bundle import MODEL_FILE, Bundle
@@ -180,6 +181,7 @@ class Mode(ABC):
             "its results", seat.store.tally, lambda name: seat.roster.peer(name).tally(), patient=final is None
         )
         shared = self._completed(Shared(status=final or seat.scheduler.status(), tallies=tallies))
+        shared = shared.but(date=logs.now()[:10])
         files.write(seat.folder / SHARED_FILE, shared.to_bytes(), owner_only=True)
 
     # What each kind of run does in its own way.
@@ -208,6 +210,9 @@ class Mode(ABC):
 
     def note_contact(self) -> None:  # noqa: B027
         """The scheduler has just taken the log's head."""
+
+    def afterwards(self) -> None:  # noqa: B027
+        """The run has ended, and the party has said its last word. This may be called again."""
 
     def can_mend(self) -> bool:
         """Whether catching up again could make a finished run's model whole."""

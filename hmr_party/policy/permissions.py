@@ -10,7 +10,7 @@ import numpy as np
 from hmr_common import logs
 from hmr_common.errors import InputError, listing
 from hmr_common.names import label_key
-from hmr_common.rows import Array
+from hmr_common.rows import Array, Rows
 from hmr_common.schema import Schema
 from hmr_common.settings import PartySettings
 from hmr_party.rows.local_data import LocalData
@@ -37,6 +37,7 @@ class Permissions:
         if unknown := [label for label, number in zip(policy.never_classes, barred, strict=True) if number < 0]:
             raise InputError(f"`never_classes` names {listing(unknown)}, which no party has; check the spelling")
         barred += map(schema.class_index, policy.never_classes)
+        self._barred = barred
         self._hashes: dict[int, str] = {}
         declined = self._declined(np.arange(len(local.training)))
         self.may_leave = local.consent & ~np.isin(local.training.y, barred) & ~declined
@@ -66,9 +67,21 @@ class Permissions:
         if index not in self._hashes:
             # Whether a column is scarce depends on the other rows, which a row's identity must not.
             row = (self._local.unemptied or self._local.training.rows)[[index]]
-            content = row.fingerprint() + self._schema.classes[self._local.training.y[index]]
-            self._hashes[index] = hmac.new(self._secret, content.encode(), "sha256").hexdigest()[:32]
+            self._hashes[index] = self._hash(row, self._local.training.y[index])
         return self._hashes[index], str(self._local.sources[index])
+
+    def _hash(self, row: Rows, y: int) -> str:
+        content = row.fingerprint() + self._schema.classes[y]
+        return hmac.new(self._secret, content.encode(), "sha256").hexdigest()[:32]
+
+    def held_back_may_count(self) -> Array:
+        """Which held-back rows a shared statistic may rest on. One may have been declined in an earlier run."""
+        local = self._local
+        allowed = local.held_back_consent & ~np.isin(local.held_back.y, self._barred)
+        if declined := {row[0] for row in self._database.query("SELECT row FROM reviews WHERE decision = 'declined'")}:
+            for place, y in enumerate(local.held_back.y):
+                allowed[place] &= self._hash(local.held_back_unemptied[[place]], y) not in declined
+        return np.asarray(allowed)
 
     def counted_as(self, index: int) -> tuple[str, str]:
         """Its identity, or the one that it left under before it moved in the file. Copies go by their lines."""

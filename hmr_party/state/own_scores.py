@@ -1,28 +1,51 @@
 """What the models said of a party's held-back rows, for its own report. It stays in the party's folder."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from hmr_common.errors import InputError, Refused
+from hmr_common.measures.judging import Answers
 from hmr_common.model.arrays import pack, unpack
+from hmr_common.names import sorted_labels
 from hmr_common.rows import Array
 from hmr_common.storage import files
 
 OWN_SCORES_FILE = "own-scores.safetensors"
+_MOST_SCORES = 4_000_000  # for each model
+
+
+def rows_to_keep(rows: int, classes: int, rng: np.random.Generator) -> Array:
+    """A sample that bounds the file."""
+    return np.sort(rng.permutation(rows)[: _MOST_SCORES // classes])
 
 
 @dataclass(frozen=True)
 class OwnScores:
     run: str
     party: str
-    y: Array  # counts through the schema's classes, as the probabilities' columns do
+    classes: Sequence[str]  # empty in a file from before format 3, which has the schema's
+    y: Array  # counts through the classes, as the probabilities' columns do
+    groups: Array | None  # a number for each row, which its copies and its group share
     probabilities: dict[str, Array]  # of `own`, the party's first model; `final`, model.hmr; and `site`, site.hmr
 
+    @staticmethod
+    def of(run: str, party: str, labels: Array, groups: Array, answers: Mapping[str, Answers]) -> "OwnScores":
+        classes = sorted_labels({*labels, *(label for each in answers.values() for label in each.classes)})
+        places = {label: place for place, label in enumerate(classes)}
+        tables = {name: np.zeros((len(labels), len(classes))) for name in answers}
+        for name, each in answers.items():
+            tables[name][:, [places[label] for label in each.classes]] = each.probabilities
+        y = np.array([places[label] for label in labels])
+        return OwnScores(run, party, classes, y, np.unique(groups, return_inverse=True)[1], tables)
+
     def save(self, folder: Path) -> None:
-        arrays = {name: array.astype(np.float32) for name, array in (self.probabilities | {"y": self.y}).items()}
-        files.write(folder / OWN_SCORES_FILE, pack(arrays, run=self.run, party=self.party), owner_only=True)
+        given = self.probabilities | {"y": self.y, "groups": self.groups}
+        arrays = {name: np.asarray(array, np.float32) for name, array in given.items()}
+        content = pack(arrays, run=self.run, party=self.party, classes=list(self.classes))
+        files.write(folder / OWN_SCORES_FILE, content, owner_only=True)
 
     @staticmethod
     def load(folder: Path, run: str) -> "OwnScores | None":
@@ -32,7 +55,8 @@ class OwnScores:
             return None
         try:
             arrays, fields = unpack(files.read(path))
-            y = arrays.pop("y").astype(int)
-            return OwnScores(run, fields["party"], y, arrays) if fields["run"] == run else None
+            y, groups = arrays.pop("y").astype(int), arrays.pop("groups", None)
+            found = OwnScores(fields["run"], fields["party"], fields.get("classes", ()), y, groups, arrays)
         except (Refused, KeyError) as error:
             raise InputError(f"cannot read {path} ({error}); delete it to get a report without it") from None
+        return found if found.run == run else None

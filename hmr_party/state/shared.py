@@ -30,3 +30,4 @@ class Shared(Stored):
     artefacts: Annotated[tuple[Artefact, ...], Since(2)] = ()
     earlier_classes: Annotated[tuple[str, ...], Since(2)] = ()  # before an update
     released: Annotated[dict[str, Contribution], Since(2)] = Field(default_factory=dict)
+    date: Annotated[str, Since(3)] = ""  # on which the run ended, in UTC

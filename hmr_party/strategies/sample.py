@@ -66,6 +66,17 @@ class Sample:
         return learner, known
 
     @property
+    def came_trained(self) -> bool:
+        briefing = self._briefing
+        if isinstance(briefing.model, str):
+            return False
+        if self._learner:
+            return self._learner.pretrained
+        with blaming("scoring with the model failed"):
+            learner = make_learner(briefing.model, briefing.setup)
+            return learner.comes_trained(briefing.local.own, briefing.training_rng("train"))
+
+    @property
     def is_noisy(self) -> bool:
         """Whether the own model explains little of the labels."""
         places, scores = self.unseen

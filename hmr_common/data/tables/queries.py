@@ -135,7 +135,9 @@ def table_queries(
     columns.require(lacked, list(dict.fromkeys([*needed, *schema.layout])), "the model", "`lacks`")
     asked = [_as_asked(column, reading) for column in schema.columns if column_key(column.name) not in lacked]
     places = columns.require([column.name for column in asked], names, sheet.source, "the model")
-    kept = columns.require(map(conversion.new_name, keep), names, sheet.source, "--keep")
+    kept = columns.require(
+        map(conversion.new_name, keep), names, sheet.source, "--by or --group" if labelled else "--keep"
+    )
     types = columns.by_key(reading.types)
     wanted = {place: _wanted(c, types.get(column_key(c.name))) for place, c in zip(places, asked, strict=True)}
     label, label_plan = None, LabelPlan(reading)

@@ -225,27 +225,50 @@ DISCLOSURES = (
     Disclosure(
         "tally",
         "final counts",
-        "rows sent in this run and in all runs, rows received, classes summarised, epsilon and delta spent, whose "
-        "models it lacks, how any joint rounds ended, and which of these kinds left it",
+        "rows sent in this run and in all runs, rows received, models and gates published, classes summarised, epsilon "
+        "and delta spent, whose models it lacks, how any joint rounds ended, and which of these kinds left it",
         PARTIES,
         fields={
             "Tally": "learner rows_sent rows_received rows_in_model summary_classes epsilon delta stale "
-            "rows_sent_all_runs joint_end left"
+            "rows_sent_all_runs joint_end left bases gates"
         },
     ),
     Disclosure(
         "scores",
         "final scores",
         "balanced accuracy on its held-back rows, how many its site.hmr and the average first model get right, "
-        "its commonest class with the number of those rows that have it and a rough AUC, and with `group` about how "
-        "many groups they are in",
+        "its commonest class with the number of those rows that have it, whether its model came trained, and with "
+        "`group` about how many groups they are in",
         PARTIES,
         "held-back rows",
         lambda terms: terms.run.holdout > 0,
         {
             "Tally": "balanced_own balanced_initial balanced_final alone_right site_right held_back_groups "
-            "commonest commonest_rows auc"
+            "commonest commonest_rows came_trained"
         },
+    ),
+    Disclosure(
+        "comparisons",
+        "comparisons of models",
+        "accuracy, AUC and log loss on its held-back rows, with intervals: of its own model, model.hmr and site.hmr; "
+        "of model.hmr without each party; of a party that lacks many classes, alone; in an update, of the last model",
+        PARTIES,
+        "held-back rows",
+        lambda terms: terms.run.holdout > 0,
+        {
+            "Tally": "measured_rows measurements earlier_version",
+            "Measurement": "measure model against party value error freedom",
+        },
+    ),
+    Disclosure(
+        "bands",
+        "score bands",
+        "for each of up to 20 classes, its held-back rows in and outside the class, sorted by their probability into "
+        "bands, with each band's rough size, mean and spread",
+        PARTIES,
+        "held-back rows, unless `class_counts` is set to false",
+        lambda terms: terms.run.holdout > 0 and terms.policy.class_counts is not False,
+        {"Tally": "bands", "Band": "label inside rows mean spread"},
     ),
     Disclosure(
         "class_counts",

@@ -5,20 +5,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hmr_common import ranking
+from hmr_common import limits
+from hmr_common.measures.scorecard import FINAL, OWN, SITE
+from hmr_common.model.answering import alone, together
 from hmr_common.model.parts import Published
 from hmr_common.model.scoring import class_numbers
 from hmr_common.protocol.messages import Cell, HeldBack, Tally
 from hmr_common.rows import Array
+from hmr_party.modes.ordinary.comparing import SMALLEST_CELL, Comparison, without_odd_rows
 from hmr_party.modes.ordinary.context import Context
-from hmr_party.state.entries import Received, RowsInModel, Summarised, privacy_spent
-from hmr_party.state.own_scores import OwnScores
+from hmr_party.state.entries import Received, RowsInModel, Summarised, VersionPublished, privacy_spent
+from hmr_party.state.own_scores import OwnScores, rows_to_keep
 from hmr_party.state.stores import FirstMeasurement
 
-SMALLEST_CELL = 5
 _STEP = 0.05
-_MOST_ROWS = 20_000
-_MOST_KEPT_SCORES = 4_000_000  # for each model, which bounds the file of own scores
 
 
 def _roughly(share: float) -> float:
@@ -30,13 +30,12 @@ class HeldBackRows:
 
     def __init__(self, context: Context) -> None:
         held = context.briefing.local.held_back
-        self._data = held[np.sort(context.briefing.rng("held back").permutation(len(held))[:_MOST_ROWS])]
+        self._places = np.sort(context.briefing.rng("held back").permutation(len(held))[: limits.HELD_BACK_ROWS])
+        self._data = held[self._places]
         self._scorer = context.briefing.scorer(self._data.rows)
         self._context, self._store = context, context.seat.store
         self._classes = context.briefing.setup.schema.classes
-        # Shared figures count these rows. A count that took in a few odd rows would show how each of them fared.
-        small = np.bincount(self._data.y)[self._data.y] < SMALLEST_CELL
-        self._counted = ~small | (small.sum() >= SMALLEST_CELL)
+        self._counted = without_odd_rows(self._data.y)
 
     def __len__(self) -> int:
         return len(self._data)
@@ -75,27 +74,22 @@ class HeldBackRows:
             self._store.first_measurement = first
         return HeldBack(rows=int(self._counted.sum()), combined_right=self.right(combined), own_right=first.right)
 
-    def keep_scores(self, models: Sequence[Published], site: Sequence[Published]) -> None:
-        """For the party's own report. They are never sent."""
-        context = self._context
-        on_curve = context.on_curve()
+    def compare(self, models: Sequence[Published], site: Sequence[Published]) -> dict[str, object]:
+        """Fields of the tally. The scores behind them are kept for the party's own report, and never sent."""
+        context, on_curve = self._context, self._context.on_curve()
         if not len(self) or not on_curve:
-            return
+            return {}
+        data, places, scorer = self._data, self._places, self._scorer
+        if len(kept := rows_to_keep(len(self), len(self._classes), context.briefing.rng("own scores"))) < len(self):
+            data, places, scorer = data[kept], places[kept], context.briefing.scorer(data.rows[kept])
         first = min(on_curve, key=lambda model: model.manifest.version)
-        rows = context.briefing.rng("own scores").permutation(len(self))[: _MOST_KEPT_SCORES // len(self._classes)]
+        answers = {OWN: alone(scorer, first), SITE: together(scorer, site), FINAL: together(scorer, models)}
+        labels, groups = np.array(self._classes, object)[data.y], context.briefing.local.held_back_keys[places]
+        OwnScores.of(self._store.run_id, context.briefing.name, labels, groups, answers).save(context.seat.folder)
+        comparison = Comparison(context, data, places, scorer)
+        return comparison.for_the_tally(answers[OWN], answers[FINAL], answers[SITE], models)
 
-        def probabilities(scores: Array, classes: Array) -> Array:
-            table = np.zeros((len(rows), len(self._classes)))
-            table[:, classes] = scores[rows] + 1e-12  # under `paper` all of a row's scores may be 0
-            return np.asarray(table / table.sum(axis=1, keepdims=True))
-
-        found = {"own": probabilities(*self._scores_alone(first))}
-        for name, members in {"final": models, "site": site}.items():
-            combined = self._scorer.combined(members)
-            found[name] = probabilities(combined.scores, combined.classes)
-        OwnScores(self._store.run_id, context.briefing.name, self._data.y[rows], found).save(context.seat.folder)
-
-    def against_the_commonest(self, models: Sequence[Published]) -> dict[str, object]:
+    def against_the_commonest(self) -> dict[str, object]:
         """Fields of the tally, by which a model is compared with a constant answer. None rests on a few rows."""
         label = int(np.bincount(self._context.briefing.local.training.y).argmax())
         has_it = self._data.y[self._counted] == label
@@ -104,13 +98,7 @@ class HeldBackRows:
         count = int(has_it.sum())
         if self._context.briefing.setup.settings.policy.class_counts:  # less its cells, it would give the small ones
             count = min(SMALLEST_CELL * round(count / SMALLEST_CELL), len(has_it))
-        fields: dict[str, object] = {"commonest": self._classes[label], "commonest_rows": count}
-        if (~has_it).sum() >= SMALLEST_CELL:
-            combined = self._scorer.combined(models)
-            scores = combined.scores[self._counted]
-            chances = scores[:, np.searchsorted(combined.classes, label)] / (scores.sum(axis=1) + 1e-12)
-            fields["auc"] = _roughly(ranking.auc(ranking.counts_by_score(chances, has_it)) or 0)
-        return fields
+        return {"commonest": self._classes[label], "commonest_rows": count}
 
     def confusion(self, predicted: Array) -> tuple[Cell, ...]:
         """A class's small cells are merged into one with an empty `predicted`, or dropped if that is small too.
@@ -138,12 +126,15 @@ def final_tally(
     """What the party tells its peers at the end of a run."""
     log, run = context.seat.log, context.seat.store.run_id
     epsilon, delta = privacy_spent(log.entries())
+    published = log.of_kind(VersionPublished, run)
     tally = Tally(
         learner=own.manifest.learner,
         rows_sent=len(log.rows_disclosed(run)),
         rows_received=len(log.of_kind(Received, run)),
         rows_in_model=sum(len(entry.rows) for entry in log.of_kind(RowsInModel, run)),
         summary_classes=sum(entry.classes for entry in log.of_kind(Summarised, run)),
+        bases=len({entry.base for entry in published}),
+        gates=len({entry.gate for entry in published} - {""}),
         epsilon=epsilon or None,
         delta=delta if epsilon else None,
     )
@@ -151,7 +142,8 @@ def final_tally(
         return tally
     predicted = held_back.predict(models)
     return tally.but(
-        **held_back.against_the_commonest(models),
+        **held_back.against_the_commonest(),
+        **held_back.compare(models, site),
         alone_right=first.alone_right,
         held_back_groups=context.briefing.local.held_back_groups,
         site_right=held_back.right(held_back.predict(site)),

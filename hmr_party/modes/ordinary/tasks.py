@@ -221,7 +221,7 @@ class Tasks:
         bundle = Bundle(context.briefing.setup.schema, models, context.seat.parts).compared_with(task.versions)
         site = site_model.adapt(context, self._strategy, self._sample, models, context.seat.roster.members)
         context.seat.deliver(bundle, replace(bundle, models=site))
-        self._held_back.keep_scores(models, site)
         tally = final_tally(context, self.own, self._held_back, models, site)
+        tally = tally.but(came_trained=bool(len(self._held_back)) and self._sample.came_trained)
         context.seat.keep_tally(tally.but(stale=tuple(sorted({*bundle.lacking, *bundle.stale}))), task)
         return report

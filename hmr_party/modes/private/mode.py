@@ -29,6 +29,7 @@ from hmr_common.settings import changes
 from hmr_party.joint.rounds import Work
 from hmr_party.modes.base import Mode, Prepared, Seat
 from hmr_party.modes.private import measuring, model
+from hmr_party.modes.private.at_home import compare_with_own_model
 from hmr_party.modes.private.coordinates import Coordinates
 from hmr_party.modes.private.gradients import Descent
 from hmr_party.modes.private.joint_work import PrivateWork
@@ -48,6 +49,7 @@ class _Split:
     rows: Rows
     labels: Array
     held: Array
+    cases: Array  # a key for each row, which its group shares
 
 
 class PrivateMode(Mode):
@@ -57,6 +59,7 @@ class PrivateMode(Mode):
         self._run, self._store, self._log, self._parts = seat.run, seat.store, seat.log, seat.parts
         self._name, self._policy = prepared.settings.name, prepared.settings.policy
         self._is_lodged = False
+        self._has_compared = False
         self._entered: tuple[Schema, _Split] | None = None
         self._check_allowance()
         if seat.store.schema:
@@ -92,7 +95,7 @@ class PrivateMode(Mode):
         copies_before = holdout.rank_within(holdout.together(keys[usable], groups))
         together = holdout.together(keys[usable] + copies_before.astype(np.uint64), groups)
         held = holdout.drawn(together, self._run)
-        return _Split(rows[usable], data.labels[usable], held), digest(np.sort(keys[usable]).tobytes())
+        return _Split(rows[usable], data.labels[usable], held, together), digest(np.sort(keys[usable]).tobytes())
 
     def _enter(self, schema: Schema) -> None:
         """Once its statistics are out, any change of data or settings is refused."""
@@ -283,6 +286,16 @@ class PrivateMode(Mode):
             for party, noised in self._everyones().items()
         }
         return shared.but(released=contributions)
+
+    def afterwards(self) -> None:
+        if self._entered and not self._has_compared:
+            split, self._has_compared = self._entered[1], True
+            try:
+                compare_with_own_model(
+                    self.seat, self._prepared.settings, split.rows, split.labels, split.held, split.cases
+                )
+            except InputError as error:
+                self._prepared.note(f"its report does not compare the model with one of its own: {error}")
 
     def ping(self) -> None:
         """It is always ready, since it takes no example."""

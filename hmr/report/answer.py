@@ -1,0 +1,131 @@
+""" "Should we join?" in words: the verdicts, and what each party gives."""
+
+from collections import Counter
+from typing import Any
+
+from hmr.predict.gains import GAINS, LOSES, NO_DIFFERENCE, TOO_FEW
+from hmr.report import numbers
+from hmr.report.verdicts import NO_VERDICT
+from hmr_common.errors import listing
+from hmr_common.measures.judging import MEASURES
+
+Figures = dict[str, Any]
+
+ROWS = {
+    "own": "its own cases",
+    "others": "the other parties' cases",
+    "all": "all the parties' cases",
+    "test": "the test rows",
+}
+VERSIONS = {GAINS: "better", LOSES: "worse", NO_DIFFERENCE: "no different", TOO_FEW: "too close to tell"}
+_COUNTED = {  # said of one party, and of several
+    GAINS: ("gains", "gain"),
+    NO_DIFFERENCE: ("sees no difference", "see no difference"),
+    LOSES: ("loses", "lose"),
+    TOO_FEW: ("has too few cases to tell", "have too few cases to tell"),
+    NO_VERDICT: ("gets no verdict", "get no verdict"),
+}
+
+
+def with_verdicts(result: Figures) -> list[Figures]:
+    return [party for party in result["parties"] if party["verdict"]]
+
+
+def in_all(result: Figures) -> str:
+    counts = Counter(party["verdict"]["word"] for party in with_verdicts(result))
+    if not counts:
+        return ""
+    each = [f"{counts[word]} {forms[counts[word] > 1]}" for word, forms in _COUNTED.items() if counts[word]]
+    each += ["none is shown to lose"] if counts[TOO_FEW] and not counts[LOSES] else []
+    if counts[TOO_FEW] == counts.total():
+        return "No party has enough cases for a clear verdict, and none is shown to lose."
+    listed = ", and ".join(filter(None, [", ".join(each[:-1]), each[-1]]))
+    return f"Of {counts.total()} {'party' if counts.total() == 1 else 'parties'}, {listed}."
+
+
+def on_average(result: Figures) -> str:
+    """Left out where parties join for classes that they lack, since their own cases then say little."""
+    mean, parties = result["mean_gain"], with_verdicts(result)
+    if not mean or any(party["verdict"]["on"] == "all" for party in parties):
+        return ""
+    alone, joined = (numbers.level(mean[key], mean["measure"]) for key in ("alone", "joined"))
+    among = "" if mean["parties"] == len(parties) else f" That is over the {mean['parties']} that could be measured."
+    reading = {
+        GAINS: "a clear gain",
+        LOSES: "a clear loss",
+        NO_DIFFERENCE: "no real change",
+        TOO_FEW: "which could be chance",
+    }
+    return (
+        f"On its own cases, the average party's {numbers.NAMES[mean['measure']]} goes from {alone} alone to {joined} "
+        f"with site.hmr: {numbers.gain(mean)} points, {reading[mean['word']]}.{among}"
+    )
+
+
+def own_verdict(result: Figures) -> Figures | None:
+    """In a party's own result. It is the shared one, unless the party could share no figure."""
+    if not (own := result.get("own_rows")):
+        return None
+    shared = next((party["verdict"] for party in result["parties"] if party["name"] == own["party"]), None)
+    found: Figures = shared if shared and shared["gain"] is not None else own["verdict"]
+    return found
+
+
+def of_party(name: str, verdict: Figures) -> str:
+    said = f"{name} {_COUNTED[verdict['word']][0]}."
+    if verdict["gain"] is not None:
+        alone, joined = (numbers.level(verdict[key], verdict["measure"]) for key in ("alone", "joined"))
+        said += (
+            f" On {ROWS[verdict['on']]}, {numbers.NAMES[verdict['measure']]} goes from {alone} alone to {joined} with "
+            f"{verdict['file']}: {numbers.gain(verdict)} points."
+        )
+    use = f"It should use {verdict['use']}." if verdict["use"] else ""
+    return " ".join(filter(None, [said, verdict["why"], use]))
+
+
+def why_no_verdicts(result: Figures) -> str:
+    if with_verdicts(result) or result.get("own_rows"):
+        return ""
+    if not result["holdout"]:
+        return "No party has a verdict, since no rows were held back. A run with --holdout 0.2 gives each one."
+    return "Whether a party did better than alone is not shared. Its own report says so, in parties/NAME."
+
+
+def why_nothing_is_left_out(result: Figures) -> str:
+    """Why the report cannot say what each party gives. Empty if it can, or there is nobody to give to."""
+    if len(result["parties"]) < 2 or any(party["gives"] or party["as_outsider"] for party in result["parties"]):
+        return ""
+    cannot = "So this report cannot say what each party gives, or how the model would do at a site that took no part"
+    if result["private"]:
+        return f"Scoring the model without each party would spend more epsilon. {cannot}."
+    if result["joint_model"] and result["joint_model"]["used"]:
+        return f"No party can be taken out of the joint model. {cannot}. A run without --joint can."
+    return ""
+
+
+def as_outsider(result: Figures) -> str:
+    if not (mean := result["as_outsider"]):
+        return ""
+    without, joined = (numbers.level(mean[key], mean["measure"]) for key in ("without", "with"))
+    return (
+        f"At a site that took no part, expect {numbers.NAMES[mean['measure']]} of about {without}. That is the average "
+        f"on a party's cases with its model left out. With it, model.hmr has {joined}."
+    )
+
+
+def against_earlier(result: Figures) -> str:
+    if not (found := result["against_earlier"]):
+        return ""
+    measure = result["measure"] if found[result["measure"]] else next(filter(found.get, MEASURES))
+    figures = found[measure]
+    rows = f"the held-back rows of {listing(found['parties'])}" if found["parties"] else "the test rows"
+    before, now = (numbers.level(figures[key], measure) for key in ("other", "value"))
+    return (
+        f"Beside version {found['version']}, this one is {VERSIONS[figures['word']]}. On {rows}, "
+        f"{numbers.NAMES[measure]} goes from {before} to {now}: {numbers.gain(figures)} points."
+    )
+
+
+def losses(result: Figures) -> list[str]:
+    losing = (party for party in with_verdicts(result) if party["verdict"]["word"] == LOSES)
+    return [f"A party does better alone. {of_party(party['name'], party['verdict'])}" for party in losing]

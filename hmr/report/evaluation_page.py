@@ -1,0 +1,78 @@
+"""`hmr evaluate --report`: a page that an outside site can send back. No figure on it rests on a handful of rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from hmr.predict.curves import LEAST_ROWS
+from hmr.report import answer, charts, numbers, rendering
+from hmr_common import logs
+from hmr_common.errors import InputError
+from hmr_common.measures.judging import ACCURACY, AUC
+
+Figures = dict[str, Any]
+
+
+def _slope(found: Figures) -> str:
+    if found["calibration_slope"] is None:
+        return ""
+    low, high = found["calibration_slope_interval"]
+    reading = "which fits a slope of 1"
+    if high < 1 or low > 1:
+        reading = f"so the probabilities are too {'extreme' if high < 1 else 'cautious'}"
+    return f"Calibration slope: {found['calibration_slope']:.2f} ({low:.2f} to {high:.2f}), {reading}."
+
+
+def _rates(rarer: Figures) -> str:
+    low, high = rarer["observed_interval"]
+    reading = "so the risks are too high" if rarer["predicted"] > high else "so the risks are too low"
+    return (
+        f"Class {rarer['label']!r}: {rarer['observed']:.1%} observed ({numbers.span((low, high), ACCURACY)}) against "
+        f"{rarer['predicted']:.1%} predicted, {'which agree' if low <= rarer['predicted'] <= high else reading}."
+    )
+
+
+def _precision(rarer: Figures) -> str:
+    return (
+        f"Average precision for it: {rarer['average_precision']:.3f} "
+        f"({numbers.span(rarer['average_precision_interval'])}), where guessing gives {rarer['observed']:.3f}."
+    )
+
+
+def in_words(found: Figures) -> list[str]:
+    """What the figures mean. It names only classes that have enough rows."""
+    lines, drawn = [], {curve["label"] for curve in found["curves"]}
+    commonest = max(found["classes"], key=lambda each: each["rows"])
+    if found["measure"] == AUC and drawn:
+        lines.append(f"Always naming the commonest class is right on {commonest['rows'] / found['rows']:.1%}.")
+        rarest = min((each for each in found["by_class"] if each["label"] in drawn), key=lambda each: each["observed"])
+        lines += [_rates(rarest), _precision(rarest)]
+    return list(filter(None, [*lines, _slope(found)]))
+
+
+def _shown_classes(found: Figures) -> list[Figures]:
+    """Those that the model knows, with enough rows. The ones left out must together be enough too, or none."""
+    ranked = {each["label"]: each for each in found["by_class"]}
+    shown = sorted((each for each in found["classes"] if each["label"] in ranked), key=lambda each: each["rows"])
+    while shown and (shown[0]["cases"] < LEAST_ROWS or 0 < found["rows"] - sum(c["rows"] for c in shown) < LEAST_ROWS):
+        shown.pop(0)
+    return [each | ranked[each["label"]] for each in found["classes"] if each in shown]
+
+
+def render(found: Figures, thresholds: Mapping[str, str]) -> str:
+    if found["cases"] < LEAST_ROWS:
+        raise InputError(f"a page needs {LEAST_ROWS} labelled cases, or it would show how single ones fared")
+    classes = _shown_classes(found)
+    names = {each["label"] for each in classes}
+    shown = found | {"curves": [curve for curve in found["curves"] if curve["label"] in names]}
+    return rendering.page(
+        "evaluation",
+        e=shown,
+        date=logs.now()[:10],
+        classes=classes,
+        has_auc=bool(classes),
+        thresholds=thresholds,
+        remarks=in_words(shown),
+        drawn=charts.of_quality(shown, with_precision=True),
+        words=answer.VERSIONS,
+        least=LEAST_ROWS,
+    )

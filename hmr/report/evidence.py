@@ -1,0 +1,114 @@
+"""What each party gains and gives, and what an update bought, from the scorecards of the parties or of a test file."""
+
+from collections import Counter
+from typing import Any
+
+from hmr.predict.gains import GAINS, LOSES, as_gain, compared, word_for
+from hmr.report import verdicts
+from hmr.report.pooling import scorecards
+from hmr.report.verdicts import NO_VERDICT
+from hmr_common.measures.estimates import mean_of
+from hmr_common.measures.judging import ACCURACY, MEASURES
+from hmr_common.measures.scorecard import ALONE, EARLIER, FINAL, OWN, SITE, WITHOUT, Scorecard, pooled
+from hmr_common.model.bundle import Bundle
+from hmr_common.names import lacks_many_classes
+from hmr_party.state.shared import Shared
+
+Figures = dict[str, Any]
+CAME_TRAINED = "Its model came trained, perhaps on the rows held back, which would flatter it."
+_SAID_NOTHING = "It was away at the end, or runs an earlier release of HMR."
+
+
+class Evidence:
+    """A party's own held-back rows go before test rows, which need not be like its cases."""
+
+    def __init__(self, shared: Shared, bundle: Bundle, measure: str, test: Scorecard | None) -> None:
+        self._settings, self._tallies, self._test = shared.status.settings, shared.tallies, test
+        self._all_classes = bundle.schema.classes
+        self._classes = {model.manifest.party: model.manifest.classes for model in bundle.models}
+        # A model that has seen the held-back rows flatters every combination that it is in.
+        self._cards = scorecards({name: tally for name, tally in shared.tallies.items() if not tally.came_trained})
+        self._measure = measure
+        holders = Counter(label for classes in self._classes.values() for label in classes)
+        self._has_lone_classes = 1 in holders.values()
+
+    def of_party(self, name: str) -> Figures:
+        if self._settings.private or name not in self._classes:
+            return dict.fromkeys(("verdict", "gives", "as_outsider"))
+        return {"verdict": self._verdict(name), "gives": self._gives(name), "as_outsider": self._as_outsider(name)}
+
+    def _measure_at(self, name: str) -> str:
+        """Rows of one class have no AUC."""
+        return self._measure if len(self._classes.get(name, ())) > 1 else ACCURACY
+
+    def _verdict(self, name: str) -> Figures | None:
+        tally, measure = self._tallies.get(name), self._measure_at(name)
+        lacks_many = lacks_many_classes(self._classes[name], self._all_classes)
+        if self._test and name not in self._cards:
+            measure = ACCURACY if lacks_many else measure
+            gain = self._test.get(measure, FINAL, ALONE, name)
+            return verdicts.verdict("test", measure, FINAL, self._test.get(measure, FINAL), gain)
+        if not self._settings.holdout:
+            return None
+        if tally is None or not tally.bases or tally.came_trained:
+            why = CAME_TRAINED if tally and tally.came_trained else _SAID_NOTHING
+            return verdicts.without_figures(NO_VERDICT, "own", measure, why)
+        at_home = verdicts.on_own_cases(self._cards.get(name), measure)
+        if at_home["word"] == LOSES or not lacks_many:
+            return at_home
+        cards = [card for card in self._cards.values() if card.get(ACCURACY, FINAL, ALONE, name)]
+        level, gain = pooled(cards, ACCURACY, FINAL), pooled(cards, ACCURACY, FINAL, ALONE, name)
+        everywhere = verdicts.verdict("all", ACCURACY, FINAL, level, gain)
+        return everywhere | {"on_own_cases": at_home} if everywhere["word"] == GAINS else at_home
+
+    def _gives(self, name: str) -> Figures | None:
+        """What is lost without its model. A class that it alone has shows only on its own rows, so those then count."""
+        measure = ACCURACY if self._has_lone_classes else self._measure
+        if self._test:
+            on, gain = "test", self._test.get(measure, FINAL, WITHOUT, name)
+        else:
+            on = "all" if self._has_lone_classes else "others"
+            cards = [card for party, card in self._cards.items() if on == "all" or party != name]
+            is_known = on == "others" or name in self._cards
+            gain = pooled(cards, measure, FINAL, WITHOUT, name) if is_known else None
+        return {"on": on, "measure": measure, **as_gain(gain)} if gain else None
+
+    def _as_outsider(self, name: str) -> Figures | None:
+        """How the other parties' models together do on its cases."""
+        card, measure = self._cards.get(name), ACCURACY if self._has_lone_classes else self._measure
+        without = card and card.get(measure, WITHOUT, party=name)
+        gain = card and card.get(measure, FINAL, WITHOUT, name)
+        if not without or not gain:
+            return None
+        return {"measure": measure, "without": without.value, "interval": without.within(0, 1), "cost": gain.value}
+
+    def mean_as_outsider(self) -> Figures | None:
+        """Each party counts the same."""
+        measure = ACCURACY if self._has_lone_classes else self._measure
+        found = {name: card.get(measure, WITHOUT, party=name) for name, card in self._cards.items()}
+        without = mean_of([level for level in found.values() if level])
+        joined = mean_of([level for name in found if found[name] and (level := self._cards[name].get(measure, FINAL))])
+        if not without or not joined:
+            return None
+        return {"measure": measure, "without": without.value, "interval": without.within(0, 1), "with": joined.value}
+
+    def mean_gain(self) -> Figures | None:
+        """Of site.hmr over the own model, on own cases. Each party counts the same, so small ones are not drowned."""
+        cards = [card for card in self._cards.values() if card.get(self._measure, SITE, OWN)]
+        gain = mean_of([gain for card in cards if (gain := card.get(self._measure, SITE, OWN))])
+        alone = mean_of([level for card in cards if (level := card.get(self._measure, OWN))])
+        if len(cards) < 2 or not gain or not alone:
+            return None
+        levels = {"alone": alone.value, "joined": alone.value + gain.value}
+        return {"measure": self._measure, "parties": len(cards), "word": word_for(gain), **levels, **as_gain(gain)}
+
+    def against_earlier(self, on_test: int) -> Figures | None:
+        """`on_test` is the version that was scored on the test rows, or 0. A party that has just joined has none."""
+        version = on_test or max((self._tallies[name].earlier_version for name in self._cards), default=0)
+        names = [] if on_test else [name for name in self._cards if self._tallies[name].earlier_version == version]
+        cards = [self._test] if self._test and on_test else [self._cards[name] for name in names]
+        found: Figures = {}
+        for measure in MEASURES:
+            level, gain = pooled(cards, measure, FINAL), pooled(cards, measure, FINAL, EARLIER)
+            found[measure] = level and gain and compared(measure, level, gain)
+        return {"version": version, "parties": names, **found} if version else None

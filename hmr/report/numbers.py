@@ -1,0 +1,41 @@
+"""How figures are written, in the terminal and on the pages alike."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from hmr_common.measures.judging import ACCURACY, AUC, LOG_LOSS
+
+NAMES = {ACCURACY: "accuracy", AUC: "AUC", LOG_LOSS: "log loss"}
+UNKNOWN = "-"
+
+
+def percent(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:.1%}"
+
+
+def decimal(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:.3f}"
+
+
+def level(value: float | None, measure: str) -> str:
+    return percent(value) if measure == ACCURACY else decimal(value)
+
+
+def span(interval: Sequence[float] | None, measure: str = "") -> str:
+    return " to ".join(level(end, measure) for end in interval) if interval else ""
+
+
+def signed(value: float, measure: str = "") -> str:
+    """A change in points, which are hundredths. One in log loss is as it is."""
+    return f"{value:+z.3f}" if measure == LOG_LOSS else f"{100 * value:+z.1f}"
+
+
+def gain(found: dict[str, Any] | None, measure: str = "") -> str:
+    if not found or found["gain"] is None:
+        return UNKNOWN
+    low, high = (signed(end, measure) for end in found["interval"])
+    return f"{signed(found['gain'], measure)} ({low} to {high})"
+
+
+def size(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB" if count >= 1e5 else f"{max(count / 1e3, 1):.0f} kB"

@@ -1,0 +1,128 @@
+"""A run's figures from a test file."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hmr.predict.combiner import true_labels
+from hmr.predict.depth import in_depth
+from hmr.predict.metrics import Confusion, mean_figure, quality
+from hmr.report import baseline
+from hmr.report.snapshots import Snapshots
+from hmr_common.errors import InputError, Refused, listing
+from hmr_common.graphs.runtime import LocalRuntime
+from hmr_common.kinds.reading import queries
+from hmr_common.measures.judging import Answers, Cases, Judged
+from hmr_common.measures.scorecard import ALONE, EARLIER, FINAL, LEAST_CASES, WITHOUT, Scorecard, gains, levels
+from hmr_common.model.answering import together, without_each
+from hmr_common.model.bundle import Bundle
+from hmr_common.model.parts import Published
+from hmr_common.model.scoring import Scorer
+from hmr_common.protocol.messages import Status
+from hmr_common.rows import Array, Rows
+from hmr_common.schema import Schema
+from hmr_common.settings import Reading
+
+Figures = dict[str, Any]
+_MOST_COMPARED_ROWS = 100_000  # two models for each party are compared on them
+
+
+class TestSet:
+    """Read before the run, so that a fault in it stops everything while no row has been sent."""
+
+    def __init__(self, data: Any, schema: Schema, reading: Reading, notes: list[str]) -> None:
+        batches = list(queries(data, schema, reading, notes, labelled=True))
+        labels = np.concatenate([np.zeros(0, object), *(b.labels for b in batches if b.labels is not None)])
+        if not (labelled := labels != "").any():
+            raise InputError(f"the test data, {data}, has no labelled rows")
+        self.rows = Rows.join([batch.rows for batch in batches])[labelled]
+        self.labels = true_labels(labels[labelled], schema)
+        # A private run has no classes until it ends.
+        if schema.classes and (unknown := set(self.labels) - set(schema.classes)):
+            notes.append(f"no party has the test data's class {listing(sorted(unknown))}; those rows count as wrong")
+
+
+class OnTestSet:
+    basis = "test"
+
+    def __init__(
+        self, test: TestSet, bundle: Bundle, snapshots: Snapshots, status: Status, earlier: Bundle | None
+    ) -> None:
+        """`earlier` is the model before an update."""
+        schema = bundle.schema
+        self._labels, self._runtime = true_labels(test.labels, schema), LocalRuntime()
+        private = status.settings.private  # then no party has a model of its own, and the one model never changes
+        self._scorer = Scorer(test.rows, schema, bundle.parts if private else snapshots, self._runtime)
+        self._compared = np.random.default_rng(0).permutation(len(self._labels))[:_MOST_COMPARED_ROWS]
+        self._cases = Cases(self._labels[self._compared], least=LEAST_CASES, classes=schema.classes)
+        self._alone: dict[str, Array] = {}
+        rivals: dict[tuple[str, str], Judged] = {}
+        for model in [] if private else snapshots.at(status.marks[0]):
+            answers = self._answers([model])
+            self._alone[model.manifest.party], rivals[ALONE, model.manifest.party] = (
+                answers.labels,
+                self._judge(answers),
+            )
+        self._predicted: dict[int, Array] = {}
+        for place, mark in enumerate(status.marks[:-1]):
+            try:
+                self._predicted[place] = self._answers(bundle.models if private else snapshots.at(mark)).labels
+            except Refused:
+                continue  # a party that was away at that point did not keep that version
+        self._final_answers = self._answers(bundle.models)
+        self._final = self._predicted[len(status.marks) - 1] = self._final_answers.labels
+        for party, answers in without_each(self._scorer, bundle.models):
+            rivals[WITHOUT, party] = self._judge(answers)
+        if earlier:
+            scorer = Scorer(test.rows, earlier.schema, earlier.parts, self._runtime)
+            rivals[EARLIER, ""] = self._judge(together(scorer, earlier.models))
+        self.scorecard = self._scorecard(rivals)
+
+    def _answers(self, models: Sequence[Published]) -> Answers:
+        self._runtime.keep({base for model in models for base in model.bases})
+        return together(self._scorer, models)
+
+    def _judge(self, answers: Answers) -> Judged:
+        return self._cases.judge(answers[self._compared])
+
+    def _scorecard(self, rivals: dict[tuple[str, str], Judged]) -> Scorecard:
+        final = self._judge(self._final_answers)
+        measurements = levels(FINAL, final)
+        for (model, party), rival in rivals.items():
+            measurements += gains(FINAL, final, model, rival, party=party)
+        return Scorecard.of(len(self._compared), measurements)
+
+    def _figure(self, predicted: Array | None, rows: Array | slice = slice(None)) -> Figures | None:
+        labels = self._labels[rows]
+        return Confusion().add(labels, predicted[rows]).figure() if len(labels) and predicted is not None else None
+
+    def at(self, place: int) -> Figures | None:
+        return self._figure(self._predicted[place]) if place in self._predicted else None
+
+    def party(self, name: str, classes: Sequence[str]) -> Figures:
+        rows, alone = np.isin(self._labels, classes), self._alone.get(name)
+        stages = {"own": alone, "initial": self._predicted[0], "final": self._final}
+        return {key: self._figure(predicted, rows) for key, predicted in stages.items()} | {
+            "alone": self._figure(alone),
+            "site": None,
+        }
+
+    def alone(self) -> Figures | None:
+        right = [(predicted == self._labels).sum() for predicted in self._alone.values()]
+        return mean_figure(float(np.mean(right)), len(self._labels)) if right else None
+
+    def quality(self) -> Figures | None:
+        answers = self._final_answers
+        exact = quality(self._labels, answers.probabilities, answers.classes)
+        return in_depth(self._labels, answers) | exact | {"rates_log_loss": baseline.entropy(self._labels)}
+
+    def commonest(self, found: Figures | None) -> Figures | None:
+        return baseline.of_counts(Counter(self._labels.tolist()), len(self._labels), found["auc"] if found else None)
+
+    def unmeasured(self) -> list[str]:
+        return []
+
+    def details(self) -> Figures:
+        return Confusion().add(self._labels, self._final).details()
