@@ -81,12 +81,12 @@ def run(name: str, seed: int, shuffled: bool) -> harness.Result:
         intervals.append(("a site's gain", verdict["interval"], areas[site][file] - areas[site]["own"]))
         others = [other for other in fresh if other != site]
         lost = [areas[other]["model.hmr"] - areas[other][site] for other in others]
-        gives = np.average(lost, weights=[len(fresh[other]) for other in others])
+        gives = float(np.average(lost, weights=[len(fresh[other]) for other in others]))
         intervals.append(("what a site gives", party["gives"] and party["gives"]["interval"], gives))
         outsider = party["as_outsider"]
         intervals.append(("a site that took no part", outsider and outsider["interval"], areas[site][site]))
     measured = [party["name"] for party in result["parties"] if party["verdict"]["interval"]]
-    mean_gain = np.mean([areas[site]["site.hmr"] - areas[site]["own"] for site in measured])
+    mean_gain = float(np.mean([areas[site]["site.hmr"] - areas[site]["own"] for site in measured]))
     intervals.append(("the mean gain", result["mean_gain"]["interval"], mean_gain))
     intervals += _of_the_model(result["quality"], labels, {site: each["model.hmr"] for site, each in answers.items()})
     return {

@@ -162,6 +162,10 @@ class PartySettings(Reading):
     threads: int | None = Field(default=None, ge=1)
     policy: Policy = Policy()
 
+    @property
+    def wants_encoder(self) -> bool:
+        return self.encoder is not None or "prose" in self.types.values()
+
     @model_validator(mode="after")
     def _bounds_are_ordered(self) -> Self:
         if self.pixel_range and self.pixel_range[0] >= self.pixel_range[1]:

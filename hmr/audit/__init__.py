@@ -8,7 +8,8 @@ from hmr.audit.own_checks import own_faults
 from hmr.audit.reconciling import Reconciliation
 from hmr.audit.records import Audit, PartyRecord
 from hmr_common.errors import InputError
-from hmr_party.state.database import STATE_FILE
+from hmr_party.state.database import STATE_FILE, open_state
+from hmr_party.state.stores import PartyStore
 from hmr_server.ledger import LEDGER_FILE, Ledger
 
 
@@ -22,6 +23,17 @@ def audit(folders: Sequence[Path]) -> Audit:
     found.faults = [f"{party.name}: {fault}" for party in found.parties for fault in own_faults(party)]
     if schedulers:
         _reconcile(found, schedulers[0], whole_run)
+    return found
+
+
+def party_folders(folder: Path) -> dict[str, Path]:
+    """By name, from a run's folder or one party's."""
+    if not (parties := _sorted_out([folder])[0]):
+        raise InputError(f"{folder} holds no party's state; give a party's folder, or that of `hmr run`")
+    found = {}
+    for party in parties:
+        with closing(open_state(party, create=False)) as database:
+            found[PartyStore(database).name or party.name] = party
     return found
 
 

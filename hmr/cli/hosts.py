@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hmr.cli import options
-from hmr.cli.local import NewRun, Update
+from hmr.cli.local import NewRun, Statement, Update, check_statement
 from hmr.cli.options import Settings, with_groups
 from hmr_common.errors import InputError
 
@@ -188,6 +188,7 @@ def party(
     check: Annotated[
         bool, typer.Option("--check", help="Test data, model, certificate and network, and list what would leave.")
     ] = False,
+    statement: Statement = None,
     *,
     settings: Settings,
 ) -> None:
@@ -200,6 +201,7 @@ def party(
     from hmr_common.net.proxy import proxy_url
     from hmr_common.net.relay import RELAYED
 
+    check_statement(statement, check)
     invited = read_invitation(invitation)
     with _as_service(invited.name):
         from hmr.cli import checking, console, showing
@@ -228,7 +230,7 @@ def party(
             return enrol(invitation, folder, seconds, _brought(certificate, key), through)
 
         if check:
-            checking.check_party(prepared, invited, enrolled, folder, listen)
+            checking.check_party(prepared, invited, enrolled, folder, listen, statement)
             return
         hosting = host.Hosting(folder, listen, advertise, patience, metrics, serve)
         result: dict[str, Any] = {}

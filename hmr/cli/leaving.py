@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from hmr.cli.console import say
-from hmr_common.protocol.disclosures.catalogue import Disclosure, allowed, described
+from hmr_common.protocol.disclosures.catalogue import Disclosure, described
+from hmr_common.protocol.disclosures.concerns import Concern
 from hmr_common.protocol.disclosures.terms import Terms
-from hmr_common.protocol.disclosures.wording import promise, recipients
+from hmr_common.protocol.disclosures.wording import Risk, promise, risks
 
 Line = tuple[str, Disclosure]  # who gets it, and what it is
 
@@ -36,6 +37,16 @@ def show(heading: str, parties: Mapping[str, Sequence[Line]]) -> None:
 
 
 def show_allowed(parties: Sequence[Terms], settings: str = "these settings") -> None:
-    lines = {terms.party.name: [(recipients(kind, terms), kind) for kind in allowed(terms)] for terms in parties}
-    show(f"Under {settings}, a run lets this leave {{}}:", lines)
-    say(f"Nothing else leaves. {promise(parties)}".rstrip())
+    """Each line once, under the parties that it is true of, and the gravest first."""
+    owners: dict[Risk, list[str]] = {}
+    for terms in parties:
+        for risk in risks(terms):
+            owners.setdefault(risk, []).append(terms.party.name)
+    say(f"\nUnder {settings}, a run lets this leave, with the gravest risk first.")
+    for risk in sorted(owners, key=lambda risk: list(Concern).index(risk.concern)):
+        who = "each party" if len(owners[risk]) == len(parties) > 1 else ", ".join(owners[risk])
+        say(f"\n{risk.concern.value.title} ({risk.level} risk), from {who}. {risk.concern.value.danger}".rstrip())
+        for to, what in risk.by_recipient:
+            say(f"  To {to}: {what}.")
+        say(f"  What removes it: {risk.remedy}")
+    say(f"\nNo other kind of thing leaves. {promise(parties)}".rstrip())

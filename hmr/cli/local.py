@@ -8,9 +8,20 @@ import typer
 
 from hmr.cli import options
 from hmr.cli.options import Settings, with_groups
+from hmr_common.errors import InputError
 
 NewRun = Annotated[bool, typer.Option("--new-run", help="Start afresh in a used folder, keeping its logs and caps.")]
 Update = Annotated[bool, typer.Option("--update", help="Go on from the last run, with changed parties or data.")]
+Statement = Annotated[
+    Path | None, typer.Option(metavar="FILE.html", help="With --check, write a page for a privacy officer to sign.")
+]
+
+
+def check_statement(page: Path | None, check: bool) -> None:
+    if page and not check:
+        raise InputError("--statement goes with --check, since it is to be signed before anything is sent")
+    if page:
+        options.check_page(page)
 
 
 class Demo(StrEnum):
@@ -37,6 +48,7 @@ def run(
         bool,
         typer.Option("--check", help="Compare the parties' data, list what would leave, and stop. Nothing is sent."),
     ] = False,
+    statement: Statement = None,
     new_run: NewRun = False,
     update: Update = False,
     *,
@@ -53,6 +65,7 @@ def run(
     from hmr_common.agreement.schemas import agree_for
     from hmr_common.kinds.catalogue import kind_of
 
+    check_statement(statement, check)
     settings |= options.given(model=options.commas(model), test=test, out=out)
     if len(data) == 1 and data[0].suffix.lower() == ".toml":
         job = job_from_file(data[0], settings)
@@ -69,6 +82,10 @@ def run(
         leaving.show_allowed(job.terms(schema))
         for text in warnings_about(find_artefacts(profiles)):
             console.complain("warning", text)
+        if statement:
+            from hmr.cli.checking import write_statements
+
+            write_statements(statement, list(zip(job.terms(schema), profiles, strict=True)))
         return
     folder = job.out or Path("hmr-out")
     with console.progress() as watcher:
@@ -97,7 +114,6 @@ def demo(
     from hmr.demos import digits, toy
     from hmr.local import folders, runner
     from hmr.local.job import job_from_file
-    from hmr_common.errors import InputError
     from hmr_common.protocol.run_settings import RunSettings
 
     out = out or Path("hmr-demo-toy" if name is Demo.toy else "hmr-demo")

@@ -31,26 +31,19 @@ def audit(
 
 
 def review(
-    folder: PartyFolder,
-    approve: Annotated[list[int] | None, typer.Option(metavar="ID", help="Let this row go. Repeatable.")] = None,
-    decline: Annotated[list[int] | None, typer.Option(metavar="ID", help="Never send this row. Repeatable.")] = None,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A party's folder, or a run's.")],
+    approve: Annotated[list[str] | None, typer.Option(metavar="ENTRY", help="Let this row go. Repeatable.")] = None,
+    decline: Annotated[list[str] | None, typer.Option(metavar="ENTRY", help="Never send it. Repeatable.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """List the rows that wait for approval, and decide them. The party may keep running.
+    """Show the rows that wait for approval, and decide them. The party may keep running.
 
     Example: hmr review hmr-north --approve 1 --decline 2
     """
-    from hmr.cli import console
-    from hmr_party.policy import review as queue
+    from hmr.cli import console, reviewing
 
-    waiting = queue.review(folder, approve or (), decline or ())
-    if as_json:
-        console.say_json(waiting)
-    elif waiting:
-        rows = [(row["id"], row["source"], row["label"], ", ".join(row["receivers"])) for row in waiting]
-        console.out.print(console.table(("id", "line or file", "label", "would go to"), rows, left=4))
-    else:
-        console.say("No row is waiting.")
+    waiting = reviewing.decide(folder, approve or (), decline or ())
+    (console.say_json if as_json else reviewing.show)(waiting)
 
 
 def erase(

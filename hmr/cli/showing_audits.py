@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 from hmr.audit.records import Audit, PartyRecord
@@ -127,6 +128,15 @@ def as_csv(found: Audit) -> None:
     write_rows(sys.stdout, [header, *(row for party in found.parties for row in _csv_rows(party))])
 
 
+def _lines(entries: list[Entry]) -> Iterator[tuple[object, ...]]:
+    """A private run's rounds share a line. CSV and JSON have each."""
+    for _, alike in groupby(entries, lambda entry: isinstance(entry, NoisedGradient) or -entry.number):
+        first, *rest = alike
+        number = f"{first.number}-{rest[-1].number}" if rest else first.number
+        more = f"; and {len(rest)} more rounds" if rest else ""
+        yield number, first.time[:19].replace("T", " "), first.kind, _in_words(first) + more
+
+
 def _show_party(party: PartyRecord, latest: str) -> None:
     console.say(
         f"{party.name}: {party.rows_disclosed} distinct rows left, {len(party.of_kind(Received))} arrived, "
@@ -136,8 +146,7 @@ def _show_party(party: PartyRecord, latest: str) -> None:
     if epsilon:
         what = "Private runs and summaries" if "release" in kinds_left(party.entries) else "Private summaries"
         console.say(f"{what} over all runs: epsilon {epsilon:g}, delta {delta:g}")
-    rows = [(entry.number, entry.time[:19].replace("T", " "), entry.kind, _in_words(entry)) for entry in party.entries]
-    console.out.print(console.table(("entry", "time (UTC)", "kind", "what"), rows, left=4), "")
+    console.out.print(console.table(("entry", "time (UTC)", "kind", "what"), _lines(party.entries), left=4), "")
 
 
 def as_text(found: Audit) -> None:

@@ -50,12 +50,13 @@ def in_words(found: Figures) -> list[str]:
 
 
 def _shown_classes(found: Figures) -> list[Figures]:
-    """Those that the model knows, with enough rows. The ones left out must together be enough too, or none."""
+    """Those that the model knows, with enough cases in and outside them."""
     ranked = {each["label"]: each for each in found["by_class"]}
-    shown = sorted((each for each in found["classes"] if each["label"] in ranked), key=lambda each: each["rows"])
-    while shown and (shown[0]["cases"] < LEAST_ROWS or 0 < found["rows"] - sum(c["rows"] for c in shown) < LEAST_ROWS):
-        shown.pop(0)
-    return [each | ranked[each["label"]] for each in found["classes"] if each in shown]
+    return [
+        each | ranked[each["label"]]
+        for each in found["classes"]
+        if each["label"] in ranked and LEAST_ROWS <= each["cases"] <= found["cases"] - LEAST_ROWS
+    ]
 
 
 def render(found: Figures, thresholds: Mapping[str, str]) -> str:

@@ -4,8 +4,15 @@ from functools import cache
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from hmr.report import numbers
+
+
+def _with_code(text: str) -> Markup:
+    """Our own words, with settings in backticks."""
+    pieces = text.split("`")
+    return Markup().join(Markup("<code>{}</code>").format(p) if n % 2 else p for n, p in enumerate(pieces))
 
 
 @cache
@@ -19,6 +26,7 @@ def _environment() -> Environment:
     )
     formats = numbers.percent, numbers.decimal, numbers.level, numbers.span, numbers.signed, numbers.gain, numbers.size
     environment.filters |= {each.__name__: each for each in formats} | {"count": "{:,}".format}
+    environment.filters["with_code"] = _with_code
     environment.globals["measure_names"] = numbers.NAMES
     return environment
 

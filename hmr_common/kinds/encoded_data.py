@@ -14,10 +14,6 @@ from hmr_common.schema import EncoderSpec, Profile, Schema
 from hmr_common.settings import PartySettings
 
 
-def wants_encoder(settings: PartySettings) -> bool:
-    return settings.encoder is not None or "prose" in settings.types.values()
-
-
 def describe_encoder(settings: PartySettings, images: bool) -> EncoderSpec:
     """It rests on the settings alone, and may download the encoder."""
     from hmr_common.encoders.embedder import DEFAULT_FOR_PROSE, describe

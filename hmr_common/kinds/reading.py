@@ -8,14 +8,14 @@ from hmr_common.data.dataset import Dataset, Query
 from hmr_common.data.embedding import Embedding
 from hmr_common.kinds.catalogue import kind_at, kind_of
 from hmr_common.kinds.encoded import EncodedKind
-from hmr_common.kinds.encoded_data import Encoded, wants_encoder
+from hmr_common.kinds.encoded_data import Encoded
 from hmr_common.schema import Schema
 from hmr_common.settings import PartySettings, Reading
 
 
 def open_dataset(settings: PartySettings, notes: list[str]) -> Dataset:
     raw = kind_at(settings.data).open(settings, notes)
-    return Encoded(raw, settings, notes) if wants_encoder(settings) else raw
+    return Encoded(raw, settings, notes) if settings.wants_encoder else raw
 
 
 def queries(

@@ -100,7 +100,8 @@ class Cases:
             unseen.append(_MISPLACED / side.min())
             ranks[inside] = np.searchsorted(np.sort(chances[inside]), chances[inside]) / inside.sum()
         count = len(areas)
-        return _Terms(float(np.mean(areas)), influence / count, float(np.linalg.norm(unseen)) / count, ranks)
+        in_two_areas = np.sqrt(min(count, 2))  # a pair of rows that is ranked wrongly counts for both its classes
+        return _Terms(float(np.mean(areas)), influence / count, in_two_areas * np.linalg.norm(unseen) / count, ranks)
 
 
 class Judged:

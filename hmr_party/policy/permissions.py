@@ -2,7 +2,7 @@
 
 import hmac
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -25,9 +25,15 @@ class Permissions:
     """The policy, applied to the training rows. What has left is counted from the log, so a restart forgets nothing."""
 
     def __init__(
-        self, settings: PartySettings, schema: Schema, local: LocalData, log: DisclosureLog, runs: Sequence[str]
+        self,
+        settings: PartySettings,
+        schema: Schema,
+        local: LocalData,
+        log: DisclosureLog,
+        runs: Sequence[str],
+        record: Callable[[int], dict[str, str]],
     ) -> None:
-        """`runs` are this run, and those that it goes on from."""
+        """`runs` are this run, and those that it goes on from. `record` shows a training row to a reviewer."""
         policy = settings.policy
         self._policy, self._schema, self._local, self._database = policy, schema, local, log.database
         self._secret = bytes.fromhex(PartyStore(log.database).secret)
@@ -55,6 +61,8 @@ class Permissions:
         # The rows of earlier runs may stand elsewhere now. A batch must not count on them.
         for index in np.flatnonzero(self.may_leave) if len(runs) > 1 and self._sent_by_key else ():
             self._receivers_of_twins(int(index))
+        self._record = record
+        self._show_waiting()
 
     @cached_property
     def for_statistics(self) -> Array:
@@ -177,7 +185,17 @@ class Permissions:
                 found += [(index, set(json.loads(receivers))) for index in same]
         return found
 
+    def _show_waiting(self) -> None:
+        """Keep the cells of the rows that wait, for `hmr review`, and of no row that is decided or gone."""
+        store = PartyStore(self._database)
+        with self._database.transaction():
+            records = {self.identity(index)[0]: self._record(index) for index, _ in self.reviews("waiting")}
+            if records != store.waiting_records:
+                store.waiting_records = records
+
     def queue(self, index: int, receivers: Sequence[str]) -> None:
         label = self._schema.classes[self._local.training.y[index]]
         statement = "INSERT OR IGNORE INTO reviews (row, source, label, receivers, time) VALUES (?, ?, ?, ?, ?)"
-        self._database.query(statement, *self.identity(index), label, json.dumps(sorted(receivers)), logs.now())
+        with self._database.transaction():
+            self._database.query(statement, *self.identity(index), label, json.dumps(sorted(receivers)), logs.now())
+            self._show_waiting()

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from hmr_common.data.embedding import CACHE_FILE, Embedding
-from hmr_common.kinds.encoded_data import describe_encoder, wants_encoder
+from hmr_common.kinds.encoded_data import describe_encoder
 from hmr_common.names import code_key, label_key, label_spelling
 from hmr_common.rows import Array, Rows
 from hmr_common.schema import Profile, Schema
@@ -41,7 +41,7 @@ class Declared(ABC):
             aliases={key(old): new for old, new in settings.labels.items()},
             coded_labels=coded,
             exact_cells=True,
-            encoder=describe_encoder(settings, images) if wants_encoder(settings) else None,
+            encoder=describe_encoder(settings, images) if settings.wants_encoder else None,
         )
 
     def _embedding(self, folder: Path) -> Embedding:

@@ -27,6 +27,8 @@ class PartyStore(Store):
     lodged = Kept[Spending | None]("lodged", Spending | None, None)  # what the scheduler last said that it holds
     recovering = Kept[bool]("recovering", bool, False)  # set by `hmr recover`, until the next contact
     withdrawn = Kept[tuple[str, ...]]("withdrawn", tuple[str, ...], ())  # the exchanges named in its last update
+    # The cells of the rows that wait for review, by their hashes.
+    waiting_records = Kept[dict[str, dict[str, str]]]("waiting records", dict[str, dict[str, str]], {})
 
 
 class Fixed(Record):

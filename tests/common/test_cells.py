@@ -8,9 +8,8 @@ import pandas as pd
 import pytest
 
 import hmr
-from hmr.predict import batch
 from hmr.predict.combiner import Combiner
-from hmr.predict.decision import Decision
+from hmr.predict.evaluation import Evaluation
 from hmr_common.agreement.artefacts import find_artefacts, warnings_about
 from hmr_common.agreement.schemas import agree
 from hmr_common.kinds.reading import open_dataset, queries
@@ -179,9 +178,7 @@ def trained(frame, **settings):
 def notes_for(frame, **reading):
     frame.to_csv("new.csv", index=False)
     predictor = Combiner(Bundle.load(Path("out")))
-    found = batch.evaluate(
-        predictor, Path("new.csv"), Reading(**reading), Decision(predictor.schema, None), notes := []
-    )
+    found = Evaluation(Path("new.csv"), Reading(**reading), {}, notes := []).of(predictor)
     return found["accuracy"], notes
 
 

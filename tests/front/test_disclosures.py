@@ -169,13 +169,15 @@ def test_check_says_once_what_is_true_of_all_and_names_the_party_that_differs(ca
     parties[2]["policy"] = {"max_rows": 0}
     job = make_job(parties, {"budget": 7})
     leaving.show_allowed(job.terms(agree(InProcess(job, Watcher()).profiles())))
-    shared, north, south = capsys.readouterr().out.split("\n\n")
-    assert "each party" in shared
-    assert "column means and spreads" in shared
-    assert "To 'south' (at most 7 examples from all the parties together; at most 3 of its rows" in north
-    assert "To the clients 'app'" in north
+    _, north, south, model, answers, *rest = capsys.readouterr().out.split("\n\n")
+    assert "from north" in north
+    assert "To 'south' (at most 7 records from all the parties together; at most 3 of its own" in north
+    assert "from south" in south
     assert "To any other party" in south
-    assert "summaries:" not in shared + north + south
+    assert "from each party" in model
+    assert "column averages" in model
+    assert "To the clients 'app'" in answers
+    assert not any("Statistics of each class" in each or "Single records" in each for each in rest)
 
 
 def test_totals_over_all_runs_stand_beside_this_runs(capsys):

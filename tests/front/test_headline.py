@@ -7,8 +7,7 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 from hmr.cli.showing import show_result
-from hmr.predict.metrics import figure
-from hmr.report import advice, headline
+from hmr.report import headline
 from tests.support.data import result, ring, simulate
 
 
@@ -30,7 +29,7 @@ def test_the_headline_compares_with_what_a_party_had(capsys):
     assert (
         f"{summary['alone']['accuracy']:.1%} with one party's model on average, {found.accuracy:.1%} with" in shown.out
     )
-    assert "with site.hmr" in shown.out
+    assert shown.out.startswith("Of 3 parties, 3 gain.")
     assert "better alone" not in shown.err
     assert "calibrat" not in (shown.out + found.report).lower()
     assert not headline.rare_class_warning(summary)
@@ -39,32 +38,11 @@ def test_the_headline_compares_with_what_a_party_had(capsys):
     assert not headline.rare_class_warning(tested)
 
 
-@pytest.mark.parametrize(
-    ("own", "final", "rows", "classes", "warned"),
-    [
-        (90, 70, 100, "ab", True),
-        (90, 85, 100, "ab", False),
-        (90_000, 89_000, 100_000, "ab", False),
-        (90, 70, 100, "a", False),
-    ],
-)
-def test_better_alone_must_be_beyond_noise_and_matter(own, final, rows, classes, warned):
-    party = {
-        "name": "x",
-        "present": True,
-        "classes": list(classes),
-        "own": figure(own, rows),
-        "final": figure(final, rows),
-    }
-    parties = [party, party | {"name": "y", "classes": ["a", "b"], "own": None}]
-    cautions = advice.cautions(simulate(budget=0).summary | {"parties": parties})
-    assert any("better alone" in caution and "site.hmr" in caution for caution in cautions) == warned
-
-
 def test_a_rare_class_is_named_and_each_partys_figures_stay_with_it():
     found = simulate({"north": rare(2500, 0), "south": rare(2500, 1)}, budget=0, out="out")
     assert found.accuracy > 0.9
-    assert all(flag in found.report for flag in ("Accuracy hides", "--class-weight", "--threshold"))
+    assert all(flag in found.report for flag in ("Accuracy hides", "--threshold ill=0.0"))
+    assert "--class-weight" not in found.report
     assert "own_rows" not in found.summary
     assert "Only for" not in found.report
     for party in found.summary["parties"]:

@@ -25,7 +25,8 @@ HOSTILE = [
 ]
 PROBE = """<iframe src="out/report.html" width="%d" onload="const d = this.contentDocument;
 document.body.textContent = JSON.stringify({title: d.title, text: d.body.textContent, height: d.body.scrollHeight,
-overflow: d.documentElement.scrollWidth - d.documentElement.clientWidth, points: d.querySelectorAll('circle').length,
+overflow: d.documentElement.scrollWidth - d.documentElement.clientWidth,
+points: d.querySelectorAll('#examples circle').length,
 foreign: d.querySelectorAll('script, img, link, iframe, [src], [href]').length})"></iframe>"""
 
 

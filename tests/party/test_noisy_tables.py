@@ -115,7 +115,7 @@ def test_a_model_that_knows_nothing_is_delivered_with_a_warning(tested):
     assert any("Do not use it as it is" in caution for caution in advice.cautions(found.summary))
     top = Path("out/report.html").read_text().partition("<h2>")[0]
     assert "not clearly better than always answering" in top
-    assert f"Its AUC is about {found.summary['commonest']['model_auc']:.2f}" in top
+    assert f"has an AUC of {found.summary['commonest']['model_auc']:.3f}" in top
 
 
 def test_a_private_run_warns_of_a_small_class_before_it_spends_and_keeps_its_risk_at_that_site():

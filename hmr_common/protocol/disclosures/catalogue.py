@@ -1,8 +1,8 @@
 """Every kind of thing that leaves a party: what it is, who gets it, under which settings, and which fields carry it.
 
-`--check` lists the kinds that the run's `Outline` declares and the settings allow. A party logs the kinds that it finds
-in its messages and manifests, and `audit` and the report list those. The keys are stored in logs, so they never
-change.
+`--check` and its statement list the kinds that the run's `Outline` declares and the settings allow. A party logs
+the kinds that it finds in its messages and manifests, and `audit` and the report list those. The keys are stored in
+logs, so they never change.
 
 To add a field to the wire or to a manifest, add its name to one line here. A test fails until it is there.
 """
@@ -10,6 +10,7 @@ To add a field to the wire or to a manifest, add its name to one line here. A te
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from hmr_common.protocol.disclosures.concerns import Concern
 from hmr_common.protocol.disclosures.terms import Terms
 
 PARTIES = "the other parties"
@@ -29,6 +30,37 @@ class Disclosure:
     applies: Callable[[Terms], object] = lambda terms: True  # in a run whose `Outline` declares it
     fields: Mapping[str, str] = field(default_factory=dict)  # by message or document, the names of its fields
     replaces: str = ""  # a kind that shares its other fields, and is not in a message that carries this one
+    concern: Concern = Concern.RUNNING
+    plainly: str | Callable[[Terms], str] = ""  # for a privacy officer, and only what is true under those terms
+
+    def in_plain_words(self, terms: Terms) -> str:
+        return self.plainly if isinstance(self.plainly, str) else self.plainly(terms)
+
+
+def _names(terms: Terms) -> str:
+    columns = "every column's name, type and unit, whether it is empty, and any codes or spellings in the settings"
+    return "the number of records and every class's name; " + (columns if terms.table else "the images' size")
+
+
+def _sketches(terms: Terms) -> str:
+    columns = f"each column's distribution, as averages of {terms.policy.min_summary_rows} or more values"
+    embeddings = "the average and spread of its embeddings"
+    return "; ".join([*([columns] if terms.table else []), *([embeddings] if terms.party.wants_encoder else [])])
+
+
+def _summaries(terms: Terms) -> str:
+    epsilon = terms.policy.epsilon
+    noise = f"with noise at epsilon {epsilon:g}" if epsilon else "without noise, so an extreme record can show"
+    return f"counts, averages and spreads, {noise}"
+
+
+def _shares(terms: Terms) -> str:
+    if terms.run.private:
+        return "sums over its records, with noise"
+    return (
+        f"sums that are read only in a total of {terms.policy.min_joint_parties} or more parties, which shows each "
+        "class's average record and can show a single one"
+    )
 
 
 DISCLOSURES = (
@@ -44,6 +76,10 @@ DISCLOSURES = (
             "Example": "exchange cells label wrong_label i_plus i_minus salt gate_only",
             "Cells": "rows numbers texts pixels vectors",
         },
+        concern=Concern.RECORDS,
+        plainly=lambda terms: (
+            f"a few records that the combined model gets wrong, each with its class and {terms.record}"
+        ),
     ),
     Disclosure(
         "rows_in_model",
@@ -52,6 +88,8 @@ DISCLOSURES = (
         PARTIES,
         "`rows_in_model`",
         lambda terms: terms.policy.rows_in_model,
+        concern=Concern.ALL_RECORDS,
+        plainly="the model itself holds them",
     ),
     Disclosure(
         "profile",
@@ -69,6 +107,8 @@ DISCLOSURES = (
             "Notation": "decimal thousands day_first value_labels declared",
             "ImageShape": "height width channels pixel_range",
         },
+        concern=Concern.NAMES,
+        plainly=_names,
     ),
     Disclosure(
         "sizes",
@@ -79,6 +119,8 @@ DISCLOSURES = (
         "a table, without `epsilon`",
         lambda terms: terms.table and terms.policy.epsilon is None,
         {"ColumnProfile": "log_size log_spread offset rare_share"},
+        concern=Concern.COLUMNS,
+        plainly="each number's typical size",
     ),
     Disclosure(
         "common_categories",
@@ -88,6 +130,8 @@ DISCLOSURES = (
         "a table, without `epsilon`",
         lambda terms: terms.table and terms.policy.epsilon is None,
         {"ColumnProfile": "common"},
+        concern=Concern.COLUMNS,
+        plainly="common categories",
     ),
     Disclosure(
         "model",
@@ -100,6 +144,8 @@ DISCLOSURES = (
             "PartRequest": "digest",
             "Chunk": "content total_bytes digest",
         },
+        concern=Concern.MODEL,
+        plainly=lambda terms: "each version of its weights" + (", with column averages" if terms.table else ""),
     ),
     Disclosure(
         "class_weights",
@@ -109,6 +155,8 @@ DISCLOSURES = (
         "`class_weight`",
         lambda terms: terms.party.class_weight,
         {"Manifest": "class_weights"},
+        concern=Concern.MODEL,
+        plainly="roughly how common each class is",
     ),
     Disclosure(
         "embedding",
@@ -116,6 +164,8 @@ DISCLOSURES = (
         "a table's scaled columns and categories by name, or else the mean, principal axes and spread of its rows",
         PARTIES,
         fields={"Manifest": "embedding_width embedding_names embedding_spread"},
+        concern=Concern.MODEL,
+        plainly="how it scales its inputs",
     ),
     Disclosure(
         "sketch",
@@ -126,6 +176,8 @@ DISCLOSURES = (
         "a table or an encoder, without `epsilon` or private summaries",
         lambda terms: terms.sketches and not terms.public_view and terms.policy.epsilon is None,
         {"Manifest": "sketch"},
+        concern=Concern.COLUMNS,
+        plainly=_sketches,
     ),
     Disclosure(
         "gate",
@@ -135,6 +187,8 @@ DISCLOSURES = (
         "training rows",
         PARTIES,
         fields={"Manifest": "gate rows mixing offsets batch"},
+        concern=Concern.MODEL,
+        plainly="a map of where its records lie, from which lifelike ones can be drawn",
     ),
     Disclosure(
         "proposal",
@@ -145,6 +199,8 @@ DISCLOSURES = (
         "a budget",
         lambda terms: terms.run.budget > 0,
         {"Manifest": "proposal proposed_base lessons"},
+        concern=Concern.MODEL,
+        plainly="trial versions, which can show records that it received",
     ),
     Disclosure(
         "head",
@@ -154,6 +210,8 @@ DISCLOSURES = (
         "a run that the first release began",
         lambda terms: False,
         {"Manifest": "head"},
+        concern=Concern.MODEL,
+        plainly="a network that corrects it",
     ),
     Disclosure(
         "summary",
@@ -163,6 +221,8 @@ DISCLOSURES = (
         "`summaries`, in both the run and the policy",
         lambda terms: terms.run.summaries and terms.policy.summaries,
         {"Manifest": "summary"},
+        concern=Concern.SUMMARIES,
+        plainly=_summaries,
     ),
     Disclosure(
         "offer",
@@ -175,6 +235,8 @@ DISCLOSURES = (
             "Offer": "run key features weight rows check_rows least_parties least_rows end model",
             "Total": "missing",
         },
+        concern=Concern.JOINT,
+        plainly="a rough count of its records",
     ),
     Disclosure(
         "shares",
@@ -186,6 +248,8 @@ DISCLOSURES = (
         "`joint`, in both the run and the policy",
         lambda terms: terms.run.joint,
         {"MaskedShare": "attempt round width content", "Total": "content"},
+        concern=Concern.JOINT,
+        plainly=_shares,
     ),
     Disclosure(
         "joint",
@@ -195,6 +259,8 @@ DISCLOSURES = (
         "`joint`, in both the run and the policy",
         lambda terms: terms.run.joint,
         {"Manifest": "joint"},
+        concern=Concern.JOINT,
+        plainly="the model that is trained from them",
     ),
     Disclosure(
         "declared",
@@ -205,12 +271,16 @@ DISCLOSURES = (
         PARTIES,
         fields={"Profile": "private", "ColumnProfile": "categories"},
         replaces="profile",
+        concern=Concern.NAMES,
+        plainly="the declared columns and classes, with their settings",
     ),
     Disclosure(
         "release",
         "noised class statistics",
         "the labels whose noised counts pass a threshold, with noised counts, means and spreads",
         PARTIES,
+        concern=Concern.NOISED,
+        plainly="counts, averages and spreads of each class that has enough records, and its name",
     ),
     Disclosure(
         "noised_counts",
@@ -221,6 +291,8 @@ DISCLOSURES = (
         lambda terms: terms.run.holdout > 0,
         {"HeldBack": "noise"},
         replaces="held_back",
+        concern=Concern.RESULTS,
+        plainly="how many test records the model gets right, with noise",
     ),
     Disclosure(
         "tally",
@@ -232,6 +304,8 @@ DISCLOSURES = (
             "Tally": "learner rows_sent rows_received rows_in_model summary_classes epsilon delta stale "
             "rows_sent_all_runs joint_end left bases gates"
         },
+        concern=Concern.RUNNING,
+        plainly="counts of what it sent",
     ),
     Disclosure(
         "scores",
@@ -246,6 +320,8 @@ DISCLOSURES = (
             "Tally": "balanced_own balanced_initial balanced_final alone_right site_right held_back_groups "
             "commonest commonest_rows came_trained"
         },
+        concern=Concern.RESULTS,
+        plainly="its commonest class and how common that is",
     ),
     Disclosure(
         "comparisons",
@@ -259,6 +335,8 @@ DISCLOSURES = (
             "Tally": "measured_rows measurements earlier_version",
             "Measurement": "measure model against party value error freedom",
         },
+        concern=Concern.RESULTS,
+        plainly="how well each model does on its test records",
     ),
     Disclosure(
         "bands",
@@ -269,6 +347,10 @@ DISCLOSURES = (
         "held-back rows, unless `class_counts` is set to false",
         lambda terms: terms.run.holdout > 0 and terms.policy.class_counts is not False,
         {"Tally": "bands", "Band": "label inside rows mean spread"},
+        concern=Concern.RESULTS,
+        plainly=lambda terms: (
+            f"predicted risks by true class, as averages of {terms.policy.min_summary_rows} or more records"
+        ),
     ),
     Disclosure(
         "class_counts",
@@ -278,6 +360,8 @@ DISCLOSURES = (
         "held-back rows and `class_counts`",
         lambda terms: terms.run.holdout > 0 and terms.policy.class_counts,
         {"Tally": "confusion", "Cell": "label predicted rows"},
+        concern=Concern.RESULTS,
+        plainly="counts by true and predicted class",
     ),
     Disclosure(
         "contact",
@@ -298,6 +382,8 @@ DISCLOSURES = (
             "Report": "task schema_digest version outcome learners retrained withdrawn erased",
             "Version": "party number manifest",
         },
+        concern=Concern.RUNNING,
+        plainly="its name, address and progress",
     ),
     Disclosure(
         "held_back",
@@ -307,6 +393,8 @@ DISCLOSURES = (
         "held-back rows",
         lambda terms: terms.run.holdout > 0,
         {"Report": "held_back", "HeldBack": "rows combined_right own_right"},
+        concern=Concern.RESULTS,
+        plainly="how many test records it has, and how many are predicted rightly",
     ),
     Disclosure(
         "grants",
@@ -319,6 +407,8 @@ DISCLOSURES = (
             "GrantRequest": "exchange turn receivers commitment",
             "Confirmation": "exchange sender commitment",
         },
+        concern=Concern.RUNNING,
+        plainly="when it sent or received a record, and with whom",
     ),
     Disclosure(
         "sums",
@@ -327,6 +417,8 @@ DISCLOSURES = (
         "mend; the parties get the totals, and whose sums are in them, and every member the gain that is expected",
         SCHEDULER,
         fields={"Report": "sums"},
+        concern=Concern.RESULTS,
+        plainly="sums of the errors on some training records",
     ),
     Disclosure(
         "answers",
@@ -336,6 +428,8 @@ DISCLOSURES = (
         "`clients`",
         lambda terms: terms.policy.clients,
         {"Prediction": "classes scores version"},
+        concern=Concern.ANSWERS,
+        plainly="the model's scores for records that a client supplies",
     ),
 )
 

@@ -19,7 +19,15 @@ class Terms:
 
     @property
     def sketches(self) -> bool:
-        return self.table or self.party.encoder is not None
+        return self.table or self.party.wants_encoder
+
+    @property
+    def record(self) -> str:
+        """What goes when a row is sent."""
+        embedding = "numbers from which it can be partly rebuilt (an embedding)"
+        if self.table:
+            return "every column that is used" + (f", free text as {embedding}" if self.party.wants_encoder else "")
+        return f"the image as {embedding}" if self.party.wants_encoder else "the whole image"
 
     @property
     def sends_rows(self) -> bool:

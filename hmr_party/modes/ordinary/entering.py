@@ -17,6 +17,7 @@ from hmr_party.modes.ordinary.memory import StoredMemory
 from hmr_party.modes.ordinary.own_data import OwnData
 from hmr_party.policy.permissions import Permissions
 from hmr_party.rows.local_data import LocalData
+from hmr_party.rows.records import as_shown
 from hmr_party.state.stores import Fixed, RunStore
 from hmr_party.strategies.briefing import Briefing, Drafts
 
@@ -95,7 +96,10 @@ def _model(data: OwnData, seat: Seat, kept: Manifest | None) -> Any:
 
 
 def _context(data: OwnData, schema: Schema, seat: Seat, local: LocalData, kept: Manifest | None) -> Context:
-    permissions = Permissions(data.settings, schema, local, seat.log, seat.store.runs)
+    def record(index: int) -> dict[str, str]:
+        return as_shown(local.training.rows[[index]], local.sources[index], schema, data.dataset)
+
+    permissions = Permissions(data.settings, schema, local, seat.log, seat.store.runs, record)
     usable, rows = np.sort(permissions.for_statistics), local.training.rows
     shareable = rows if len(usable) == len(rows) else rows[usable]
     layout, texts = data.dataset.layout, local.held_back_texts

@@ -1,0 +1,64 @@
+"""`--check --statement`: one page on what may leave a party, for its privacy officer. It is made from `DISCLOSURES`."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from hmr.report import rendering
+from hmr_common import __version__, logs
+from hmr_common.names import column_key, sorted_labels
+from hmr_common.protocol.disclosures.concerns import Concern
+from hmr_common.protocol.disclosures.terms import Terms
+from hmr_common.protocol.disclosures.wording import Risk, promise, risks
+from hmr_common.schema import Profile
+
+Party = tuple[Terms, Profile]
+_MOST_WORDS = 36  # in a list of names, so that the page stays one page
+
+
+def _shortened(names: Iterable[str], most_words: int = _MOST_WORDS) -> tuple[list[str], int]:
+    """The first names, and how many more there are."""
+    names, shown = list(dict.fromkeys(names)), []
+    for name in names:
+        if (most_words := most_words - len(name.split())) < 0:
+            break
+        shown.append(name)
+    return shown, len(names) - len(shown)
+
+
+def _risks_of_any(parties: Sequence[Terms]) -> list[Risk]:
+    """Where the parties' terms differ, their own pages have the details."""
+    found = []
+    for concern in Concern:
+        each = [risk for terms in parties for risk in risks(terms) if risk.concern is concern]
+        if len(each) == len(parties) and len(set(each)) == 1:
+            found.append(each[0])
+        elif each:
+            found.append(replace(each[0], by_recipient=()))
+    return found
+
+
+def render(parties: Sequence[Party], is_assumed: bool) -> str:
+    """`is_assumed` if the scheduler did not give the run's settings."""
+    everyones, profiles = [terms for terms, _ in parties], [profile for _, profile in parties]
+    used = [c.name for profile in profiles for c in profile.columns if c.type not in ("empty", "withheld")]
+    named = {*map(column_key, used), *(column_key(profile.label) for profile in profiles)}
+    unused = (name for profile in profiles for name in profile.layout if name and column_key(name) not in named)
+    found = _risks_of_any(everyones)
+    return rendering.page(
+        "statement",
+        names=_shortened((profile.party for profile in profiles), _MOST_WORDS // 2),
+        several=len(parties) > 1,
+        date=logs.now()[:10],
+        release=__version__,
+        is_assumed=is_assumed,
+        run=everyones[0].run,
+        policy=everyones[0].policy,
+        rows=sum(profile.rows for profile in profiles),
+        label=profiles[0].label,
+        classes=_shortened(sorted_labels({c for profile in profiles for c in profile.classes}), _MOST_WORDS // 2),
+        used=_shortened(used),
+        unused=_shortened(unused, _MOST_WORDS // 2),
+        risks=found,
+        concerns={risk.concern.name for risk in found},
+        guarantee=promise(everyones),
+    )

@@ -1,0 +1,204 @@
+"""The report's answer to "should we join?", against figures from fresh rows."""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.metrics import log_loss, roc_auc_score
+
+import hmr
+from hmr.cli.showing import show_result
+from hmr.report import advice
+from hmr_party.state.own_scores import OwnScores
+from hmr_party.state.shared import Shared
+from tests.support.data import result, ring, simulate, three
+from tests.support.wards import text_of, ward
+
+QUICK = {"budget": 0, "tuning": {"steps": 30, "tree_rounds": 0}, "out": "out"}
+
+
+def parties_of(summary):
+    return {party["name"]: party for party in summary["parties"]}
+
+
+def auc(model, rows):
+    return roc_auc_score(rows["label"] == "died", model.predict_proba(rows)[:, 0])
+
+
+def tallies():
+    path = next(Path("out/parties").glob("*/shared.json"))
+    return Shared.from_bytes(path.read_bytes(), path).tallies
+
+
+def holds(interval, value):
+    return interval[0] <= value <= interval[1]
+
+
+def test_a_rare_outcome_leads_with_the_auc_and_a_site_with_a_poor_model_gains(capsys):
+    stump = hmr.Party(ward(3000, 0), model="forest", options={"n_estimators": 1, "max_depth": 1})
+    found = simulate({"weak": stump, "large": ward(9000, 1), "tiny": ward(60, 2)}, **QUICK)
+    summary, fresh = found.summary, ward(30_000, 9)
+    quality, parties = summary["quality"], parties_of(summary)
+    assert (summary["measure"], summary["outcome"]) == ("auc", "label")
+    assert datetime.now(UTC) - datetime.fromisoformat(summary["date"] + "T00:00Z") < timedelta(days=2)
+    assert holds(quality["auc_interval"], auc(found.model, fresh))
+    assert holds(quality["log_loss_interval"], log_loss(fresh["label"], found.model.predict_proba(fresh)))
+    assert quality["log_loss"] < quality["rates_log_loss"]
+    assert sorted(quality["auc_of"]) == ["large", "weak"]
+    words = {name: party["verdict"]["word"] for name, party in parties.items()}
+    assert words == {"weak": "gains", "large": "no difference", "tiny": "too few cases to tell"}
+    assert parties["weak"]["verdict"]["use"] in ("site.hmr", "model.hmr")
+    assert parties["large"]["gives"]["interval"][0] > 0.05 > abs(parties["tiny"]["gives"]["gain"])
+    assert holds(parties["weak"]["as_outsider"]["interval"], auc(found.model, fresh))
+    top = text_of(found.report.partition("<h2>")[0])
+    assert top.index(f"{quality['auc']:.3f}") < top.index(f"{found.accuracy:.1%}")
+    assert all(text in top for text in ("Model version 1", summary["date"], "Always answering 'lived'"))
+    page = text_of(found.report)
+    assert all(text in page for text in ("ROC curve", "Observed against predicted", "--threshold died=", " kB"))
+    assert not any(text in page for text in ("--class-weight", "nobody", "examples sent"))
+    show_result(summary, Path("out"))
+    assert capsys.readouterr().out.startswith("Of 3 parties, 1 gains, 1 sees no difference, 1 has too few cases")
+    assert "weak gains. On its own cases, AUC goes from" in text_of(Path("out/parties/weak/report.html").read_text())
+
+
+def test_a_site_whose_cases_go_the_other_way_is_never_told_that_it_gains():
+    odd = hmr.Party(ward(2500, 0, sign=-1), class_weight="balanced")
+    found = simulate({"odd": odd, "north": ward(5000, 1), "south": ward(5000, 2)}, **QUICK)
+    party = parties_of(found.summary)["odd"]
+    assert party["verdict"]["word"] != "gains"
+    assert party["verdict"]["use"] != "model.hmr"
+    assert party["as_outsider"]["interval"][1] < 0.5
+    assert party["gives"]["gain"] <= 0.005
+    assert any("run without --class-weight" in step for step in advice.next_steps(found.summary))
+
+
+def test_a_party_that_does_better_alone_is_told_to_keep_its_own_model():
+    parties = {"right": ward(2000, 0), "odd": ward(6000, 1, sign=-1)}
+    summary = simulate(parties, test=ward(3000, 2), **QUICK).summary
+    verdict = parties_of(summary)["right"]["verdict"]
+    assert (verdict["word"], verdict["use"], verdict["on"]) == ("loses", "its own model", "test")
+    assert any("does better alone. right loses" in caution for caution in advice.cautions(summary))
+
+
+def test_a_model_that_came_trained_gets_no_verdict_and_flatters_no_other():
+    rows = ward(2000, 0)
+    forest = RandomForestClassifier(20, random_state=0).fit(rows.drop(columns="label"), rows["label"])
+    parties = {"seen": hmr.Party(rows, model=forest), "north": ward(2000, 1), "south": ward(2000, 2)}
+    for again in range(2):  # the second time, nothing has just been trained
+        found = simulate(parties, **QUICK | {"budget": again})
+        seen = parties_of(found.summary)["seen"]
+        assert (seen["came_trained"], seen["verdict"]["word"], seen["verdict"]["use"]) == (True, "no verdict", None)
+    assert result("out/parties/seen")["own_rows"]["verdict"]["word"] == "no verdict"
+    assert found.summary["mean_gain"]["parties"] == 2
+    cautions = " ".join(advice.cautions(found.summary))
+    assert "came trained" in cautions
+    assert "better alone" not in cautions
+    tested = simulate(parties, test=ward(2000, 3), **QUICK | {"out": "tested"}).summary
+    assert parties_of(tested)["seen"]["verdict"]["word"] == "gains"
+
+
+def test_a_party_that_lacks_most_classes_is_judged_on_all_the_cases():
+    summary = simulate(three(rows=150), **QUICK).summary
+    assert summary["measure"] == "accuracy"
+    for party in summary["parties"]:
+        verdict = party["verdict"]
+        assert (verdict["word"], verdict["on"], verdict["use"]) == ("gains", "all", "model.hmr")
+        right_at_home = party["own"]["accuracy"] * party["own"]["rows"]  # and nowhere else
+        assert verdict["alone"] == pytest.approx(right_at_home / summary["final"]["rows"], abs=0.01)
+        assert verdict["on_own_cases"]["word"] != "gains"
+        assert party["as_outsider"]["without"] == 0
+        assert party["gives"]["gain"] > 0.15
+    tested = simulate(three(rows=150), test=ring(seed=1), **QUICK | {"out": "tested"}).summary
+    for party in tested["parties"]:
+        assert party["verdict"]["alone"] == pytest.approx(party["alone"]["accuracy"], abs=0.002)
+
+
+def test_a_joint_model_leaves_no_party_out_and_says_so():
+    parties = {name: ward(1500, seed) for seed, name in enumerate(("north", "south", "east"))}
+    stumps = {"model": "forest", "options": {"n_estimators": 1, "max_depth": 1}}
+    found = simulate(parties, joint=True, **QUICK | stumps | {"tuning": QUICK["tuning"] | {"joint_rounds": 12}})
+    assert found.summary["joint_model"]["used"]
+    assert {(party["gives"], party["as_outsider"]) for party in found.summary["parties"]} == {(None, None)}
+    assert {party["verdict"]["word"] for party in found.summary["parties"]} == {"gains"}
+    assert all(text in text_of(found.report) for text in ("cannot say what each party gives", "masked rounds"))
+
+
+def test_the_shared_figures_obey_the_minimums_and_the_policy():
+    rows = ward(1500, 0).assign(agreed="yes")
+    policies = {
+        "plain": {},
+        "strict": {"min_summary_rows": 100},
+        "no_counts": {"class_counts": False},
+        "barred": {"never_classes": ["died"]},
+    }
+    parties = {name: hmr.Party(rows.drop(columns="agreed"), policy=policy) for name, policy in policies.items()}
+    parties["unwilling"] = hmr.Party(rows.assign(agreed="no"), policy={"consent_column": "agreed"})
+    parties["grouped"] = hmr.Party(rows.assign(agreed=np.arange(1500) // 60), group="agreed")
+    simulate(parties, **QUICK)
+    shared = tallies()
+    assert min(band.rows for band in shared["plain"].bands) == 10
+    assert {each.measure for each in shared["strict"].measurements} == {"accuracy", "log_loss"}
+    assert {name for name, tally in shared.items() if tally.bands} == {"plain"}
+    assert {name for name, tally in shared.items() if tally.measurements} == {"plain", "strict", "no_counts"}
+    assert all(("bands" in tally.left) == bool(tally.bands) for tally in shared.values())
+    assert result("out/parties/barred")["own_rows"]["verdict"]["gain"] is not None
+
+
+def test_a_lone_row_without_consent_is_left_out_with_nine_others():
+    def shared(rows, agreed):
+        party = hmr.Party(rows.assign(agreed=agreed), policy={"consent_column": "agreed"})
+        found = simulate({"only": party}, **QUICK, new_run=Path("out").exists())
+        return tallies()["only"], found.summary["final"]["rows"]
+
+    rows = ward(1500, 0, start=-1.5)
+    everyone, counted = shared(rows, "yes")
+    path = Path("out/parties/only/shared.json")
+    scores = OwnScores.load(path.parent, Shared.from_bytes(path.read_bytes(), path).status.run)
+    chances = hmr.load("out").predict_proba(rows)[:, 0]
+    held = np.flatnonzero(np.isclose(chances[:, None], scores.probabilities["final"][:, 0], rtol=1e-7, atol=0).any(1))
+    one = np.arange(1500) == held[chances[held].argmax()]
+    without, _ = shared(rows, np.where(one, "no", "yes"))
+    assert abs(everyone.measured_rows - counted) <= 2
+    assert abs(without.measured_rows - (counted - 10)) <= 2
+
+
+@pytest.mark.parametrize("tested", [False, True], ids=["held back", "test rows"])
+def test_an_update_is_compared_with_the_version_before(tested):
+    stump = {"model": "forest", "options": {"n_estimators": 1, "max_depth": 1}}
+    first = {name: hmr.Party(ward(2500, seed), **stump) for seed, name in enumerate(("north", "south"))}
+    run = QUICK | {"test": ward(4000, 8) if tested else None}
+    before = simulate(first, **run)
+    assert before.summary["against_earlier"] is None
+    after = simulate(first | {"east": ward(8000, 3)}, update=True, **run)
+    found, fresh = after.summary["against_earlier"], ward(30_000, 9)
+    assert (found["version"], sorted(found["parties"])) == (1, [] if tested else ["north", "south"])
+    assert found["auc"]["word"] == "gains"
+    assert holds(found["auc"]["interval"], auc(after.model, fresh) - auc(before.model, fresh))
+    assert "Beside version 1, this one is better" in text_of(after.report)
+
+
+def test_a_private_run_tells_each_party_alone_whether_it_did_better(capsys):
+    parties = {"odd": ward(3000, 0, sign=-1), "north": ward(12_000, 1), "south": ward(12_000, 2)}
+    bounds = dict.fromkeys(("x0", "x1", "x2", "x3"), (-4, 4))
+    found = simulate(parties, model=None, private=True, epsilon=20, bounds=bounds, out="out")
+    own = {name: result(f"out/parties/{name}")["own_rows"] for name in parties}
+    assert (own["odd"]["verdict"]["word"], own["odd"]["verdict"]["use"]) == ("loses", "its own model")
+    assert abs(own["north"]["verdict"]["gain"]) < 0.03
+    assert own["north"]["own"]["auc"] > 0.75
+    assert "odd loses" in text_of(Path("out/parties/odd/report.html").read_text())
+    assert (found.summary["quality"], {party["verdict"] for party in found.summary["parties"]}) == (None, {None})
+    assert not any(tally.measurements or tally.bands for tally in tallies().values())
+    assert "odd loses" not in text_of(found.report)
+    show_result(found.summary, Path("out"))
+    assert "does not cover that table" in capsys.readouterr().out
+
+
+def test_on_shuffled_labels_nobody_gains():
+    parties = [ward(1500, seed) for seed in range(6)]
+    shuffled = [rows.assign(label=np.random.default_rng(0).permutation(rows["label"])) for rows in parties]
+    summary = simulate(shuffled, **QUICK).summary
+    assert "gains" not in {party["verdict"]["word"] for party in summary["parties"]}
+    assert pd.Series([party["verdict"]["gain"] for party in summary["parties"]]).notna().all()
