@@ -73,16 +73,17 @@ def run(sites: Sites, seed: int, **settings: Any) -> harness.Result:
         started = time.process_time()
         found = hmr.run(named, label="y", test=test, seed=seed, out=out, transport="in-process", threads=1, **settings)
         seconds = time.process_time() - started
-        local = [
-            risks(hmr.load(Path(out, "parties", n, "site.hmr")), rows) for n, rows in zip(named, tests, strict=True)
-        ]
+        local = {
+            file: [risks(hmr.load(Path(out, "parties", n, file)), rows) for n, rows in zip(named, tests, strict=True)]
+            for file in ("own.hmr", "site.hmr")
+        }
     scores = risks(found.model, test)
     # Membership: whether the risk alone tells a site's training cases of the rarest class from its new ones.
     cases = [rows[rows["y"].astype(str) == rare] for rows in (pd.concat(parties), test)]
     is_member = np.repeat([True, False], list(map(len, cases)))
     return {
         "model.hmr": auc(scores, test["y"]),
-        "site.hmr": auc(pd.concat(local), test["y"]),
+        **{file: auc(pd.concat(each).fillna(0), test["y"]) for file, each in local.items()},
         "rate": scores[rare].mean(),
         "membership": roc_auc_score(is_member, risks(found.model, pd.concat(cases))[rare]),
         "examples": found.summary["examples_sent"],
@@ -92,10 +93,13 @@ def run(sites: Sites, seed: int, **settings: Any) -> harness.Result:
     }
 
 
-def measure(name: str, seed: int) -> harness.Result:
+def measure(name: str, seed: int, summaries: bool) -> harness.Result:
     sites = problems.by_site(name, *problems.NOISY[name])
     figures = harness.cached(f"noisy-{name}-{seed}", partial(run, sites, seed))
     figures |= harness.cached(f"noisy-pooled-{name}", partial(pooled, sites))
+    if summaries and name == "gusto":
+        found = harness.cached(f"noisy-{name}-summaries-{seed}", partial(run, sites, seed, summaries=True, budget=0))
+        figures["summaries"] = found["model.hmr"]
     figures["under pooled"] = max(figures["pooled logistic"], figures["pooled boosting"]) - figures["model.hmr"]
     figures["rate against logistic"] = figures["rate"] / figures["logistic rate"]
     print(name, seed, {key: round(value, 3) for key, value in figures.items()}, flush=True)
@@ -125,11 +129,16 @@ def main() -> None:
     parser = harness.arguments(__doc__)
     parser.add_argument("--problems", default=",".join(problems.NOISY))
     parser.add_argument("--parts", default="panel", help="panel, stations or both, with a comma")
+    parser.add_argument("--summaries", action="store_true", help="also run gusto with summaries and no examples")
     options = parser.parse_args()
     if "panel" in options.parts:
-        runs = [measure(name, seed) for seed in range(options.seeds) for name in options.problems.split(",")]
+        runs = [
+            measure(name, seed, options.summaries)
+            for seed in range(options.seeds)
+            for name in options.problems.split(",")
+        ]
         means = pd.DataFrame(runs).groupby("problem", sort=False).mean()
-        harness.save("noisy", {str(name): row.round(3).to_dict() for name, row in means.iterrows()})
+        harness.save("noisy", {str(name): row.dropna().round(3).to_dict() for name, row in means.iterrows()})
     for share in (0.1, 1) if "stations" in options.parts else ():
         figures = harness.cached(f"stations-{share}", partial(stations, share))
         figures |= harness.cached(f"stations-pooled-{share}", partial(pooled, _stations(share)))

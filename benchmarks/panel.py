@@ -38,6 +38,7 @@ def run(problem: problems.Problem, seed: int, **settings: Any) -> harness.Result
     figures = quality(true.astype(str), model.predict_proba(test), model.classes_.astype(str).tolist())
     curve = 100 * np.array([point["accuracy"] for point in found.summary["curve"]])
     return {
+        "alone": 100 * found.summary["alone"]["accuracy"],
         "start": curve[0],
         "no examples": harness.accuracy_at(found.summary, 0),
         "end": curve[-1],

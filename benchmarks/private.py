@@ -1,6 +1,7 @@
 """Accuracy of private runs, on test rows. The noise is never seeded, so the figures vary a little."""
 
 import shutil
+import string
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -70,10 +71,18 @@ def beans(seed: int) -> Problem:
     return {"parties": datasets.deal(train, datasets.DISJOINT["drybean"], seed), "test": test, "bounds": BEAN_BOUNDS}
 
 
+def letters(seed: int) -> Problem:
+    """Each feature is an integer from 0 to 15, by the data set's description."""
+    parties, test = problems.load("letter-d8")
+    declared = {"bounds": dict.fromkeys(test.columns.drop("y"), (0, 15)), "classes": list(string.ascii_uppercase)}
+    return {"parties": parties, "test": test, "label": "y", **declared}
+
+
 PROBLEMS: dict[str, tuple[Callable[..., Problem], float]] = {
     "banking77": (encoded_problems.banking, 3),
     "grocery": (encoded_problems.grocery, 3),
     "drybean": (beans, 1),
+    "letters": (letters, 3),
 }
 
 

@@ -23,7 +23,7 @@ from benchmarks.problems import Frame
 from hmr_common.graphs.runtime import LocalRuntime
 from hmr_common.kinds.reading import queries
 from hmr_common.measures.judging import AUC, Answers, Cases
-from hmr_common.model.answering import alone, together, without_each
+from hmr_common.model.answering import together, without_each
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.scoring import Scorer
 from hmr_common.rows import Array, Rows
@@ -52,15 +52,14 @@ def _auc(labels: Array, answers: Answers) -> float:
 
 
 def _answers(out: Path, name: str, rows: Frame) -> dict[str, Answers]:
-    """Of that party's models, and of model.hmr without each party."""
+    """Of that party's three files, and of model.hmr without each party."""
     found = {}
-    for file, path in {"site.hmr": out / "parties" / name / "site.hmr", "model.hmr": out}.items():
-        bundle = Bundle.load(path)
+    for file in ("own.hmr", "site.hmr", "model.hmr"):
+        bundle = Bundle.load(out / "parties" / name / file)
         read = Rows.join([batch.rows for batch in queries(rows, bundle.schema, Reading(), [])])
         scorer = Scorer(read, bundle.schema, bundle.parts, LocalRuntime())
         found[file] = together(scorer, bundle.models)
-    own = next(model for model in bundle.models if model.manifest.party == name)
-    return found | {"own": alone(scorer, own)} | dict(without_each(scorer, bundle.models))
+    return found | dict(without_each(scorer, bundle.models))
 
 
 def run(name: str, seed: int, shuffled: bool) -> harness.Result:
@@ -75,10 +74,10 @@ def run(name: str, seed: int, shuffled: bool) -> harness.Result:
     for party in result["parties"]:
         site, verdict = party["name"], party["verdict"]
         file, cases = verdict["file"] or "site.hmr", Cases(labels[site])
-        truth = cases.judge(answers[site][file]).gain_over(cases.judge(answers[site]["own"]), AUC)
+        truth = cases.judge(answers[site][file]).gain_over(cases.judge(answers[site]["own.hmr"]), AUC)
         assert truth
         verdicts.append([verdict["word"], truth.value, truth.high < 0])
-        intervals.append(("a site's gain", verdict["interval"], areas[site][file] - areas[site]["own"]))
+        intervals.append(("a site's gain", verdict["interval"], areas[site][file] - areas[site]["own.hmr"]))
         others = [other for other in fresh if other != site]
         lost = [areas[other]["model.hmr"] - areas[other][site] for other in others]
         gives = float(np.average(lost, weights=[len(fresh[other]) for other in others]))
@@ -86,7 +85,7 @@ def run(name: str, seed: int, shuffled: bool) -> harness.Result:
         outsider = party["as_outsider"]
         intervals.append(("a site that took no part", outsider and outsider["interval"], areas[site][site]))
     measured = [party["name"] for party in result["parties"] if party["verdict"]["interval"]]
-    mean_gain = float(np.mean([areas[site]["site.hmr"] - areas[site]["own"] for site in measured]))
+    mean_gain = float(np.mean([areas[site]["site.hmr"] - areas[site]["own.hmr"] for site in measured]))
     intervals.append(("the mean gain", result["mean_gain"]["interval"], mean_gain))
     intervals += _of_the_model(result["quality"], labels, {site: each["model.hmr"] for site, each in answers.items()})
     return {

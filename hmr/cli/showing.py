@@ -89,7 +89,7 @@ def show_result(result: dict[str, Any], folder: Path) -> None:
     if "own_rows" in result:
         say("The site.hmr there is for this party's own cases. It, the report and result.json are not for sharing.")
     else:
-        say(f"Each party's own site.hmr and report are in {folder / 'parties' / 'NAME'}")
+        say(f"Each party's site.hmr, own.hmr and report are in {folder / 'parties' / 'NAME'}")
     cautions = advice.cautions(result | {"artefacts": []})  # those were named when the run began
     for caution in filter(None, [*cautions, advice.not_whole(result)]):
         complain("warning", caution)

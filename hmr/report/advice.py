@@ -138,8 +138,8 @@ def _about_the_figures(result: Figures) -> list[str]:
     steps = []
     if any(party["verdict"]["word"] == TOO_FEW for party in answer.with_verdicts(result)):
         steps.append(
-            "A party with too few cases can settle its verdict on new ones, with `hmr evaluate site.hmr NEW.csv`. "
-            "A larger --holdout narrows the intervals too, and leaves fewer rows to train on."
+            "A party with too few cases can settle its verdict on new ones: hmr evaluate site.hmr NEW.csv --against "
+            "own.hmr. A larger --holdout narrows the intervals too, but leaves fewer rows to train on."
         )
     if weighted := [kind["parties"] for kind in result["left"] if kind["kind"] == "class_weights"]:
         steps.append(

@@ -10,7 +10,7 @@ from hmr_common.measures.scorecard import FINAL, OWN, SITE, Scorecard
 Figures = dict[str, Any]
 
 NO_VERDICT = "no verdict"
-FILES = {OWN: "its own model", FINAL: "model.hmr", SITE: "site.hmr"}
+FILES = {OWN: "own.hmr", FINAL: "model.hmr", SITE: "site.hmr"}
 
 
 def without_figures(word: str, on: str, measure: str, why: str = "") -> Figures:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from hmr_common.graphs.building import Graph
 
 SITE_FILE = "site.hmr"
+OWN_FILE = "own.hmr"  # the party's first model by itself
 _LEAST_PROBABILITY = 1e-6  # one step of a score
 
 

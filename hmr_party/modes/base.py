@@ -57,9 +57,12 @@ class Seat:
 
     def deliver(self, model: Bundle, site: Bundle) -> None:
         """Write the run's two models, under the version that the scheduler has given it."""
-        version = self.store.earlier_models + 1
-        deliver(self.folder / MODEL_FILE, replace(model, version=version).to_bytes())
-        deliver(self.folder / SITE_FILE, replace(site, version=version).to_bytes(), owner_only=True)
+        self.deliver_one(MODEL_FILE, model)
+        self.deliver_one(SITE_FILE, site)
+
+    def deliver_one(self, file: str, model: Bundle) -> None:
+        content = replace(model, version=self.store.earlier_models + 1).to_bytes()
+        deliver(self.folder / file, content, owner_only=file != MODEL_FILE)
 
     def keep_tally(self, tally: Tally, task: Task) -> None:
         """The last step of `finish`. From then on peers can fetch it."""

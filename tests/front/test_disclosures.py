@@ -123,7 +123,11 @@ class Watched(InProcess):
 
 
 ALWAYS = {"contact", "profile", "model", "tally"}
-HELD_BACK, SENDING, TUNED = {"held_back", "scores"}, {"rows", "grants"}, {"embedding", "gate", "sums"}
+HELD_BACK, SENDING, TUNED = (
+    {"held_back", "scores", "comparisons", "bands"},
+    {"rows", "grants"},
+    {"embedding", "gate", "sums"},
+)
 RUNS = {
     "least": ({"strategy": "paper", "budget": 0, "holdout": 0, "policy": {"epsilon": 1}}, ALWAYS),
     "paper": ({"strategy": "paper", "budget": 3}, ALWAYS | HELD_BACK | SENDING | {"sizes"}),

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from hmr.local.job import job_from_file
@@ -42,6 +44,33 @@ def test_the_python_as_a_script_with_no_main_guard(number):
     assert subprocess.run([sys.executable, "script.py"]).returncode == 0
 
 
+@pytest.mark.parametrize("recipe", ["shap", "partial_dependence"])
+def test_the_recipes_take_integers_text_dates_and_gaps(recipe):
+    for path in Path().glob("*.csv"):
+        frame = pd.read_csv(path)
+        frame["a"], frame["b"] = (10 * frame["a"]).astype(int), frame["b"].mask(frame.index % 7 == 0)
+        frame["ward"], frame["seen"] = (
+            np.where(frame["c"] > 0, "day", "night"),
+            pd.date_range("2020", periods=len(frame)),
+        )
+        frame.to_csv(path, index=False)
+    (script,) = (block for block in blocks("python", "python.md") if recipe in block)
+    exec(script, names := {})
+    assert set(names["model"].feature_names_in_) == {"a", "b", "c", "ward", "seen"}
+    if recipe == "shap":  # the classes lie on a ring in the first two columns
+        assert set(names["effects"].abs().sum(axis=1).nlargest(2).index) <= {"a", "b"}
+
+
+def test_the_first_run_goes_as_the_page_says():
+    exec(blocks("python", "first-run.md")[0], {})
+    lines = [line for block in blocks("sh", "first-run.md") for line in block.splitlines()]
+    shown = [command(*shlex.split(line)[1:]).stdout for line in lines]
+    for quoted in blocks("text", "first-run.md")[0].splitlines():
+        assert quoted.split()[:3] in [line.split()[:3] for line in shown[1].splitlines()]
+    assert re.search(r"^AUC .* better$", shown[2], re.MULTILINE)
+    assert all(Path(name).exists() for name in ("statement-village.html", "village.html", "risks.csv"))
+
+
 @pytest.mark.parametrize("number", range(len(blocks("toml"))))
 def test_the_settings(number):
     Path("settings.toml").write_text(blocks("toml")[number])
@@ -52,5 +81,9 @@ def test_every_setting_is_documented_and_every_link_leads_somewhere():
     for name in {*RunSettings.model_fields, *PartySettings.model_fields, *Policy.model_fields}:
         assert f"`{name}`" in PAGES["settings.md"] + PAGES["privacy.md"]
     for page, text in PAGES.items():
-        for target in re.findall(r"\]\((?!https:)([^)#]+)", text):
-            assert (ROOT / ("" if page == "README.md" else "docs") / target).exists(), (page, target)
+        for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
+            path = ROOT / ("" if page == "README.md" else "docs") / (target or page)
+            assert path.exists(), (page, target)
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else []
+            anchors = {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+            assert not anchor or anchor in anchors, (page, target, anchor)

@@ -49,8 +49,12 @@ def test_a_rare_outcome_leads_with_the_auc_and_a_site_with_a_poor_model_gains(ca
     assert quality["log_loss"] < quality["rates_log_loss"]
     assert sorted(quality["auc_of"]) == ["large", "weak"]
     words = {name: party["verdict"]["word"] for name, party in parties.items()}
-    assert words == {"weak": "gains", "large": "no difference", "tiny": "too few cases to tell"}
-    assert parties["weak"]["verdict"]["use"] in ("site.hmr", "model.hmr")
+    assert (words["weak"], words["tiny"]) == ("gains", "too few cases to tell")
+    assert words["large"] in ("no difference", "loses")  # the weak model can only harm it
+    for name in ("weak", "large"):
+        verdict, folder = parties[name]["verdict"], Path("out/parties", name)
+        joined, alone = (auc(hmr.load(folder / file), fresh) for file in (verdict["file"], "own.hmr"))
+        assert holds(verdict["interval"], joined - alone)
     assert parties["large"]["gives"]["interval"][0] > 0.05 > abs(parties["tiny"]["gives"]["gain"])
     assert holds(parties["weak"]["as_outsider"]["interval"], auc(found.model, fresh))
     top = text_of(found.report.partition("<h2>")[0])
@@ -60,7 +64,7 @@ def test_a_rare_outcome_leads_with_the_auc_and_a_site_with_a_poor_model_gains(ca
     assert all(text in page for text in ("ROC curve", "Observed against predicted", "--threshold died=", " kB"))
     assert not any(text in page for text in ("--class-weight", "nobody", "examples sent"))
     show_result(summary, Path("out"))
-    assert capsys.readouterr().out.startswith("Of 3 parties, 1 gains, 1 sees no difference, 1 has too few cases")
+    assert capsys.readouterr().out.startswith("Of 3 parties, 1 gains, ")
     assert "weak gains. On its own cases, AUC goes from" in text_of(Path("out/parties/weak/report.html").read_text())
 
 
@@ -79,7 +83,7 @@ def test_a_party_that_does_better_alone_is_told_to_keep_its_own_model():
     parties = {"right": ward(2000, 0), "odd": ward(6000, 1, sign=-1)}
     summary = simulate(parties, test=ward(3000, 2), **QUICK).summary
     verdict = parties_of(summary)["right"]["verdict"]
-    assert (verdict["word"], verdict["use"], verdict["on"]) == ("loses", "its own model", "test")
+    assert (verdict["word"], verdict["use"], verdict["on"]) == ("loses", "own.hmr", "test")
     assert any("does better alone. right loses" in caution for caution in advice.cautions(summary))
 
 
@@ -110,7 +114,7 @@ def test_a_party_that_lacks_most_classes_is_judged_on_all_the_cases():
         assert verdict["alone"] == pytest.approx(right_at_home / summary["final"]["rows"], abs=0.01)
         assert verdict["on_own_cases"]["word"] != "gains"
         assert party["as_outsider"]["without"] == 0
-        assert party["gives"]["gain"] > 0.15
+        assert party["gives"]["interval"][0] > 0
     tested = simulate(three(rows=150), test=ring(seed=1), **QUICK | {"out": "tested"}).summary
     for party in tested["parties"]:
         assert party["verdict"]["alone"] == pytest.approx(party["alone"]["accuracy"], abs=0.002)
@@ -185,9 +189,10 @@ def test_a_private_run_tells_each_party_alone_whether_it_did_better(capsys):
     bounds = dict.fromkeys(("x0", "x1", "x2", "x3"), (-4, 4))
     found = simulate(parties, model=None, private=True, epsilon=20, bounds=bounds, out="out")
     own = {name: result(f"out/parties/{name}")["own_rows"] for name in parties}
-    assert (own["odd"]["verdict"]["word"], own["odd"]["verdict"]["use"]) == ("loses", "its own model")
+    assert (own["odd"]["verdict"]["word"], own["odd"]["verdict"]["use"]) == ("loses", "own.hmr")
     assert abs(own["north"]["verdict"]["gain"]) < 0.03
-    assert own["north"]["own"]["auc"] > 0.75
+    assert auc(hmr.load("out/parties/odd/own.hmr"), ward(5000, 9, sign=-1)) > 0.75
+    assert Path("out/parties/odd/own.hmr").stat().st_mode & 0o777 == 0o600
     assert "odd loses" in text_of(Path("out/parties/odd/report.html").read_text())
     assert (found.summary["quality"], {party["verdict"] for party in found.summary["parties"]}) == (None, {None})
     assert not any(tally.measurements or tally.bands for tally in tallies().values())

@@ -24,7 +24,7 @@ class Concern(Enum):
         "It can betray whether someone is in the data.",
         _ONLY_PRIVATE,
     )
-    JOINT = _Words("Sums for training together", "medium", "", "`joint = false`")
+    JOINT = _Words("Masked sums for training together", "medium", "", "`joint = false`")
     SUMMARIES = _Words("Statistics of each class", "medium", "", "`summaries = false`")
     ANSWERS = _Words("Answers to queries", "medium", "Many queries can copy the model.", "`clients = []`")
     COLUMNS = _Words("Statistics of the data", "medium", "An extreme value can show.", _ONLY_PRIVATE)

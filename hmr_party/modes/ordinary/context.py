@@ -20,3 +20,7 @@ class Context:
         """The party's own versions that are on the accuracy curve, as far as it still holds them."""
         parts = self.seat.parts
         return [Published.at(manifest, parts) for manifest in self.seat.store.marked if manifest in parts]
+
+    def first_model(self) -> Published | None:
+        """What the party had before it learned from any other."""
+        return min(self.on_curve(), key=lambda model: model.manifest.version, default=None)

@@ -76,13 +76,12 @@ class HeldBackRows:
 
     def compare(self, models: Sequence[Published], site: Sequence[Published]) -> dict[str, object]:
         """Fields of the tally. The scores behind them are kept for the party's own report, and never sent."""
-        context, on_curve = self._context, self._context.on_curve()
-        if not len(self) or not on_curve:
+        context, first = self._context, self._context.first_model()
+        if not len(self) or not first:
             return {}
         data, places, scorer = self._data, self._places, self._scorer
         if len(kept := rows_to_keep(len(self), len(self._classes), context.briefing.rng("own scores"))) < len(self):
             data, places, scorer = data[kept], places[kept], context.briefing.scorer(data.rows[kept])
-        first = min(on_curve, key=lambda model: model.manifest.version)
         answers = {OWN: alone(scorer, first), SITE: together(scorer, site), FINAL: together(scorer, models)}
         labels, groups = np.array(self._classes, object)[data.y], context.briefing.local.held_back_keys[places]
         OwnScores.of(self._store.run_id, context.briefing.name, labels, groups, answers).save(context.seat.folder)

@@ -10,6 +10,7 @@ from hmr_common.errors import HmrError, InputError, Refused
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.parts import NO_PROPOSAL, Published
 from hmr_common.model.scoring import BadBase
+from hmr_common.model.site import OWN_FILE
 from hmr_common.protocol.messages import FREE_REPAIRS, Outcome, Report, Task
 from hmr_common.protocol.tasks import TASKS, Adds, TaskKind
 from hmr_common.rows import Array, Rows
@@ -221,6 +222,8 @@ class Tasks:
         bundle = Bundle(context.briefing.setup.schema, models, context.seat.parts).compared_with(task.versions)
         site = site_model.adapt(context, self._strategy, self._sample, models, context.seat.roster.members)
         context.seat.deliver(bundle, replace(bundle, models=site))
+        if first := context.first_model():
+            context.seat.deliver_one(OWN_FILE, Bundle(bundle.schema, [first], bundle.parts))
         tally = final_tally(context, self.own, self._held_back, models, site)
         tally = tally.but(came_trained=bool(len(self._held_back)) and self._sample.came_trained)
         context.seat.keep_tally(tally.but(stale=tuple(sorted({*bundle.lacking, *bundle.stale}))), task)

@@ -13,7 +13,7 @@ import numpy as np
 from hmr_common import limits
 from hmr_common.agreement.schemas import agree_privately
 from hmr_common.data.embedding import forget_other_rows
-from hmr_common.errors import InputError, Refused, Unreachable, listing
+from hmr_common.errors import HmrError, InputError, Refused, Unreachable, listing
 from hmr_common.graphs.runtime import LocalRuntime
 from hmr_common.model.arrays import unpack
 from hmr_common.model.scoring import Scorer
@@ -294,7 +294,7 @@ class PrivateMode(Mode):
                 compare_with_own_model(
                     self.seat, self._prepared.settings, split.rows, split.labels, split.held, split.cases
                 )
-            except InputError as error:
+            except HmrError as error:
                 self._prepared.note(f"its report does not compare the model with one of its own: {error}")
 
     def ping(self) -> None:
