@@ -51,7 +51,7 @@ def test_the_recipes_take_integers_text_dates_and_gaps(recipe):
         frame["a"], frame["b"] = (10 * frame["a"]).astype(int), frame["b"].mask(frame.index % 7 == 0)
         frame["ward"], frame["seen"] = (
             np.where(frame["c"] > 0, "day", "night"),
-            pd.date_range("2020", periods=len(frame)),
+            pd.Timestamp("2020") + pd.to_timedelta(frame.index % 9, "D"),
         )
         frame.to_csv(path, index=False)
     (script,) = (block for block in blocks("python", "python.md") if recipe in block)
