@@ -8,6 +8,7 @@ With shuffled labels, each site's are shuffled among its own rows, so that no si
 import math
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from statistics import NormalDist
@@ -29,8 +30,10 @@ from hmr_common.model.scoring import Scorer
 from hmr_common.rows import Array, Rows
 from hmr_common.settings import Reading
 
-PROBLEMS = ("gusto", "stroke_countries", "weather")
+PROBLEMS = ("gusto", "stroke_countries", "weather", "stroke_hospitals")
 _HOLDOUT = 0.2
+BySite = dict[str, dict[str, Answers]]
+Checked = tuple[str, Any, float]  # what an interval is of, the figures that hold it, and the figure from fresh rows
 
 
 def divide(name: str, seed: int, shuffled: bool) -> tuple[dict[str, Frame], dict[str, Frame]]:
@@ -48,7 +51,13 @@ def divide(name: str, seed: int, shuffled: bool) -> tuple[dict[str, Frame], dict
 
 
 def _auc(labels: Array, answers: Answers) -> float:
+    """NaN for rows of one class."""
     return float(np.mean([roc_auc_score(labels == label, answers.chance_of(label)) for label in set(labels)]))
+
+
+def _losses(labels: Array, answers: Answers) -> Array:
+    of_true = sum((labels == label) * answers.chance_of(label) for label in set(labels))
+    return np.asarray(-np.log(np.maximum(of_true, 1e-6)))
 
 
 def _answers(out: Path, name: str, rows: Frame) -> dict[str, Answers]:
@@ -68,49 +77,57 @@ def run(name: str, seed: int, shuffled: bool) -> harness.Result:
         result = hmr.run(given, label="y", seed=seed, budget=0, out=out, transport="in-process", threads=1).summary
         answers = {site: _answers(Path(out), site, rows) for site, rows in fresh.items()}
     labels = {site: rows["y"].astype(str).to_numpy() for site, rows in fresh.items()}
-    areas = {site: {model: _auc(labels[site], each) for model, each in answers[site].items()} for site in fresh}
-    intervals: list[tuple[str, Any, float]] = []  # what each is of, and the fresh figure
     verdicts = []
     for party in result["parties"]:
-        site, verdict = party["name"], party["verdict"]
-        file, cases = verdict["file"] or "site.hmr", Cases(labels[site])
-        truth = cases.judge(answers[site][file]).gain_over(cases.judge(answers[site]["own.hmr"]), AUC)
-        assert truth
-        verdicts.append([verdict["word"], truth.value, truth.high < 0])
-        intervals.append(("a site's gain", verdict["interval"], areas[site][file] - areas[site]["own.hmr"]))
-        others = [other for other in fresh if other != site]
-        lost = [areas[other]["model.hmr"] - areas[other][site] for other in others]
-        gives = float(np.average(lost, weights=[len(fresh[other]) for other in others]))
-        intervals.append(("what a site gives", party["gives"] and party["gives"]["interval"], gives))
-        outsider = party["as_outsider"]
-        intervals.append(("a site that took no part", outsider and outsider["interval"], areas[site][site]))
-    measured = [party["name"] for party in result["parties"] if party["verdict"]["interval"]]
-    mean_gain = float(np.mean([areas[site]["site.hmr"] - areas[site]["own.hmr"] for site in measured]))
-    intervals.append(("the mean gain", result["mean_gain"]["interval"], mean_gain))
-    intervals += _of_the_model(result["quality"], labels, {site: each["model.hmr"] for site, each in answers.items()})
+        cases, own = Cases(labels[party["name"]]), answers[party["name"]]
+        truth = cases.judge(own[party["verdict"]["file"] or "site.hmr"]).gain_over(cases.judge(own["own.hmr"]), AUC)
+        verdicts.append([party["verdict"]["word"], truth and truth.value, bool(truth and truth.high < 0)])
+    intervals = [*_of_the_parties(result, labels, answers), *_of_the_model(result["quality"], labels, answers)]
     return {
-        "intervals": [[what, *interval, float(truth)] for what, interval, truth in intervals if interval],
+        "intervals": [
+            [what, *found["interval"], truth]
+            for what, found, truth in intervals
+            if found and found["interval"] and not math.isnan(truth)
+        ],
         "verdicts": verdicts,
-        "mean verdict": result["mean_gain"]["word"],
+        "mean verdicts": {measure: mean["word"] for measure, mean in result["mean_gain"].items() if mean},
         "held back over fresh": _HOLDOUT * sum(map(len, given.values())) / sum(map(len, fresh.values())),
     }
 
 
-def _of_the_model(
-    quality: harness.Result, labels: dict[str, Array], answers: dict[str, Answers]
-) -> list[tuple[str, Any, float]]:
+def _of_the_parties(result: harness.Result, labels: dict[str, Array], answers: BySite) -> Iterator[Checked]:
+    areas = {site: {model: _auc(labels[site], each) for model, each in own.items()} for site, own in answers.items()}
+    measured = [party["name"] for party in result["parties"] if party["verdict"]["interval"]]
+    for party in result["parties"]:
+        site, verdict = party["name"], party["verdict"]
+        yield "a site's gain", verdict, areas[site][verdict["file"] or "site.hmr"] - areas[site]["own.hmr"]
+        yield "a site that took no part", party["as_outsider"], areas[site][site]
+        if others := [other for other in measured if other != site]:
+            lost = [areas[other]["model.hmr"] - areas[other][site] for other in others]
+            yield "what a site gives", party["gives"], float(np.average(lost, weights=[len(labels[o]) for o in others]))
+    gains = [areas[site]["site.hmr"] - areas[site]["own.hmr"] for site in measured]
+    yield "the mean gain in AUC", result["mean_gain"]["auc"], float(np.mean(gains))
+    falls = [
+        (_losses(y, answers[site]["own.hmr"]) - _losses(y, answers[site]["site.hmr"])).mean()
+        for site, y in labels.items()
+    ]
+    yield "the mean gain in log loss", result["mean_gain"]["log_loss"], float(np.mean(falls))
+
+
+def _of_the_model(quality: harness.Result | None, labels: dict[str, Array], answers: BySite) -> Iterator[Checked]:
     """On the fresh rows of the parties that each figure says it is from."""
-    classes = next(iter(answers.values())).classes
-    true = np.concatenate([labels[site] for site in quality["auc_of"]])
-    chances = np.concatenate([answers[site].probabilities for site in quality["auc_of"]])
-    of_true = [
-        answers[site].probabilities[np.arange(len(labels[site])), list(map(classes.index, labels[site]))]
-        for site in quality["log_loss_of"]
-    ]
-    return [
-        ("the AUC", quality["auc_interval"], _auc(true, Answers.of(chances, classes))),
-        ("the log loss", quality["log_loss_interval"], -np.log(np.concatenate(of_true).clip(1e-6)).mean()),
-    ]
+    if not quality or not quality["auc_of"]:
+        return
+    final = {site: own["model.hmr"] for site, own in answers.items()}
+    losses = np.concatenate([_losses(labels[site], final[site]) for site in quality["log_loss_of"]])
+    yield "the log loss", {"interval": quality["log_loss_interval"]}, float(losses.mean())
+    sites = quality["auc_of"]
+    if quality["auc_within_parties"]:
+        area = float(np.average([_auc(labels[s], final[s]) for s in sites], weights=[len(labels[s]) for s in sites]))
+    else:
+        chances = np.concatenate([final[site].probabilities for site in sites])
+        area = _auc(np.concatenate([labels[site] for site in sites]), Answers.of(chances, final[sites[0]].classes))
+    yield "the AUC", {"interval": quality["auc_interval"]}, area
 
 
 def summarise(runs: list[harness.Result]) -> harness.Result:
@@ -126,9 +143,11 @@ def summarise(runs: list[harness.Result]) -> harness.Result:
             for what, own in found.groupby("what")
         },
         "verdicts": Counter(word for word, _, _ in verdicts),
-        "mean verdicts": Counter(run["mean verdict"] for run in runs),
+        "mean verdicts": Counter(
+            f"{measure}: {word}" for run in runs for measure, word in run["mean verdicts"].items()
+        ),
         "told it gains, and clearly loses": sum(word == "gains" and loses for word, _, loses in verdicts),
-        "mean fresh gain": round(float(np.mean([gain for _, gain, _ in verdicts])), 4),
+        "mean fresh gain": round(float(np.mean([gain for _, gain, _ in verdicts if gain is not None])), 4),
     }
 
 

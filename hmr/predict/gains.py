@@ -15,6 +15,11 @@ def as_gain(gain: Estimate) -> Figures:
     return {"gain": round(gain.value, 4), "interval": [round(gain.low, 4), round(gain.high, 4)]}
 
 
+def unit_of(measure: str, level: float) -> float:
+    """A rare outcome's log loss is small whatever the model, so a change in it counts as a share of its level."""
+    return max(level, 0.01) if measure == LOG_LOSS else 1
+
+
 def word_for(gain: Estimate, unit: float = 1) -> str:
     """`unit` is what the gain is a share of. With many rows, a change can be certain and yet too small to matter."""
     furthest = max(gain.high, -gain.low) / unit
@@ -28,5 +33,9 @@ def word_for(gain: Estimate, unit: float = 1) -> str:
 def compared(measure: str, level: Estimate, gain: Estimate) -> Figures:
     """A model that has this level, beside another."""
     other = level.value + gain.value if measure == LOG_LOSS else level.value - gain.value
-    unit = max(level.value, 0.01) if measure == LOG_LOSS else 1  # a rare outcome's loss is small, whatever the model
-    return {"value": level.value, "other": other, "word": word_for(gain, unit), **as_gain(gain)}
+    return {
+        "value": level.value,
+        "other": other,
+        "word": word_for(gain, unit_of(measure, level.value)),
+        **as_gain(gain),
+    }

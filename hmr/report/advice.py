@@ -5,6 +5,7 @@ from typing import Any
 from hmr.predict.gains import TOO_FEW
 from hmr.report import answer, baseline, joint_model, label_coding
 from hmr_common.errors import listing
+from hmr_common.measures.judging import AUC
 from hmr_common.model.bundle import shortfall
 from hmr_common.protocol.strategies import STRATEGIES
 from hmr_common.protocol.verdict import LEAST_PROMISE
@@ -141,6 +142,9 @@ def _about_the_figures(result: Figures) -> list[str]:
             "A party with too few cases can settle its verdict on new ones: hmr evaluate site.hmr NEW.csv --against "
             "own.hmr. A larger --holdout narrows the intervals too, but leaves fewer rows to train on."
         )
+    ranked = (result["quality"] or {}).get("auc_of", ())
+    if (result["measured_on"], result["measure"]) == ("held_back", AUC) and 2 * len(ranked) < len(result["parties"]):
+        steps.append("Most parties hold back too few cases to measure. A --test file gives exact figures and curves.")
     if weighted := [kind["parties"] for kind in result["left"] if kind["kind"] == "class_weights"]:
         steps.append(
             f"With class weights at {listing(weighted[0])}, the probabilities overstate the rare classes. To keep them "

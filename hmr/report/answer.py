@@ -7,7 +7,7 @@ from hmr.predict.gains import GAINS, LOSES, NO_DIFFERENCE, TOO_FEW
 from hmr.report import numbers
 from hmr.report.verdicts import NO_VERDICT
 from hmr_common.errors import listing
-from hmr_common.measures.judging import MEASURES
+from hmr_common.measures.judging import AUC, LOG_LOSS, MEASURES
 
 Figures = dict[str, Any]
 
@@ -17,7 +17,13 @@ ROWS = {
     "all": "all the parties' cases",
     "test": "the test rows",
 }
-VERSIONS = {GAINS: "better", LOSES: "worse", NO_DIFFERENCE: "no different", TOO_FEW: "too close to tell"}
+VERSIONS = {GAINS: "better", LOSES: "worse", NO_DIFFERENCE: "no different", TOO_FEW: "not clearly different"}
+_READINGS = {
+    GAINS: "That is a clear gain.",
+    LOSES: "That is a clear loss.",
+    NO_DIFFERENCE: "That is no real change.",
+    TOO_FEW: "That could be chance.",
+}
 _COUNTED = {  # said of one party, and of several
     GAINS: ("gains", "gain"),
     NO_DIFFERENCE: ("sees no difference", "see no difference"),
@@ -43,22 +49,37 @@ def in_all(result: Figures) -> str:
     return f"Of {counts.total()} {'party' if counts.total() == 1 else 'parties'}, {listed}."
 
 
+def _on_average(mean: Figures, measure: str, everyone: int) -> str:
+    change = f"improves by {numbers.gain(mean, measure)}"
+    if mean["alone"] is not None:
+        joined = mean["alone"] + (-mean["gain"] if measure == LOG_LOSS else mean["gain"])
+        levels = f"{numbers.level(mean['alone'], measure)} alone to {numbers.level(joined, measure)}"
+        change = f"goes from {levels}, a gain of {numbers.gain(mean, measure)}"
+    points = "" if measure == LOG_LOSS else " points"
+    among = "" if mean["parties"] == everyone else f", over the {mean['parties']} parties that could be measured"
+    return f"its {numbers.NAMES[measure]} {change}{points}{among}. {_READINGS[mean['word']]}"
+
+
 def on_average(result: Figures) -> str:
     """Left out where parties join for classes that they lack, since their own cases then say little."""
-    mean, parties = result["mean_gain"], with_verdicts(result)
-    if not mean or any(party["verdict"]["on"] == "all" for party in parties):
+    parties = with_verdicts(result)
+    if any(party["verdict"]["on"] == "all" for party in parties):
         return ""
-    alone, joined = (numbers.level(mean[key], mean["measure"]) for key in ("alone", "joined"))
-    among = "" if mean["parties"] == len(parties) else f" That is over the {mean['parties']} that could be measured."
-    reading = {
-        GAINS: "a clear gain",
-        LOSES: "a clear loss",
-        NO_DIFFERENCE: "no real change",
-        TOO_FEW: "which could be chance",
-    }
-    return (
-        f"On its own cases, the average party's {numbers.NAMES[mean['measure']]} goes from {alone} alone to {joined} "
-        f"with site.hmr: {numbers.gain(mean)} points, {reading[mean['word']]}.{among}"
+    measures = [AUC, LOG_LOSS] if result["measure"] == AUC else [result["measure"]]
+    means = {measure: mean for measure in measures if (mean := result["mean_gain"][measure])}
+    # A mean over a few of the parties would speak for those with the most cases, which gain least.
+    said = [
+        _on_average(mean, measure, len(parties))
+        for measure, mean in means.items()
+        if 2 * mean["parties"] >= len(parties)
+    ]
+    if not said:
+        return ""
+    return " ".join(
+        [
+            f"Take the average party on its own cases. With site.hmr, {said[0]}",
+            *(each[0].upper() + each[1:] for each in said[1:]),
+        ]
     )
 
 
@@ -77,7 +98,7 @@ def of_party(name: str, verdict: Figures) -> str:
         alone, joined = (numbers.level(verdict[key], verdict["measure"]) for key in ("alone", "joined"))
         said += (
             f" On {ROWS[verdict['on']]}, {numbers.NAMES[verdict['measure']]} goes from {alone} alone to {joined} with "
-            f"{verdict['file']}: {numbers.gain(verdict)} points."
+            f"{verdict['file']}, a gain of {numbers.gain(verdict)} points."
         )
     use = f"It should use {verdict['use']}." if verdict["use"] else ""
     return " ".join(filter(None, [said, verdict["why"], use]))
@@ -120,9 +141,11 @@ def against_earlier(result: Figures) -> str:
     figures = found[measure]
     rows = f"the held-back rows of {listing(found['parties'])}" if found["parties"] else "the test rows"
     before, now = (numbers.level(figures[key], measure) for key in ("other", "value"))
+    change = "improves by" if figures["value"] is None else f"goes from {before} to {now}, a gain of"
+    points = "" if measure == LOG_LOSS else " points"
     return (
         f"Beside version {found['version']}, this one is {VERSIONS[figures['word']]}. On {rows}, "
-        f"{numbers.NAMES[measure]} goes from {before} to {now}: {numbers.gain(figures)} points."
+        f"{numbers.NAMES[measure]} {change} {numbers.gain(figures, measure)}{points}."
     )
 
 

@@ -62,14 +62,18 @@ def warning(result: Figures) -> str:
     if not final or not plain or final["interval"][0] > plain["accuracy"]:
         return ""
     is_rare_outcome, auc = has_a_rare_outcome(plain), plain["model_auc"]
+    if auc is None and (own := result.get("own_rows")):
+        auc = own["final"]["auc"]
     if auc is not None and auc >= _USEFUL_AUC and (is_rare_outcome or _ranks_beyond_chance(result)):
         return ""
     advice = "Do not use it as it is. Check the label column, and whether the other columns say anything about it."
     if final["rows"] * (final["accuracy"] - plain["accuracy"]) > final["rows"] ** 0.5 / 2:  # a standard error at most
         advice = f"Its lead could be chance on only {final['rows']:,} rows. Score it on more before you rely on it."
     elif is_rare_outcome and auc is None:
-        advice = (
-            "Its probabilities may still rank the rare cases. Check their AUC with `hmr evaluate` before you use it."
+        return (
+            f"Accuracy cannot show whether model.hmr is of use, since it is not clearly better than always answering "
+            f"{plain['label']!r}, as is usual for a rare outcome. Check its AUC in a party's own report, or with "
+            "`hmr evaluate`, before you use it."
         )
     share = f"about {plain['accuracy']:.0%}, by the noised counts" if result["private"] else f"{plain['accuracy']:.1%}"
     return (

@@ -42,6 +42,8 @@ def in_words(result: Figures) -> list[str]:
         lines.append(f"{changes['withdrawn']} example(s) were withdrawn, since their rows are gone or may not leave.")
     if changes["departed"] or changes["withdrawn"]:
         lines.append(_ERASED)
+    if not result["examples_sent"]:
+        return lines
     new = examples_in_this_run(result)
     total = f"In all, {result['examples_sent']} examples have been sent, counting those of parties that have left"
     return [*lines, f"{total}: {changes['spent_before']} before this update and {new} in it."]

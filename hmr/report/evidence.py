@@ -3,11 +3,12 @@
 from collections import Counter
 from typing import Any
 
-from hmr.predict.gains import GAINS, LOSES, as_gain, compared, word_for
+from hmr.predict.gains import GAINS, LOSES, as_gain, compared, unit_of, word_for
+from hmr.predict.metrics import GAP_THAT_MATTERS
 from hmr.report import verdicts
 from hmr.report.pooling import scorecards
 from hmr.report.verdicts import NO_VERDICT
-from hmr_common.measures.estimates import mean_of
+from hmr_common.measures.estimates import Estimate, mean_of
 from hmr_common.measures.judging import ACCURACY, MEASURES
 from hmr_common.measures.scorecard import ALONE, EARLIER, FINAL, OWN, SITE, WITHOUT, Scorecard, pooled
 from hmr_common.model.bundle import Bundle
@@ -44,7 +45,7 @@ class Evidence:
     def _verdict(self, name: str) -> Figures | None:
         tally, measure = self._tallies.get(name), self._measure_at(name)
         lacks_many = lacks_many_classes(self._classes[name], self._all_classes)
-        if self._test and name not in self._cards:
+        if self._test and not (name in self._cards and self._cards[name].get(ACCURACY, FINAL)):
             measure = ACCURACY if lacks_many else measure
             gain = self._test.get(measure, FINAL, ALONE, name)
             return verdicts.verdict("test", measure, FINAL, self._test.get(measure, FINAL), gain)
@@ -54,12 +55,20 @@ class Evidence:
             why = CAME_TRAINED if tally and tally.came_trained else _SAID_NOTHING
             return verdicts.without_figures(NO_VERDICT, "own", measure, why)
         at_home = verdicts.on_own_cases(self._cards.get(name), measure)
-        if at_home["word"] == LOSES or not lacks_many:
+        loses_much = at_home["word"] == LOSES and at_home["interval"][1] < -GAP_THAT_MATTERS
+        if loses_much or not lacks_many:
             return at_home
         cards = [card for card in self._cards.values() if card.get(ACCURACY, FINAL, ALONE, name)]
         level, gain = pooled(cards, ACCURACY, FINAL), pooled(cards, ACCURACY, FINAL, ALONE, name)
         everywhere = verdicts.verdict("all", ACCURACY, FINAL, level, gain)
-        return everywhere | {"on_own_cases": at_home} if everywhere["word"] == GAINS else at_home
+        if everywhere["word"] != GAINS:
+            return at_home
+        why = (
+            f"On its own cases, own.hmr is better, by {-100 * at_home['gain']:.1f} points."
+            if at_home["word"] == LOSES
+            else ""
+        )
+        return everywhere | {"on_own_cases": at_home, "why": why}
 
     def _gives(self, name: str) -> Figures | None:
         """What is lost without its model. A class that it alone has shows only on its own rows, so those then count."""
@@ -69,7 +78,7 @@ class Evidence:
         else:
             on = "all" if self._has_lone_classes else "others"
             cards = [card for party, card in self._cards.items() if on == "all" or party != name]
-            is_known = on == "others" or name in self._cards
+            is_known = on == "others" or self._as_outsider(name)
             gain = pooled(cards, measure, FINAL, WITHOUT, name) if is_known else None
         return {"on": on, "measure": measure, **as_gain(gain)} if gain else None
 
@@ -92,23 +101,39 @@ class Evidence:
             return None
         return {"measure": measure, "without": without.value, "interval": without.within(0, 1), "with": joined.value}
 
-    def mean_gain(self) -> Figures | None:
-        """Of site.hmr over the own model, on own cases. Each party counts the same, so small ones are not drowned."""
-        cards = [card for card in self._cards.values() if card.get(self._measure, SITE, OWN)]
-        gain = mean_of([gain for card in cards if (gain := card.get(self._measure, SITE, OWN))])
-        alone = mean_of([level for card in cards if (level := card.get(self._measure, OWN))])
-        if len(cards) < 2 or not gain or not alone:
+    def mean_gain(self) -> Figures:
+        """By measure, of site.hmr over the own model. Each party counts the same, so small ones are not drowned."""
+        return {measure: self._mean_gain(measure) for measure in MEASURES}
+
+    def _mean_gain(self, measure: str) -> Figures | None:
+        found = [gain for card in self._cards.values() if (gain := card.get(measure, SITE, OWN))]
+        levels = [level for card in self._cards.values() if (level := card.get(measure, OWN))]
+        gain, alone = mean_of(found), mean_of(levels)
+        if len(found) < 2 or not gain:
             return None
-        levels = {"alone": alone.value, "joined": alone.value + gain.value}
-        return {"measure": self._measure, "parties": len(cards), "word": word_for(gain), **levels, **as_gain(gain)}
+        known = alone.value if alone and len(levels) == len(found) else None
+        return {"parties": len(found), "alone": known, "word": self._word(measure, gain, alone), **as_gain(gain)}
+
+    @staticmethod
+    def _word(measure: str, gain: Estimate, level: Estimate | None) -> str:
+        return word_for(gain, unit_of(measure, level.value if level else 0))
 
     def against_earlier(self, on_test: int) -> Figures | None:
         """`on_test` is the version that was scored on the test rows, or 0. A party that has just joined has none."""
         version = on_test or max((self._tallies[name].earlier_version for name in self._cards), default=0)
         names = [] if on_test else [name for name in self._cards if self._tallies[name].earlier_version == version]
         cards = [self._test] if self._test and on_test else [self._cards[name] for name in names]
-        found: Figures = {}
+        found: Figures = dict.fromkeys(MEASURES)
         for measure in MEASURES:
             level, gain = pooled(cards, measure, FINAL), pooled(cards, measure, FINAL, EARLIER)
-            found[measure] = level and gain and compared(measure, level, gain)
+            is_level_whole = all(card.get(measure, FINAL) for card in cards if card.get(measure, FINAL, EARLIER))
+            if level and gain and is_level_whole:
+                found[measure] = compared(measure, level, gain)
+            elif gain:
+                found[measure] = {
+                    "value": None,
+                    "other": None,
+                    "word": self._word(measure, gain, level),
+                    **as_gain(gain),
+                }
         return {"version": version, "parties": names, **found} if version else None

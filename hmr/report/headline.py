@@ -80,7 +80,9 @@ def _against_the_commonest(result: Figures) -> str:
     lacks_cases = (
         result["measured_on"] == "held_back" and not result["private"] and len(measured) < len(result["parties"])
     )
-    flattered = " Both may be too high, since a party does not count a class with under 5 held-back rows."
+    flattered = (
+        " A party leaves out a class with under 5 held-back rows. So both may be too high, and so may the log loss."
+    )
     return f"{said}{flattered if lacks_cases else ''} With so rare an outcome, accuracy says little."
 
 

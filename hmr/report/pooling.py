@@ -70,7 +70,8 @@ def _within_parties(cards: Mapping[str, Scorecard]) -> Figures:
 
 def pooled_quality(tallies: Mapping[str, Tally], classes: Sequence[str]) -> Figures | None:
     """Where bands cover under half of the rows, the AUC is the mean of those that the parties measured at home."""
-    if not (cards := scorecards(tallies)):
+    cards = {name: card for name, card in scorecards(tallies).items() if card.get(LOG_LOSS, FINAL)}
+    if not cards:
         return None
     banded = {name: tally for name, tally in tallies.items() if tally.bands and name in cards}
     are_most = 2 * sum(cards[name].rows for name in banded) >= sum(card.rows for card in cards.values())

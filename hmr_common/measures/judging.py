@@ -121,7 +121,7 @@ class Judged:
             return None
         theirs = other._terms[measure]
         gain = theirs.value - own.value if measure == LOG_LOSS else own.value - theirs.value
-        unseen = own.unseen
+        unseen = 0.0 if measure == LOG_LOSS else own.unseen  # two losses differ in every row, so their spread shows
         if own.ranks is not None and theirs.ranks is not None:  # models that rank alike would place it alike
             unseen *= min(np.std(own.ranks - theirs.ranks) / _MISPLACED, 1)
         return from_influence(gain, own.influence - theirs.influence, self._groups, unseen)

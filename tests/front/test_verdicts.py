@@ -96,7 +96,7 @@ def test_a_model_that_came_trained_gets_no_verdict_and_flatters_no_other():
         seen = parties_of(found.summary)["seen"]
         assert (seen["came_trained"], seen["verdict"]["word"], seen["verdict"]["use"]) == (True, "no verdict", None)
     assert result("out/parties/seen")["own_rows"]["verdict"]["word"] == "no verdict"
-    assert found.summary["mean_gain"]["parties"] == 2
+    assert found.summary["mean_gain"]["auc"]["parties"] == 2
     cautions = " ".join(advice.cautions(found.summary))
     assert "came trained" in cautions
     assert "better alone" not in cautions
@@ -199,6 +199,28 @@ def test_a_private_run_tells_each_party_alone_whether_it_did_better(capsys):
     assert "odd loses" not in text_of(found.report)
     show_result(found.summary, Path("out"))
     assert "does not cover that table" in capsys.readouterr().out
+
+
+def test_sites_with_next_to_no_cases_still_show_that_they_gain_on_average():
+    parties = {f"small{seed}": ward(110, seed, columns=12, start=-3.3) for seed in range(10)}
+    found = simulate(parties | {"large": ward(6000, 99, columns=12, start=-3.3)}, **QUICK)
+    mean, fresh = found.summary["mean_gain"]["log_loss"], ward(20_000, 100, columns=12, start=-3.3)
+    losses = {
+        file: np.mean(
+            [log_loss(fresh["label"], hmr.load(p / file).predict_proba(fresh)) for p in Path("out/parties").iterdir()]
+        )
+        for file in ("own.hmr", "site.hmr")
+    }
+    assert (mean["parties"], mean["alone"]) == (11, None)
+    assert holds(mean["interval"], losses["own.hmr"] - losses["site.hmr"])
+    assert "With site.hmr, its log loss improves by" in text_of(found.report)
+    for name, tally in tallies().items():
+        cases = next(
+            (c["rows"] for c in result(f"out/parties/{name}")["own_rows"]["final"]["classes"] if c["label"] == "died"),
+            0,
+        )
+        shared = {(each.measure, each.model, each.against) for each in tally.measurements}
+        assert (shared == {("log_loss", "site", "own")}) == (cases < 5)
 
 
 def test_on_shuffled_labels_nobody_gains():

@@ -1,10 +1,11 @@
 """What a party tells its peers of how the models compare on its held-back rows.
 
 The figures rest only on rows that the policy lets count, and on at least `min_summary_rows` cases. A class needs half
-as many to be in an AUC, and all of them to have bands.
+as many to be in an AUC, and all of them to have bands. A party with next to no cases of its outcome gives only how much
+the log loss falls. That says little by itself, but the mean over many small parties is what shows whether they gain.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -12,8 +13,8 @@ from hmr_common import limits, logs
 from hmr_common.errors import HmrError
 from hmr_common.measures import scorecard
 from hmr_common.measures.bands import bands_of
-from hmr_common.measures.judging import ACCURACY, AUC, LOG_LOSS, Answers, Cases, Judged
-from hmr_common.measures.scorecard import ALONE, EARLIER, FINAL, RATES, WITHOUT, gains, levels
+from hmr_common.measures.judging import ACCURACY, AUC, LOG_LOSS, MEASURES, Answers, Cases, Judged
+from hmr_common.measures.scorecard import ALONE, EARLIER, FINAL, OWN, RATES, SITE, WITHOUT, gains, levels
 from hmr_common.model.answering import alone, together, without_each
 from hmr_common.model.parts import Published
 from hmr_common.model.scoring import Scorer
@@ -40,26 +41,30 @@ class Comparison:
         self._context, self._data, self._scorer = context, data, scorer
         self._schema, self._policy = briefing.setup.schema, briefing.setup.settings.policy
         self._groups = briefing.local.held_back_keys[places]
-        self._rows = self._usable(context.permissions.held_back_may_count()[places])
+        may_count = context.permissions.held_back_may_count()[places]
+        self._rows = self._usable(may_count, without_odd_rows)
+        # Figures from the survivors alone would mislead. A difference over all the rows shows no class's count.
+        self._gains_only = len(set(data.y[self._rows])) < min(len(briefing.local.classes), 2)
+        if self._gains_only:
+            self._rows = self._usable(may_count, lambda y: np.ones(len(y), bool))
+        keeps_a_class_home = self._gains_only and bool(self._policy.never_classes)
+        if keeps_a_class_home or len(set(self._groups[self._rows])) < self._policy.min_summary_rows:
+            self._rows = self._rows[:0]
         self._labels = np.array(self._schema.classes, object)[data.y[self._rows]]
         least_of_a_class = max(SMALLEST_CELL, self._policy.min_summary_rows // 2, self._policy.min_category_rows)
         self._cases = Cases(self._labels, self._groups[self._rows], least_of_a_class)
 
-    def _usable(self, may_count: Array) -> Array:
+    def _usable(self, may_count: Array, counted_among: Callable[[Array], Array]) -> Array:
         """The places of the rows that the figures rest on."""
-        y, least = self._data.y, self._policy.min_summary_rows
-        counted = without_odd_rows(y)  # by the party's other figures
+        counted = counted_among(self._data.y)  # by figures that do not go by the policy
         usable = counted & may_count
         if (counted != usable).any():
             # The difference from those figures must rest on enough cases too, so some others are left out as well.
-            lacking = least - len(set(self._groups[counted & ~usable]))
+            lacking = self._policy.min_summary_rows - len(set(self._groups[counted & ~usable]))
             keys = self._context.briefing.secret_rng("left out").permutation(np.unique(self._groups[usable]))
             usable &= ~np.isin(self._groups, keys[: max(lacking, 0)])
         rows = np.flatnonzero(usable)
-        rows = rows[without_odd_rows(y[rows])]
-        # Figures from the survivors alone would mislead.
-        has_lost_its_outcome = len(set(y[rows])) < min(len(self._context.briefing.local.classes), 2)
-        return rows[:0] if has_lost_its_outcome or len(set(self._groups[rows])) < least else rows
+        return np.asarray(rows[counted_among(self._data.y[rows])])
 
     def _judge(self, answers: Answers) -> Judged:
         return self._cases.judge(answers[self._rows])
@@ -70,17 +75,17 @@ class Comparison:
         if not len(self._rows):
             return {}
         judged = self._judge(final)
-        earlier_version, against_earlier = self._against_earlier(judged)
-        measurements = [
-            *scorecard.on_own_cases(self._judge(own), judged, self._judge(site)),
-            *levels(RATES, self._judge(self._rates()), [LOG_LOSS]),
-            *self._of_each_party(judged, models),
-            *against_earlier,
-        ]
+        earlier_version, measurements = self._against_earlier(judged, [LOG_LOSS] if self._gains_only else MEASURES)
+        if self._gains_only:
+            measurements += gains(SITE, self._judge(site), OWN, self._judge(own), [LOG_LOSS])
+        else:
+            measurements += scorecard.on_own_cases(self._judge(own), judged, self._judge(site))
+            measurements += levels(RATES, self._judge(self._rates()), [LOG_LOSS])
+            measurements += self._of_each_party(judged, models)
         return {
             "measured_rows": SMALLEST_CELL * round(len(self._rows) / SMALLEST_CELL),
             "measurements": tuple(measurements),
-            "bands": tuple(self._bands(final[self._rows])),
+            "bands": () if self._gains_only else tuple(self._bands(final[self._rows])),
             "earlier_version": earlier_version,
         }
 
@@ -100,7 +105,7 @@ class Comparison:
                 by_itself = self._judge(alone(self._scorer, model))
                 yield from gains(FINAL, final, ALONE, by_itself, [ACCURACY], model.manifest.party)
 
-    def _against_earlier(self, final: Judged) -> tuple[int, list[Measurement]]:
+    def _against_earlier(self, final: Judged, measures: Sequence[str]) -> tuple[int, list[Measurement]]:
         """An update moves no row across the split, so the earlier model has not trained on these rows either."""
         seat = self._context.seat
         try:
@@ -110,7 +115,9 @@ class Comparison:
             if earlier is None:
                 return 0, []
             scorer = Scorer(self._data.rows, earlier.schema, earlier.parts, seat.runtime)
-            return earlier.version, gains(FINAL, final, EARLIER, self._judge(together(scorer, earlier.models)))
+            return earlier.version, gains(
+                FINAL, final, EARLIER, self._judge(together(scorer, earlier.models)), measures
+            )
         except HmrError as error:
             logs.warning("not compared with the earlier model", reason=str(error))
             return 0, []
