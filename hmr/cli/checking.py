@@ -57,12 +57,12 @@ def _show_what_may_leave(prepared: Preparation, heard: RunSettings | None, page:
         write_statements(page, [(terms, prepared.for_run(run).describe())], is_assumed=not heard)
 
 
-def write_statements(page: Path, parties: Sequence[statement.Party], is_assumed: bool = False) -> None:
+def write_statements(page: Path, parties: Sequence[statement.Party], **circumstances: bool) -> None:
     """Several parties get a page each, beside the one for all of them."""
     pages = {page: parties}
     if len(parties) > 1:
         pages |= {page.with_stem(f"{page.stem}-{terms.party.name}"): [(terms, own)] for terms, own in parties}
     for path, named in pages.items():
-        files.write(path, statement.render(named, is_assumed).encode())
+        files.write(path, statement.render(named, **circumstances).encode())
     each = f", and {page.stem}-NAME{page.suffix} beside it for each party to sign" if len(parties) > 1 else ""
     console.say(f"Wrote {page}{each}.")

@@ -33,6 +33,12 @@ _COUNTED = {  # said of one party, and of several
 }
 
 
+def _by(found: Figures, measure: str) -> str:
+    """A gain, with its unit. In log loss a gain is a fall."""
+    kind = "a gain" if found["gain"] > 0 or measure == LOG_LOSS else "a change"
+    return f"{kind} of {numbers.gain(found, measure)}{'' if measure == LOG_LOSS else ' points'}"
+
+
 def with_verdicts(result: Figures) -> list[Figures]:
     return [party for party in result["parties"] if party["verdict"]]
 
@@ -43,6 +49,8 @@ def in_all(result: Figures) -> str:
         return ""
     each = [f"{counts[word]} {forms[counts[word] > 1]}" for word, forms in _COUNTED.items() if counts[word]]
     each += ["none is shown to lose"] if counts[TOO_FEW] and not counts[LOSES] else []
+    if counts[GAINS] == counts.total() > 1:
+        return f"All {counts.total()} parties gain."
     if counts[TOO_FEW] == counts.total():
         return "No party has enough cases for a clear verdict, and none is shown to lose."
     listed = ", and ".join(filter(None, [", ".join(each[:-1]), each[-1]]))
@@ -50,14 +58,13 @@ def in_all(result: Figures) -> str:
 
 
 def _on_average(mean: Figures, measure: str, everyone: int) -> str:
-    change = f"improves by {numbers.gain(mean, measure)}"
+    change = f"shows {_by(mean, measure)}"
     if mean["alone"] is not None:
         joined = mean["alone"] + (-mean["gain"] if measure == LOG_LOSS else mean["gain"])
         levels = f"{numbers.level(mean['alone'], measure)} alone to {numbers.level(joined, measure)}"
-        change = f"goes from {levels}, a gain of {numbers.gain(mean, measure)}"
-    points = "" if measure == LOG_LOSS else " points"
+        change = f"goes from {levels}, {_by(mean, measure)}"
     among = "" if mean["parties"] == everyone else f", over the {mean['parties']} parties that could be measured"
-    return f"its {numbers.NAMES[measure]} {change}{points}{among}. {_READINGS[mean['word']]}"
+    return f"its {numbers.NAMES[measure]} {change}{among}. {_READINGS[mean['word']]}"
 
 
 def on_average(result: Figures) -> str:
@@ -98,7 +105,7 @@ def of_party(name: str, verdict: Figures) -> str:
         alone, joined = (numbers.level(verdict[key], verdict["measure"]) for key in ("alone", "joined"))
         said += (
             f" On {ROWS[verdict['on']]}, {numbers.NAMES[verdict['measure']]} goes from {alone} alone to {joined} with "
-            f"{verdict['file']}, a gain of {numbers.gain(verdict)} points."
+            f"{verdict['file']}, {_by(verdict, verdict['measure'])}."
         )
     use = f"It should use {verdict['use']}." if verdict["use"] else ""
     return " ".join(filter(None, [said, verdict["why"], use]))
@@ -141,11 +148,10 @@ def against_earlier(result: Figures) -> str:
     figures = found[measure]
     rows = f"the held-back rows of {listing(found['parties'])}" if found["parties"] else "the test rows"
     before, now = (numbers.level(figures[key], measure) for key in ("other", "value"))
-    change = "improves by" if figures["value"] is None else f"goes from {before} to {now}, a gain of"
-    points = "" if measure == LOG_LOSS else " points"
+    change = "shows" if figures["value"] is None else f"goes from {before} to {now},"
     return (
         f"Beside version {found['version']}, this one is {VERSIONS[figures['word']]}. On {rows}, "
-        f"{numbers.NAMES[measure]} {change} {numbers.gain(figures, measure)}{points}."
+        f"{numbers.NAMES[measure]} {change} {_by(figures, measure)}."
     )
 
 

@@ -22,14 +22,17 @@ def of_counts(rows_by_class: Counter[str], rows: int, auc: float | None) -> Figu
     return {"label": label, "accuracy": count / rows, "model_auc": auc}
 
 
-def of_held_back_rows(shared: Shared, auc: float | None) -> Figures | None:
-    """Each party counts only its own commonest class, so the accuracy may be too low."""
+def of_held_back_rows(shared: Shared, quality: Figures | None) -> Figures | None:
+    """Each party counts only its own commonest class. Where those differ, the bands tell more, if all gave some."""
     counts = shared.status.comparable(-1)
     tallies = {name: tally for name, tally in shared.tallies.items() if name in counts and tally.commonest}
     by_class: Counter[str] = Counter()
     for tally in tallies.values():
         by_class[tally.commonest] += tally.commonest_rows
-    return of_counts(by_class, sum(count.rows for count in counts.values()), auc)
+    rows = sum(count.rows for count in counts.values())
+    if quality and len(by_class) > 1 and set(counts) <= set(quality["auc_of"]):
+        by_class |= Counter({each["label"]: round(each["observed"] * rows) for each in quality["by_class"]})
+    return of_counts(by_class, rows, quality["auc"] if quality else None)
 
 
 def of_noised_counts(shared: Shared) -> Figures | None:

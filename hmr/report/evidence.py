@@ -1,6 +1,7 @@
 """What each party gains and gives, and what an update bought, from the scorecards of the parties or of a test file."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from hmr.predict.gains import GAINS, LOSES, as_gain, compared, unit_of, word_for
@@ -32,11 +33,13 @@ class Evidence:
         self._measure = measure
         holders = Counter(label for classes in self._classes.values() for label in classes)
         self._has_lone_classes = 1 in holders.values()
+        self._shares_a_class = {name for name, own in self._classes.items() if any(holders[label] > 1 for label in own)}
+        self._given_in = ACCURACY if self._has_lone_classes else measure
 
     def of_party(self, name: str) -> Figures:
         if self._settings.private or name not in self._classes:
             return dict.fromkeys(("verdict", "gives", "as_outsider"))
-        return {"verdict": self._verdict(name), "gives": self._gives(name), "as_outsider": self._as_outsider(name)}
+        return {"verdict": self._verdict(name), "gives": self._gives(name), "as_outsider": self._as_outsiders([name])}
 
     def _measure_at(self, name: str) -> str:
         """Rows of one class have no AUC."""
@@ -72,34 +75,36 @@ class Evidence:
 
     def _gives(self, name: str) -> Figures | None:
         """What is lost without its model. A class that it alone has shows only on its own rows, so those then count."""
-        measure = ACCURACY if self._has_lone_classes else self._measure
-        if self._test:
-            on, gain = "test", self._test.get(measure, FINAL, WITHOUT, name)
-        else:
-            on = "all" if self._has_lone_classes else "others"
-            cards = [card for party, card in self._cards.items() if on == "all" or party != name]
-            is_known = on == "others" or self._as_outsider(name)
-            gain = pooled(cards, measure, FINAL, WITHOUT, name) if is_known else None
-        return {"on": on, "measure": measure, **as_gain(gain)} if gain else None
-
-    def _as_outsider(self, name: str) -> Figures | None:
-        """How the other parties' models together do on its cases."""
-        card, measure = self._cards.get(name), ACCURACY if self._has_lone_classes else self._measure
-        without = card and card.get(measure, WITHOUT, party=name)
-        gain = card and card.get(measure, FINAL, WITHOUT, name)
-        if not without or not gain:
+        on = "test" if self._test else "all" if self._has_lone_classes else "others"
+        cards = {party: card for party, card in self._cards.items() if card.get(self._given_in, FINAL, WITHOUT, name)}
+        if on == "all" and name not in cards:
             return None
-        return {"measure": measure, "without": without.value, "interval": without.within(0, 1), "cost": gain.value}
+        counted = (
+            [self._test] if self._test else [card for party, card in cards.items() if on == "all" or party != name]
+        )
+        gain = pooled(counted, self._given_in, FINAL, WITHOUT, name)
+        return {"on": on, "measure": self._given_in, **as_gain(gain)} if gain else None
 
-    def mean_as_outsider(self) -> Figures | None:
-        """Each party counts the same."""
-        measure = ACCURACY if self._has_lone_classes else self._measure
-        found = {name: card.get(measure, WITHOUT, party=name) for name, card in self._cards.items()}
-        without = mean_of([level for level in found.values() if level])
-        joined = mean_of([level for name in found if found[name] and (level := self._cards[name].get(measure, FINAL))])
+    def _as_outsiders(self, names: Iterable[str]) -> Figures | None:
+        """How the others' models do on a party's cases, as a mean over those. They must know one of its classes."""
+        cards = {name: self._cards[name] for name in names if name in self._cards and name in self._shares_a_class}
+        pairs = [
+            (card.get(self._given_in, WITHOUT, party=name), card.get(self._given_in, FINAL))
+            for name, card in cards.items()
+        ]
+        without = mean_of([without for without, joined in pairs if without and joined])
+        joined = mean_of([joined for without, joined in pairs if without and joined])
         if not without or not joined:
             return None
-        return {"measure": measure, "without": without.value, "interval": without.within(0, 1), "with": joined.value}
+        return {
+            "measure": self._given_in,
+            "without": without.value,
+            "interval": without.within(0, 1),
+            "with": joined.value,
+        }
+
+    def mean_as_outsider(self) -> Figures | None:
+        return self._as_outsiders(self._cards)
 
     def mean_gain(self) -> Figures:
         """By measure, of site.hmr over the own model. Each party counts the same, so small ones are not drowned."""

@@ -78,7 +78,7 @@ class OnHeldBackRows:
         is_private = self._shared.status.settings.private
         if is_private:
             return baseline.of_noised_counts(self._shared)
-        return baseline.of_held_back_rows(self._shared, found["auc"] if found else None)
+        return baseline.of_held_back_rows(self._shared, found)
 
     def unmeasured(self) -> list[str]:
         """The parties that were measured at first, and not at the end."""

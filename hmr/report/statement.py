@@ -1,5 +1,6 @@
 """`--check --statement`: one page on what may leave a party, for its privacy officer. It is made from `DISCLOSURES`."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -37,13 +38,18 @@ def _risks_of_any(parties: Sequence[Terms]) -> list[Risk]:
     return found
 
 
-def render(parties: Sequence[Party], is_assumed: bool) -> str:
+def _in_two_digits(factor: float) -> str:
+    return f"{factor:.2g}" if factor < 99 or factor > 1e9 else f"{float(f'{factor:.2g}'):,.0f}"
+
+
+def render(parties: Sequence[Party], is_assumed: bool = False, on_one_machine: bool = False) -> str:
     """`is_assumed` if the scheduler did not give the run's settings."""
     everyones, profiles = [terms for terms, _ in parties], [profile for _, profile in parties]
     used = [c.name for profile in profiles for c in profile.columns if c.type not in ("empty", "withheld")]
     named = {*map(column_key, used), *(column_key(profile.label) for profile in profiles)}
     unused = (name for profile in profiles for name in profile.layout if name and column_key(name) not in named)
     found = _risks_of_any(everyones)
+    epsilons = [terms.run.privacy_for(terms.policy)[0] for terms in everyones if terms.run.private]
     return rendering.page(
         "statement",
         names=_shortened((profile.party for profile in profiles), _MOST_WORDS // 2),
@@ -61,4 +67,6 @@ def render(parties: Sequence[Party], is_assumed: bool) -> str:
         risks=found,
         concerns={risk.concern.name for risk in found},
         guarantee=promise(everyones),
+        factor=_in_two_digits(math.exp(max(epsilons, default=0))),
+        on_one_machine=on_one_machine,
     )

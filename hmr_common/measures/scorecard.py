@@ -1,5 +1,6 @@
 """The figures from one set of rows, by which a report compares models. A party's tally carries its own."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -17,14 +18,24 @@ WITHOUT = "without"  # model.hmr without the model of `party`
 ALONE = "alone"  # the model of `party` by itself
 
 LEAST_CASES = 5  # of a class, for it to count in a comparison of AUCs
-_DECIMALS = 3
-_MOST_FREEDOM = 100  # more would hardly narrow an interval
+_MOST_FREEDOM = 128  # more would hardly narrow an interval
+_STEPS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1)
 
 
 def _measurement(estimate: Estimate, **about: str) -> Measurement:
-    error = max(round(estimate.error, _DECIMALS + 1), 10 ** -(_DECIMALS + 1))
     freedom = int(min(estimate.freedom, _MOST_FREEDOM))
-    return Measurement(value=round(estimate.value, _DECIMALS), error=error, freedom=freedom, **about)
+    return Measurement(value=estimate.value, error=estimate.error, freedom=freedom, **about)
+
+
+def fit_to_share(exact: Measurement) -> Measurement:
+    """With no more digits than its error warrants. More would help someone who knows the rows to find their labels."""
+    step = max((step for step in _STEPS if step <= exact.error / 2), default=_STEPS[0])
+    quarter_octaves = round(4 * math.log2(max(exact.error, _STEPS[0] / 3)))  # at least the error of that rounding
+    return exact.but(
+        value=round(step * round(exact.value / step), 3),
+        error=round(2 ** (quarter_octaves / 4), 5),
+        freedom=2 ** round(math.log2(exact.freedom)),
+    )
 
 
 def levels(model: str, judged: Judged, measures: Iterable[str] = MEASURES, party: str = "") -> list[Measurement]:

@@ -43,7 +43,7 @@ class Permissions:
         if unknown := [label for label, number in zip(policy.never_classes, barred, strict=True) if number < 0]:
             raise InputError(f"`never_classes` names {listing(unknown)}, which no party has; check the spelling")
         barred += map(schema.class_index, policy.never_classes)
-        self._barred = barred
+        self.barred = barred
         self._hashes: dict[int, str] = {}
         declined = self._declined(np.arange(len(local.training)))
         self.may_leave = local.consent & ~np.isin(local.training.y, barred) & ~declined
@@ -85,10 +85,11 @@ class Permissions:
     def held_back_may_count(self) -> Array:
         """Which held-back rows a shared statistic may rest on. One may have been declined in an earlier run."""
         local = self._local
-        allowed = local.held_back_consent & ~np.isin(local.held_back.y, self._barred)
-        if declined := {row[0] for row in self._database.query("SELECT row FROM reviews WHERE decision = 'declined'")}:
+        allowed = local.held_back_consent & ~np.isin(local.held_back.y, self.barred)
+        if is_declined := self._declines():
             for place, y in enumerate(local.held_back.y):
-                allowed[place] &= self._hash(local.held_back_unemptied[[place]], y) not in declined
+                content = self._hash(local.held_back_unemptied[[place]], y)
+                allowed[place] &= not is_declined(content, str(local.held_back_sources[place]), y)
         return np.asarray(allowed)
 
     def counted_as(self, index: int) -> tuple[str, str]:
@@ -155,21 +156,24 @@ class Permissions:
         """A training row for each content."""
         return {self.identity(index)[0]: index for index in range(len(self._local.training))}
 
-    def _declined(self, indices: Array) -> Array:
-        """A decline is for good, whatever the run, the receivers or the `review` setting.
+    def _declines(self) -> Callable[[str, str, int], bool] | None:
+        """Whether a row is declined, by its content, source and class. None if no row is.
 
-        It holds for every row with that content. If none has, it holds for that line and label, in case the columns
-        changed.
+        A decline is for good, whatever the run, the receivers or the `review` setting. It holds for every row with
+        that content. If none has, it holds for that line and label, in case the columns changed.
         """
         declined = self._database.query("SELECT row, source, label FROM reviews WHERE decision = 'declined'")
+        if not declined:
+            return None
         contents = {row["row"] for row in declined}
         lines = {(row["source"], row["label"]) for row in declined if row["row"] not in self._contents}
+        return lambda content, source, y: content in contents or (source, self._schema.classes[y]) in lines
 
-        def is_declined(index: int) -> bool:
-            content, source = self.identity(index)
-            return content in contents or (source, self._schema.classes[self._local.training.y[index]]) in lines
-
-        return np.fromiter(map(is_declined, indices), bool, len(indices)) if declined else np.zeros(len(indices), bool)
+    def _declined(self, indices: Array) -> Array:
+        """Of training rows."""
+        if (is_declined := self._declines()) is None:
+            return np.zeros(len(indices), bool)
+        return np.array([is_declined(*self.identity(index), self._local.training.y[index]) for index in indices], bool)
 
     def reviews(self, decision: str) -> list[tuple[int, set[str]]]:
         """The rows of this run's data with that decision, and the receivers that it is about."""

@@ -74,7 +74,8 @@ class LocalData:
     split: holdout.Split
     unemptied: Rows | None  # the training rows with their scarce columns, if there are any
     is_unique: Array  # no other row has the same content
-    held_back_keys: Array  # as `together`, `consent` and `unemptied` are for the training rows
+    held_back_keys: Array  # as `together`, `sources`, `consent` and `unemptied` are for the training rows
+    held_back_sources: Array
     held_back_consent: Array
     held_back_unemptied: Rows
 
@@ -127,6 +128,7 @@ class LocalData:
             unemptied=None if is_whole else whole[~held],
             is_unique=(copies[group] == 1)[~held],
             held_back_keys=together[held],
+            held_back_sources=dataset.sources[held],
             held_back_consent=dataset.consent[held],
             held_back_unemptied=whole[held],
         )

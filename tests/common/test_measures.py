@@ -15,6 +15,8 @@ from hmr.predict.metrics import fitting_measure
 from hmr_common.measures.bands import as_rows, bands_of
 from hmr_common.measures.estimates import Estimate, mean_of
 from hmr_common.measures.judging import MEASURES, Answers, Cases
+from hmr_common.measures.scorecard import fit_to_share
+from hmr_common.protocol.messages import Measurement
 
 seeds = st.integers(0, 2**32)
 
@@ -94,6 +96,14 @@ def test_a_few_rows_that_all_agree_are_not_certain():
 )
 def test_the_four_words(value, margin, word):
     assert word_for(Estimate(value, margin / 1.96)) == word
+
+
+@given(st.floats(-1, 1), st.floats(0, 0.5), st.integers(1, 128))
+def test_a_shared_figure_keeps_its_interval_and_few_digits(value, error, freedom):
+    shared = fit_to_share(Measurement(measure="auc", model="own", value=value, error=error, freedom=freedom))
+    assert abs(shared.value - value) <= max(error / 4, 0.0005) + 1e-9
+    assert shared.error == pytest.approx(max(error, 0.00033), rel=0.11)
+    assert error < 0.02 or round(shared.value, 2) == shared.value
 
 
 def test_a_mean_of_independent_estimates():

@@ -104,6 +104,14 @@ def test_the_page_holds_no_row_and_no_small_subgroup(models):
     assert not any(each in page for each in ("patient-", "isolation", "middling", "smith", "secret", "<b>large"))
 
 
+def test_the_page_does_not_say_which_subgroup_has_a_lone_case(models):
+    rows = new_rows(120).assign(label=["died"] + ["moved away"] * 15 + ["lived"] * 104)
+    rows.to_csv("new.csv", index=False)
+    evaluate(models[0], "new.csv", "--by", "sex", "--report", "p.html")
+    assert "died" not in (text := text_of(Path("p.html").read_text()))
+    assert "lived" in text
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -29,7 +29,7 @@ def test_the_headline_compares_with_what_a_party_had(capsys):
     assert (
         f"{summary['alone']['accuracy']:.1%} with one party's model on average, {found.accuracy:.1%} with" in shown.out
     )
-    assert shown.out.startswith("Of 3 parties, 3 gain.")
+    assert shown.out.startswith("All 3 parties gain.")
     assert "better alone" not in shown.err
     assert "calibrat" not in (shown.out + found.report).lower()
     assert not headline.rare_class_warning(summary)

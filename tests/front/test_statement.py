@@ -45,14 +45,14 @@ def said(*arguments):
 @pytest.mark.parametrize(
     "each",
     [
-        terms(policy=LOOSE | LIMITS, class_weight="balanced", types={"note": "prose"}),
+        terms(policy=LOOSE | LIMITS, class_weight="balanced", group="person", types={"note": "prose"}),
         terms(table=False, encoder="a/b", policy=LOOSE),
         terms(RunSettings(strategy="paper", budget=0, holdout=0)),
         terms(RunSettings(private=True, epsilon=1, joint=True), policy={"joint": True}),
     ],
 )
 def test_it_has_every_kind_that_may_leave_in_under_a_thousand_words(each):
-    text = text_of(statement.render([(each, profile(columns=800, classes=77))], is_assumed=True))
+    text = text_of(statement.render([(each, profile(columns=800, classes=77))], is_assumed=True, on_one_machine=True))
     assert len(text.split()) < 1000
     for kind in DISCLOSURES:
         assert kind.in_plain_words(each) in text if kind in allowed(each) else kind.in_plain_words(each) not in text
@@ -74,6 +74,16 @@ def test_the_setting_that_is_named_removes_the_risk(concern):
             stricter.run.check_joint(stricter.policy, 3)
     else:
         assert concern not in {risk.concern for risk in risks(stricter)}
+
+
+def test_a_large_epsilon_is_not_called_a_low_risk():
+    def page(epsilon):
+        return text_of(statement.render([(terms(RunSettings(private=True, epsilon=epsilon)), profile())]))
+
+    assert "low Statistics with noise" in page(3)
+    assert "about 20 times" in page(3)
+    assert "medium Statistics with noise" in page(10)
+    assert "about 22,000 times" in page(10)
 
 
 def test_the_command_writes_the_real_columns_and_limits_for_each_party():

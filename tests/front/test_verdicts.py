@@ -14,7 +14,7 @@ from hmr.cli.showing import show_result
 from hmr.report import advice
 from hmr_party.state.own_scores import OwnScores
 from hmr_party.state.shared import Shared
-from tests.support.data import result, ring, simulate, three
+from tests.support.data import result, ring, simulate, sql, three
 from tests.support.wards import text_of, ward
 
 QUICK = {"budget": 0, "tuning": {"steps": 30, "tree_rounds": 0}, "out": "out"}
@@ -113,7 +113,7 @@ def test_a_party_that_lacks_most_classes_is_judged_on_all_the_cases():
         right_at_home = party["own"]["accuracy"] * party["own"]["rows"]  # and nowhere else
         assert verdict["alone"] == pytest.approx(right_at_home / summary["final"]["rows"], abs=0.01)
         assert verdict["on_own_cases"]["word"] != "gains"
-        assert party["as_outsider"]["without"] == 0
+        assert party["as_outsider"] is None
         assert party["gives"]["interval"][0] > 0
     tested = simulate(three(rows=150), test=ring(seed=1), **QUICK | {"out": "tested"}).summary
     for party in tested["parties"]:
@@ -149,6 +149,28 @@ def test_the_shared_figures_obey_the_minimums_and_the_policy():
     assert {name for name, tally in shared.items() if tally.measurements} == {"plain", "strict", "no_counts"}
     assert all(("bands" in tally.left) == bool(tally.bands) for tally in shared.values())
     assert result("out/parties/barred")["own_rows"]["verdict"]["gain"] is not None
+
+
+def test_no_figure_is_about_one_person_or_counts_a_barred_class():
+    visits = ward(320, 0, start=0).assign(person=np.arange(320) // 16)
+    classes = ring([0, 1, 2], rows=300).set_axis(["x0", "x1", "x2", "label"], axis=1).assign(x3=0.5)
+    barring = hmr.Party(classes, policy={"class_counts": True, "never_classes": ["alpha"]})
+    simulate({"few": hmr.Party(visits, group="person"), "barring": barring}, **QUICK | {"holdout": 0.1})
+    assert 0 < result("out/parties/few")["own_rows"]["final"]["rows"] < 5 * 16
+    assert parties_of(result("out"))["few"]["final"] is None
+    assert not tallies()["few"].commonest
+    assert {cell.label for cell in tallies()["barring"].confusion} == {"bravo", "charlie"}
+
+
+def test_a_decline_that_goes_by_its_line_keeps_a_held_back_row_out_too():
+    rows = ward(600, 0, start=0)
+    simulate({"only": rows}, **QUICK)
+    everyone = tallies()["only"].measured_rows
+    for line, label in enumerate(rows["label"][:300], 1):
+        values = f"edited {line}", str(line), label
+        sql("out/parties/only/state.db", "INSERT INTO reviews VALUES (NULL, ?, ?, ?, '[]', 'declined', '')", *values)
+    simulate({"only": rows}, **QUICK, new_run=True)
+    assert 0.3 * everyone < tallies()["only"].measured_rows < 0.7 * everyone
 
 
 def test_a_lone_row_without_consent_is_left_out_with_nine_others():
@@ -213,7 +235,7 @@ def test_sites_with_next_to_no_cases_still_show_that_they_gain_on_average():
     }
     assert (mean["parties"], mean["alone"]) == (11, None)
     assert holds(mean["interval"], losses["own.hmr"] - losses["site.hmr"])
-    assert "With site.hmr, its log loss improves by" in text_of(found.report)
+    assert "With site.hmr, its log loss shows a gain of" in text_of(found.report)
     for name, tally in tallies().items():
         cases = next(
             (c["rows"] for c in result(f"out/parties/{name}")["own_rows"]["final"]["classes"] if c["label"] == "died"),

@@ -57,10 +57,13 @@ def _summaries(terms: Terms) -> str:
 def _shares(terms: Terms) -> str:
     if terms.run.private:
         return "sums over its records, with noise"
-    return (
-        f"sums that are read only in a total of {terms.policy.min_joint_parties} or more parties, which shows each "
-        "class's average record and can show a single one"
+    least = terms.policy.min_joint_parties
+    who = (
+        "which the other of two parties can work out"
+        if least == 2
+        else f"read only in a total of {least} or more parties"
     )
+    return f"sums, {who}; they show each class's average record, and can show a single one"
 
 
 DISCLOSURES = (
@@ -77,9 +80,7 @@ DISCLOSURES = (
             "Cells": "rows numbers texts pixels vectors",
         },
         concern=Concern.RECORDS,
-        plainly=lambda terms: (
-            f"a few records that the combined model gets wrong, each with its class and {terms.record}"
-        ),
+        plainly=lambda terms: f"records that the combined model gets wrong, each with its class and {terms.record}",
     ),
     Disclosure(
         "rows_in_model",
@@ -165,7 +166,9 @@ DISCLOSURES = (
         PARTIES,
         fields={"Manifest": "embedding_width embedding_names embedding_spread"},
         concern=Concern.MODEL,
-        plainly="how it scales its inputs",
+        plainly=lambda terms: (
+            "how it scales its inputs" if terms.sketches else "the average and main variations of its images"
+        ),
     ),
     Disclosure(
         "sketch",
@@ -321,13 +324,16 @@ DISCLOSURES = (
             "commonest commonest_rows came_trained"
         },
         concern=Concern.RESULTS,
-        plainly="its commonest class and how common that is",
+        plainly=lambda terms: (
+            "its commonest class and how common that is" + ("; about how many groups" if terms.party.group else "")
+        ),
     ),
     Disclosure(
         "comparisons",
         "comparisons of models",
         "accuracy, AUC and log loss on its held-back rows, with intervals: of its own model, model.hmr and site.hmr; "
-        "of model.hmr without each party; of a party that lacks many classes, alone; in an update, of the last model",
+        "of its classes' rough rates; of model.hmr without each party; "
+        "of a party that lacks many classes, alone; in an update, of the last model",
         PARTIES,
         "held-back rows",
         lambda terms: terms.run.holdout > 0,
@@ -349,7 +355,7 @@ DISCLOSURES = (
         {"Tally": "bands", "Band": "label inside rows mean spread"},
         concern=Concern.RESULTS,
         plainly=lambda terms: (
-            f"predicted risks by true class, as averages of {terms.policy.min_summary_rows} or more records"
+            f"predicted risks by true class, as averages and spreads of {terms.policy.min_summary_rows} or more records"
         ),
     ),
     Disclosure(
@@ -418,7 +424,7 @@ DISCLOSURES = (
         SCHEDULER,
         fields={"Report": "sums"},
         concern=Concern.RESULTS,
-        plainly="sums of the errors on some training records",
+        plainly="sums of errors on training records, whose totals the parties get",
     ),
     Disclosure(
         "answers",

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from hmr_common.protocol.disclosures.terms import Terms
 
 _ONLY_PRIVATE = "`private = true`"
+_MOST_EPSILON_OF_LOW_RISK = 3  # an outcome is then at most 20 times as likely with a row as without it
 
 
 class _Words(NamedTuple):
@@ -28,13 +29,13 @@ class Concern(Enum):
     SUMMARIES = _Words("Statistics of each class", "medium", "", "`summaries = false`")
     ANSWERS = _Words("Answers to queries", "medium", "Many queries can copy the model.", "`clients = []`")
     COLUMNS = _Words("Statistics of the data", "medium", "An extreme value can show.", _ONLY_PRIVATE)
-    NOISED = _Words("Statistics with noise", "low", "", "A smaller `epsilon` lowers it.")
     RESULTS = _Words(
         "Test results",
-        "low",
-        "",
-        f"{_ONLY_PRIVATE}; `class_counts = false` removes those by class.",
+        "medium",
+        "Someone who knows test records' other columns may work out their classes.",
+        _ONLY_PRIVATE,
     )
+    NOISED = _Words("Statistics with noise", "medium", "", "A smaller `epsilon` lowers it.")
     NAMES = _Words(
         "Names of columns and classes", "low", "A name alone can be telling.", "Changing the name in the file."
     )
@@ -42,9 +43,11 @@ class Concern(Enum):
 
     def level(self, terms: Terms) -> str:
         """In a private run, all that rests on a row is noised."""
-        return "low" if terms.run.private else self.value.level
+        is_well_noised = terms.run.private and terms.run.privacy_for(terms.policy)[0] <= _MOST_EPSILON_OF_LOW_RISK
+        return "low" if is_well_noised else self.value.level
+
+    def danger(self, terms: Terms) -> str:
+        return "" if terms.run.private and self is Concern.RESULTS else self.value.danger
 
     def remedy(self, terms: Terms) -> str:
-        if terms.run.private and self is Concern.RESULTS:
-            return "The run's `holdout = 0`"
-        return self.value.remedy
+        return "The run's `holdout = 0`" if terms.run.private and self is Concern.RESULTS else self.value.remedy

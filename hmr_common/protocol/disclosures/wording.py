@@ -74,6 +74,7 @@ class Risk:
 
     concern: Concern
     level: str
+    danger: str
     by_recipient: tuple[tuple[str, str], ...]  # who gets what
     remedy: str
 
@@ -85,7 +86,7 @@ def risks(terms: Terms) -> list[Risk]:
         for kind in kinds:
             given.setdefault(recipients(kind, terms), []).append(kind.in_plain_words(terms))
         by_recipient = tuple((to, "; ".join(phrases)) for to, phrases in given.items())
-        found.append(Risk(concern, concern.level(terms), by_recipient, concern.remedy(terms)))
+        found.append(Risk(concern, concern.level(terms), concern.danger(terms), by_recipient, concern.remedy(terms)))
     return found
 
 

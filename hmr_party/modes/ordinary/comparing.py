@@ -27,10 +27,11 @@ from hmr_party.modes.ordinary.context import Context
 SMALLEST_CELL = 5
 
 
-def without_odd_rows(y: Array) -> Array:
-    """Which rows a shared figure may count. One that took in a few odd rows would show how each of them fared."""
-    small = np.bincount(y)[y] < SMALLEST_CELL
-    return np.asarray(~small | (small.sum() >= SMALLEST_CELL))
+def without_odd_rows(y: Array, groups: Array) -> Array:
+    """Which rows a shared figure may count. One that took in a few odd cases would show how each of them fared."""
+    classes_of_cases = np.unique(np.c_[y, np.unique(groups, return_inverse=True)[1]], axis=0)[:, 0]
+    small = np.bincount(classes_of_cases)[y] < SMALLEST_CELL
+    return np.asarray(~small | (len(set(groups[small])) >= SMALLEST_CELL))
 
 
 class Comparison:
@@ -46,7 +47,7 @@ class Comparison:
         # Figures from the survivors alone would mislead. A difference over all the rows shows no class's count.
         self._gains_only = len(set(data.y[self._rows])) < min(len(briefing.local.classes), 2)
         if self._gains_only:
-            self._rows = self._usable(may_count, lambda y: np.ones(len(y), bool))
+            self._rows = self._usable(may_count, lambda y, groups: np.ones(len(y), bool))
         keeps_a_class_home = self._gains_only and bool(self._policy.never_classes)
         if keeps_a_class_home or len(set(self._groups[self._rows])) < self._policy.min_summary_rows:
             self._rows = self._rows[:0]
@@ -54,9 +55,9 @@ class Comparison:
         least_of_a_class = max(SMALLEST_CELL, self._policy.min_summary_rows // 2, self._policy.min_category_rows)
         self._cases = Cases(self._labels, self._groups[self._rows], least_of_a_class)
 
-    def _usable(self, may_count: Array, counted_among: Callable[[Array], Array]) -> Array:
+    def _usable(self, may_count: Array, counted_among: Callable[[Array, Array], Array]) -> Array:
         """The places of the rows that the figures rest on."""
-        counted = counted_among(self._data.y)  # by figures that do not go by the policy
+        counted = counted_among(self._data.y, self._groups)  # by figures that do not go by the policy
         usable = counted & may_count
         if (counted != usable).any():
             # The difference from those figures must rest on enough cases too, so some others are left out as well.
@@ -64,7 +65,7 @@ class Comparison:
             keys = self._context.briefing.secret_rng("left out").permutation(np.unique(self._groups[usable]))
             usable &= ~np.isin(self._groups, keys[: max(lacking, 0)])
         rows = np.flatnonzero(usable)
-        return np.asarray(rows[counted_among(self._data.y[rows])])
+        return np.asarray(rows[counted_among(self._data.y[rows], self._groups[rows])])
 
     def _judge(self, answers: Answers) -> Judged:
         return self._cases.judge(answers[self._rows])
@@ -84,7 +85,7 @@ class Comparison:
             measurements += self._of_each_party(judged, models)
         return {
             "measured_rows": SMALLEST_CELL * round(len(self._rows) / SMALLEST_CELL),
-            "measurements": tuple(measurements),
+            "measurements": tuple(map(scorecard.fit_to_share, measurements)),
             "bands": () if self._gains_only else tuple(self._bands(final[self._rows])),
             "earlier_version": earlier_version,
         }
@@ -92,7 +93,9 @@ class Comparison:
     def _rates(self) -> Answers:
         briefing, classes = self._context.briefing, self._schema.classes
         counts = np.bincount(briefing.local.training.y[briefing.for_statistics], minlength=len(classes))
-        return Answers.of(np.tile(counts + 0.5, (len(self._data), 1)), classes)  # so that no class is ruled out
+        # No class is ruled out, and half octaves keep the counts from being worked back from the loss.
+        shares = 2 ** (np.rint(2 * np.log2((counts + 0.5) / (counts.max() + 0.5))) / 2)
+        return Answers.of(np.tile(shares, (len(self._data), 1)), classes)
 
     def _of_each_party(self, final: Judged, models: Sequence[Published]) -> Iterator[Measurement]:
         for party, answers in without_each(self._scorer, models):

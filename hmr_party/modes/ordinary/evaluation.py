@@ -35,7 +35,8 @@ class HeldBackRows:
         self._scorer = context.briefing.scorer(self._data.rows)
         self._context, self._store = context, context.seat.store
         self._classes = context.briefing.setup.schema.classes
-        self._counted = without_odd_rows(self._data.y)
+        self._groups = context.briefing.local.held_back_keys[self._places]
+        self._counted = without_odd_rows(self._data.y, self._groups)
 
     def __len__(self) -> int:
         return len(self._data)
@@ -92,7 +93,7 @@ class HeldBackRows:
         """Fields of the tally, by which a model is compared with a constant answer. None rests on a few rows."""
         label = int(np.bincount(self._context.briefing.local.training.y).argmax())
         has_it = self._data.y[self._counted] == label
-        if has_it.sum() < SMALLEST_CELL:
+        if len(set(self._groups[self._counted][has_it])) < SMALLEST_CELL:
             return {}
         count = int(has_it.sum())
         if self._context.briefing.setup.settings.policy.class_counts:  # less its cells, it would give the small ones
@@ -104,7 +105,8 @@ class HeldBackRows:
 
         Counts are rounded down to whole cells, or subtraction from the shared totals would give the small ones back.
         """
-        cells = Counter(zip(self._data.y.tolist(), predicted.tolist(), strict=True))
+        rows = self._counted & ~np.isin(self._data.y, self._context.permissions.barred)
+        cells = Counter(zip(self._data.y[rows].tolist(), predicted[rows].tolist(), strict=True))
         shared: Counter[tuple[str, str]] = Counter()
         for (label, guess), count in cells.items():
             if count >= SMALLEST_CELL or label != guess:
@@ -114,7 +116,7 @@ class HeldBackRows:
 
     def fit_to_share(self, balanced: float) -> float | None:
         """Beside the accuracy, an exact balanced accuracy gives the classes' sizes away, and how each of them fared."""
-        if np.unique(self._data.y, return_counts=True)[1].min() < SMALLEST_CELL:
+        if min(len(set(self._groups[self._data.y == y])) for y in np.unique(self._data.y)) < SMALLEST_CELL:
             return None
         return _roughly(balanced)
 
@@ -137,12 +139,12 @@ def final_tally(
         epsilon=epsilon or None,
         delta=delta if epsilon else None,
     )
+    tally = tally.but(**held_back.compare(models, site))
     if (first := context.seat.store.first_measurement) is None:
         return tally
     predicted = held_back.predict(models)
     return tally.but(
         **held_back.against_the_commonest(),
-        **held_back.compare(models, site),
         alone_right=first.alone_right,
         held_back_groups=context.briefing.local.held_back_groups,
         site_right=held_back.right(held_back.predict(site)),
