@@ -103,6 +103,7 @@ class Policy(Record):
     delta: float = Field(default=1e-6, gt=0, lt=1)
     max_epsilon: Finite | None = Field(default=None, ge=0)
     class_counts: bool | None = None
+    comparisons: bool = True
     rows_in_model: bool = False
     clients: Texts = ()
     client_rows_per_minute: int = Field(default=10_000, ge=1)
@@ -120,7 +121,7 @@ def _common(first: Sequence[str], second: Sequence[str]) -> list[str]:
 # For each limit of a policy, how to get the stricter of two values.
 STRICTER: dict[str, Callable[[Any, Any], Any]] = {
     **dict.fromkeys(("max_rows", "epsilon", "delta", "max_epsilon", "client_rows_per_minute"), min),
-    **dict.fromkeys(("summaries", "joint", "class_counts", "rows_in_model"), min),
+    **dict.fromkeys(("summaries", "joint", "class_counts", "comparisons", "rows_in_model"), min),
     **dict.fromkeys(("private", "review", "min_summary_rows", "min_category_rows"), max),
     **dict.fromkeys(("min_joint_parties", "min_joint_rows"), max),
     **dict.fromkeys(("receivers", "clients", "not_identifiers"), _common),

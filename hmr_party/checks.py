@@ -14,7 +14,7 @@ from hmr_common.net.certificates import Invitation, identify
 from hmr_common.net.clients import PeerClient
 from hmr_common.net.enrolment import Enrolled
 from hmr_common.net.relay import RELAYED
-from hmr_common.protocol.messages import Member, SyncRequest
+from hmr_common.protocol.messages import Board, Member, SyncRequest
 from hmr_common.protocol.revisions import REVISION
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.storage import files
@@ -113,9 +113,9 @@ def check(
     enrol: Callable[[], Enrolled],
     folder: Path,
     listen: str,
-    heard: Callable[[RunSettings], None],
+    heard: Callable[[Board], None],
 ) -> Iterator[Finding]:
-    """A test that needs the scheduler does not stop the others. `heard` is given the run's settings, if it answers."""
+    """A test that needs the scheduler does not stop the others. `heard` is given the scheduler's answer, if any."""
     yield from _at_this_site(prepared, invitation, listen)
     try:
         member = enrol()
@@ -131,7 +131,7 @@ def check(
     yield "certificate", True, f"for {invitation.name}, until {expires:%Y-%m-%d}"
     try:
         board = member.scheduler_client().sync(SyncRequest(revision=REVISION))
-        heard(board.settings)
+        heard(board)
         board.settings.check_joint(prepared.settings.policy, len(board.members))
         prepared.for_run(board.settings)
     except HmrError as error:

@@ -9,6 +9,7 @@ from hmr_common import logs
 from hmr_common.errors import HmrError, InputError
 from hmr_common.net.certificates import Invitation
 from hmr_common.net.enrolment import Enrolled
+from hmr_common.protocol.messages import Board
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.settings import Policy
 from hmr_common.storage import files
@@ -28,7 +29,7 @@ def check_party(
 ) -> None:
     logs.LOGGER.disabled = True
     prepared.keep_in(files.owner_only_folder(folder))
-    heard: list[RunSettings] = []
+    heard: list[Board] = []
     found = list(checks.check(prepared, invitation, enrol, folder, listen, heard.append))
     rows = [(what, _VERDICTS[passed], detail) for what, passed, detail in found]
     console.out.print(console.table(("test", "", ""), rows, 3))
@@ -44,8 +45,8 @@ def _assumed_run(policy: Policy) -> RunSettings:
     return RunSettings(summaries=bool(policy.summaries), joint=bool(policy.joint), budget=RunSettings().budget)
 
 
-def _show_what_may_leave(prepared: Preparation, heard: RunSettings | None, page: Path | None) -> None:
-    run = heard or _assumed_run(prepared.settings.policy)
+def _show_what_may_leave(prepared: Preparation, heard: Board | None, page: Path | None) -> None:
+    run = heard.settings if heard else _assumed_run(prepared.settings.policy)
     terms = prepared.terms(run)
     leaving.show_allowed([terms], "this party's settings and " + ("the scheduler's" if heard else "an assumed run's"))
     if not heard:
@@ -54,15 +55,18 @@ def _show_what_may_leave(prepared: Preparation, heard: RunSettings | None, page:
         )
     if page:
         run.check_joint(terms.policy, terms.policy.min_joint_parties)  # a run that it would refuse needs no signature
-        write_statements(page, [(terms, prepared.for_run(run).describe())], is_assumed=not heard)
+        members = [member.name for member in heard.members] if heard else []
+        write_statements(page, [(terms, prepared.for_run(run).describe())], members, is_assumed=not heard)
 
 
-def write_statements(page: Path, parties: Sequence[statement.Party], **circumstances: bool) -> None:
+def write_statements(
+    page: Path, parties: Sequence[statement.Party], members: Sequence[str], **circumstances: bool
+) -> None:
     """Several parties get a page each, beside the one for all of them."""
     pages = {page: parties}
     if len(parties) > 1:
         pages |= {page.with_stem(f"{page.stem}-{terms.party.name}"): [(terms, own)] for terms, own in parties}
     for path, named in pages.items():
-        files.write(path, statement.render(named, **circumstances).encode())
+        files.write(path, statement.render(named, members, **circumstances).encode())
     each = f", and {page.stem}-NAME{page.suffix} beside it for each party to sign" if len(parties) > 1 else ""
     console.say(f"Wrote {page}{each}.")

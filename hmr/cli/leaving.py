@@ -45,7 +45,7 @@ def show_allowed(parties: Sequence[Terms], settings: str = "these settings") -> 
     say(f"\nUnder {settings}, a run lets this leave, with the gravest risk first.")
     for risk in sorted(owners, key=lambda risk: list(Concern).index(risk.concern)):
         who = "each party" if len(owners[risk]) == len(parties) > 1 else ", ".join(owners[risk])
-        say(f"\n{risk.concern.value.title} ({risk.level} risk), from {who}. {risk.danger}".rstrip())
+        say(f"\n{risk.concern.value.title} ({risk.level} risk), from {who}. {risk.concern.value.danger}".rstrip())
         for to, what in risk.by_recipient:
             say(f"  To {to}: {what}.")
         say(f"  What removes it: {risk.remedy}")

@@ -85,7 +85,8 @@ def run(
         if statement:
             from hmr.cli.checking import write_statements
 
-            write_statements(statement, list(zip(job.terms(schema), profiles, strict=True)), on_one_machine=True)
+            parties = list(zip(job.terms(schema), profiles, strict=True))
+            write_statements(statement, parties, [party.name for party in job.parties], on_one_machine=True)
         return
     folder = job.out or Path("hmr-out")
     with console.progress() as watcher:

@@ -97,7 +97,7 @@ def predict(
 @with_groups(options.reading)
 def evaluate(
     model: ModelPath,
-    data: Annotated[Path, typer.Argument(help="Labelled data.")],
+    data: Annotated[Path, typer.Argument(help="Labelled data that no party trained on.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     threshold: Thresholds = None,
     by: Annotated[list[str] | None, typer.Option(metavar="COL", help="Also by each value of it. Repeatable.")] = None,
@@ -131,7 +131,7 @@ def evaluate(
     else:
         showing_evaluations.show(found)
     if report:
-        files.write(report, evaluation_page.render(found, thresholds).encode())
+        files.write(report, evaluation_page.render(found).encode())
         console.tell(f"Wrote {report}")
 
 

@@ -32,12 +32,20 @@ def decide(folder: Path, approve: Sequence[str], decline: Sequence[str]) -> list
     folders = party_folders(folder)
     approved, declined = _numbers(approve, folders), _numbers(decline, folders)
     for name, own in folders.items():
-        queue.check(own, approved[name], declined[name])
-    return [
+        try:
+            queue.check(own, approved[name], declined[name])
+        except InputError as error:
+            raise InputError(f"party {name!r}: {error}. Nothing was decided") from None
+    waiting = [
         row | {"party": name, "decide_as": f"{name}:{row['id']}" if len(folders) > 1 else str(row["id"])}
         for name, own in folders.items()
         for row in queue.review(own, approved[name], declined[name])
     ]
+    if approve or decline:
+        console.tell(f"Approved {len(approve)} and declined {len(decline)}.")
+    if (approve or waiting) and all(map(queue.run_has_ended, folders.values())):
+        console.tell("The run has ended. Approved rows can go once it is continued, with a larger --budget.")
+    return waiting
 
 
 def show(waiting: Sequence[Waiting]) -> None:

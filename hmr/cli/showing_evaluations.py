@@ -31,6 +31,8 @@ def _show_figures(found: Figures) -> None:
     probabilities = [f"AUC: {auc}.", f"Log loss: {loss}. Calibration error: {found['calibration_error']:.3f}."]
     for line in probabilities + accuracy if found["measure"] == AUC else accuracy + probabilities:
         say(line)
+    if found["thresholds"]:
+        say("The accuracies, recall and precision go by --threshold, for any other model too.")
     for line in evaluation_page.in_words(found):
         say(line)
 
@@ -68,6 +70,7 @@ def _show_comparison(against: Figures) -> None:
         if (figures := against[measure])
     ]
     _show_table(("", "the other model", "this one", "improvement", "this one is"), rows)
+    say(f"The other is {against['model']['kind']}, version {against['model']['version']}.")
     say("Both are scored on the same rows. Improvements in AUC and accuracy are in points.")
 
 

@@ -19,7 +19,7 @@ from hmr.predict.depth import in_depth
 from hmr.predict.familiar import checked_queries
 from hmr.predict.gains import compared
 from hmr.predict.metrics import Confusion, Quality, fitting_measure, wilson
-from hmr_common.data.cells.rules import spelt
+from hmr_common.data.cells.rules import dates, spelt
 from hmr_common.data.dataset import group_keys
 from hmr_common.data.readers.columns import missing_codes
 from hmr_common.errors import InputError, listing
@@ -110,6 +110,10 @@ class Evaluation:
             subgroups.of(name, self._values(name, cells[column_key(name)]), sample.labels, sample.answers, groups)
             for name in self.by
         ]
+        if merged := [each["column"] for each in by if [s["value"] for s in each["subgroups"]] == [subgroups.OTHERS]]:
+            self.notes.append(
+                f"no value of {listing(merged)} has enough rows for a subgroup; dates may need --day-first"
+            )
         if share < 1:
             self.notes.append(
                 f"{self.data} is large, so intervals, curves and comparisons rest on {held:,} of its rows"
@@ -117,10 +121,18 @@ class Evaluation:
         against = self._against(model, other, sample, groups) if other else None
         commonest = max(each["rows"] for each in found["classes"]) / found["rows"]
         measure = fitting_measure(len(model.classes), commonest, found[ACCURACY])
-        return found | {"measure": measure, "sampled_rows": held, "by": by, "against": against}
+        return found | {
+            "measure": measure,
+            "thresholds": dict(self.thresholds),
+            "sampled_rows": held,
+            "by": by,
+            "against": against,
+        }
 
     def _values(self, column: str, cells: Array) -> Array:
-        return spelt(pa.array(cells, pa.string()), missing_codes(column, self.reading), words=True, even_spaces=True)
+        texts, codes = pa.array(cells, pa.string()), missing_codes(column, self.reading)
+        values = spelt(texts, codes, words=True, even_spaces=True)
+        return subgroups.by_period(values, dates(texts, codes, self.reading.day_first))
 
     def _groups(self, column: str, cells: Array) -> Array:
         keys = group_keys(pa.array(cells, pa.string()), missing_codes(column, self.reading), str(self.data), self.notes)
@@ -156,7 +168,13 @@ class Evaluation:
 
 
 def _named(model: Combiner) -> Figures:
-    return {"outcome": model.schema.label, "version": model.bundle.version, "digest": model.bundle.digest}
+    manifests = [each.manifest for each in model.bundle.models]
+    kind = f"the combined model of {len(manifests)} parties"
+    if site := next((manifest.party for manifest in manifests if manifest.adaptation), None):
+        kind = f"the site model of {site}"
+    elif len(manifests) == 1:
+        kind = f"the model of {manifests[0].party}"
+    return {"outcome": model.schema.label, "kind": kind, "version": model.bundle.version, "digest": model.bundle.digest}
 
 
 def _around(sampled: Figures, exact: Figures) -> Figures:
@@ -180,6 +198,7 @@ def _counted_by_groups(found: Figures, sample: _Scored, groups: Array | None) ->
         each
         | {"recall_interval": interval(each["recall"], sample.labels == each["label"])}
         | {"precision_interval": interval(each["precision"], said == each["label"])}
+        | {"known": each["label"] in sample.answers.classes}
         | {"cases": cases.count(sample.labels == each["label"]), "given": cases.count(said == each["label"])}
         for each in found["classes"]
     ]

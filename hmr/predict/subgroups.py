@@ -34,6 +34,22 @@ def _quarters(numbers: dict[str, float], rows: Counter[str]) -> dict[str, str]:
     }
 
 
+def by_period(values: Array, days: Array) -> Array:
+    """A column of many dates as years, or as quarters if those are few. `days` is NaN where a cell is no date."""
+    present = values != ""
+    if (
+        len(set(values)) <= _MOST_NUMBERS
+        or np.isnan(days[present]).any()
+        or None not in map(label_number, values[present])
+    ):
+        return values
+    years, months = np.divmod(np.floor(days[present]).astype("datetime64[D]").astype("datetime64[M]").astype(int), 12)
+    periods = values.copy()
+    quarter = "" if np.ptp(years) > 2 else ", quarter {}"
+    periods[present] = [f"{1970 + y}{quarter.format(m // 3 + 1)}" for y, m in zip(years, months, strict=True)]
+    return periods
+
+
 def _names(cells: Array) -> dict[str, str]:
     """For each cell, its subgroup, in the order in which they are shown. Case and spaces tell none apart."""
     rows = Counter(cells.tolist())

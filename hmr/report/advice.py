@@ -71,8 +71,9 @@ def _came_trained(result: Figures) -> list[str]:
     if not names or result["measured_on"] != "held_back":
         return []
     return [
-        f"The model of {listing(names)} came trained, perhaps on the rows held back. Then model.hmr's figures are "
-        "too good as well. For a verdict, set `trained = false`, or give a --test file of rows that no model has seen."
+        f"The model of {listing(names)} came trained, perhaps on the rows held back. Those rows are left out of "
+        "the AUC and the log loss, but flatter the accuracy. For a verdict, give a --test file of rows that no model "
+        "has seen, or set trained = false and pass --update."
     ]
 
 
@@ -105,7 +106,7 @@ def _share_classes(result: Figures) -> bool:
 
 def next_steps(result: Figures) -> list[str]:
     if result["private"]:
-        joint = "Where the parties share their classes, --joint gives a better model under the same guarantee."
+        joint = "Where the parties share their classes, --joint usually gives a better model under the same guarantee."
         return [
             *([] if result["joint"] or not _share_classes(result) else [joint]),
             "Closer bounds, declared classes, more rows or a larger --epsilon give a better model.",
@@ -144,7 +145,7 @@ def _about_the_figures(result: Figures) -> list[str]:
         )
     ranked = (result["quality"] or {}).get("auc_of", ())
     if (result["measured_on"], result["measure"]) == ("held_back", AUC) and 2 * len(ranked) < len(result["parties"]):
-        steps.append("Most parties hold back too few cases to measure. A --test file gives exact figures and curves.")
+        steps.append("Most parties shared no AUC. A --test file gives exact figures and curves.")
     if weighted := [kind["parties"] for kind in result["left"] if kind["kind"] == "class_weights"]:
         steps.append(
             f"With class weights at {listing(weighted[0])}, the probabilities overstate the rare classes. To keep them "

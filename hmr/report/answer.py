@@ -63,7 +63,7 @@ def _on_average(mean: Figures, measure: str, everyone: int) -> str:
         joined = mean["alone"] + (-mean["gain"] if measure == LOG_LOSS else mean["gain"])
         levels = f"{numbers.level(mean['alone'], measure)} alone to {numbers.level(joined, measure)}"
         change = f"goes from {levels}, {_by(mean, measure)}"
-    among = "" if mean["parties"] == everyone else f", over the {mean['parties']} parties that could be measured"
+    among = "" if mean["parties"] == everyone else f", at the {mean['parties']} parties that could be measured"
     return f"its {numbers.NAMES[measure]} {change}{among}. {_READINGS[mean['word']]}"
 
 
@@ -136,8 +136,9 @@ def as_outsider(result: Figures) -> str:
         return ""
     without, joined = (numbers.level(mean[key], mean["measure"]) for key in ("without", "with"))
     return (
-        f"At a site that took no part, expect {numbers.NAMES[mean['measure']]} of about {without}. That is the average "
-        f"on a party's cases with its model left out. With it, model.hmr has {joined}."
+        f"With a party's model left out, the rest have {numbers.NAMES[mean['measure']]} {without} on its cases "
+        f"({numbers.span(mean['interval'], mean['measure'])}), against {joined} with it. That mean over "
+        f"{mean['parties']} of the parties is a guide for a site that took no part."
     )
 
 

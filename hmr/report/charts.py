@@ -117,9 +117,10 @@ def of_quality(quality: Figures | None, with_precision: bool = False) -> list[Ch
 
 
 def scale_of(gains: Iterable[Figures | None]) -> Axis:
-    """One for a column of intervals. A few very wide ones run off its ends, or they would squeeze the rest."""
+    """One for a column of intervals. A very wide one runs off its end, with an arrow, or it would squeeze the rest."""
     known = [gain for gain in gains if gain and gain["gain"] is not None]
     ends = sorted(max(map(abs, gain["interval"])) for gain in known) or [0.0]
-    most = 1.05 * max(0.02, min(ends[-1], 2 * ends[len(ends) // 2]), *(abs(gain["gain"]) for gain in known))
+    widest_shown = max(2 * ends[len(ends) // 2], *(2 * abs(gain["gain"]) for gain in known), 0.2)
+    most = 1.05 * max(0.02, min(ends[-1], widest_shown))
     lowest = min((gain["interval"][0] for gain in known), default=0)
     return Axis("", max(-most, min(lowest * 1.05, -most / 4)), most)

@@ -1,6 +1,5 @@
 """`hmr evaluate --report`: a page that an outside site can send back. No figure on it rests on a handful of rows."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from hmr.predict.curves import LEAST_ROWS
@@ -18,7 +17,7 @@ def _slope(found: Figures) -> str:
     low, high = found["calibration_slope_interval"]
     reading = "which fits a slope of 1"
     if high < 1 or low > 1:
-        reading = f"so the probabilities are too {'extreme' if high < 1 else 'cautious'}"
+        reading = f"so the probabilities {'lie too far apart' if high < 1 else 'lie too close together'}"
     return f"Calibration slope: {found['calibration_slope']:.2f} ({low:.2f} to {high:.2f}), {reading}."
 
 
@@ -59,9 +58,11 @@ def _shown_classes(found: Figures) -> list[Figures]:
     ]
 
 
-def render(found: Figures, thresholds: Mapping[str, str]) -> str:
+def render(found: Figures) -> str:
     if found["cases"] < LEAST_ROWS:
         raise InputError(f"a page needs {LEAST_ROWS} labelled cases, or it would show how single ones fared")
+    if not any(each["known"] for each in found["classes"]):
+        raise InputError("the model knows none of the file's labels, so no page was written; map them with --relabel")
     classes = _shown_classes(found)
     names = {each["label"] for each in classes}
     shown = found | {"curves": [curve for curve in found["curves"] if curve["label"] in names]}
@@ -71,7 +72,6 @@ def render(found: Figures, thresholds: Mapping[str, str]) -> str:
         date=logs.now()[:10],
         classes=classes,
         has_auc=bool(classes),
-        thresholds=thresholds,
         remarks=in_words(shown),
         drawn=charts.of_quality(shown, with_precision=True),
         words=answer.VERSIONS,

@@ -98,6 +98,7 @@ class Evidence:
             return None
         return {
             "measure": self._given_in,
+            "parties": sum(None not in pair for pair in pairs),
             "without": without.value,
             "interval": without.within(0, 1),
             "with": joined.value,

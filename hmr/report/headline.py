@@ -6,6 +6,7 @@ from typing import Any
 
 from hmr.predict.metrics import wilson
 from hmr.report import baseline, disclosed, numbers
+from hmr.report.verdicts import NO_VERDICT
 from hmr_common.errors import listing
 from hmr_common.measures.judging import AUC
 
@@ -27,7 +28,12 @@ def stages_measured(result: Figures) -> list[str]:
 def quality_at_hand(result: Figures) -> tuple[Figures | None, str]:
     """The shared figures, or else a party's own, with words that say so."""
     shared, own = result["quality"], result.get("own_rows")
-    if own and own["final"][AUC] is not None and not (shared and shared[AUC] is not None):
+    if (
+        own
+        and own["final"][AUC] is not None
+        and own["verdict"]["word"] != NO_VERDICT
+        and not (shared and shared[AUC] is not None)
+    ):
         return own["final"], "on this party's own rows; "
     return shared, ""
 
@@ -51,15 +57,11 @@ def _by_auc(result: Figures) -> str:
     if not quality or quality[AUC] is None:
         if result["measured_on"] == "test":
             return "The test rows are all of one class, so they give no AUC."
-        why = (
-            "A private run shares no AUC"
-            if result["private"]
-            else "No party had enough held-back cases to share an AUC"
-        )
+        why = "A private run shares no AUC" if result["private"] else "No party could share an AUC"
         return f"{why}. Each party's own report has its own, and a --test file gives one for all."
     rows = _rows_measured(result)
     if len(quality.get("auc_of", result["parties"])) < everyone:
-        rows = f"the held-back rows of the {len(quality['auc_of'])} of {everyone} parties with enough cases to share"
+        rows = f"the held-back rows of {len(quality['auc_of'])} of the {everyone} parties"
     within = " as a mean of the parties' own" if quality.get("auc_within_parties") else ""
     return (
         f"On {rows}, model.hmr has an AUC of {quality[AUC]:.3f} ({numbers.span(quality['auc_interval'])}){within}, "
@@ -138,8 +140,14 @@ def _remedy(result: Figures) -> str:
     """Class weights would find more cases too, but they spoil the probabilities."""
     if not (rarest := _rarest(result)):
         return "To find more of them, give --threshold CLASS=P when you predict."
-    flag = shlex.quote(f"{rarest['label']}={rarest['predicted']:.2g}")
-    return f"To flag every row whose risk is above the average, give --threshold {flag} when you predict."
+    own = result.get("own_rows")
+    file, risk = (
+        ("site.hmr", own["site"]["mean_probabilities"].get(rarest["label"], 0))
+        if own
+        else ("model.hmr", rarest["predicted"])
+    )
+    flag = shlex.quote(f"{rarest['label']}={risk:.2g}")
+    return f"To flag every row whose risk is above the average, give --threshold {flag} when you predict with {file}."
 
 
 def rare_class_warning(result: Figures) -> str:

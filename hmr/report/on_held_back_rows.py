@@ -72,7 +72,9 @@ class OnHeldBackRows:
         return mean_figure(sum(filter(None, right)), rows) if rows and None not in right else None
 
     def quality(self) -> Figures | None:
-        return pooled_quality(self._tallies, self._classes)
+        """Without the rows that a model which came trained may have seen."""
+        unseen = {name: tally for name, tally in self._tallies.items() if not tally.came_trained}
+        return pooled_quality(unseen, self._classes)
 
     def commonest(self, found: Figures | None) -> Figures | None:
         is_private = self._shared.status.settings.private

@@ -26,6 +26,9 @@ def own_rows(scores: OwnScores, schema: Schema, shared: Figures) -> Figures:
         confusion = Confusion().add(true, each.labels)
         by_class = {"classes": confusion.details()["classes"]}
         found[name] = confusion.figure() | quality(true, each.probabilities, classes) | by_class
+    found[SITE]["mean_probabilities"] = dict(
+        zip(classes, answers[SITE].probabilities.mean(axis=0).tolist(), strict=True)
+    )
     found[FINAL] = in_depth(true, answers[FINAL], scores.groups) | found[FINAL]
 
     measure = shared["measure"]

@@ -21,8 +21,6 @@ def _environment() -> Environment:
         loader=PackageLoader("hmr.report", "."),
         autoescape=True,
         undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
     )
     formats = numbers.percent, numbers.decimal, numbers.level, numbers.span, numbers.signed, numbers.gain, numbers.size
     environment.filters |= {each.__name__: each for each in formats} | {"count": "{:,}".format}

@@ -13,7 +13,7 @@ from hmr_common.protocol.disclosures.wording import Risk, promise, risks
 from hmr_common.schema import Profile
 
 Party = tuple[Terms, Profile]
-_MOST_WORDS = 36  # in a list of names, so that the page stays one page
+_MOST_WORDS = 32  # in a list of names, so that the page stays one page
 
 
 def _shortened(names: Iterable[str], most_words: int = _MOST_WORDS) -> tuple[list[str], int]:
@@ -42,7 +42,9 @@ def _in_two_digits(factor: float) -> str:
     return f"{factor:.2g}" if factor < 99 or factor > 1e9 else f"{float(f'{factor:.2g}'):,.0f}"
 
 
-def render(parties: Sequence[Party], is_assumed: bool = False, on_one_machine: bool = False) -> str:
+def render(
+    parties: Sequence[Party], members: Sequence[str] = (), is_assumed: bool = False, on_one_machine: bool = False
+) -> str:
     """`is_assumed` if the scheduler did not give the run's settings."""
     everyones, profiles = [terms for terms, _ in parties], [profile for _, profile in parties]
     used = [c.name for profile in profiles for c in profile.columns if c.type not in ("empty", "withheld")]
@@ -53,6 +55,8 @@ def render(parties: Sequence[Party], is_assumed: bool = False, on_one_machine: b
     return rendering.page(
         "statement",
         names=_shortened((profile.party for profile in profiles), _MOST_WORDS // 2),
+        others=_shortened((name for name in members if name not in {p.party for p in profiles}), _MOST_WORDS // 3),
+        has_dates=any(column.type == "date" for profile in profiles for column in profile.columns),
         several=len(parties) > 1,
         date=logs.now()[:10],
         release=__version__,
@@ -63,7 +67,7 @@ def render(parties: Sequence[Party], is_assumed: bool = False, on_one_machine: b
         label=profiles[0].label,
         classes=_shortened(sorted_labels({c for profile in profiles for c in profile.classes}), _MOST_WORDS // 2),
         used=_shortened(used),
-        unused=_shortened(unused, _MOST_WORDS // 2),
+        unused=_shortened(unused, _MOST_WORDS // 3),
         risks=found,
         concerns={risk.concern.name for risk in found},
         guarantee=promise(everyones),

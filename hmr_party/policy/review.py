@@ -32,6 +32,11 @@ def check(folder: Path, approve: Sequence[int], decline: Sequence[int]) -> None:
         _check(database, approve, decline)
 
 
+def run_has_ended(folder: Path) -> bool:
+    with closing(open_state(folder, create=False)) as database:
+        return PartyStore(database).last_board is not None
+
+
 def review(folder: Path, approve: Sequence[int] = (), decline: Sequence[int] = ()) -> list[dict[str, Any]]:
     """Record the decisions, and return the rows that still wait. A `record` is None until its party has stored it."""
     with closing(open_state(folder, create=False)) as database, database.transaction():

@@ -175,7 +175,8 @@ def test_check_says_once_what_is_true_of_all_and_names_the_party_that_differs(ca
     leaving.show_allowed(job.terms(agree(InProcess(job, Watcher()).profiles())))
     _, north, south, model, answers, *rest = capsys.readouterr().out.split("\n\n")
     assert "from north" in north
-    assert "To 'south' (at most 7 records from all the parties together; at most 3 of its own" in north
+    assert "To 'south' (at most 7 records from all the parties together" in north
+    assert "at most 3 of its own" in north
     assert "from south" in south
     assert "To any other party" in south
     assert "from each party" in model

@@ -71,6 +71,18 @@ def test_the_figures_by_subgroup_and_against_another_model_are_those_from_outsid
     assert all(text in shown for text in ("Calibration slope", "observed", "(missing)", "better"))
 
 
+def test_dates_are_grouped_by_period_and_strange_labels_give_no_page(models):
+    rows = new_rows(600)
+    for days, first, count in ((5, "2020", 9), (1, "2020, quarter 1", 7)):
+        rows["seen"] = (np.datetime64("2020-01-01") + days * np.arange(600)).astype(str)
+        rows.to_csv("new.csv", index=False)
+        found = figures(models[0], "new.csv", "--by", "seen")["by"][0]["subgroups"]
+        assert (found[0]["value"], len(found)) == (first, count)
+    rows.replace({"died": "yes", "lived": "no"}).to_csv("new.csv", index=False)
+    with pytest.raises(hmr.InputError, match="knows none of the file's labels"):
+        evaluate(models[0], "new.csv", "--report", "p.html")
+
+
 def test_copies_of_a_case_narrow_no_interval_with_group(models):
     rows = new_rows(600)
     once = figures(models[0], "new.csv")

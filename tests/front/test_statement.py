@@ -52,7 +52,11 @@ def said(*arguments):
     ],
 )
 def test_it_has_every_kind_that_may_leave_in_under_a_thousand_words(each):
-    text = text_of(statement.render([(each, profile(columns=800, classes=77))], is_assumed=True, on_one_machine=True))
+    text = text_of(
+        statement.render(
+            [(each, profile(columns=800, classes=77))], list(map(str, range(99))), is_assumed=True, on_one_machine=True
+        )
+    )
     assert len(text.split()) < 1000
     for kind in DISCLOSURES:
         assert kind.in_plain_words(each) in text if kind in allowed(each) else kind.in_plain_words(each) not in text
@@ -63,7 +67,8 @@ def test_it_has_every_kind_that_may_leave_in_under_a_thousand_words(each):
 
 
 @pytest.mark.parametrize(
-    "concern", [Concern.ALL_RECORDS, Concern.RECORDS, Concern.JOINT, Concern.SUMMARIES, Concern.ANSWERS]
+    "concern",
+    [Concern.ALL_RECORDS, Concern.RECORDS, Concern.JOINT, Concern.SUMMARIES, Concern.ANSWERS, Concern.COMPARISONS],
 )
 def test_the_setting_that_is_named_removes_the_risk(concern):
     Path("policy.toml").write_text(concern.value.remedy.strip("`"))
@@ -98,7 +103,10 @@ def test_the_command_writes_the_real_columns_and_limits_for_each_party():
     assert not any(word in text for text in (shown, *pages.values()) for word in ("pixel", "image", "embedding"))
     east = text_of(pages["s-east.html"])
     assert "Columns that are used: <i>age</i> b c Columns of which only the name leaves: secret" in east
-    assert all(text in east for text in ("at most 4 of its own", "charlie foxtrot", "80 records", "Signature"))
+    assert all(
+        text in east
+        for text in ("at most 4 of its own", "charlie foxtrot", "80 records", "other parties: north south", "Signature")
+    )
     assert "at most 4" not in pages["s-north.html"]
     assert "This differs between the parties" in pages["s.html"]
     assert "<i>" not in pages["s.html"]

@@ -1,5 +1,6 @@
 """The report's answer to "should we join?", against figures from fresh rows."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -75,6 +76,9 @@ def test_a_site_whose_cases_go_the_other_way_is_never_told_that_it_gains():
     assert party["verdict"]["word"] != "gains"
     assert party["verdict"]["use"] != "model.hmr"
     assert party["as_outsider"]["interval"][1] < 0.5
+    advised = float(re.search(r"--threshold died=([\d.]+)", Path("out/parties/odd/report.html").read_text())[1])
+    risks = hmr.load("out/parties/odd/site.hmr").predict_proba(ward(5000, 9, sign=-1))[:, 0]
+    assert advised == pytest.approx(risks.mean(), rel=0.15)
     assert party["gives"]["gain"] <= 0.005
     assert any("run without --class-weight" in step for step in advice.next_steps(found.summary))
 
@@ -100,6 +104,12 @@ def test_a_model_that_came_trained_gets_no_verdict_and_flatters_no_other():
     cautions = " ".join(advice.cautions(found.summary))
     assert "came trained" in cautions
     assert "better alone" not in cautions
+    assert "seen" not in found.summary["quality"]["auc_of"] + found.summary["quality"]["log_loss_of"]
+    afresh = simulate(
+        parties | {"seen": hmr.Party(rows, model=forest, trained=False)}, **QUICK | {"budget": 1}, update=True
+    )
+    assert parties_of(afresh.summary)["seen"]["verdict"]["gain"] is not None
+    assert sorted(afresh.summary["against_earlier"]["parties"]) == ["north", "south"]
     tested = simulate(parties, test=ward(2000, 3), **QUICK | {"out": "tested"}).summary
     assert parties_of(tested)["seen"]["verdict"]["word"] == "gains"
 
@@ -136,6 +146,7 @@ def test_the_shared_figures_obey_the_minimums_and_the_policy():
         "plain": {},
         "strict": {"min_summary_rows": 100},
         "no_counts": {"class_counts": False},
+        "silent": {"comparisons": False},
         "barred": {"never_classes": ["died"]},
     }
     parties = {name: hmr.Party(rows.drop(columns="agreed"), policy=policy) for name, policy in policies.items()}

@@ -113,7 +113,7 @@ def test_for_every_limit_the_stricter_holds():
     strict = {"max_rows": 1, "epsilon": 1, "delta": 1e-9, "max_epsilon": 2, "client_rows_per_minute": 5, "review": True}
     strict |= {"summaries": False, "class_counts": False, "rows_in_model": False, "receivers": ["a"], "clients": []}
     strict |= {"min_summary_rows": 50, "min_category_rows": 50, "never_classes": ["x"], "withhold": ["y"]}
-    strict |= {"not_identifiers": ["k"], "private": True}
+    strict |= {"not_identifiers": ["k"], "private": True, "comparisons": False}
     strict |= {"joint": False, "min_joint_parties": 5, "min_joint_rows": 500}
     loose = {
         "max_rows": 9,
@@ -125,7 +125,7 @@ def test_for_every_limit_the_stricter_holds():
     }
     loose |= {"summaries": True, "class_counts": True, "rows_in_model": True, "receivers": ["a", "b"], "clients": "c"}
     loose |= {"min_summary_rows": 5, "min_category_rows": 2, "never_classes": [], "withhold": []}
-    loose |= {"not_identifiers": ["k", "name"], "private": False}
+    loose |= {"not_identifiers": ["k", "name"], "private": False, "comparisons": True}
     loose |= {"joint": True, "min_joint_parties": 2, "min_joint_rows": 10}
     assert set(strict) == set(STRICTER) == set(Policy.model_fields) - {"consent_column"}
     for first, second in ((strict, loose), (loose, strict)):

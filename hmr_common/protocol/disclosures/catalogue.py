@@ -294,7 +294,7 @@ DISCLOSURES = (
         lambda terms: terms.run.holdout > 0,
         {"HeldBack": "noise"},
         replaces="held_back",
-        concern=Concern.RESULTS,
+        concern=Concern.COUNTS,
         plainly="how many test records the model gets right, with noise",
     ),
     Disclosure(
@@ -323,7 +323,7 @@ DISCLOSURES = (
             "Tally": "balanced_own balanced_initial balanced_final alone_right site_right held_back_groups "
             "commonest commonest_rows came_trained"
         },
-        concern=Concern.RESULTS,
+        concern=Concern.COUNTS,
         plainly=lambda terms: (
             "its commonest class and how common that is" + ("; about how many groups" if terms.party.group else "")
         ),
@@ -335,13 +335,13 @@ DISCLOSURES = (
         "of its classes' rough rates; of model.hmr without each party; "
         "of a party that lacks many classes, alone; in an update, of the last model",
         PARTIES,
-        "held-back rows",
-        lambda terms: terms.run.holdout > 0,
+        "held-back rows, unless `comparisons` is false",
+        lambda terms: terms.run.holdout > 0 and terms.policy.comparisons,
         {
             "Tally": "measured_rows measurements earlier_version",
             "Measurement": "measure model against party value error freedom",
         },
-        concern=Concern.RESULTS,
+        concern=Concern.COMPARISONS,
         plainly="how well each model does on its test records",
     ),
     Disclosure(
@@ -350,10 +350,10 @@ DISCLOSURES = (
         "for each of up to 20 classes, its held-back rows in and outside the class, sorted by their probability into "
         "bands, with each band's rough size, mean and spread",
         PARTIES,
-        "held-back rows, unless `class_counts` is set to false",
-        lambda terms: terms.run.holdout > 0 and terms.policy.class_counts is not False,
+        "held-back rows, unless `comparisons` or `class_counts` is false",
+        lambda terms: terms.run.holdout > 0 and terms.policy.comparisons and terms.policy.class_counts is not False,
         {"Tally": "bands", "Band": "label inside rows mean spread"},
-        concern=Concern.RESULTS,
+        concern=Concern.COMPARISONS,
         plainly=lambda terms: (
             f"predicted risks by true class, as averages and spreads of {terms.policy.min_summary_rows} or more records"
         ),
@@ -366,7 +366,7 @@ DISCLOSURES = (
         "held-back rows and `class_counts`",
         lambda terms: terms.run.holdout > 0 and terms.policy.class_counts,
         {"Tally": "confusion", "Cell": "label predicted rows"},
-        concern=Concern.RESULTS,
+        concern=Concern.COUNTS,
         plainly="counts by true and predicted class",
     ),
     Disclosure(
@@ -399,7 +399,7 @@ DISCLOSURES = (
         "held-back rows",
         lambda terms: terms.run.holdout > 0,
         {"Report": "held_back", "HeldBack": "rows combined_right own_right"},
-        concern=Concern.RESULTS,
+        concern=Concern.COUNTS,
         plainly="how many test records it has, and how many are predicted rightly",
     ),
     Disclosure(
@@ -423,7 +423,7 @@ DISCLOSURES = (
         "mend; the parties get the totals, and whose sums are in them, and every member the gain that is expected",
         SCHEDULER,
         fields={"Report": "sums"},
-        concern=Concern.RESULTS,
+        concern=Concern.COUNTS,
         plainly="sums of errors on training records, whose totals the parties get",
     ),
     Disclosure(

@@ -29,13 +29,14 @@ class Concern(Enum):
     SUMMARIES = _Words("Statistics of each class", "medium", "", "`summaries = false`")
     ANSWERS = _Words("Answers to queries", "medium", "Many queries can copy the model.", "`clients = []`")
     COLUMNS = _Words("Statistics of the data", "medium", "An extreme value can show.", _ONLY_PRIVATE)
-    RESULTS = _Words(
+    COMPARISONS = _Words(
         "Test results",
         "medium",
         "Someone who knows test records' other columns may work out their classes.",
-        _ONLY_PRIVATE,
+        "`comparisons = false`",
     )
     NOISED = _Words("Statistics with noise", "medium", "", "A smaller `epsilon` lowers it.")
+    COUNTS = _Words("Counts of errors", "low", "", _ONLY_PRIVATE)
     NAMES = _Words(
         "Names of columns and classes", "low", "A name alone can be telling.", "Changing the name in the file."
     )
@@ -46,8 +47,5 @@ class Concern(Enum):
         is_well_noised = terms.run.private and terms.run.privacy_for(terms.policy)[0] <= _MOST_EPSILON_OF_LOW_RISK
         return "low" if is_well_noised else self.value.level
 
-    def danger(self, terms: Terms) -> str:
-        return "" if terms.run.private and self is Concern.RESULTS else self.value.danger
-
     def remedy(self, terms: Terms) -> str:
-        return "The run's `holdout = 0`" if terms.run.private and self is Concern.RESULTS else self.value.remedy
+        return "The run's `holdout = 0`" if terms.run.private and self is Concern.COUNTS else self.value.remedy

@@ -33,7 +33,7 @@ def recipients(kind: Disclosure, terms: Terms) -> str:
 
 def limits_on_rows(terms: Terms) -> list[str]:
     policy = terms.policy
-    limits = [f"at most {terms.run.budget:,} records from all the parties together"]
+    limits = [f"at most {terms.run.budget:,} records from all the parties together, unless the scheduler raises that"]
     if policy.max_rows is not None:
         limits.append(f"at most {policy.max_rows:,} of its own over all runs")
     if policy.never_classes:
@@ -74,7 +74,6 @@ class Risk:
 
     concern: Concern
     level: str
-    danger: str
     by_recipient: tuple[tuple[str, str], ...]  # who gets what
     remedy: str
 
@@ -86,7 +85,7 @@ def risks(terms: Terms) -> list[Risk]:
         for kind in kinds:
             given.setdefault(recipients(kind, terms), []).append(kind.in_plain_words(terms))
         by_recipient = tuple((to, "; ".join(phrases)) for to, phrases in given.items())
-        found.append(Risk(concern, concern.level(terms), concern.danger(terms), by_recipient, concern.remedy(terms)))
+        found.append(Risk(concern, concern.level(terms), by_recipient, concern.remedy(terms)))
     return found
 
 

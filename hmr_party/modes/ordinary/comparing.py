@@ -23,6 +23,7 @@ from hmr_common.names import lacks_many_classes
 from hmr_common.protocol.messages import Band, Measurement
 from hmr_common.rows import Array, Labelled
 from hmr_party.modes.ordinary.context import Context
+from hmr_party.state.stores import RunStore
 
 SMALLEST_CELL = 5
 
@@ -73,7 +74,7 @@ class Comparison:
     def for_the_tally(
         self, own: Answers, final: Answers, site: Answers, models: Sequence[Published]
     ) -> dict[str, object]:
-        if not len(self._rows):
+        if not len(self._rows) or not self._policy.comparisons:
             return {}
         judged = self._judge(final)
         earlier_version, measurements = self._against_earlier(judged, [LOG_LOSS] if self._gains_only else MEASURES)
@@ -111,6 +112,9 @@ class Comparison:
     def _against_earlier(self, final: Judged, measures: Sequence[str]) -> tuple[int, list[Measurement]]:
         """An update moves no row across the split, so the earlier model has not trained on these rows either."""
         seat = self._context.seat
+        tallies = (RunStore(seat.store.database, run).tally for run in seat.store.follows)
+        if any(tally and tally.came_trained for tally in tallies):  # except a model that came trained
+            return 0, []
         try:
             earlier = (
                 earlier_model(seat.folder, seat.store.earlier_models, self._schema) if seat.store.follows else None
