@@ -71,10 +71,17 @@ def _answers(out: Path, name: str, rows: Frame) -> dict[str, Answers]:
     return found | dict(without_each(scorer, bundle.models))
 
 
+def _as_reported(result: harness.Result) -> harness.Result:
+    means = {measure: mean["word"] for measure, mean in result["mean_gain"].items() if mean}
+    return {"intervals": [], "mean verdicts": means}
+
+
 def run(name: str, seed: int, shuffled: bool) -> harness.Result:
     given, fresh = divide(name, seed, shuffled)
     with tempfile.TemporaryDirectory() as out:
         result = hmr.run(given, label="y", seed=seed, budget=0, out=out, transport="in-process", threads=1).summary
+        if shuffled:  # the truth is known
+            return _as_reported(result) | {"verdicts": [[p["verdict"]["word"], 0, False] for p in result["parties"]]}
         answers = {site: _answers(Path(out), site, rows) for site, rows in fresh.items()}
     labels = {site: rows["y"].astype(str).to_numpy() for site, rows in fresh.items()}
     verdicts = []
@@ -83,14 +90,13 @@ def run(name: str, seed: int, shuffled: bool) -> harness.Result:
         truth = cases.judge(own[party["verdict"]["file"] or "site.hmr"]).gain_over(cases.judge(own["own.hmr"]), AUC)
         verdicts.append([party["verdict"]["word"], truth and truth.value, bool(truth and truth.high < 0)])
     intervals = [*_of_the_parties(result, labels, answers), *_of_the_model(result["quality"], labels, answers)]
-    return {
+    return _as_reported(result) | {
         "intervals": [
             [what, *found["interval"], truth]
             for what, found, truth in intervals
             if found and found["interval"] and not math.isnan(truth)
         ],
         "verdicts": verdicts,
-        "mean verdicts": {measure: mean["word"] for measure, mean in result["mean_gain"].items() if mean},
         "held back over fresh": _HOLDOUT * sum(map(len, given.values())) / sum(map(len, fresh.values())),
     }
 
