@@ -1,4 +1,4 @@
-""" "Should we join?" in words: the verdicts, and what each party gives."""
+"""Whether to join, in words: the verdicts, and what each party gives."""
 
 from collections import Counter
 from typing import Any
@@ -80,14 +80,8 @@ def on_average(result: Figures) -> str:
         for measure, mean in means.items()
         if 2 * mean["parties"] >= len(parties)
     ]
-    if not said:
-        return ""
-    return " ".join(
-        [
-            f"Take the average party on its own cases. With site.hmr, {said[0]}",
-            *(each[0].upper() + each[1:] for each in said[1:]),
-        ]
-    )
+    sentences = [f"With site.hmr, {each}" if each is said[0] else each[0].upper() + each[1:] for each in said]
+    return " ".join(["Take the average party on its own cases.", *sentences]) if said else ""
 
 
 def own_verdict(result: Figures) -> Figures | None:

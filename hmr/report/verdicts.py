@@ -26,7 +26,8 @@ def verdict(on: str, measure: str, model: str, level: Estimate | None, gain: Est
     word = word_for(gain)
     if word == GAINS and measure == AUC and level.low <= 0.5:  # it beats an unlucky model, and perhaps not guessing
         word = TOO_FEW
-    figures = {"alone": round(level.value - gain.value, 4), "joined": round(level.value, 4), **as_gain(gain)}
+    alone = min(max(level.value - gain.value, 0), 1)  # both were rounded when they were shared
+    figures = {"alone": round(alone, 4), "joined": round(level.value, 4), **as_gain(gain)}
     return (
         without_figures(word, on, measure)
         | figures

@@ -45,7 +45,7 @@ class Comparison:
         self._groups = briefing.local.held_back_keys[places]
         may_count = context.permissions.held_back_may_count()[places]
         self._rows = self._usable(may_count, without_odd_rows)
-        # Figures from the survivors alone would mislead. A difference over all the rows shows no class's count.
+        # Figures from the survivors alone would mislead. A difference over all the rows tells little of any count.
         self._gains_only = len(set(data.y[self._rows])) < min(len(briefing.local.classes), 2)
         if self._gains_only:
             self._rows = self._usable(may_count, lambda y, groups: np.ones(len(y), bool))
