@@ -19,7 +19,6 @@ from hmr.predict.depth import in_depth
 from hmr.predict.familiar import checked_queries
 from hmr.predict.gains import compared
 from hmr.predict.metrics import Confusion, Quality, fitting_measure, wilson
-from hmr_common.data.cells.rules import dates, spelt
 from hmr_common.data.dataset import group_keys
 from hmr_common.data.readers.columns import missing_codes
 from hmr_common.errors import InputError, listing
@@ -107,7 +106,7 @@ class Evaluation:
         found |= confusion.details() | _around(in_depth(sample.labels, sample.answers, groups), quality.figures())
         found |= _counted_by_groups(found, sample, groups)
         by = [
-            subgroups.of(name, self._values(name, cells[column_key(name)]), sample.labels, sample.answers, groups)
+            subgroups.of(name, cells[column_key(name)], self.reading, sample.labels, sample.answers, groups)
             for name in self.by
         ]
         if merged := [each["column"] for each in by if [s["value"] for s in each["subgroups"]] == [subgroups.OTHERS]]:
@@ -128,11 +127,6 @@ class Evaluation:
             "by": by,
             "against": against,
         }
-
-    def _values(self, column: str, cells: Array) -> Array:
-        texts, codes = pa.array(cells, pa.string()), missing_codes(column, self.reading)
-        values = spelt(texts, codes, words=True, even_spaces=True)
-        return subgroups.by_period(values, dates(texts, codes, self.reading.day_first))
 
     def _groups(self, column: str, cells: Array) -> Array:
         keys = group_keys(pa.array(cells, pa.string()), missing_codes(column, self.reading), str(self.data), self.notes)

@@ -1,74 +1,82 @@
 """`hmr evaluate --by`: the figures for each value of a column."""
 
 from collections import Counter
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from hmr.predict.curves import LEAST_ROWS
 from hmr.predict.depth import with_interval
 from hmr.predict.metrics import wilson
+from hmr_common.data.cells import rules
+from hmr_common.data.readers.columns import by_key, missing_codes
 from hmr_common.measures.judging import ACCURACY, AUC, LOG_LOSS, Answers, Cases
 from hmr_common.measures.scorecard import LEAST_CASES
-from hmr_common.names import label_key, label_number, sorted_labels
+from hmr_common.names import column_key, label_key, sorted_labels
 from hmr_common.rows import Array
+from hmr_common.settings import Reading
 
 Figures = dict[str, Any]
 MISSING, OTHERS = "(missing)", "(all others)"
 _MOST_NUMBERS = 12  # a column with more is an amount, and is cut into quarters
 _MOST_SUBGROUPS = 60
+_LEAST_READ = 0.95  # of the cells, for a column to be numbers or dates
 
 
-def _quarters(numbers: dict[str, float], rows: Counter[str]) -> dict[str, str]:
-    """The edges are rounded to two digits of the spread, so that they read well and are no row's own value."""
-    amounts = np.repeat(list(numbers.values()), [rows[text] for text in numbers])
+def _quarters(amounts: Array) -> tuple[list[str], Array]:
+    """The edges are rounded to two digits of the spread, so that they read well."""
     quartiles = np.quantile(amounts, [0.25, 0.5, 0.75])
     digits = 1 - int(np.floor(np.log10(np.ptp(quartiles) or np.ptp(amounts))))
-    edges = np.unique(quartiles.round(digits)) + 0.0
-    words = [f"{edge:.{max(digits, 0)}f}" for edge in edges]
-    names = [f"under {words[0]}", *(f"{a} to under {b}" for a, b in pairwise(words))]
-    names.append(f"{words[-1]} or more")
-    return {
-        text: names[np.searchsorted(edges, numbers[text], "right")] for text in sorted(numbers, key=numbers.__getitem__)
-    }
+    edges = np.unique(quartiles.round(digits))
+    words = [f"{edge:z.{max(digits, 0)}f}" for edge in edges]
+    names = [f"under {words[0]}", *(f"{a} to under {b}" for a, b in pairwise(words)), f"{words[-1]} or more"]
+    return names, np.searchsorted(edges, amounts, "right")
 
 
-def by_period(values: Array, days: Array) -> Array:
-    """A column of many dates as years, or as quarters if those are few. `days` is NaN where a cell is no date."""
-    present = values != ""
-    if (
-        len(set(values)) <= _MOST_NUMBERS
-        or np.isnan(days[present]).any()
-        or None not in map(label_number, values[present])
-    ):
-        return values
-    years, months = np.divmod(np.floor(days[present]).astype("datetime64[D]").astype("datetime64[M]").astype(int), 12)
-    periods = values.copy()
-    quarter = "" if np.ptp(years) > 2 else ", quarter {}"
-    periods[present] = [f"{1970 + y}{quarter.format(m // 3 + 1)}" for y, m in zip(years, months, strict=True)]
-    return periods
+def _periods(days: Array) -> tuple[list[str], Array]:
+    """Years, or their quarters if they are few."""
+    months = np.floor(days).astype("datetime64[D]").astype("datetime64[M]").astype(int)
+    if np.ptp(months // 12) > 2:
+        years, places = np.unique(months // 12, return_inverse=True)
+        return [str(1970 + year) for year in years], places
+    quarters, places = np.unique(months // 3, return_inverse=True)
+    return [f"{1970 + quarter // 4}, quarter {quarter % 4 + 1}" for quarter in quarters], places
 
 
-def _names(cells: Array) -> dict[str, str]:
-    """For each cell, its subgroup, in the order in which they are shown. Case and spaces tell none apart."""
-    rows = Counter(cells.tolist())
-    present = [text for text, _ in rows.most_common() if text]
-    numbers = {text: float(number) for text in present if (number := label_number(text)) is not None}
-    if len(numbers) == len(present) and len(set(numbers.values())) > _MOST_NUMBERS:
-        names = _quarters(numbers, rows)
-    else:
-        spellings = {label_key(text): text for text in reversed(present)}  # the commonest wins
-        names = {text: spellings[label_key(text)] for text in sorted_labels(present)}
-    return names | {text: MISSING for text in rows if text not in names}
+def _categories(values: Array) -> tuple[list[str], Array]:
+    """Case does not tell them apart, and the commonest spelling is shown."""
+    keys = {text: label_key(text) for text, _ in reversed(Counter(values.tolist()).most_common())}
+    names = sorted_labels({key: text for text, key in keys.items()}.values())
+    places = {keys[name]: place for place, name in enumerate(names)}
+    return names, np.array([places[keys[text]] for text in values], int)
 
 
-def _members(cells: Array, groups: Array) -> dict[str, Array]:
+def _rows_by_name(column: str, cells: Array, reading: Reading) -> dict[str, Array]:
+    """In the order in which they are shown. A few stray cells among numbers or dates count as missing."""
+    texts, codes = pa.array(cells, pa.string()), missing_codes(column, reading)
+    values = rules.spelt(texts, codes, words=True, even_spaces=True)
+    known = values != ""
+    cut: Callable[[Array], tuple[list[str], Array]] = _categories
+    if len(set(values[known])) > _MOST_NUMBERS and by_key(reading.types).get(column_key(column)) != "text":
+        amounts = rules.numbers(texts, codes, "." if reading.decimal == "," else ",", "", False)
+        orders = {True, False}.intersection(*map(rules.orders_of, set(values[known])))
+        days = rules.dates(texts, codes, orders.pop() if len(orders) == 1 else reading.day_first)
+        for read, cutter in ((amounts, _quarters), (days, _periods)):
+            if np.isfinite(read).sum() >= _LEAST_READ * known.sum() and np.ptp(read[np.isfinite(read)]):
+                values, known, cut = read, np.isfinite(read), cutter
+                break
+    names, places = cut(values[known])
+    order = np.flatnonzero(known)[np.argsort(places, kind="stable")]
+    members = np.split(order, np.bincount(places, minlength=len(names)).cumsum()[:-1])
+    return dict(zip(names, members, strict=False)) | {MISSING: np.flatnonzero(~known)}
+
+
+def _merged(members: dict[str, Array], groups: Array) -> dict[str, Array]:
     """Small subgroups are merged until the merged one is not small. It could be worked out from the total."""
-    names = _names(cells)
-    rows: dict[str, list[int]] = {name: [] for name in names.values()}
-    for row, cell in enumerate(cells):
-        rows[names[cell]].append(row)
+    rows = {name: own.tolist() for name, own in members.items()}
     sizes = {name: len(set(groups[own])) for name, own in rows.items()}
     others: list[int] = []
     for name in sorted(sizes, key=sizes.__getitem__):
@@ -95,12 +103,12 @@ def _figures(labels: Array, answers: Answers, groups: Array, rarest: str) -> Fig
     }
 
 
-def of(column: str, cells: Array, labels: Array, answers: Answers, groups: Array | None) -> Figures:
+def of(column: str, cells: Array, reading: Reading, labels: Array, answers: Answers, groups: Array | None) -> Figures:
     """With two classes, `label` is the rarer, whose rates are `observed` and `predicted`."""
     groups = np.arange(len(labels)) if groups is None else groups
     rarest = min(answers.classes, key=lambda label: (labels == label).sum()) if len(answers.classes) == 2 else ""
     found = [
         {"value": name} | _figures(labels[rows], answers[rows], groups[rows], rarest)
-        for name, rows in _members(cells, groups).items()
+        for name, rows in _merged(_rows_by_name(column, cells, reading), groups).items()
     ]
     return {"column": column, "label": rarest or None, "subgroups": found}

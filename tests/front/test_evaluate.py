@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 from typer.testing import CliRunner
@@ -60,6 +61,7 @@ def test_the_figures_by_subgroup_and_against_another_model_are_those_from_outsid
     assert by_sex["F"]["auc"] == pytest.approx(auc(good, rows[rows["sex"].isin(["F", "f "])]))
     youngest = next(iter(by_age))
     assert (len(by_age), by_age[youngest]["rows"]) == (4, (rows["age"] < int(youngest.removeprefix("under "))).sum())
+    assert len(figures(good, "new.csv", "--by", "age", "--type", "age=text")["by"][0]["subgroups"]) == 60 + 1
     against = found["against"]
     assert against["auc"]["gain"] == pytest.approx(auc(good, rows) - auc(poor, rows), abs=1e-4)
     assert against["log_loss"]["other"] == pytest.approx(log_loss(rows["label"], hmr.load(poor).predict_proba(rows)))
@@ -78,6 +80,12 @@ def test_dates_are_grouped_by_period_and_strange_labels_give_no_page(models):
         rows.to_csv("new.csv", index=False)
         found = figures(models[0], "new.csv", "--by", "seen")["by"][0]["subgroups"]
         assert (found[0]["value"], len(found)) == (first, count)
+    rows["seen"] = pd.to_datetime(rows["seen"]).dt.strftime("%d/%m/%Y")
+    rows["dose"] = ["about 3", *(f"{number}.5e1" for number in range(599))]
+    rows.to_csv("new.csv", index=False)
+    by_date, by_dose = figures(models[0], "new.csv", "--by", "seen", "--by", "dose")["by"]
+    assert by_date["subgroups"] == found
+    assert [each["rows"] for each in by_dose["subgroups"]] == [150, 150, 150, 150]
     rows.replace({"died": "yes", "lived": "no"}).to_csv("new.csv", index=False)
     with pytest.raises(hmr.InputError, match="knows none of the file's labels"):
         evaluate(models[0], "new.csv", "--report", "p.html")
