@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from hmr.predict.gains import GAINS, LOSES, NO_DIFFERENCE, TOO_FEW
-from hmr.report import numbers
+from hmr.report import baseline, numbers
 from hmr.report.verdicts import NO_VERDICT
 from hmr_common.errors import listing
 from hmr_common.measures.judging import AUC, LOG_LOSS, MEASURES
@@ -24,6 +24,7 @@ _READINGS = {
     NO_DIFFERENCE: "That is no real change.",
     TOO_FEW: "That could be chance.",
 }
+_PERHAPS_NOISE = "That may only mean that the parties' own models fit noise: see the warning."
 _COUNTED = {  # said of one party, and of several
     GAINS: ("gains", "gain"),
     NO_DIFFERENCE: ("sees no difference", "see no difference"),
@@ -57,14 +58,16 @@ def in_all(result: Figures) -> str:
     return f"Of {counts.total()} {'party' if counts.total() == 1 else 'parties'}, {listed}."
 
 
-def _on_average(mean: Figures, measure: str, everyone: int) -> str:
+def _on_average(mean: Figures, measure: str, everyone: int, may_be_useless: bool) -> str:
+    """Even on shuffled labels the log loss falls, since a mix of models is less sure than each of them."""
     change = f"shows {_by(mean, measure)}"
     if mean["alone"] is not None:
         joined = mean["alone"] + (-mean["gain"] if measure == LOG_LOSS else mean["gain"])
         levels = f"{numbers.level(mean['alone'], measure)} alone to {numbers.level(joined, measure)}"
         change = f"goes from {levels}, {_by(mean, measure)}"
     among = "" if mean["parties"] == everyone else f", at the {mean['parties']} parties that could be measured"
-    return f"its {numbers.NAMES[measure]} {change}{among}. {_READINGS[mean['word']]}"
+    reading = _PERHAPS_NOISE if may_be_useless and mean["word"] == GAINS else _READINGS[mean["word"]]
+    return f"its {numbers.NAMES[measure]} {change}{among}. {reading}"
 
 
 def on_average(result: Figures) -> str:
@@ -76,7 +79,7 @@ def on_average(result: Figures) -> str:
     means = {measure: mean for measure in measures if (mean := result["mean_gain"][measure])}
     # A mean over a few of the parties would speak for those with the most cases, which gain least.
     said = [
-        _on_average(mean, measure, len(parties))
+        _on_average(mean, measure, len(parties), bool(baseline.warning(result)))
         for measure, mean in means.items()
         if 2 * mean["parties"] >= len(parties)
     ]

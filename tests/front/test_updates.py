@@ -272,7 +272,7 @@ def test_every_delivered_model_is_kept_and_no_number_is_used_twice():
     *earlier, last = delivered
     assert [*earlier, last] == [1, 2, 3, 4, 5]
     for version in earlier:
-        assert len(delivered[version]) == 7
+        assert len(delivered[version]) == 1 + 3 * 3  # and each party's model.hmr, site.hmr and own.hmr
         for path, content in delivered[version].items():
             assert (path.parent / "versions" / f"{path.stem}-{version}.hmr").read_bytes() == content
     assert not Path("out/parties/north/versions/site-1.hmr").stat().st_mode & 0o077

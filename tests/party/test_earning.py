@@ -47,7 +47,7 @@ def test_without_a_budget_no_row_leaves_for_noise_and_the_run_says_what_one_woul
     assert "none was sent: a budget would be likely to buy" in advice.stopped_because(found)
     page = Path("out/report.html").read_text()
     assert page.index("none was sent") < page.index("<h2>")
-    assert "<svg" not in page
+    assert "Accuracy against examples sent" not in page
     # The same number, now given, is used.
     given_one = simulate(parties, budget=50, out="out").summary
     assert given_one["examples_sent"] >= 3
