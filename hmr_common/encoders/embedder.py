@@ -11,10 +11,11 @@ import numpy as np
 from PIL import Image
 
 from hmr_common import limits
+from hmr_common.devices import choose_device
 from hmr_common.encoders import converted, origins
 from hmr_common.encoders.origins import Origin, Takes
 from hmr_common.encoders.recipes import GRAPH, RECIPE, TOKENIZER, ImageRecipe, TextRecipe, parse_recipe
-from hmr_common.encoders.runners import OnnxRunner, Runner, TorchRunner, choose_device
+from hmr_common.encoders.runners import OnnxRunner, Runner, TorchRunner
 from hmr_common.encoders.tokens import Tokenizer, batches
 from hmr_common.encoders.vectors import VectorCache, key_of
 from hmr_common.errors import HmrError, InputError, Refused

@@ -1,7 +1,5 @@
 """What runs an encoder on a batch: onnxruntime on the processor, or torch on a GPU."""
 
-import platform
-import shutil
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +7,7 @@ from typing import Protocol
 
 from hmr_common.encoders.origins import Origin, Takes
 from hmr_common.encoders.recipes import OUTPUT
-from hmr_common.errors import InputError, Refused
+from hmr_common.errors import Refused
 from hmr_common.graphs.runtime import open_session, run_in_time
 from hmr_common.rows import Array
 
@@ -91,18 +89,3 @@ class TorchRunner:
             tensors = [torch.from_numpy(inputs[name]).to(self._device) for name in self._network.input_names]
             vectors: Array = self._network(*tensors).cpu().numpy()
         return vectors
-
-
-def choose_device(device: str) -> str:
-    """Where to run. torch is slow to import, so it is asked only on a machine that shows signs of a GPU."""
-    has_signs = shutil.which("nvidia-smi") or (platform.system(), platform.machine()) == ("Darwin", "arm64")
-    if device == "cpu" or (device == "auto" and not has_signs):
-        return "cpu"
-    import torch
-
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
-    if device == "auto":
-        return next((name for name in present if present[name]), "cpu")
-    if not present.get(device.partition(":")[0]):
-        raise InputError(f"the encoder cannot run on {device!r}: torch finds no such device here. Use auto or cpu")
-    return device

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from hmr_common.devices import choose_device
 from hmr_common.errors import InputError
 from hmr_common.graphs.building import Graph
 from hmr_common.rows import Array, Labelled, Rows
@@ -22,16 +23,6 @@ _SHAPE_OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def pick_device(wanted: str) -> str:
-    if wanted == "auto":
-        return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    try:
-        torch.zeros(1, device=wanted).cpu()
-    except (RuntimeError, AssertionError, ImportError):
-        raise InputError(f"the device {wanted!r} is not available here; use --device auto or cpu") from None
-    return wanted
-
-
 class Network(Learner):
     costly = True
     model: Classifier
@@ -45,7 +36,7 @@ class Network(Learner):
         self._targets: Array = np.arange(setup.reserved)  # the class of each of the network's outputs
         if setup.kind.has_columns and (name == "cnn" or name in architectures.PRESETS):
             raise InputError(f"the model {name!r} is for images, and this party holds a table")
-        pick_device(setup.settings.device)
+        choose_device(setup.settings.device)
 
     def _recipe(self, rows: int) -> Recipe:
         recipe = Recipe.for_size(rows)
@@ -71,7 +62,7 @@ class Network(Learner):
 
     def fit(self, rows: Rows, y: Array, recipe: Recipe, rng: np.random.Generator) -> None:
         """`y` holds the numbers of the network's outputs, or a distribution over them."""
-        device = pick_device(self.setup.settings.device)
+        device = choose_device(self.setup.settings.device)
         fit_network(self.model, self.view(rows), y, recipe, rng, device)
 
     def _outputs_for(self, y: Array) -> Array:
