@@ -39,6 +39,12 @@ class Unreachable(HmrError):
     """The other side did not answer, or is not ready. Asking again may help."""
 
 
+class PasswordRefused(HmrError):
+    """A proxy did not take the password. Asking again could lock the account, so nothing may retry. Exit status 2."""
+
+    exit_status = 2
+
+
 def listing(items: Iterable[object], most: int = 8) -> str:
     """Quoted items for a message, cut short when there are many."""
     names = [repr(str(item)) for item in items]

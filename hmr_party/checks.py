@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from hmr_common.agreement.artefacts import find_artefacts, warnings_about
-from hmr_common.errors import HmrError, InputError, Unreachable
+from hmr_common.errors import HmrError, InputError, PasswordRefused, Unreachable
 from hmr_common.net import rpc
 from hmr_common.net.certificates import Invitation, identify
 from hmr_common.net.clients import PeerClient
@@ -119,7 +119,7 @@ def check(
     yield from _at_this_site(prepared, invitation, listen)
     try:
         member = enrol()
-    except Unreachable as error:
+    except (Unreachable, PasswordRefused) as error:
         yield _attempt("invitation", partial(_unexpired, invitation))
         yield "certificate", None, "the scheduler issues it when this party first reaches it"
         yield "scheduler", False, str(error)

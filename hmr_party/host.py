@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hmr_common.errors import InputError, Unreachable
+from hmr_common.net import expiry
 from hmr_common.net.enrolment import Enrolled
 from hmr_common.net.metrics import serve_metrics
 from hmr_common.storage import files
@@ -43,6 +44,7 @@ def serve(prepared: Preparation, member: Enrolled, hosting: Hosting, at_end: Cal
     route = hosting.listen, hosting.advertise, member.proxy
     with (
         files.owning(hosting.folder),
+        expiry.watching(lambda: {member.invitation.name: member.credentials.certificate}),
         service.serving(prepared, hosting.folder, member.credentials, member.scheduler, *route, relays=True) as party,
     ):
         party.warns_of_artefacts = True

@@ -181,15 +181,23 @@ class Federation:
             staying = [site.model_dump() for site in self.settings.party if site.name != name]
             self._change(party=staying, clients=[client for client in self.settings.clients if client != name])
 
+    def _own_certificate(self) -> str:
+        """Unchecked, since one that has expired must still be listed and renewed."""
+        return files.read(self._keys / "certificate.pem").decode()
+
     def renew_scheduler(self) -> None:
-        renewed = self._authority().sign(
-            self.settings.scheduler_name, certificates.signing_request(files.read(self._keys / "key.pem").decode())
-        )
+        renewed = self._authority().renew(self.settings.scheduler_name, self._own_certificate())
         files.write(self._keys / "certificate.pem", renewed.encode(), owner_only=True)
 
     def certificates(self, name: str) -> list[str]:
         statement = "SELECT certificate FROM invitations WHERE name = ? AND certificate NOT NULL ORDER BY rowid"
         return [row[0] for row in self._database.query(statement, name)]
+
+    def current_certificates(self) -> dict[str, str]:
+        """By name: the scheduler's, and the last that each member was issued here."""
+        members = [*self.settings.parties, *self.settings.clients]
+        issued = {name: each[-1] for name in members if (each := self.certificates(name))}
+        return {self.settings.scheduler_name: self._own_certificate(), **issued}
 
     def enrol(self, name: str, secret: str, request: str) -> str:
         """Exchange an invitation for a certificate, once. A retry with the same key gets the same certificate."""

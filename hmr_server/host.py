@@ -6,7 +6,7 @@ import threading
 import grpc
 
 from hmr_common import allocator, logs
-from hmr_common.net import rpc
+from hmr_common.net import expiry, rpc
 from hmr_common.net.metrics import serve_metrics
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.storage import files
@@ -58,6 +58,7 @@ def serve(
     listen = listen or rpc.every_interface(own.scheduler)
     enrol_listen = enrol_listen or rpc.every_interface(own.enrolment)
     with files.owning(federation.folder), contextlib.ExitStack() as stack:
+        stack.enter_context(expiry.watching(federation.current_certificates))
         scheduler = Scheduler(
             federation.folder, settings, own.parties, new_run, federation=federation.identity(), update=update
         )

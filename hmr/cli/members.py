@@ -61,13 +61,21 @@ def renew(folder: FederationFolder, name: str, hours: Hours = 168) -> None:
 def list_members(folder: FederationFolder) -> None:
     """Show the members and when their certificates expire."""
     from hmr.cli import console
+    from hmr_common.net import expiry
     from hmr_common.net.certificates import identify
     from hmr_server.federation import Federation
 
     federation, rows = Federation(folder), []
     addresses = {site.name: site.address for site in federation.settings.party}
     addresses |= dict.fromkeys(federation.relayed(), "(outbound only)")
-    for name, address in (addresses | dict.fromkeys(federation.settings.clients, "(client)")).items():
-        issued = federation.certificates(name)
-        rows.append((name, address, f"until {identify(issued[-1]).expires:%Y-%m-%d}" if issued else "none issued here"))
+    addresses |= dict.fromkeys(federation.settings.clients, "(client)")
+    addresses[federation.settings.scheduler_name] = federation.settings.scheduler
+    certificates = federation.current_certificates()
+    for name, address in addresses.items():
+        state = "none issued here"
+        if certificate := certificates.get(name):
+            state = (
+                f"until {identify(certificate).expires:%Y-%m-%d}{': renew it' if expiry.is_near(certificate) else ''}"
+            )
+        rows.append((name, address, state))
     console.out.print(console.table(("member", "address", "certificate"), rows, left=3))

@@ -11,6 +11,7 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from hmr_common.errors import InputError, Refused
@@ -60,7 +61,7 @@ def certifies(certificate: str, request: str) -> bool:
     return x509.load_pem_x509_certificate(certificate.encode()).public_key() == _requested_key(request)
 
 
-def _builder(name: str, key: ec.EllipticCurvePublicKey, days: float, authority: bool) -> x509.CertificateBuilder:
+def _builder(name: str, key: CertificatePublicKeyTypes, days: float, authority: bool) -> x509.CertificateBuilder:
     end = datetime.now(UTC) + timedelta(days=days)
     return (
         x509.CertificateBuilder(subject_name=_subject(name), public_key=key, serial_number=x509.random_serial_number())
@@ -146,9 +147,16 @@ class Authority:
 
     def sign(self, name: str, request: str, days: float = VALID_DAYS) -> str:
         """The name comes from the caller. Only the key is taken from the request."""
+        return self._certify(name, _requested_key(request), days)
+
+    def renew(self, name: str, certificate: str) -> str:
+        """A new certificate for that one's key, whatever its kind and whoever issued it."""
+        return self._certify(name, x509.load_pem_x509_certificate(certificate.encode()).public_key(), VALID_DAYS)
+
+    def _certify(self, name: str, key: CertificatePublicKeyTypes, days: float) -> str:
         names = [certificate_name(name), secrets.token_hex(12) + _UNIQUE_SUFFIX]
         builder = (
-            _builder(names[0], _requested_key(request), days, authority=False)
+            _builder(names[0], key, days, authority=False)
             .issuer_name(x509.load_pem_x509_certificate(self.certificate.encode()).subject)
             .add_extension(x509.SubjectAlternativeName(map(x509.DNSName, names)), critical=False)
             .add_extension(x509.ExtendedKeyUsage(_USES.values()), critical=False)

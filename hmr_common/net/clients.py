@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from hmr_common.errors import Refused, Unreachable
+from hmr_common.errors import PasswordRefused, Refused, Unreachable
 from hmr_common.net import rpc
 from hmr_common.net.certificates import Credentials
 from hmr_common.net.relay import RelayLink
@@ -34,25 +34,38 @@ class SchedulerClient:
         self._stub = stubs.SchedulerStub(self.channel)
         self._whom = f"the scheduler at {address}" + (", through the proxy," if proxy else "")
         self._count = count
+        self._refusal = ""
+
+    @contextmanager
+    def _calling(self) -> Iterator[None]:
+        if self._refusal:
+            raise PasswordRefused(self._refusal)
+        try:
+            with calling(self._whom):
+                yield
+        except PasswordRefused as refusal:
+            self._refusal = str(refusal)
+            self.channel.close()  # an open one would go on trying
+            raise
 
     def sync(self, request: messages.SyncRequest) -> messages.Board:
-        with calling(self._whom):
+        with self._calling():
             reply = self._stub.Sync(message := to_wire(request, pb.SyncRequest), timeout=CALL_SECONDS)
         self._count(message.ByteSize() + reply.ByteSize())
         return from_wire(reply, messages.Board)
 
     def grant(self, request: messages.GrantRequest) -> None:
-        with calling(self._whom):
+        with self._calling():
             self._stub.Grant(message := to_wire(request, pb.GrantRequest), timeout=CALL_SECONDS)
         self._count(message.ByteSize())
 
     def confirm(self, request: messages.Confirmation) -> None:
-        with calling(self._whom):
+        with self._calling():
             self._stub.Confirm(message := to_wire(request, pb.Confirmation), timeout=CALL_SECONDS / 2)
         self._count(message.ByteSize())
 
     def status(self) -> messages.Status:
-        with calling(self._whom):
+        with self._calling():
             return from_wire(self._stub.GetStatus(pb.Empty(), timeout=CALL_SECONDS), messages.Status)
 
 

@@ -22,7 +22,7 @@ from functools import partial
 
 import grpc
 
-from hmr_common.errors import HmrError, Unreachable
+from hmr_common.errors import HmrError, PasswordRefused, Unreachable
 from hmr_common.net import rpc
 from hmr_common.net.certificates import Credentials
 from hmr_common.stubs import hmr_pb2 as pb
@@ -180,6 +180,9 @@ class RelayLink:
                 pass
             outgoing.put(None)
             loop.call_soon_threadsafe(self._detach, str(failure))
+            if isinstance(failure, PasswordRefused):
+                channel.close()  # an open one would go on trying
+                return
             pause = _RETRY_SECONDS if isinstance(failure, Unreachable) else _RETRY_SECONDS_IF_REFUSED
 
     def _detach(self, failure: str) -> None:

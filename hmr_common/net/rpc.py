@@ -15,7 +15,8 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from hmr_common import limits, logs
-from hmr_common.errors import Denied, HmrError, InputError, Refused, Throttled, Unreachable
+from hmr_common.errors import Denied, HmrError, InputError, PasswordRefused, Refused, Throttled, Unreachable
+from hmr_common.net import obstacles
 from hmr_common.net.certificates import Credentials, Identity, identify
 
 CALL_SECONDS = 20.0
@@ -31,7 +32,6 @@ _CLIENT = [
     *_BOTH_ENDS,
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.dns_min_time_between_resolutions_ms", 1000),
-    ("grpc.initial_reconnect_backoff_ms", 200),
     ("grpc.max_reconnect_backoff_ms", 2000),
 ]
 _CODES: dict[type[HmrError], grpc.StatusCode] = {
@@ -62,7 +62,10 @@ def connect(address: str, name: str, authority: str, credentials: Credentials | 
     own = (credentials.key.encode(), credentials.certificate.encode()) if credentials else ()
     trust = grpc.ssl_channel_credentials(authority.encode(), *own)
     route = ("grpc.http_proxy", proxy) if proxy else ("grpc.enable_http_proxy", 0)
-    return grpc.secure_channel(f"dns:///{address}", trust, [*_CLIENT, route, ("grpc.ssl_target_name_override", name)])
+    # A refused password must be noticed before gRPC sends it again.
+    pause = ("grpc.initial_reconnect_backoff_ms", 2000 if proxy else 200)
+    options = [*_CLIENT, route, pause, ("grpc.ssl_target_name_override", name)]
+    return grpc.secure_channel(f"dns:///{address}", trust, options)
 
 
 @contextmanager
@@ -78,6 +81,12 @@ def calling(whom: str, may_be_older: bool = False) -> Iterator[None]:
         kind = next((kind for kind, its_code in _CODES.items() if its_code == code), Unreachable)
         if kind is Throttled and "message larger than max" in details:
             kind = Refused
+        if kind is Unreachable and obstacles.refuses_the_password(details):
+            raise PasswordRefused(
+                f"{whom} is out of reach: the proxy wants another user name or password. HMR does not try again, "
+                "since that could lock the account. Give them as http://USER:PASSWORD@HOST:PORT, and start it again"
+            ) from None
+        details = obstacles.explained(details) if kind is Unreachable else details
         raise kind(f"{whom} {'did not answer' if kind is Unreachable else 'refused'}: {details}") from None
 
 

@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 
 from hmr.cli import app
 from hmr_common import logs
-from hmr_common.errors import Denied, InputError, Refused, Throttled, Unreachable
+from hmr_common.errors import Denied, InputError, PasswordRefused, Refused, Throttled, Unreachable
 from hmr_common.net import rpc
 from hmr_common.net.clients import PeerClient
 from hmr_common.net.enrolment import Enrolled, read_invitation
@@ -212,7 +212,7 @@ def test_a_proxy_is_used_only_on_request_and_its_password_is_in_no_message(hub, 
     server, link = hub.server("north"), hub.link("analyst", f"http://site:sesame@{proxy}")
     assert link.carries("north.example:7410")
     assert passes(hub.dial(link, "north"), server)
-    with pytest.raises(Unreachable, match="through the proxy") as refusal:
+    with pytest.raises(PasswordRefused, match="through the proxy") as refusal:
         (mistaken := hub.member("analyst", f"http://site:barley@{proxy}")).scheduler_client().status()
     assert "barley" not in f"{refusal.value} {mistaken} {capfd.readouterr()}"
 
