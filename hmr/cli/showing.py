@@ -10,7 +10,7 @@ from hmr.report import advice, answer, changes, disclosed, headline, joint_model
 from hmr_common.errors import HmrError, listing
 
 
-def _show_verdicts(verdicts: Mapping[str, dict[str, Any]]) -> None:
+def _show_verdicts(verdicts: Mapping[str, dict[str, Any]], rounding: str) -> None:
     rows = [
         (
             name,
@@ -30,6 +30,8 @@ def _show_verdicts(verdicts: Mapping[str, dict[str, Any]]) -> None:
     for basis, names in measured.items():
         whose = f" for {listing(names)}" if len(measured) > 1 else ""
         say(f"The figures{whose} are {basis}, with 95% intervals.")
+    if measured and rounding:
+        say(rounding)
 
 
 def _show_private(result: dict[str, Any], folder: Path) -> None:
@@ -39,7 +41,7 @@ def _show_private(result: dict[str, Any], folder: Path) -> None:
     rows = [(p["name"], f"about {p['rows']:,}", len(p["classes"]), *disclosed.spending(p)) for p in result["parties"]]
     out.print(table(("party", "training rows", "classes", "epsilon", "delta", "epsilon, all runs"), rows))
     if "own_rows" not in result and (verdicts := own_verdicts(result, folder)):
-        _show_verdicts(verdicts)
+        _show_verdicts(verdicts, answer.rounding(result))
         say("Each party worked its verdict out at home. The guarantee does not cover that table, so do not pass it on.")
 
 
@@ -61,7 +63,7 @@ def _show_rows(parties: Sequence[dict[str, Any]]) -> None:
 
 def _show_ordinary(result: dict[str, Any]) -> None:
     if judged := answer.with_verdicts(result):
-        _show_verdicts({party["name"]: party["verdict"] for party in judged})
+        _show_verdicts({party["name"]: party["verdict"] for party in judged}, answer.rounding(result))
     say(f"\n{disclosed.in_words(result)} Over all runs: {disclosed.over_all_runs(result)} rows of these parties.")
     if others := disclosed.besides_rows(result):
         say(f"Also shared: {others}. In all, {numbers.size(result['bytes_sent'])} moved.")

@@ -108,6 +108,12 @@ def of_party(name: str, verdict: Figures) -> str:
     return " ".join(filter(None, [said, verdict["why"], use]))
 
 
+def rounding(result: Figures) -> str:
+    if result["measured_on"] != "held_back" or result["private"]:
+        return ""
+    return "A party rounds what it shares, the more the fewer cases it has. Its own report also has the exact figures."
+
+
 def why_no_verdicts(result: Figures) -> str:
     if with_verdicts(result) or result.get("own_rows"):
         return ""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from statistics import fmean
 from typing import Any
 
 from hmr.predict.gains import GAINS, LOSES, as_gain, compared, unit_of, word_for
@@ -10,7 +11,7 @@ from hmr.report import verdicts
 from hmr.report.pooling import scorecards
 from hmr.report.verdicts import NO_VERDICT
 from hmr_common.measures.estimates import Estimate, mean_of
-from hmr_common.measures.judging import ACCURACY, MEASURES
+from hmr_common.measures.judging import ACCURACY, LOG_LOSS, MEASURES
 from hmr_common.measures.scorecard import ALONE, EARLIER, FINAL, OWN, SITE, WITHOUT, Scorecard, pooled
 from hmr_common.model.bundle import Bundle
 from hmr_common.names import lacks_many_classes
@@ -117,7 +118,10 @@ class Evidence:
         gain, alone = mean_of(found), mean_of(levels)
         if len(found) < 2 or not gain:
             return None
-        known = alone.value if alone and len(levels) == len(found) else None
+        # Each figure was rounded by itself. The verdicts work "alone" out from these two, so their mean must too.
+        joined = [level.value for card in self._cards.values() if (level := card.get(measure, SITE))]
+        rise = -gain.value if measure == LOG_LOSS else gain.value
+        known = fmean(joined) - rise if len(joined) == len(found) else None
         return {"parties": len(found), "alone": known, "word": self._word(measure, gain, alone), **as_gain(gain)}
 
     @staticmethod

@@ -273,3 +273,11 @@ def test_a_fall_in_log_loss_is_called_a_gain_only_if_the_model_is_of_use(shuffle
     assert found.summary["mean_gain"]["log_loss"]["interval"][0] > 0
     page = text_of(found.report)
     assert ("own models fit noise" in page, "That is a clear gain" in page) == (shuffled, not shuffled)
+
+
+def test_the_average_party_is_the_mean_of_the_rounded_verdicts():
+    found = simulate([ward(500 + 300 * seed, seed) for seed in range(4)], **QUICK)
+    verdicts, mean = [party["verdict"] for party in found.summary["parties"]], found.summary["mean_gain"]["auc"]
+    assert mean["alone"] == pytest.approx(np.mean([verdict["alone"] for verdict in verdicts]), abs=1e-4)
+    assert mean["gain"] == pytest.approx(np.mean([verdict["gain"] for verdict in verdicts]), abs=1e-4)
+    assert "A party rounds what it shares" in text_of(found.report)
