@@ -2,22 +2,30 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hmr.predict.batch import header
 from hmr.predict.combiner import Combiner, typed_classes
 from hmr.predict.decision import Decision, probabilities
-from hmr.predict.familiar import checked_queries
+from hmr.predict.predictions import Predictions, Predictor
 from hmr_common.errors import InputError, listing, plain
-from hmr_common.margin import MaxModel
 from hmr_common.model.bundle import Bundle, Index
+from hmr_common.model.export import write_onnx
 from hmr_common.settings import Reading
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _PICKLE = "the pickled model"
+
+
+def _joined(parts: Iterable[NDArray[Any]], kind: type = np.intp) -> NDArray[Any]:
+    return np.concatenate([np.zeros(0, kind), *parts])
 
 
 class Model:
@@ -35,35 +43,41 @@ class Model:
         labels = typed_classes(bundle.schema)[known]
         # scikit-learn's metrics expect the columns of probabilities in NumPy's sorted order.
         self._order = np.argsort(labels, kind="stable")
-        self._labels, self._known = labels, np.array(known)
+        self._labels = labels
+        self._predictor: Predictor | None = None
         self.classes_: NDArray[Any] = labels[self._order]
-        self.version_ = bundle.version
+        self.version_, self.digest_ = bundle.version, bundle.digest
         self.parties_: list[str] = self._combiner.parties
         self.feature_names_in_: NDArray[Any] = np.array([column.name for column in bundle.schema.columns], object)
         self.n_features_in_ = len(self.feature_names_in_)
 
-    def _combined(self, X: Any, reading: dict[str, Any], stacklevel: int = 3) -> MaxModel:
-        notes: list[str] = []
-        combiner, read = self._combiner, Reading.parse(reading, "the arguments")
-        batches = checked_queries(
-            X, combiner.schema, combiner.categories, read, notes, embedding=combiner.embedding(read.encoder)
-        )
-        parts = [part for batch in batches for part in self._combiner(batch.rows)]
-        for note in notes:
-            warnings.warn(plain(note), stacklevel=stacklevel)
-        nothing = np.zeros((0, len(self._labels)), np.float32)
-        scores = np.concatenate([nothing, *(part.scores for part in parts)])
-        return MaxModel(self._labels, scores, np.concatenate([nothing.astype(np.intp), *(p.parties for p in parts)]))
+    def _predictor_for(self, reading: dict[str, Any]) -> Predictor:
+        read, predictor = Reading.parse(reading, "the arguments"), self._predictor
+        if predictor is None or predictor.reading != read:
+            predictor = self._predictor = Predictor(self._combiner, read)
+        return predictor
 
-    def _decided(
-        self, X: Any, threshold: Mapping[Any, float] | None, reading: dict[str, Any]
-    ) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-        """Each row's label, that label's score, and the number of the party that gave it."""
-        decision = Decision(self._combiner.schema, threshold)
-        combined = self._combined(X, reading, stacklevel=4)
-        chosen = decision.columns(combined.scores, self._known)
-        cells = np.arange(len(chosen)), chosen
-        return self._labels[chosen], combined.scores[cells], combined.parties[cells]
+    def _predictions(
+        self, X: Any, reading: dict[str, Any], threshold: Mapping[Any, float] | None = None, least: float | None = None
+    ) -> list[Predictions]:
+        """Its notes become warnings, at the line that called the public method."""
+        notes: list[str] = []
+        decision = Decision(self._combiner.schema, threshold, least or 0)
+        batches = list(self._predictor_for(reading)(X, decision, notes))
+        for note in notes:
+            warnings.warn(plain(note), stacklevel=3)
+        return batches
+
+    def _labels_of(self, batches: list[Predictions], may_abstain: bool) -> NDArray[Any]:
+        labels = self._labels[_joined(found.chosen for found in batches)]
+        if may_abstain:
+            labels = labels.astype(object)
+            labels[_joined((found.withheld for found in batches), bool)] = None
+        return np.asarray(labels)
+
+    def _scores_of(self, batches: list[Predictions]) -> NDArray[Any]:
+        nothing = np.zeros((0, len(self._labels)), np.float32)
+        return np.asarray(np.concatenate([nothing, *(found.scores for found in batches)])[:, self._order])
 
     def predict(
         self,
@@ -73,28 +87,44 @@ class Model:
         threshold: Mapping[Any, float] | None = None,
         **reading: Any,
     ) -> NDArray[Any]:
-        """Each row's label. With `abstain_below`, None where that label's score is lower.
+        """Each row's label. With `abstain_below`, None where its score is lower, or the row is far from the parties'.
 
         With `threshold={"ill": 0.2}`, the label is "ill" exactly where its probability reaches 0.2.
         """
-        labels, scores, _ = self._decided(X, threshold, reading)
-        if abstain_below is not None:
-            labels = labels.astype(object)
-            labels[scores < abstain_below] = None
-        return labels
+        return self._labels_of(self._predictions(X, reading, threshold, abstain_below), abstain_below is not None)
 
     def predict_scores(self, X: Any, **reading: Any) -> NDArray[Any]:
         """The scores, in [0, 1], with a column for each of `classes_`. Under `paper`, the raw max-model ones."""
-        return self._combined(X, reading).scores[:, self._order]
+        return self._scores_of(self._predictions(X, reading))
 
     def predict_proba(self, X: Any, **reading: Any) -> NDArray[Any]:
         """The scores, scaled so that each row sums to 1. They are calibrated under `tuned`, but not under `paper`."""
-        return probabilities(self.predict_scores(X, **reading))
+        return probabilities(self._scores_of(self._predictions(X, reading)))
 
     def predict_party(self, X: Any, *, threshold: Mapping[Any, float] | None = None, **reading: Any) -> NDArray[Any]:
         """The name of the party whose score decided each row."""
-        _, _, parties = self._decided(X, threshold, reading)
-        return np.array(self.parties_, object).take(parties)
+        batches = self._predictions(X, reading, threshold)
+        return np.array(self.parties_, object).take(_joined(found.party for found in batches))
+
+    def predict_table(
+        self,
+        X: Any,
+        *,
+        abstain_below: float | None = None,
+        threshold: Mapping[Any, float] | None = None,
+        **reading: Any,
+    ) -> "pd.DataFrame":
+        """What `hmr predict --probabilities` writes, from one pass. It has the index of `X`, if that is a DataFrame."""
+        import pandas as pd
+
+        batches, predictor = self._predictions(X, reading, threshold, abstain_below), self._predictor_for(reading)
+        written = [predictor.written(found) for found in batches]
+        scores = np.array([score for _, scores, _ in written for score in scores], float)
+        parties = pd.array([party for _, _, parties in written for party in parties], "string")
+        chances = np.concatenate([np.zeros((0, len(predictor.classes))), *map(predictor.probabilities, batches)])
+        columns = [self._labels_of(batches, abstain_below is not None), scores, parties, *chances.T]
+        index = X.index if isinstance(X, pd.DataFrame) else None
+        return pd.DataFrame(dict(zip(header(predictor, (), True), columns, strict=True)), index)
 
     def score(
         self, X: Any, y: Any, *, threshold: Mapping[Any, float] | None = None, sample_weight: Any = None, **reading: Any
@@ -109,8 +139,6 @@ class Model:
         (self._combiner.with_encoder() if offline else self._combiner.bundle).save(Path(path))
 
     def export_onnx(self, path: str | os.PathLike[str]) -> None:
-        from hmr_common.model.export import write_onnx
-
         write_onnx(self._combiner.with_encoder(), Path(path))
 
     def __reduce__(self) -> tuple[Any, ...]:

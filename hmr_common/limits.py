@@ -23,6 +23,9 @@ UNPACKED_BYTES = 256 * MB
 UNPACKED_RATIO = 50
 GRAPH_NODES = 100_000
 PREDICT_ROWS = 4096
+REQUEST_ROWS = 10_000  # to `hmr serve`, as are the next two, which flags can change
+REQUEST_MEGABYTES = 16
+REQUEST_SECONDS = 30
 SCORING_SECONDS = 60.0
 SCORING_BYTES = 4096 * MB
 # Of the models that one machine keeps loaded. Any more are loaded each time. A loaded forest takes six times its size.

@@ -50,12 +50,12 @@ def sorted_labels(labels: Iterable[str]) -> list[str]:
     return sorted(labels, key=rank)
 
 
-@lru_cache(maxsize=1 << 15)  # room for every name of the widest table
 def lacks_many_classes(own: Sized, all_classes: Sized) -> bool:
     """Whether a party has at most two thirds of them. It then joins for the rest, which its own rows cannot show."""
     return 3 * len(own) <= 2 * len(all_classes)
 
 
+@lru_cache(maxsize=1 << 15)  # room for every name of the widest table
 def column_key(name: str) -> str:
     """Case, spaces and underscores do not tell columns apart."""
     return tidy(name.replace("_", " ")).casefold() or name.strip()

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import hmr
-from hmr.cli import hosts, local, members, models, records
+from hmr.cli import hosts, local, members, models, records, serving
 from hmr_common.errors import plain
 from hmr_common.startup import spare_the_collector
 
@@ -21,7 +21,7 @@ app = typer.Typer(
 )
 _PANELS = {
     "On one machine": (local.demo, local.run, local.split),
-    "With a model": (models.predict, models.evaluate, models.export),
+    "With a model": (models.predict, models.evaluate, serving.serve, models.export),
     "Across hosts": (hosts.init, hosts.scheduler, hosts.party, hosts.status, hosts.health, hosts.recover),
     "Privacy": (records.audit, records.review, records.erase),
 }

@@ -30,14 +30,14 @@ Certificate = Annotated[Path | None, typer.Option(metavar="PEM", help="A certifi
 Key = Annotated[Path | None, typer.Option(metavar="PEM", help="That certificate's key.")]
 
 
-def _brought(certificate: Path | None, key: Path | None) -> tuple[Path, Path] | None:
+def key_pair(certificate: Path | None, key: Path | None) -> tuple[Path, Path] | None:
     if bool(certificate) != bool(key):
         raise InputError("--certificate and --key go together")
     return (certificate, key) if certificate and key else None
 
 
 @contextlib.contextmanager
-def _as_service(name: str) -> Iterator[None]:
+def as_service(name: str) -> Iterator[None]:
     from hmr_common import logs
     from hmr_common.net import rpc
 
@@ -103,7 +103,7 @@ def init(
     sites = [{"name": name, "address": address} for name, address in addresses.items()]
     where = {"scheduler": scheduler, "enrolment": enrolment or f"{host}:{port + 1}", "scheduler_name": scheduler_name}
     described = FederationSettings.parse(settings | where | {"party": sites}, "the command line")
-    if (brought := _brought(certificate, key)) and not trust:
+    if (brought := key_pair(certificate, key)) and not trust:
         raise InputError("with --certificate, the first --trust must be the authority that issued it")
     own = Credentials.load(trust[0], *brought, uses=("server",)) if brought and trust else None
     federation = Federation.create(folder, described, own, trust or ())
@@ -146,14 +146,14 @@ def scheduler(
     run = RunSettings.parse(
         stored | ({"appraise": False} if "budget" in settings else {}) | settings, "the command line"
     )
-    with _as_service("scheduler"):
+    with as_service("scheduler"):
         ended = host.serve(federation, run, listen, enrol_listen, metrics, new_run, serve, update)
         from hmr.cli import console, showing_status
 
         console.out.print(showing_status.status_table(ended.status()))
 
 
-@with_groups(options.reading, options.party)
+@with_groups(options.layout, options.cells, options.party)
 def party(
     invitation: Annotated[Path, typer.Argument(help="The party's invitation, or its folder once it has enrolled.")],
     data: Annotated[Path, typer.Argument(help="Its table, image folder or .npz, or a .toml file of its settings.")],
@@ -203,7 +203,7 @@ def party(
 
     check_statement(statement, check)
     invited = read_invitation(invitation)
-    with _as_service(invited.name):
+    with as_service(invited.name):
         from hmr.cli import checking, console, showing
         from hmr.local import runner
         from hmr.local.job import merge
@@ -227,7 +227,7 @@ def party(
 
         def enrolled() -> Enrolled:
             seconds = 5 if check else patience or service.PATIENCE
-            return enrol(invitation, folder, seconds, _brought(certificate, key), through)
+            return enrol(invitation, folder, seconds, key_pair(certificate, key), through)
 
         if check:
             checking.check_party(prepared, invited, enrolled, folder, listen, statement)

@@ -29,7 +29,7 @@ class Demo(StrEnum):
     toy = "toy"
 
 
-@with_groups(options.run, options.reading, options.party)
+@with_groups(options.run, options.layout, options.cells, options.party)
 def run(
     data: Annotated[
         list[Path], typer.Argument(help="A table, image folder or .npz for each party, or one .toml file.")
@@ -138,7 +138,7 @@ def demo(
     showing.fail_if_lacking(result)
 
 
-@with_groups(options.reading)
+@with_groups(options.layout, options.cells)
 def split(
     data: Annotated[Path, typer.Argument(help="A table, image folder or .npz.")],
     out: Annotated[Path, typer.Option(metavar="DIR")] = Path("parties"),

@@ -1,7 +1,6 @@
 """Commands that use a finished model."""
 
 import sys
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -20,6 +19,9 @@ Thresholds = Annotated[
     list[str] | None,
     typer.Option(metavar="CLASS=P", help="Predict this class exactly when its probability reaches P. Repeatable."),
 ]
+Abstain = Annotated[
+    float, typer.Option(min=0, max=1, help="Give no label below this score, nor to a row far from the parties' rows.")
+]
 
 
 def _open(model: Path) -> "Bundle":
@@ -32,7 +34,7 @@ def _open(model: Path) -> "Bundle":
     return bundle
 
 
-@with_groups(options.reading)
+@with_groups(options.layout, options.cells)
 def predict(
     model: Annotated[Path, typer.Argument(help="A model.hmr file; or, with --live, a client's invitation or folder.")],
     data: Annotated[list[Path], typer.Argument(help="A table, an .npz, a folder of images, or single images.")],
@@ -40,7 +42,7 @@ def predict(
     keep: Annotated[
         list[str] | None, typer.Option(metavar="COL,...", help="Input columns to copy, such as an id.")
     ] = None,
-    abstain_below: Annotated[float, typer.Option(min=0, max=1, help="Leave the label empty below this score.")] = 0.0,
+    abstain_below: Abstain = 0.0,
     probabilities: Annotated[bool, typer.Option("--probabilities", help="Add a column for each class.")] = False,
     threshold: Thresholds = None,
     live: Annotated[bool, typer.Option("--live", help="Ask the running parties. They see your rows.")] = False,
@@ -59,10 +61,11 @@ def predict(
     from hmr.predict import batch
     from hmr.predict.combiner import Combiner
     from hmr.predict.decision import Decision
+    from hmr.predict.predictions import Predictor, Scores
     from hmr_common.settings import Reading
     from hmr_common.storage import files
 
-    predictor: batch.Predictor
+    scores: Scores
     if live or model.suffix == ".invite":
         from hmr.predict.remote import LiveParties
         from hmr_common.net.enrolment import enrol, state_folder
@@ -70,31 +73,25 @@ def predict(
 
         folder = state_folder(model, state)
         client = enrol(model, folder, patience=5, proxy=proxy_url(proxy))
-        predictor = LiveParties(client, folder, lambda text: console.complain("warning", text))
+        scores = LiveParties(client, folder, lambda text: console.complain("warning", text))
     elif proxy:
         raise InputError("--proxy goes with --live; a model file needs no connection to the scheduler")
     else:
-        predictor = Combiner(_open(model))
-    write = partial(
-        batch.write_predictions,
-        predictor,
-        data,
-        Reading.parse(settings, "the command line"),
-        keep=options.commas(keep),
-        decision=Decision(predictor.schema, options.pairs(threshold, "--threshold")),
-        abstain_below=abstain_below,
-        with_probabilities=probabilities,
-    )
+        scores = Combiner(_open(model))
+    predictor = Predictor(scores, Reading.parse(settings, "the command line"))
+    decision = Decision(scores.schema, options.pairs(threshold, "--threshold"), abstain_below)
+    kept = options.commas(keep)
     with console.noting() as notes:
+        batches = (found for source in data for found in predictor(source, decision, notes, kept))
         if out is None or out == Path("/dev/stdout"):
-            write(sys.stdout, notes)
+            batch.write_predictions(predictor, batches, sys.stdout, kept, probabilities)
             return
         options.check_target(out, model, *data)
         with files.replacing(out) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-            write(file, notes)
+            batch.write_predictions(predictor, batches, file, kept, probabilities)
 
 
-@with_groups(options.reading)
+@with_groups(options.layout, options.cells)
 def evaluate(
     model: ModelPath,
     data: Annotated[Path, typer.Argument(help="Labelled data that no party trained on.")],

@@ -22,7 +22,7 @@ def _option(panel: str, text: str, *names: str, metavar: str | None = None) -> A
     return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
 
 
-_file = functools.partial(_option, "Reading files")
+_file = functools.partial(_option, "Reading data")
 _run = functools.partial(_option, "The run")
 _policy = functools.partial(_option, "Privacy")
 
@@ -59,7 +59,7 @@ def check_page(page: Path, *inputs: Path) -> None:
         raise InputError(f"cannot write {page}: there is no folder {page.parent}")
 
 
-def reading(
+def layout(
     label: Annotated[
         str | None,
         _file(
@@ -72,31 +72,35 @@ def reading(
     types: Annotated[
         list[str] | None, _file("number, text, date, or prose for free text.", "--type", metavar="COL=TYPE")
     ] = None,
-    missing: Annotated[list[str] | None, _file("A code for a missing cell.", metavar="[COL=]CODE")] = None,
     relabel: Annotated[list[str] | None, _file("Read one label as another.", metavar="OLD=NEW")] = None,
-    rename: Annotated[list[str] | None, _file("Read a column under another name.", metavar="OLD=NEW")] = None,
-    scale: Annotated[list[str] | None, _file("Multiply a column, to change its units.", metavar="COL=FACTOR")] = None,
-    lacks: Annotated[list[str] | None, _file("Columns that count as empty if absent.", metavar="COL,...")] = None,
     separator: Annotated[str | None, _file("One character, 'tab' or 'space'.", metavar="CHAR")] = None,
-    decimal: Annotated[str | None, _file("The decimal mark, '.' or ','.", metavar="CHAR")] = None,
     encoding: Annotated[str | None, _file("Such as cp1250.", metavar="NAME")] = None,
     sheet: Annotated[str | None, _file("The workbook's sheet.", metavar="NAME")] = None,
     skip_rows: Annotated[int | None, _file("Lines to skip at the top.", metavar="N")] = None,
+) -> Settings:
+    mapped = given(types=pairs(types, "--type"), labels=pairs(relabel, "--relabel"), columns=commas(columns))
+    text = given(separator=separator, encoding=encoding)
+    return given(label=label, header=header, sheet=sheet, skip_rows=skip_rows) | mapped | text
+
+
+def cells(
+    missing: Annotated[list[str] | None, _file("A code for a missing cell.", metavar="[COL=]CODE")] = None,
+    rename: Annotated[list[str] | None, _file("Read a column under another name.", metavar="OLD=NEW")] = None,
+    scale: Annotated[list[str] | None, _file("Multiply a column, to change its units.", metavar="COL=FACTOR")] = None,
+    lacks: Annotated[list[str] | None, _file("Columns that count as empty if absent.", metavar="COL,...")] = None,
+    decimal: Annotated[str | None, _file("The decimal mark, '.' or ','.", metavar="CHAR")] = None,
     day_first: Annotated[bool | None, _file("How to read 01/02/2024.", "--day-first/--month-first")] = None,
     encoder: Annotated[
-        str | None, _file("A pretrained encoder for prose or images: a Hugging Face name or a folder.", metavar="NAME")
+        str | None,
+        _file("A pretrained encoder for prose or images: a Hugging Face NAME[@REVISION] or a folder.", metavar="NAME"),
     ] = None,
 ) -> Settings:
     codes: dict[str, list[str]] = {}
     for item in missing or ():
         column, _, code = item.rpartition("=")
         codes.setdefault(column or "*", []).append(code)
-    mapped = given(
-        types=pairs(types, "--type"), labels=pairs(relabel, "--relabel"), missing=codes, columns=commas(columns)
-    )
-    mapped |= given(rename=pairs(rename, "--rename"), scale=pairs(scale, "--scale"), lacks=commas(lacks))
-    text = given(separator=separator, decimal=decimal, encoding=encoding, day_first=day_first, encoder=encoder)
-    return given(label=label, header=header, sheet=sheet, skip_rows=skip_rows) | mapped | text
+    mapped = given(missing=codes, rename=pairs(rename, "--rename"), scale=pairs(scale, "--scale"), lacks=commas(lacks))
+    return mapped | given(decimal=decimal, day_first=day_first, encoder=encoder)
 
 
 def run(

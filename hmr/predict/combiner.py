@@ -9,19 +9,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hmr.predict.usual import Usual
+from hmr_common import limits
 from hmr_common.data.embedding import Embedding
 from hmr_common.errors import InputError, Refused
-from hmr_common.graphs.runtime import LocalRuntime
+from hmr_common.graphs.runtime import SCORES, LocalRuntime, batch_size, open_session, refusal_for, run_in_time
 from hmr_common.margin import MaxModel
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.categories import known_categories
+from hmr_common.model.export import PARTIES, scoring_graph
 from hmr_common.model.parts import with_the_joint_model
 from hmr_common.model.scoring import Scorer
+from hmr_common.model.spreads import Spreads
 from hmr_common.names import label_key, label_number
 from hmr_common.rows import Array, Rows
 from hmr_common.schema import Schema
 
 _SCORES_AT_ONCE = 4_000_000
+_ONE_GRAPH_BYTES = 128 * limits.MB  # joining the parts takes ten times their size in memory
+_THREADS = min(os.cpu_count() or 1, 4)
 
 
 def true_labels(spellings: Array, schema: Schema) -> Array:
@@ -50,12 +56,17 @@ class Combiner:
         self.parties = [model.manifest.party for model in bundle.models]
         known = {label for model in bundle.models for label in model.manifest.classes}
         self.classes = [label for label in self.schema.classes if label in known]  # the columns of its scores
-        self._runtime = LocalRuntime(min(os.cpu_count() or 1, 4), bounded=True)
+        self._numbers = np.array([self.schema.positions[label] for label in self.classes])
+        self._runtime = LocalRuntime(_THREADS, bounded=True)
         self._embedding: Embedding | None = None
 
     @cached_property
     def categories(self) -> list[set[str]]:
         return known_categories(self.bundle)
+
+    @cached_property
+    def usual(self) -> Usual:
+        return Usual(Spreads.of(self.bundle), self.schema)
 
     def embedding(self, source: str | None) -> Embedding | None:
         """For a model with an encoder. It is kept, since loading one takes far longer than a few rows do."""
@@ -69,12 +80,36 @@ class Combiner:
             return self.bundle
         return replace(self.bundle, encoder_files=embedding.embedder.files())
 
-    def __call__(self, rows: Rows) -> Iterator[MaxModel]:
-        width = sum(len(model.manifest.classes) + model.manifest.embedding_width for model in self.bundle.models)
-        if (holder := with_the_joint_model(self.bundle.models)) and holder.joint:
+    @cached_property
+    def _whole(self) -> Any:
+        """A session of the whole model as one graph, which scores a row ten times as fast as its parts do in turn."""
+        if sum(len(self.bundle.parts[base]) for base in self.bundle.bases) > _ONE_GRAPH_BYTES:
+            return None
+        return open_session(scoring_graph(self.bundle, self._numbers).SerializeToString(), _THREADS, bounded=True)
+
+    @cached_property
+    def _width(self) -> int:
+        """About how many numbers scoring holds for one row."""
+        models = self.bundle.models
+        width = sum(len(self.schema.classes) + model.manifest.embedding_width for model in models)
+        if (holder := with_the_joint_model(models)) and holder.joint:
             width += sum(len(source.columns) for source in holder.joint.sources)
-        for batch in rows.batches(max(1, _SCORES_AT_ONCE // width)):
+        return width
+
+    def _scored(self, rows: Rows) -> MaxModel:
+        if self._whole is None:
+            return Scorer(rows, self.schema, self.bundle.parts, self._runtime).combined(self.bundle.models)
+        scores, parties = run_in_time(self._whole, [SCORES, PARTIES], rows.inputs, "the model")
+        if scores.shape != (len(rows), len(self.classes)) or not ((scores >= 0) & (scores <= 1.0001)).all():
+            raise Refused("it did not give a score from 0 to 1 for each row and class")
+        return MaxModel(self._numbers, scores, parties.astype(np.intp))
+
+    def __call__(self, rows: Rows) -> Iterator[MaxModel]:
+        size = max(1, min(_SCORES_AT_ONCE // self._width, batch_size(rows)))
+        for batch in [rows] if 0 < len(rows) <= size else rows.batches(size):
             try:
-                yield Scorer(batch, self.schema, self.bundle.parts, self._runtime).combined(self.bundle.models)
-            except Refused as refusal:
-                raise InputError(f"the model cannot score these rows: {refusal}") from refusal
+                combined = self._scored(batch)
+            except Exception as error:
+                refusal = error if isinstance(error, Refused) else refusal_for(error)
+                raise InputError(f"the model cannot score these rows: {refusal}") from error
+            yield combined

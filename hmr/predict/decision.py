@@ -35,9 +35,10 @@ class Decision:
     has a threshold and none reaches it.
     """
 
-    def __init__(self, schema: Schema, thresholds: Mapping[Any, Any] | None = None) -> None:
+    def __init__(self, schema: Schema, thresholds: Mapping[Any, Any] | None = None, abstain_below: float = 0) -> None:
         if not isinstance(thresholds, Mapping | None):
             raise InputError(f"a threshold needs its class, as in threshold={{{schema.classes[-1]!r}: 0.2}}")
+        self._abstain_below, self._has_thresholds = abstain_below, bool(thresholds)
         self._thresholds = np.full(len(schema.classes), np.nan)
         for label, value in (thresholds or {}).items():
             if (number := schema.class_index(label)) < 0:
@@ -51,13 +52,17 @@ class Decision:
 
     def columns(self, scores: Array, classes: Array) -> Array:
         """The chosen column of each row. `classes` has each column's place in the schema."""
+        if not self._has_thresholds:
+            return np.asarray(scores.argmax(axis=1))
         thresholds = self._thresholds[classes]
         free = np.isnan(thresholds)
-        if free.all():
-            return np.asarray(scores.argmax(axis=1))
         chances = probabilities(scores)
         reached = chances >= thresholds - _HALF_A_STEP  # so that a probability written as 0.7 reaches 0.7
         ratios = chances / np.fmax(thresholds, 1e-12)
         otherwise = np.where(free, scores, -1) if free.any() else ratios
         ranking = np.where(reached.any(axis=1, keepdims=True), np.where(reached, ratios, -1), otherwise)
         return np.asarray(ranking.argmax(axis=1))
+
+    def withholds(self, scores: Array, far: Array) -> Array:
+        """Whoever asks for a least score is not given that of a far row, which is often high and means nothing."""
+        return np.asarray((scores < self._abstain_below) | far if self._abstain_below else np.zeros_like(far))

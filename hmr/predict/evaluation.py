@@ -16,9 +16,9 @@ from hmr.predict import subgroups
 from hmr.predict.combiner import Combiner, true_labels
 from hmr.predict.decision import Decision
 from hmr.predict.depth import in_depth
-from hmr.predict.familiar import checked_queries
 from hmr.predict.gains import compared
 from hmr.predict.metrics import Confusion, Quality, fitting_measure, wilson
+from hmr.predict.predictions import Predictor
 from hmr_common.data.dataset import group_keys
 from hmr_common.data.readers.columns import missing_codes
 from hmr_common.errors import InputError, listing
@@ -67,19 +67,13 @@ class Evaluation:
         schema, decision, done = model.schema, Decision(model.schema, self.thresholds), 0
         if keep and schema.image:
             raise InputError("images have no columns, so --by and --group cannot be used on them")
-        reader = self.data, schema, model.categories, self.reading, self.notes, keep
-        for batch in checked_queries(*reader, labelled=True, embedding=model.embedding(self.reading.encoder)):
-            assert batch.labels is not None
-            labels = true_labels(batch.labels, schema)
-            cells = np.array(list(batch.kept.values()), object).reshape(len(keep), len(labels)).T
+        for found in Predictor(model, self.reading)(self.data, decision, self.notes, keep, labelled=True):
+            assert found.query.labels is not None
+            labels = true_labels(found.query.labels, schema)
+            cells = np.array(list(found.query.kept.values()), object).reshape(len(keep), len(labels)).T
             lots = scrambled(np.arange(done, done + len(labels), dtype=np.uint64) + np.uint64(1)) / 2.0**64
-            done, start = done + len(labels), 0
-            for combined in model(batch.rows):
-                chosen = decision.columns(combined.scores, combined.classes)
-                answers = replace(Answers.of(combined.scores, model.classes), chosen=chosen)
-                rows = slice(start, start + len(chosen))
-                yield _Scored(lots[rows], labels[rows], answers, cells[rows])
-                start = rows.stop
+            done += len(labels)
+            yield _Scored(lots, labels, replace(Answers.of(found.scores, model.classes), chosen=found.chosen), cells)
 
     def of(self, model: Combiner, other: Combiner | None = None) -> Figures:
         columns = list({column_key(name): name for name in [*self.by, *filter(None, [self.group])]}.values())

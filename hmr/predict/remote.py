@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from hmr.predict.usual import Usual
 from hmr_common import limits
 from hmr_common.errors import Refused, Throttled, Unreachable
 from hmr_common.formats import Stored, only_adds_fields
 from hmr_common.kinds.catalogue import kind_of
 from hmr_common.margin import MaxModel, max_model
+from hmr_common.model.spreads import Spreads
 from hmr_common.net.clients import PeerClient
 from hmr_common.net.enrolment import Enrolled
 from hmr_common.protocol.messages import Member
@@ -54,6 +56,12 @@ class LiveParties:
         self.schema = Schema.from_bytes(content, "the parties' schema")
         row_bytes = 4 * max(len(self.schema.classes), kind_of(self.schema).cells_a_row)
         self._rows_a_call = max(1, min(1000, limits.MB // row_bytes))
+        # The parties keep their models to themselves, so nothing is known here of what they learned from.
+        self.categories: list[set[str]] = []
+        self.usual = Usual(Spreads.unknown(self.schema), self.schema)
+
+    def embedding(self, source: str | None) -> None:
+        """The reader loads any encoder."""
 
     def _ask(self, party: str, rows: Rows, waits: int = _WAITS_FOR_RATE_LIMIT) -> tuple[Array, Array]:
         try:

@@ -14,6 +14,7 @@ from hmr_common.rows import Rows, key_of
 from hmr_common.schema import Profile, Schema
 
 _ONE_HOT_CELLS = 200_000_000  # for one column: 800 MB
+IMAGE_KEY = "image"  # in a row of a request
 
 
 class Dataset(ABC):
@@ -48,12 +49,35 @@ class Dataset(ABC):
 
 
 @dataclass(frozen=True)
+class Request:
+    """Rows that were sent to the server. No text in them is ever taken for a path."""
+
+    rows: list[dict[str, Any]]
+
+
+def source_of(data: Any) -> str:
+    """What messages call data to predict for."""
+    return str(data) if isinstance(data, str | Path) else "the request" if isinstance(data, Request) else "the table"
+
+
+@dataclass(frozen=True)
 class Query:
     """A batch of rows to predict for."""
 
     rows: Rows
     labels: NDArray[Any] | None
     kept: dict[str, list[str]]
+    lines: NDArray[Any] | None = None  # for a table, as `Chunk.lines`
+    row_word: str = "line"
+
+    def __getitem__(self, rows: slice) -> "Query":
+        labels, lines = (None if each is None else each[rows] for each in (self.labels, self.lines))
+        kept = {name: cells[rows] for name, cells in self.kept.items()}
+        return Query(self.rows[rows], labels, kept, lines, self.row_word)
+
+    def where(self, row: int) -> str:
+        assert self.lines is not None
+        return f"{self.row_word} {self.lines[row]}"
 
 
 def group_keys(cells: Arrow, codes: Sequence[str], source: str, notes: list[str]) -> NDArray[np.uint64]:

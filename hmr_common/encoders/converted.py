@@ -9,9 +9,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from hmr_common.encoders.extra import require
 from hmr_common.encoders.origins import Origin, Takes
 from hmr_common.errors import HmrError, InputError
+from hmr_common.extras import require
 
 CACHE_VARIABLE = "HMR_CACHE"
 _LAYOUT = 1  # raise it when a release converts differently
@@ -30,7 +30,7 @@ def convert(source: Origin, takes: Takes, side: int) -> Path:
     folder = place(source.digest, takes, side)
     if folder.is_dir():
         return folder
-    require("transformers", "sentence_transformers")
+    require("encoders", "an encoder", "transformers", "sentence_transformers")
     try:
         folder.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with FileLock(folder.with_suffix(".lock")):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from hmr_common import limits
+from hmr_common import deadlines, limits
 from hmr_common.devices import choose_device
 from hmr_common.encoders import converted, origins
 from hmr_common.encoders.origins import Origin, Takes
@@ -145,6 +145,7 @@ class Embedder:
             _ = self._folder  # the wrong encoder is refused even when every vector is in the cache
 
     def _run(self, inputs: Mapping[str, Array], count: int) -> Array:
+        deadlines.check()
         vectors = self._runner.run(inputs)
         is_matrix = isinstance(vectors, np.ndarray) and vectors.dtype == np.float32
         if not is_matrix or vectors.shape != (count, self.spec.width) or not np.isfinite(vectors).all():

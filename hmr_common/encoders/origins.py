@@ -10,8 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from hmr_common.encoders.extra import require
 from hmr_common.errors import HmrError, InputError
+from hmr_common.extras import require
 
 Takes = Literal["prose", "images"]
 
@@ -121,7 +121,7 @@ def find(name_or_folder: str) -> Origin:
 
 def download(name: str) -> Origin:
     """The hub's client keeps what it downloads, and uses that copy when there is no network."""
-    require("huggingface_hub")
+    require("encoders", "an encoder", "huggingface_hub")
     from huggingface_hub import errors, snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hmr_common.encoders.extra import require
 from hmr_common.encoders.legibility import Piece, is_illegible
 from hmr_common.encoders.recipes import MASK, TOKEN_TYPES, TOKENS, TextRecipe
+from hmr_common.extras import require
 from hmr_common.rows import Array
 
 # Ordinary text has about four characters a token. Leaving the rest unread bounds the time that one text takes.
@@ -25,7 +25,7 @@ class Tokens(NamedTuple):
 
 class Tokenizer:
     def __init__(self, content: bytes, recipe: TextRecipe) -> None:
-        require("tokenizers")
+        require("encoders", "an encoder", "tokenizers")
         import tokenizers
 
         self._recipe = recipe

@@ -11,11 +11,13 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from hmr_common import limits
+from hmr_common.deadlines import Watchdog
 from hmr_common.errors import Refused
 from hmr_common.rows import PIXELS, Array, Rows
 
 SCORES, EMBEDDING = "scores", "embedding"
 _OUT_OF_MEMORY = ("bad_alloc", "bad allocation", "Failed to allocate", "Available memory")  # in onnxruntime's messages
+_WATCHDOG = Watchdog()
 
 
 class Parts(Protocol):
@@ -107,16 +109,20 @@ def run_in_time(session: Any, names: list[str], inputs: Mapping[str, Array], wha
     import onnxruntime
 
     options = onnxruntime.RunOptions()
-    timer = threading.Timer(limits.SCORING_SECONDS, setattr, (options, "terminate", True))
-    timer.start()
     try:
-        return session.run(names, inputs, options)
+        with _WATCHDOG.watching(options, limits.SCORING_SECONDS):
+            return session.run(names, inputs, options)
     except Exception:
         if options.terminate:
             raise Refused(f"{what} ran for over {limits.SCORING_SECONDS:g} s on one batch") from None
         raise
-    finally:
-        timer.cancel()
+
+
+def refusal_for(error: Exception) -> Refused:
+    """onnxruntime's errors share no narrower base, and may quote a cell."""
+    if isinstance(error, MemoryError) or any(sign in str(error) for sign in _OUT_OF_MEMORY):
+        return Refused("the model does not run: it needs more memory than it may have")
+    return Refused(f"the model does not run ({type(error).__name__})")
 
 
 def batch_size(rows: Rows) -> int:
@@ -160,10 +166,8 @@ class LocalRuntime:
                 batches.append(Outputs.checked(dict(zip(names, arrays, strict=True)), len(batch)))
         except Refused:
             raise
-        except Exception as error:  # onnxruntime's errors share no narrower base, and may quote a cell
-            if isinstance(error, MemoryError) or any(sign in str(error) for sign in _OUT_OF_MEMORY):
-                raise Refused("the model does not run: it needs more memory than it may have") from error
-            raise Refused(f"the model does not run ({type(error).__name__})") from error
+        except Exception as error:
+            raise refusal_for(error) from error
         return Outputs.join(batches)
 
     def keep(self, bases: set[str]) -> None:

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hmr_common.data.dataset import Query
+from hmr_common.data.dataset import Query, source_of
 from hmr_common.data.embedding import Embedding
 from hmr_common.data.images.image_set import image_queries
 from hmr_common.data.unreadable import UnreadableTexts
@@ -95,8 +96,8 @@ class EncodedKind(InputKind):
         names = [column.name for column in self.schema.prose]
         for batch in TableKind(self.schema).queries(data, reading, notes, keep, labelled):
             unreadable.add(dict(zip(names, batch.rows.inputs[PROSE].T, strict=True)))
-            yield Query(embedding.of_prose(batch.rows), batch.labels, batch.kept)
-        source = data if isinstance(data, Path) else "the table"
+            yield replace(batch, rows=embedding.of_prose(batch.rows))
+        source = source_of(data)
         embedding.note_cut_texts(source, notes)
         notes.extend(unreadable.notes(source))
 

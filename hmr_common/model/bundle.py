@@ -114,6 +114,11 @@ class Bundle:
         return shortfall(self.lacking, self.stale)
 
     @property
+    def bases(self) -> list[str]:
+        """The digests of all the graphs that it runs."""
+        return list(dict.fromkeys(base for model in self.models for base in model.bases))
+
+    @property
     def digest(self) -> str:
         """It covers all that decides an answer. Every party's copy has the same, with or without the encoder."""
         return self._index().digest

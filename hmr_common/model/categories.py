@@ -13,8 +13,7 @@ from hmr_common.rows import TEXTS
 def known_categories(bundle: Bundle) -> list[set[str]]:
     """For each text column, the spellings that any party's model looks for."""
     known: list[set[str]] = [set() for _ in bundle.schema.texts]
-    bases = {base for model in bundle.models for base in model.bases} if known else set()
-    for base in bases:
+    for base in bundle.bases if known else ():
         for places, spellings in _compared(inspect_base(bundle.parts[base]).graph, len(known)):
             for place in places:
                 known[place] |= spellings - {""}

@@ -1,7 +1,7 @@
 """The combined model as one ONNX graph that needs nothing but a runtime."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import product, zip_longest
 from pathlib import Path
 
@@ -26,9 +26,10 @@ from hmr_common.model.parts import Published, mixing_of, with_the_joint_model
 from hmr_common.model.scoring import SCORE_STEPS, class_numbers, log_class_weights, log_size
 from hmr_common.model.site import SiteFormula, is_site_model
 from hmr_common.rows import NUMBERS, TEXTS, Array
-from hmr_common.schema import Column, Notation, Schema
+from hmr_common.schema import Column, Notation
 from hmr_common.storage import files
 
+PARTIES = "parties"
 _MOST_WORDS = 4  # whose case is varied one by one, which makes up to 81 spellings
 Bases = dict[str, dict[str, str]]  # by digest, the names of a base's outputs
 
@@ -164,9 +165,10 @@ def _texts(graph: Graph, columns: Sequence[Column], known: Sequence[set[str]]) -
     return graph.op("Concat", *read, axis=1)
 
 
-def _offers(graph: Graph, bundle: Bundle, bases: Bases) -> list[str]:
+def _offers(graph: Graph, bundle: Bundle, inputs: Mapping[str, str]) -> list[str]:
     """Each party's scores over all the classes."""
     schema = bundle.schema
+    bases = {base: graph.include(inspect_base(bundle.parts[base]), inputs) for base in bundle.bases}
     classes, count = [class_numbers(schema, model.manifest) for model in bundle.models], len(schema.classes)
     if mixing := mixing_of(bundle.models):
         each = _gated(graph, bundle, mixing, bases)
@@ -185,9 +187,22 @@ def _offers(graph: Graph, bundle: Bundle, bases: Bases) -> list[str]:
     return formula.offers(graph, offers, own_base, count, SCORE_STEPS)
 
 
-def _metadata(schema: Schema, parties: list[str]) -> dict[str, object]:
+def scoring_graph(bundle: Bundle, classes: Array) -> onnx.ModelProto:
+    """For rows that are already read. For each of those classes, it gives the highest score and the party behind it."""
+    graph = kind_of(bundle.schema).graph()
+    offers = _offers(graph, bundle, {name: name for name in graph.shapes})
+    stacked = graph.op("Concat", *(graph.op("Unsqueeze", offer, integers(2)) for offer in offers), axis=2)
+    best = graph.op("ReduceMax", stacked, integers(2), keepdims=0)
+    parties = graph.floats(graph.op("ArgMax", stacked, axis=2, keepdims=0))
+    return graph.finish({SCORES: graph.columns(best, classes), PARTIES: graph.columns(parties, classes)})
+
+
+def _metadata(bundle: Bundle, parties: list[str]) -> dict[str, object]:
+    schema = bundle.schema
     metadata: dict[str, object] = {
         "format": 1,
+        "version": bundle.version,
+        "digest": bundle.digest,
         "classes": schema.classes,
         "parties": parties,
         "numbers": [column.name for column in schema.numbers],
@@ -210,11 +225,7 @@ def to_onnx(bundle: Bundle) -> onnx.ModelProto:
         inputs[NUMBERS] = _numbers(graph, schema.numbers)
     if schema.texts:
         inputs[TEXTS] = _texts(graph, schema.texts, known_categories(bundle))
-    bases = {
-        base: graph.include(inspect_base(bundle.parts[base]), inputs)
-        for base in dict.fromkeys(base for model in bundle.models for base in model.bases)
-    }
-    spread = _offers(graph, bundle, bases)
+    spread = _offers(graph, bundle, inputs)
     best = graph.op("Max", *spread)
     winner = graph.op("ArgMax", best, axis=1, keepdims=1)
     offers = graph.op("Concat", *(graph.op("GatherElements", scores, winner, axis=1) for scores in spread), axis=1)
@@ -228,7 +239,8 @@ def to_onnx(bundle: Bundle) -> onnx.ModelProto:
     if any(column.offset for column in schema.numbers):  # float32 cannot hold such a column
         numbers = next(each for each in exported.graph.input if each.name == NUMBERS)
         numbers.type.tensor_type.elem_type = TensorProto.DOUBLE
-    metadata = _metadata(schema, parties)
+    metadata = _metadata(bundle, parties)
+    exported.model_version = bundle.version
     helper.set_model_props(exported, {key: json.dumps(value) for key, value in metadata.items()})
     return exported
 

@@ -1,5 +1,6 @@
 """Channels and servers, with the same settings at both ends, and errors carried across as errors."""
 
+import ipaddress
 import re
 import signal
 import sqlite3
@@ -50,10 +51,17 @@ def split_address(address: str) -> tuple[str, int]:
     return match[1], int(match[2])
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
 def every_interface(address: str) -> str:
     """Where to listen, to be reached at `address`. A loopback address stays one."""
     host, port = split_address(address)
-    return address if host.startswith("127.") or host in ("localhost", "[::1]") else f"0.0.0.0:{port}"
+    return address if is_loopback(host) else f"0.0.0.0:{port}"
 
 
 def connect(address: str, name: str, authority: str, credentials: Credentials | None, proxy: str = "") -> grpc.Channel:

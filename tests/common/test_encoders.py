@@ -19,9 +19,9 @@ import pytest
 import tokenizers
 from PIL import Image
 
-from hmr_common import limits
+from hmr_common import extras, limits
 from hmr_common.data.unreadable import MULTILINGUAL, UnreadableTexts
-from hmr_common.encoders import converted, extra, origins, runners
+from hmr_common.encoders import converted, origins, runners
 from hmr_common.encoders.embedder import DEFAULT_FOR_PROSE, Embedder, describe
 from hmr_common.encoders.recipes import TextRecipe
 from hmr_common.encoders.tokens import Tokenizer
@@ -452,7 +452,7 @@ def test_wrong_encoders_get_clear_messages(text, vision, tmp_path):
 
 
 def test_a_missing_extra_is_named(text, monkeypatch):
-    monkeypatch.setattr(extra, "find_spec", lambda module: None)
+    monkeypatch.setattr(extras, "find_spec", lambda module: None)
     with pytest.raises(InputError, match=r"needs tokenizers.*hmr-multiparty\[encoders\]"):
         text.texts(TEXTS)
 

@@ -24,10 +24,16 @@ def are_many(odd: int, of: int) -> bool:
 
 
 class Misfits:
-    """For one file. Each remark is made once for a column. If it is `lenient`, no cell stops the reading."""
+    """For one file. Each remark is made once for a column. If it is `lenient`, no cell stops the reading.
 
-    def __init__(self, source: str, notes: list[str], lenient: bool = False) -> None:
-        self._source, self._notes, self._lenient = source, notes, lenient
+    `row_word` and `strict` are those of its `Sheet`.
+    """
+
+    def __init__(
+        self, source: str, notes: list[str], lenient: bool = False, row_word: str = "line", strict: bool = False
+    ) -> None:
+        self._source, self._notes, self._lenient = source, notes, lenient and not strict
+        self._row_word, self._strict = row_word, strict
         self._said: set[tuple[str, str]] = set()
         self._units: dict[str, str] = {}
 
@@ -42,7 +48,7 @@ class Misfits:
         return f"{self._source}, column {name!r}"
 
     def _cell(self, name: str, line: object, cell: str) -> str:
-        return f"{self._source}, line {line}, column {name!r}: {cell!r}"
+        return f"{self._source}, {self._row_word} {line}, column {name!r}: {cell!r}"
 
     def of_cells(self, name: str, text: Arrow, odd: Arrow, lines: Array, what: str, stops: bool = False) -> None:
         """Quote the first cell that is `odd`, if any is."""
@@ -139,6 +145,8 @@ class Misfits:
             return
         place = pc.index(strays, True).as_py()
         what = f"{self._cell(name, lines[place], text[place].as_py())} is not a {kind}"
+        if self._strict:
+            raise InputError(f"{what}. For a missing value, send null")
         if count(strays) > max(1, (len(text) - text.null_count) / 2):
             remark = f"{what}, nor are most cells there. Check the column, or list its codes with --missing"
             self._say(name, "strays", remark, stops=True)

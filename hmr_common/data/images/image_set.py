@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
-from hmr_common import limits
-from hmr_common.data.dataset import Dataset, Query
+from hmr_common import deadlines, limits
+from hmr_common.data.dataset import IMAGE_KEY, Dataset, Query, Request, source_of
 from hmr_common.data.embedding import Embedding
 from hmr_common.data.images import pictures, pixels
 from hmr_common.data.images.image_files import image_files
-from hmr_common.data.images.pixels import Fitting
+from hmr_common.data.images.pixels import Fitting, Upload
 from hmr_common.data.labels import LabelPlan, check_labels, guessed_labels
 from hmr_common.data.readers.opening import note_unused
 from hmr_common.errors import InputError
@@ -25,7 +25,7 @@ from hmr_common.settings import PartySettings, Reading
 
 _BATCH = 512
 _PHOTO_SIDE = 96  # three times what a network here would see
-Pictures = NDArray[Any] | list[Path]
+Pictures = NDArray[Any] | list[Path] | list[Upload]
 
 
 def readable(pictures: Pictures, source: object, notes: list[str]) -> NDArray[np.bool_]:
@@ -42,6 +42,7 @@ def readable(pictures: Pictures, source: object, notes: list[str]) -> NDArray[np
 
 def fitted(pictures: Pictures, fitting: Fitting, notes: list[str]) -> Iterator[Image.Image]:
     for number, picture in enumerate(pictures, 1):
+        deadlines.check()
         image = fitting.of_one(picture)
         if number == len(pictures):
             fitting.finish(notes)
@@ -141,6 +142,10 @@ def _to_predict_for(
     data: Any, schema: Schema, reading: Reading, labelled: bool, notes: list[str]
 ) -> tuple[Pictures, list[str]]:
     """The images, and their labels as written if those are asked for."""
+    if isinstance(data, Request):
+        cells = (next(iter(row.values())) for row in data.rows)
+        source = f"{source_of(data)}, row {{}}, column {IMAGE_KEY!r}"
+        return [Upload.decoded(cell, source.format(number)) for number, cell in enumerate(cells, 1)], []
     if isinstance(data, Path) and data.is_dir() and labelled:
         listed = reading.but(label=reading.label or schema.label or None)
         found = pictures.in_folder(data, listed, notes)
@@ -169,7 +174,7 @@ def image_queries(
     embedding: Embedding | None = None,
 ) -> Iterator[Query]:
     assert schema.image
-    source = data if isinstance(data, Path) else "the array"
+    source = source_of(data) if isinstance(data, Path | Request) else "the array"
     if set(keep) - {"file"}:
         notes.append(f"{source} holds images, which have no columns, so --keep has no effect on it")
     note_unused(reading, [] if embedding else ["encoder"], "the model has no encoder", notes)

@@ -4,6 +4,8 @@ An image is deep if it has more than 8 bits a value. Nothing in it says which va
 parties agree on a range, and the model keeps it.
 """
 
+import base64
+import io
 import math
 import warnings
 from collections.abc import Iterator, Sequence
@@ -34,8 +36,29 @@ _TURNS = {  # by EXIF orientation
 _MOST_CLIPPED = 0.5  # of an image's pixels. A range may well cut off the background, but not most of the picture.
 
 
+class Upload(io.BytesIO):
+    """An image file that is only in memory."""
+
+    def __init__(self, content: bytes, source: str) -> None:
+        super().__init__(content)
+        self._source = source
+
+    def __str__(self) -> str:
+        return self._source
+
+    @staticmethod
+    def decoded(text: object, source: str) -> "Upload":
+        """From base64, which may be part of a `data:` URL."""
+        try:
+            if isinstance(text, str):
+                return Upload(base64.b64decode("".join(text.rpartition(";base64,")[2].split()), validate=True), source)
+        except ValueError:
+            pass
+        raise InputError(f"{source}: send the bytes of an image file, as base64")
+
+
 @contextmanager
-def opened(path: Path) -> Iterator[Image.Image]:
+def opened(path: Path | Upload) -> Iterator[Image.Image]:
     too_large = InputError(f"{path} has over {limits.IMAGE_PIXELS:,} pixels, which is the limit")
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -43,7 +66,8 @@ def opened(path: Path) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         raise too_large from None
     except Exception:  # Pillow lets through whatever a damaged file causes
-        refuse_known(path)
+        if isinstance(path, Path):
+            refuse_known(path)
         raise InputError(f"{path} cannot be read as an image; mend or remove it") from None
     with image:
         if image.width * image.height > limits.IMAGE_PIXELS:
@@ -134,7 +158,7 @@ class Fitting:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         return image.convert("L" if self.shape.channels == 1 else "RGB")
 
-    def of_file(self, path: Path) -> Image.Image:
+    def of_file(self, path: Path | Upload) -> Image.Image:
         """In 8 bits and the agreed colours, at its own size."""
         with opened(path) as file:
             self._paged += getattr(file, "is_animated", False) and file.format != "MPO"  # a camera's preview
@@ -148,9 +172,9 @@ class Fitting:
                 image = Image.fromarray(self._scaled(values, (0, 65535) if is_16_bits else self._range_for(values)))
             return self._plain(image)
 
-    def of_one(self, picture: Path | NDArray[Any]) -> Image.Image:
+    def of_one(self, picture: Path | Upload | NDArray[Any]) -> Image.Image:
         """Likewise, from a file or from one image of `as_images`."""
-        if isinstance(picture, Path):
+        if isinstance(picture, Path | Upload):
             return self.of_file(picture)
         pixels = picture if picture.dtype == np.uint8 else self._scaled(picture, self._range_for(picture))
         return self._plain(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))

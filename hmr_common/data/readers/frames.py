@@ -1,7 +1,9 @@
 """Tables in memory as Arrow tables: pandas, Polars and Arrow frames, dicts and arrays."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from datetime import date
 from decimal import Decimal
 from typing import Any
 
@@ -55,11 +57,14 @@ def _of_one_type(objects: Any) -> Arrow:
     return pa.array([encodable(str(each)) for each in objects], pa.string())
 
 
-def _of_objects(column: Any) -> Arrow:
-    """Arrow would convert each cell to suit the others. So each Python type is converted alone."""
+def column_of(cells: Collection[Any]) -> Arrow:
+    """From Python's objects. Arrow would convert each cell to suit the others, so each type is converted alone."""
+    if set(map(type, cells)) - {type(None)} in ({int}, {float}, {str}, {bool}, {date}):
+        with suppress(*_CANNOT_HOLD):
+            return pa.array(cells, from_pandas=True)
     import pandas as pd
 
-    objects = np.frompyfunc(_as_builtin, 1, 1)(column.to_numpy(object))
+    objects = np.frompyfunc(_as_builtin, 1, 1)(np.fromiter(cells, object, len(cells)))
     gaps = pd.isna(objects)
     kinds = defaultdict(list)
     for place in np.flatnonzero(~gaps).tolist():
@@ -77,9 +82,9 @@ def _of_objects(column: Any) -> Arrow:
 
 def _of_pandas(column: Any) -> Arrow:
     try:
-        return _of_objects(column) if column.dtype == object else pa.array(column, from_pandas=True)
+        return column_of(column.tolist()) if column.dtype == object else pa.array(column, from_pandas=True)
     except _CANNOT_HOLD:  # such as categories of several types
-        return _of_objects(column)
+        return column_of(column.tolist())
 
 
 def to_arrow(data: Any) -> Any:

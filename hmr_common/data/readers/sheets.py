@@ -51,6 +51,8 @@ class Sheet:
     typed: bool = False  # the source states its columns' types
     semicolons: bool = False  # as written where the comma marks decimals, so that 1.200 may mean 1200
     index_columns: int = 0  # how many of the last columns hold a DataFrame's index
+    row_word: str = "line"  # what a message calls each of its `lines`
+    strict: bool = False  # a program wrote it, so one cell that does not fit is a fault, and no slip to be noted
     decode: Callable[[Mapping[int, Wanted]], Iterator[Chunk]] | None = None
 
     def giving(self, wanted: Mapping[int, Wanted]) -> "Sheet":

@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from hmr_common.data.dataset import Request, source_of
 from hmr_common.data.readers import grid, json_lines, plain_layout
 from hmr_common.data.readers.compression import bare_suffix, check_unpacked, unpacked
 from hmr_common.data.readers.frames import to_arrow
@@ -22,14 +23,14 @@ from hmr_common.data.readers.workbooks import xls_lines, xlsx_lines
 from hmr_common.errors import InputError
 from hmr_common.settings import Reading
 
-_OF_FILES = ("separator", "encoding", "sheet", "header", "skip_rows")  # settings that only some formats have a use for
+OF_FILES = ("separator", "encoding", "sheet", "header", "skip_rows")  # settings that only some formats have a use for
 
 
 @dataclass(frozen=True)
 class Format:
     name: str
     read: Callable[[Opening], Sheet]
-    uses: tuple[str, ...] = ()  # of `_OF_FILES`
+    uses: tuple[str, ...] = ()  # of `OF_FILES`
 
 
 def _text(opening: Opening) -> Sheet:
@@ -119,11 +120,13 @@ def _named(chunks: Iterator[Chunk], source: str) -> Iterator[Chunk]:
 def open_sheet(data: Any, reading: Reading, known: Collection[str], notes: list[str], plainly: bool = False) -> Sheet:
     """`data` is a path, or a table in memory. See `Opening` for the rest."""
     if not isinstance(data, Path):
-        note_unused(reading, _OF_FILES, "the table is no file", notes)
-        return from_arrow(to_arrow(data), "the table")
+        note_unused(reading, OF_FILES, "the table is no file", notes)
+        is_request = isinstance(data, Request)
+        sheet = from_arrow(to_arrow(data.rows if is_request else data), source_of(data))
+        return replace(sheet, row_word="row", strict=is_request)
     opening = Opening(data, reading, known, notes, plainly)
     with naming(data):
         found = _format_of(opening)
         sheet = found.read(opening)
-    note_unused(reading, (name for name in _OF_FILES if name not in found.uses), f"{data} is {found.name}", notes)
+    note_unused(reading, (name for name in OF_FILES if name not in found.uses), f"{data} is {found.name}", notes)
     return replace(sheet, chunks=_named(sheet.chunks, sheet.source))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,7 @@ class _Columns:
         self._asked, self._conversion, self._semicolons = asked, conversion, sheet.semicolons
         self._marks_are_remembered = not reading.decimal
         lenient = any(column.notation and column.notation.declared for column in asked)
-        self._misfits = Misfits(sheet.source, notes, lenient)
+        self._misfits = Misfits(sheet.source, notes, lenient, sheet.row_word, sheet.strict)
         self._guesser = Guesser(reading, self._misfits, sheet.semicolons)
 
     def _plan(self, column: Column, written: Arrow, lines: Array) -> Plan:
@@ -121,20 +122,37 @@ def _empty_rows(rows: Rows) -> Array:
     return np.asarray(np.hstack(gaps).all(axis=1))
 
 
+@dataclass(frozen=True)
+class Match:
+    """Where a table has the model's columns. It rests on the header and the settings, and on no row."""
+
+    conversion: Conversion
+    reading: Reading  # with each column under its new name
+    asked: list[Column]  # the model's, but for those that the table is said to lack
+    places: list[int]
+
+    @staticmethod
+    def of(sheet: Sheet, schema: Schema, reading: Reading, labelled: bool, notes: list[str]) -> "Match":
+        conversion = Conversion(reading, columns.query_names(sheet, reading, schema), sheet.source)
+        names, reading = conversion.names, conversion.reading(reading)
+        _note_flags(reading, schema, names, sheet.source, notes)
+        _note_layout(reading, sheet, labelled, notes)
+        lacked = columns.places_of([name for name in reading.lacks if columns.find(name, names) is None])
+        had = dict.fromkeys([*(column.name for column in schema.columns), *schema.layout])
+        columns.require(lacked, list(had), "the model", "`lacks`")
+        asked = [_as_asked(column, reading) for column in schema.columns if column_key(column.name) not in lacked]
+        places = columns.require([column.name for column in asked], names, sheet.source, "the model")
+        return Match(conversion, reading, asked, places)
+
+
 def table_queries(
     data: Any, schema: Schema, reading: Reading, keep: Sequence[str], labelled: bool, notes: list[str]
 ) -> Iterator[Query]:
-    """`data` is a path, or a table in memory."""
-    needed = [column.name for column in schema.columns]
-    sheet = open_sheet(data, reading, [*needed, *reading.rename], notes)
-    conversion = Conversion(reading, columns.query_names(sheet, reading, schema), sheet.source)
-    names, reading = conversion.names, conversion.reading(reading)
-    _note_flags(reading, schema, names, sheet.source, notes)
-    _note_layout(reading, sheet, labelled, notes)
-    lacked = columns.places_of([name for name in reading.lacks if columns.find(name, names) is None])
-    columns.require(lacked, list(dict.fromkeys([*needed, *schema.layout])), "the model", "`lacks`")
-    asked = [_as_asked(column, reading) for column in schema.columns if column_key(column.name) not in lacked]
-    places = columns.require([column.name for column in asked], names, sheet.source, "the model")
+    """`data` is whatever `open_sheet` takes."""
+    sheet = open_sheet(data, reading, [*(column.name for column in schema.columns), *reading.rename], notes)
+    match = Match.of(sheet, schema, reading, labelled, notes)
+    conversion, reading, asked, places = match.conversion, match.reading, match.asked, match.places
+    names = conversion.names
     kept = columns.require(
         map(conversion.new_name, keep), names, sheet.source, "--by or --group" if labelled else "--keep"
     )
@@ -155,11 +173,14 @@ def table_queries(
             rows,
             None if label is None else label_plan.read(as_text(chunk.columns[label]).to_pylist()),
             {names[place]: as_text(chunk.columns[place]).to_pylist() for place in kept},
+            chunk.lines,
+            sheet.row_word,
         )
     if empty:
         notes.append(
             f"{sheet.source}: every cell that the model reads is missing in {sum(count for count, _ in empty):,} "
-            f"row(s), such as line {empty[0][1]}. Each still gets an answer, which rests on nothing"
+            f"row(s), such as {sheet.row_word} {empty[0][1]}. An answer for such a row rests on nothing, "
+            "and --abstain-below withholds it"
         )
 
 

@@ -1,0 +1,1 @@
+"""`hmr serve`: a model file behind HTTP. It needs the extra `serve`."""

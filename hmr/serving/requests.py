@@ -1,0 +1,72 @@
+"""From the bytes of a request to its rows, each of which has every column that the model needs."""
+
+from functools import lru_cache
+from typing import Any
+
+from pydantic_core import from_json
+
+from hmr_common import limits
+from hmr_common.data.dataset import IMAGE_KEY, Request
+from hmr_common.data.readers.columns import find, spellings
+from hmr_common.errors import InputError, listing
+from hmr_common.names import column_key
+from hmr_common.schema import Schema
+from hmr_common.settings import Reading
+
+_FORM = 'the body must be JSON of the form {"rows": [{"COLUMN": VALUE, ...}, ...]}'
+_NESTED = {list, dict}
+
+
+class TooLarge(InputError):
+    pass
+
+
+class RequestForm:
+    """`fields` has the type of each column that a row must have, under the name that callers use for it."""
+
+    def __init__(self, schema: Schema, reading: Reading) -> None:
+        kinds = {IMAGE_KEY: "image"} if schema.image else {column.name: column.type for column in schema.columns}
+        names = {name: spellings(name, reading) for name in kinds}
+        lacked = {name for name in kinds if any(find(each, reading.lacks) is not None for each in names[name])}
+        self.fields = {names[name][-1]: kind for name, kind in kinds.items() if name not in lacked}
+        self._meaning = {column_key(each): names[name][-1] for name in kinds for each in names[name]}
+        self._used = lru_cache(maxsize=8)(self._used_among)
+
+    def _used_among(self, keys: tuple[str, ...]) -> list[str]:
+        """Its messages go on from the row's number."""
+        if len(keys) > limits.COLUMNS or max(map(len, keys), default=0) > limits.LABEL_CHARACTERS:
+            raise InputError(
+                f"has over {limits.COLUMNS:,} columns, or a name of over {limits.LABEL_CHARACTERS} characters"
+            )
+        used = {key: self._meaning[column_key(key)] for key in keys if column_key(key) in self._meaning}
+        given = set(used.values())
+        if absent := [name for name in self.fields if name not in given]:
+            raise InputError(f"has no column {listing(absent)}. For a missing value, send null")
+        if len(given) < len(used):
+            twice = [key for key, name in used.items() if list(used.values()).count(name) > 1]
+            raise InputError(f"has one column under several names, {listing(twice)}; keep one")
+        return list(used)
+
+    def read(self, body: bytes) -> Request:
+        """Columns that the model does not read are dropped."""
+        try:
+            content = from_json(body, cache_strings=False)
+        except ValueError as error:
+            raise InputError(f"{_FORM}, in UTF-8: {error}") from None
+        if not isinstance(content, dict) or list(content) != ["rows"] or not isinstance(content["rows"], list):
+            raise InputError(f"{_FORM}, with no key but 'rows' at the top")
+        if len(content["rows"]) > limits.REQUEST_ROWS:
+            raise TooLarge(f"the request has over {limits.REQUEST_ROWS:,} rows; send them in several")
+        return Request([self._row(row, number) for number, row in enumerate(content["rows"], 1)])
+
+    def _row(self, row: Any, number: int) -> dict[str, Any]:
+        if not isinstance(row, dict):
+            raise InputError(f'the request, row {number} is not an object of the form {{"COLUMN": VALUE, ...}}')
+        try:
+            cells = {key: row[key] for key in self._used(tuple(row))}
+        except InputError as error:
+            raise InputError(f"the request, row {number} {error}") from None
+        if not _NESTED.isdisjoint(map(type, cells.values())):
+            name = next(key for key, cell in cells.items() if type(cell) in _NESTED)
+            raise InputError(f"the request, row {number}, column {name!r}: send one value, and no list or object")
+        return cells

@@ -1,0 +1,68 @@
+"""Time limits on work that another thread cannot interrupt."""
+
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from hmr_common.errors import HmrError
+
+_END: ContextVar[float] = ContextVar("end", default=math.inf)
+
+
+class OutOfTime(HmrError):
+    """The work was given up at its deadline."""
+
+
+@contextmanager
+def until(end: float) -> Iterator[None]:
+    """Within the block, `check` fails once `time.monotonic()` has passed `end`."""
+    token = _END.set(end)
+    try:
+        yield
+    finally:
+        _END.reset(token)
+
+
+def check() -> None:
+    """For long work to call between its steps."""
+    if time.monotonic() > _END.get():
+        raise OutOfTime("the time is up")
+
+
+class Watchdog:
+    """Sets `terminate` on whatever is overdue. It has one thread for all, since starting one outlasts a short call."""
+
+    def __init__(self) -> None:
+        self._watched: dict[int, tuple[float, Any]] = {}
+        self._thread: threading.Thread | None = None
+        self._changed = threading.Condition()
+        self._wakes_at = math.inf
+
+    @contextmanager
+    def watching(self, options: Any, seconds: float) -> Iterator[None]:
+        end = time.monotonic() + seconds
+        with self._changed:
+            self._watched[id(options)] = end, options
+            if self._thread is None or not self._thread.is_alive():  # a fork leaves it behind
+                self._thread = threading.Thread(target=self._watch, daemon=True)
+                self._thread.start()
+            elif end < self._wakes_at:
+                self._changed.notify()
+        try:
+            yield
+        finally:
+            with self._changed:
+                del self._watched[id(options)]
+
+    def _watch(self) -> None:
+        with self._changed:
+            while True:
+                now = time.monotonic()
+                for end, options in self._watched.values():
+                    options.terminate = end <= now
+                self._wakes_at = min((end for end, _ in self._watched.values() if end > now), default=math.inf)
+                self._changed.wait(None if self._wakes_at == math.inf else self._wakes_at - now)
