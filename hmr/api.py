@@ -19,6 +19,7 @@ from hmr.local.runner import REPORT_FILE, run_job
 from hmr.model import Model, load
 from hmr.report import advice, joint_model
 from hmr_common.errors import InputError, listing, plain
+from hmr_common.locations import located
 from hmr_party.rows.own_frame import CATEGORIES_KEY
 from hmr_party.state.database import open_state
 from hmr_party.state.disclosure_log import DisclosureLog
@@ -93,7 +94,7 @@ class _Staging:
         if isinstance(data, str | os.PathLike):
             if y is not None:
                 raise InputError("`y` goes with a DataFrame or an array; a file holds its own labels")
-            return {"data": Path(data)}
+            return {"data": located(data)}
         if y is not None and len(y) != len(data):
             raise InputError(f"there are {len(data)} rows and {len(y)} labels")
         are_images = not hasattr(data, "columns") and np.ndim(data) > 2

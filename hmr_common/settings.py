@@ -1,15 +1,17 @@
 """Settings: for reading data, and for one party and its policy."""
 
+import os
 import tomllib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
 from hmr_common import limits
 from hmr_common.errors import InputError
 from hmr_common.formats import Migration, migrate
+from hmr_common.locations import DatabaseUrl, Location, located
 from hmr_common.names import check_party_name
 from hmr_common.records import Record
 
@@ -33,6 +35,12 @@ def _text(value: Any) -> Any:
 
 def _path_as_text(value: Any) -> Any:
     return str(value) if isinstance(value, Path) else value
+
+
+def _located(value: Any) -> Location:
+    if not isinstance(value, str | os.PathLike | DatabaseUrl):
+        raise ValueError("it must be a path, or a database's URL")
+    return located(value)
 
 
 def _not_zero(factor: float) -> float:
@@ -76,6 +84,8 @@ class Reading(Record):
     sheet: str | None = None
     skip_rows: int = Field(default=0, ge=0)
     day_first: bool | None = None
+    query: str | None = None
+    key: ColumnName | None = None
     encoder: Annotated[str | None, BeforeValidator(_path_as_text)] = None
     image_size: Annotated[tuple[Side, Side] | None, BeforeValidator(lambda v: (v, v) if isinstance(v, int) else v)] = (
         None
@@ -144,7 +154,7 @@ def stricter_policy(first: dict[str, Any], second: dict[str, Any]) -> dict[str, 
 
 class PartySettings(Reading):
     name: PartyName
-    data: Path
+    data: Annotated[Location, PlainValidator(_located), PlainSerializer(str, when_used="json")]
     group: ColumnName | None = None
     model: str | None = None
     options: dict[str, Any] = Field(default_factory=dict)
@@ -211,7 +221,7 @@ def anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
     fields = dict(fields)
     for key in ("data", "test", "out"):
         if isinstance(fields.get(key), str):
-            fields[key] = folder / Path(fields[key]).expanduser()
+            fields[key] = located(fields[key], folder)
     if isinstance(name := fields.get("encoder"), str) and (folder / Path(name).expanduser()).is_dir():
         fields["encoder"] = str(folder / Path(name).expanduser())
     for key in ("model", "selection", "calibration"):

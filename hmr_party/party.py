@@ -64,7 +64,7 @@ class Participant:
         self._kept = PartyStore(self.database)
         if self._kept.name not in ("", self.name):
             raise InputError(f"{folder} holds the state of party {self._kept.name!r}; choose another folder")
-        self._kept.name = self.name
+        self._kept.name, self._kept.row_word = self.name, prepared.settings.key or ""
         self._kept.secret = self._kept.secret or secrets.token_hex(32)
         self.contact = Contact(scheduler, self.log, folder)
         self.parts = PartStore(files.owner_only_folder(folder / PARTS_FOLDER))
@@ -167,6 +167,9 @@ class Participant:
         )
 
     def _join(self, board: Board) -> None:
+        if self._mode:
+            self.prepared.read_again()
+            self.prepared.keep_in(self.folder)
         self._profile = self._mode = None
         if not board.finished:
             board.settings.check_joint(self.prepared.settings.policy, len(board.members))

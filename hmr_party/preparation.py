@@ -5,6 +5,7 @@ from pathlib import Path
 
 from hmr_common.errors import InputError
 from hmr_common.kinds.catalogue import kind_at
+from hmr_common.locations import located
 from hmr_common.protocol.disclosures.terms import Terms
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.settings import PartySettings
@@ -20,6 +21,12 @@ class Preparation:
         self.settings, self.note = settings, note
         self.ordinary = OrdinaryPrepared(settings, note)
         self.private = PrivatePrepared(settings, note)
+
+    def read_again(self) -> None:
+        """For a process that stays for another run."""
+        self.settings = self.settings.but(data=located(self.settings.data))
+        self.ordinary = OrdinaryPrepared(self.settings, self.note)
+        self.private = PrivatePrepared(self.settings, self.note)
 
     def for_run(self, run: RunSettings) -> Prepared:
         """Refuses a run that this party cannot take part in, or whose kind its policy forbids."""

@@ -11,6 +11,11 @@ _GENERAL = """\
 # Your table, folder of images or .npz file. A path is taken from this file's folder.
 data = "{name}.csv"
 
+# Or a database, with the column that names each row. ${{DB_PASSWORD}} is taken from the environment.
+# data = "postgresql://reader:${{DB_PASSWORD}}@db.example/records"
+# query = "SELECT * FROM admissions WHERE discharged < '2025-01-01'"
+# key = "admission_id"
+
 # The column to predict. Without this, it is the one called label, class or target, or else the last.
 # label = "diagnosis"
 

@@ -13,6 +13,7 @@ from hmr.cli import options
 from hmr.cli.local import NewRun, Statement, Update, check_statement
 from hmr.cli.options import Settings, with_groups
 from hmr_common.errors import InputError
+from hmr_common.locations import located, settings_file
 
 if TYPE_CHECKING:
     from hmr_server.federation import FederationSettings
@@ -156,7 +157,7 @@ def scheduler(
 @with_groups(options.layout, options.cells, options.party)
 def party(
     invitation: Annotated[Path, typer.Argument(help="The party's invitation, or its folder once it has enrolled.")],
-    data: Annotated[Path, typer.Argument(help="Its table, image folder or .npz, or a .toml file of its settings.")],
+    data: Annotated[str, typer.Argument(help="Its table, database URL, image folder or .npz, or a .toml of settings.")],
     model: Annotated[str | None, typer.Option(metavar="M", help="As for `hmr run`.")] = None,
     state: Annotated[Path | None, typer.Option(metavar="DIR", help="Its private folder. Default: hmr-NAME.")] = None,
     listen: Listen = None,
@@ -215,7 +216,8 @@ def party(
         if not advertise:
             raise InputError(f"{invitation} is a client's invitation; use it with `hmr predict --live`")
         listen = listen or ("127.0.0.1:0" if advertise == RELAYED else rpc.every_interface(advertise))
-        own = anchored(read_toml(data), data.parent) if data.suffix.lower() == ".toml" else {"data": data}
+        file = settings_file(located(data))
+        own = anchored(read_toml(file), file.parent) if file else {"data": data}
         stated_proxy = own.pop("proxy", None)
         through = proxy_url(proxy or stated_proxy)
         policy = options.given(summaries=allow_summaries or None, clients=options.commas(allow_client))

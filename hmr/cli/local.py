@@ -9,6 +9,7 @@ import typer
 from hmr.cli import options
 from hmr.cli.options import Settings, with_groups
 from hmr_common.errors import InputError
+from hmr_common.locations import located, settings_file
 
 NewRun = Annotated[bool, typer.Option("--new-run", help="Start afresh in a used folder, keeping its logs and caps.")]
 Update = Annotated[bool, typer.Option("--update", help="Go on from the last run, with changed parties or data.")]
@@ -32,7 +33,7 @@ class Demo(StrEnum):
 @with_groups(options.run, options.layout, options.cells, options.party)
 def run(
     data: Annotated[
-        list[Path], typer.Argument(help="A table, image folder or .npz for each party, or one .toml file.")
+        list[str], typer.Argument(help="A table, database URL, image folder or .npz for each party, or one .toml file.")
     ],
     model: Annotated[
         list[str] | None,
@@ -42,7 +43,7 @@ def run(
             "module:factory, or a model file. Default: blend, or cnn for images.",
         ),
     ] = None,
-    test: Annotated[Path | None, typer.Option(help="Labelled data to measure accuracy on.")] = None,
+    test: Annotated[str | None, typer.Option(metavar="DATA", help="Labelled data to measure accuracy on.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: hmr-out.")] = None,
     check: Annotated[
         bool,
@@ -67,8 +68,8 @@ def run(
 
     check_statement(statement, check)
     settings |= options.given(model=options.commas(model), test=test, out=out)
-    if len(data) == 1 and data[0].suffix.lower() == ".toml":
-        job = job_from_file(data[0], settings)
+    if len(data) == 1 and (described := settings_file(located(data[0]))):
+        job = job_from_file(described, settings)
     else:
         job = make_job([{"data": path} for path in data], settings, "the command line")
     if check:
@@ -140,7 +141,7 @@ def demo(
 
 @with_groups(options.layout, options.cells)
 def split(
-    data: Annotated[Path, typer.Argument(help="A table, image folder or .npz.")],
+    data: Annotated[str, typer.Argument(help="A table, database URL, image folder or .npz.")],
     out: Annotated[Path, typer.Option(metavar="DIR")] = Path("parties"),
     parties: Annotated[int, typer.Option(min=1, help="Deal the classes out to this many.")] = 3,
     classes: Annotated[
@@ -167,6 +168,6 @@ def split(
     reading = Reading.parse(settings, "the command line")
     with console.noting() as notes:
         written = splitting.split(
-            data, out, reading, parties, classes or (), by, overlap, test_share, seed, notes, group
+            located(data), out, reading, parties, classes or (), by, overlap, test_share, seed, notes, group
         )
     console.out.print(console.table(("file", "rows", "classes"), written))

@@ -10,6 +10,8 @@ from hmr.cli import options
 from hmr.cli.hosts import Proxy
 from hmr.cli.options import Settings, with_groups
 from hmr_common.errors import InputError
+from hmr_common.locations import located
+from hmr_common.names import column_key
 
 if TYPE_CHECKING:
     from hmr_common.model.bundle import Bundle
@@ -37,7 +39,7 @@ def _open(model: Path) -> "Bundle":
 @with_groups(options.layout, options.cells)
 def predict(
     model: Annotated[Path, typer.Argument(help="A model.hmr file; or, with --live, a client's invitation or folder.")],
-    data: Annotated[list[Path], typer.Argument(help="A table, an .npz, a folder of images, or single images.")],
+    data: Annotated[list[str], typer.Argument(help="A table, a database URL, an .npz, a folder of images, or images.")],
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: standard output.")] = None,
     keep: Annotated[
         list[str] | None, typer.Option(metavar="COL,...", help="Input columns to copy, such as an id.")
@@ -65,6 +67,7 @@ def predict(
     from hmr_common.settings import Reading
     from hmr_common.storage import files
 
+    sources = list(map(located, data))
     scores: Scores
     if live or model.suffix == ".invite":
         from hmr.predict.remote import LiveParties
@@ -80,13 +83,14 @@ def predict(
         scores = Combiner(_open(model))
     predictor = Predictor(scores, Reading.parse(settings, "the command line"))
     decision = Decision(scores.schema, options.pairs(threshold, "--threshold"), abstain_below)
-    kept = options.commas(keep)
+    named = [*filter(None, [predictor.reading.key]), *options.commas(keep)]
+    kept = list({column_key(name): name for name in named}.values())
     with console.noting() as notes:
-        batches = (found for source in data for found in predictor(source, decision, notes, kept))
+        batches = (found for source in sources for found in predictor(source, decision, notes, kept))
         if out is None or out == Path("/dev/stdout"):
             batch.write_predictions(predictor, batches, sys.stdout, kept, probabilities)
             return
-        options.check_target(out, model, *data)
+        options.check_target(out, model, *sources)
         with files.replacing(out) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
             batch.write_predictions(predictor, batches, file, kept, probabilities)
 
@@ -94,7 +98,7 @@ def predict(
 @with_groups(options.layout, options.cells)
 def evaluate(
     model: ModelPath,
-    data: Annotated[Path, typer.Argument(help="Labelled data that no party trained on.")],
+    data: Annotated[str, typer.Argument(help="Labelled data that no party trained on.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     threshold: Thresholds = None,
     by: Annotated[list[str] | None, typer.Option(metavar="COL", help="Also by each value of it. Repeatable.")] = None,
@@ -117,11 +121,12 @@ def evaluate(
     from hmr_common.settings import Reading
     from hmr_common.storage import files
 
+    source = located(data)
     if report:
-        options.check_page(report, model, data, *filter(None, [against]))
+        options.check_page(report, model, source, *filter(None, [against]))
     reading, thresholds = Reading.parse(settings, "the command line"), options.pairs(threshold, "--threshold")
     with console.noting() as notes:
-        evaluation = Evaluation(data, reading, thresholds, notes, by or (), group)
+        evaluation = Evaluation(source, reading, thresholds, notes, by or (), group)
         found = evaluation.of(Combiner(_open(model)), Combiner(_open(against)) if against else None)
     if as_json:
         console.say_json(found)

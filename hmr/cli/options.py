@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from hmr_common.errors import InputError
+from hmr_common.locations import Location, file_of
 from hmr_common.protocol.strategies import STRATEGIES
 
 Settings = dict[str, Any]
@@ -43,14 +44,14 @@ def pairs(values: Iterable[str] | None, flag: str) -> dict[str, str]:
     return found
 
 
-def check_target(out: Path, *inputs: Path) -> None:
+def check_target(out: Path, *inputs: Location) -> None:
     if out.is_dir():
         raise InputError(f"{out} is a folder; name a file to write")
-    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
+    if out.exists() and any(path.exists() and out.samefile(path) for path in map(file_of, inputs) if path):
         raise InputError(f"{out} is one of the inputs, and would be lost; name another file")
 
 
-def check_page(page: Path, *inputs: Path) -> None:
+def check_page(page: Path, *inputs: Location) -> None:
     """A flag whose value was forgotten takes the next word, which may be a file of data."""
     check_target(page, *inputs)
     if page.suffix.lower() not in (".html", ".htm"):
@@ -77,9 +78,13 @@ def layout(
     encoding: Annotated[str | None, _file("Such as cp1250.", metavar="NAME")] = None,
     sheet: Annotated[str | None, _file("The workbook's sheet.", metavar="NAME")] = None,
     skip_rows: Annotated[int | None, _file("Lines to skip at the top.", metavar="N")] = None,
+    query: Annotated[str | None, _file("The rows to read, where the data is a database's URL.", metavar="SQL")] = None,
+    key_column: Annotated[
+        str | None, _file("The column that names each row: the setting `key`.", metavar="COL")
+    ] = None,
 ) -> Settings:
     mapped = given(types=pairs(types, "--type"), labels=pairs(relabel, "--relabel"), columns=commas(columns))
-    text = given(separator=separator, encoding=encoding)
+    text = given(separator=separator, encoding=encoding, query=query, key=key_column)
     return given(label=label, header=header, sheet=sheet, skip_rows=skip_rows) | mapped | text
 
 

@@ -50,7 +50,7 @@ def decide(folder: Path, approve: Sequence[str], decline: Sequence[str]) -> list
 
 def show(waiting: Sequence[Waiting]) -> None:
     for row in waiting:
-        where = f"line {row['source']}" if row["record"] else f"line or file {row['source']}"
+        where = f"{row['key'] or ('line' if row['record'] else 'line or file')} {row['source']}"
         console.say(
             f"Entry {row['decide_as']}: {where}, labelled {row['label']!r}, would go to {listing(row['receivers'])}."
         )

@@ -19,6 +19,7 @@ from hmr_common.data.readers.opening import note_unused
 from hmr_common.data.readers.parquet import is_parquet_folder
 from hmr_common.data.readers.table_files import open_sheet
 from hmr_common.errors import InputError, listing
+from hmr_common.locations import Location
 from hmr_common.names import label_key, sorted_labels
 from hmr_common.rows import Array
 from hmr_common.settings import Reading
@@ -61,15 +62,12 @@ def _open_archive(data: Path, notes: list[str]) -> _Opened:
     return _Opened(labels.astype(str), save)
 
 
-def _open(data: Path, reading: Reading, wanted: Mapping[str, str], notes: list[str]) -> _Opened:
+def _open(data: Location, reading: Reading, wanted: Mapping[str, str], notes: list[str]) -> _Opened:
     """`wanted` has the name of a column for each flag that gives one."""
-    holds_images = data.is_dir() and not is_parquet_folder(data)
-    if wanted and (holds_images or data.suffix == ".npz"):
-        raise InputError(f"{next(iter(wanted))} needs a table with named columns, and {data} is not one")
-    if holds_images:
-        return _open_folder(data, reading, notes)
-    if data.suffix == ".npz":
-        return _open_archive(data, notes)
+    if isinstance(data, Path) and (data.suffix == ".npz" or (data.is_dir() and not is_parquet_folder(data))):
+        if wanted:
+            raise InputError(f"{next(iter(wanted))} needs a table with named columns, and {data} is not one")
+        return _open_folder(data, reading, notes) if data.is_dir() else _open_archive(data, notes)
     sheet = open_sheet(data, reading, columns.expected_names(reading), notes)
     names, label = columns.training_names(sheet, reading, notes)
     chunks = sheet.all_chunks()
@@ -124,7 +122,7 @@ def _by_site(values: Array, by: str | None) -> tuple[Array, list[str]]:
 
 
 def split(
-    data: Path,
+    data: Location,
     out: Path,
     reading: Reading,
     parties: int,

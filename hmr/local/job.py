@@ -10,6 +10,7 @@ from typing import Any
 from hmr_common import limits
 from hmr_common.data.readers.compression import bare_name
 from hmr_common.errors import InputError, listing
+from hmr_common.locations import located
 from hmr_common.names import SCHEDULER
 from hmr_common.protocol.disclosures.terms import Terms
 from hmr_common.protocol.run_settings import RunSettings
@@ -24,7 +25,7 @@ _LOCAL_DEADLINE = 86_400.0  # here a party that dies is noticed at once, and one
 class Job:
     parties: Sequence[PartySettings]
     settings: RunSettings
-    test: Any  # a path, rows with labels, or None
+    test: Any  # a path, a database, rows with labels, or None
     test_reading: Reading
     out: Path | None
 
@@ -52,9 +53,10 @@ def _merged(key: str, general: Any, own: Any) -> Any:
 
 
 def _names(parties: Sequence[Fields]) -> list[str]:
-    """A party is named after its file, or after folder and file where that alone tells two apart."""
-    paths = [Path(str(party.get("data", ""))).absolute() for party in parties]
-    stems = [path.resolve().name if path.is_dir() else bare_name(path) for path in paths]
+    """A party is named after its file or database, or after folder and file where that alone tells two apart."""
+    places = [located(str(party.get("data", ""))) for party in parties]
+    paths = [place.absolute() if isinstance(place, Path) else place.as_path for place in places]
+    stems = [path.resolve().name if path.is_absolute() and path.is_dir() else bare_name(path) for path in paths]
     repeated = Counter(stem.casefold() for stem in stems)
     longer = [
         f"{path.parent.name}-{stem}" if repeated[stem.casefold()] > 1 else stem
@@ -97,7 +99,7 @@ def make_job(parties: Sequence[Fields], general: Fields, source: object = "setti
         except InputError as error:
             raise InputError(f"party {party.name!r}: {error}") from None
     reading = Reading.parse({key: value for key, value in general.items() if key in Reading.model_fields}, source)
-    return Job(described, settings, Path(test) if isinstance(test, str) else test, reading, out and Path(out))
+    return Job(described, settings, located(test) if isinstance(test, str) else test, reading, out and Path(out))
 
 
 def job_from_file(path: Path, overrides: Fields) -> Job:

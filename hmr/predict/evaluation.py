@@ -6,7 +6,6 @@ side, so in a very large file it rests on a random sample.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from hmr.predict.predictions import Predictor
 from hmr_common.data.dataset import group_keys
 from hmr_common.data.readers.columns import missing_codes
 from hmr_common.errors import InputError, listing
+from hmr_common.locations import Location
 from hmr_common.measures.judging import ACCURACY, AUC, LOG_LOSS, MEASURES, Answers, Cases
 from hmr_common.names import column_key
 from hmr_common.rows import Array, scrambled
@@ -56,7 +56,7 @@ class _Scored:
 
 @dataclass(frozen=True)
 class Evaluation:
-    data: Path
+    data: Location
     reading: Reading
     thresholds: Mapping[str, str]
     notes: list[str]

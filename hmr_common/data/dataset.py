@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from hmr_common.data.cells.rules import Arrow, spelt
+from hmr_common.data.cells.rules import Arrow, as_text, spelt
+from hmr_common.locations import Location
 from hmr_common.rows import Rows, key_of
 from hmr_common.schema import Profile, Schema
 
@@ -21,7 +23,7 @@ class Dataset(ABC):
     """Labelled rows before the parties have agreed on a schema."""
 
     labels: NDArray[Any]  # text
-    sources: NDArray[Any]  # each row's line number or file name; these never leave the party
+    sources: NDArray[Any]  # each row's line number, key or file name; these never leave the party
     consent: NDArray[np.bool_]
     groups: NDArray[np.uint64] | None = None  # with `group`, a hash of each row's, or 0 where it has none
     layout: tuple[str, ...] = ()  # a table's column names in file order, before any `rename`
@@ -57,7 +59,9 @@ class Request:
 
 def source_of(data: Any) -> str:
     """What messages call data to predict for."""
-    return str(data) if isinstance(data, str | Path) else "the request" if isinstance(data, Request) else "the table"
+    return (
+        str(data) if isinstance(data, str | Location) else "the request" if isinstance(data, Request) else "the table"
+    )
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,13 @@ class Query:
     def where(self, row: int) -> str:
         assert self.lines is not None
         return f"{self.row_word} {self.lines[row]}"
+
+
+def row_names(cells: Arrow) -> NDArray[Any]:
+    """For `Dataset.sources`, from the cells of the column that `key` names."""
+    if pa.types.is_signed_integer(cells.type) and not cells.null_count:
+        return np.asarray(cells.to_numpy())
+    return np.asarray(as_text(cells).to_numpy(zero_copy_only=False))
 
 
 def group_keys(cells: Arrow, codes: Sequence[str], source: str, notes: list[str]) -> NDArray[np.uint64]:

@@ -6,6 +6,7 @@ from hmr_common.kinds.base import InputKind
 from hmr_common.kinds.encoded import EncodedKind
 from hmr_common.kinds.image import ImageKind
 from hmr_common.kinds.table import TableKind
+from hmr_common.locations import Location
 from hmr_common.schema import Profile, Schema
 
 # The first that fits is taken.
@@ -16,8 +17,8 @@ KINDS: tuple[type[InputKind], ...] = (
 )
 
 
-def kind_at(path: Path) -> type[InputKind]:
-    return next(kind for kind in KINDS if kind.is_at(path))
+def kind_at(data: Location) -> type[InputKind]:
+    return next(kind for kind in KINDS if kind.is_at(data)) if isinstance(data, Path) else TableKind
 
 
 def kind_in(description: Profile | Schema) -> type[InputKind]:

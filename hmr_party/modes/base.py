@@ -33,6 +33,8 @@ from hmr_party.state.part_store import PartStore
 from hmr_party.state.shared import SHARED_FILE, Shared
 from hmr_party.state.stores import RunStore
 
+_MAY_CHANGE = {"data", "query", "key", "encoder", "device", "threads", "policy"}
+
 
 @dataclass(frozen=True)
 class Seat:
@@ -112,8 +114,8 @@ class Prepared(ABC):
         self._notes.clear()
 
     def fixed_settings(self) -> dict[str, Any]:
-        """What must not change within a run. The policy may, and files may move."""
-        fixed = self.settings.model_dump(mode="json", exclude={"data", "encoder", "device", "threads", "policy"})
+        """What must not change within a run. The policy may, and so may the way to the same rows."""
+        fixed = self.settings.model_dump(mode="json", exclude=_MAY_CHANGE)
         for key in ("model", "selection", "calibration"):
             if (spec := fixed[key]) and spec.endswith(MODEL_SUFFIXES):
                 fixed[key] = f"a file with digest {digest(files.read(Path(spec)))[:12]}"

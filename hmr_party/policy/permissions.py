@@ -180,9 +180,9 @@ class Permissions:
         found = []
         statement = "SELECT row, source, receivers FROM reviews WHERE decision = ? ORDER BY id"
         if listed := self._database.query(statement, decision):
-            sources = self._local.sources
+            sources = self._local.sources.astype(str)
             for key, source, receivers in listed:
-                matches = np.flatnonzero(sources == (source if sources.dtype == object else int(source)))
+                matches = np.flatnonzero(sources == source)
                 same = [int(index) for index in matches if self.identity(int(index))[0] == key]
                 if not same and key in self._contents:  # the row has moved
                     same = [self._contents[key]]

@@ -72,9 +72,9 @@ class DeclaredTable(Declared):
         self.labels[~table.consent()] = ""
         self.sources, self.groups = table.lines, table.groups()
         self._note_unused()
-        self._conversion, self._semicolons = table.conversion, table.semicolons
+        self._conversion, self._semicolons, self._row_word = table.conversion, table.semicolons, table.row_word
         self._cells = {key: table.cells(key) for key in self._columns}
-        misfits = Misfits(table.source, notes, lenient=True)
+        misfits = Misfits(table.source, notes, lenient=True, row_word=table.row_word)
         read = {key: self._read_with_notes(column, self._cells[key], misfits) for key, column in self._columns.items()}
         numbers = {
             c.name: recoded(self._cells[key], c.recode) for key, c in self._columns.items() if c.type == "number"
@@ -112,7 +112,8 @@ class DeclaredTable(Declared):
     def _note(self, name: str, odd: Array, what: str) -> None:
         if odd.any():
             where = f"{self._settings.data}, column {name!r}"
-            self._notes.append(f"{where}: {odd.sum():,} cell(s), as on line {self.sources[odd.argmax()]}, {what}")
+            example = f"{self._row_word} {self.sources[odd.argmax()]}"
+            self._notes.append(f"{where}: {odd.sum():,} cell(s), as on {example}, {what}")
 
     def rows(self, schema: Schema, folder: Path) -> tuple[Rows, Array]:
         values = {}

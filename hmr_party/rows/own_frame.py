@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -23,6 +24,8 @@ def _categories(settings: PartySettings) -> dict[str, Any]:
     import pandas as pd
     import pyarrow.parquet as pq
 
+    if not isinstance(settings.data, Path):
+        return {}
     try:
         schema = pq.read_schema(settings.data)
     except (pa.ArrowInvalid, OSError):  # a file of another format, or a folder

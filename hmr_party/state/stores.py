@@ -21,6 +21,7 @@ class PartyStore(Store):
 
     name = Kept[str]("name", str, "")
     secret = Kept[str]("secret", str, "")  # in hex; it keys the hashes by which the log names rows
+    row_word = Kept[str]("row word", str, "")  # the column that `key` names, if rows go by one
     log_head = Kept[LogHead]("head", LogHead, LogHead())
     last_board = Kept[Board | None]("last board", Board | None, None)  # set while the last run stays finished
     progress = Kept[Progress | None]("progress", Progress | None, None)  # the scheduler's, as last seen

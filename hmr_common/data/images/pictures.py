@@ -51,7 +51,7 @@ class Pictures:
 
 
 def note_table_flags(reading: Reading, source: object, notes: list[str], has_list: bool = False) -> None:
-    unused = (*_OF_TABLES, "categories", *(() if has_list else _OF_LISTS))
+    unused = (*_OF_TABLES, "categories", "query", "key", *(() if has_list else _OF_LISTS))
     note_unused(reading, unused, f"{source} holds images{'' if has_list else ' with no list of labels'}", notes)
 
 
@@ -130,6 +130,7 @@ def in_archive(path: Path, notes: list[str], labelled: bool = True, split: str =
 
 def of_party(settings: PartySettings, notes: list[str], plainly: bool) -> Pictures:
     path = settings.data
+    assert isinstance(path, Path)
     if settings.policy.consent_column or settings.policy.withhold:
         raise InputError(f"{path} holds images, which have no columns for `consent_column` or `withhold`")
     found = in_folder(path, settings, notes, settings.group, plainly) if path.is_dir() else in_archive(path, notes)

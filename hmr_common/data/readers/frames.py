@@ -1,7 +1,7 @@
 """Tables in memory as Arrow tables: pandas, Polars and Arrow frames, dicts and arrays."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
@@ -57,6 +57,20 @@ def _of_one_type(objects: Any) -> Arrow:
     return pa.array([encodable(str(each)) for each in objects], pa.string())
 
 
+def common_type(parts: Sequence[Arrow]) -> Any:
+    """One type that holds the cells of all those parts of a column exactly."""
+    types = {part.type for part in parts} - {pa.null()}
+    if types == {pa.int64(), pa.float64()}:
+        whole = (part.drop_null().to_numpy() for part in parts if part.type == pa.int64())
+        return pa.float64() if all((abs(each.astype(float)) < _EXACT_IN_FLOAT).all() for each in whole) else pa.string()
+    return pa.string() if len(types) > 1 else next(iter(types), pa.null())
+
+
+def as_type(cells: Arrow, kind: Any) -> Arrow:
+    is_written = kind == pa.string() and cells.type != pa.null()
+    return written_out(cells) if is_written else cells.cast(kind, safe=False)
+
+
 def column_of(cells: Collection[Any]) -> Arrow:
     """From Python's objects. Arrow would convert each cell to suit the others, so each type is converted alone."""
     if set(map(type, cells)) - {type(None)} in ({int}, {float}, {str}, {bool}, {date}):
@@ -70,12 +84,8 @@ def column_of(cells: Collection[Any]) -> Arrow:
     for place in np.flatnonzero(~gaps).tolist():
         kinds[type(objects[place]), str(getattr(objects[place], "tzinfo", ""))].append(place)
     parts = [_of_one_type(objects[places]) for places in kinds.values()] or [pa.nulls(0)]
-    types = {part.type for part in parts}
-    whole = [part.to_numpy() for part in parts if part.type == pa.int64()]
-    if types == {pa.int64(), pa.float64()} and all(abs(part.astype(float)).max() < _EXACT_IN_FLOAT for part in whole):
-        parts = [part.cast(pa.float64(), safe=False) for part in parts]
-    elif len(types) > 1:
-        parts = [written_out(part) for part in parts]
+    kind = common_type(parts)
+    parts = [as_type(part, kind) for part in parts]
     order = np.concatenate([*kinds.values(), np.flatnonzero(gaps)])
     return pa.concat_arrays([*parts, pa.nulls(gaps.sum(), parts[0].type)]).take(np.argsort(order))
 

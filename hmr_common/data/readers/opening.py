@@ -10,7 +10,13 @@ from typing import Any
 from hmr_common.errors import HmrError, InputError
 from hmr_common.settings import Reading
 
-_FLAGS = {"types": "--type", "labels": "--relabel", "day_first": "--day-first or --month-first", "recode": "`recode`"}
+_FLAGS = {
+    "types": "--type",
+    "labels": "--relabel",
+    "day_first": "--day-first or --month-first",
+    "recode": "`recode`",
+    "key": "`key`",
+}
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import pyarrow as pa
 from hmr_common.data.dataset import Request, source_of
 from hmr_common.data.readers import grid, json_lines, plain_layout
 from hmr_common.data.readers.compression import bare_suffix, check_unpacked, unpacked
+from hmr_common.data.readers.databases import read_query
 from hmr_common.data.readers.frames import to_arrow
 from hmr_common.data.readers.layout import find_layout
 from hmr_common.data.readers.npz import load_npz
@@ -21,6 +22,7 @@ from hmr_common.data.readers.sheets import Chunk, Sheet, from_arrow, from_layout
 from hmr_common.data.readers.statistics_files import read_statistics
 from hmr_common.data.readers.workbooks import xls_lines, xlsx_lines
 from hmr_common.errors import InputError
+from hmr_common.locations import DatabaseUrl
 from hmr_common.settings import Reading
 
 OF_FILES = ("separator", "encoding", "sheet", "header", "skip_rows")  # settings that only some formats have a use for
@@ -118,7 +120,11 @@ def _named(chunks: Iterator[Chunk], source: str) -> Iterator[Chunk]:
 
 
 def open_sheet(data: Any, reading: Reading, known: Collection[str], notes: list[str], plainly: bool = False) -> Sheet:
-    """`data` is a path, or a table in memory. See `Opening` for the rest."""
+    """`data` is a path, a database, or a table in memory. See `Opening` for the rest."""
+    if isinstance(data, DatabaseUrl):
+        note_unused(reading, OF_FILES, f"{data} is a database", notes)
+        return read_query(data, reading.query)
+    note_unused(reading, ["query"], f"{source_of(data)} is no database", notes)
     if not isinstance(data, Path):
         note_unused(reading, OF_FILES, "the table is no file", notes)
         is_request = isinstance(data, Request)

@@ -55,6 +55,7 @@ class Conversion:
             missing=missing,
             recode=self._by_new_name(reading.recode, "recode"),
             ignore=tuple(map(self.new_name, reading.ignore)),
+            key=reading.key and self.new_name(reading.key),
             lacks=tuple(map(self.new_name, reading.lacks)),
         )
 

@@ -2,14 +2,16 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hmr_common import limits
 from hmr_common.data.cells.identifiers import repeated_share
 from hmr_common.data.cells.rules import Arrow, as_text, for_each_row
-from hmr_common.data.dataset import group_keys
+from hmr_common.data.dataset import group_keys, row_names
 from hmr_common.data.readers import columns
 from hmr_common.data.readers.opening import note_unused
 from hmr_common.data.readers.sheets import Wanted
@@ -30,6 +32,7 @@ def _named_by(settings: PartySettings) -> list[str]:
     label = columns.expected_names(settings)[:1]
     named = [*settings.bounds, *settings.categories, *settings.types, *settings.recode, *settings.scale]
     named += [*settings.rename, *policy.withhold, policy.consent_column or "", settings.group or "", *settings.missing]
+    named += [settings.key or ""]
     return [columns.spellings(name, settings)[-1] for name in (*label, *named) if name and name != EVERY_COLUMN]
 
 
@@ -41,7 +44,7 @@ class PartyTable:
 
     def __init__(self, given: PartySettings, notes: list[str], plainly: bool, numbers: Collection[str] = ()) -> None:
         path = given.data
-        if path.is_file() and path.stat().st_size > limits.TABLE_BYTES:
+        if isinstance(path, Path) and path.is_file() and path.stat().st_size > limits.TABLE_BYTES:
             raise InputError(f"{path} is over {limits.TABLE_BYTES // limits.MB} MB, the limit for one party")
         sheet = open_sheet(path, given, _named_by(given) if plainly else columns.expected_names(given), notes, plainly)
         note_unused(given, ("image_size", "pixel_range"), f"{path} is a table", notes)
@@ -59,6 +62,31 @@ class PartyTable:
         by_place = {self._places[key]: each for key, each in wanted.items() if key in self._places}
         self._chunks = sheet.giving(by_place).all_chunks()
         self.lines = np.concatenate([np.zeros(0, int), *(chunk.lines for chunk in self._chunks)])
+        self.row_word, self._order = sheet.row_word, None
+        if key := self.settings.key:
+            self._name_rows_by(key, plainly, is_ordered=isinstance(path, Path))
+        elif not isinstance(path, Path):
+            notes.append(
+                f"{path} has no `key`, so reviews and the audit name rows by their place in the result. "
+                "A run resumes only if the query has an ORDER BY"
+            )
+
+    def _name_rows_by(self, key: str, plainly: bool, is_ordered: bool) -> None:
+        """A database gives its rows in any order, so they are put in the key's. Then one content gives one model."""
+        if not is_ordered and len(self.lines):
+            self._order = pc.sort_indices(cells if (cells := self.cells(key)).null_count < len(cells) else self.lines)
+        self.lines, self.row_word = row_names(self.cells(key)), key
+        coded = pa.array(self.lines).dictionary_encode()
+        if self.lines.dtype == object and (gaps := int((self.lines == "").sum())):
+            fault = f"is missing in {gaps:,} row(s)"
+        elif len(coded.dictionary) < len(coded):
+            fault = f"has {coded.dictionary[np.bincount(coded.indices).argmax()].as_py()!r} in several rows"
+        else:
+            return
+        text = f"{self.source}: the key {key!r} {fault}. Each row needs its own; for a person's rows, see --group"
+        if not plainly:
+            raise InputError(text)
+        self._notes.append(text)
 
     def has(self, name: str) -> bool:
         return column_key(name) in self._places
@@ -69,13 +97,16 @@ class PartyTable:
         columns.require(policy.withhold, known, self.source, "`withhold`")
         for setting in ("types", "recode", "missing"):
             columns.require(set(getattr(settings, setting)) - {EVERY_COLUMN}, known, self.source, f"`{setting}`")
-        special = {"`consent_column`": policy.consent_column, "--group": settings.group}
+        special = {"`consent_column`": policy.consent_column, "--group": settings.group, "`key`": settings.key}
         for setting, name in special.items():
             columns.require([name] if name else [], self.names, self.source, setting)
         withheld = {column_key(name) for name in (*settings.ignore, *policy.withhold, *special.values()) if name}
         key = column_key(self.label)
-        if settings.group and key == column_key(settings.group):
-            raise InputError(f"{self.source}: --group names the label, {self.label!r}; name a column of identifiers")
+        for setting in ("--group", "`key`"):
+            if key == column_key(special[setting] or ""):
+                raise InputError(
+                    f"{self.source}: {setting} names the label, {self.label!r}; name a column of identifiers"
+                )
         if key in withheld:
             raise InputError(f"{self.source}: {self.label!r} is withheld, so it cannot be the label; see --label")
         if key in self.conversion.factors or key in self.recode:
@@ -101,7 +132,8 @@ class PartyTable:
         """A column that the file lacks is empty."""
         if not self.has(name) or not self._chunks:
             return pa.array([""] * len(self.lines), pa.string())
-        return pa.concat_arrays([chunk.columns[self._places[column_key(name)]] for chunk in self._chunks])
+        cells = pa.concat_arrays([chunk.columns[self._places[column_key(name)]] for chunk in self._chunks])
+        return cells if self._order is None else cells.take(self._order)
 
     def value_labels(self, name: str) -> bool | None:
         """Whether the cells are value labels, if the file has any for that column."""

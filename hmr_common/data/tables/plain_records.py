@@ -120,7 +120,7 @@ class PlainRecords:
         self._schema, self._reading, self._known = schema, reading, known
         # Names that the settings give go by a column's place, and an encoder takes far longer than any reader.
         self._applies = not (
-            schema.image or schema.encoder or reading.columns or reading.model_fields_set & set(OF_FILES)
+            schema.image or schema.encoder or reading.columns or reading.model_fields_set & {*OF_FILES, "query", "key"}
         )
         self._layout = lru_cache(maxsize=8)(self._new_layout)
 

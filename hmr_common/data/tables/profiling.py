@@ -43,7 +43,7 @@ class Profiler:
         self._settings, self._policy, self._lines = table.settings, table.settings.policy, table.lines[kept]
         self._bounds = columns.by_key(self._settings.bounds)
         self._own_names = dict(zip(table.names, table.own_names, strict=True))
-        self._misfits = Misfits(table.source, notes, lenient=self._policy.reads_rows_alone)
+        self._misfits = Misfits(table.source, notes, self._policy.reads_rows_alone, table.row_word)
         self._guesser = Guesser(self._settings, self._misfits, table.semicolons)
         self.identifiers: list[str] = []
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from hmr_common.data.cells.guessing import Guesser
 from hmr_common.data.cells.misfits import Misfits
 from hmr_common.data.cells.plan import Plan, assemble, declared_notation, plan_for
 from hmr_common.data.cells.rules import Arrow, as_text, recoded
-from hmr_common.data.dataset import Query
+from hmr_common.data.dataset import Query, row_names
 from hmr_common.data.labels import LabelPlan
 from hmr_common.data.readers import columns
 from hmr_common.data.readers.opening import note_unused
@@ -164,16 +164,19 @@ def table_queries(
         label_plan = _label_plan(names[label], schema, reading, types)
         if column_key(names[label]) not in types and schema.classes:
             wanted[label] = Wanted(words=[*label_plan.classes, *reading.labels])
+    key = columns.find(reading.key, names) if reading.key else None
+    sheet = sheet if key is None else replace(sheet, row_word=names[key])
     reader, empty = _Columns(asked, reading, conversion, sheet, notes), []
     for number, chunk in enumerate(sheet.giving(wanted).chunks):
-        values = reader.read([chunk.columns[place] for place in places], chunk.lines, is_first=number == 0)
-        rows = assemble(schema, values, len(chunk.lines))
-        empty += [(int(found.sum()), chunk.lines[found.argmax()])] if (found := _empty_rows(rows)).any() else []
+        lines = chunk.lines if key is None else row_names(chunk.columns[key])
+        values = reader.read([chunk.columns[place] for place in places], lines, is_first=number == 0)
+        rows = assemble(schema, values, len(lines))
+        empty += [(int(found.sum()), lines[found.argmax()])] if (found := _empty_rows(rows)).any() else []
         yield Query(
             rows,
             None if label is None else label_plan.read(as_text(chunk.columns[label]).to_pylist()),
             {names[place]: as_text(chunk.columns[place]).to_pylist() for place in kept},
-            chunk.lines,
+            lines,
             sheet.row_word,
         )
     if empty:
