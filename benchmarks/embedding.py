@@ -22,7 +22,8 @@ from benchmarks import harness
 from benchmarks.images import DATA
 from hmr_common.encoders import origins
 from hmr_common.encoders.converted import CACHE_VARIABLE
-from hmr_common.encoders.embedder import DEFAULT_FOR_PROSE, Embedder, describe
+from hmr_common.encoders.embedder import Embedder, describe
+from hmr_common.encoders.origins import DEFAULT_FOR_PROSE
 from hmr_common.rows import Array
 
 CASES: list[tuple[str, origins.Takes, int]] = [
@@ -63,7 +64,7 @@ def library(name: str, takes: origins.Takes, side: int) -> Embed:
     from hmr_common.encoders.preprocessing import image_processor
 
     torch.set_num_threads(1)
-    folder = origins.download(name).folder
+    folder = origins.find(name).folder
     if takes == "prose":
         sentences: Any = SentenceTransformer(str(folder), device="cpu")
         return lambda texts: sentences.encode(texts, normalize_embeddings=True)

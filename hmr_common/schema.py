@@ -65,6 +65,18 @@ class EncoderSpec(Record):
     takes: Literal["prose", "images"]
     width: int = Field(ge=1, le=limits.COLUMNS)
     side: int = Field(default=0, ge=0, le=limits.IMAGE_SIDE)  # an image size in place of the encoder's own
+    # The hub's commit. In a profile it is "" for a folder, and None from a release that knows of none.
+    revision: Annotated[str | None, Since(3)] = Field(default=None, pattern=r"^([0-9a-f]{40})?$")
+
+    @property
+    def pinned(self) -> str:
+        """As --encoder takes it."""
+        return f"{self.name}@{self.revision}" if self.revision else self.name
+
+    @property
+    def identity(self) -> tuple[str, int]:
+        """What decides its vectors."""
+        return self.digest, self.side
 
 
 class Profile(Record):
@@ -171,13 +183,15 @@ class Schema(Stored):
     def _by_key(self) -> dict[str, int]:
         return {self.class_key(label): position for position, label in enumerate(self.classes)}
 
-    def without_notation(self) -> "Schema":
+    def as_before_format_3(self) -> "Schema":
         """The schema that a release before format 3 would have agreed on."""
-        return self.but(columns=tuple(column.but(notation=None, recode={}) for column in self.columns))
+        columns = tuple(column.but(notation=None, recode={}) for column in self.columns)
+        return self.but(columns=columns, encoder=self.encoder and self.encoder.but(revision=None))
 
     def takes_the_rows_of(self, other: "Schema") -> bool:
         """As after an update, which may change only the classes."""
-        return (self.columns, self.image, self.encoder) == (other.columns, other.image, other.encoder)
+        own, others = ((each.columns, each.image, each.encoder and each.encoder.identity) for each in (self, other))
+        return own == others
 
     def class_key(self, label: object) -> str:
         """What two spellings of one class share."""

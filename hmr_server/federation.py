@@ -2,7 +2,7 @@
 
 import hmac
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -74,6 +74,13 @@ class FederationSettings(RunSettings):
     @property
     def run(self) -> RunSettings:
         return RunSettings(**self.model_dump(include=set(RunSettings.model_fields)))
+
+
+def default_scheduler_name(host: str, parties: Collection[str], own: Credentials | None) -> str:
+    """TLS shows this name in the clear, and firewalls that go by host names compare it with their rules."""
+    name = host.lower()
+    suits = is_host_name(name) and name not in parties and (own is None or identify(own.certificate).is_called(name))
+    return name if suits else SCHEDULER
 
 
 class Federation:

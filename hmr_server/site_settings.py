@@ -11,8 +11,8 @@ _GENERAL = """\
 # Your table, folder of images or .npz file. A path is taken from this file's folder.
 data = "{name}.csv"
 
-# Or a database, with the column that names each row. ${{DB_PASSWORD}} is taken from the environment.
-# data = "postgresql://reader:${{DB_PASSWORD}}@db.example/records"
+# For a database, put its URL in `data`, as in "postgresql://reader:${{DB_PASSWORD}}@db.example/records".
+# ${{DB_PASSWORD}} is taken from the environment. Then give the query, and the column that names each row.
 # query = "SELECT * FROM admissions WHERE discharged < '2025-01-01'"
 # key = "admission_id"
 

@@ -24,8 +24,9 @@ spare_the_collector()
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
+from benchmarks import postgres  # noqa: E402
 from tests.support.data import SHARED  # noqa: E402
-from tests.support.hosts import Network, Processes  # noqa: E402
+from tests.support.hosts import Network, Processes, require  # noqa: E402
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -49,6 +50,20 @@ def shared():
     if not SHARED.is_dir():
         (pytest.fail if os.environ.get("HMR_REQUIRE_ALL") else pytest.skip)(f"no public data in {SHARED}; set HMR_DATA")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def _postgres():
+    require(str(postgres.programs() / "initdb"))
+    with postgres.running() as server:
+        yield server
+
+
+@pytest.fixture
+def postgresql(_postgres, monkeypatch):
+    """The URL of an empty database. Its password is in the environment."""
+    monkeypatch.setenv(postgres.VARIABLE, postgres.PASSWORD)
+    return _postgres.new_database()
 
 
 @pytest.fixture(autouse=True)

@@ -26,7 +26,7 @@ Listen = Annotated[
 ]
 Metrics = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve Prometheus metrics here.")]
 Serve = Annotated[bool, typer.Option("--serve", help="Keep serving after the run has ended.")]
-Proxy = Annotated[str | None, typer.Option(metavar="URL", help="Reach the scheduler through this HTTP proxy.")]
+Proxy = Annotated[str | None, typer.Option(metavar="URL", help="An HTTP proxy, for the scheduler and any encoder.")]
 Certificate = Annotated[Path | None, typer.Option(metavar="PEM", help="A certificate of your own, with --key.")]
 Key = Annotated[Path | None, typer.Option(metavar="PEM", help="That certificate's key.")]
 
@@ -85,7 +85,9 @@ def init(
     ] = None,
     certificate: Certificate = None,
     key: Key = None,
-    scheduler_name: Annotated[str, typer.Option(help="The name in the scheduler's certificate.")] = "scheduler",
+    scheduler_name: Annotated[
+        str | None, typer.Option(help="The name in its certificate and in TLS. Default: its host name, or scheduler.")
+    ] = None,
     *,
     settings: Settings,
 ) -> None:
@@ -97,16 +99,17 @@ def init(
     from hmr_common.net.certificates import Credentials
     from hmr_common.net.relay import RELAYED
     from hmr_common.net.rpc import split_address
-    from hmr_server.federation import Federation, FederationSettings
+    from hmr_server.federation import Federation, FederationSettings, default_scheduler_name
 
     host, port = split_address(scheduler)
     addresses = options.pairs([each if "=" in each else f"{each}={RELAYED}" for each in party], "--party")
     sites = [{"name": name, "address": address} for name, address in addresses.items()]
-    where = {"scheduler": scheduler, "enrolment": enrolment or f"{host}:{port + 1}", "scheduler_name": scheduler_name}
-    described = FederationSettings.parse(settings | where | {"party": sites}, "the command line")
     if (brought := key_pair(certificate, key)) and not trust:
         raise InputError("with --certificate, the first --trust must be the authority that issued it")
     own = Credentials.load(trust[0], *brought, uses=("server",)) if brought and trust else None
+    name = scheduler_name or default_scheduler_name(host, addresses, own)
+    where = {"scheduler": scheduler, "enrolment": enrolment or f"{host}:{port + 1}", "scheduler_name": name}
+    described = FederationSettings.parse(settings | where | {"party": sites}, "the command line")
     federation = Federation.create(folder, described, own, trust or ())
     console.say(f"Start the scheduler with: hmr scheduler {shlex.quote(str(folder))}\n")
     console.say("Send each party its invitation, privately, and its settings file to fill in.")
@@ -117,6 +120,7 @@ def init(
     rules = _firewall_rules(described)
     console.say("\nFirewall rules, all TCP:")
     console.out.print(console.table(("site", "allow inbound to", "allow outbound to"), rules, left=3))
+    console.say(f"\nA firewall that goes by TLS names sees {name!r} in connections to the scheduler.")
 
 
 @with_groups(options.run)
@@ -197,6 +201,7 @@ def party(
 
     Example: hmr party north.invite north.csv --label species --max-rows 20
     """
+    from hmr_common.encoders import hub
     from hmr_common.net import rpc
     from hmr_common.net.enrolment import Enrolled, enrol, read_invitation, state_folder
     from hmr_common.net.proxy import proxy_url
@@ -204,7 +209,7 @@ def party(
 
     check_statement(statement, check)
     invited = read_invitation(invitation)
-    with as_service(invited.name):
+    with as_service(invited.name), contextlib.ExitStack() as stack:
         from hmr.cli import checking, console, showing
         from hmr.local import runner
         from hmr.local.job import merge
@@ -220,6 +225,7 @@ def party(
         own = anchored(read_toml(file), file.parent) if file else {"data": data}
         stated_proxy = own.pop("proxy", None)
         through = proxy_url(proxy or stated_proxy)
+        stack.enter_context(hub.through(through))
         policy = options.given(summaries=allow_summaries or None, clients=options.commas(allow_client))
         policy |= options.given(private=private or None, epsilon=epsilon, joint=allow_joint or None)
         flags = merge(settings, options.given(model=model, policy=policy))

@@ -50,7 +50,8 @@ def renew(folder: FederationFolder, name: str, hours: Hours = 168) -> None:
     from hmr_server.federation import Federation
 
     federation = Federation(folder)
-    if name == federation.settings.scheduler_name:
+    settings = federation.settings
+    if name in {settings.scheduler_name, "scheduler"} - {*settings.parties, *settings.clients}:
         federation.renew_scheduler()
         console.say("Renewed the scheduler's certificate. Restart the scheduler to use it.")
     else:

@@ -64,6 +64,8 @@ def predict(
     from hmr.predict.combiner import Combiner
     from hmr.predict.decision import Decision
     from hmr.predict.predictions import Predictor, Scores
+    from hmr_common.encoders import hub
+    from hmr_common.net.proxy import proxy_url
     from hmr_common.settings import Reading
     from hmr_common.storage import files
 
@@ -72,20 +74,19 @@ def predict(
     if live or model.suffix == ".invite":
         from hmr.predict.remote import LiveParties
         from hmr_common.net.enrolment import enrol, state_folder
-        from hmr_common.net.proxy import proxy_url
 
         folder = state_folder(model, state)
         client = enrol(model, folder, patience=5, proxy=proxy_url(proxy))
         scores = LiveParties(client, folder, lambda text: console.complain("warning", text))
-    elif proxy:
-        raise InputError("--proxy goes with --live; a model file needs no connection to the scheduler")
     else:
         scores = Combiner(_open(model))
+        if proxy and not scores.schema.encoder:
+            raise InputError("--proxy goes with --live; a model file needs no connection to the scheduler")
     predictor = Predictor(scores, Reading.parse(settings, "the command line"))
     decision = Decision(scores.schema, options.pairs(threshold, "--threshold"), abstain_below)
     named = [*filter(None, [predictor.reading.key]), *options.commas(keep)]
     kept = list({column_key(name): name for name in named}.values())
-    with console.noting() as notes:
+    with console.noting() as notes, hub.through(proxy_url(proxy)):
         batches = (found for source in sources for found in predictor(source, decision, notes, kept))
         if out is None or out == Path("/dev/stdout"):
             batch.write_predictions(predictor, batches, sys.stdout, kept, probabilities)

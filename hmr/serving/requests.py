@@ -29,11 +29,11 @@ class RequestForm:
         names = {name: spellings(name, reading) for name in kinds}
         lacked = {name for name in kinds if any(find(each, reading.lacks) is not None for each in names[name])}
         self.fields = {names[name][-1]: kind for name, kind in kinds.items() if name not in lacked}
-        self._meaning = {column_key(each): names[name][-1] for name in kinds for each in names[name]}
+        self._meaning = {column_key(names[name][-1]): names[name][-1] for name in kinds}
         self._used = lru_cache(maxsize=8)(self._used_among)
 
-    def _used_among(self, keys: tuple[str, ...]) -> list[str]:
-        """Its messages go on from the row's number."""
+    def _used_among(self, keys: tuple[str, ...]) -> dict[str, str]:
+        """From a row's own spelling to the field. Its messages go on from the row's number."""
         if len(keys) > limits.COLUMNS or max(map(len, keys), default=0) > limits.LABEL_CHARACTERS:
             raise InputError(
                 f"has over {limits.COLUMNS:,} columns, or a name of over {limits.LABEL_CHARACTERS} characters"
@@ -45,7 +45,7 @@ class RequestForm:
         if len(given) < len(used):
             twice = [key for key, name in used.items() if list(used.values()).count(name) > 1]
             raise InputError(f"has one column under several names, {listing(twice)}; keep one")
-        return list(used)
+        return used
 
     def read(self, body: bytes) -> Request:
         """Columns that the model does not read are dropped."""
@@ -63,7 +63,7 @@ class RequestForm:
         if not isinstance(row, dict):
             raise InputError(f'the request, row {number} is not an object of the form {{"COLUMN": VALUE, ...}}')
         try:
-            cells = {key: row[key] for key in self._used(tuple(row))}
+            cells = {name: row[key] for key, name in self._used(tuple(row)).items()}
         except InputError as error:
             raise InputError(f"the request, row {number} {error}") from None
         if not _NESTED.isdisjoint(map(type, cells.values())):

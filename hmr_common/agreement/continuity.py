@@ -12,9 +12,8 @@ def _misfits(profile: Profile, earlier: Schema) -> Iterator[str]:
     if kind_in(profile) is not kind_in(earlier):
         yield f"holds {kind_in(profile).plural}, not {kind_in(earlier).plural}"
         return
-    encoders = [encoder and (encoder.digest, encoder.side) for encoder in (profile.encoder, earlier.encoder)]
-    if encoders[0] != encoders[1]:
-        yield "has another encoder"
+    if profile.encoder and earlier.encoder and profile.encoder.identity != earlier.encoder.identity:
+        yield f"has another encoder than {earlier.encoder.pinned}"
     own = {column_key(column.name): column for column in profile.columns}
     for column in earlier.columns:
         found = own.get(column_key(column.name))

@@ -23,9 +23,6 @@ from hmr_common.rows import Array
 from hmr_common.schema import EncoderSpec
 from hmr_common.storage import files
 
-# Openly licensed, 90 MB, and quick without a GPU. Its vectors are short, which keeps summaries small and their
-# noise low. It was trained on English.
-DEFAULT_FOR_PROSE = "sentence-transformers/all-MiniLM-L6-v2"
 _TEXTS_AT_ONCE = 1024  # that are held as tokens
 _TEXTS_JUDGED = 400  # a share of this many is right to within 5 points, 19 times in 20
 
@@ -40,7 +37,9 @@ def describe(name_or_folder: str, takes: Takes, side: int = 0) -> EncoderSpec:
         raise InputError(f"an encoder's image size must be from 1 to {limits.IMAGE_SIDE} pixels, not {side}")
     source = origins.find(name_or_folder)
     recipe = parse_recipe(files.read(converted.convert(source, takes, side) / RECIPE), takes)
-    return EncoderSpec(name=source.name, digest=source.digest, takes=takes, width=recipe.width, side=side)
+    return EncoderSpec(
+        name=source.name, digest=source.digest, takes=takes, width=recipe.width, side=side, revision=source.revision
+    )
 
 
 class Embedder:
@@ -158,22 +157,23 @@ class Embedder:
     @cached_property
     def _source(self) -> Origin:
         spec = self.spec
-        if not self._given and not origins.is_hub_name(spec.name):
+        if self._names_another:
+            return origins.find(self._given or "").checked(spec.pinned, spec.digest)
+        if not origins.is_hub_name(spec.name):
             raise InputError(f"the encoder {spec.name} came from a folder. Name a copy of it with --encoder FOLDER")
-        source = origins.find(self._given) if self._given else origins.download(spec.name)
-        if source.digest != spec.digest:
-            raise InputError(
-                f"the encoder {self._given or source.name} has the digest {source.digest[:16]}, but {spec.name} with "
-                f"the digest {spec.digest[:16]} is needed. Name an unchanged copy of its files with --encoder FOLDER"
-            )
-        return source
+        return origins.with_digest(spec.name, spec.revision or None, spec.digest)
+
+    @property
+    def _names_another(self) -> bool:
+        """The model's own name, with no revision, means the model's own revision."""
+        given = self._given
+        return bool(given and (given not in (self.spec.name, self.spec.pinned) or Path(given).is_dir()))
 
     @cached_property
     def _folder(self) -> Path:
         spec = self.spec
         folder = converted.place(spec.digest, spec.takes, spec.side)
-        names_another = self._given and (self._given != spec.name or Path(self._given).is_dir())
-        if folder.is_dir() and not names_another:
+        if folder.is_dir() and not self._names_another:
             return folder
         return converted.convert(self._source, spec.takes, spec.side)
 

@@ -3,17 +3,23 @@
 import hashlib
 import re
 import shutil
-import sys
-from contextlib import nullcontext
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from hmr_common.errors import HmrError, InputError
+from hmr_common.encoders import hub
+from hmr_common.errors import InputError
 from hmr_common.extras import require
 
 Takes = Literal["prose", "images"]
+
+# Openly licensed, 90 MB, and quick without a GPU. Its vectors are short, which keeps summaries small and their
+# noise low. It was trained on English. It is pinned, so that sites which start on different days still agree.
+DEFAULT_FOR_PROSE = "sentence-transformers/all-MiniLM-L6-v2"
+_DEFAULT_REVISION = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
+_DEFAULT_DIGEST = "0b40d68aaba88031619478e4aa310c939095b6ab5d4e584611d30752d206543c"
 
 # Only files with these names are downloaded, hashed or shown to a library, so no pickle and no code ever is.
 # Stored models hold digests, so these lists must not change.
@@ -25,6 +31,7 @@ _SAFETENSORS = ("model.safetensors", "model-*-of-*.safetensors", "model.safetens
 _ONNX = ("model.onnx", "model.onnx_data", "onnx/model.onnx", "onnx/model.onnx_data")
 _DESCRIPTION = (*_TOKENIZER, *_PROCESSOR, *_SETTINGS, *_TOKENIZER_SETTINGS)
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_REVISION = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
 
 
 def _with_modules(*names: str) -> list[str]:
@@ -51,6 +58,7 @@ class Origin:
 
     name: str
     folder: Path
+    revision: str = ""  # the hub's commit
 
     @cached_property
     def files(self) -> dict[str, Path]:
@@ -71,6 +79,14 @@ class Origin:
             whole.update(f"{place} {_file_digest(path)}\n".encode())
         return whole.hexdigest()
 
+    def checked(self, needed: str, digest: str) -> "Origin":
+        if self.digest != digest:
+            raise InputError(
+                f"the encoder {self.name} has the digest {self.digest[:16]}, but {needed} with the digest "
+                f"{digest[:16]} is needed. Name an unchanged copy of its files with --encoder FOLDER or NAME@REVISION"
+            )
+        return self
+
     def check_takes(self, takes: Takes) -> None:
         names = {path.name for path in self.files.values()}
         reads_text, reads_images = bool(names & set(_TOKENIZER)), bool(names & set(_PROCESSOR))
@@ -81,7 +97,7 @@ class Origin:
                 "Name a text encoder, such as sentence-transformers/all-MiniLM-L6-v2"
             )
         if takes == "images" and not reads_images:
-            cause = "is made for text" if reads_text else "has no preprocessor_config.json"
+            cause = "is made for text" if reads_text else "has no preprocessor_config.json (timm's models have none)"
             raise InputError(
                 f"the encoder {self.name} {cause}, so it cannot read images. "
                 "Name a vision encoder, such as facebook/dinov2-small"
@@ -111,35 +127,35 @@ def find(name_or_folder: str) -> Origin:
     folder = Path(name_or_folder).expanduser()
     if name_or_folder and folder.is_dir():
         return Origin(folder.resolve().name, folder.resolve())
-    if not is_hub_name(name_or_folder):
+    name, at, revision = name_or_folder.partition("@")
+    if not is_hub_name(name) or (at and not _REVISION.fullmatch(revision)):
         raise InputError(
             f"the encoder {name_or_folder!r} is neither a folder nor a Hugging Face name. "
-            "A name includes its owner, as in sentence-transformers/all-MiniLM-L6-v2"
+            f"A name includes its owner, as in {DEFAULT_FOR_PROSE}, and may end in @REVISION"
         )
-    return download(name_or_folder)
+    if name == DEFAULT_FOR_PROSE and not revision:
+        return with_digest(name, _DEFAULT_REVISION, _DEFAULT_DIGEST)
+    return download(name, revision or None)
 
 
-def download(name: str) -> Origin:
-    """The hub's client keeps what it downloads, and uses that copy when there is no network."""
+def download(name: str, revision: str | None = None) -> Origin:
+    """What the cache has for a branch stays in use, however the branch moves."""
     require("encoders", "an encoder", "huggingface_hub")
-    from huggingface_hub import errors, snapshot_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
+    for patterns in (_with_modules(*_DESCRIPTION, *_SAFETENSORS), [*_with_modules(*_DESCRIPTION), *_ONNX]):
+        folder = hub.from_cache(name, revision, patterns) or hub.from_network(name, revision, patterns)
+        if has_safetensors(folder):
+            break
+    return Origin(name, folder, folder.name)
 
-    remedy = (
-        f"Check the name and the network. Or run `hf download {name} --local-dir FOLDER` on a machine that has "
-        "a connection, copy the folder here, and pass --encoder FOLDER"
-    )
+
+def with_digest(name: str, revision: str | None, digest: str) -> Origin:
+    """Any revision whose files have that digest will do. A mirror may hold only the newest."""
+    for folder in sorted(hub.cached_revisions(name), key=lambda folder: folder.name != revision):
+        with suppress(InputError):  # it has no weights
+            if (cached := Origin(name, folder, folder.name)).digest == digest:
+                return cached
     try:
-        with nullcontext() if sys.stderr.isatty() else disable_progress_bars():
-            folder = Path(snapshot_download(name, allow_patterns=_with_modules(*_DESCRIPTION, *_SAFETENSORS)))
-            if not has_safetensors(folder):
-                folder = Path(snapshot_download(name, allow_patterns=[*_with_modules(*_DESCRIPTION), *_ONNX]))
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        raise InputError(
-            f"cannot download the encoder {name}: there is no such folder, and Hugging Face has no public model of "
-            "that name. Check the spelling. For a private or gated model, run `hf auth login` first"
-        ) from None
-    except Exception as error:  # the client passes on the errors of whichever HTTP library it uses
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise HmrError(f"cannot download the encoder {name} ({cause}). {remedy}") from error
-    return Origin(name, folder)
+        found = download(name, revision)
+    except hub.NoSuchRevision:
+        found = download(name)
+    return found.checked(name, digest)

@@ -140,13 +140,15 @@ def agree_encoder(profiles: Sequence[Profile]) -> EncoderSpec:
     groups: dict[tuple[str, int], list[Profile]] = defaultdict(list)
     for profile in profiles:
         assert profile.encoder
-        groups[profile.encoder.digest, profile.encoder.side].append(profile)
+        groups[profile.encoder.identity].append(profile)
     specs = [max((p.encoder for p in group if p.encoder), key=lambda e: "/" in e.name) for group in groups.values()]
     if len(groups) > 1:
         each = "; ".join(
-            f"{listing(p.party for p in group)}: {spec.name} ({spec.digest[:12]})"
+            f"{listing(p.party for p in group)}: {spec.pinned} ({spec.digest[:12]})"
             + (f" at {spec.side} pixels" if spec.side else "")
             for spec, group in zip(specs, groups.values(), strict=True)
         )
         raise InputError(f"the parties' encoders differ. {each}. Give all the same --encoder. No row was sent")
-    return specs[0]
+    # A party of an earlier release works the schema out without the revision, and all must get the same bytes.
+    is_known = all(profile.encoder and profile.encoder.revision is not None for profile in profiles)
+    return specs[0].but(revision=(specs[0].revision or None) if is_known else None)

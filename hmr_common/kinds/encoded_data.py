@@ -16,7 +16,8 @@ from hmr_common.settings import PartySettings
 
 def describe_encoder(settings: PartySettings, images: bool) -> EncoderSpec:
     """It rests on the settings alone, and may download the encoder."""
-    from hmr_common.encoders.embedder import DEFAULT_FOR_PROSE, describe
+    from hmr_common.encoders.embedder import describe
+    from hmr_common.encoders.origins import DEFAULT_FOR_PROSE
 
     if not images:
         if "prose" not in settings.types.values():

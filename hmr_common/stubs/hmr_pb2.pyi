@@ -1218,6 +1218,7 @@ class EncoderSpec(_message.Message):
     TAKES_FIELD_NUMBER: _builtins.int
     WIDTH_FIELD_NUMBER: _builtins.int
     SIDE_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     digest: _builtins.str
     """of its weights, and all else that changes its output"""
@@ -1226,6 +1227,8 @@ class EncoderSpec(_message.Message):
     width: _builtins.int
     side: _builtins.int
     """an image size in place of the encoder's own, or 0"""
+    revision: _builtins.str
+    """the hub's commit, or empty for a folder"""
     def __init__(
         self,
         *,
@@ -1234,12 +1237,15 @@ class EncoderSpec(_message.Message):
         takes: _builtins.str = ...,
         width: _builtins.int = ...,
         side: _builtins.int = ...,
+        revision: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "revision", b"revision"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "name", b"name", "side", b"side", "takes", b"takes", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "digest", b"digest", "name", b"name", "revision", b"revision", "side", b"side", "takes", b"takes", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__revision: _TypeAlias = _typing.Literal["revision"]  # noqa: Y015
+    _WhichOneofArgType__revision: _TypeAlias = _typing.Literal["_revision", b"_revision"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__revision) -> _WhichOneofReturnType__revision | None: ...
 
 Global___EncoderSpec: _TypeAlias = EncoderSpec  # noqa: Y015
 

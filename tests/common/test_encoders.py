@@ -22,7 +22,8 @@ from PIL import Image
 from hmr_common import extras, limits
 from hmr_common.data.unreadable import MULTILINGUAL, UnreadableTexts
 from hmr_common.encoders import converted, origins, runners
-from hmr_common.encoders.embedder import DEFAULT_FOR_PROSE, Embedder, describe
+from hmr_common.encoders.embedder import Embedder, describe
+from hmr_common.encoders.origins import DEFAULT_FOR_PROSE
 from hmr_common.encoders.recipes import TextRecipe
 from hmr_common.encoders.tokens import Tokenizer
 from hmr_common.errors import HmrError, InputError, Refused
@@ -103,13 +104,13 @@ numpy.save("vectors.npy", vectors)
 print(cut, *{{"torch", "transformers", "huggingface_hub"}} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "1"
-    published = origins.download(DEFAULT_FOR_PROSE).folder
+    published = origins.find(DEFAULT_FOR_PROSE).folder
     np.testing.assert_allclose(np.load("vectors.npy"), by_library(published, TEXTS), atol=1e-5)
 
     copy = shutil.copytree(published, tmp_path / "private" / "copy")
     (copy / "README.md").write_text("ours")
     (copy / "vocab.txt").write_bytes((copy / "vocab.txt").read_bytes().replace(b"\n", b"\r\n"))
-    assert describe(str(copy), "prose") == spec.but(name="copy")
+    assert describe(str(copy), "prose") == spec.but(name="copy", revision="")
 
 
 def test_a_plain_transformer_is_mean_pooled(text):

@@ -159,3 +159,31 @@ def test_a_service_that_runs_on_warns_again(monkeypatch, caplog):
         assert not caplog.records
         held["north"] = Authority.create().issue("north", 5).certificate
         assert wait_for(lambda: "certificate expires" in caplog.messages, 30)
+
+
+@pytest.mark.parametrize(
+    ("host", "flags", "name"),
+    [
+        ("Hub.example", [], "hub.example"),
+        ("hub.example", ["--scheduler-name", "other"], "other"),
+        ("127.0.0.1", [], "scheduler"),
+        ("north", [], "scheduler"),
+    ],
+)
+def test_the_tls_name_is_the_schedulers_host_name(host, flags, name):
+    assert f"sees {name!r}" in command("init", "fed", f"--scheduler={host}:7400", "--party=north", *flags).stdout
+    before = Federation(Path("fed")).credentials().certificate
+    assert identify(before).is_called(name)
+    assert read_invitation(Path("fed/invitations/north.invite")).scheduler_name == name
+    command("members", "renew", "fed", "scheduler")
+    after = Federation(Path("fed")).credentials().certificate
+    assert after != before and identify(after).is_called(name)
+
+
+def test_a_firewall_sees_the_host_name_in_the_handshake():
+    with refusing_proxy(403) as (url, seen):  # here it stands for the firewall, and keeps the first bytes
+        port = url.rpartition(":")[2]
+        command("init", "fed", "--scheduler=localhost:7400", f"--enrolment=127.0.0.1:{port}", "--party=north")
+        with pytest.raises(Unreachable):
+            enrol(Path("fed/invitations/north.invite"), Path("hmr-north"), 0)
+    assert b"localhost" in seen[0] and b"scheduler" not in seen[0]

@@ -102,7 +102,7 @@ DISCLOSURES = (
         fields={
             "Profile": "party rows classes label layout aliases columns image image_size_fixed text_labels "
             "allows_summaries private_summaries coded_labels exact_cells encoder earlier_schema",
-            "EncoderSpec": "name digest takes width side",
+            "EncoderSpec": "name digest takes width side revision",
             "ColumnProfile": "name type constant missing bounds scarce vouched unit declared codes words odd_spaces "
             "notation recode",
             "Notation": "decimal thousands day_first value_labels declared",
