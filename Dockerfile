@@ -1,15 +1,25 @@
-FROM python:3.11-slim
+# Any Debian-like base with Python 3.11 to 3.14 and its venv module will do. See docs/containers.md.
+ARG BASE_IMAGE=python:3.11-slim
+FROM ${BASE_IMAGE}
 
+# Where packages come from. Unset, the first is pip's own default.
+ARG PIP_INDEX_URL
 # The CPU build of torch. The default one brings gigabytes of CUDA.
-RUN pip install --no-cache-dir torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu
+ARG TORCH_INDEX_URL=https://download.pytorch.org/whl/cpu
+ENV PATH=/opt/hmr/bin:$PATH
+RUN python3 -m venv /opt/hmr && pip install --no-cache-dir --index-url "$TORCH_INDEX_URL" torch==2.13.0
 
-WORKDIR /app
-COPY . .
+ARG EXTRAS=serve,sql
+COPY . /app
 # A new volume takes its owner from the folder that it is first mounted on.
-RUN pip install --no-cache-dir . \
-    && useradd --create-home --uid 1000 hmr \
+RUN pip install --no-cache-dir "/app[$EXTRAS]" \
+    && useradd --uid 1000 --home-dir /srv/hmr hmr \
     && for folder in hmr setup/scheduler setup/north setup/south setup/east; do \
         install -d -o hmr -g hmr "/srv/$folder"; done
 
-USER hmr
+# Stated, so that it also runs under a user id that has no account. The caches of encoders go under HOME.
+ENV HOME=/srv/hmr USER=hmr
+WORKDIR /srv/hmr
+# By number, since Kubernetes cannot tell from a name that it is not root.
+USER 1000:1000
 CMD ["hmr", "--help"]

@@ -3,7 +3,8 @@
 name: hmr
 
 x-member: &member
-  build: .
+  image: hmr-multiparty
+  pull_policy: never # `setup` builds it
   init: true
   cap_drop: [ALL]
 
@@ -28,6 +29,10 @@ services:
   # Stands in for the people who would run `hmr init` and post the invitations. Only it sees every volume.
   setup:
     <<: *member
+    build:
+      context: .
+      args: [BASE_IMAGE, PIP_INDEX_URL, TORCH_INDEX_URL, EXTRAS] # from the environment, where they are set
+    working_dir: /app
     command: [python, examples/compose_setup.py, /srv/setup]
     network_mode: none
     volumes:

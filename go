@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Set up .venv if need be, then: ./go demo | ./go test [pytest arguments] | ./go lint | ./go setup
+# Set up .venv if need be, then: ./go demo | ./go test [pytest arguments] | ./go lint | ./go containers | ./go setup
 set -euo pipefail
 root=$(cd "$(dirname "$0")" && pwd)
 bin=$root/.venv/bin
@@ -24,5 +24,6 @@ case "${1:-}" in
         workers=$(($(getconf _NPROCESSORS_ONLN) + 1))
         exec "$bin/pytest" -n "$workers" --maxprocesses 4 --dist worksteal "$@" ;;
     lint) install "[dev]"; cd "$root"; "$bin/ruff" check .; "$bin/ruff" format --check .; "$bin/mypy" ;;
-    *) echo "usage: ./go demo | test | lint | setup" >&2; exit 2 ;;
+    containers) install "[dev]"; shift; cd "$root"; PATH=$bin:$PATH exec tests/containers/run "$@" ;;
+    *) echo "usage: ./go demo | test | lint | containers | setup" >&2; exit 2 ;;
 esac

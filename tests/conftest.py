@@ -31,6 +31,8 @@ from tests.support.hosts import Network, Processes, require  # noqa: E402
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 
+collect_ignore = [] if "HMR_CONTAINERS" in os.environ else ["containers"]  # `./go containers` sets them up
+
 QUICK = (
     "tests/common/",
     "tests/server/",

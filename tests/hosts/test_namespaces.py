@@ -165,4 +165,4 @@ def test_the_compose_files_own_commands_run_the_demo_twice_each_seeing_only_its_
     succeed(*[inside(name, services[name]["command"]) for name in ("north", "south", "east")])
     assert len(models) == 3
     assert all(path.read_bytes() == content for path, content in models.items())
-    assert "USER hmr" in (ROOT / "Dockerfile").read_text()
+    assert "USER 1000" in (ROOT / "Dockerfile").read_text()
