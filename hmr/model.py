@@ -68,13 +68,6 @@ class Model:
             warnings.warn(plain(note), stacklevel=3)
         return batches
 
-    def _labels_of(self, batches: list[Predictions], may_abstain: bool) -> NDArray[Any]:
-        labels = self._labels[_joined(found.chosen for found in batches)]
-        if may_abstain:
-            labels = labels.astype(object)
-            labels[_joined((found.withheld for found in batches), bool)] = None
-        return np.asarray(labels)
-
     def _scores_of(self, batches: list[Predictions]) -> NDArray[Any]:
         nothing = np.zeros((0, len(self._labels)), np.float32)
         return np.asarray(np.concatenate([nothing, *(found.scores for found in batches)])[:, self._order])
@@ -91,7 +84,12 @@ class Model:
 
         With `threshold={"ill": 0.2}`, the label is "ill" exactly where its probability reaches 0.2.
         """
-        return self._labels_of(self._predictions(X, reading, threshold, abstain_below), abstain_below is not None)
+        batches = self._predictions(X, reading, threshold, abstain_below)
+        labels = self._labels[_joined(found.chosen for found in batches)]
+        if abstain_below is not None:
+            labels = labels.astype(object)
+            labels[_joined((found.withheld for found in batches), bool)] = None
+        return np.asarray(labels)
 
     def predict_scores(self, X: Any, **reading: Any) -> NDArray[Any]:
         """The scores, in [0, 1], with a column for each of `classes_`. Under `paper`, the raw max-model ones."""
@@ -122,7 +120,8 @@ class Model:
         scores = np.array([score for _, scores, _ in written for score in scores], float)
         parties = pd.array([party for _, _, parties in written for party in parties], "string")
         chances = np.concatenate([np.zeros((0, len(predictor.classes))), *map(predictor.probabilities, batches)])
-        columns = [self._labels_of(batches, abstain_below is not None), scores, parties, *chances.T]
+        chosen = _joined(np.where(found.withheld, -1, found.chosen) for found in batches)
+        columns = [pd.array(self._labels).take(chosen, allow_fill=True), scores, parties, *chances.T]
         index = X.index if isinstance(X, pd.DataFrame) else None
         return pd.DataFrame(dict(zip(header(predictor, (), True), columns, strict=True)), index)
 

@@ -18,6 +18,7 @@ from hmr_common.settings import Reading
 
 # Of this many ordinary cells, over half are unusual less than once in 90,000 times.
 _LEAST_CELLS = 10
+_BY_CHANCE = 0.003
 _MOST_COLUMNS = 5  # that get a note each
 _WITHHOLD = "With --abstain-below, such rows get no label"
 
@@ -159,6 +160,9 @@ def _count_unknown(counts: Counter[str], cells: Counter[str], known: set[str]) -
 
 
 def _more_than_in_training(count: int, rows: int, column: Column) -> bool:
-    """A model leaves out rare categories, so some are expected. Their count is about Poisson: allow two deviations."""
+    """A model leaves out rare categories, so some are expected. Their count is about Poisson."""
     expected = column.rare_share * rows
-    return count > expected + 2 * math.sqrt(expected)
+    if count <= expected or not expected:
+        return count > expected
+    log_chance = count - expected - count * math.log(count / expected)  # of so many or more, at most (Chernoff)
+    return log_chance < math.log(_BY_CHANCE)

@@ -5,6 +5,7 @@ import hmac
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import lru_cache
 
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
@@ -33,16 +34,19 @@ class Rules:
     seconds: float = limits.REQUEST_SECONDS
 
 
+@lru_cache(maxsize=8)
+def _is_local(host: str) -> bool:
+    return is_loopback(host if host.endswith("]") else host.rpartition(":")[0] or host)
+
+
 def _admit(request: Request, rules: Rules) -> None:
     if rules.token:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not hmac.compare_digest(given.strip().encode(), rules.token.encode()):
             raise HTTPException(401, "send the header 'Authorization: Bearer TOKEN'", {"WWW-Authenticate": "Bearer"})
-    elif rules.local_names_only:
+    elif rules.local_names_only and not _is_local(request.headers.get("host", "localhost")):
         # A web page can point a name of its own at 127.0.0.1, and so have a browser here read the answers.
-        host = request.headers.get("host", "localhost")
-        if not is_loopback(host if host.endswith("]") else host.rpartition(":")[0] or host):
-            raise HTTPException(403, "call this server localhost; behind a proxy, give it a token or --no-token")
+        raise HTTPException(403, "call this server localhost; behind a proxy, give it a token or --no-token")
 
 
 def _answer_by(end: float, served: Served, body: bytes) -> bytes:

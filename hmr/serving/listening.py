@@ -1,6 +1,7 @@
 """The server's socket, its TLS and its life as a process."""
 
 import asyncio
+import gc
 import logging
 import os
 import socket
@@ -126,6 +127,7 @@ def serve(model: Path, choices: Choices, address: str, rules: Rules, pair: KeyPa
     logs.LOGGER.addFilter(lambda record: record.msg != "embedding")
     file, host = ModelFile(model, choices), split_address(address)[0]
     app, stop = make_app(file, rules), threading.Event()
+    gc.freeze()  # or the collector would now and then search all that was imported, and hold every request up
     with _listener(address) as listener:
         if not is_loopback(host) and not rules.token:
             logs.warning("there is no token, so whoever reaches this port gets answers")

@@ -190,3 +190,11 @@ def test_the_short_cut_reads_as_the_reader_does(model):
 
     check()
     assert 100 < sum(map(bool, taken)) < len(taken) - 50
+
+
+def test_a_rare_category_is_no_news_in_one_row_but_a_misspelling_in_many_is():
+    parties = {name: frame.assign(unit=np.where(frame.index < 3, "rare", "usual")) for name, frame in clinics().items()}
+    model, rows = simulate(parties, budget=0, strategy="paper").model, NEW.assign(unit="usual")
+    assert noted(model, rows[:1].assign(unit="rare"))[1] == []
+    assert "such as 'usaul'" in noted(model, rows[:20].assign(unit="usaul"))[1][0]
+    assert "such as 'nigth'" in noted(model, rows[:1].assign(ward="nigth"))[1][0]

@@ -26,7 +26,7 @@ from hmr.serving.served import Choices, ModelFile
 from hmr_common.net.certificates import Authority
 from hmr_common.settings import Reading
 from tests.support.clinic import client_of, clinics, patients, records
-from tests.support.data import command, simulate, stripes, wait_for
+from tests.support.data import ROOT, command, simulate, stripes, wait_for
 from tests.support.encoders import tiny_text, tiny_vision
 
 NEW = patients(300, 9).drop(columns="label")
@@ -308,3 +308,20 @@ def test_schemathesis_finds_no_failure_and_torch_is_not_loaded(model, processes)
         counts = {labels[0]: n for (name, *labels), n in metrics(client).items() if name == "hmr_requests_total"}
     assert max(counts) < "500" and min(counts["200"], counts["422"]) > 10
     assert "libtorch" not in Path(f"/proc/{server.pid}/maps").read_text()
+
+
+def test_the_recipe_for_dask_gives_what_predict_gives(model):
+    Path("parts").mkdir()
+    rows = patients(3000, 4).assign(id=range(3000))
+    rows.loc[:499, "urea"] = None
+    for start in range(0, 3000, 500):
+        rows[start : start + 500].reset_index(drop=True).to_parquet(f"parts/part-{start:04}.parquet")
+    recipe = [sys.executable, ROOT / "examples" / "score_on_dask.py", "m.hmr", "parts", "scored", "--keep", "id"]
+    done = subprocess.run(recipe, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    found, expected = (
+        pd.read_parquet("scored").sort_values("id"),
+        pd.read_csv(io.StringIO(written("parts", "--keep=id"))),
+    )
+    assert len(list(Path("scored").iterdir())) == 6
+    pd.testing.assert_frame_equal(found.reset_index(drop=True), expected, check_dtype=False, rtol=0, atol=2.1e-6)

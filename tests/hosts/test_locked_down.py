@@ -180,6 +180,22 @@ def test_the_tls_name_is_the_schedulers_host_name(host, flags, name):
     assert after != before and identify(after).is_called(name)
 
 
+def test_a_federation_can_change_its_tls_name(processes):
+    fed = federation()
+    settings = Path("fed/federation.toml")
+    settings.write_text(settings.read_text().replace("start_deadline = 1.0", "start_deadline = 600.0"))
+    before = processes.hmr("scheduler", "fed")
+    enrol(fed.invite("north"), Path("hmr-north"), 60)
+    before.terminate()
+    before.wait()
+    settings.write_text(settings.read_text().replace('scheduler_name = "scheduler"', 'scheduler_name = "hub.example"'))
+    for name in ("scheduler", "north"):
+        command("members", "renew", "fed", name)
+    processes.hmr("scheduler", "fed")
+    member = enrol(Path("fed/invitations/north.invite"), Path("hmr-north"), 60)
+    assert member.scheduler[1] == "hub.example" and len(member.scheduler_client().status().members) == 2
+
+
 def test_a_firewall_sees_the_host_name_in_the_handshake():
     with refusing_proxy(403) as (url, seen):  # here it stands for the firewall, and keeps the first bytes
         port = url.rpartition(":")[2]
