@@ -9,10 +9,20 @@ from urllib.parse import quote
 from hmr_common.errors import InputError
 
 _URL = re.compile(r"[A-Za-z][\w+]+://")
+_LIKE_A_URL = re.compile(r"[A-Za-z]{2}:/")  # as a mistyped one still is, or one for JDBC
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
-_PASSWORD_IN_FRONT = re.compile(r"[^:]+://[^:/]*:(.*)@", re.DOTALL)
-_PASSWORD_AS_OPTION = re.compile(r"(?:pass(?!file)|pwd|secret|token)\w*(?:=|%3D)(\$\{\w+\}|[^&]*)", re.IGNORECASE)
+_PASSWORD_IN_FRONT = re.compile(r"(?:://|\w:/?(?=\w))[^:/]*:(.*)@", re.DOTALL)
+_PASSWORD_AS_OPTION = re.compile(r"(?:pass(?!file)|pwd|secret|token)\w*(?:=|%3D)(\$\{\w+\}|[^&;]*)", re.IGNORECASE)
 _SQLITE = re.compile(r"(sqlite[\w+]*:///)(?!file:|\$)(.+)")
+
+
+def _refuse_a_password(text: str) -> None:
+    passwords = [*_PASSWORD_IN_FRONT.findall(text), *_PASSWORD_AS_OPTION.findall(text)]
+    if any(password and not _VARIABLE.fullmatch(password) for password in passwords):
+        raise InputError(
+            "a database's URL must not hold its password. Write ${DB_PASSWORD} in its place, within single "
+            "quotes in a shell, and set that variable in the environment"
+        )
 
 
 class DatabaseUrl:
@@ -22,13 +32,7 @@ class DatabaseUrl:
     """
 
     def __init__(self, text: str) -> None:
-        in_front = _PASSWORD_IN_FRONT.match(text)
-        passwords = [in_front[1] if in_front else "", *_PASSWORD_AS_OPTION.findall(text.partition("?")[2])]
-        if any(password and not _VARIABLE.fullmatch(password) for password in passwords):
-            raise InputError(
-                "a database's URL must not hold its password. Write ${DB_PASSWORD} in its place, within single "
-                "quotes in a shell, and set that variable in the environment"
-            )
+        _refuse_a_password(text)
         self._text = text
         self.snapshots: dict[str, Any] = {}
 
@@ -70,7 +74,10 @@ def located(given: str | os.PathLike[str] | DatabaseUrl, folder: Path | None = N
     if isinstance(given, DatabaseUrl):
         return DatabaseUrl(str(given))  # each party takes a snapshot of its own
     if not (isinstance(given, str) and _URL.match(given)):
-        return folder / Path(given).expanduser() if folder else Path(given)
+        path = folder / Path(given).expanduser() if folder else Path(given)
+        if _LIKE_A_URL.search(str(given)) and not os.path.lexists(path):  # a message would quote it
+            _refuse_a_password(str(given))
+        return path
     if folder and (sqlite := _SQLITE.fullmatch(given)):
         return DatabaseUrl(f"{sqlite[1]}{folder / sqlite[2]}")
     return DatabaseUrl(given)

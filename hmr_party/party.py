@@ -64,7 +64,8 @@ class Participant:
         self._kept = PartyStore(self.database)
         if self._kept.name not in ("", self.name):
             raise InputError(f"{folder} holds the state of party {self._kept.name!r}; choose another folder")
-        self._kept.name, self._kept.row_word = self.name, prepared.settings.key or ""
+        self._kept.name = self.name
+        self._kept.name_rows_by(prepared.settings.key or "")
         self._kept.secret = self._kept.secret or secrets.token_hex(32)
         self.contact = Contact(scheduler, self.log, folder)
         self.parts = PartStore(files.owner_only_folder(folder / PARTS_FOLDER))

@@ -1,9 +1,10 @@
 {{- with .Values.party }}{{ if .enabled }}
 {{- $part := list $ "party" }}
+# A Secret, since the settings may hold a proxy's password.
 apiVersion: v1
-kind: ConfigMap
+kind: Secret
 metadata: {{- include "hmr.metadata" $part | nindent 2 }}
-data:
+stringData:
   party.toml: {{ required "give the party's settings, as with --set-file party.settings=north.toml" .settings | toJson }}
 ---
 # It has no Service: it only dials out, and its peers reach it through the scheduler's relay.
@@ -45,7 +46,7 @@ spec:
         - name: invitation
           secret: {secretName: {{ required "set `party.invitationSecret`" .invitationSecret | quote }}}
         - name: settings
-          configMap: {name: {{ $.Release.Name }}-party}
+          secret: {secretName: {{ $.Release.Name }}-party}
         {{- with .dataClaim }}
         - name: data
           persistentVolumeClaim: {claimName: {{ quote . }}, readOnly: true}

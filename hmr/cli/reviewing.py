@@ -18,7 +18,7 @@ def _numbers(given: Sequence[str], folders: Mapping[str, Path]) -> dict[str, lis
     for entry in given:
         name, _, number = entry.rpartition(":")
         if not (number.isascii() and number.isdigit()):
-            raise InputError(f"{entry!r} is not an id of the queue; `hmr review` lists them")
+            raise InputError(f"{entry!r} is not an id of the queue; give the number after Entry in `hmr review`")
         if not name and len(folders) > 1:
             raise InputError(f"this run has several parties, so say whose entry it is, as in NAME:{number}")
         if name and name not in folders:

@@ -18,6 +18,7 @@ from hmr_common.settings import Reading
 
 # Of this many ordinary cells, over half are unusual less than once in 90,000 times.
 _LEAST_CELLS = 10
+_LEAST_CELLS_WITH_GAPS = 30  # a column that is 80% missing is then wholly so once in 800 times
 _BY_CHANCE = 0.003
 _MOST_COLUMNS = 5  # that get a note each
 _WITHHOLD = "With --abstain-below, such rows get no label"
@@ -31,19 +32,29 @@ class Familiar:
         # A model from the first release may spell a category with the odd spaces that the reader now evens out.
         self.as_learned = {place: odd for place, own in enumerate(known) if (odd := _odd_spellings(own))}
         lacked = [reading.rename.get(name, name) for name in reading.lacks]
-        columns = [*schema.numbers, *schema.texts]
-        self.expected = np.array([not c.sparse and find(c.name, lacked) is None for c in columns], bool)
+        self.columns = in_order(schema)
+        self.expected = np.array([not c.sparse and find(c.name, lacked) is None for c in self.columns], bool)
         self.complete = usual.complete & self.expected[: len(schema.numbers)]
+        # How many rows must lack a column before that is news. Of texts, nobody knows whether they had gaps.
+        self.telling = np.full(len(self.columns), _LEAST_CELLS)
+        self.telling[: len(schema.numbers)] = np.where(usual.complete, 2, _LEAST_CELLS_WITH_GAPS)
+
+
+def in_order(schema: Schema) -> list[Column]:
+    return [*schema.numbers, *schema.texts, *schema.prose]
 
 
 def _odd_spellings(categories: set[str]) -> dict[str, str]:
     return {tidy(text): text for text in sorted(categories) if text == text.strip() and tidy(text) not in categories}
 
 
-def present_cells(rows: Rows) -> Array:
-    """Rows x columns: the numbers, and then the texts."""
+def present_cells(rows: Rows, schema: Schema) -> Array:
+    """Rows x columns, `in_order`. An empty text has a vector of zeros."""
     present = [~np.isnan(rows.inputs[NUMBERS])] if NUMBERS in rows.inputs else []
     present += [rows.inputs[TEXTS] != ""] if TEXTS in rows.inputs else []
+    width = schema.encoder.width if schema.encoder and schema.prose else 0
+    if width:
+        present.append(np.asarray(rows.inputs[VECTORS].reshape(-1, len(schema.prose), width).any(axis=2)))
     return np.concatenate(present, axis=1) if present else np.zeros((len(rows), 0), bool)
 
 
@@ -62,14 +73,12 @@ class Inspection:
 
     def far_rows(self, query: Query) -> Array:
         """Those that are empty, mostly missing, or have a far cell. It also gives categories the model's spelling."""
-        inputs, present = query.rows.inputs, present_cells(query.rows)
+        inputs, present = query.rows.inputs, present_cells(query.rows, self._schema)
         self._rows += len(present)
         self._present += present.sum(axis=0)
         if self._schema.image:
             return np.zeros(len(present), bool)
         is_empty = np.asarray(~present.any(axis=1))
-        if VECTORS in inputs:
-            is_empty &= ~inputs[VECTORS].any(axis=1)
         if TEXTS in inputs:
             self._read_texts(inputs[TEXTS])
         return np.asarray(is_empty | self._read_numbers(query, is_empty) if NUMBERS in inputs else is_empty)
@@ -107,9 +116,13 @@ class Inspection:
         return [*self._on_empty_columns(), *self._on_categories(), *self._on_numbers(), *self._on_sparse_rows()]
 
     def _on_empty_columns(self) -> list[str]:
-        if self._rows < 2 or not (empty := np.flatnonzero(self._familiar.expected & (self._present == 0))).size:
+        familiar, columns = self._familiar, self._familiar.columns
+        if self._rows < 2:
             return []
-        columns = [*self._schema.numbers, *self._schema.texts]
+        if not (
+            empty := np.flatnonzero(familiar.expected & (self._present == 0) & (self._rows >= familiar.telling))
+        ).size:
+            return []
         return [
             f"{self._source}: every cell of column {listing(columns[place].name for place in empty)} is missing, "
             "so the predictions may be worse. If that is expected, list it with --lacks"
@@ -128,10 +141,9 @@ class Inspection:
         notes = {}
         for place, (where, value) in sorted(self._examples.items()):
             name, far, cells = self._schema.numbers[place].name, self._far[place], self._present[place]
-            what = (
-                f"far from what any party had, such as {value:.12g} ({where}). "
-                f"Theirs were {self._familiar.usual.in_words(place)}"
-            )
+            is_date = self._schema.numbers[place].type == "date"
+            what = f"far from what any party had, such as {_day(value) if is_date else f'{value:.12g}'} ({where})"
+            what += "" if is_date else f". Theirs were {self._familiar.usual.in_words(place)}"
             if cells >= _LEAST_CELLS and self._unusual[place] > cells / 2:
                 remedy = f"If the unit differs, convert it, or give --scale '{name}=FACTOR'"
                 notes[name] = f"most of its values are {what}, so the predictions may be badly wrong. {remedy}"
@@ -150,6 +162,10 @@ class Inspection:
             f"{self._source}: {sum(count for count, _ in self._sparse):,} row(s) lack most of the numbers that every "
             f"party always had, such as {self._sparse[0][1]}. Their answers rest on little. {_WITHHOLD}"
         ]
+
+
+def _day(days: float) -> str:
+    return str(np.datetime64(math.floor(days), "D"))
 
 
 def _count_unknown(counts: Counter[str], cells: Counter[str], known: set[str]) -> None:

@@ -14,6 +14,8 @@ _FAR_LOG_SPREADS = 5.0
 _UNUSUAL_SPREADS = 4.0
 # A column that nearly always holds one whole number has next to no spread. Other whole numbers nearby are rare codes.
 _CODE_STEPS = 10
+# New rows have new dates. So a date is far only when it is decades further still, as 1900 and 9999 are.
+_FAR_DAYS = 30 * 365
 _LEAST_LACKED = 3
 
 
@@ -34,7 +36,7 @@ def _highest(values: Array) -> Array:
 
 
 class Usual:
-    """Each method takes the `numbers` of some rows. Dates are never far, since new rows have new dates."""
+    """Each method takes the `numbers` of some rows."""
 
     def __init__(self, found: Spreads, schema: Schema) -> None:
         self._found, self._offsets = found, np.array([column.offset for column in schema.numbers])
@@ -46,6 +48,11 @@ class Usual:
         self._least = _lowest(means - _FAR_SPREADS * spreads)
         self._most = _highest(np.fmax(means + _FAR_SPREADS * spreads, long_tail))
         self._low = _lowest(means - _UNUSUAL_SPREADS * spreads)
+        # Where even 0 is unusual, a negative cell is most likely a code for a missing one.
+        self._least = np.where(self._low + self._offsets > 0, np.maximum(self._least, -self._offsets), self._least)
+        days = _FAR_SPREADS * spreads + _FAR_DAYS
+        self._least = np.where(is_date, _lowest(found.means - days), self._least)
+        self._most = np.where(is_date, _highest(found.means + days), self._most)
         self._high = _highest(means + _UNUSUAL_SPREADS * spreads)
         self._small = _lowest(_log_normal(amounts, spreads, -_UNUSUAL_SPREADS))
         is_code = np.abs(means - np.rint(means)) < spreads / 2
@@ -56,7 +63,8 @@ class Usual:
         """The cells that are far by themselves."""
         far = np.asarray((numbers < self._least) | (numbers > self._most))
         if far.any():
-            far &= ~((numbers == np.rint(numbers)) & (np.abs(numbers - self._usual_code) <= _CODE_STEPS))
+            is_near = np.abs(numbers - self._usual_code) <= _CODE_STEPS
+            far &= ~((numbers == np.rint(numbers)) & is_near & (numbers >= 0))
         return far
 
     def within_reach(self, numbers: Array) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hmr.predict.familiar import present_cells
+from hmr.predict.familiar import in_order, present_cells
 from hmr.predict.predictions import Predictions, Predictor
 from hmr_common.rows import NUMBERS, TEXTS, Array, Rows
 
@@ -52,7 +52,7 @@ class Recent:
         sums = {
             "rows": np.array([len(rows), far.sum(), withheld.sum()]),
             "classes": np.bincount(labels, minlength=len(self._schema.classes)),
-            "present": present_cells(rows).sum(axis=0),
+            "present": present_cells(rows, self._schema).sum(axis=0),
         }
         if TEXTS in rows.inputs:
             columns = zip(rows.inputs[TEXTS].T.tolist(), self._model.categories, strict=True)
@@ -75,7 +75,7 @@ class Recent:
         return Figures(
             _named(list(schema.classes), sums["classes"] / rows, _DECIMALS + 1),
             _named(numbers, drifts),
-            _named([*numbers, *texts], 1 - sums["present"] / rows),
+            _named([column.name for column in in_order(schema)], 1 - sums["present"] / rows),
             _named(texts, sums.get("unknown", np.zeros(0)) / rows),
             _named(["far", "withheld"], sums["rows"][1:] / rows, _DECIMALS + 1),
         )

@@ -1,5 +1,6 @@
 """From the bytes of a request to its rows, each of which has every column that the model needs."""
 
+import re
 from functools import lru_cache
 from typing import Any
 
@@ -7,14 +8,18 @@ from pydantic_core import from_json
 
 from hmr_common import limits
 from hmr_common.data.dataset import IMAGE_KEY, Request
-from hmr_common.data.readers.columns import find, spellings
+from hmr_common.data.readers.columns import find, require, spellings
 from hmr_common.errors import InputError, listing
 from hmr_common.names import column_key
 from hmr_common.schema import Schema
 from hmr_common.settings import Reading
 
 _FORM = 'the body must be JSON of the form {"rows": [{"COLUMN": VALUE, ...}, ...]}'
-_NESTED = {list, dict}
+_PLAIN = {int, float, bool, type(None)}
+_MOST_BRACKETS = 20 * limits.REQUEST_ROWS  # each takes thirty times its size once it is parsed
+# Evening out a run of accents takes time in the square of its length, and nothing can interrupt that.
+_LONGEST_CELL = 1000
+_RUN_OF_MARKS = re.compile(rf"(?<![^\w\s\0-\x7f])[^\w\s\0-\x7f]{{{_LONGEST_CELL}}}")
 
 
 class TooLarge(InputError):
@@ -26,6 +31,7 @@ class RequestForm:
 
     def __init__(self, schema: Schema, reading: Reading) -> None:
         kinds = {IMAGE_KEY: "image"} if schema.image else {column.name: column.type for column in schema.columns}
+        require(reading.rename.values(), list(kinds), "the model", "--rename")
         names = {name: spellings(name, reading) for name in kinds}
         lacked = {name for name in kinds if any(find(each, reading.lacks) is not None for each in names[name])}
         self.fields = {names[name][-1]: kind for name, kind in kinds.items() if name not in lacked}
@@ -41,7 +47,8 @@ class RequestForm:
         used = {key: self._meaning[column_key(key)] for key in keys if column_key(key) in self._meaning}
         given = set(used.values())
         if absent := [name for name in self.fields if name not in given]:
-            raise InputError(f"has no column {listing(absent)}. For a missing value, send null")
+            remedy = "Send its file as base64" if "image" in self.fields.values() else "For a missing value, send null"
+            raise InputError(f"has no column {listing(absent)}. {remedy}")
         if len(given) < len(used):
             twice = [key for key, name in used.items() if list(used.values()).count(name) > 1]
             raise InputError(f"has one column under several names, {listing(twice)}; keep one")
@@ -49,6 +56,8 @@ class RequestForm:
 
     def read(self, body: bytes) -> Request:
         """Columns that the model does not read are dropped."""
+        if body.count(b"[") + body.count(b"{") > _MOST_BRACKETS:
+            raise TooLarge(f"the request has over {_MOST_BRACKETS:,} brackets; send fewer rows, and nothing nested")
         try:
             content = from_json(body, cache_strings=False)
         except ValueError as error:
@@ -66,7 +75,17 @@ class RequestForm:
             cells = {name: row[key] for key, name in self._used(tuple(row)).items()}
         except InputError as error:
             raise InputError(f"the request, row {number} {error}") from None
-        if not _NESTED.isdisjoint(map(type, cells.values())):
-            name = next(key for key, cell in cells.items() if type(cell) in _NESTED)
-            raise InputError(f"the request, row {number}, column {name!r}: send one value, and no list or object")
+        if not _PLAIN.issuperset(map(type, cells.values())):
+            for name, cell in cells.items():
+                if type(cell) not in _PLAIN and (fault := self._fault(name, cell)):
+                    raise InputError(f"the request, row {number}, column {name!r}: {fault}")
         return cells
+
+    def _fault(self, name: str, cell: Any) -> str:
+        if not isinstance(cell, str):
+            return "send one value, and no list or object"
+        if len(cell) <= _LONGEST_CELL or (kind := self.fields.get(name)) == "image":
+            return ""
+        if kind != "prose":
+            return f"it has over {_LONGEST_CELL:,} characters"
+        return f"it has {_LONGEST_CELL:,} marks or symbols in a row" if _RUN_OF_MARKS.search(cell) else ""

@@ -69,11 +69,13 @@ class Served:
             ]
         return to_json({"model": self.named, "notes": notes, "predictions": predictions})
 
-    def check_follows(self, earlier: "Served") -> None:
-        """What callers send today must still get an answer."""
-        sent = {(column_key(name), kind) for name, kind in earlier.form.fields.items()}
+    def check_takes(self, fields: Mapping[str, str]) -> None:
+        """A request with just those fields must still get an answer."""
+        sent = {(column_key(name), kind) for name, kind in fields.items()}
         if new := [name for name, kind in self.form.fields.items() if (column_key(name), kind) not in sent]:
-            raise InputError(f"it needs {listing(new)}, which callers do not send in that form. To serve it, restart")
+            raise InputError(
+                f"it needs {listing(new)}, unlike the model that the server started with. Once callers send it, restart"
+            )
 
 
 class ModelFile:
@@ -83,6 +85,7 @@ class ModelFile:
         self._path, self._choices = path / MODEL_FILE if path.is_dir() else path, choices
         self._loaded = self._seen = self._stamp()
         self.served = Served(Bundle.load(self._path), choices)
+        self._first_fields = self.served.form.fields
         self.is_refused = False  # the file now holds something that is not served
 
     def _stamp(self) -> tuple[int, ...]:
@@ -100,7 +103,7 @@ class ModelFile:
         self._loaded = self._seen
         try:
             new = Served(Bundle.load(self._path), self._choices)
-            new.check_follows(self.served)
+            new.check_takes(self._first_fields)
         except Exception as error:  # whatever is wrong with it, the old one must go on
             self.is_refused = True
             logs.warning("kept the model, since the file's new content cannot be served", reason=explain(error)[0])

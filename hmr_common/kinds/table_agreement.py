@@ -46,8 +46,8 @@ def agree_columns(profiles: Sequence[Profile]) -> tuple[Column, ...]:
     if conflicts:
         raise InputError(
             f"the parties' columns cannot be reconciled: {'; '.join(conflicts)}. Leave a column out with "
-            "--ignore, or give a party `rename`, `columns`, `types` or `missing` in a settings file. A party can "
-            "take part without the columns that it lists under `lacks` or --lacks. No row was sent."
+            "--ignore, or give a party `rename`, `columns`, `types`, `recode` or `missing` in a settings file. "
+            "A party can take part without the columns that it lists under `lacks` or --lacks. No row was sent."
         )
     if not agreed:
         raise InputError("no column is left to learn from: each is empty, ignored or withheld")

@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 from hmr_common.errors import InputError
 
 _LOCK = ".lock"
+_STREAMS = (Path("/dev"), Path("/dev/fd"))
 RUN_MARKER = ".hmr-run.json"  # in the output folder of `hmr run`
 
 
@@ -24,6 +25,9 @@ def owner_only_folder(path: Path) -> Path:
 @contextmanager
 def replacing(path: Path, owner_only: bool = False, durable: bool = True) -> Iterator[Path]:
     """A scratch file that takes the place of `path` if the block ends well."""
+    if path.is_char_device() or path.is_fifo() or path.absolute().parent in _STREAMS:
+        yield path  # it must never be replaced, as root could do even to /dev/null
+        return
     scratch = path.with_name(f".{secrets.token_hex(6)}.part")
     try:
         scratch.touch(0o600 if owner_only else 0o666, exist_ok=False)

@@ -45,6 +45,7 @@ class Permissions:
         barred += map(schema.class_index, policy.never_classes)
         self.barred = barred
         self._hashes: dict[int, str] = {}
+        self._rename_reviews()
         declined = self._declined(np.arange(len(local.training)))
         self.may_leave = local.consent & ~np.isin(local.training.y, barred) & ~declined
         self.disclosed = log.rows_disclosed()
@@ -155,6 +156,16 @@ class Permissions:
     def _contents(self) -> dict[str, int]:
         """A training row for each content."""
         return {self.identity(index)[0]: index for index in range(len(self._local.training))}
+
+    def _rename_reviews(self) -> None:
+        """After `key` has changed, each reviewed row that is found by its content gets its new name."""
+        store = PartyStore(self._database)
+        with self._database.transaction():
+            for number, content in self._database.query("SELECT id, row FROM reviews") if store.earlier_words else ():
+                if number in store.earlier_words and content in self._contents:
+                    source = self.identity(self._contents[content])[1]
+                    self._database.query("UPDATE OR IGNORE reviews SET source = ? WHERE id = ?", source, number)
+                    store.earlier_words = {n: word for n, word in store.earlier_words.items() if n != number}
 
     def _declines(self) -> Callable[[str, str, int], bool] | None:
         """Whether a row is declined, by its content, source and class. None if no row is.

@@ -48,7 +48,11 @@ def review(folder: Path, approve: Sequence[int] = (), decline: Sequence[int] = (
         records = {key: cells for key, cells in store.waiting_records.items() if key in {row["row"] for row in waiting}}
         if approve or decline:
             store.waiting_records = records
-        key = store.row_word or None
+        key, earlier = store.row_word, store.earlier_words
     for row in waiting:
-        row |= {"key": key, "receivers": json.loads(row["receivers"]), "record": records.get(row.pop("row"))}
+        row |= {
+            "key": earlier.get(row["id"], key) or None,
+            "receivers": json.loads(row["receivers"]),
+            "record": records.get(row.pop("row")),
+        }
     return waiting

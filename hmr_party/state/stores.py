@@ -22,6 +22,7 @@ class PartyStore(Store):
     name = Kept[str]("name", str, "")
     secret = Kept[str]("secret", str, "")  # in hex; it keys the hashes by which the log names rows
     row_word = Kept[str]("row word", str, "")  # the column that `key` names, if rows go by one
+    earlier_words = Kept[dict[int, str]]("earlier words", dict[int, str], {})  # by review, where it had another
     log_head = Kept[LogHead]("head", LogHead, LogHead())
     last_board = Kept[Board | None]("last board", Board | None, None)  # set while the last run stays finished
     progress = Kept[Progress | None]("progress", Progress | None, None)  # the scheduler's, as last seen
@@ -30,6 +31,19 @@ class PartyStore(Store):
     withdrawn = Kept[tuple[str, ...]]("withdrawn", tuple[str, ...], ())  # the exchanges named in its last update
     # The cells of the rows that wait for review, by their hashes.
     waiting_records = Kept[dict[str, dict[str, str]]]("waiting records", dict[str, dict[str, str]], {})
+
+    def name_rows_by(self, key: str) -> None:
+        """What is in the review queue keeps the names that it was given."""
+        if key != self.row_word:
+            with self.database.transaction():
+                words = {row["id"]: self.row_word for row in self.database.query("SELECT id FROM reviews")}
+                self.earlier_words = {n: word for n, word in (words | self.earlier_words).items() if word != key}
+                self.row_word = key
+
+    def declines_named_otherwise(self) -> list[str]:
+        """In words, the declined rows whose names mean nothing under the present `key`."""
+        words, declined = self.earlier_words, "SELECT id, source FROM reviews WHERE decision = 'declined'"
+        return [f"{words[n] or 'line'} {source}" for n, source in self.database.query(declined) if n in words]
 
 
 class Fixed(Record):

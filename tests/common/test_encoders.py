@@ -7,9 +7,9 @@ import shutil
 import stat
 import subprocess
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,7 @@ from PIL import Image
 
 from hmr_common import extras, limits
 from hmr_common.data.unreadable import MULTILINGUAL, UnreadableTexts
+from hmr_common.deadlines import Watchdog
 from hmr_common.encoders import converted, origins, runners
 from hmr_common.encoders.embedder import Embedder, describe
 from hmr_common.encoders.origins import DEFAULT_FOR_PROSE
@@ -399,11 +400,11 @@ def test_held_files_are_not_trusted(text, monkeypatch):
 
 
 def test_a_held_encoder_has_a_deadline(text, monkeypatch):
-    class AtOnce(threading.Timer):
-        def start(self):
-            self.function(*self.args)
+    def at_once(watchdog, options, seconds):
+        options.terminate = True
+        return nullcontext()
 
-    monkeypatch.setattr(threading, "Timer", AtOnce)
+    monkeypatch.setattr(Watchdog, "watching", at_once)
     with pytest.raises(Refused, match=f"over {limits.SCORING_SECONDS:g} s"):
         Embedder(text.spec, held=text.files()).texts(TEXTS)
 

@@ -142,7 +142,9 @@ def test_training_and_prediction_read_a_file_alike(name, mode):
     else:
         schema = agree([prepared.ordinary.describe()])
         trained = prepared.ordinary.dataset.rows(schema)
-    batches = queries(prepared.settings.data, schema, Reading(columns=form.settings.get("columns", ())), [])
+    batches = queries(
+        prepared.settings.data, schema, Reading(**{k: stated[k] for k in ("columns", "query") if k in stated}), []
+    )
     assert len(trained) == len(rows)
     np.testing.assert_equal(Rows.join([batch.rows for batch in batches]).inputs, trained.inputs)
 

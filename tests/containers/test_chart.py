@@ -65,7 +65,7 @@ def volume(claim):
 
 
 def for_podman(pod, path):
-    """Write the pod and its settings, around the faults of podman 4.3. Returns its secrets, as podman takes them."""
+    """Write the pod, around the faults of podman 4.3. Returns its secrets, as podman takes them."""
     pod["spec"]["restartPolicy"] = "Never"  # it would restart an init container for ever
     stored = {each["metadata"]["name"]: each["data"] for each in objects("secrets")}
     names = [each["secretRef"]["name"] for each in pod["spec"]["containers"][0].get("envFrom", ())]
@@ -74,7 +74,7 @@ def for_podman(pod, path):
         mounted.setdefault("optional", False)  # it crashes without this
         files = stored[mounted["secretName"]].items()  # it would mount them still encoded
         secrets[mounted["secretName"]] = {"data": {name: base64.b64decode(text).decode() for name, text in files}}
-    path.write_text(yaml.safe_dump_all([*objects("configmaps"), pod]))
+    path.write_text(yaml.safe_dump(pod))
     return secrets
 
 

@@ -7,18 +7,20 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn.linear_model import LogisticRegression
 
 import hmr
 from benchmarks import postgres
 from hmr import InputError
+from hmr_common.data.cells.plan import Plan
 from hmr_common.data.readers import databases
 from hmr_common.data.readers.table_files import open_sheet
 from hmr_common.locations import DatabaseUrl, located
 from hmr_common.settings import Reading
 from tests.support.clinic import clinics, engine, execute, patients
-from tests.support.data import command, result, simulate, three, wait_for, write
+from tests.support.data import command, result, simulate, sql, three, wait_for, write
 from tests.support.hosts import free_addresses
 
 
@@ -177,6 +179,9 @@ def test_a_wrong_query_or_key_is_named_and_changes_nothing(url, query, key, mess
         "postgresql://reader:barley@127.0.0.1:1/db",
         "postgresql://reader:bar/ley@barley@127.0.0.1:1/db",
         "postgresql://reader@127.0.0.1:1/db?sslmode=require&password=barley",
+        "jdbc:postgresql://127.0.0.1:1/db?user=reader&password=barley",
+        "postgresql://127.0.0.1:1/db;user=reader;password=barley",
+        " postgresql:/reader:barley@127.0.0.1:1/db",
         "mssql+pyodbc:///?odbc_connect=UID%3Dreader%3BPWD%3Dbarley",
     ],
 )
@@ -212,6 +217,7 @@ def test_a_database_that_cannot_be_opened_is_named(url, message):
 
 def test_an_sqlite_file_is_found_from_the_settings_file_and_never_overwritten():
     assert located("sqlite:///a.db", Path("/site")) == DatabaseUrl("sqlite:////site/a.db")
+    assert located("passes=3", Path("/site")) == Path("/site/passes=3")
     assert located("sqlite:////other/a.db", Path("/site")) == DatabaseUrl("sqlite:////other/a.db")
     simulate(budget=0, strategy="paper").model.save("m.hmr")
     store(url := "sqlite:///a.db", three())
@@ -241,3 +247,41 @@ def test_a_file_may_have_a_key_too():
     files = write({name: frame.assign(id=frame.index + 7000) for name, frame in three().items()})
     steps = simulate(files, key="id", label="label", strategy="paper", budget=3).trace
     assert steps and all(7000 <= int(step["source"]) < 7080 for step in steps)
+
+
+def test_no_cell_of_postgresqls_stops_the_reading(postgresql):
+    odd = f"'infinity'::date, '-infinity'::timestamptz, '24:00'::time, '[{'9' * 5000}]'::json, 'NaN'::numeric"
+    usual = "'2020-01-31', '2020-01-31 12:00+02', '10:00', '1', 2"
+    query = f"SELECT * FROM (VALUES ({odd}, ARRAY['0044-03-15 BC'::date]), ({usual}, NULL)) AS t (a, b, c, d, e, f)"
+    a, b, *_ = columns_of(postgresql, query)
+    assert a == ["infinity", "2020-01-31"]
+    assert Plan("date").read(pa.array(b)).tolist() == pytest.approx([np.nan, 1580464800 / 86400], nan_ok=True)
+
+
+@pytest.mark.parametrize("query", ["PRAGMA journal_mode = WAL", "ATTACH 'b.db' AS b", "VACUUM INTO 'b.db'"])
+def test_no_statement_changes_an_sqlite_file_or_makes_another(query):
+    store(url := "sqlite:///a.db", three())
+    before = Path("a.db").read_bytes()
+    with pytest.raises(InputError, match="cannot read"):
+        columns_of(url, query)
+    assert {path.name: path.read_bytes() for path in Path().iterdir()} == {"a.db": before}
+    with pytest.raises(InputError, match=r"give it as sqlite:///a\.db"):
+        columns_of("a.db", "SELECT 1")
+
+
+def test_a_decline_outlasts_a_new_key():
+    frames = {name: frame.assign(id=frame.index + 7000) for name, frame in three().items()}
+    run = {"label": "label", "ignore": ["id"], "out": "out", "holdout": 0}
+    private = run | {"private": True, "epsilon": 9, "model": None, "bounds": {"a": [-3, 3]}, "new_run": True}
+    step = simulate(files := write(frames), **run, strategy="paper", budget=1).trace[0]
+    state = Path("out/parties", step["sender"], "state.db")
+    (sent,) = (entry for (text,) in sql(state, "SELECT entry FROM log") if "row" in (entry := json.loads(text)))
+    values = sent["row"], step["source"], step["y"]
+    sql(state, "INSERT INTO reviews VALUES (1, ?, ?, ?, '[]', 'declined', '')", *values)
+    with pytest.raises(InputError, match=f"declined 'line {step['source']}', and `key` has changed"):
+        simulate(files, **private, key="id")
+    key = str(7000 + int(step["source"]) - 2)
+    trace = simulate(files, **run, key="id", strategy="paper", budget=3, new_run=True).trace
+    assert (step["sender"], key) not in [(each["sender"], each["source"]) for each in trace]
+    assert sql(state, "SELECT source FROM reviews") == [(key,)]
+    assert simulate(files, **private, key="id").summary["private"]

@@ -88,7 +88,9 @@ def test_another_encoder_stops_the_run_and_names_the_site(parties):
     settings = PartySettings(name="p", data=Path(*write({"p": parties["east"]})), **PROSE)
     north, south, east = map(open_dataset(settings, []).profile, SPLIT)
     other = east.encoder.but(name="other", digest="0" * 64)
-    assert agree([north, south.but(encoder=south.encoder.but(name="a copy"))]).encoder == north.encoder
+    assert agree([north, south.but(encoder=south.encoder.but(name="a copy"))]).encoder == north.encoder.but(
+        revision=None
+    )
     with pytest.raises(hmr.InputError, match=r"encoders differ\. 'north', 'south': encoder .* 'east': other"):
         agree([north, south, east.but(encoder=other)])
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import warnings
 from pathlib import Path
 
@@ -60,7 +61,8 @@ def test_ordinary_rows_raise_no_note_even_years_later(model):
     later = patients(20_000, 5).drop(columns="label").assign(seen="2029-06-01")
     labels, notes = noted(model, later, abstain_below=0.01)
     assert notes == [] and None not in labels
-    assert not any(noted(model, row)[1] for row in records(NEW))
+    for size in (1, 2, 3, 5):
+        assert not any(noted(model, records(NEW[start : start + size]))[1] for start in range(0, 400, size))
 
 
 @pytest.mark.parametrize("name", ["gusto", "microbiome"])
@@ -88,7 +90,7 @@ def test_a_column_in_another_unit_is_noted(model, column, factor):
     assert f"column {column!r}: most of its values are far" in note
 
 
-@pytest.mark.parametrize(("column", "value"), [("age", 999), ("age", -999), ("change", 40), ("cost", 1e12)])
+@pytest.mark.parametrize(("column", "value"), [("age", 999), ("age", -9), ("change", 40), ("cost", 1e12)])
 def test_one_far_row_is_named_and_withheld_whatever_the_other_rows(model, column, value):
     rows = NEW.copy()
     rows.loc[6, column] = value
@@ -198,3 +200,18 @@ def test_a_rare_category_is_no_news_in_one_row_but_a_misspelling_in_many_is():
     assert noted(model, rows[:1].assign(unit="rare"))[1] == []
     assert "such as 'usaul'" in noted(model, rows[:20].assign(unit="usaul"))[1][0]
     assert "such as 'nigth'" in noted(model, rows[:1].assign(ward="nigth"))[1][0]
+
+
+@pytest.mark.parametrize("day", ["1900-01-01", "9999-12-31"])
+def test_a_date_that_stands_for_none_is_far(model, day):
+    labels, (note,) = noted(model, records(NEW)[0] | {"seen": day}, abstain_below=0.01)
+    assert labels.tolist() == [None] and f"such as {day} (row 1)" in note
+
+
+def test_a_device_or_a_pipe_is_written_to_and_never_replaced(model):
+    model.save("m.hmr")
+    NEW[:3].to_csv("new.csv", index=False)
+    os.mkfifo("pipe")
+    with Path("pipe").open("r+b", buffering=0) as pipe:
+        command("predict", "m.hmr", "new.csv", "--out=pipe")
+        assert Path("pipe").is_fifo() and pipe.read(5) == b"label"

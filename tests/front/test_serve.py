@@ -109,6 +109,8 @@ def test_a_far_row_is_noted_and_withheld_on_request(model):
         (ROWS[1] | {"ward": ["day"]}, "row 2, column 'ward'"),
         ({key: cell for key, cell in ROWS[1].items() if key != "pulse"}, "row 2 has no column 'pulse'"),
         (ROWS[1] | {"AGE": 3}, "row 2 has one column under several names"),
+        (ROWS[1] | {"pulse": "70 bpm"}, "row 2, column 'pulse': '70 bpm' has a unit"),
+        (ROWS[1] | {"ward": "a" + "\u0301" * 1000}, "row 2, column 'ward': it has over 1,000 characters"),
         ("m.hmr", "row 2 is not an object"),
     ],
 )
@@ -137,6 +139,7 @@ def test_size_and_time_are_bounded(model):
     assert "--max-megabytes" in ask(small, ROWS, 413)["detail"]
     assert small.post("/predict", content=iter([b" " * 600] * 2)).status_code == 413
     assert "10,000 rows" in ask(in_process(), [{}] * 10_001, 413)["detail"]
+    assert "brackets" in ask(in_process(), [[[]] * 200_000], 413)["detail"]
     client, started, go_on = in_process(Rules(seconds=0.2)), threading.Event(), threading.Event()
     client.file.served.answer = lambda body: started.set() or go_on.wait(60)
     assert "--timeout" in ask(client, ROWS, 503)["detail"] and started.is_set()
@@ -177,6 +180,10 @@ def test_a_file_that_cannot_be_served_leaves_the_old_model(model, models):
     client.file.look(), client.file.look()
     assert client.get("/healthz").json()["model"]["digest"] == models[1].digest_ != model.digest_
     assert not metrics(client)["hmr_model_refused",]
+    for version in (simulate(clinics(), budget=0, strategy="paper", ignore=["cost"]).model, model):  # and back again
+        version.save("m.hmr")
+        client.file.look(), client.file.look()
+        assert ask(client, ROWS[:1])["model"]["digest"] == version.digest_
 
 
 def test_a_model_that_is_not_whole_says_so(model):
@@ -208,6 +215,10 @@ def test_prose_is_served():
     answer = ask(in_process(encoder="encoder"), records(new))
     assert as_table(answer) == written("new.csv", "--encoder=encoder")
     assert answer["notes"] == ["the request: 1 text(s) are longer than the encoder reads, so their ends are cut off"]
+    client, silent = in_process(encoder="encoder"), [row | {"note": None} for row in ROWS[:10]]
+    assert "every cell of column 'note' is missing" in ask(client, silent)["notes"][0]
+    assert metrics(client)["hmr_column_missing_share", "note"] == 1
+    assert "marks or symbols in a row" in ask(client, [ROWS[0] | {"note": "a" + "\u0301" * 1000}], 422)["detail"]
 
 
 def test_a_new_version_takes_over_with_no_failed_request_and_no_cell_in_the_log(model, models, processes):
@@ -267,6 +278,7 @@ def test_it_takes_a_certificate_and_a_token(model, processes):
         ([], "", "at least 16"),
         (["--no-token"], TOKEN, "keep one of them"),
         (["--certificate=m.hmr", "--key=m.hmr"], None, "must be a certificate"),
+        (["--rename=years=aeg"], None, "the model has no column 'aeg', which --rename names"),
         (["--threshold=cured=0.1"], None, "does not know"),
     ],
 )

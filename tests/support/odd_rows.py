@@ -3,7 +3,9 @@
 import gzip
 import json
 import os
+import sqlite3
 import uuid
+from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -146,6 +148,16 @@ def _frame(path, rows):
     _Staging(path.parent).data(frame, None, None)["data"].rename(path)
 
 
+def _sqlite(path, rows):
+    """Its columns have no type, so each cell keeps its own. One in three sizes is a negative zero."""
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute(f"CREATE TABLE cases ({', '.join(NAMES)})")
+        for size, *others in rows:
+            places = ", ".join("CAST(? AS TEXT)" if isinstance(cell, bytes) else "?" for cell in (size, *others))
+            is_zero = isinstance(size, float) and str(size)[-1] in "147"
+            database.execute(f"INSERT INTO cases VALUES ({places})", (-0.0 if is_zero else size, *others))
+
+
 def _npz_table(path, rows):
     np.savez(path, x=np.array([[row[0], float(row[1])] for row in rows]), y=np.array([str(row[4]) for row in rows]))
 
@@ -220,6 +232,7 @@ ODD_OBJECTS = [
     *([cell] * 5 for cell in (uuid.UUID(int=1), np.float16(1), pd.DateOffset(1), Decimal("sNaN"), Decimal("1e999"))),
     *([0.5, cell, cell, "west", 1] for cell in (date(2024, 1, 1), timedelta(1), pd.Timestamp(0, tz="Asia/Tokyo"), 1j)),
 ]
+ODD_IN_SQLITE = [*_with_odd_texts(), *ODD_NUMBERS, *([cell] * 5 for cell in ("n/a", b"caf\xe9", 2**62, 2.5, None))]
 ODD_IMAGES = [
     (_mistyped_exif, 1),
     (lambda path: path.write_bytes(b"\x89PNG\r\n\x1a\n"), 0),
@@ -246,7 +259,7 @@ class Format:
         """The file `north` in a new folder."""
         Path(folder).mkdir()
         self.writer(path := Path(folder, f"north{self.suffix}"), rows)
-        return path
+        return f"sqlite:///{path}" if self.suffix == ".db" else path
 
 
 FORMATS = {
@@ -264,6 +277,7 @@ FORMATS = {
     "spss": Format(".sav", _statistics(pyreadstat.write_sav, "DATE11", 1.394e10, **VALUE_LABELS), ODD_STORED),
     "sas": Format(".xpt", _statistics(pyreadstat.write_xport, "DATE9", 23500.0), ODD_STORED),
     "frame": Format(".parquet", _frame, ODD_OBJECTS, DECLARED | {"decimal": ","}),
+    "sqlite": Format(".db", _sqlite, ODD_IN_SQLITE, DECLARED | {"query": "SELECT * FROM cases"}),
     "npz table": Format(
         ".npz", _npz_table, [*ODD_NUMBERS, *ODD_LABELS, HALF_A_CHARACTER], {"bounds": {"x1": (-5, 5), "x2": (0, 9)}}
     ),

@@ -92,7 +92,7 @@ class Misfits:
         if rules.is_number(given) or (reads_points and rules.plain_numbers(given, plan.missing) is not None):
             return
         text = rules.without_missing(given, plan.missing)
-        self._of_dropped_units(name, plan, text)
+        self._of_dropped_units(name, plan, text, lines)
         if np.isnan(values).sum() > text.null_count:
             self._of_strays(name, "number", text, np.isnan(plan.parsed(given)), lines)
 
@@ -104,12 +104,15 @@ class Misfits:
             )
             self._say(name, "other unit", remark, stops=True)
 
-    def _of_dropped_units(self, name: str, plan: Plan, text: Arrow) -> None:
+    def _of_dropped_units(self, name: str, plan: Plan, text: Arrow, lines: Array) -> None:
         if plan.unit is None and plan.factor is None and (units := set(units_in(text)) - CURRENCIES):
             remark = (
                 f"{self._column(name)}: numbers with {listing(sorted(units), 3)} after them are read without that. "
                 f"If they are in the unit of the others, --scale '{name}=1' says so; if not, convert them"
             )
+            if self._strict:
+                odd = pc.and_(pc.match_substring_regex(text, r"\pL\W*[23]?$"), pc.match_substring_regex(text, r"\d"))
+                self.of_cells(name, text, odd, lines, "has a unit that the model did not learn; send a number", True)
             self._say(name, "dropped unit", remark)
 
     def _of_dates(self, name: str, plan: Plan, text: Arrow, values: Array, lines: Array) -> None:

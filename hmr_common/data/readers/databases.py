@@ -1,5 +1,6 @@
 """The result of an SQL query, through SQLAlchemy."""
 
+import sqlite3
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from hmr_common.data.readers.sheets import Sheet, chunk_rows, from_batches
 from hmr_common.errors import HmrError, InputError
 from hmr_common.extras import require
 from hmr_common.locations import DatabaseUrl
+from hmr_common.names import encodable
 
 
 class Snapshot:
@@ -55,6 +57,37 @@ class Snapshot:
         self._file.close()
 
 
+def _prepare_sqlite(connection: Any) -> None:
+    """No cell stops the reading, and no statement changes the file or makes another."""
+    connection.text_factory = encodable
+    connection.execute("PRAGMA query_only = ON")
+    barred = sqlite3.SQLITE_PRAGMA, sqlite3.SQLITE_ATTACH
+    connection.set_authorizer(lambda action, *_: sqlite3.SQLITE_DENY if action in barred else sqlite3.SQLITE_OK)
+
+
+def _prepare_psycopg(connection: Any) -> None:
+    """No cell stops the reading. JSON comes as text, and so does a time that Python cannot hold, such as infinity."""
+    from psycopg import DataError, adapt, adapters, pq
+    from psycopg.types.string import TextLoader
+
+    class OrText(adapt.Loader):
+        def __init__(self, oid: int, context: Any = None) -> None:
+            usual = adapters.get_loader(oid, pq.Format.TEXT)
+            assert usual
+            self._usual = usual(oid, context)
+
+        def load(self, data: Any) -> Any:
+            try:
+                return self._usual.load(data)
+            except (DataError, OverflowError, ValueError):
+                return bytes(data).decode()
+
+    for kind in ("date", "timestamp", "timestamptz", "time", "timetz", "interval"):
+        connection.adapters.register_loader(kind, OrText)
+    for kind in ("json", "jsonb"):
+        connection.adapters.register_loader(kind, TextLoader)
+
+
 @contextmanager
 def _reading(url: DatabaseUrl) -> Iterator[Any]:
     """A connection that commits nothing."""
@@ -67,8 +100,8 @@ def _reading(url: DatabaseUrl) -> Iterator[Any]:
             f"cannot read {url}: there is no such file. A whole path takes four slashes, as in sqlite:////a.db"
         )
     with sqlalchemy.create_engine(address, poolclass=sqlalchemy.NullPool).connect() as connection:
-        if backend == "sqlite":
-            connection.exec_driver_sql("PRAGMA query_only = ON")
+        if prepare := {"pysqlite": _prepare_sqlite, "psycopg": _prepare_psycopg}.get(address.get_driver_name()):
+            prepare(connection.connection.driver_connection)
         # Without `no_parameters`, a driver would take a percent sign in the query for a placeholder.
         yield connection.execution_options(stream_results=True, no_parameters=True, postgresql_readonly=True)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hmr_common.data.cells.rules import Arrow, written_out
 from hmr_common.data.readers.opening import naming
@@ -67,6 +68,8 @@ def common_type(parts: Sequence[Arrow]) -> Any:
 
 
 def as_type(cells: Arrow, kind: Any) -> Arrow:
+    """A zero loses its sign in text, so it loses it in any type. Or one row could change how others are read."""
+    cells = pc.add(cells, 0.0) if cells.type == pa.float64() else cells
     is_written = kind == pa.string() and cells.type != pa.null()
     return written_out(cells) if is_written else cells.cast(kind, safe=False)
 
@@ -75,7 +78,7 @@ def column_of(cells: Collection[Any]) -> Arrow:
     """From Python's objects. Arrow would convert each cell to suit the others, so each type is converted alone."""
     if set(map(type, cells)) - {type(None)} in ({int}, {float}, {str}, {bool}, {date}):
         with suppress(*_CANNOT_HOLD):
-            return pa.array(cells, from_pandas=True)
+            return as_type(whole := pa.array(cells, from_pandas=True), whole.type)
     import pandas as pd
 
     objects = np.frompyfunc(_as_builtin, 1, 1)(np.fromiter(cells, object, len(cells)))

@@ -60,6 +60,10 @@ def _npz(opening: Opening) -> Sheet:
     return from_arrow(table, str(opening.path))
 
 
+def _sqlite(opening: Opening) -> Sheet:
+    raise InputError(f"{opening.path} is an SQLite database; give it as sqlite:///{opening.path}, with a `query`")
+
+
 def _statistics(program: str, function: str) -> Format:
     return Format(f"a file from {program}", partial(read_statistics, program, function), ("encoding",))
 
@@ -73,6 +77,7 @@ FORMATS = {
     rb"PK\x03\x04": Format("a workbook", partial(_workbook, xlsx_lines), ("sheet", "header", "skip_rows")),
     rb"\xd0\xcf\x11\xe0": Format("a workbook", partial(_workbook, xls_lines), ("sheet", "header", "skip_rows")),
     rb"PAR1(?![ -~\t\r\n])": _PARQUET,  # a text file's first column may be called PAR1
+    rb"SQLite format 3\0": Format("a database", _sqlite),
     rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01": _statistics("Stata", "read_dta"),
     rb"\0{12}\xc2\xea\x81\x60": _statistics("SAS", "read_sas7bdat"),
     rb"HEADER RECORD\*{7}LIB": _statistics("SAS", "read_xport"),
@@ -124,9 +129,8 @@ def open_sheet(data: Any, reading: Reading, known: Collection[str], notes: list[
     if isinstance(data, DatabaseUrl):
         note_unused(reading, OF_FILES, f"{data} is a database", notes)
         return read_query(data, reading.query)
-    note_unused(reading, ["query"], f"{source_of(data)} is no database", notes)
     if not isinstance(data, Path):
-        note_unused(reading, OF_FILES, "the table is no file", notes)
+        note_unused(reading, (*OF_FILES, "query"), "the table is no file", notes)
         is_request = isinstance(data, Request)
         sheet = from_arrow(to_arrow(data.rows if is_request else data), source_of(data))
         return replace(sheet, row_word="row", strict=is_request)
@@ -134,5 +138,7 @@ def open_sheet(data: Any, reading: Reading, known: Collection[str], notes: list[
     with naming(data):
         found = _format_of(opening)
         sheet = found.read(opening)
-    note_unused(reading, (name for name in OF_FILES if name not in found.uses), f"{data} is {found.name}", notes)
+    note_unused(
+        reading, (name for name in (*OF_FILES, "query") if name not in found.uses), f"{data} is {found.name}", notes
+    )
     return replace(sheet, chunks=_named(sheet.chunks, sheet.source))

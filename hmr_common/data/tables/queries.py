@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hmr_common import deadlines
 from hmr_common.data.cells.guessing import Guesser
 from hmr_common.data.cells.misfits import Misfits
 from hmr_common.data.cells.plan import Plan, assemble, declared_notation, plan_for
@@ -65,6 +66,7 @@ class _Columns:
         self._guesser = Guesser(reading, self._misfits, sheet.semicolons)
 
     def _plan(self, column: Column, written: Arrow, lines: Array) -> Plan:
+        deadlines.check()
         factor, unit = self._conversion.factor(column.name, column.type), ""
         if column.type == "number":
             unit = self._misfits.unit_of(column.name, written, column.missing)
@@ -154,7 +156,10 @@ def table_queries(
     conversion, reading, asked, places = match.conversion, match.reading, match.asked, match.places
     names = conversion.names
     kept = columns.require(
-        map(conversion.new_name, keep), names, sheet.source, "--by or --group" if labelled else "--keep"
+        map(conversion.new_name, keep),
+        names,
+        sheet.source,
+        "--by or --group" if labelled else "--keep or `key`" if reading.key else "--keep",
     )
     types = columns.by_key(reading.types)
     wanted = {place: _wanted(c, types.get(column_key(c.name))) for place, c in zip(places, asked, strict=True)}

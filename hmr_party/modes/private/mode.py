@@ -39,7 +39,7 @@ from hmr_party.rows import holdout
 from hmr_party.rows.declared import Declared
 from hmr_party.state.entries import Noised, privacy_spent
 from hmr_party.state.shared import Contribution, Shared
-from hmr_party.state.stores import Fixed
+from hmr_party.state.stores import Fixed, PartyStore
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,11 @@ class PrivateMode(Mode):
 
     def _split(self, schema: Schema) -> tuple[_Split, str]:
         """With a digest of the rows, which stays here."""
+        if lost := PartyStore(self._store.database).declines_named_otherwise():
+            raise InputError(
+                f"a reviewer declined {listing(lost)}, and `key` has changed since, so a private run cannot tell which "
+                "row to leave out. Give `key` as it was"
+            )
         data = self._declared
         rows, keys = data.rows(schema, self.seat.folder)
         self._prepared.pass_on_notes()
