@@ -97,7 +97,7 @@ def cells(
     day_first: Annotated[bool | None, _file("How to read 01/02/2024.", "--day-first/--month-first")] = None,
     encoder: Annotated[
         str | None,
-        _file("A pretrained encoder for prose or images: a Hugging Face NAME[@REVISION] or a folder.", metavar="NAME"),
+        _file("A pretrained encoder for prose or images: a hub NAME, NAME@REVISION or a folder.", metavar="NAME"),
     ] = None,
 ) -> Settings:
     codes: dict[str, list[str]] = {}

@@ -10,12 +10,17 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from fastapi.testclient import TestClient
 
 import hmr
 from hmr.audit import audit
+from hmr.serving.app import Rules, make_app
+from hmr.serving.served import Choices, ModelFile
 from hmr_common.model.bundle import Bundle
+from hmr_common.settings import Reading
 from hmr_party.modes.private import measuring
 from hmr_party.state.entries import privacy_spent
+from tests.support.clinic import records
 from tests.support.data import command, result, sql
 from tests.support.hosts import free_addresses, succeed
 
@@ -57,6 +62,17 @@ def test_every_model_predicts_as_it_did():
     for name, path in MODELS.items():
         assert_predicts_as_recorded(hmr.load(path), name)
     assert_predicts_as_recorded(pickle.loads(Path("model.pickle").read_bytes()), "update")
+
+
+@pytest.mark.parametrize("name", ["gates", "gates-site", "update", "private"])
+def test_a_stored_model_is_served_and_notes_a_far_row(name):
+    expected = json.loads(Path(f"{name}.json").read_text())
+    new = pd.read_csv(expected["new"])
+    client = TestClient(make_app(ModelFile(Path(MODELS[name]), Choices(Reading(), {}, 0)), Rules()))
+    answer = client.post("/predict", json={"rows": records(new)}).json()
+    assert [each["label"] for each in answer["predictions"]] == expected["labels"] and answer["notes"] == []
+    (note,) = client.post("/predict", json={"rows": records(new[:1].assign(a=1e6))}).json()["notes"]
+    assert "column 'a': 1 row(s) have a value far from what any party had" in note
 
 
 def test_a_model_with_gates_still_exports():
