@@ -9,20 +9,18 @@ from urllib.parse import quote
 from hmr_common.errors import InputError
 
 _URL = re.compile(r"[A-Za-z][\w+]+://")
-_LIKE_A_URL = re.compile(r"[A-Za-z]{2}:/")  # as a mistyped one still is, or one for JDBC
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
-_PASSWORD_IN_FRONT = re.compile(r"(?:://|\w:/?(?=\w))[^:/]*:(.*)@", re.DOTALL)
-_PASSWORD_AS_OPTION = re.compile(r"(?:pass(?!file)|pwd|secret|token)\w*(?:=|%3D)(\$\{\w+\}|[^&;]*)", re.IGNORECASE)
 _SQLITE = re.compile(r"(sqlite[\w+]*:///)(?!file:|\$)(.+)")
-
-
-def _refuse_a_password(text: str) -> None:
-    passwords = [*_PASSWORD_IN_FRONT.findall(text), *_PASSWORD_AS_OPTION.findall(text)]
-    if any(password and not _VARIABLE.fullmatch(password) for password in passwords):
-        raise InputError(
-            "a database's URL must not hold its password. Write ${DB_PASSWORD} in its place, within single "
-            "quotes in a shell, and set that variable in the environment"
-        )
+# A colon and then `@`, unless a variable or nothing is between them, or the colon is a port's and the `@` an option's.
+_PASSWORD_IN_FRONT = re.compile(r"^[^:]*:/*[^:/]*:(?!(\$\{\w+\})?@|\d+/[^@]*\?).*@", re.DOTALL)
+_PASSWORD_AS_OPTION = re.compile(
+    r"(pass(?!file)|pwd|secret|token)\w*(=|%3D)(?!&|$|\$\{\w+\}($|[&;]|%3B))", re.IGNORECASE
+)
+_PASSWORD_IN_A_PATH = re.compile(r"\w:[^/\\$][^:]*@|\b(password|pwd)=", re.IGNORECASE)
+_NO_PASSWORD = (
+    "a database's URL must not hold its password. Write ${DB_PASSWORD} in its place, within single "
+    "quotes in a shell, and set that variable in the environment"
+)
 
 
 class DatabaseUrl:
@@ -32,7 +30,9 @@ class DatabaseUrl:
     """
 
     def __init__(self, text: str) -> None:
-        _refuse_a_password(text)
+        beyond_a_path = text.partition("?")[2] if _SQLITE.match(text) else text
+        if _PASSWORD_IN_FRONT.search(beyond_a_path) or _PASSWORD_AS_OPTION.search(beyond_a_path):
+            raise InputError(_NO_PASSWORD)
         self._text = text
         self.snapshots: dict[str, Any] = {}
 
@@ -75,8 +75,8 @@ def located(given: str | os.PathLike[str] | DatabaseUrl, folder: Path | None = N
         return DatabaseUrl(str(given))  # each party takes a snapshot of its own
     if not (isinstance(given, str) and _URL.match(given)):
         path = folder / Path(given).expanduser() if folder else Path(given)
-        if _LIKE_A_URL.search(str(given)) and not os.path.lexists(path):  # a message would quote it
-            _refuse_a_password(str(given))
+        if _PASSWORD_IN_A_PATH.search(str(given)) and not os.path.lexists(path):
+            raise InputError(_NO_PASSWORD)  # it is a mistyped URL, or one for JDBC, and a message would quote it
         return path
     if folder and (sqlite := _SQLITE.fullmatch(given)):
         return DatabaseUrl(f"{sqlite[1]}{folder / sqlite[2]}")

@@ -86,7 +86,10 @@ class Embedder:
 
     def _embed_texts(self, texts: list[tuple[bytes, str]], result: "_Result") -> None:
         tokenizer, runner = self._tokenizer, self._runner
-        tokens = [tokenizer.read(text) for _, text in texts]
+        tokens = []
+        for _, text in texts:
+            deadlines.check()
+            tokens.append(tokenizer.read(text))
         for places in batches(tokens, runner.tokens_a_batch):
             batch = [tokens[place] for place in places]
             vectors = self._run(tokenizer.inputs(batch), len(batch))

@@ -19,6 +19,10 @@ from hmr_party.state.entries import Sent
 from hmr_party.state.stores import PartyStore
 
 MOST_WAITING = 5  # rows in the review queue
+_DECLINE_A_COPY = """
+INSERT OR IGNORE INTO reviews (row, source, label, receivers, decision, time)
+SELECT row, ?, label, receivers, decision, time FROM reviews WHERE id = ? AND decision = 'declined'
+"""
 
 
 class Permissions:
@@ -158,14 +162,28 @@ class Permissions:
         return {self.identity(index)[0]: index for index in range(len(self._local.training))}
 
     def _rename_reviews(self) -> None:
-        """After `key` has changed, each reviewed row that is found by its content gets its new name."""
-        store = PartyStore(self._database)
+        """After `key` has changed, each reviewed row that is found by its content gets its new name.
+
+        A private run goes by names alone, and any copy may be the row that was declined. So each copy gets the decline.
+        """
+        store, local = PartyStore(self._database), self._local
+        if not (words := store.earlier_words):
+            return
+        names: dict[str, list[str]] = {}
+        for content, source in map(self.identity, range(len(local.training))):
+            names.setdefault(content, []).append(source)
+        for place, y in enumerate(local.held_back.y):
+            content = self._hash(local.held_back_unemptied[[place]], y)
+            names.setdefault(content, []).append(str(local.held_back_sources[place]))
         with self._database.transaction():
-            for number, content in self._database.query("SELECT id, row FROM reviews") if store.earlier_words else ():
-                if number in store.earlier_words and content in self._contents:
-                    source = self.identity(self._contents[content])[1]
-                    self._database.query("UPDATE OR IGNORE reviews SET source = ? WHERE id = ?", source, number)
-                    store.earlier_words = {n: word for n, word in store.earlier_words.items() if n != number}
+            for number, content in self._database.query("SELECT id, row FROM reviews"):
+                if number in words and content in names:
+                    first, *copies = names[content]
+                    self._database.query("UPDATE OR IGNORE reviews SET source = ? WHERE id = ?", first, number)
+                    for source in copies:
+                        self._database.query(_DECLINE_A_COPY, source, number)
+                    del words[number]
+            store.earlier_words = words
 
     def _declines(self) -> Callable[[str, str, int], bool] | None:
         """Whether a row is declined, by its content, source and class. None if no row is.

@@ -3,18 +3,17 @@
 import io
 import json
 import os
+from datetime import date
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 from sklearn.linear_model import LogisticRegression
 
 import hmr
 from benchmarks import postgres
 from hmr import InputError
-from hmr_common.data.cells.plan import Plan
 from hmr_common.data.readers import databases
 from hmr_common.data.readers.table_files import open_sheet
 from hmr_common.locations import DatabaseUrl, located
@@ -182,16 +181,41 @@ def test_a_wrong_query_or_key_is_named_and_changes_nothing(url, query, key, mess
         "jdbc:postgresql://127.0.0.1:1/db?user=reader&password=barley",
         "postgresql://127.0.0.1:1/db;user=reader;password=barley",
         " postgresql:/reader:barley@127.0.0.1:1/db",
+        "postgresql://reader@127.0.0.1:1/db?password=;barley",
+        "postgresql://reader@127.0.0.1:1/db?password=${A}barley",
+        "postgresql:///reader:barley@127.0.0.1:1/db",
+        "postgresql+psycopg2//reader:barley@127.0.0.1:1/db",
+        "host=127.0.0.1 user=reader password=barley",
         "mssql+pyodbc:///?odbc_connect=UID%3Dreader%3BPWD%3Dbarley",
     ],
 )
 def test_a_password_in_a_url_is_refused_and_not_repeated(url):
+    with pytest.raises(InputError, match="must not hold its password") as refusal:
+        located(url)
+    assert "barley" not in str(refusal.value)
+
+
+def test_no_command_repeats_such_a_password():
+    url = "postgresql://reader:barley@127.0.0.1:1/db"
     Path("run.toml").write_text(f'[[party]]\ndata = "{url}"')
-    for words in (["run", url], ["run", "run.toml"], ["run", "a.csv", "--test", url], ["split", url]):
+    runs = ["run", url], ["run", "run.toml"], ["run", "a.csv", "--test", url]
+    for words in (*runs, ["split", url], ["predict", "m.hmr", url], ["evaluate", "m.hmr", url]):
         said = command(*words, "--debug", status=2).stderr
         assert "must not hold its password" in said and "barley" not in said
-    for words in (["predict", "m.hmr", url], ["evaluate", "m.hmr", url]):
-        assert "must not hold its password" in command(*words, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "sqlite:////data/tokens=512/a:b@c.db",
+        "postgresql://127.0.0.1:1/db?user=me@corp&password=${A}&passfile=x",
+        "postgresql://${USER}:${A}@127.0.0.1:1/db",
+        "postgresql://reader@[::1]:1/db",
+        "C:/Users/me@corp/a.csv",
+    ],
+)
+def test_what_holds_no_password_is_taken(data):
+    assert str(located(data)) == data
 
 
 def test_a_wrong_or_unset_password_is_explained_and_not_shown(postgresql):
@@ -254,8 +278,24 @@ def test_no_cell_of_postgresqls_stops_the_reading(postgresql):
     usual = "'2020-01-31', '2020-01-31 12:00+02', '10:00', '1', 2"
     query = f"SELECT * FROM (VALUES ({odd}, ARRAY['0044-03-15 BC'::date]), ({usual}, NULL)) AS t (a, b, c, d, e, f)"
     a, b, *_ = columns_of(postgresql, query)
-    assert a == ["infinity", "2020-01-31"]
-    assert Plan("date").read(pa.array(b)).tolist() == pytest.approx([np.nan, 1580464800 / 86400], nan_ok=True)
+    assert (a, b[0], b[1].timestamp()) == ([None, date(2020, 1, 31)], None, 1580464800)
+
+
+def test_postgresqls_encoding_and_styles_stop_nothing(postgresql):
+    server, _, name = postgresql.rpartition("/")
+    with engine(postgresql).connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        connection.exec_driver_sql(f"CREATE DATABASE {name}_w ENCODING WIN1252 LOCALE 'C' TEMPLATE template0")
+        for setting in ("DateStyle = 'SQL, DMY'", "IntervalStyle = iso_8601"):
+            connection.exec_driver_sql(f"ALTER DATABASE {name}_w SET {setting}")
+    query = r"SELECT E'caf\xe9\x81', timestamptz '2020-01-31 12:00+02', interval '2 days'"
+    (text,), (moment,), (span,) = columns_of(f"{server}/{name}_w", query)
+    assert (text, moment.timestamp(), span.days) == ("café\\x81", 1580464800, 2)
+
+
+def test_an_sqlite_file_with_an_odd_name_and_a_full_text_table_is_read():
+    execute("sqlite:///a.db", "CREATE VIRTUAL TABLE t USING fts5(note)", "INSERT INTO t VALUES ('cough')")
+    Path("a.db").rename("é #1.db")
+    assert columns_of("sqlite:///é #1.db", "SELECT * FROM t") == [["cough"]]
 
 
 @pytest.mark.parametrize("query", ["PRAGMA journal_mode = WAL", "ATTACH 'b.db' AS b", "VACUUM INTO 'b.db'"])
@@ -281,7 +321,9 @@ def test_a_decline_outlasts_a_new_key():
     with pytest.raises(InputError, match=f"declined 'line {step['source']}', and `key` has changed"):
         simulate(files, **private, key="id")
     key = str(7000 + int(step["source"]) - 2)
+    own = frames[step["sender"]]
+    write({step["sender"]: pd.concat([own, own[own["id"] == int(key)].assign(id=7999)])})
     trace = simulate(files, **run, key="id", strategy="paper", budget=3, new_run=True).trace
     assert (step["sender"], key) not in [(each["sender"], each["source"]) for each in trace]
-    assert sql(state, "SELECT source FROM reviews") == [(key,)]
+    assert sql(state, "SELECT source FROM reviews ORDER BY id") == [(key,), ("7999",)]
     assert simulate(files, **private, key="id").summary["private"]

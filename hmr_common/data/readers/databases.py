@@ -57,20 +57,31 @@ class Snapshot:
         self._file.close()
 
 
+def _may_sqlite(action: int, name: str | None, *_: object) -> int:
+    """Full-text tables ask for `data_version` whenever they are read."""
+    is_barred = action == sqlite3.SQLITE_ATTACH or (action == sqlite3.SQLITE_PRAGMA and name != "data_version")
+    return sqlite3.SQLITE_DENY if is_barred else sqlite3.SQLITE_OK
+
+
 def _prepare_sqlite(connection: Any) -> None:
-    """No cell stops the reading, and no statement changes the file or makes another."""
+    """No cell stops the reading, and no statement makes another file."""
     connection.text_factory = encodable
-    connection.execute("PRAGMA query_only = ON")
-    barred = sqlite3.SQLITE_PRAGMA, sqlite3.SQLITE_ATTACH
-    connection.set_authorizer(lambda action, *_: sqlite3.SQLITE_DENY if action in barred else sqlite3.SQLITE_OK)
+    connection.set_authorizer(_may_sqlite)
 
 
 def _prepare_psycopg(connection: Any) -> None:
-    """No cell stops the reading. JSON comes as text, and so does a time that Python cannot hold, such as infinity."""
+    """No cell stops the reading. JSON comes as text. A time that Python cannot hold, such as infinity, is missing."""
     from psycopg import DataError, adapt, adapters, pq
-    from psycopg.types.string import TextLoader
 
-    class OrText(adapt.Loader):
+    connection.execute("SET DateStyle = ISO; SET IntervalStyle = postgres")  # the only styles that psycopg reads
+    connection.commit()
+    encoding = connection.info.encoding.replace("ascii", "utf-8")  # such a database holds whatever it was sent
+
+    class Text(adapt.Loader):
+        def load(self, data: Any) -> str:
+            return bytes(data).decode(encoding, "backslashreplace")
+
+    class OrMissing(adapt.Loader):
         def __init__(self, oid: int, context: Any = None) -> None:
             usual = adapters.get_loader(oid, pq.Format.TEXT)
             assert usual
@@ -80,25 +91,33 @@ def _prepare_psycopg(connection: Any) -> None:
             try:
                 return self._usual.load(data)
             except (DataError, OverflowError, ValueError):
-                return bytes(data).decode()
+                return None
 
     for kind in ("date", "timestamp", "timestamptz", "time", "timetz", "interval"):
-        connection.adapters.register_loader(kind, OrText)
-    for kind in ("json", "jsonb"):
-        connection.adapters.register_loader(kind, TextLoader)
+        connection.adapters.register_loader(kind, OrMissing)
+    # In UTF-8 the server has checked its texts, and the driver's own loader is quicker. 0 stands for unknown types.
+    texts = () if connection.info.encoding == "utf-8" else ("text", "varchar", "bpchar", "name", 0)
+    for textual in ("json", "jsonb", *texts):
+        connection.adapters.register_loader(textual, Text)
+
+
+def _read_only(address: Any, url: DatabaseUrl) -> Any:
+    """For SQLite, which would otherwise make a missing file, and tidy up one that it finds."""
+    if "uri" not in address.query:
+        if not (path := Path(address.database or "")).is_file():
+            remedy = "A whole path takes four slashes, as in sqlite:////a.db"
+            raise InputError(f"cannot read {url}: there is no such file. {remedy}")
+        address = address.set(database=path.absolute().as_uri())
+    return address.update_query_dict({"uri": "true", "mode": "ro"})
 
 
 @contextmanager
 def _reading(url: DatabaseUrl) -> Iterator[Any]:
-    """A connection that commits nothing."""
+    """A connection that commits nothing of the query's."""
     import sqlalchemy
 
     address = sqlalchemy.make_url(url.in_full())
-    backend = address.get_backend_name()
-    if backend == "sqlite" and "uri" not in address.query and not Path(address.database or "").is_file():
-        raise InputError(
-            f"cannot read {url}: there is no such file. A whole path takes four slashes, as in sqlite:////a.db"
-        )
+    address = _read_only(address, url) if address.get_backend_name() == "sqlite" else address
     with sqlalchemy.create_engine(address, poolclass=sqlalchemy.NullPool).connect() as connection:
         if prepare := {"pysqlite": _prepare_sqlite, "psycopg": _prepare_psycopg}.get(address.get_driver_name()):
             prepare(connection.connection.driver_connection)

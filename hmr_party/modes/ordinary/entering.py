@@ -102,7 +102,7 @@ def _context(data: OwnData, schema: Schema, seat: Seat, local: LocalData, kept: 
     permissions = Permissions(data.settings, schema, local, seat.log, seat.store.runs, record)
     if lost := PartyStore(seat.store.database).declines_named_otherwise():
         data.note(
-            f"`key` has changed, and no training row is now the same as the declined {listing(lost)}. "
+            f"`key` has changed, and no row is now the same as the declined {listing(lost)}. "
             "If that row was edited, or the columns changed, take it out of the data, or it may be sent"
         )
     usable, rows = np.sort(permissions.for_statistics), local.training.rows
