@@ -39,8 +39,7 @@ class Model:
         if bundle.shortfall:
             warnings.warn(bundle.shortfall, stacklevel=3)
         self._combiner = Combiner(bundle)
-        known = sorted({bundle.schema.positions[label] for model in bundle.models for label in model.manifest.classes})
-        labels = typed_classes(bundle.schema)[known]
+        labels = typed_classes(bundle.schema)[self._combiner.class_numbers]
         # scikit-learn's metrics expect the columns of probabilities in NumPy's sorted order.
         self._order = np.argsort(labels, kind="stable")
         self._labels = labels

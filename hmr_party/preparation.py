@@ -18,15 +18,17 @@ class Preparation:
     """The two kinds of run read a party's files differently, so the files are read once it is known how."""
 
     def __init__(self, settings: PartySettings, note: Callable[[str], None]) -> None:
-        self.settings, self.note = settings, note
-        self.ordinary = OrdinaryPrepared(settings, note)
-        self.private = PrivatePrepared(settings, note)
+        self.note = note
+        self._prepare(settings)
+
+    def _prepare(self, settings: PartySettings) -> None:
+        self.settings = settings
+        self.ordinary = OrdinaryPrepared(settings, self.note)
+        self.private = PrivatePrepared(settings, self.note)
 
     def read_again(self) -> None:
         """For a process that stays for another run."""
-        self.settings = self.settings.but(data=located(self.settings.data))
-        self.ordinary = OrdinaryPrepared(self.settings, self.note)
-        self.private = PrivatePrepared(self.settings, self.note)
+        self._prepare(self.settings.but(data=located(self.settings.data)))
 
     def for_run(self, run: RunSettings) -> Prepared:
         """Refuses a run that this party cannot take part in, or whose kind its policy forbids."""

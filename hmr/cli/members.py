@@ -6,6 +6,7 @@ import typer
 
 from hmr.cli.hosts import FederationFolder, Hours
 from hmr_common.errors import plain
+from hmr_common.names import SCHEDULER
 
 app = typer.Typer(no_args_is_help=True, help="Add, revoke and renew members, between runs.")
 
@@ -51,7 +52,7 @@ def renew(folder: FederationFolder, name: str, hours: Hours = 168) -> None:
 
     federation = Federation(folder)
     settings = federation.settings
-    if name in {settings.scheduler_name, "scheduler"} - {*settings.parties, *settings.clients}:
+    if name in {settings.scheduler_name, SCHEDULER} - {*settings.parties, *settings.clients}:
         federation.renew_scheduler()
         console.say("Renewed the scheduler's certificate. Restart the scheduler to use it.")
     else:

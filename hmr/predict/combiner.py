@@ -56,7 +56,7 @@ class Combiner:
         self.parties = [model.manifest.party for model in bundle.models]
         known = {label for model in bundle.models for label in model.manifest.classes}
         self.classes = [label for label in self.schema.classes if label in known]  # the columns of its scores
-        self._numbers = np.array([self.schema.positions[label] for label in self.classes])
+        self.class_numbers = np.array([self.schema.positions[label] for label in self.classes])
         self._runtime = LocalRuntime(_THREADS, bounded=True)
         self._embedding: Embedding | None = None
 
@@ -85,7 +85,7 @@ class Combiner:
         """A session of the whole model as one graph, which scores a row ten times as fast as its parts do in turn."""
         if sum(len(self.bundle.parts[base]) for base in self.bundle.bases) > _ONE_GRAPH_BYTES:
             return None
-        return open_session(scoring_graph(self.bundle, self._numbers).SerializeToString(), _THREADS, bounded=True)
+        return open_session(scoring_graph(self.bundle, self.class_numbers).SerializeToString(), _THREADS, bounded=True)
 
     @cached_property
     def _width(self) -> int:
@@ -102,7 +102,7 @@ class Combiner:
         scores, parties = run_in_time(self._whole, [SCORES, PARTIES], rows.inputs, "the model")
         if scores.shape != (len(rows), len(self.classes)) or not ((scores >= 0) & (scores <= 1.0001)).all():
             raise Refused("it did not give a score from 0 to 1 for each row and class")
-        return MaxModel(self._numbers, scores, parties.astype(np.intp))
+        return MaxModel(self.class_numbers, scores, parties.astype(np.intp))
 
     def __call__(self, rows: Rows) -> Iterator[MaxModel]:
         size = max(1, min(_SCORES_AT_ONCE // self._width, batch_size(rows)))

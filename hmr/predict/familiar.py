@@ -117,11 +117,8 @@ class Inspection:
 
     def _on_empty_columns(self) -> list[str]:
         familiar, columns = self._familiar, self._familiar.columns
-        if self._rows < 2:
-            return []
-        if not (
-            empty := np.flatnonzero(familiar.expected & (self._present == 0) & (self._rows >= familiar.telling))
-        ).size:
+        empty = np.flatnonzero(familiar.expected & (self._present == 0) & (self._rows >= familiar.telling))
+        if self._rows < 2 or not empty.size:
             return []
         return [
             f"{self._source}: every cell of column {listing(columns[place].name for place in empty)} is missing, "

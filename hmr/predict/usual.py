@@ -45,15 +45,15 @@ class Usual:
         # A column that is negative on average at some party is no amount.
         amounts = np.where((means + self._offsets < 0).any(axis=0), np.nan, means + self._offsets)
         long_tail = _log_normal(amounts, spreads, _FAR_LOG_SPREADS) - self._offsets
-        self._least = _lowest(means - _FAR_SPREADS * spreads)
-        self._most = _highest(np.fmax(means + _FAR_SPREADS * spreads, long_tail))
         self._low = _lowest(means - _UNUSUAL_SPREADS * spreads)
-        # Where even 0 is unusual, a negative cell is most likely a code for a missing one.
-        self._least = np.where(self._low + self._offsets > 0, np.maximum(self._least, -self._offsets), self._least)
-        days = _FAR_SPREADS * spreads + _FAR_DAYS
-        self._least = np.where(is_date, _lowest(found.means - days), self._least)
-        self._most = np.where(is_date, _highest(found.means + days), self._most)
         self._high = _highest(means + _UNUSUAL_SPREADS * spreads)
+        least = _lowest(means - _FAR_SPREADS * spreads)
+        # Where even 0 is unusual, a negative cell is most likely a code for a missing one.
+        least = np.where(self._low + self._offsets > 0, np.maximum(least, -self._offsets), least)
+        most = _highest(np.fmax(means + _FAR_SPREADS * spreads, long_tail))
+        days = _FAR_SPREADS * spreads + _FAR_DAYS
+        self._least = np.where(is_date, _lowest(found.means - days), least)
+        self._most = np.where(is_date, _highest(found.means + days), most)
         self._small = _lowest(_log_normal(amounts, spreads, -_UNUSUAL_SPREADS))
         is_code = np.abs(means - np.rint(means)) < spreads / 2
         self._usual_code = _lowest(np.where(is_code, np.rint(means), np.nan))

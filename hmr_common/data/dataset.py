@@ -59,9 +59,9 @@ class Request:
 
 def source_of(data: Any) -> str:
     """What messages call data to predict for."""
-    return (
-        str(data) if isinstance(data, str | Location) else "the request" if isinstance(data, Request) else "the table"
-    )
+    if isinstance(data, str | Location):
+        return str(data)
+    return "the request" if isinstance(data, Request) else "the table"
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import hmac
 import json
+import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
@@ -19,6 +20,7 @@ from hmr_party.state.entries import Sent
 from hmr_party.state.stores import PartyStore
 
 MOST_WAITING = 5  # rows in the review queue
+_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,18}")  # as `str` writes one of 64 bits
 _DECLINE_A_COPY = """
 INSERT OR IGNORE INTO reviews (row, source, label, receivers, decision, time)
 SELECT row, ?, label, receivers, decision, time FROM reviews WHERE id = ? AND decision = 'declined'
@@ -83,6 +85,11 @@ class Permissions:
             self._hashes[index] = self._hash(row, self._local.training.y[index])
         return self._hashes[index], str(self._local.sources[index])
 
+    def _held_back_identity(self, place: int) -> tuple[str, str]:
+        local = self._local
+        content = self._hash(local.held_back_unemptied[[place]], local.held_back.y[place])
+        return content, str(local.held_back_sources[place])
+
     def _hash(self, row: Rows, y: int) -> str:
         content = row.fingerprint() + self._schema.classes[y]
         return hmac.new(self._secret, content.encode(), "sha256").hexdigest()[:32]
@@ -93,8 +100,7 @@ class Permissions:
         allowed = local.held_back_consent & ~np.isin(local.held_back.y, self.barred)
         if is_declined := self._declines():
             for place, y in enumerate(local.held_back.y):
-                content = self._hash(local.held_back_unemptied[[place]], y)
-                allowed[place] &= not is_declined(content, str(local.held_back_sources[place]), y)
+                allowed[place] &= not is_declined(*self._held_back_identity(place), y)
         return np.asarray(allowed)
 
     def counted_as(self, index: int) -> tuple[str, str]:
@@ -170,11 +176,10 @@ class Permissions:
         if not (words := store.earlier_words):
             return
         names: dict[str, list[str]] = {}
-        for content, source in map(self.identity, range(len(local.training))):
+        training = map(self.identity, range(len(local.training)))
+        held_back = map(self._held_back_identity, range(len(local.held_back)))
+        for content, source in (*training, *held_back):
             names.setdefault(content, []).append(source)
-        for place, y in enumerate(local.held_back.y):
-            content = self._hash(local.held_back_unemptied[[place]], y)
-            names.setdefault(content, []).append(str(local.held_back_sources[place]))
         with self._database.transaction():
             for number, content in self._database.query("SELECT id, row FROM reviews"):
                 if number in words and content in names:
@@ -204,18 +209,23 @@ class Permissions:
             return np.zeros(len(indices), bool)
         return np.array([is_declined(*self.identity(index), self._local.training.y[index]) for index in indices], bool)
 
+    def _rows_named(self, source: str) -> list[int]:
+        """A name that was stored under an earlier `key` may be no number, though today's names are."""
+        sources = self._local.sources
+        is_numbered = sources.dtype != object
+        if is_numbered and not _WHOLE_NUMBER.fullmatch(source):
+            return []
+        return list(map(int, np.flatnonzero(sources == (int(source) if is_numbered else source))))
+
     def reviews(self, decision: str) -> list[tuple[int, set[str]]]:
         """The rows of this run's data with that decision, and the receivers that it is about."""
         found = []
         statement = "SELECT row, source, receivers FROM reviews WHERE decision = ? ORDER BY id"
-        if listed := self._database.query(statement, decision):
-            sources = self._local.sources.astype(str)
-            for key, source, receivers in listed:
-                matches = np.flatnonzero(sources == source)
-                same = [int(index) for index in matches if self.identity(int(index))[0] == key]
-                if not same and key in self._contents:  # the row has moved
-                    same = [self._contents[key]]
-                found += [(index, set(json.loads(receivers))) for index in same]
+        for key, source, receivers in self._database.query(statement, decision):
+            same = [index for index in self._rows_named(source) if self.identity(index)[0] == key]
+            if not same and key in self._contents:  # the row has moved
+                same = [self._contents[key]]
+            found += [(index, set(json.loads(receivers))) for index in same]
         return found
 
     def _show_waiting(self) -> None:

@@ -32,8 +32,8 @@ class Hub(BaseHTTPRequestHandler):
         path = urlsplit(self.path).path.removeprefix("/api/models").removeprefix(f"/{NAME}").strip("/")
         kind, revision, *file = path.split("/", 2) if path else ("revision", "main")
         commit = self.server.main if revision == "main" else revision
-        if self.server.status or commit not in self.server.commits:
-            return self.reply(self.server.status or 404, b"{}", {"X-Error-Code": "RevisionNotFound"})
+        if commit not in self.server.commits:
+            return self.reply(404, b"{}", {"X-Error-Code": "RevisionNotFound"})
         files = {each.name: each.read_bytes() for each in self.server.commits[commit].iterdir()}
         tags = {name: hashlib.sha1(content).hexdigest() for name, content in files.items()}
         if kind == "resolve":
@@ -73,7 +73,7 @@ def empty_cache(monkeypatch, name):
 def server(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as started:
         started.commits = {FIRST: tiny_text(Path("first").absolute()), SECOND: tiny_text(Path("second").absolute(), 1)}
-        started.main, started.status, started.asked = FIRST, None, []
+        started.main, started.asked = FIRST, []
         started.url = f"http://127.0.0.1:{started.server_port}"
         threading.Thread(target=started.serve_forever, args=(0.01,), daemon=True).start()
         point_at(monkeypatch, started.url)

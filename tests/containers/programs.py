@@ -8,9 +8,9 @@ from tests.support.data import ROOT
 IMAGE = "hmr-multiparty"
 
 
-def call(*arguments, status=0, **options):
+def call(*arguments, **options):
     done = subprocess.run(list(map(str, arguments)), capture_output=True, text=True, timeout=1200, **options)
-    assert status is None or done.returncode == status, done.stdout[-4000:] + done.stderr[-4000:]
+    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
     return done.stdout
 
 

@@ -20,7 +20,7 @@ def wait_until_healthy(name, up):
 
 
 def test_it_runs_to_a_model_and_a_passing_audit_twice(image, processes):
-    models = []
+    contents, owners = set(), set()
     for turn in range(2):
         up = processes.start([*COMPOSE, "up"])
         if turn == 0:  # without systemd, podman runs a health check only when it is asked to
@@ -34,6 +34,8 @@ def test_it_runs_to_a_model_and_a_passing_audit_twice(image, processes):
         assert "The logs and the ledger agree" in audited and all(f"\n{name}: " in f"\n{audited}" for name in PARTIES)
         for name in PARTIES:
             assert json.loads((volume(name) / "state/result.json").read_text())["accuracy"]["final"] > 0.9
-            models.append(volume(name) / "state/model.hmr")
-    assert len({path.read_bytes() for path in models}) == 1
-    assert {path.stat().st_uid for path in models} == {1000}
+            model = volume(name) / "state/model.hmr"
+            contents.add(model.read_bytes())
+            owners.add(model.stat().st_uid)
+    assert len(contents) == 1
+    assert owners == {1000}

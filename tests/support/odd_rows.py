@@ -149,7 +149,7 @@ def _frame(path, rows):
 
 
 def _sqlite(path, rows):
-    """Its columns have no type, so each cell keeps its own. One in three sizes is a negative zero."""
+    """Its columns have no type, so each cell keeps its own. Some sizes become a negative zero."""
     with closing(sqlite3.connect(path)) as database, database:
         database.execute(f"CREATE TABLE cases ({', '.join(NAMES)})")
         for size, *others in rows:

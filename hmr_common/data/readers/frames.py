@@ -68,17 +68,20 @@ def common_type(parts: Sequence[Arrow]) -> Any:
 
 
 def as_type(cells: Arrow, kind: Any) -> Arrow:
-    """A zero loses its sign in text, so it loses it in any type. Or one row could change how others are read."""
-    cells = pc.add(cells, 0.0) if cells.type == pa.float64() else cells
     is_written = kind == pa.string() and cells.type != pa.null()
     return written_out(cells) if is_written else cells.cast(kind, safe=False)
+
+
+def _with_plain_zeros(cells: Arrow) -> Arrow:
+    """A zero loses its sign in text, so it loses it in any type. Or one row could change how others are read."""
+    return pc.add(cells, 0.0) if cells.type == pa.float64() else cells
 
 
 def column_of(cells: Collection[Any]) -> Arrow:
     """From Python's objects. Arrow would convert each cell to suit the others, so each type is converted alone."""
     if set(map(type, cells)) - {type(None)} in ({int}, {float}, {str}, {bool}, {date}):
         with suppress(*_CANNOT_HOLD):
-            return as_type(whole := pa.array(cells, from_pandas=True), whole.type)
+            return _with_plain_zeros(pa.array(cells, from_pandas=True))
     import pandas as pd
 
     objects = np.frompyfunc(_as_builtin, 1, 1)(np.fromiter(cells, object, len(cells)))
@@ -86,7 +89,7 @@ def column_of(cells: Collection[Any]) -> Arrow:
     kinds = defaultdict(list)
     for place in np.flatnonzero(~gaps).tolist():
         kinds[type(objects[place]), str(getattr(objects[place], "tzinfo", ""))].append(place)
-    parts = [_of_one_type(objects[places]) for places in kinds.values()] or [pa.nulls(0)]
+    parts = [_with_plain_zeros(_of_one_type(objects[places])) for places in kinds.values()] or [pa.nulls(0)]
     kind = common_type(parts)
     parts = [as_type(part, kind) for part in parts]
     order = np.concatenate([*kinds.values(), np.flatnonzero(gaps)])

@@ -26,6 +26,7 @@ from hmr_common.locations import DatabaseUrl
 from hmr_common.settings import Reading
 
 OF_FILES = ("separator", "encoding", "sheet", "header", "skip_rows")  # settings that only some formats have a use for
+OF_SOURCES = (*OF_FILES, "query")
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,7 @@ def open_sheet(data: Any, reading: Reading, known: Collection[str], notes: list[
         note_unused(reading, OF_FILES, f"{data} is a database", notes)
         return read_query(data, reading.query)
     if not isinstance(data, Path):
-        note_unused(reading, (*OF_FILES, "query"), "the table is no file", notes)
+        note_unused(reading, OF_SOURCES, "the table is no file", notes)
         is_request = isinstance(data, Request)
         sheet = from_arrow(to_arrow(data.rows if is_request else data), source_of(data))
         return replace(sheet, row_word="row", strict=is_request)
@@ -138,7 +139,5 @@ def open_sheet(data: Any, reading: Reading, known: Collection[str], notes: list[
     with naming(data):
         found = _format_of(opening)
         sheet = found.read(opening)
-    note_unused(
-        reading, (name for name in (*OF_FILES, "query") if name not in found.uses), f"{data} is {found.name}", notes
-    )
+    note_unused(reading, (name for name in OF_SOURCES if name not in found.uses), f"{data} is {found.name}", notes)
     return replace(sheet, chunks=_named(sheet.chunks, sheet.source))

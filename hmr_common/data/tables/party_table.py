@@ -74,7 +74,8 @@ class PartyTable:
     def _name_rows_by(self, key: str, plainly: bool, is_ordered: bool) -> None:
         """A database gives its rows in any order, so they are put in the key's. Then one content gives one model."""
         if not is_ordered and len(self.lines):
-            self._order = pc.sort_indices(cells if (cells := self.cells(key)).null_count < len(cells) else self.lines)
+            cells = self.cells(key)
+            self._order = pc.sort_indices(cells if cells.null_count < len(cells) else self.lines)
         self.lines, self.row_word = row_names(self.cells(key)), key
         coded = pa.array(self.lines).dictionary_encode()
         if self.lines.dtype == object and (gaps := int((self.lines == "").sum())):

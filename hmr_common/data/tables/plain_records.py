@@ -16,7 +16,7 @@ from hmr_common.data.cells.plan import LARGEST, Plan, plan_for
 from hmr_common.data.dataset import Query, Request
 from hmr_common.data.readers.frames import column_of
 from hmr_common.data.readers.sheets import Sheet
-from hmr_common.data.readers.table_files import OF_FILES
+from hmr_common.data.readers.table_files import OF_SOURCES
 from hmr_common.data.tables.queries import Match
 from hmr_common.errors import InputError
 from hmr_common.rows import NUMBERS, TEXTS, Array, Rows
@@ -120,7 +120,7 @@ class PlainRecords:
         self._schema, self._reading, self._known = schema, reading, known
         # Names that the settings give go by a column's place, and an encoder takes far longer than any reader.
         self._applies = not (
-            schema.image or schema.encoder or reading.columns or reading.model_fields_set & {*OF_FILES, "query", "key"}
+            schema.image or schema.encoder or reading.columns or reading.model_fields_set & {*OF_SOURCES, "key"}
         )
         self._layout = lru_cache(maxsize=8)(self._new_layout)
 
