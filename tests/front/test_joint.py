@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import hmr
 from hmr.audit import audit
@@ -21,6 +22,7 @@ from hmr_party.strategies.tuned import joint_descent, joint_fitting
 from tests.support.data import command, result, ring, simulate, stripes, three, write
 from tests.support.joint import QUICK, bent, sites
 from tests.support.logs import entries
+from tests.support.wards import ward
 
 FRESH = bent(2000, 9)
 
@@ -269,3 +271,14 @@ def test_a_damaged_joint_model_is_refused():
         Joint.from_bytes(pack(arrays | {"layer0": arrays["layer0"][0]}, **fields))
     with pytest.raises(Refused, match="not of the size"):
         Share(np.zeros(2), 1.0).total_of(b"short")
+
+
+def test_where_the_own_models_are_right_already_it_does_no_harm():
+    """The risk is logistic in the columns, so a gain on the few check rows is chance."""
+    fresh, changes = ward(20_000, 99, columns=3, start=-1), []
+    for seed in range(8):
+        parties = [ward(500, [seed, party], columns=3, start=-1) for party in range(3)]
+        models = (run(parties, holdout=0, budget=0, tuning=QUICK).model for run in (simulate, joint))
+        plain, mixed = (roc_auc_score(fresh["label"] == "died", model.predict_proba(fresh)[:, 0]) for model in models)
+        changes.append(mixed - plain)
+    assert min(changes) > -0.001

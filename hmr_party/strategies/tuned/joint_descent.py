@@ -12,6 +12,7 @@ from hmr_common.model.arrays import Layers, logits_of
 from hmr_common.rows import Array
 from hmr_party.joint.shares import Steps, part_of_a_mean
 from hmr_party.strategies.tuned import network
+from hmr_party.strategies.tuned.joint_jitter import Jitter
 
 _MOST_LOSS = 12.0  # of one check row, such as one with a wrong label
 _LINEAR_BOUND = 64.0  # of a party's mean loss, and of each number in its mean gradient
@@ -32,8 +33,10 @@ class OwnRows:
 
     x: Array
     y: Array
+    cases: Array
     weights: Array
     fraction: float
+    jittered: Array  # `x` as it goes into sums. Of check rows only losses are added up, so theirs is `x` itself
 
     def loss(self, logits: Array) -> float:
         true = log_softmax(logits, axis=1)[np.arange(len(self.y)), self.y]
@@ -67,6 +70,8 @@ class Linear:
     """Logistic regression by L-BFGS (Nocedal, 1980). SciPy's cannot be paused while a round's total is awaited."""
 
     model: Array
+    log_prior: Array
+    jitter: Jitter
     penalty: float = _FIRST_PENALTY
     _history: list[tuple[Array, Array]] = field(default_factory=list)  # steps, and the changes in the gradient
 
@@ -77,23 +82,33 @@ class Linear:
     def fit(self, rows: OwnRows, check: OwnRows, most_rounds: int) -> Steps[None]:
         """The penalty is lowered in steps, until the check rows' loss rises."""
         penalty, least = self.penalty, math.inf
-        point = yield from _evaluate(self.model, rows, check)
+        evaluate = self._objective(rows, check)
+        point = yield from evaluate(self.model)
         for _ in range(max(most_rounds // _ROUNDS_A_PENALTY, 1)):
-            point = yield from self._descend(point, penalty, rows, check)
+            point = yield from self._descend(point, penalty, evaluate)
             if point.check_loss >= least:
                 return
             self.model, self.penalty, least = point.model, penalty, point.check_loss
             penalty /= _PENALTY_FACTOR
 
     def refit(self, rows: OwnRows, check: OwnRows) -> Steps[None]:
-        point = yield from _evaluate(self.model, rows, check)
-        self.model = (yield from self._descend(point, self.penalty, rows, check)).model
+        evaluate = self._objective(rows, check)
+        point = yield from evaluate(self.model)
+        self.model = (yield from self._descend(point, self.penalty, evaluate)).model
 
-    def _descend(self, point: _Point, penalty: float, rows: OwnRows, check: OwnRows) -> Steps[_Point]:
+    def _objective(self, rows: OwnRows, check: OwnRows) -> Callable[[Array], Steps[_Point]]:
+        """The errors' noise is the same in every round, or its mean would cancel. So it tilts the loss by a plane."""
+        shares = np.exp(self.log_prior)
+        noise = self.jitter.noise((len(rows.y), len(shares)), np.sqrt(shares * (1 - shares)))
+        noise -= shares * noise.sum(axis=1, keepdims=True)  # as errors do, it adds up to 0 over the classes
+        tilt = np.vstack(network.gradients([(rows.jittered, noise * rows.weights[:, None])]))
+        return lambda model: _evaluate(model, rows, check, tilt)
+
+    def _descend(self, point: _Point, penalty: float, evaluate: Callable[[Array], Steps[_Point]]) -> Steps[_Point]:
         stride = 1.0
         for _ in range(_ROUNDS_A_PENALTY):
             loss, gradient = point.penalised(penalty)
-            tried = yield from _evaluate(point.model - stride * self._direction(gradient, penalty), rows, check)
+            tried = yield from evaluate(point.model - stride * self._direction(gradient, penalty))
             self._history = [*self._history, (tried.model - point.model, tried.gradient - point.gradient)][-_HISTORY:]
             gain = loss - tried.penalised(penalty)[0]
             if gain > 0:
@@ -120,16 +135,15 @@ class Linear:
         return direction
 
 
-def _evaluate(model: Array, rows: OwnRows, check: OwnRows) -> Steps[_Point]:
+def _evaluate(model: Array, rows: OwnRows, check: OwnRows, tilt: Array) -> Steps[_Point]:
     layers, each = _as_layers(model), np.arange(len(rows.y))
-    logs = log_softmax(logits_of(layers, rows.x), axis=1)
+    logs = log_softmax(logits_of(layers, rows.jittered), axis=1)
     errors = np.exp(logs.clip(-30))  # denormal numbers would slow the product
     errors[each, rows.y] -= 1
     errors *= rows.weights[:, None]
-    gradient = np.vstack([rows.x.T @ errors, errors.sum(axis=0)])
-    own = part_of_a_mean(
-        np.r_[-rows.weights @ logs[each, rows.y], gradient.ravel(), 0], rows.fraction, _LINEAR_BOUND, 4
-    )
+    gradient = np.vstack(network.gradients([(rows.jittered, errors)])) + tilt
+    loss = -rows.weights @ logs[each, rows.y] + np.vdot(tilt, model)
+    own = part_of_a_mean(np.r_[loss, gradient.ravel(), 0], rows.fraction, _LINEAR_BOUND, 4)
     own.values[-1] = check.fraction * check.loss(logits_of(layers, check.x))
     total = yield own
     return _Point(model, float(total[0]), total[1:-1].reshape(model.shape), float(total[-1]))
@@ -156,8 +170,9 @@ class _Version:
 class Network:
     """It is checked a dozen times, and the version with the least loss on the check rows is kept."""
 
-    def __init__(self, layers: Layers, schedule: Schedule, rng: np.random.Generator) -> None:
-        self._schedule, self._rng = schedule, rng
+    def __init__(self, layers: Layers, schedule: Schedule, jitter: Jitter, steps: Array) -> None:
+        """`steps` are the features' steps for the jitter."""
+        self._schedule, self._jitter, self._steps = schedule, jitter, steps
         descent = network.AdamW(layers, schedule.rounds, schedule.rate, schedule.decay)
         self._versions = [_Version(descent, deepcopy(descent.layers))]
         self._between_checks = math.ceil(schedule.rounds / _CHECKS)
@@ -186,12 +201,14 @@ class Network:
         yield from self._train(batches, until)
 
     def _train(self, batches: Batches, until: int) -> Steps[None]:
-        version, dropout = self._versions[-1], (self._schedule.dropout, self._rng)
+        version, dropout = self._versions[-1], (self._schedule.dropout, self._jitter.rng)
         descent = version.descent
         ends = np.cumsum([array.size for array in descent.arrays])[:-1]
         while descent.done < until:
             batch = batches()
-            own = network.gradients(descent.arrays, batch.x, batch.y, batch.weights, dropout, self._schedule.least)
+            least = self._schedule.least
+            layers = network.backpropagate(descent.arrays, batch.x, batch.y, batch.weights, dropout, least)
+            own = network.gradients(self._jittered(layers, batch))
             mean = np.concatenate([gradient.ravel() for gradient in own])
             total = yield part_of_a_mean(mean, batch.fraction, _NETWORK_BOUND, 2)
             pieces = np.split(total.astype(np.float32), ends)
@@ -199,6 +216,24 @@ class Network:
             version.smoothed = network.between(
                 version.smoothed, descent.layers, max(_SMOOTHING, 3 / (descent.done + 2))
             )
+
+    def _jittered(self, layers: Sequence[tuple[Array, Array]], batch: OwnRows) -> list[tuple[Array, Array]]:
+        """A batch may lack the rows that were jittered for good, so it gets more of its own.
+
+        The errors are those of the true rows, so the jitter adds only noise with a mean of 0.
+        """
+        jittered = []
+        for depth, (inputs, errors) in enumerate(layers):
+            steps = _root_mean_square(inputs.reshape(1, -1)) if depth else self._steps
+            moved = self._jitter.inputs(inputs if depth else batch.jittered, batch.cases, steps)
+            noise = self._jitter.noise(errors.shape, _root_mean_square(errors))
+            jittered.append((moved, errors + noise))
+        return jittered
+
+
+def _root_mean_square(x: Array) -> Array:
+    """Of each row, as a column."""
+    return np.asarray(np.sqrt(np.einsum("ij,ij->i", x, x) / max(x.shape[1], 1))[:, None])
 
 
 def _is_past_its_best(losses: Sequence[float]) -> bool:

@@ -7,7 +7,8 @@
     refit     those that count, with the check rows too
     rates     a bias for each class, until the mix predicts it as often as it occurs
 
-A gradient has a part for each class and each feature. If few rows stood behind such a part, it would show them.
+A gradient has a part for each class and each feature. If few rows stood behind such a part, or behind any combination
+of the parts, it would show them. The cover sees to the first, and `joint_jitter` to the second.
 """
 
 from collections.abc import Sequence
@@ -27,6 +28,7 @@ from hmr_party.joint.shares import Share, Steps, part_of_a_mean
 from hmr_party.strategies.tuned import network
 from hmr_party.strategies.tuned.checking import step_within_bounds
 from hmr_party.strategies.tuned.joint_descent import Batches, Linear, Network, OwnRows, Schedule
+from hmr_party.strategies.tuned.joint_jitter import Jitter, cases_to_jitter
 from hmr_party.strategies.tuned.tuning import Tuning
 
 # Each row counts by a secret weight this far from 1. Otherwise, the difference between two runs' totals would be
@@ -35,7 +37,9 @@ _BLUR = 0.3
 _MOST_FEATURE = 1000.0
 _MOST_WEIGHTS = 62_000  # of the network. A share then passes the relay without a pause, and a party sends under 150 MB
 _LEAST_UNITS = 16
-_ROWS_A_FEATURE = 10  # that a batch must be expected to have, of a feature that the network reads
+# With as many features as rows, the rows would be linearly independent, and some combination would pick out each.
+_ROWS_A_FEATURE = 2
+_FAR = 4.0  # in steps. A feature's largest values are cut to this, unless the party has its minimum of them
 _LINEAR_BYTES = 24 * limits.MB  # that a party may spend on the linear model's trial
 _WEIGHING_ROUNDS, _RATE_ROUNDS = 6, 3
 _PULL = 10.0  # in log loss, towards an even mix of the own models and the joint one
@@ -64,7 +68,7 @@ class Material:
     sample: Scored  # of all the rows
     least: int  # distinct rows, behind any part of a gradient
     sources: tuple[Feed, ...]
-    is_scaled: bool  # whether the features already have a spread of about 1, or less
+    steps: Array | None  # each feature's public spread or height. Without them, the features are not yet scaled
     tuning: Tuning
 
     @cached_property
@@ -99,6 +103,7 @@ class _Cover:
     of_class: Array  # for each of the schema's classes, whether its rows may be used
     of_checked: Array  # and whether its check rows may join the refit, in which they could be told from the rest
     of_feature: Array
+    features: Array  # for each feature, whether the model reads it
 
 
 @dataclass(frozen=True)
@@ -124,6 +129,7 @@ class Fitting:
         checking = sum(offer.weight for offer in offers if offer.check_rows)
         self._check_fraction = own.weight / checking if own.check_rows else 0.0
         self._checked = sum(offer.check_rows for offer in offers)
+        self._jitter = Jitter(cases_to_jitter(material.least, own, offers), rng)
 
     def steps(self) -> Steps[Fitted | None]:
         """None if the check rows say that it does not help."""
@@ -131,17 +137,17 @@ class Fitting:
         if len(classes := cover.classes) < 2:
             return None
         in_trial = ~material.is_checked & cover.of_class[material.y]
-        trial_rows = self._own_rows(material.x[in_trial], material.y[in_trial], cover, self._fraction)
-        geometry, support, prior = yield from self._moments(trial_rows, len(classes))
-        trial_rows = replace(trial_rows, x=geometry(trial_rows.x))
+        trial_rows = self._training_rows(in_trial, cover)
+        geometry, prior = yield from self._moments(trial_rows, len(classes))
+        trial_rows = geometry.applied_to(trial_rows)
         check, own_models = self._prepared(material.check, cover, geometry)
 
-        linear = Linear(np.vstack([np.zeros((len(support), len(classes))), prior]))
+        linear = Linear(np.vstack([np.zeros((len(cover.features), len(classes))), prior]), prior, self._jitter)
         affordable = _LINEAR_BYTES // (2 * 4 * linear.model.size)  # a share goes, and a total comes
         yield from linear.fit(trial_rows, check, min(self._tuning.joint_rounds // 3, affordable))
         members: list[Linear | Network] = [linear]
-        if deep := self._network(support, prior):
-            yield from deep.fit(self._batches(trial_rows, support), check)
+        if deep := self._network(cover, geometry, prior):
+            yield from deep.fit(self._batches(trial_rows), check)
             members.append(deep)
 
         # Each is taken against the prior, so that weights which add up to more than 1 make no rare class rarer.
@@ -160,12 +166,11 @@ class Fitting:
         bias = (1 - weights.sum()) * prior
         trial = joint(bias)
         in_refit = cover.of_class[material.y] & (in_trial | cover.of_checked[material.y])
-        rows = self._own_rows(material.x[in_refit], material.y[in_refit], cover, self._fraction)
-        rows = replace(rows, x=geometry(rows.x))
+        rows = geometry.applied_to(self._training_rows(in_refit, cover))
         if weights[1]:
             yield from linear.refit(rows, check)
         if deep and weights[2]:
-            yield from deep.refit(self._batches(rows, support))
+            yield from deep.refit(self._batches(rows))
 
         sample, own_models = self._prepared(material.sample, cover, geometry)
         logits = [np.log(own_models + FLOOR), *(logits_of(member.layers, sample.x) for member in members)]
@@ -182,29 +187,57 @@ class Fitting:
         enough = np.r_[material.has_enough, material.has_enough_checked, features] & (self._own.rows > 0)
         holders = np.rint((yield Share(enough.astype(float), limits.PARTIES)))
         usable, count = (enough | (holders >= 2)) & (self._own.rows > 0), len(material.has_enough)
-        return _Cover(np.flatnonzero(holders[:count]), *np.split(usable, [count, 2 * count]))
+        of_class, of_checked, of_feature = np.split(usable, [count, 2 * count])
+        read = self._features_to_read(holders[2 * count :])
+        return _Cover(np.flatnonzero(holders[:count]), of_class, of_checked, of_feature & read, read)
 
-    def _own_rows(self, x: Array, y: Array, cover: _Cover, fraction: float, weights: Array | float = 1) -> OwnRows:
-        """With new secret weights."""
+    def _features_to_read(self, holders: Array) -> Array:
+        """If there are too many for the rows, those that most parties have, and then the first of each source."""
+        places = np.concatenate([source.columns for source in self._material.sources])
+        ranks = np.lexsort((places, -holders)).argsort()
+        return np.asarray((holders > 0) & (ranks < rows_beside_the_largest(self._offers) // _ROWS_A_FEATURE))
+
+    def _steps(self, cover: _Cover) -> Array:
+        """How far the jitter moves each feature. One that no party uses stays 0."""
+        x, steps = self._material.x, self._material.steps
+        if steps is None:
+            steps = np.full(x.shape[1], np.sqrt(x.var(axis=0).mean()) if len(x) else 0.0)
+        return np.asarray(steps * cover.features, np.float32)
+
+    def _own_rows(
+        self, rows: Material | Scored, used: Array, cover: _Cover, fraction: float, weights: Array | float = 1
+    ) -> OwnRows:
+        """With the features that may be used, the model's numbers for the classes, and new secret weights."""
+        x = rows.x[used].clip(-_MOST_FEATURE, _MOST_FEATURE) * cover.of_feature
+        y = np.searchsorted(cover.classes, rows.y[used])
         blurred = weights * self._rng.uniform(1 - _BLUR, 1 + _BLUR, len(y))
-        x = x.clip(-_MOST_FEATURE, _MOST_FEATURE) * cover.of_feature
-        return OwnRows(x, np.searchsorted(cover.classes, y), np.asarray(blurred / blurred.sum(), np.float32), fraction)
+        return OwnRows(x, y, rows.cases[used], np.asarray(blurred / blurred.sum(), np.float32), fraction, x)
 
-    def _moments(self, rows: OwnRows, classes: int) -> Steps[tuple["_Geometry", Array, Array]]:
-        """How to centre and scale the features, the share of rows that have each, and the log of each class's share."""
-        sums = [rows.weights @ cells for cells in (rows.x, rows.x**2, rows.x != 0)]
-        own = np.concatenate([*sums, np.bincount(rows.y, rows.weights, classes)])
+    def _training_rows(self, used: Array, cover: _Cover) -> OwnRows:
+        """With new jitter. A few rows that lie far out are drawn in first, or they would outweigh it."""
+        material, steps = self._material, self._steps(cover)
+        rows = self._own_rows(material, used, cover, self._fraction)
+        sizes = np.abs(rows.x[np.unique(rows.cases, return_index=True)[1]])
+        if len(sizes) >= material.least:
+            far = np.maximum(np.partition(sizes, -material.least, axis=0)[-material.least], _FAR * steps)
+            rows = replace(rows, x=rows.x.clip(-far, far))
+        return replace(rows, jittered=self._jitter.inputs(rows.x, rows.cases, steps))
+
+    def _moments(self, rows: OwnRows, classes: int) -> Steps[tuple["_Geometry", Array]]:
+        """How to centre and scale the features, and the log of each class's share."""
+        x, weights = rows.jittered, rows.weights
+        own = np.r_[weights @ x, weights @ (x**2).mean(axis=1), np.bincount(rows.y, weights, classes)]
         total = yield part_of_a_mean(own, rows.fraction, _MOST_FEATURE**2)
-        mean, square, support = total[:-classes].reshape(3, -1)
+        mean, (square,), shares = np.split(total, [-classes - 1, -classes])
         # Features keep their sizes against each other, so the penalty holds a rare or a minor one back most.
-        scale = 1.0 if self._material.is_scaled else float(np.sqrt((square - mean**2).mean() + 1e-9))
-        return _Geometry(mean.astype(np.float32), scale), support, np.log(total[-classes:].clip(1e-9))
+        scale = float(np.sqrt(square - (mean**2).mean() + 1e-9)) if self._material.steps is None else 1.0
+        return _Geometry(mean.astype(np.float32), scale), np.log(shares.clip(1e-9))
 
     def _prepared(self, rows: Scored, cover: _Cover, geometry: "_Geometry") -> tuple[OwnRows, Array]:
         """Those that may be used, and the own models' probabilities. They count only if the party has check rows."""
         kept = cover.of_class[rows.y]
-        own = self._own_rows(rows.x[kept], rows.y[kept], cover, self._check_fraction, rows.weights[kept])
-        return replace(own, x=geometry(own.x)), rows.own_models[kept][:, cover.classes]
+        own = self._own_rows(rows, kept, cover, self._check_fraction, rows.weights[kept])
+        return geometry.applied_to(own), rows.own_models[kept][:, cover.classes]
 
     @property
     def _batch_share(self) -> float:
@@ -213,36 +246,33 @@ class Fitting:
         usual = self._tuning.joint_batch / sum(offer.rows for offer in self._offers)
         return max(min(usual, 1.0), least / rows_beside_the_largest(self._offers))
 
-    def _is_common(self, support: Array) -> Array:
-        """The features that the network reads. One that a single row of a batch had would show that row's error."""
-        batch = self._batch_share * sum(offer.rows for offer in self._offers)
-        return np.asarray(support * batch >= _ROWS_A_FEATURE)
-
-    def _network(self, support: Array, prior: Array) -> Network | None:
-        tuning, classes = self._tuning, len(prior)
+    def _network(self, cover: _Cover, geometry: "_Geometry", prior: Array) -> Network | None:
+        tuning, classes, steps = self._tuning, len(prior), self._steps(cover) / geometry.scale
         second = tuning.joint_units
-        first = min(second, (_MOST_WEIGHTS - second * classes) // (len(support) + second))
+        first = min(second, (_MOST_WEIGHTS - second * classes) // (len(steps) + second))
         if self._batch_share > 1 or first < _LEAST_UNITS:
             return None
-        (weights, bias), middle, (last, _) = network.new_layers([len(support), first, second, classes], self._common)
-        layers = [(weights * self._is_common(support)[:, None], bias), middle, (last, prior)]
+        (weights, bias), middle, (last, _) = network.new_layers([len(steps), first, second, classes], self._common)
+        layers = [(weights * cover.features[:, None], bias), middle, (last, prior)]
         schedule = Schedule(
             tuning.joint_rounds, tuning.joint_rate, tuning.joint_decay, tuning.joint_dropout, self._material.least
         )
-        return Network(layers, schedule, self._rng)
+        return Network(layers, schedule, self._jitter, steps)
 
-    def _batches(self, rows: OwnRows, support: Array) -> Batches:
+    def _batches(self, rows: OwnRows) -> Batches:
         """Every batch has at least the policy's minimum of each class, or all of it, weighted back to its share."""
         by_class = [np.flatnonzero(rows.y == label) for label in np.unique(rows.y)]
         counts = np.array(list(map(len, by_class)), int)
         sizes = np.ceil(self._batch_share * counts).clip(self._material.least).clip(max=counts).astype(int)
-        stands_for, is_common = np.repeat(counts / sizes, sizes), self._is_common(support)
+        stands_for = np.repeat(counts / sizes, sizes)
 
         def batch() -> OwnRows:
             drawn = (self._rng.choice(own, size, replace=False) for own, size in zip(by_class, sizes, strict=True))
             picked = np.concatenate([np.zeros(0, int), *drawn])
             weights = (rows.weights[picked] * stands_for).astype(np.float32)
-            return OwnRows(rows.x[picked] * is_common, rows.y[picked], weights, rows.fraction)
+            return OwnRows(
+                rows.x[picked], rows.y[picked], rows.cases[picked], weights, rows.fraction, rows.jittered[picked]
+            )
 
         return batch
 
@@ -253,11 +283,16 @@ class Fitting:
         count = len(evidence)
         alone = yield from _curvature(np.ones(1), evidence[:1], prior, check)
         # Making the own models more or less sure of themselves would need no joint model, so that is the rival.
-        _, rival = yield from self._newton(np.ones(1), evidence[:1], prior, check)
+        (trust,), rival = yield from self._newton(np.ones(1), evidence[:1], prior, check)
         even = np.r_[0.5, np.full(count - 1, 0.5 / (count - 1))]
         weights, loss = yield from self._newton(even, evidence, prior, check)
-        if loss >= rival or not weights[1:].any():
+        # The check rows chose each member's weight, and its penalty or version. Each such choice flatters their summed
+        # loss by about a half (Akaike, 1974). The mix moves from the rival only by the share of its gain that is left.
+        gain, by_chance = self._checked * (rival - loss), count - 1
+        if gain <= by_chance or not weights[1:].any():
             return None
+        weights += (np.r_[trust, np.zeros(count - 1)] - weights) * by_chance / gain
+        loss, *_ = yield from _curvature(weights, evidence, prior, check)
         return weights, (round(alone[0], 6), round(loss, 6))
 
     def _newton(self, start: Array, evidence: Array, prior: Array, check: OwnRows) -> Steps[tuple[Array, float]]:
@@ -306,8 +341,9 @@ class _Geometry:
     centre: Array
     scale: float
 
-    def __call__(self, x: Array) -> Array:
-        return np.asarray((x - self.centre) / self.scale, np.float32)
+    def applied_to(self, rows: OwnRows) -> OwnRows:
+        x, jittered = (np.asarray((each - self.centre) / self.scale, np.float32) for each in (rows.x, rows.jittered))
+        return replace(rows, x=x, jittered=jittered)
 
     def folded_into(self, layers: Layers) -> Layers:
         weights = layers[0][0].astype(np.float64) / self.scale

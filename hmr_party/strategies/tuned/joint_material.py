@@ -35,7 +35,7 @@ def material(
 
     `scorer` scores the sample as if it were new.
     """
-    sources, is_scaled = _sources(briefing, peers, models)
+    sources, steps = _sources(briefing, peers, models)
     if not sources:
         return None
     local, rng = briefing.local, briefing.secret_rng("joint rows")
@@ -70,21 +70,21 @@ def material(
         sample=scored(scorer, np.ones(len(checked), bool), briefing.may_leave[sample.indices]),
         least=briefing.setup.settings.policy.min_summary_rows,
         sources=sources,
-        is_scaled=is_scaled,
+        steps=steps,
         tuning=tuning,
     )
 
 
-def _sources(briefing: Briefing, peers: Peers, models: Sequence[Published]) -> tuple[tuple[Feed, ...], bool]:
-    """A view of the columns and vectors, whose features are scaled. Failing that, the bases' own features."""
+def _sources(briefing: Briefing, peers: Peers, models: Sequence[Published]) -> tuple[tuple[Feed, ...], Array | None]:
+    """A view of the columns and vectors, with its features' steps. Failing that, the bases' own features."""
     schema = briefing.setup.schema
     sketches = sketches_of(schema, peers, models) if needs_sketches(schema, models) else []
     of_columns = [(manifest, sketch) for manifest, sketch in sketches if not sketch.is_empty]
     if not of_columns and not schema.encoder:
-        return gate_sources([model.manifest for model in models]), False
+        return gate_sources([model.manifest for model in models]), None
     rows = [manifest.rows for manifest, _ in of_columns]
-    base, width = joint_view(schema, [sketch for _, sketch in of_columns], rows, barred_columns(briefing))
-    return ((Feed(base=briefing.parts.add(base), columns=tuple(range(width))),) if width else ()), True
+    base, steps = joint_view(schema, [sketch for _, sketch in of_columns], rows, barred_columns(briefing))
+    return ((Feed(base=briefing.parts.add(base), columns=tuple(range(len(steps)))),) if base else ()), steps
 
 
 def _filled(rows: Rows, rng: np.random.Generator) -> Rows:

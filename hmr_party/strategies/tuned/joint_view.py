@@ -19,12 +19,12 @@ _WIDTH_WITH_RAMPS = 400  # a wider network would have to be thinner, or cost mor
 
 def joint_view(
     schema: Schema, sketches: Sequence[Sketch], rows: Sequence[int], barred: Collection[str]
-) -> tuple[bytes, int]:
-    """A base whose embedding has the features, and how many those are. With none, there is no base.
+) -> tuple[bytes, Array]:
+    """A base whose embedding has the features, and each one's spread or height. With none, there is no base.
 
     They are any encoder's vectors, the gates' view of the columns without its limit on numbers, and ramps.
     """
-    graph, parts, width = kind_of(schema).graph(), [], 0
+    graph, parts, width, ramps = kind_of(schema).graph(), [], 0, 0
     if schema.encoder:
         (width,) = graph.shapes[VECTORS]
         parts.append(graph.op("Mul", VECTORS, float(np.sqrt(width))))  # so that a coordinate is as large as a column
@@ -35,8 +35,10 @@ def joint_view(
         width += view.width
         if knots := _knots(view.levels, rows, _WIDTH_WITH_RAMPS - view.width):
             parts.append(_emit_ramps(graph, knots))
-            width += sum(len(each) - 1 for each in knots.values())
-    return (as_base(graph, graph.op("Concat", *parts, axis=1)), width) if 0 < width <= limits.JOINT_WIDTH else (b"", 0)
+            ramps = sum(len(each) - 1 for each in knots.values())
+    if not 0 < width + ramps <= limits.JOINT_WIDTH:
+        return b"", np.zeros(0)
+    return as_base(graph, graph.op("Concat", *parts, axis=1)), np.repeat([1, _RAMP_HEIGHT], [width, ramps])
 
 
 def _knots(levels: Mapping[int, Sequence[Array]], rows: Sequence[int], room: int) -> dict[int, Array]:

@@ -112,15 +112,15 @@ def members_of(layers: Layers) -> list[Layers]:
     return [deep, [(first[0][:, linear], first[1][linear])]]
 
 
-def gradients(
+def backpropagate(
     arrays: list[Array],
     x: Array,
     targets: Array,
     shares: Array | None = None,
     dropout: tuple[float, np.random.Generator] | None = None,
     least: int = 0,
-) -> list[Array]:
-    """Of the mean cross-entropy, for each layer's weights and bias in turn. `shares` weigh the rows in that mean.
+) -> list[tuple[Array, Array]]:
+    """Each layer's inputs and errors, row by row, for the mean cross-entropy. `shares` weigh the rows in that mean.
 
     No row counts for more than the `least` rows with the largest errors all do, so that none stands out.
     """
@@ -139,12 +139,17 @@ def gradients(
     if 0 < least <= len(x):
         sizes = np.linalg.norm(error, axis=1, keepdims=True) + 1e-30
         error *= np.minimum(np.sort(sizes, axis=0)[-least] / sizes, 1)
-    found: list[Array] = []
+    found: list[tuple[Array, Array]] = []
     for depth in reversed(range(len(inputs))):
-        found[:0] = [inputs[depth].T @ error, error.sum(axis=0)]
+        found.insert(0, (inputs[depth], error))
         if depth:
             error = (error @ (arrays[2 * depth].T / kept if dropout else arrays[2 * depth].T)) * (inputs[depth] > 0)
     return found
+
+
+def gradients(layers: Sequence[tuple[Array, Array]]) -> list[Array]:
+    """From each layer's inputs and errors, the gradient of its weights and that of its bias."""
+    return [gradient for inputs, errors in layers for gradient in (inputs.T @ errors, errors.sum(axis=0))]
 
 
 class AdamW:
@@ -174,7 +179,7 @@ class AdamW:
 def fit(layers: Layers, batches: Callable[[], Batch], steps: int, rate: float, decay: float) -> Layers:
     descent = AdamW(layers, steps, rate, decay)
     for _ in range(steps):
-        descent.step(gradients(descent.arrays, *batches()))
+        descent.step(gradients(backpropagate(descent.arrays, *batches())))
     return descent.layers
 
 

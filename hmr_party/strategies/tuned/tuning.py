@@ -75,7 +75,7 @@ class Tuning(Record):
     joint_rounds: int = Field(default=300, ge=1, le=3000)
     joint_units: int = Field(default=128, ge=1, le=256)
     joint_batch: int = Field(default=2048, ge=1)  # rows, over all the parties. More cost time, and no bytes
-    joint_rate: float = Field(default=0.025, gt=0)
+    joint_rate: float = Field(default=0.03, gt=0)
     joint_decay: float = Field(default=0.2, ge=0)
     joint_dropout: float = Field(default=0.05, ge=0, lt=1)
 
