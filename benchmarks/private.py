@@ -1,5 +1,6 @@
 """Accuracy of private runs, on test rows. The noise is never seeded, so the figures vary a little."""
 
+import math
 import shutil
 import string
 from collections.abc import Callable
@@ -58,12 +59,38 @@ GUSTO: Problem = {
 }
 
 
-def on_gusto(epsilon: float, joint: bool, seed: int) -> Result:
-    parties, tests = problems.by_site("gusto", *problems.NOISY["gusto"])
-    settings: Problem = GUSTO | {"private": True, "epsilon": epsilon, "joint": joint, "seed": seed, "holdout": 0}
-    model, test = hmr.run(parties, label="y", transport="in-process", **settings).model, pd.concat(tests)
-    risks = noisy.risks(model, test)
-    return {"auc": noisy.auc(risks, test["y"]), "rate": risks["died"].mean() / (test["y"] == "died").mean()}
+def _round_bound(value: float) -> float:
+    """The next of 1, 2, 5, 10, 20 and so on above one and a half times the value."""
+    if value <= 0:
+        return 0
+    power = 10 ** math.floor(math.log10(1.5 * value))
+    return float(next(step * power for step in (1, 2, 5, 10) if step * power >= 1.5 * value))
+
+
+def code_book(rows: pd.DataFrame) -> Problem:
+    """Stands in for what a user would know of the columns: generous bounds, and the categories of one row in 100."""
+    numbers, texts = rows.select_dtypes("number"), rows.select_dtypes(exclude="number")
+    bounds = {name: (-_round_bound(-cells.min()), _round_bound(cells.max()) or 1) for name, cells in numbers.items()}
+    counts = {name: cells.value_counts() for name, cells in texts.items()}
+    categories = {name: [str(each) for each in own.index[own >= len(rows) / 100]] for name, own in counts.items()}
+    return {"bounds": bounds, "categories": {name: own for name, own in categories.items() if len(own) > 1}}
+
+
+def on_a_noisy_table(name: str, epsilon: float, joint: bool, seed: int) -> Result:
+    """A class that the model lacks has an AUC of 50. The rate is that of the rarest class."""
+    parties, tests = problems.by_site(name, *problems.NOISY[name])
+    declared = GUSTO if name == "gusto" else code_book(pd.concat(parties).drop(columns="y"))
+    settings: Problem = declared | {"private": True, "epsilon": epsilon, "joint": joint, "seed": seed, "holdout": 0}
+    test, rare = pd.concat(tests), noisy.rarest(parties)
+    try:
+        model = hmr.run(parties, label="y", transport="in-process", **settings).model
+    except hmr.InputError as error:
+        if "stand out from the noise" not in str(error):
+            raise
+        return {"auc": 50, "rate": 0, "has a model": 0}
+    risks = noisy.risks(model, test).reindex(columns=test["y"].unique(), fill_value=0)
+    rate = risks[rare].mean() / (test["y"] == rare).mean()
+    return {"auc": noisy.auc(risks, test["y"]), "rate": rate, "has a model": 1}
 
 
 def beans(seed: int) -> Problem:
@@ -109,8 +136,8 @@ def _run(name: str, epsilon: float, joint: bool, caches: Path | None, seed: int)
 
 
 def main() -> None:
-    parser = harness.arguments(__doc__)
-    names = [*PROBLEMS, "gusto"]
+    parser = harness.arguments(__doc__, seeds=5)
+    names = [*PROBLEMS, *problems.NOISY]
     parser.add_argument("names", nargs="*", default=names, help=", ".join(names))
     parser.add_argument("--joint", action="store_true")
     parser.add_argument("--epsilon", type=float, help="in place of each problem's own")
@@ -119,7 +146,7 @@ def main() -> None:
     for name in given.names:
         epsilon = given.epsilon or (PROBLEMS[name][1] if name in PROBLEMS else 1)
         run = partial(_run, name, epsilon, given.joint, given.caches)
-        run = run if name in PROBLEMS else partial(on_gusto, epsilon, given.joint)
+        run = run if name in PROBLEMS else partial(on_a_noisy_table, name, epsilon, given.joint)
         case = f"{name} at epsilon {epsilon:g}" + (", joint" if given.joint else "")
         results = [harness.cached(f"private-{case}-{seed}", partial(run, seed)) for seed in range(given.seeds)]
         figures = {key: harness.spread([result[key] for result in results]) for key in results[0]}

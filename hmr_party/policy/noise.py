@@ -60,6 +60,10 @@ class Accountant:
         """The standard deviation that such a step gets."""
         return unit_scale(self.epsilon, self.delta) * sensitivity / math.sqrt(share)
 
+    def share_of(self, sensitivity: float, noise: float) -> float:
+        """What a step with that noise has spent."""
+        return (self.noise(sensitivity, 1) / noise) ** 2
+
     def spend(self, name: str, exact: Array, sensitivity: float, share: float) -> tuple[Array, float]:
         """The noised statistic, and the noise's standard deviation.
 

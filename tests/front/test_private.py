@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from scipy.stats import norm
+from sklearn.metrics import roc_auc_score
 from typer.testing import CliRunner
 
 import hmr
@@ -38,6 +39,7 @@ from hmr_server.scheduler import Scheduler
 from tests.support.data import command, result, ring, stripes, three, write
 from tests.support.encoders import tiny_text
 from tests.support.odd_rows import FORMATS, usual_rows
+from tests.support.wards import ward
 
 BOUNDS = dict.fromkeys("abc", (-5, 5))
 PRIVATE = {"private": True, "epsilon": 3, "bounds": BOUNDS}
@@ -465,3 +467,19 @@ def test_a_joint_sites_risks_stay_true_where_its_cases_missed_the_threshold(monk
     assert [len(party["classes"]) for party in found.summary["parties"]][:3] == [2, 1, 1]
     for file in ("model.hmr", "parties/small0/site.hmr", "parties/large/site.hmr"):
         assert hmr.load(OUT / file).predict_proba(ring((0,), 500, 99))[:, 1].mean() == pytest.approx(0.05, abs=0.02)
+
+
+def test_a_joint_model_finds_a_skewed_number_in_bounds_that_are_far_too_generous(monkeypatch):
+    def laboratory(rows, seed):
+        frame = ward(rows, seed, start=-1.5)
+        return frame.assign(x0=np.exp(frame["x0"]), x1=7.4 + frame["x1"] / 20)
+
+    rng = np.random.default_rng(0)
+    monkeypatch.setattr(noise, "with_noise", lambda exact, scale: exact + rng.normal(0, scale, exact.shape))
+    bounds = {"x0": (0, 5000), "x1": (0, 100), "x2": (-10, 10), "x3": (-1000, 100)}
+    parties, fresh = [laboratory(1500, seed) for seed in range(3)], laboratory(20_000, 9)
+    settings = {"private": True, "epsilon": 1, "joint": True, "holdout": 0, "transport": "in-process"}
+    risks, died = hmr.run(parties, bounds=bounds, **settings).model.predict_proba(fresh)[:, 0], fresh["label"] == "died"
+    best = roc_auc_score(died, ward(20_000, 9).drop(columns="label").sum(axis=1))
+    assert roc_auc_score(died, risks) > best - 0.015
+    assert risks.mean() == pytest.approx(died.mean(), rel=0.1)

@@ -5,6 +5,7 @@ coordinates.py  a row as a vector of bounded length, from the schema alone
 measuring.py    the statistics of the rows that leave; every such number is noised
 statistics.py   what a party publishes
 model.py        the classifier, from the parties' statistics alone
-gradients.py    in its place with `joint`, the classifier from noised gradients; joint_work.py stores those
+gradients.py    in its place with `joint`, the classifier from noised gradients, in the coordinates of scaling.py
+means.py        one round of those two; joint_work.py draws its noise and stores it
 mode.py         the tasks, the log and the store
 """

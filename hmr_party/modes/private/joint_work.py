@@ -4,10 +4,11 @@ Each round's noise is drawn once. The noised sum is committed with its entry in 
 log's head before it leaves. So rounds that begin again send what was stored, and spend nothing.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Sequence
 
 from hmr_common import limits
-from hmr_common.errors import Refused
+from hmr_common.errors import InputError, Refused
 from hmr_common.model.arrays import pack, unpack
 from hmr_common.protocol.messages import Offer
 from hmr_common.records import digest
@@ -16,37 +17,74 @@ from hmr_common.settings import Policy
 from hmr_party.joint.rounds import Offers, Work, fits_a_message
 from hmr_party.joint.shares import Steps
 from hmr_party.modes.base import Seat
-from hmr_party.modes.private import gradients, measuring
+from hmr_party.modes.private import measuring
 from hmr_party.modes.private.gradients import Descent
+from hmr_party.modes.private.means import NoisedMeans
+from hmr_party.modes.private.statistics import NoisedStatistics
 from hmr_party.policy.noise import Accountant
-from hmr_party.state.entries import NoisedGradient
+from hmr_party.state.entries import Noised, NoisedGradient
+
+_RECIPE = 2  # stored with each sum. It changes with what the rounds add up, so that no sum is taken for another
+_USUAL_BUDGET = 0.9  # what a party's statistics leave of its privacy budget
+_LEAST_BUDGET = 0.2
+
+
+def _accountant_of(statistics: NoisedStatistics) -> Accountant:
+    return measuring.for_training(statistics.epsilon, statistics.delta, is_joint=True)
 
 
 class PrivateWork(Work):
     has_check_rows = False
 
-    def __init__(self, seat: Seat, policy: Policy, descent: Descent, rows: float, accountant: Accountant) -> None:
-        """`rows` is the party's noised count."""
+    def __init__(
+        self,
+        seat: Seat,
+        policy: Policy,
+        descent: Descent,
+        own: NoisedStatistics,
+        everyones: Sequence[NoisedStatistics],
+        accountant: Accountant,
+    ) -> None:
         self._seat, self._store, self._descent, self._accountant = seat, seat.store, descent, accountant
-        accountant.left = measuring.GRADIENTS + 1e-9  # the rounds' shares add up to that, but for rounding
+        noises = [_accountant_of(each).noise(1, _USUAL_BUDGET) for each in everyones]
+        self._means = NoisedMeans(self._release, descent.pooled.counts.sum(), len(everyones), math.hypot(*noises))
+        self._first = sum(unpack(seat.parts[part])[1].get("recipe") != _RECIPE for part in seat.store.noised_gradients)
+        self._next = self._first
+        self._budget = self._budget_left(own)
+        accountant.left = self._budget + 1e-9  # the rounds' shares add up to that, but for rounding
         self.offer = Offer(
-            features=digest(repr(sorted(seat.store.all_statistics.items())).encode()),
-            rows=max(round(rows), 1),
+            features=digest(repr((_RECIPE, sorted(seat.store.all_statistics.items()))).encode()),
+            rows=max(round(own.rows), 1),
             least_parties=policy.min_joint_parties,
             least_rows=policy.min_joint_rows,
             end="" if fits_a_message(descent.x.shape[1], descent.pooled.counts.shape[1]) else "unfit",
         )
 
-    def steps(self, offers: Offers) -> Steps[None]:
-        fitted = yield from self._descent.steps(self._release, len(offers))
-        self._keep(pack({"weights": fitted.weights, "bias": fitted.bias}))
+    def _budget_left(self, own: NoisedStatistics) -> float:
+        """By the log: the share that neither the statistics have spent, nor any sums of another recipe."""
+        log, run = self._seat.log, self._store.run_id
+        steps = [(step["sensitivity"], step["noise"]) for entry in log.of_kind(Noised, run) for step in entry.steps]
+        steps += [(entry.sensitivity, entry.noise) for entry in log.of_kind(NoisedGradient, run)[: self._first]]
+        left = 1 - sum(_accountant_of(own).share_of(sensitivity, noise) for sensitivity, noise in steps)
+        if left < _LEAST_BUDGET:
+            raise InputError(
+                "an earlier release spent most of this run's epsilon on joint rounds that did not end. End the run "
+                "with that release, or start a new one with --new-run, which spends epsilon again"
+            )
+        return left
 
-    def _release(self, number: int, exact: Callable[[], Array], sensitivity: float) -> Array:
-        seat, store = self._seat, self._store
+    def steps(self, offers: Offers) -> Steps[None]:
+        self._next = self._first
+        fitted = yield from self._descent.steps(self._means)
+        assert fitted.reach is not None
+        self._keep(pack({"weights": fitted.weights, "bias": fitted.bias, "fill": fitted.fill, "reach": fitted.reach}))
+
+    def _release(self, exact: Array, sensitivity: float, share: float) -> Array:
+        seat, store, number = self._seat, self._store, self._next
+        self._next += 1
         if number == len(store.noised_gradients):
-            share = measuring.GRADIENTS / gradients.ROUNDS
-            noised, noise = self._accountant.spend("gradient", exact(), sensitivity, share)
-            part = seat.parts.add(pack({"sum": noised}))
+            noised, noise = self._accountant.spend("gradient", exact, sensitivity, share * self._budget)
+            part = seat.parts.add(pack({"sum": noised}, recipe=_RECIPE))
             with store.database.transaction():
                 seat.log.add(NoisedGradient(round=number, sensitivity=sensitivity, noise=noise), store.run_id)
                 store.noised_gradients = (*store.noised_gradients, part)

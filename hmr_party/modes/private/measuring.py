@@ -1,4 +1,4 @@
-"""The code of a private run that turns rows into something that leaves. `gradients` is the only other.
+"""The code of a private run that turns rows into something that leaves. `means` is the only other.
 
 Theory of operation. Each use of the rows is an argument of `Accountant.spend`, beside the most that one row can move
 it. Everything else is worked out from what `spend` has given back. The steps are:
@@ -6,9 +6,9 @@ it. Everything else is worked out from what `spend` has given back. The steps ar
     counts     rows by label. A label whose noised count is under a threshold is dropped, with its rows.
     centre     the sum of all rows, and each number's count of gaps
     spreads    for each number, a histogram of distances from the centre, since public bounds are generous
-    sums       by class, of the rows' differences from the centre, each shortened to a radius
+    sums       by class, of the rows' differences from the centre, each clipped to a radius
     radius     a histogram of the rows' distances from their classes' means
-    refined    by class, the sums of those differences, shortened to the new radius
+    refined    by class, the sums of those differences, clipped to the new radius
     moments    their second moments, pooled over the classes
 
 With few rows for the width and epsilon, the noised counts call for `sums` alone, or for the first four steps.
@@ -17,7 +17,7 @@ A row whose label some other row has moves each statistic by at most its sensiti
 epsilon. A row with a label of its own changes nothing unless its count of 1 passes the threshold,
 which has probability delta. A row is one or the other, so delta is spent once.
 
-A run with a joint model takes only the first three steps, and leaves the share `GRADIENTS` to `gradients`. There a
+A run with a joint model takes only the first step, and leaves the rest of epsilon to its rounds. There a
 row with a label of its own does count, if another party names that label. So each of the two gets half of delta.
 """
 
@@ -35,11 +35,10 @@ from hmr_party.policy.noise import Accountant
 
 # Shares of epsilon. The last step that is taken gets all that is left.
 _COUNTS, _DECLARED_COUNTS, _CENTRE, _SPREADS, _SUMS, _RADIUS, _REFINED = 0.1, 0.04, 0.04, 0.1, 0.15, 0.03, 0.2
-GRADIENTS = 0.75  # with the first three, a little under 1
 _CLEAR = 2.5  # standard deviations of noise, above which a count is taken to be more than nothing
 _MOST_CENTRE_ERROR = 0.35  # as a share of the view's reach
 _MOST_MOMENT_ERROR = 3.0  # in mean eigenvalues
-_WIDEST_MOMENTS = 512
+WIDEST_MOMENTS = 512
 _UNKNOWN_VARIANCE = 0.1  # of a feature in [-1, 1]
 _DISTANCES = 2.0 ** np.arange(-9, 2)  # the tops of the bins for a number's distance from the centre
 _RADII = 2.0 ** np.arange(-5, 1.5, 0.5)  # and for a row's distance from its class, as multiples of the first radius
@@ -61,7 +60,8 @@ def rows_to_be_named(accountant: Accountant, declared: bool) -> float:
     return threshold(accountant, declared) + 2 * accountant.noise(1, _DECLARED_COUNTS if declared else _COUNTS)
 
 
-def shortened(x: Array, radius: float) -> Array:
+def clipped(x: Array, radius: float) -> Array:
+    """Each row that is longer than the radius is scaled down to it."""
     return np.asarray(x * (radius / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), radius)))
 
 
@@ -92,20 +92,23 @@ def _classes(labels: Array, declared: tuple[str, ...], accountant: Accountant) -
 def _centre(x: Array, rows: float, view: Coordinates, accountant: Accountant) -> tuple[Array, Array]:
     """The mean row, and the share of rows that have each feature. A cell adds to its sum or to its gaps, not both."""
     cells = np.hstack([np.nan_to_num(x), np.isnan(x[:, view.amounts])])
-    noised, noise = accountant.spend("centre", shortened(cells, view.reach).sum(axis=0), view.reach, _CENTRE)
+    noised, noise = accountant.spend("centre", clipped(cells, view.reach).sum(axis=0), view.reach, _CENTRE)
     present = np.full(view.width, rows)
     present[view.amounts] = _clear(rows - _clear(noised[view.width :], noise), noise)
     centre = np.divide(noised[: view.width], present, out=np.zeros(view.width), where=present > 0).clip(-1, 1)
-    if view.embeddings:  # James and Stein's shrinkage, since noise lengthens a vector
-        vector = centre[view.vectors]
-        vector *= max(0.0, 1 - len(vector) * (noise / rows) ** 2 / max(vector @ vector, LEAST))
+    shrink(centre[view.vectors], noise / rows)
     return centre, present / rows
 
 
-def _variances(centre: Array, view: Coordinates) -> Array:
+def shrink(vector: Array, noise: float) -> None:
+    """James and Stein's shrinkage, in place, since noise lengthens a vector."""
+    vector *= max(0.0, 1 - len(vector) * noise**2 / max(float(vector @ vector), LEAST))
+
+
+def variances_about(centre: Array, view: Coordinates, rarest: float = 0.05) -> Array:
     """As far as the centre tells them: a flag is 0 or 1, and an embedding has length 1."""
     variances = np.full(view.width, _UNKNOWN_VARIANCE)
-    shares = centre[view.flags].clip(0.05, 0.95)
+    shares = centre[view.flags].clip(rarest, 1 - rarest)
     variances[view.flags] = shares * (1 - shares)
     if view.embeddings:
         vector = centre[view.vectors]
@@ -140,7 +143,7 @@ def _moments(residuals: Array, radius: float, accountant: Accountant) -> tuple[A
 def _moments_pay(rows: float, width: int, accountant: Accountant) -> bool:
     """Noise of deviation s in each entry moves an eigenvalue by up to 2 s root(width). Their mean is 1 / width."""
     entry = accountant.noise(1.0, accountant.left - _SUMS - _RADIUS - _REFINED) / math.sqrt(2) / rows
-    return width <= _WIDEST_MOMENTS and 2 * entry * width**1.5 < _MOST_MOMENT_ERROR
+    return width <= WIDEST_MOMENTS and 2 * entry * width**1.5 < _MOST_MOMENT_ERROR
 
 
 def noised_statistics(
@@ -154,9 +157,10 @@ def noised_statistics(
 ) -> NoisedStatistics:
     """`x` are the training rows in the view, `declared` the party's `classes`, and `schema` the schema's digest."""
     made = NoisedStatistics(schema_digest=schema, epsilon=accountant.epsilon, delta=accountant.delta)
-    accountant.left -= GRADIENTS if is_joint else 0
     if not (classes := _classes(labels, declared, accountant)):
         return made
+    if is_joint:
+        return made.but(classes=tuple(NoisedClass(label=name, rows=n, mean=(), noise=1) for name, n in classes.items()))
     places = {label: place for place, label in enumerate(classes)}
     y = np.array([places.get(label, -1) for label in labels], int)
     x, y, counts = x[y >= 0], y[y >= 0], np.array(list(classes.values()))[:, None]
@@ -165,13 +169,11 @@ def noised_statistics(
     centre, filled = np.zeros(view.width), np.ones(view.width)
     if centred := accountant.noise(1.0, _CENTRE) * math.sqrt(view.width) / rows < _MOST_CENTRE_ERROR:
         centre, filled = _centre(x, rows, view, accountant)
-    variances = _variances(centre, view)
+    variances = variances_about(centre, view)
     if centred and view.amounts.stop:
         variances[view.amounts] = _spreads(np.abs(x - centre)[:, view.amounts], accountant)
     vectors = {"centre": centre, "filled": filled, "variances": variances}
     made = made.but(**{name: tuple(vector.tolist()) for name, vector in vectors.items()})
-    if is_joint:
-        return made.but(classes=tuple(NoisedClass(label=name, rows=n, mean=(), noise=1) for name, n in classes.items()))
     scales = view.scales(variances)
     x = np.nan_to_num(x - centre) / scales
 
@@ -179,12 +181,12 @@ def noised_statistics(
     squares = variances / scales**2
     radius = math.sqrt(squares[view.vectors].sum() + 1.5**2 * squares[: view.vectors.start].sum())
     refine = _moments_pay(rows, view.width, accountant)
-    exact = _by_class(shortened(x, radius), y, len(classes))
+    exact = _by_class(clipped(x, radius), y, len(classes))
     sums, noise = accountant.spend("sums", exact, radius, _SUMS if refine else accountant.left)
     means = sums / counts
     if refine:
         radius = _radius(np.linalg.norm(x - means[y], axis=1), radius, accountant)
-        residuals = shortened(x - means[y], radius)
+        residuals = clipped(x - means[y], radius)
         sums, noise = accountant.spend("refined", _by_class(residuals, y, len(classes)), radius, _REFINED)
         moments, moment_noise = _moments(residuals, radius, accountant)
         means += sums / counts

@@ -197,7 +197,8 @@ class PrivateMode(Mode):
         used = ~split.held & ~np.isin(split.labels, list(left_out))
         y = np.array([numbers[label] for label in split.labels[used]], int)
         descent = Descent(pooled, Coordinates(schema)(split.rows[used]), y)
-        return PrivateWork(self.seat, self._policy, descent, self._everyones()[self._name].rows, accountant)
+        everyones = self._everyones()
+        return PrivateWork(self.seat, self._policy, descent, everyones[self._name], [*everyones.values()], accountant)
 
     def _joint_model(self) -> model.Discriminant:
         store, pooled = self._store, self._pooled()
@@ -206,9 +207,9 @@ class PrivateMode(Mode):
             raise InputError(
                 f"this run's epsilon is spent, and there is no joint model: {why}. --new-run spends it again"
             )
-        arrays = unpack(self._parts[store.joint_model])[0]
-        weights, bias = arrays["weights"], arrays["bias"]
-        return model.Discriminant(pooled.schema, pooled.fill, weights, bias, pooled.counts, model.JOINT_LEARNER)
+        arrays = {"fill": pooled.fill} | unpack(self._parts[store.joint_model])[0]
+        fill, weights, bias, reach = arrays["fill"], arrays["weights"], arrays["bias"], arrays.get("reach")
+        return model.Discriminant(pooled.schema, fill, weights, bias, pooled.counts, model.JOINT_LEARNER, reach)
 
     def _note_left_out(self, labels: set[str], declared: Sequence[str], accountant: Accountant) -> None:
         if undeclared := labels - set(declared) if declared else set():

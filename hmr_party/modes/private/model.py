@@ -44,6 +44,7 @@ class Discriminant:
     bias: Array  # without the classes' shares
     counts: Array  # parties x classes
     learner: str = LEARNER
+    reach: Array | None = None  # how far from the fill each feature is cut off
 
     def shares_at(self, site: int, threshold: float) -> Array:
         """How common the classes are at that party. A label that it did not name may have missed the `threshold`."""
@@ -58,6 +59,8 @@ class Discriminant:
         view = Coordinates(self.schema)
         graph = view.kind.graph()
         centred = graph.op("Sub", view.emit(graph, self.fill), self.fill)
+        if self.reach is not None:
+            centred = graph.op("Min", graph.op("Max", centred, -self.reach), self.reach)
         scores = graph.op("Softmax", graph.affine(centred, self.weights, self.bias + np.log(shares)), axis=1)
         base = graph.finish({SCORES: scores}).SerializeToString()
         manifest = Manifest(
@@ -116,7 +119,7 @@ class Pooled:
     """What the parties' statistics say of all their rows together."""
 
     schema: Schema  # with the classes
-    fill: Array  # the mean row
+    fill: Array  # the mean row. With a joint model the rounds find it, so this and the variances are empty
     variances: Array
     counts: Array  # parties x classes
 

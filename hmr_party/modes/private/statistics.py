@@ -23,7 +23,7 @@ class NoisedClass(Record):
 
 
 class NoisedStatistics(Stored):
-    """Vectors have an entry for each of the `Coordinates`. A party with no class large enough has none of them."""
+    """Vectors have an entry for each of the `Coordinates`. There are none with a joint model, or with no class."""
 
     schema_digest: Digest
     epsilon: Positive
@@ -40,8 +40,8 @@ class NoisedStatistics(Stored):
         return sum(each.rows for each in self.classes)
 
     def check(self, schema_digest: str, width: int, source: str, is_joint: bool) -> "NoisedStatistics":
-        vectors = [self.centre, self.filled, self.variances, *(each.mean for each in self.classes if not is_joint)]
-        fits = not self.classes or all(len(vector) == width for vector in vectors)
+        vectors = [self.centre, self.filled, self.variances, *(each.mean for each in self.classes)]
+        fits = not self.classes or all(len(vector) == width or (is_joint and not vector) for vector in vectors)
         if self.schema_digest != schema_digest or not fits or len(self.covariance) not in (0, width**2):
             raise InputError(f"{source} does not fit the agreed columns; start a new run with --new-run")
         return self
