@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from hmr_common.data.images import pictures
-from hmr_common.data.images.image_set import fitted, readable
+from hmr_common.data.images.image_set import fitted, note_lost_detail, readable
 from hmr_common.data.images.pixels import Fitting
 from hmr_common.data.labels import declared_labels
 from hmr_common.errors import InputError
@@ -49,6 +49,7 @@ class DeclaredImages(Declared):
         if schema.encoder:
             rows = self._embedding(folder).of_images(images(), len(self.labels))
         else:
+            note_lost_detail(self._pictures, schema.image, self._settings, self._notes)
             shape = len(self.labels), schema.image.height, schema.image.width, schema.image.channels
             rows = Rows({PIXELS: np.array([fitting.resized(image) for image in images()], np.uint8).reshape(shape)})
         return rows, np.array(keys, np.uint64)

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from hmr_common import deadlines, limits
+from hmr_common.data.arrays import dimensions
 from hmr_common.data.dataset import IMAGE_KEY, Dataset, Query, Request, source_of
 from hmr_common.data.embedding import Embedding
-from hmr_common.data.images import pictures, pixels
+from hmr_common.data.images import pictures, pixels, signals
 from hmr_common.data.images.image_files import image_files
 from hmr_common.data.images.pixels import Fitting, Upload
 from hmr_common.data.labels import LabelPlan, check_labels, guessed_labels
@@ -25,6 +26,7 @@ from hmr_common.settings import PartySettings, Reading
 
 _BATCH = 512
 _PHOTO_SIDE = 96  # three times what a network here would see
+_MOST_LOST = 0.35  # Grey photographs lose up to about 0.25, and a wave that is wiped out loses 0.5 or more.
 Pictures = NDArray[Any] | list[Path] | list[Upload]
 
 
@@ -49,6 +51,35 @@ def fitted(pictures: Pictures, fitting: Fitting, notes: list[str]) -> Iterator[I
         yield image
 
 
+def _pattern_lost(image: Image.Image, shape: ImageShape) -> float:
+    """The share of the image's variance that resizing loses and that is not noise."""
+    if min(image.size) < 3 or (image.width <= shape.width and image.height <= shape.height):
+        return 0.0
+    grey = image.convert("F")
+    small = grey.resize((shape.width, shape.height), Image.Resampling.BILINEAR)
+    lost = np.asarray(grey) - np.asarray(small.resize(grey.size, Image.Resampling.BILINEAR))
+    variance = max(float(np.var(np.asarray(grey))), 1.0)
+    return max(signals.pattern(lost, 0), signals.pattern(lost, 1)) / variance
+
+
+def note_lost_detail(pictures: Pictures, shape: ImageShape, settings: PartySettings, notes: list[str]) -> None:
+    """Say so if a size that the party did not choose wipes out much of what a sample of its images shows."""
+    if settings.image_size or not len(pictures):
+        return
+    fitting, losses, sizes = Fitting(shape, settings.data), [], []
+    for place in signals.sample_places(len(pictures)):
+        image = fitting.of_one(pictures[place])
+        losses.append(_pattern_lost(image, shape))
+        sizes.append((image.height, image.width))
+    if np.quantile(losses, 0.75) > _MOST_LOST:  # the detail may be what marks one class
+        height, width = median_low(sizes)
+        notes.append(
+            f"{settings.data}: the images are shrunk from about {height}x{width} pixels to "
+            f"{shape.height}x{shape.width}, which wipes out much of their detail. If that tells the classes apart, "
+            "give a larger --image-size"
+        )
+
+
 def _batches(
     pictures: Pictures, fitting: Fitting, notes: list[str], embedding: Embedding | None = None
 ) -> Iterator[Rows]:
@@ -68,6 +99,7 @@ class Images(Dataset):
     def __init__(self, settings: PartySettings, notes: list[str]) -> None:
         path, self._plainly = settings.data, settings.policy.reads_rows_alone
         self._settings, self._notes = settings, notes
+        self._are_photographs = False  # `profile` finds out, and has a note of its own on shrinking those
         found = pictures.of_party(settings, notes, self._plainly)
         if self._plainly:
             found = found.only(readable(found.each, path, notes))
@@ -101,7 +133,8 @@ class Images(Dataset):
         natural = median_low(heights), median_low(widths)
         shrink = min(1.0, limits.IMAGE_SIDE / max(natural))
         height, width = settings.image_size or (max(4, round(side * shrink)) for side in natural)
-        if min(natural) >= _PHOTO_SIDE and any(colours) and not (settings.encoder or settings.image_size):
+        self._are_photographs = min(natural) >= _PHOTO_SIDE and any(colours)
+        if self._are_photographs and not (settings.encoder or settings.image_size):
             self._notes.append(
                 f"{settings.data}: the images are shrunk from about {natural[1]}x{natural[0]} pixels to at most 32 "
                 "a side. For photographs, a pretrained encoder does far better: try --encoder facebook/dinov2-small"
@@ -123,6 +156,8 @@ class Images(Dataset):
         x, shape = self._pictures, (len(self.labels), schema.image.height, schema.image.width, schema.image.channels)
         if not isinstance(x, list) and x.dtype == np.uint8 and x.shape == shape:
             return Rows({PIXELS: x})  # without a copy
+        if not self._are_photographs:
+            note_lost_detail(x, schema.image, self._settings, self._notes)
         return Rows.join(list(_batches(x, Fitting(schema.image, self._settings.data, self._plainly), self._notes)))
 
     def embedded(self, schema: Schema, embedding: Embedding) -> tuple[Rows, NDArray[Any]]:
@@ -161,6 +196,7 @@ def _to_predict_for(
         raise InputError(f"{data} has no labels; give a folder of class/image files or an .npz with `y`")
     if isinstance(data, Path):
         return image_files(data, notes) if data.is_dir() else [data], []
+    dimensions(data, "the images differ in size; give them one at a time, or as a folder of files")
     return pixels.as_images(data, "the array"), []
 
 

@@ -10,6 +10,7 @@ from hmr_common.data.cells.rules import as_text
 from hmr_common.data.dataset import group_keys
 from hmr_common.data.images import pixels
 from hmr_common.data.images.image_files import TABLE_SUFFIXES, folder_labels, image_files
+from hmr_common.data.images.signals import refuse_signals
 from hmr_common.data.readers import columns
 from hmr_common.data.readers.compression import bare_suffix
 from hmr_common.data.readers.npz import load_npz
@@ -36,6 +37,7 @@ class Pictures:
     label: str = ""  # the column of the list that the labels came from
     groups: Array | None = None
     text_labels: bool = False
+    stored_shape: tuple[int, ...] = ()  # of an array
 
     def only(self, kept: Array) -> "Pictures":
         if kept.all():
@@ -50,8 +52,12 @@ class Pictures:
         )
 
 
-def note_table_flags(reading: Reading, source: object, notes: list[str], has_list: bool = False) -> None:
-    unused = (*_OF_TABLES, "categories", "query", "key", *(() if has_list else _OF_LISTS))
+def note_table_flags(
+    reading: Reading, source: object, notes: list[str], has_list: bool = False, has_groups: bool = False
+) -> None:
+    unused = [*_OF_TABLES, "categories", "query", "key", *(() if has_list else _OF_LISTS)]
+    if has_groups:
+        unused.remove("missing")
     note_unused(reading, unused, f"{source} holds images{'' if has_list else ' with no list of labels'}", notes)
 
 
@@ -102,9 +108,9 @@ def _listed(
     groups = None
     if group:
         (place,) = columns.require([group], names, sheet.source, "--group")
-        groups = np.append(group_keys(pa.array(cells(place), pa.string()), (), sheet.source, notes), np.uint64(0))[
-            taken
-        ]
+        codes = columns.missing_codes(group, reading, general=False)
+        keys = group_keys(pa.array(cells(place), pa.string()), codes, sheet.source, notes)
+        groups = np.append(keys, np.uint64(0))[taken]
     spellings = np.array([*labels, ""], object)[taken].tolist()
     return replace(found, spellings=spellings, label=names[label], groups=groups)
 
@@ -121,11 +127,15 @@ def in_folder(
     return replace(found, spellings=list(map(encodable, folder_labels(folder, files, notes, plainly))))
 
 
-def in_archive(path: Path, notes: list[str], labelled: bool = True, split: str = "train") -> Pictures:
-    x, y = load_npz(path, labelled, notes, split)
+def in_archive(
+    path: Path, notes: list[str], labelled: bool = True, split: str = "train", plainly: bool = False
+) -> Pictures:
+    x, y = load_npz(path, labelled, notes, split, plainly)
     spellings = [""] * len(x) if y is None else np.asarray(y, str).tolist()
     text_labels = y is not None and y.dtype.kind in "SU"
-    return Pictures(pixels.as_images(x, path), spellings, np.arange(len(x)) + 1, text_labels=text_labels)
+    return Pictures(
+        pixels.as_images(x, path), spellings, np.arange(len(x)) + 1, text_labels=text_labels, stored_shape=x.shape
+    )
 
 
 def of_party(settings: PartySettings, notes: list[str], plainly: bool) -> Pictures:
@@ -133,8 +143,13 @@ def of_party(settings: PartySettings, notes: list[str], plainly: bool) -> Pictur
     assert isinstance(path, Path)
     if settings.policy.consent_column or settings.policy.withhold:
         raise InputError(f"{path} holds images, which have no columns for `consent_column` or `withhold`")
-    found = in_folder(path, settings, notes, settings.group, plainly) if path.is_dir() else in_archive(path, notes)
+    if path.is_dir():
+        found = in_folder(path, settings, notes, settings.group, plainly)
+    else:
+        found = in_archive(path, notes, plainly=plainly)
+    if isinstance(found.each, np.ndarray) and not (settings.image_size or settings.encoder):
+        refuse_signals(found.each, found.stored_shape, settings.pixel_range or (), plainly, path)
     if settings.group and found.groups is None:
         raise InputError(f"{path} holds images, so --group needs a list of them, whose label column --label names")
-    note_table_flags(settings, path, notes, has_list=bool(found.label))
+    note_table_flags(settings, path, notes, has_list=bool(found.label), has_groups=bool(settings.group))
     return found

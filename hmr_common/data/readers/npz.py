@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hmr_common import limits
+from hmr_common.data.arrays import one_hot_places
 from hmr_common.errors import InputError, Refused, listing
 from hmr_common.names import encodable
 from hmr_common.storage.archives import check_members
@@ -65,9 +66,12 @@ def _checked_names(archive: zipfile.ZipFile, path: Path, labelled: bool, split: 
 
 
 def load_npz(
-    path: Path, labelled: bool, notes: list[str] | None = None, split: str = "train"
+    path: Path, labelled: bool, notes: list[str] | None = None, split: str = "train", plainly: bool = False
 ) -> tuple[NDArray[Any], NDArray[Any] | None]:
-    """The rows and their labels. Only with `labelled` are the labels required."""
+    """The rows and their labels. Only with `labelled` are the labels required.
+
+    With `plainly`, a row of `y` that should be one-hot and is not gets no label, and stops nothing.
+    """
     try:
         with zipfile.ZipFile(path) as archive:
             rows, labels = _checked_names(archive, path, labelled, split)
@@ -81,8 +85,11 @@ def load_npz(
         raise InputError(f"there is not enough memory to read {path}; split it into smaller files") from None
     except _FAULTS as error:
         raise InputError(f"cannot read {path} as an .npz of plain arrays: {error}") from None
+    if y is not None and y.ndim == 2 and y.shape[1] > 1 and y.shape[:1] == x.shape[:1] and y.dtype.kind in "biuf":
+        y = one_hot_places(y, path, lenient=plainly)
     if x.ndim < 2 or (y is not None and y.shape not in ((len(x),), (len(x), 1))):
-        raise InputError(f"{path}: `x` must hold a row or an image, and `y` one label, for each item")
+        shapes = f"`x` has the shape {x.shape}" + ("" if y is None else f", and `y` {y.shape}")
+        raise InputError(f"{path}: `x` must hold a row or an image, and `y` one label, for each item; {shapes}")
     return _native(x), None if y is None else _native(y).ravel()
 
 
