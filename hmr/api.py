@@ -18,14 +18,20 @@ from hmr.local.progress import Watcher
 from hmr.local.runner import REPORT_FILE, run_job
 from hmr.model import Model, load
 from hmr.report import advice, joint_model
+from hmr_common.data.arrays import as_numpy, dimensions, label_column
 from hmr_common.errors import InputError, listing, plain
 from hmr_common.locations import located
+from hmr_party.plugins.user_code import refuse_exported
 from hmr_party.rows.own_frame import CATEGORIES_KEY
 from hmr_party.state.database import open_state
 from hmr_party.state.disclosure_log import DisclosureLog
 from hmr_party.state.entries import Violation
 
 _TRACED = {"turn", "source", "receivers", "margin", "i_plus", "i_minus", "y", "y_minus"}
+_RAGGED = (
+    "the rows differ in length or shape. Pad or cut them to one shape, or give images of several sizes as a folder. "
+    "Rows and their labels go in a tuple, (X, y)"
+)
 
 
 class Party:
@@ -80,11 +86,26 @@ def _warn_of_index(data: Any) -> None:
         )
 
 
+def _check_count(rows: int, y: Any) -> None:
+    if len(y) != rows:
+        raise InputError(f"there are {rows} rows and {len(y)} labels; give one label for each row")
+
+
+def _pair(data: Any) -> tuple[Any, Any]:
+    """Rows, and their labels if those come apart."""
+    if not isinstance(data, tuple):
+        return data, None
+    if len(data) not in (1, 2):
+        raise InputError(f"a tuple must be (X, y), and this has {len(data)} items; for settings, use hmr.Party")
+    return data[0], data[1] if len(data) == 2 else None
+
+
 class _Staging:
     """Objects reach the parties' processes as files, in a private folder that is removed afterwards."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, private: bool) -> None:
         self._folder, self._count = folder, 0
+        self._private = private  # no row may then stop the run
 
     def _path(self, suffix: str) -> Path:
         self._count += 1
@@ -95,16 +116,21 @@ class _Staging:
             if y is not None:
                 raise InputError("`y` goes with a DataFrame or an array; a file holds its own labels")
             return {"data": located(data)}
-        if y is not None and len(y) != len(data):
-            raise InputError(f"there are {len(data)} rows and {len(y)} labels")
-        are_images = not hasattr(data, "columns") and np.ndim(data) > 2
+        data, y = as_numpy(data), None if y is None else label_column(y, lenient=self._private)
+        are_images = not hasattr(data, "schema") and dimensions(data, _RAGGED) > 2
         return self._images(data, y) if are_images else self._table(data, y, label)
 
     def _images(self, data: Any, y: Any) -> dict[str, Any]:
         if y is None:
             raise InputError("an array of images needs its labels: give (images, labels)")
-        labels, path = np.asarray(y), self._path(".npz")
-        np.savez(path, x=np.asarray(data), y=labels.astype(str) if labels.dtype == object else labels)
+        import pandas as pd
+
+        _check_count(len(data), y)
+        given, path = np.asarray(y), self._path(".npz")
+        labels = np.array(np.where(pd.isna(given), np.nan, given).tolist()) if given.dtype == object else given
+        if labels.dtype.kind in "OU":
+            labels = np.where(pd.isna(given), "", labels.astype(str))
+        np.savez(path, x=np.asarray(data), y=labels)
         return {"data": path}
 
     def _table(self, data: Any, y: Any, label: Any) -> dict[str, Any]:
@@ -116,6 +142,7 @@ class _Staging:
         _warn_of_index(data)
         table, settings = to_arrow(data), {}
         if y is not None:
+            _check_count(table.num_rows, y)
             name = str(label or "label") if UNNAMED not in (table.schema.metadata or {}) else "label"
             if name in table.column_names:
                 raise InputError(f"the table has a column {name!r} and there is a `y` too; give only one of them")
@@ -133,16 +160,24 @@ class _Staging:
             return [self.code(item) for item in value]
         if value is None or isinstance(value, str | os.PathLike):
             return value and os.fspath(value)
-        import cloudpickle
+        from hmr_party.plugins.pickling import pickled
 
-        (path := self._path(".pkl")).write_bytes(cloudpickle.dumps(value))
+        refuse_exported(value)
+        try:
+            content = pickled(value)
+        except Exception as error:  # an object's own code can fail in any way
+            raise InputError(
+                f"the {type(value).__name__} cannot be pickled, which is how it reaches its party ({error}). "
+                "Take that part out of it. A trained model can also be given as an .onnx file"
+            ) from None
+        (path := self._path(".pkl")).write_bytes(content)
         return str(path)
 
     def settings(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         return {k: self.code(v) if k in ("model", "selection", "calibration") else v for k, v in settings.items()}
 
     def party(self, party: Any, name: str, named: bool, label: Any) -> dict[str, Any]:
-        party = party if isinstance(party, Party) else Party(*party) if isinstance(party, tuple) else Party(party)
+        party = party if isinstance(party, Party) else Party(*_pair(party))
         own = self.settings(party._settings)
         from_file = isinstance(party._data, str | os.PathLike)
         return (
@@ -184,15 +219,14 @@ def run(
     """
     if transport not in ("grpc", "in-process"):
         raise InputError(f"transport must be 'grpc' or 'in-process', not {transport!r}")
-    if isinstance(parties, np.ndarray) or hasattr(parties, "columns"):
+    if isinstance(parties, Party) or hasattr(parties, "shape") or hasattr(parties, "columns"):
         raise InputError("`parties` must be a list or a dict, with an item for each party")
     with tempfile.TemporaryDirectory(prefix="hmr-") as scratch:
-        staging, label = _Staging(Path(scratch)), settings.get("label")
+        staging, label = _Staging(Path(scratch), bool(settings.get("private"))), settings.get("label")
         general = staging.settings({key: value for key, value in settings.items() if value is not None})
         staged_test = {}
         if test is not None:
-            rows, y = test if isinstance(test, tuple) else (test, None)
-            staged_test = staging.data(rows, y, label)
+            staged_test = staging.data(*_pair(test), label)
             general["test"] = staged_test.pop("data")
         if isinstance(parties, str | os.PathLike):
             job = job_from_file(Path(parties), general)

@@ -11,7 +11,7 @@ from hmr_common.errors import InputError, listing
 from hmr_common.settings import MODEL_SUFFIXES, PartySettings
 from hmr_party.learners.base import Learner, Setup
 from hmr_party.learners.xgboost_file import load_xgboost
-from hmr_party.plugins.user_code import load_object
+from hmr_party.plugins.user_code import load_object, refuse_exported
 
 
 def _classical(module: str, name: str) -> Callable[[Setup], Learner]:
@@ -71,6 +71,7 @@ def load_model(settings: PartySettings, default: str) -> Any:
     model = load_object(spec)
     if callable(model) and not _is_module(model) and not _is_estimator(model) and not _needs_arguments(model):
         model = model()
+    refuse_exported(model)
     if not (_is_estimator(model) or callable(model)):
         raise InputError(f"{spec} gives a {type(model).__name__}, which has no predict_proba and is no torch module")
     return model

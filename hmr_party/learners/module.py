@@ -2,24 +2,29 @@
 
 import copy
 import inspect
-from typing import Any
+import pickle
+from typing import Any, cast
 
 import numpy as np
 from torch import nn
 
 from hmr_common.errors import InputError
-from hmr_common.rows import Array, Labelled
+from hmr_common.rows import Array, Labelled, Rows
 from hmr_party.learners.base import Given, Setup
+from hmr_party.learners.classifier import has_script
 from hmr_party.learners.network import Network
 from hmr_party.learners.raw import RawColumns, output_targets
-from hmr_party.learners.training import as_input
+from hmr_party.learners.training import Recipe, as_input
+from hmr_party.plugins.pickling import pickled
 
 
 class Module(Network):
     supplied = True
 
     def __init__(self, setup: Setup, source: Any) -> None:
-        super().__init__(setup, type(source).__name__ if isinstance(source, nn.Module) else "module")
+        source = getattr(source, "_orig_mod", source)  # torch.compile only makes the same module quicker
+        name = getattr(source, "original_name", type(source).__name__)  # TorchScript keeps its class's
+        super().__init__(setup, name if isinstance(source, nn.Module) else "module")
         self._source = source
         self.pretrained = bool(setup.settings.trained)
 
@@ -32,12 +37,14 @@ class Module(Network):
             if not self.view.numeric:
                 raise InputError("a trained torch module takes numbers only; name its columns under `inputs`")
         if isinstance(self._source, nn.Module):
-            return copy.deepcopy(self._source).float().cpu()
+            # The weights of a deep copy of TorchScript cannot be trained.
+            body = pickle.loads(pickled(self._source)) if has_script(self._source) else copy.deepcopy(self._source)
+            return cast(nn.Module, body).float().cpu()
         shape = tuple(as_input(self.view(own.rows[:1])).shape[1:])
         built = self._source(shape, setup.reserved) if inspect.signature(self._source).parameters else self._source()
         if not isinstance(built, nn.Module):
             raise InputError("a factory that takes (shape, classes) must return a torch.nn.Module")
-        return built
+        return getattr(built, "_orig_mod", built)
 
     def prepare(self, own: Labelled, rng: np.random.Generator) -> None:
         super().prepare(own, rng)
@@ -47,6 +54,14 @@ class Module(Network):
                 f"the module has {self.model.outputs} outputs, and the party has {len(self._targets)} classes; "
                 "list the label of each output, in order, under `classes`"
             )
+
+    def fit(self, rows: Rows, y: Array, recipe: Recipe, rng: np.random.Generator) -> None:
+        if not any(weights.requires_grad for weights in self.model.parameters()):
+            raise InputError(
+                "the module has no weights that can be trained. Give it unfrozen, or use it as it is, with "
+                "`trained = true` and the strategy `tuned`"
+            )
+        super().fit(rows, y, recipe, rng)
 
     def scores_as_given(self, given: Given) -> Array:
         return self.scores(self.view.rows_as_given(given) if isinstance(self.view, RawColumns) else given.rows)

@@ -27,6 +27,15 @@ def blaming(what: str) -> Iterator[None]:
         raise InputError(f"{what}: {type(error).__name__}: {error}") from error
 
 
+def refuse_exported(model: Any) -> None:
+    """What `torch.export` gives is tied to the shapes and the mode that it was exported in."""
+    if type(model).__name__ == "ExportedProgram" or hasattr(model, "range_constraints"):
+        raise InputError(
+            "a model from torch.export cannot be given as it is. Give the module that it was exported from, or "
+            'save it with `torch.onnx.export(program).save("model.onnx")` and give that file, with `classes`'
+        )
+
+
 def _folder_of(name: str) -> Path | None:
     """Where the module or package of that name was imported from, if it was."""
     spec = getattr(sys.modules.get(name), "__spec__", None)
