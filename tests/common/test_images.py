@@ -9,7 +9,7 @@ from hmr_common import limits
 from hmr_common.agreement.schemas import agree
 from hmr_common.kinds.reading import open_dataset
 from hmr_common.settings import PartySettings
-from tests.support.data import simulate, stripes
+from tests.support.data import command, simulate, stripes
 
 PICTURE = np.kron([[255, 0], [255, 255]], np.ones((16, 16))).astype(np.uint8)
 
@@ -127,6 +127,22 @@ def test_one_image_does_not_decide_the_published_range_and_scales_must_agree():
     assert found.image.pixel_range == (0, 1024)
     with pytest.raises(InputError, match="different scales"):
         agree([found, stated])
+
+
+def test_a_folder_of_images_can_be_evaluated():
+    for number, (image, label) in enumerate(zip(*stripes((0, 1)), strict=True)):
+        save(Image.fromarray(image), f"{label}/{number}.png")
+    simulate(["p"], strategy="paper", budget=0).model.save("model.hmr")
+    assert "Accuracy: 100.0% on 60 rows" in command("evaluate", "model.hmr", "p").stdout
+
+
+def test_a_list_of_labels_takes_codes_for_no_group():
+    for number in range(4):
+        save(Image.fromarray(PICTURE), f"{number}.png")
+    Path("p/list.csv").write_text("file,label,pid\n0.png,a,ZZ\n1.png,b,ZZ\n2.png,a,P1\n3.png,b,P1\n")
+    images, _, notes = read(label="label", group="pid", missing={"pid": ["ZZ"]})
+    assert (images.groups != 0).tolist() == [False, False, True, True]
+    assert not any("--missing" in note for note in notes)
 
 
 def test_an_archive_of_splits_trains_on_one_and_predicts_for_another():
