@@ -103,7 +103,7 @@ def _pair(data: Any) -> tuple[Any, Any]:
 class _Staging:
     """Objects reach the parties' processes as files, in a private folder that is removed afterwards."""
 
-    def __init__(self, folder: Path, private: bool) -> None:
+    def __init__(self, folder: Path, private: bool = False) -> None:
         self._folder, self._count = folder, 0
         self._private = private  # no row may then stop the run
 
