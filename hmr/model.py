@@ -13,6 +13,7 @@ from hmr.predict.batch import header
 from hmr.predict.combiner import Combiner, typed_classes
 from hmr.predict.decision import Decision, probabilities
 from hmr.predict.predictions import Predictions, Predictor
+from hmr_common.data.arrays import as_numpy, label_column
 from hmr_common.errors import InputError, listing, plain
 from hmr_common.model.bundle import Bundle, Index
 from hmr_common.model.export import write_onnx
@@ -62,7 +63,7 @@ class Model:
         """Its notes become warnings, at the line that called the public method."""
         notes: list[str] = []
         decision = Decision(self._combiner.schema, threshold, least or 0)
-        batches = list(self._predictor_for(reading)(X, decision, notes))
+        batches = list(self._predictor_for(reading)(as_numpy(X), decision, notes))
         for note in notes:
             warnings.warn(plain(note), stacklevel=3)
         return batches
@@ -129,7 +130,10 @@ class Model:
     ) -> float:
         """Accuracy."""
         key = self._combiner.schema.class_key
-        pairs = zip(self.predict(X, threshold=threshold, **reading), y, strict=True)
+        labels, truth = self.predict(X, threshold=threshold, **reading), label_column(y)
+        if len(labels) != len(truth):
+            raise InputError(f"there are {len(labels)} rows and {len(truth)} labels; give one label for each row")
+        pairs = zip(labels, truth, strict=True)
         return float(np.average([key(predicted) == key(true) for predicted, true in pairs], weights=sample_weight))
 
     def save(self, path: str | os.PathLike[str], *, offline: bool = False) -> None:

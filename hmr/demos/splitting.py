@@ -14,6 +14,7 @@ from hmr_common.data.cells.rules import as_text
 from hmr_common.data.dataset import group_keys
 from hmr_common.data.images import pictures
 from hmr_common.data.readers import columns
+from hmr_common.data.readers.columns import missing_codes
 from hmr_common.data.readers.npz import load_npz
 from hmr_common.data.readers.opening import note_unused
 from hmr_common.data.readers.parquet import is_parquet_folder
@@ -24,7 +25,8 @@ from hmr_common.names import label_key, sorted_labels
 from hmr_common.rows import Array
 from hmr_common.settings import Reading
 from hmr_common.storage.safe_csv import write_rows
-from hmr_party.rows.holdout import hold_back, lots, together
+from hmr_party.rows.groups import Grouping
+from hmr_party.rows.holdout import hold_back, together
 
 Writer = Callable[[Path, Array], Path]
 
@@ -85,12 +87,14 @@ def _open(data: Location, reading: Reading, wanted: Mapping[str, str], notes: li
     return _Opened(table[:, label], write, asked)
 
 
-def _tested(keys: Array, groups: Array | None, share: float, rng: np.random.Generator) -> Array:
+def _tested(keys: Array, groups: Array | None, grouping: Grouping, share: float, rng: np.random.Generator) -> Array:
     """That share of each class, or of the groups."""
     if groups is None:
         return hold_back(np.unique(keys.astype(str), return_inverse=True)[1], share, rng)
     own = np.arange(len(keys), dtype=np.uint64)
-    return np.asarray(lots(together(own, groups), int(rng.integers(2**32))) < share)
+    tested = grouping.held_back(together(own, grouping.without_placeholders(groups)), share, int(rng.integers(2**32)))
+    grouping.note_share(tested, share)
+    return tested
 
 
 def _by_class(keys: Array, parties: int, groups: Sequence[str], rng: np.random.Generator) -> Array:
@@ -155,8 +159,14 @@ def split(
     )
     if dropped := len(labels) - int((owners >= 0).sum()):
         notes.append(f"left out {dropped} row(s) with no label, or of a class that --classes does not name")
-    persons = group_keys(pa.array(asked["--group"][labelled]), (), str(data), notes) if group else None
-    tested = _tested(keys, persons, test_share, rng) & (owners >= 0)
+    persons = (
+        group_keys(pa.array(asked["--group"][labelled]), missing_codes(group, reading), str(data), notes)
+        if group
+        else None
+    )
+    tested = _tested(keys, persons, Grouping(group or "", rows_alone=False, notes=notes), test_share, rng) & (
+        owners >= 0
+    )
     shares = {name: (owners == number) & ~tested for number, name in enumerate(names)} | {"test": tested}
     out.mkdir(parents=True, exist_ok=True)
     return [

@@ -70,7 +70,8 @@ class Evaluation:
         for found in Predictor(model, self.reading)(self.data, decision, self.notes, keep, labelled=True):
             assert found.query.labels is not None
             labels = true_labels(found.query.labels, schema)
-            cells = np.array(list(found.query.kept.values()), object).reshape(len(keep), len(labels)).T
+            kept = list(found.query.kept.values()) if keep else []  # images bring their files' names unasked
+            cells = np.array(kept, object).reshape(len(keep), len(labels)).T
             lots = scrambled(np.arange(done, done + len(labels), dtype=np.uint64) + np.uint64(1)) / 2.0**64
             done += len(labels)
             yield _Scored(lots, labels, replace(Answers.of(found.scores, model.classes), chosen=found.chosen), cells)

@@ -12,6 +12,10 @@ from hmr_common.graphs.building import OPSET
 from hmr_party.learners.base import CannotExport
 
 
+def has_script(module: nn.Module) -> bool:
+    return any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
+
+
 class Classifier(nn.Module):
     """Any network as logits, with room for the reserved unit beside its last linear layer."""
 
@@ -26,6 +30,7 @@ class Classifier(nn.Module):
         self._gives_probabilities = bool(output.min() >= 0 and output.max() <= 1) and (
             bool(torch.allclose(output.sum(1), torch.ones(len(output)), atol=1e-4))
             or (output.shape[1] == 1 and bool(calls) and not torch.equal(calls[-1][2], output))
+            or (output.shape[1] == 1 and has_script(body) and self._is_squashed(probe))
         )
         logits = self._logits(output)
         self.outputs = logits.shape[1]
@@ -36,6 +41,12 @@ class Classifier(nn.Module):
             and torch.allclose(calls[-1][2].softmax(1), logits.softmax(1), atol=1e-4)
         )
         self._last = [calls[-1][0]] if self._ends_linear else []  # in a list, so as not to register it twice
+
+    def _is_squashed(self, probe: torch.Tensor) -> bool:
+        """No hook sees into TorchScript. But a probability stays within 0 and 1 on any input, and a logit does not."""
+        with torch.no_grad():
+            output, _ = self._run(torch.cat([probe, -probe]) * 1000)
+        return not bool(((output < 0) | (output > 1)).any())
 
     def _run(self, x: torch.Tensor) -> tuple[torch.Tensor, list[tuple[Any, torch.Tensor, torch.Tensor]]]:
         calls: list[tuple[Any, torch.Tensor, torch.Tensor]] = []
@@ -94,7 +105,9 @@ def export(module: nn.Module, example: torch.Tensor) -> onnx.ModelProto:
         try:
             file: Any = io.BytesIO()
             axes = {name: {0: "rows"} for name in "xpf"}
-            torch.onnx.export(module.eval(), (example,), file, dynamo=False, dynamic_axes=axes, **names)
+            # The exporter can trace into TorchScript only if the whole is TorchScript.
+            whole = torch.jit.trace(module.eval(), example) if has_script(module) else module.eval()
+            torch.onnx.export(whole, (example,), file, dynamo=False, dynamic_axes=axes, **names)
             return onnx.load_from_string(file.getvalue())
         except Exception:  # a user's module can fail in any way
             try:

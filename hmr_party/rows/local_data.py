@@ -14,6 +14,7 @@ from hmr_common.rows import Array, Labelled, Rows, key_of
 from hmr_common.schema import Profile, Schema
 from hmr_common.settings import Policy
 from hmr_party.rows import holdout
+from hmr_party.rows.groups import Grouping
 
 
 def derive_rng(*keys: object) -> np.random.Generator:
@@ -88,8 +89,12 @@ class LocalData:
         policy: Policy,
         by_content: bool = True,
         earlier: holdout.Split | None = None,
+        grouping: Grouping | None = None,
     ) -> "LocalData":
-        """Runs that the first release began keep its split, which is by a row's place and not `by_content`."""
+        """Runs that the first release began keep its split, which is by a row's place and not `by_content`.
+
+        Without a `grouping`, every value of `group` is a group, and lots alone decide, as up to format 3.
+        """
         numbers = {label: schema.class_index(label) for label in profile.classes}
         rows, contents = dataset.rows(schema), dataset.content_keys(schema)
         whole = rows
@@ -101,14 +106,20 @@ class LocalData:
         hashed = _label_keys(dataset.labels, schema)
         known_keys = as_read if is_whole else contents
         keys = holdout.case_keys(kind_of(schema), data.rows, profile.private_summaries, known_keys, hashed)
-        together = holdout.together(keys, dataset.groups)
-        groups = None if dataset.groups is None else together
+        named = grouping.without_placeholders(dataset.groups) if grouping else dataset.groups
+        together = holdout.together(keys, named)
+        groups = None if named is None else together
+        drawn = holdout.drawn(together, run)
+        if grouping and not earlier:
+            drawn = grouping.held_back(together, run.holdout, run.seed)
         if not by_content:
             held = holdout.hold_back(data.y, run.holdout, derive_rng(run.seed, profile.party, "hold back"))
         elif earlier:
-            held = _as_before(earlier, as_read, holdout.drawn(together, run), dataset.labels, groups)
+            held = _as_before(earlier, as_read, drawn, dataset.labels, groups)
         else:
-            held = holdout.keep_every_class(holdout.drawn(together, run), data.y, groups)
+            held = holdout.keep_every_class(drawn, data.y, groups)
+        if grouping:
+            grouping.note_share(held, run.holdout, is_update=earlier is not None)
         _, group, copies = np.unique(as_read, return_inverse=True, return_counts=True)
         known = sorted(set(numbers.values()))
         targets = np.full(len(schema.classes), len(known))

@@ -53,6 +53,7 @@ class Fixed(Record):
     profile: dict[str, Any]
     data: str  # a digest of the rows
     by_content: bool = False  # how rows were held back; see `LocalData.of`
+    knows_placeholders: bool = False  # whether a `Grouping` had a say in that
 
 
 class Choice(Record):

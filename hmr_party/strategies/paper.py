@@ -7,7 +7,6 @@ import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import cloudpickle
 import numpy as np
 
 from hmr_common import logs
@@ -18,6 +17,7 @@ from hmr_common.rows import Array, Labelled
 from hmr_party.learners.base import Correction, Learner, Lesson
 from hmr_party.models.export import export_base
 from hmr_party.plugins import Calibration
+from hmr_party.plugins.pickling import pickled
 from hmr_party.plugins.user_code import blaming, load_object
 from hmr_party.state.stores import Choice, HeldExample
 from hmr_party.strategies.base import Allowance, NewVersion, Step, Strategy, ask_rule, choice_at
@@ -52,7 +52,7 @@ class Paper(Strategy):
         learned = [held for held in self._briefing.memory.examples() if held.learned]  # only in an update
         learner = self._rebuilt() if learned else self._sample.trained_learner()
         new = self._first_base(learner, embed=False, everything=self._with(learned).rows)
-        return replace(new, checkpoint=cloudpickle.dumps(learner))
+        return replace(new, checkpoint=pickled(learner))
 
     def kept_version(self) -> NewVersion | None:
         """Here the base itself learns from examples, so it cannot stay once one of them is erased."""
@@ -143,7 +143,7 @@ class Paper(Strategy):
         with blaming(f"calibrating the {learner.name} model failed"):
             base = export_base(learner, own, self._with(examples).rows, False, rng)
         learned = [held.example.exchange for held in new]
-        return replace(NewVersion.of(base), learned=learned, checkpoint=cloudpickle.dumps(learner))
+        return replace(NewVersion.of(base), learned=learned, checkpoint=pickled(learner))
 
     def _with(self, examples: Sequence[HeldExample]) -> Labelled:
         training = self._briefing.local.training

@@ -56,7 +56,7 @@ def _workbook(read: Callable[[Opening], Iterator[grid.Line]], opening: Opening) 
 
 def _npz(opening: Opening) -> Sheet:
     """`x` as unnamed columns, then `y` if the archive has it."""
-    x, y = load_npz(opening.path, labelled=False)
+    x, y = load_npz(opening.path, labelled=False, plainly=opening.plainly)
     table = to_arrow(x) if y is None else to_arrow(x).append_column("label", pa.array(y))
     return from_arrow(table, str(opening.path))
 

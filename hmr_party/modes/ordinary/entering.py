@@ -16,6 +16,7 @@ from hmr_party.modes.ordinary.inheritance import Inheritance
 from hmr_party.modes.ordinary.memory import StoredMemory
 from hmr_party.modes.ordinary.own_data import OwnData
 from hmr_party.policy.permissions import Permissions
+from hmr_party.rows.groups import Grouping
 from hmr_party.rows.local_data import LocalData
 from hmr_party.rows.records import as_shown
 from hmr_party.state.stores import Fixed, PartyStore, RunStore
@@ -41,19 +42,28 @@ def enter(data: OwnData, schema: Schema, seat: Seat) -> Context:
     by_content = published_with.by_content if published_with else True
     inherited = Inheritance.of(store, data, run)
     split = inherited.split if inherited else None
-    local = LocalData.of(data.dataset, schema, data.profile, run, data.settings.policy, by_content, split)
+    knows_placeholders = published_with.knows_placeholders if published_with else True
+    group, notes = data.settings.group, list[str]()
+    grouping = Grouping(group, data.profile.private_summaries, notes) if group and knows_placeholders else None
+    local = LocalData.of(data.dataset, schema, data.profile, run, data.settings.policy, by_content, split, grouping)
     data.pass_on_notes()
+    for note in notes:
+        data.note(note)
     if published_with and published_with.data != local.fingerprint:
         _refuse([f"the content of {data.settings.data} has changed"])
     with store.database.transaction():
-        store.fixed = Fixed(settings=settings, profile=described, data=local.fingerprint, by_content=by_content)
+        store.fixed = Fixed(
+            settings=settings,
+            profile=described,
+            data=local.fingerprint,
+            by_content=by_content,
+            knows_placeholders=knows_placeholders,
+        )
         store.split = local.split
         store.schema = schema.to_bytes().decode()
         if not published_with:
             store.recipe = data.recipe()
     forget_other_rows(seat.folder, schema, [local.training.rows, local.held_back.rows])
-    if data.settings.group and run.holdout and not len(local.held_back):
-        data.note("with so few values of --group, no group is held back, so this party's accuracy is not measured")
     kept = None
     if inherited and not published_with:
         kept = inherited.base_to_keep(local, settings, store.recipe, seat.parts)

@@ -37,6 +37,7 @@ from hmr_party.modes.private.statistics import NoisedStatistics
 from hmr_party.policy.noise import Accountant, check_allowance
 from hmr_party.rows import holdout
 from hmr_party.rows.declared import Declared
+from hmr_party.rows.groups import Grouping
 from hmr_party.state.entries import Noised, privacy_spent
 from hmr_party.state.shared import Contribution, Shared
 from hmr_party.state.stores import Fixed, PartyStore
@@ -77,7 +78,7 @@ class PrivateMode(Mode):
         if not self._store.statistics:
             check_allowance(self._policy, self._log.epsilon_spent(), self._accountant().epsilon, "a run")
 
-    def _split(self, schema: Schema) -> tuple[_Split, str]:
+    def _split(self, schema: Schema, knows_placeholders: bool) -> tuple[_Split, str]:
         """With a digest of the rows, which stays here."""
         if lost := PartyStore(self._store.database).declines_named_otherwise():
             raise InputError(
@@ -97,6 +98,8 @@ class PrivateMode(Mode):
         # Identical rows are numbered, so that they fall on both sides. One more copy adds a number, and moves no row.
         # A copy that has a group goes with its group, and takes no number from those that have none.
         groups = None if data.groups is None else data.groups[usable]
+        if knows_placeholders and (name := self._prepared.settings.group):
+            groups = Grouping(name, rows_alone=True, notes=[]).without_placeholders(groups)
         copies_before = holdout.rank_within(holdout.together(keys[usable], groups))
         together = holdout.together(keys[usable] + copies_before.astype(np.uint64), groups)
         held = holdout.drawn(together, self._run)
@@ -111,9 +114,10 @@ class PrivateMode(Mode):
             schema = schema.as_before_format_3()  # an earlier release began the run
         if before and store.schema != schema.to_bytes().decode():
             changed.append("the parties' columns have changed")
+        knows_placeholders = before.knows_placeholders if before else True
         if not changed:
             Coordinates(schema)  # refuses a schema that is too wide, before any party has spent anything
-            split, content = self._split(schema)
+            split, content = self._split(schema, knows_placeholders)
             if before and before.data != content and any(column.notation is None for column in schema.columns):
                 split, content = self._without_held_rows(split), before.data
             elif before and before.data != content:
@@ -123,7 +127,7 @@ class PrivateMode(Mode):
                 f"cannot resume the run: {'; '.join(changed)}. Undo that, or start a new run with --new-run"
             )
         with store.database.transaction():
-            store.fixed = Fixed(settings=settings, profile={}, data=content)
+            store.fixed = Fixed(settings=settings, profile={}, data=content, knows_placeholders=knows_placeholders)
             store.schema = schema.to_bytes().decode()
         forget_other_rows(self.seat.folder, schema, [split.rows])
         self._entered = schema, split

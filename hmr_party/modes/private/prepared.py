@@ -15,6 +15,7 @@ from hmr_party.modes.private.mode import PrivateMode
 from hmr_party.rows.declared import Declared
 from hmr_party.rows.declared_images import DeclaredImages
 from hmr_party.rows.declared_table import DeclaredTable
+from hmr_party.rows.groups import Grouping
 
 # What a private run has no use for, or could not keep its guarantee with.
 _NOT_PRIVATE = ("model", "options", "trained", "inputs", "selection", "calibration", "class_weight", "tuning")
@@ -50,6 +51,7 @@ class PrivatePrepared(Prepared):
         if (run.epsilon, run.holdout) not in self._checked:
             self._checked.add((run.epsilon, run.holdout))
             self._warn_of_small_classes(run)
+            self._warn_of_large_groups(run)
 
     @cached_property
     def _checked(self) -> set[object]:
@@ -76,6 +78,13 @@ class PrivatePrepared(Prepared):
                 f"a class at each party to be safe. "
                 f"Epsilon is spent even if their rows are then left out. Consider {remedy}"
             )
+
+    def _warn_of_large_groups(self, run: RunSettings) -> None:
+        """Likewise. Here no row may move another across the split, so only a person can mend its share."""
+        if self.declared.groups is not None and self.settings.group:
+            grouping = Grouping(self.settings.group, rows_alone=True, notes=self._notes)
+            grouping.foresee(self.declared.groups[self.declared.labels != ""], run.holdout, run.seed)
+            self.pass_on_notes()
 
     def count(self) -> tuple[int, int]:
         labels = self.declared.labels
