@@ -92,6 +92,7 @@ class World(InProcess):
     def __init__(self, data: list[Path], out: Path, seed: int, private: bool = False, joint: bool = False) -> None:
         self.rng, self.out, self.now, self._joint = random.Random(seed), out, 0.0, joint
         self._seed, self.budget, self._goes_on_by = seed, BUDGET, ""
+        self.orders = 1  # how often the operator has asked for a run
         self._set_up(data, private)
         self.owners: dict[str, str] = {}  # of the bases that parties have fetched
         self.noised: set[tuple[str, str, object]] = set()  # the party, the kind and the content of what left with noise
@@ -142,6 +143,7 @@ class World(InProcess):
             self.backups.setdefault(name, []).append(self._copy(name))
         self._all_folders |= self.folders  # a second copy may have taken a party's place
         self.budget += MORE_BUDGET
+        self.orders += 1
         self._goes_on_by, self.now = by, 0.0
         self._set_up(data, private)
         self.folders |= {name: folder for name, folder in self._all_folders.items() if name in self.folders}
@@ -172,12 +174,16 @@ class World(InProcess):
         folder = files.owner_only_folder(self.out / "scheduler")
         start = partial(Scheduler, folder, self.job.settings, list(self.prepared), clock=lambda: self.now)
         has_ledger = (folder / LEDGER_FILE).exists()  # an operator who has lost it is told so
+        is_update = self._goes_on_by == "update" and has_ledger
+        # As in a pod, the flags stay among the arguments of every restart.
+        is_new_run = not is_update and (self._goes_on_by == "new run" or self.orders > 1)
         try:
-            return start(update=self._goes_on_by == "update" and has_ledger)
-        except InputError as error:  # the flag is given only when the message asks for it
+            return start(new_run=is_new_run, update=is_update, again=f"order {self.orders}" * (is_update or is_new_run))
+        except InputError as error:  # otherwise --new-run is given only when the message asks for it
             if "--new-run" not in str(error):
                 raise
-            return start(new_run=True)
+            self.orders += 1
+            return start(new_run=True, again=f"order {self.orders}")
 
     def _start(self, name: str) -> None:
         if name == SCHEDULER:
@@ -312,6 +318,14 @@ class World(InProcess):
         recover(self.folders[name])
         self.injected["recovery"] += 1
 
+    def _order_again(self) -> None:
+        """The scheduler has stopped for a new order. It may be restarted a few times before the operator gives one."""
+        assert self.tampered, "an ordinary fault cost the run"
+        self._stop(SCHEDULER)
+        if self.rng.random() < 0.5:
+            self.orders += 1
+            self.injected["new order"] += 1
+
     def _step(self, name: str) -> None:
         """A party that stops with an error gets what the error asks for, and is started again."""
         try:
@@ -321,9 +335,9 @@ class World(InProcess):
         except HmrError as error:
             if "another copy" in str(error):
                 assert self.injected["second copy"], "a restart was taken for a second copy"
-            elif "`hmr recover" not in str(error):
+            elif "`hmr recover" not in str(error) and "--again" not in str(error):
                 raise
-            elif "ledger" not in str(error):
+            elif "ledger" not in str(error) and "--again" not in str(error):
                 self._recover(name)
             self._stop(name)
 
@@ -372,5 +386,7 @@ class World(InProcess):
                     self._run_as(*self.delayed.pop(self.rng.randrange(len(self.delayed))))
             if SCHEDULER not in self.down and "`hmr recover" in self.scheduler.state.run.failure:
                 self._recover(SCHEDULER)
+            elif SCHEDULER not in self.down and "--again" in self.scheduler.state.run.failure:
+                self._order_again()
             if self.meddling:
                 self._meddle()

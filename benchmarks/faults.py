@@ -44,11 +44,12 @@ def _check_nothing_was_wasted(world: World) -> None:
 
 
 def _check_epsilon(world: World, found: Audit) -> None:
-    """Each draw of noise that left is paid for. A run's epsilon covers one of each kind."""
+    """Each draw of noise that left is paid for, and was asked for. A run's epsilon covers one of each kind."""
     draws = Counter((party, kind) for party, kind, _ in world.noised)
     for party in found.parties:
         most = max(draws[party.name, "statistics"], draws[party.name, "counts"])
         assert most * EPSILON <= privacy_spent(party.entries)[0], "more left with noise than the log counts"
+        assert most <= 1 + world.injected["new order"], "epsilon was spent again with no new order"
 
 
 def _check_totals(world: World) -> None:

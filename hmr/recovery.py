@@ -9,6 +9,7 @@ from hmr_party.state.database import STATE_FILE, open_state
 from hmr_party.state.stores import PartyStore
 from hmr_server.federation import SETTINGS_FILE
 from hmr_server.ledger import LEDGER_FILE, Ledger
+from hmr_server.orders import Orders
 
 
 def _mark_party(folder: Path) -> None:
@@ -18,8 +19,9 @@ def _mark_party(folder: Path) -> None:
 
 def _mark_scheduler(folder: Path) -> None:
     ledger = Ledger(files.owner_only_folder(folder))
-    with contextlib.closing(ledger.database):
+    with contextlib.closing(ledger.database), ledger.database.transaction():
         ledger.recovering = True
+        Orders(ledger).doubt()
 
 
 def recover(folder: Path) -> None:

@@ -20,6 +20,8 @@ def main(ask: Ask, tell: Tell) -> None:
         order["parties"],
         order["new_run"],
         update=order["update"],
+        again=order["again"],
+        arguments=order["arguments"],
     )
     server, port = service.listen(scheduler, "127.0.0.1:0", Credentials(**order["credentials"]))
     tell(address=f"127.0.0.1:{port}")

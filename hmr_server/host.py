@@ -51,6 +51,7 @@ def serve(
     new_run: bool = False,
     keep_serving: bool = False,
     update: bool = False,
+    again: str = "",
 ) -> Scheduler:
     """Run to the end, or with `keep_serving` until stopped."""
     allocator.share_one_heap()
@@ -60,7 +61,13 @@ def serve(
     with files.owning(federation.folder), contextlib.ExitStack() as stack:
         stack.enter_context(expiry.watching(federation.current_certificates))
         scheduler = Scheduler(
-            federation.folder, settings, own.parties, new_run, federation=federation.identity(), update=update
+            federation.folder,
+            settings,
+            own.parties,
+            new_run,
+            federation=federation.identity(),
+            update=update,
+            again=again,
         )
         relay = stack.enter_context(service.serving(scheduler, listen, credentials, federation))
         # A port either demands a client certificate or never sees one, so enrolment has its own.

@@ -24,7 +24,7 @@ CREATE TABLE receipts (exchange TEXT, receiver TEXT, PRIMARY KEY (exchange, rece
 CREATE TABLE heads (party TEXT, entries INTEGER, hash TEXT, PRIMARY KEY (party, entries, hash));
 CREATE TABLE marks (run TEXT, task INTEGER, mark TEXT NOT NULL, PRIMARY KEY (run, task));
 """
-_MIGRATIONS: tuple[Migration, ...] = (only_adds_values, only_adds_values)  # see `grouped_run`
+_MIGRATIONS: tuple[Migration, ...] = (only_adds_values,) * 3  # see `grouped_run`
 
 
 class State(BaseModel):

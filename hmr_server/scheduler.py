@@ -30,6 +30,7 @@ from hmr_server.copies import Copies
 from hmr_server.core import attendance, exchange, resuming, steps, succession
 from hmr_server.core.run import Run
 from hmr_server.ledger import Granted, Ledger, State
+from hmr_server.orders import Order, Orders
 from hmr_server.receipts import Erasures
 from hmr_server.status import status_of
 
@@ -48,7 +49,11 @@ class Scheduler:
         clock: Callable[[], float] = time.monotonic,
         federation: str = "",
         update: bool = False,
+        again: str = "",
+        arguments: str = "",
     ) -> None:
+        """See `Order` for what decides which run it starts with."""
+        order = Order(settings, list(parties), new_run, update, again, arguments)
         self._folder, self._federation = folder, federation
         self._copies = Copies(clock)
         # This ledger may be an older copy, and any party may be the only one that knows. So all are heard first.
@@ -57,11 +62,13 @@ class Scheduler:
         self._clock = clock
         self._changed = threading.Condition()
         earlier = next(reversed(self.ledger.states()), None)
-        run = succession.first_run(earlier.run if earlier else None, settings, list(parties), new_run, update)
-        self.state = earlier if earlier and earlier.run is run else State(run=run)
+        self._orders = Orders(self.ledger)
+        with self.ledger.database.transaction():
+            run = self._orders.first_run(earlier.run if earlier else None, order)
+            self.state = earlier if earlier and earlier.run is run else State(run=run)
+            self._forget_the_end_if_reopened()
+            self.ledger.save(self.state)
         self._task_started = self._accounted = self._last_progress = self._ticked = clock()
-        self._forget_the_end_if_reopened()
-        self.ledger.save(self.state)
 
     @contextmanager
     def _changing(self) -> Iterator[Run]:
@@ -129,6 +136,7 @@ class Scheduler:
             if request.start_over and request.run == self.state.run.id and self.state.run.has_begun:
                 with self._changing() as run:
                     self._start_over(run.account.spent)
+            self._check_is_ordered(party, request)
             if request.run != self.state.run.id:
                 return self._board(party)
             if request.checked is not None and request.checked != self.ledger.lodged(party).head:
@@ -166,6 +174,17 @@ class Scheduler:
             with self._changing() as run:
                 resuming.halt(run, rollback.in_words(party, seen, self._folder))
             raise Refused(run.failure)
+
+    def _check_is_ordered(self, party: str, request: SyncRequest) -> None:
+        """Stop before a run begins that would spend anew what nobody has asked for."""
+        seen = request.progress
+        is_unknown = seen and seen.federation != self._federation and not self.ledger.gap(seen.run)
+        spent_elsewhere = seen.spent if seen and is_unknown else 0
+        epsilon = request.spending.epsilon if request.spending else 0.0
+        if reason := self._orders.why_not_begun(self.state.run, party, epsilon, spent_elsewhere):
+            with self._changing() as run:
+                resuming.halt(run, reason)
+            raise Refused(reason)
 
     def _start_over(self, spent: int) -> None:
         self.ledger.save(self.state)

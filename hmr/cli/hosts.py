@@ -1,6 +1,7 @@
 """Commands for a federation whose members run on separate hosts."""
 
 import contextlib
+import functools
 import shlex
 import time
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hmr.cli import options
-from hmr.cli.local import NewRun, Statement, Update, check_statement
+from hmr.cli.local import Again, NewRun, Statement, Update, check_statement
 from hmr.cli.options import Settings, with_groups
 from hmr_common.errors import InputError
 from hmr_common.locations import located, settings_file
@@ -132,6 +133,7 @@ def scheduler(
     serve: Serve = False,
     new_run: NewRun = False,
     update: Update = False,
+    again: Again = "",
     *,
     settings: Settings,
 ) -> None:
@@ -152,7 +154,7 @@ def scheduler(
         stored | ({"appraise": False} if "budget" in settings else {}) | settings, "the command line"
     )
     with as_service("scheduler"):
-        ended = host.serve(federation, run, listen, enrol_listen, metrics, new_run, serve, update)
+        ended = host.serve(federation, run, listen, enrol_listen, metrics, new_run, serve, update, again)
         from hmr.cli import console, showing_status
 
         console.out.print(showing_status.status_table(ended.status()))
@@ -230,7 +232,8 @@ def party(
         policy |= options.given(private=private or None, epsilon=epsilon, joint=allow_joint or None)
         flags = merge(settings, options.given(model=model, policy=policy))
         described = PartySettings.parse(merge(flags, own) | {"name": invited.name}, data)
-        prepared = Preparation(described, lambda text: console.complain("warning", text))
+        warn_once = functools.cache(lambda text: console.complain("warning", text))  # the data may be read twice
+        prepared = Preparation(described, warn_once)
         prepared.read_ahead()
 
         def enrolled() -> Enrolled:

@@ -1,5 +1,7 @@
 """Commands that run a federation on this machine."""
 
+import secrets
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -13,6 +15,12 @@ from hmr_common.locations import located, settings_file
 
 NewRun = Annotated[bool, typer.Option("--new-run", help="Start afresh in a used folder, keeping its logs and caps.")]
 Update = Annotated[bool, typer.Option("--update", help="Go on from the last run, with changed parties or data.")]
+Again = Annotated[
+    str,
+    typer.Option(
+        metavar="WORD", help="With --new-run or --update, any new word: for one more such run.", show_default=False
+    ),
+]
 Statement = Annotated[
     Path | None, typer.Option(metavar="FILE.html", help="With --check, write a page for a privacy officer to sign.")
 ]
@@ -23,6 +31,12 @@ def check_statement(page: Path | None, check: bool) -> None:
         raise InputError("--statement goes with --check, since it is to be signed before anything is sent")
     if page:
         options.check_page(page)
+
+
+def _is_asked_for_again() -> bool:
+    """A person at a terminal can answer, and a supervisor cannot."""
+    question = "This command has begun a run here before. Begin another, which spends its epsilon or budget again?"
+    return sys.stderr.isatty() and typer.confirm(question, default=False, err=True)
 
 
 class Demo(StrEnum):
@@ -52,6 +66,7 @@ def run(
     statement: Statement = None,
     new_run: NewRun = False,
     update: Update = False,
+    again: Again = "",
     *,
     settings: Settings,
 ) -> None:
@@ -60,7 +75,7 @@ def run(
     Example: hmr run north.csv south.csv east.csv --label species --budget 50 --out out
     """
     from hmr.cli import console, leaving, showing, showing_profiles
-    from hmr.local import runner
+    from hmr.local import repeats, runner
     from hmr.local.job import job_from_file, make_job
     from hmr_common.agreement.artefacts import find_artefacts, warnings_about
     from hmr_common.agreement.schemas import agree_for
@@ -90,8 +105,11 @@ def run(
             write_statements(statement, parties, [party.name for party in job.parties], on_one_machine=True)
         return
     folder = job.out or Path("hmr-out")
+    order = repeats.order_of(job, new_run, update, again)
+    if sys.stdin and sys.stdin.isatty() and repeats.why_not_new(order, folder) and _is_asked_for_again():
+        order = repeats.order_of(job, new_run, update, again=secrets.token_hex(8))
     with console.progress() as watcher:
-        result = runner.run_job(job, folder, watcher, new_run, update=update)
+        result = runner.run_job(job, folder, watcher, order)
     showing.show_result(result, folder)
     showing.fail_if_lacking(result)
 

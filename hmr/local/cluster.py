@@ -116,7 +116,7 @@ class Cluster:
             child.order(settings=settings.model_dump(mode="json"), run=self._job.settings.model_dump())
         return [Profile(**profile) for profile in self._await(self._children, "profile")]
 
-    def run(self, out: Path, new_run: bool, update: bool) -> None:
+    def run(self, out: Path, new_run: bool, update: bool, again: str = "", arguments: str = "") -> None:
         parties, authority, settings = list(self._children), Authority.create(), self._job.settings
         scheduler = self._start(SCHEDULER, "hmr_server")
         scheduler.order(
@@ -125,6 +125,8 @@ class Cluster:
             parties=[party.name for party in parties],
             new_run=new_run,
             update=update,
+            again=again,
+            arguments=arguments,
             credentials=asdict(authority.issue(SCHEDULER, days=30)),
         )
         (address,) = self._await([scheduler], "address")

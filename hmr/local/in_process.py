@@ -113,9 +113,10 @@ class InProcess:
         party.address = f"{name}:0"
         self.parties[name] = party
 
-    def run(self, out: Path, new_run: bool, update: bool) -> None:
+    def run(self, out: Path, new_run: bool, update: bool, again: str = "", arguments: str = "") -> None:
+        folder = files.owner_only_folder(out / "scheduler")
         self.scheduler = Scheduler(
-            files.owner_only_folder(out / "scheduler"), self._job.settings, list(self.prepared), new_run, update=update
+            folder, self._job.settings, list(self.prepared), new_run, update=update, again=again, arguments=arguments
         )
         for name in self.prepared:
             self.start_party(name, out)

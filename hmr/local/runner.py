@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from hmr.local import folders
+from hmr.local import folders, repeats
 from hmr.local.cluster import Cluster
 from hmr.local.job import Job
 from hmr.local.progress import Watcher
@@ -27,6 +27,7 @@ from hmr_party.state.own_scores import OwnScores
 from hmr_party.state.shared import SHARED_FILE, Shared
 from hmr_party.state.stores import PartyStore
 from hmr_server.ledger import Ledger
+from hmr_server.orders import Order
 from hmr_server.status import status_of
 
 RESULT_FILE, REPORT_FILE = "result.json", "report.html"
@@ -125,11 +126,10 @@ def _with_earlier_schema(profiles: Sequence[Profile], out: Path) -> list[Profile
     return [profile.but(earlier_schema=earlier) for profile in profiles]
 
 
-def run_job(
-    job: Job, out: Path, watcher: Watcher, new_run: bool = False, in_process: bool = False, update: bool = False
-) -> Figures:
+def run_job(job: Job, out: Path, watcher: Watcher, order: Order | None = None, in_process: bool = False) -> Figures:
+    order = order or repeats.order_of(job)
     folders.check_usable(out)
-    if update and not (out / "scheduler").exists():
+    if order.update and not (out / "scheduler").exists():
         raise InputError(f"--update goes on from an earlier run, and {out} holds none; check --out")
     if in_process:
         from hmr.local.in_process import InProcess
@@ -138,7 +138,7 @@ def run_job(
         stack.callback(federation.close)
         watcher.doing("Reading the parties' data")
         profiles = federation.profiles()
-        schema = agree_for(job.settings, _with_earlier_schema(profiles, out) if update else profiles)
+        schema = agree_for(job.settings, _with_earlier_schema(profiles, out) if order.update else profiles)
         notes = warnings_about(find_artefacts(profiles))
         test = TestSet(job.test, schema, job.test_reading, notes) if job.test is not None else None
         for note in notes:
@@ -146,8 +146,10 @@ def run_job(
         watcher.announce(in_one_line(job.terms(schema)))
         with files.owning(folders.claim(out)):
             files.owner_only_folder(out / "parties")
+            if reason := repeats.why_not_new(order, out):
+                watcher.note(reason)
             try:
-                federation.run(out, new_run, update)
+                federation.run(out, order.new_run, order.update, order.again, order.arguments)
             finally:
                 stack.close()
             watcher.doing("Scoring and writing the results")

@@ -71,6 +71,7 @@ class Ending(BaseModel):
 
 class Lineage(BaseModel):
     earlier_models: int = 0  # the highest version of the combined model before the one that is being made
+    order: str = ""  # a digest of the --new-run or --update that it goes back to; see `hmr_server.orders`
     is_afresh: bool = False  # begun by --new-run, in place of an earlier run
     left: list[str] = Field(default_factory=list)  # since the run that this one replaces or follows
     # An update follows earlier runs, the latest first. The rest is empty in any other run.

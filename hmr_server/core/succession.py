@@ -24,7 +24,7 @@ def first_run(
 ) -> Run:
     """`before` is the ledger's last run. It is returned itself if it goes on."""
     if update:
-        _check_update(before, settings, new_run)
+        _check_update(before, settings)
     if before is None:
         return fresh(settings, parties)
     has_past = bool(before.versions or before.lineage.follows)
@@ -53,9 +53,7 @@ def started_over(before: Run, spent: int) -> Run:
     return run
 
 
-def _check_update(before: Run | None, settings: RunSettings, new_run: bool) -> None:
-    if new_run:
-        raise InputError("--update goes on from the last run and --new-run starts afresh; give one of them")
+def _check_update(before: Run | None, settings: RunSettings) -> None:
     if settings.private:
         raise InputError("a private run has nothing to go on from. Use --new-run, which spends epsilon again")
     if before is None:

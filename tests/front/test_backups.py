@@ -106,13 +106,16 @@ def test_a_scheduler_that_went_backwards_stops_and_after_recovery_keeps_the_budg
 
 
 @pytest.mark.parametrize(("recovered", "total"), [(False, 8), (True, 5)])
-def test_a_new_federation_has_a_budget_of_its_own_unless_it_is_recovered(wire, monkeypatch, recovered, total):
+def test_a_new_federation_is_recovered_or_is_given_a_budget_of_its_own(wire, monkeypatch, recovered, total):
     run(3)
     shutil.rmtree(SCHEDULER)
     monkeypatch.setattr(in_process, "Scheduler", partial(Scheduler, federation="f" * 64))
     if recovered:
         assert "count as spent" in command("recover", OUT).stdout
-    run(5)
+    else:
+        with pytest.raises(HmrError, match="--new-run --again"):
+            run(5)
+    run(5, new_run=not recovered)
     assert len(wire) == total
 
 
