@@ -33,6 +33,7 @@ from hmr_party.joining.contact import Contact
 from hmr_party.joining.roster import Roster
 from hmr_party.modes.base import Mode, Seat
 from hmr_party.plugins.user_code import use_folder_of
+from hmr_party.policy import declines
 from hmr_party.preparation import Preparation
 from hmr_party.state.database import open_state
 from hmr_party.state.disclosure_log import DisclosureLog
@@ -168,13 +169,16 @@ class Participant:
         )
 
     def _join(self, board: Board) -> None:
-        if self._mode:
+        has_reviews = declines.are_possible(self.prepared.settings, self.database)
+        if self._mode or has_reviews:  # rows are traced in the data as it is now, which must be what the run uses
             self.prepared.read_again()
             self.prepared.keep_in(self.folder)
         self._profile = self._mode = None
         if not board.finished:
             board.settings.check_joint(self.prepared.settings.policy, len(board.members))
         prepared = self.prepared.for_run(board.settings)
+        if has_reviews:
+            prepared.heed_declines(self.database, self.folder)
         profile, store = prepared.describe(), RunStore(self.database, board.run)
         if board.follows:
             store.follows = board.follows

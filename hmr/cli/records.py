@@ -34,6 +34,13 @@ def review(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A party's folder, or a run's.")],
     approve: Annotated[list[str] | None, typer.Option(metavar="ENTRY", help="Let this row go. Repeatable.")] = None,
     decline: Annotated[list[str] | None, typer.Option(metavar="ENTRY", help="Never send it. Repeatable.")] = None,
+    found: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ENTRY=ROW", help="A declined row's line, key or file name now. Repeatable."),
+    ] = None,
+    gone: Annotated[
+        list[str] | None, typer.Option(metavar="ENTRY", help="A declined row is no longer in the data. Repeatable.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show the rows that wait for approval, and decide them. The party may keep running.
@@ -42,7 +49,7 @@ def review(
     """
     from hmr.cli import console, reviewing
 
-    waiting = reviewing.decide(folder, approve or (), decline or ())
+    waiting = reviewing.decide(folder, approve or (), decline or (), found or (), gone or ())
     (console.say_json if as_json else reviewing.show)(waiting)
 
 

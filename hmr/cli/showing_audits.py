@@ -20,6 +20,7 @@ from hmr_party.state.entries import (
     Repaired,
     RowsInModel,
     Sent,
+    Settled,
     Summarised,
     Told,
     VersionPublished,
@@ -62,6 +63,9 @@ def _in_words(entry: Entry) -> str:
             whose = f" from {entry.sender}" if entry.sender else ""
             checkpoints = f", and {entry.checkpoints} checkpoint(s)" if entry.checkpoints else ""
             return f"{entry.examples} received example(s){whose}{checkpoints}"
+        case Settled():
+            now = f"is now row {', '.join(entry.found)}" if entry.found else "is no longer in the data"
+            return f"a person said that declined entry {entry.entry}, once {entry.was}, {now}"
         case Repaired():
             return "its own model, on its own rows; nothing was sent"
     return ""

@@ -24,9 +24,11 @@ from hmr_common.records import digest
 from hmr_common.schema import Profile
 from hmr_common.settings import MODEL_SUFFIXES, PartySettings
 from hmr_common.storage import files
+from hmr_common.storage.database import Database
 from hmr_party.joining.contact import Contact
 from hmr_party.joining.roster import Roster
 from hmr_party.joint.rounds import Rounds, Work
+from hmr_party.policy.declines import Declines
 from hmr_party.state.disclosure_log import DisclosureLog
 from hmr_party.state.erasure import erase_as_asked
 from hmr_party.state.part_store import PartStore
@@ -80,6 +82,7 @@ class Prepared(ABC):
     def __init__(self, settings: PartySettings, note: Callable[[str], None]) -> None:
         self.settings, self.note = settings, note
         self._notes: list[str] = []
+        self.declines: Declines | None = None  # once the party's state is open, if it has had any review
 
     @abstractmethod
     def _profile(self) -> Profile: ...
@@ -91,6 +94,11 @@ class Prepared(ABC):
     @abstractmethod
     def begin(self, seat: Seat) -> "Mode":
         """Take the run up, where the store says that it stands."""
+
+    def heed_declines(self, database: Database, folder: Path) -> None:
+        """Find the declined rows, or stop. Call it before `describe`. Here each row is read alone."""
+        self.declines = Declines(self.settings, database, folder, rows_alone=True, reader=None)
+        self.declines.sources()
 
     def describe(self) -> Profile:
         """What the party tells its peers."""

@@ -1,6 +1,5 @@
 """Which rows may go to whom. The party decides this alone; a grant is necessary, never sufficient."""
 
-import hmac
 import json
 import re
 from collections.abc import Callable, Sequence
@@ -9,11 +8,13 @@ from functools import cached_property
 import numpy as np
 
 from hmr_common import logs
+from hmr_common.data.dataset import among
 from hmr_common.errors import InputError, listing
 from hmr_common.names import label_key
 from hmr_common.rows import Array, Rows
 from hmr_common.schema import Schema
 from hmr_common.settings import PartySettings
+from hmr_party.policy.declines import Declines, row_hash
 from hmr_party.rows.local_data import LocalData
 from hmr_party.state.disclosure_log import DisclosureLog
 from hmr_party.state.entries import Sent
@@ -21,10 +22,6 @@ from hmr_party.state.stores import PartyStore
 
 MOST_WAITING = 5  # rows in the review queue
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,18}")  # as `str` writes one of 64 bits
-_DECLINE_A_COPY = """
-INSERT OR IGNORE INTO reviews (row, source, label, receivers, decision, time)
-SELECT row, ?, label, receivers, decision, time FROM reviews WHERE id = ? AND decision = 'declined'
-"""
 
 
 class Permissions:
@@ -38,11 +35,12 @@ class Permissions:
         log: DisclosureLog,
         runs: Sequence[str],
         record: Callable[[int], dict[str, str]],
+        declines: Declines | None,
     ) -> None:
         """`runs` are this run, and those that it goes on from. `record` shows a training row to a reviewer."""
         policy = settings.policy
         self._policy, self._schema, self._local, self._database = policy, schema, local, log.database
-        self._secret = bytes.fromhex(PartyStore(log.database).secret)
+        self._secret = PartyStore(log.database).secret
         # In the party's own words, which its label map may have turned into another class.
         mapped = {label_key(old): new for old, new in settings.labels.items()}
         barred = [schema.class_index(mapped.get(label_key(label), label)) for label in policy.never_classes]
@@ -51,9 +49,12 @@ class Permissions:
         barred += map(schema.class_index, policy.never_classes)
         self.barred = barred
         self._hashes: dict[int, str] = {}
-        self._rename_reviews()
-        declined = self._declined(np.arange(len(local.training)))
-        self.may_leave = local.consent & ~np.isin(local.training.y, barred) & ~declined
+        self._declines, self._declined_count = declines, 0
+        self._declined_rows: tuple[Array, Array] = (
+            np.zeros(len(local.training), bool),
+            np.zeros(len(local.held_back), bool),
+        )
+        self.may_leave = local.consent & ~np.isin(local.training.y, barred) & ~self._declined()[0]
         self.disclosed = log.rows_disclosed()
         self._first_sources = dict(sorted(self.disclosed, reverse=True))
         self._lost = log.rows_lost()
@@ -91,17 +92,13 @@ class Permissions:
         return content, str(local.held_back_sources[place])
 
     def _hash(self, row: Rows, y: int) -> str:
-        content = row.fingerprint() + self._schema.classes[y]
-        return hmac.new(self._secret, content.encode(), "sha256").hexdigest()[:32]
+        return row_hash(self._secret, row.fingerprint(), self._schema.classes[y])
 
     def held_back_may_count(self) -> Array:
         """Which held-back rows a shared statistic may rest on. One may have been declined in an earlier run."""
         local = self._local
         allowed = local.held_back_consent & ~np.isin(local.held_back.y, self.barred)
-        if is_declined := self._declines():
-            for place, y in enumerate(local.held_back.y):
-                allowed[place] &= not is_declined(*self._held_back_identity(place), y)
-        return np.asarray(allowed)
+        return np.asarray(allowed & ~self._declined()[1])
 
     def counted_as(self, index: int) -> tuple[str, str]:
         """Its identity, or the one that it left under before it moved in the file. Copies go by their lines."""
@@ -147,7 +144,7 @@ class Permissions:
 
     def permits(self, indices: Array, parties: Sequence[str]) -> Array:
         """Rows x parties."""
-        policy, rows = self._policy, self.may_leave[indices] & ~self._declined(indices)
+        policy, rows = self._policy, self.may_leave[indices] & ~self._declined()[0][indices]
         if policy.max_rows is not None and len(self.disclosed) + self._lost >= policy.max_rows:
             out = [index for index in self._sent if self.counted_as(index) in self.disclosed]
             rows = rows & np.isin(indices, out)
@@ -157,7 +154,7 @@ class Permissions:
         """Whether every row may be published inside a model, which every party receives."""
         everything = self.disclosed | set(map(self.counted_as, range(len(self.may_leave))))
         within_cap = self._policy.max_rows is None or len(everything) + self._lost <= self._policy.max_rows
-        allowed = self.may_leave & ~self._declined(np.arange(len(self.may_leave)))
+        allowed = self.may_leave & ~self._declined()[0]
         return bool(allowed.all()) and within_cap and self._policy.receivers is None and not self._policy.review
 
     # The review queue. `hmr review` writes the decisions, from another process.
@@ -167,47 +164,20 @@ class Permissions:
         """A training row for each content."""
         return {self.identity(index)[0]: index for index in range(len(self._local.training))}
 
-    def _rename_reviews(self) -> None:
-        """After `key` has changed, each reviewed row that is found by its content gets its new name.
-
-        A private run goes by names alone, and any copy may be the row that was declined. So each copy gets the decline.
-        """
-        store, local = PartyStore(self._database), self._local
-        if not (words := store.earlier_words):
-            return
-        names: dict[str, list[str]] = {}
-        training = map(self.identity, range(len(local.training)))
-        held_back = map(self._held_back_identity, range(len(local.held_back)))
-        for content, source in (*training, *held_back):
-            names.setdefault(content, []).append(source)
-        with self._database.transaction():
-            for number, content in self._database.query("SELECT id, row FROM reviews"):
-                if number in words and content in names:
-                    first, *copies = names[content]
-                    self._database.query("UPDATE OR IGNORE reviews SET source = ? WHERE id = ?", first, number)
-                    for source in copies:
-                        self._database.query(_DECLINE_A_COPY, source, number)
-                    del words[number]
-            store.earlier_words = words
-
-    def _declines(self) -> Callable[[str, str, int], bool] | None:
-        """Whether a row is declined, by its content, source and class. None if no row is.
-
-        A decline is for good, whatever the run, the receivers or the `review` setting. It holds for every row with
-        that content. If none has, it holds for that line and label, in case the columns changed.
-        """
-        declined = self._database.query("SELECT row, source, label FROM reviews WHERE decision = 'declined'")
-        if not declined:
-            return None
-        contents = {row["row"] for row in declined}
-        lines = {(row["source"], row["label"]) for row in declined if row["row"] not in self._contents}
-        return lambda content, source, y: content in contents or (source, self._schema.classes[y]) in lines
-
-    def _declined(self, indices: Array) -> Array:
-        """Of training rows."""
-        if (is_declined := self._declines()) is None:
-            return np.zeros(len(indices), bool)
-        return np.array([is_declined(*self.identity(index), self._local.training.y[index]) for index in indices], bool)
+    def _declined(self) -> tuple[Array, Array]:
+        """Which training rows are declined, and which held-back rows. So is any row that would be sent as one is."""
+        local = self._local
+        sources = self._declines.sources() if self._declines else local.sources[:0]
+        if len(sources) != self._declined_count:
+            training, held_back = among(local.sources, sources), among(local.held_back_sources, sources)
+            if not self._policy.reads_rows_alone:  # or one row would have a say in whether another counts
+                contents = [self.identity(index)[0] for index in range(len(training))]
+                contents += [self._held_back_identity(place)[0] for place in range(len(held_back))]
+                all_rows = np.array(contents)
+                is_alike = among(all_rows, all_rows[np.concatenate([training, held_back])])
+                training, held_back = np.split(is_alike, [len(training)])
+            self._declined_count, self._declined_rows = len(sources), (training, held_back)
+        return self._declined_rows
 
     def _rows_named(self, source: str) -> list[int]:
         """A name that was stored under an earlier `key` may be no number, though today's names are."""
@@ -239,6 +209,10 @@ class Permissions:
     def queue(self, index: int, receivers: Sequence[str]) -> None:
         label = self._schema.classes[self._local.training.y[index]]
         statement = "INSERT OR IGNORE INTO reviews (row, source, label, receivers, time) VALUES (?, ?, ?, ?, ?)"
+        content, source = self.identity(index)
+        values = content, source, label, json.dumps(sorted(receivers)), logs.now()
+        assert self._declines
         with self._database.transaction():
-            self._database.query(statement, *self.identity(index), label, json.dumps(sorted(receivers)), logs.now())
+            for (number,) in self._database.query(f"{statement} RETURNING id", *values):
+                self._declines.note_queued(number, source, self._schema)
             self._show_waiting()

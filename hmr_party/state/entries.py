@@ -169,6 +169,15 @@ class Erased(Entry):
     checkpoints: int = 0
 
 
+class Settled(Entry):
+    """A person's word on a declined row that the party could not find."""
+
+    KIND = "settled"
+    entry: int  # of the review queue
+    was: str
+    found: tuple[str, ...]  # where it is now; empty if it is gone
+
+
 class Recovered(Entry):
     """It stands in for entries that a restored log has lost."""
 
@@ -200,6 +209,7 @@ _CLASSES = (
     Contributed,
     NoisedGradient,
     Erased,
+    Settled,
     Recovered,
 )
 _BY_KIND: dict[str, type[Entry]] = {each.KIND: each for each in _CLASSES}

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from sqlite3 import Row
 from typing import Any
 
 from hmr_common.agreement.artefacts import Artefact
@@ -11,9 +12,21 @@ from hmr_common.records import Record
 from hmr_common.storage.database import Database
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_party.rows.holdout import Split
+from hmr_party.rows.tracing import Sighting
 from hmr_party.state.database import Kept, Store
 
 _IN_RUNS = "run IN (SELECT value FROM json_each(?))"
+
+
+class Trace(Record):
+    """What a party knows of where the row of an entry in the review queue is."""
+
+    sightings: tuple[Sighting, ...] = ()  # each must be found
+    earlier: tuple[Sighting, ...] = ()  # these still keep home what they match
+    is_lost: bool = False  # the party has stopped for it
+    likeliest: tuple[tuple[str, int], ...] = ()  # rows then, with how many cells they shared with it
+    told: tuple[str, ...] = ()  # where a person says that it is, until the party has looked
+    is_gone: bool = False  # a person says that the data no longer has it
 
 
 class PartyStore(Store):
@@ -40,10 +53,19 @@ class PartyStore(Store):
                 self.earlier_words = {n: word for n, word in (words | self.earlier_words).items() if word != key}
                 self.row_word = key
 
-    def declines_named_otherwise(self) -> list[str]:
-        """In words, the declined rows whose names mean nothing under the present `key`."""
-        words, declined = self.earlier_words, "SELECT id, source FROM reviews WHERE decision = 'declined'"
-        return [f"{words[n] or 'line'} {source}" for n, source in self.database.query(declined) if n in words]
+    def word_of(self, entry: int) -> str:
+        """The `key` by which that entry of the queue names its row, if any."""
+        return self.earlier_words.get(entry, self.row_word)
+
+    def row_in_words(self, entry: Row) -> str:
+        word = self.word_of(entry["id"]) or ("line" if entry["source"].isdigit() else "file")
+        return f"{word} {entry['source']}"
+
+    def trace(self, entry: int) -> Trace:
+        return Trace.model_validate(self.database.get(f"trace/{entry}", {}))
+
+    def keep_trace(self, entry: int, trace: Trace) -> None:
+        self.database.put(f"trace/{entry}", trace.model_dump(mode="json"))
 
 
 class Fixed(Record):
@@ -150,6 +172,12 @@ class RunStore(Store):
     def __init__(self, database: Database, run: str) -> None:
         super().__init__(database, f"{run}/")
         self.run_id = run
+
+    @staticmethod
+    def all_in(database: Database) -> list["RunStore"]:
+        """Every run that the party has entered."""
+        keys = database.query("SELECT key FROM kept WHERE key LIKE '%/schema'")
+        return [RunStore(database, key.removesuffix("/schema")) for (key,) in keys]
 
     @property
     def runs(self) -> tuple[str, ...]:

@@ -19,7 +19,7 @@ from hmr_common.data.readers.table_files import open_sheet
 from hmr_common.locations import DatabaseUrl, located
 from hmr_common.settings import Reading
 from tests.support.clinic import clinics, engine, execute, patients
-from tests.support.data import command, result, simulate, sql, three, wait_for, write
+from tests.support.data import command, result, simulate, three, wait_for, write
 from tests.support.hosts import free_addresses
 
 
@@ -307,23 +307,3 @@ def test_no_statement_changes_an_sqlite_file_or_makes_another(query):
     assert {path.name: path.read_bytes() for path in Path().iterdir()} == {"a.db": before}
     with pytest.raises(InputError, match=r"give it as sqlite:///a\.db"):
         columns_of("a.db", "SELECT 1")
-
-
-def test_a_decline_outlasts_a_new_key():
-    frames = {name: frame.assign(id=frame.index + 7000) for name, frame in three().items()}
-    run = {"label": "label", "ignore": ["id"], "out": "out", "holdout": 0}
-    private = run | {"private": True, "epsilon": 9, "model": None, "bounds": {"a": [-3, 3]}, "new_run": True}
-    step = simulate(files := write(frames), **run, strategy="paper", budget=1).trace[0]
-    state = Path("out/parties", step["sender"], "state.db")
-    (sent,) = (entry for (text,) in sql(state, "SELECT entry FROM log") if "row" in (entry := json.loads(text)))
-    values = sent["row"], step["source"], step["y"]
-    sql(state, "INSERT INTO reviews VALUES (1, ?, ?, ?, '[]', 'declined', '')", *values)
-    with pytest.raises(InputError, match=f"declined 'line {step['source']}', and `key` has changed"):
-        simulate(files, **private, key="id")
-    key = str(7000 + int(step["source"]) - 2)
-    own = frames[step["sender"]]
-    write({step["sender"]: pd.concat([own, own[own["id"] == int(key)].assign(id=7999)])})
-    trace = simulate(files, **run, key="id", strategy="paper", budget=3, new_run=True).trace
-    assert (step["sender"], key) not in [(each["sender"], each["source"]) for each in trace]
-    assert sql(state, "SELECT source FROM reviews ORDER BY id") == [(key,), ("7999",)]
-    assert simulate(files, **private, key="id").summary["private"]

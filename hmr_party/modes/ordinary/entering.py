@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hmr_common.data.embedding import forget_other_rows
-from hmr_common.errors import InputError, listing
+from hmr_common.errors import InputError
 from hmr_common.model.parts import Manifest
 from hmr_common.schema import Schema
 from hmr_common.settings import changes, holds
@@ -18,7 +18,7 @@ from hmr_party.modes.ordinary.own_data import OwnData
 from hmr_party.policy.permissions import Permissions
 from hmr_party.rows.local_data import LocalData
 from hmr_party.rows.records import as_shown
-from hmr_party.state.stores import Fixed, PartyStore, RunStore
+from hmr_party.state.stores import Fixed, RunStore
 from hmr_party.strategies.briefing import Briefing, Drafts
 
 # These depend on the policy, which may change within a run.
@@ -99,12 +99,7 @@ def _context(data: OwnData, schema: Schema, seat: Seat, local: LocalData, kept: 
     def record(index: int) -> dict[str, str]:
         return as_shown(local.training.rows[[index]], local.sources[index], schema, data.dataset)
 
-    permissions = Permissions(data.settings, schema, local, seat.log, seat.store.runs, record)
-    if lost := PartyStore(seat.store.database).declines_named_otherwise():
-        data.note(
-            f"`key` has changed, and no row is now the same as the declined {listing(lost)}. "
-            "If that row was edited, or the columns changed, take it out of the data, or it may be sent"
-        )
+    permissions = Permissions(data.settings, schema, local, seat.log, seat.store.runs, record, data.declines)
     usable, rows = np.sort(permissions.for_statistics), local.training.rows
     shareable = rows if len(usable) == len(rows) else rows[usable]
     layout, texts = data.dataset.layout, local.held_back_texts

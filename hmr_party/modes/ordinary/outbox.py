@@ -85,8 +85,7 @@ class Outbox:
                 cleared[rows == index] |= [party in receivers for party in parties]
             return cleared
 
-        declined = [index for index, _ in self._permissions.reviews("declined")]
-        if only := sorted({index for index, _ in approved} - set(declined)):
+        if only := sorted({index for index, _ in approved}):
             choice = search(is_approved, np.array(only))
             if isinstance(choice, Choice):
                 return choice
@@ -100,7 +99,7 @@ class Outbox:
             for to in receivers
             if not self._permissions.already_has(np.array([index]), [to]).any()
         ]
-        choice = search(lambda rows: ~np.isin(rows, waiting + declined)[:, None] & ~is_approved(rows), queued=queued)
+        choice = search(lambda rows: ~np.isin(rows, waiting)[:, None] & ~is_approved(rows), queued=queued)
         if not isinstance(choice, Choice):
             return "review" if waiting and choice != "more" else choice
         if not choice.receivers:

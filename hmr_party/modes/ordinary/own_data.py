@@ -11,12 +11,15 @@ from hmr_common.kinds.reading import open_dataset
 from hmr_common.names import code_key, label_key
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.records import digest
-from hmr_common.schema import Profile
+from hmr_common.rows import Array, Rows
+from hmr_common.schema import Profile, Schema
 from hmr_common.storage import files
+from hmr_common.storage.database import Database
 from hmr_party.learners import catalogue
 from hmr_party.learners.base import Given
 from hmr_party.modes.base import Prepared
 from hmr_party.plugins.user_code import load_object
+from hmr_party.policy.declines import Declines
 from hmr_party.rows.holdout import FOLDS
 from hmr_party.rows.local_data import LocalData
 from hmr_party.rows.own_frame import read_own_frame
@@ -44,6 +47,21 @@ class OwnData(Prepared):
         self._folder = folder
         if "dataset" in vars(self):  # it has been read
             self.dataset.keep_in(folder)
+
+    def heed_declines(self, database: Database, folder: Path) -> None:
+        """A declined row then counts as one with no consent, in the profile too."""
+        rows_alone = self.settings.policy.reads_rows_alone
+        self.declines = Declines(self.settings, database, folder, rows_alone, self._read_under)
+        if len(sources := self.declines.sources()):
+            self.dataset.keep_home(sources)
+            for cached in ("_as_read", "profile"):
+                vars(self).pop(cached, None)
+
+    def _read_under(self, schema: Schema) -> tuple[Rows, Array] | None:
+        profile = self._as_read
+        if (bool(schema.image), schema.encoder) != (bool(profile.image), profile.encoder):
+            return None
+        return self.dataset.rows(schema), self.dataset.sources
 
     @cached_property
     def profile(self) -> Profile:

@@ -12,12 +12,12 @@ import numpy as np
 
 from hmr_common import limits
 from hmr_common.agreement.schemas import agree_privately
+from hmr_common.data.dataset import among
 from hmr_common.data.embedding import forget_other_rows
 from hmr_common.errors import HmrError, InputError, Refused, Unreachable, listing
 from hmr_common.graphs.runtime import LocalRuntime
 from hmr_common.model.arrays import unpack
 from hmr_common.model.scoring import Scorer
-from hmr_common.names import label_key
 from hmr_common.protocol.disclosures.carried import kinds_in
 from hmr_common.protocol.joint_ends import WITHOUT_A_MODEL
 from hmr_common.protocol.messages import Cells, Example, HeldBack, Prediction, Report, Tally, Task, Version
@@ -39,7 +39,7 @@ from hmr_party.rows import holdout
 from hmr_party.rows.declared import Declared
 from hmr_party.state.entries import Noised, privacy_spent
 from hmr_party.state.shared import Contribution, Shared
-from hmr_party.state.stores import Fixed, PartyStore
+from hmr_party.state.stores import Fixed
 
 
 @dataclass(frozen=True)
@@ -79,21 +79,13 @@ class PrivateMode(Mode):
 
     def _split(self, schema: Schema) -> tuple[_Split, str]:
         """With a digest of the rows, which stays here."""
-        if lost := PartyStore(self._store.database).declines_named_otherwise():
-            raise InputError(
-                f"a reviewer declined {listing(lost)}, and `key` has changed since, so a private run cannot tell which "
-                "row to leave out. Give `key` as it was"
-            )
         data = self._declared
         rows, keys = data.rows(schema, self.seat.folder)
         self._prepared.pass_on_notes()
         keys = keys + np.array([key_of(label.encode()) for label in data.labels], np.uint64)
-        query = "SELECT source, label FROM reviews WHERE decision = 'declined'"
-        declined = {(source, label_key(label)) for source, label in self._store.database.query(query)}
         usable = data.labels != ""
-        if declined:
-            places = zip(map(str, data.sources), map(label_key, data.labels), strict=True)
-            usable &= np.array([place not in declined for place in places], bool)
+        if declines := self._prepared.declines:
+            usable &= ~among(data.sources, declines.sources())
         # Identical rows are numbered, so that they fall on both sides. One more copy adds a number, and moves no row.
         # A copy that has a group goes with its group, and takes no number from those that have none.
         groups = None if data.groups is None else data.groups[usable]
@@ -204,7 +196,8 @@ class PrivateMode(Mode):
         if not store.joint_model:
             why = WITHOUT_A_MODEL.get(store.joint_end, f"{self.seat.folder} has lost it")
             raise InputError(
-                f"this run's epsilon is spent, and there is no joint model: {why}. --new-run spends it again"
+                f"this run's epsilon is spent, and there is no joint model: {why}. To spend it again, give the "
+                f"same command with `--new-run --again {store.run_id[:8]}`"
             )
         arrays = unpack(self._parts[store.joint_model])[0]
         weights, bias = arrays["weights"], arrays["bias"]
