@@ -10,7 +10,7 @@ from sqlite3 import Row
 import numpy as np
 
 from hmr_common.data.dataset import among
-from hmr_common.errors import InputError
+from hmr_common.errors import InputError, listing
 from hmr_common.rows import Array, Rows
 from hmr_common.schema import Schema
 from hmr_common.settings import PartySettings
@@ -63,7 +63,7 @@ class Declines:
 
     def _how_to_settle(self, lost: list[Row]) -> str:
         first, folder = lost[0]["id"], shlex.quote(str(self._folder))
-        rows = ", ".join(f"entry {entry['id']} (it was {self._store.row_in_words(entry)})" for entry in lost)
+        rows = listing(f"entry {entry['id']}, once {self._store.row_in_words(entry)}" for entry in lost)
         word = self._key or ("line" if self._cells.sources.dtype != object else "file name")
         return (
             f"a reviewer declined rows that cannot be found for sure in {self._data}, so nothing is sent: {rows}. "

@@ -328,8 +328,9 @@ def test_a_restart_draws_no_noise_and_a_restore_counts_as_spent(monkeypatch):
     with closing(world().start()) as recovered:
         recovered.parties["north"].step()
         assert spent()[0] == 3
-        recovered.until("train").until()
-    assert spent()[0] == 6 and not audit([OUT]).faults
+        with pytest.raises(HmrError, match="--new-run --again"):
+            recovered.until("train")
+    assert spent()[0] == 3 and not audit([OUT]).faults
 
 
 def test_no_peer_gets_a_release_before_the_scheduler_holds_its_cost(monkeypatch):

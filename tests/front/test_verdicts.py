@@ -13,6 +13,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 import hmr
 from hmr.cli.showing import show_result
 from hmr.report import advice
+from hmr_party.policy.review import settle
 from hmr_party.state.own_scores import OwnScores
 from hmr_party.state.shared import Shared
 from tests.support.data import result, ring, simulate, sql, three
@@ -173,13 +174,14 @@ def test_no_figure_is_about_one_person_or_counts_a_barred_class():
     assert {cell.label for cell in tallies()["barring"].confusion} == {"bravo", "charlie"}
 
 
-def test_a_decline_that_goes_by_its_line_keeps_a_held_back_row_out_too():
+def test_a_decline_keeps_a_held_back_row_out_too():
     rows = ward(600, 0, start=0)
     simulate({"only": rows}, **QUICK)
     everyone = tallies()["only"].measured_rows
     for line, label in enumerate(rows["label"][:300], 1):
         values = f"edited {line}", str(line), label
         sql("out/parties/only/state.db", "INSERT INTO reviews VALUES (NULL, ?, ?, ?, '[]', 'declined', '')", *values)
+    settle(Path("out/parties/only"), {line: [str(line)] for line in range(1, 301)})
     simulate({"only": rows}, **QUICK, new_run=True)
     assert 0.3 * everyone < tallies()["only"].measured_rows < 0.7 * everyone
 
