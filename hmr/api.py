@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from hmr.local import repeats
 from hmr.local.job import job_from_file, make_job
 from hmr.local.progress import Watcher
 from hmr.local.runner import REPORT_FILE, run_job
@@ -173,6 +174,7 @@ def run(
     trace: bool = False,
     new_run: bool = False,
     update: bool = False,
+    again: str = "",
     **settings: Any,
 ) -> Result:
     """Combine the parties' models.
@@ -201,7 +203,8 @@ def run(
             job = make_job([staging.party(p, str(name), named is parties, label) for name, p in named.items()], general)
         job = replace(job, test_reading=job.test_reading.but(**staged_test))
         folder = Path(out or job.out or Path(scratch, "out"))
-        summary = run_job(job, folder, Watcher(), new_run, in_process=transport == "in-process", update=update)
+        with repeats.from_python(repeats.order_of(job, new_run, update, again), folder, Path(scratch)) as order:
+            summary = run_job(job, folder, Watcher(), order, in_process=transport == "in-process")
         for failing in (*advice.failings(summary), *joint_model.warnings(summary)):
             warnings.warn(plain(failing), stacklevel=2)
         steps = _trace(folder, [party.name for party in job.parties]) if trace else []

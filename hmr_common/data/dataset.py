@@ -37,6 +37,10 @@ class Dataset(ABC):
     def keep_in(self, folder: Path) -> None:  # noqa: B027
         """Where to keep what is costly to work out again."""
 
+    def keep_home(self, sources: NDArray[Any]) -> None:
+        """Treat those rows as having no consent. Call it before `profile`."""
+        self.consent = self.consent & ~among(self.sources, sources)
+
     def prose(self) -> dict[str, NDArray[Any]]:
         """The columns of free text, by name."""
         return {}
@@ -82,6 +86,12 @@ class Query:
     def where(self, row: int) -> str:
         assert self.lines is not None
         return f"{self.row_word} {self.lines[row]}"
+
+
+def among(sources: NDArray[Any], wanted: NDArray[Any]) -> NDArray[np.bool_]:
+    """As `np.isin`, which is slow for texts."""
+    members = set(wanted.tolist())
+    return np.array([source in members for source in sources.tolist()], bool)
 
 
 def row_names(cells: Arrow) -> NDArray[Any]:

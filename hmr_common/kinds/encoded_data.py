@@ -52,6 +52,10 @@ class Encoded(Dataset):
     def keep_in(self, folder: Path) -> None:
         self._embedding.cache = folder / CACHE_FILE
 
+    def keep_home(self, sources: Array) -> None:
+        self._raw.keep_home(sources)
+        self.consent = self._raw.consent
+
     def profile(self, party: str) -> Profile:
         return self._raw.profile(party).but(encoder=self._embedding.spec)
 

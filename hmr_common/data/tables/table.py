@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from hmr_common.data.cells.plan import Plan, assemble, plan_for
 from hmr_common.data.cells.rules import Arrow, as_text, recoded
-from hmr_common.data.dataset import Dataset
+from hmr_common.data.dataset import Dataset, among
 from hmr_common.data.labels import barred_labels, check_labels, guessed_labels
 from hmr_common.data.readers import columns
 from hmr_common.data.readers.opening import note_unused
@@ -54,6 +54,13 @@ class Table(Dataset):
 
     def __init__(self, settings: PartySettings, notes: list[str]) -> None:
         self._settings, self._plainly = settings, settings.policy.reads_rows_alone
+        self._read(notes, np.zeros(0))
+
+    def keep_home(self, sources: Array) -> None:
+        self._read([], sources)  # the profile rests on the rows that may leave
+
+    def _read(self, notes: list[str], kept_home: Array) -> None:
+        settings = self._settings
         table = PartyTable(settings, notes, self._plainly)
         if not len(table.lines):
             raise InputError(f"{table.source} has no rows")
@@ -64,6 +71,8 @@ class Table(Dataset):
         if not kept.all():
             notes.append(f"{table.source}: left out {(~kept).sum()} row(s) with no label")
         self.labels, self.sources, self.consent = labels[kept], table.lines[kept], table.consent()[kept]
+        if len(kept_home):
+            self.consent &= ~among(self.sources, kept_home)
         check_labels(self.labels, table.source)
         if len(self.classes) > max(30, 0.6 * len(self.labels)):
             raise InputError(f"{table.source}: most rows have a {table.label!r} of their own; check --label")
