@@ -12,6 +12,7 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.requests import ClientDisconnect
 
+from hmr.serving.connections import MOST_CONNECTIONS
 from hmr.serving.description import describe
 from hmr.serving.monitoring import Monitor
 from hmr.serving.requests import TooLarge
@@ -22,6 +23,7 @@ from hmr_common.net.rpc import is_loopback
 
 _QUICK_BYTES = 32_768  # a table's rows up to this size are answered at once, since a change of thread takes as long
 _HELD_BODIES = 16  # of the largest size, that may be in memory together
+_MOST_WAITING = MOST_CONNECTIONS // 2  # so that they leave connections for quick requests and the health check
 
 
 @dataclass(frozen=True)
@@ -49,18 +51,28 @@ def _admit(request: Request, rules: Rules) -> None:
         raise HTTPException(403, "call this server localhost; behind a proxy, give it a token or --no-token")
 
 
+def _busy() -> HTTPException:
+    return HTTPException(503, "the server is busy with other large requests", {"Retry-After": "1"})
+
+
 def _answer_by(end: float, served: Served, body: bytes) -> bytes:
     with deadlines.until(end):
+        deadlines.check()
         return served.answer(body)
 
 
 class _Answering:
-    """Long requests take turns in one thread, which keeps the short ones and the health check quick."""
+    """Long requests take turns beside the main thread, which keeps the short ones and the health check quick.
+
+    A turn ends when its time is up. Its work stops only at its next step, so the next turn has a second thread.
+    """
 
     def __init__(self, file: ModelFile, rules: Rules) -> None:
         self._file, self._rules = file, rules
-        self._worker = ThreadPoolExecutor(1)
-        self._held = 0
+        self._threads = ThreadPoolExecutor(2)
+        self._turn = asyncio.Lock()
+        self._held = 0  # bytes
+        self._waiting = 0
 
     async def __call__(self, request: Request) -> bytes:
         end, pieces = time.monotonic() + self._rules.seconds, list[bytes]()
@@ -83,7 +95,7 @@ class _Answering:
                     if size > most:
                         raise TooLarge(too_large)
                     if self._held > _HELD_BODIES * most and size > _QUICK_BYTES:
-                        raise HTTPException(503, "the server is busy with other large requests", {"Retry-After": "1"})
+                        raise _busy()
         except (TimeoutError, ClientDisconnect):
             raise HTTPException(408, f"the body did not arrive within {self._rules.seconds:g} s") from None
 
@@ -91,12 +103,17 @@ class _Answering:
         served = self._file.served
         if served.is_quick and len(body) <= _QUICK_BYTES:
             return served.answer(body)
+        if self._waiting >= _MOST_WAITING:
+            raise _busy()
+        self._waiting += 1
         try:
-            work = asyncio.wrap_future(self._worker.submit(_answer_by, end, served, body))
-            return await asyncio.wait_for(work, end - time.monotonic())
+            async with asyncio.timeout(end - time.monotonic()), self._turn:
+                return await asyncio.wrap_future(self._threads.submit(_answer_by, end, served, body))
         except (TimeoutError, deadlines.OutOfTime):
             remedy = "send fewer rows at once, or raise --timeout"
             raise HTTPException(503, f"there was no answer within {self._rules.seconds:g} s; {remedy}") from None
+        finally:
+            self._waiting -= 1
 
 
 def _failure(error: Exception) -> Response:

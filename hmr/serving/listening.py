@@ -1,6 +1,5 @@
 """The server's socket, its TLS and its life as a process."""
 
-import asyncio
 import gc
 import logging
 import os
@@ -9,13 +8,12 @@ import ssl
 import threading
 import warnings
 from pathlib import Path
-from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
-from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from hmr.serving.app import Rules, make_app
+from hmr.serving.connections import IDLE_SECONDS, MOST_CONNECTIONS, Server
 from hmr.serving.served import Choices, ModelFile
 from hmr_common import limits, logs
 from hmr_common.errors import HmrError, InputError
@@ -24,8 +22,6 @@ from hmr_common.storage import files
 
 TOKEN_VARIABLE = "HMR_TOKEN"
 _SHORTEST_TOKEN = 16
-_MOST_CONNECTIONS = 900  # under the usual limit on open files
-_IDLE_SECONDS = 75  # longer than a load balancer keeps a connection, so that it is the one to close it
 KeyPair = tuple[Path, Path]
 
 
@@ -59,51 +55,18 @@ def _listener(address: str) -> socket.socket:
     host, port = split_address(address)
     try:
         family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
-        listener = socket.create_server((host.strip("[]"), port), family=family, backlog=_MOST_CONNECTIONS)
+        listener = socket.create_server((host.strip("[]"), port), family=family, backlog=MOST_CONNECTIONS)
     except OSError:
         raise HmrError(f"cannot listen on {address}: the port is in use, or the address is not this host's") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer's body waits 40 ms for its head
     return listener
 
 
-def _with_deadline(seconds: float) -> type[H11Protocol]:
-    """uvicorn would wait for ever for a request's headers."""
-
-    class Protocol(H11Protocol):
-        _cut_off: asyncio.TimerHandle | None = None
-
-        def _start_clock(self) -> None:
-            self._cut_off = self._cut_off or self.loop.call_later(seconds, self.transport.abort)
-
-        def _stop_clock(self) -> None:
-            if self._cut_off:
-                self._cut_off.cancel()
-            self._cut_off = None
-
-        def connection_made(self, transport: Any) -> None:
-            super().connection_made(transport)
-            self._start_clock()
-
-        def data_received(self, data: bytes) -> None:
-            self._start_clock()
-            super().data_received(data)
-
-        def on_response_complete(self) -> None:
-            self._stop_clock()
-            super().on_response_complete()
-
-        def connection_lost(self, exc: Exception | None) -> None:
-            self._stop_clock()
-            super().connection_lost(exc)
-
-    return Protocol
-
-
 def run(app: FastAPI, listener: socket.socket, seconds: float, pair: KeyPair | None = None) -> None:
     """Until SIGTERM or Ctrl-C. Requests under way are finished first."""
     config = uvicorn.Config(
         app,
-        http=_with_deadline(2 * seconds),  # so that the routes' own limit comes first, and can say why
+        loop="asyncio",
         ws="none",
         lifespan="off",
         log_config=None,
@@ -111,13 +74,13 @@ def run(app: FastAPI, listener: socket.socket, seconds: float, pair: KeyPair | N
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        limit_concurrency=_MOST_CONNECTIONS,
-        timeout_keep_alive=_IDLE_SECONDS,
+        timeout_keep_alive=IDLE_SECONDS,
         timeout_graceful_shutdown=round(seconds) + 1,
         ssl_certfile=pair and pair[0],
         ssl_keyfile=pair and pair[1],
     )
-    uvicorn.Server(config).run([listener])
+    patience = 2 * seconds  # so that the routes' own limit comes first, and can say why
+    Server(config, listener, patience).run(sockets=[])  # with none, uvicorn leaves accepting to `Server`
 
 
 def serve(model: Path, choices: Choices, address: str, rules: Rules, pair: KeyPair | None) -> None:

@@ -1,12 +1,14 @@
 """From the bytes of a request to its rows, each of which has every column that the model needs."""
 
 import re
+from collections import Counter
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 from pydantic_core import from_json
 
-from hmr_common import limits
+from hmr_common import deadlines, limits
 from hmr_common.data.dataset import IMAGE_KEY, Request
 from hmr_common.data.readers.columns import find, require, spellings
 from hmr_common.errors import InputError, listing
@@ -20,10 +22,22 @@ _MOST_BRACKETS = 20 * limits.REQUEST_ROWS  # each takes thirty times its size on
 # Evening out a run of accents takes time in the square of its length, and nothing can interrupt that.
 _LONGEST_CELL = 1000
 _RUN_OF_MARKS = re.compile(rf"(?<![^\w\s\0-\x7f])[^\w\s\0-\x7f]{{{_LONGEST_CELL}}}")
+_PROSE_READ = 500_000  # characters of one text. An encoder reads only a text's start, and far less of it than this
 
 
 class TooLarge(InputError):
     pass
+
+
+def _has_too_many_brackets(body: bytes) -> bool:
+    """Count the lists and objects in JSON without parsing it. A bracket inside a text is neither."""
+    if body.count(b"[") + body.count(b"{") <= _MOST_BRACKETS:
+        return False
+    # Without escaped backslashes and quotation marks, each mark that is left opens or closes a text.
+    characters = np.frombuffer(body.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
+    is_in_text = np.logical_xor.accumulate(characters == ord('"'))
+    outside = characters[~is_in_text].tobytes()
+    return outside.count(b"[") + outside.count(b"{") > _MOST_BRACKETS
 
 
 class RequestForm:
@@ -36,6 +50,7 @@ class RequestForm:
         lacked = {name for name in kinds if any(find(each, reading.lacks) is not None for each in names[name])}
         self.fields = {names[name][-1]: kind for name, kind in kinds.items() if name not in lacked}
         self._meaning = {column_key(names[name][-1]): names[name][-1] for name in kinds}
+        self._prose = [name for name, kind in self.fields.items() if kind == "prose"]
         self._used = lru_cache(maxsize=8)(self._used_among)
 
     def _used_among(self, keys: tuple[str, ...]) -> dict[str, str]:
@@ -44,20 +59,26 @@ class RequestForm:
             raise InputError(
                 f"has over {limits.COLUMNS:,} columns, or a name of over {limits.LABEL_CHARACTERS} characters"
             )
-        used = {key: self._meaning[column_key(key)] for key in keys if column_key(key) in self._meaning}
-        given = set(used.values())
+        used = {}
+        for key in keys:
+            deadlines.check()
+            if column_key(key) in self._meaning:
+                used[key] = self._meaning[column_key(key)]
+        given = Counter(used.values())
         if absent := [name for name in self.fields if name not in given]:
             remedy = "Send its file as base64" if "image" in self.fields.values() else "For a missing value, send null"
             raise InputError(f"has no column {listing(absent)}. {remedy}")
         if len(given) < len(used):
-            twice = [key for key, name in used.items() if list(used.values()).count(name) > 1]
+            twice = [key for key, name in used.items() if given[name] > 1]
             raise InputError(f"has one column under several names, {listing(twice)}; keep one")
         return used
 
     def read(self, body: bytes) -> Request:
         """Columns that the model does not read are dropped."""
-        if body.count(b"[") + body.count(b"{") > _MOST_BRACKETS:
-            raise TooLarge(f"the request has over {_MOST_BRACKETS:,} brackets; send fewer rows, and nothing nested")
+        if _has_too_many_brackets(body):
+            raise TooLarge(
+                f"the request has over {_MOST_BRACKETS:,} brackets outside texts; send fewer rows, and nothing nested"
+            )
         try:
             content = from_json(body, cache_strings=False)
         except ValueError as error:
@@ -69,6 +90,7 @@ class RequestForm:
         return Request([self._row(row, number) for number, row in enumerate(content["rows"], 1)])
 
     def _row(self, row: Any, number: int) -> dict[str, Any]:
+        deadlines.check()
         if not isinstance(row, dict):
             raise InputError(f'the request, row {number} is not an object of the form {{"COLUMN": VALUE, ...}}')
         try:
@@ -79,6 +101,9 @@ class RequestForm:
             for name, cell in cells.items():
                 if type(cell) not in _PLAIN and (fault := self._fault(name, cell)):
                     raise InputError(f"the request, row {number}, column {name!r}: {fault}")
+        for name in self._prose:
+            if isinstance(cells[name], str) and len(cells[name]) > _PROSE_READ:
+                cells[name] = cells[name].strip()[:_PROSE_READ]
         return cells
 
     def _fault(self, name: str, cell: Any) -> str:

@@ -11,18 +11,23 @@ import subprocess
 import sys
 import threading
 import time
+import unicodedata
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
+import pyarrow.compute as pc
 import pytest
+from dateutil import parser as date_parser
 from fastapi.testclient import TestClient
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 from hmr.serving.app import Rules, make_app
 from hmr.serving.served import Choices, ModelFile
+from hmr_common import deadlines
 from hmr_common.net.certificates import Authority
 from hmr_common.settings import Reading
 from tests.support.clinic import client_of, clinics, patients, records
@@ -146,6 +151,69 @@ def test_size_and_time_are_bounded(model):
     go_on.set()
 
 
+def test_only_so_many_requests_wait_for_their_turn(model, monkeypatch):
+    monkeypatch.setattr("hmr.serving.app._MOST_WAITING", 1)
+    started, go_on = threading.Event(), threading.Event()
+    with in_process() as client, ThreadPoolExecutor(1) as pool:
+        client.file.served.answer = lambda body: started.set() or (go_on.wait(60) and b"{}")
+        first = pool.submit(ask, client, ROWS)
+        assert started.wait(60) and "busy" in ask(client, ROWS, 503)["detail"]
+        go_on.set()
+        assert first.result() == ask(client, ROWS) == {}
+
+
+def test_a_step_that_outlasts_its_request_does_not_hold_up_the_next(model):
+    client, go_on = in_process(Rules(seconds=1)), threading.Event()
+    client.file.served.answer = lambda body: go_on.wait(60)
+    ask(client, ROWS, 503)
+    client.file.served.answer = lambda body: b'"answered"'
+    assert ask(client, ROWS) == "answered"
+    go_on.set()
+
+
+@pytest.mark.parametrize("text", ["[{" * 400, '"[' * 499 + "\\", '\\"[' * 333, "\\\\{" * 333])
+def test_brackets_inside_a_text_are_not_counted(model, text):
+    client, rows = in_process(), [row | {"remark": text} for row in ROWS * 3]
+    assert ask(client, rows) == ask(client, ROWS * 3)
+    assert "brackets" in ask(client, [*rows, ROWS[0] | {"list": [[]] * 200_000}], 413)["detail"]
+
+
+def test_long_cells_are_read_in_several_chunks_with_the_same_answers_and_row_numbers(model):
+    client, rows = in_process(), [*ROWS * 3, ROWS[0] | {"age": 720}]
+    padded = [row | {"ward": row["ward"] + " " * 900} for row in rows]
+    assert ask(client, padded) == ask(client, rows)
+    assert "row 902, column 'age'" in ask(client, [*padded, ROWS[0] | {"age": "old"}], 422)["detail"]
+
+
+SLOW = "\u0301" * 240 + "\u0316" * 240  # putting these accents in order takes time in the square of their number
+
+
+@pytest.mark.parametrize(
+    ("odd_cells", "step"),
+    [
+        (lambda row: {"ward": f"{row}{SLOW}"}, (pc, "utf8_normalize")),
+        (lambda row: {"age": f"{row}{SLOW}"}, (pc, "utf8_normalize")),
+        (lambda row: {f"{row}{SLOW}": 1}, (unicodedata, "normalize")),
+        (lambda row: {"seen": f"2020-01-01 10:00:00.{row}"}, (date_parser, "parse")),
+    ],
+    ids=["categories", "numbers", "names", "dates"],
+)
+def test_work_stops_soon_after_its_deadline(model, monkeypatch, odd_cells, step):
+    """The clock here counts the bytes that a slow function is given, and the deadline is at 30,000."""
+    served, real, given = in_process().file.served, getattr(*step), [0]
+    body = json.dumps({"rows": [ROWS[0] | odd_cells(row) for row in range(3000)]}).encode()
+
+    def counted(*arguments, **options):
+        given[0] += sum(len(each) if isinstance(each, str) else each.nbytes for each in arguments)
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(*step, counted)
+    monkeypatch.setattr(deadlines, "time", SimpleNamespace(monotonic=lambda: given[0]))
+    with pytest.raises(deadlines.OutOfTime), deadlines.until(30_000):
+        served.answer(body)
+    assert given[0] < (330_000 if step[0] is pc else 31_000)
+
+
 def test_metrics_show_drift_and_classes_but_no_single_row(model):
     client = in_process()
     for row in ROWS[:9]:
@@ -218,6 +286,10 @@ def test_prose_is_served():
     client, silent = in_process(encoder="encoder"), [row | {"note": None} for row in ROWS[:10]]
     assert "every cell of column 'note' is missing" in ask(client, silent)["notes"][0]
     assert metrics(client)["hmr_column_missing_share", "note"] == 1
+    longest, start = (ROWS[0] | {"note": " " * 600_000 + "died " * words} for words in (200_000, 2000))
+    assert ask(client, [longest]) == ask(client, [start])
+    ask(client, [ROWS[0] | {"note": "word " * 200}] * 300 + [ROWS[0] | {"age": "old"}], 422)
+    assert ask(client, [ROWS[0] | {"note": "died"}])["notes"] == []  # no count of cut texts is left over
     assert "marks or symbols in a row" in ask(client, [ROWS[0] | {"note": "a" + "\u0301" * 1000}], 422)["detail"]
 
 
