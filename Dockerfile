@@ -7,15 +7,16 @@ ARG PIP_INDEX_URL
 # The CPU build of torch. The default one brings gigabytes of CUDA.
 ARG TORCH_INDEX_URL=https://download.pytorch.org/whl/cpu
 ENV PATH=/opt/hmr/bin:$PATH
-RUN python3 -m venv /opt/hmr && pip install --no-cache-dir --index-url "$TORCH_INDEX_URL" torch==2.13.0
+# What torch needs comes with the rest, below. Debian 12's pip rejects one of those wheels on PyTorch's index.
+RUN python3 -m venv /opt/hmr && pip install --no-cache-dir --no-deps --index-url "$TORCH_INDEX_URL" torch==2.13.0
 
 ARG EXTRAS=serve,sql
 COPY . /app
-# A new volume takes its owner from the folder that it is first mounted on.
+# A new volume takes its owner from the folder that it is first mounted on. Ubuntu already has a user 1000.
 RUN pip install --no-cache-dir "/app[$EXTRAS]" \
-    && useradd --uid 1000 --home-dir /srv/hmr hmr \
+    && useradd --non-unique --uid 1000 --home-dir /srv/hmr hmr \
     && for folder in hmr setup/scheduler setup/north setup/south setup/east; do \
-        install -d -o hmr -g hmr "/srv/$folder"; done
+        install -d -o 1000 -g 1000 "/srv/$folder"; done
 
 # Stated, so that it also runs under a user id that has no account. The caches of encoders go under HOME.
 ENV HOME=/srv/hmr USER=hmr

@@ -35,7 +35,7 @@ server:
   tokenSecret: "" # a Secret with the key token
   tlsSecret: "" # a Secret of the type kubernetes.io/tls
   args: [] # more flags for `hmr serve`
-  replicas: 1
+  replicas: 1 # with more, an upgrade has no gap, and the claim must be one that several nodes can mount
   serviceType: ClusterIP
   resources:
     requests: {cpu: 250m, memory: 512Mi}

@@ -35,6 +35,11 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
+{{/* The default, OrderedReady, never replaces a pod that is not ready, so an upgrade could not mend a wrong argument. */}}
+{{- define "hmr.replacing" -}}
+podManagementPolicy: Parallel
+{{- end }}
+
 {{- define "hmr.state" -}}
 {{- $values := (first .).Values -}}
 volumeClaimTemplates:

@@ -13,6 +13,7 @@ kind: StatefulSet
 metadata: {{- include "hmr.metadata" $part | nindent 2 }}
 spec:
   replicas: 1
+  {{- include "hmr.replacing" . | nindent 2 }}
   serviceName: {{ $.Release.Name }}-party
   selector:
     matchLabels: {{- include "hmr.labels" $part | nindent 6 }}

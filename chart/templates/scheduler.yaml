@@ -7,6 +7,7 @@ kind: StatefulSet
 metadata: {{- include "hmr.metadata" $part | nindent 2 }}
 spec:
   replicas: 1 # a second would have a ledger of its own
+  {{- include "hmr.replacing" . | nindent 2 }}
   serviceName: {{ $.Release.Name }}-scheduler
   selector:
     matchLabels: {{- include "hmr.labels" $part | nindent 6 }}

@@ -9,6 +9,8 @@ kind: Deployment
 metadata: {{- include "hmr.metadata" $part | nindent 2 }}
 spec:
   replicas: {{ .replicas }}
+  # An old pod goes before a new one comes, which on another node would wait for ever for a ReadWriteOnce claim.
+  strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 0, maxUnavailable: 1}}
   selector:
     matchLabels: {{- include "hmr.labels" $part | nindent 6 }}
   template:

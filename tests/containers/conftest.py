@@ -59,9 +59,10 @@ def engine():
 
 @pytest.fixture(scope="session")
 def image(engine):
-    """Its base is a plain Debian, and its packages come from an index on loopback."""
+    """Its base is a plain Debian. Its packages come from two indexes on loopback, one of which has only torch."""
     for wheel in (WORK / "wheels").iterdir():
-        link = WORK / "index" / re.sub(r"[_.]+", "-", wheel.name.partition("-")[0]).lower() / wheel.name
+        project = re.sub(r"[_.]+", "-", wheel.name.partition("-")[0]).lower()
+        link = WORK / "index" / ("cpu" if project == "torch" else "simple") / project / wheel.name
         link.parent.mkdir(parents=True, exist_ok=True)
         if not link.exists():
             link.symlink_to(wheel)
@@ -70,10 +71,14 @@ def image(engine):
         call("podman", "import", "--change", path, WORK / "base.tar", "localhost/debian-base")
     with ThreadingHTTPServer(("127.0.0.1", 8900), partial(Index, directory=WORK / "index")) as index:
         threading.Thread(target=index.serve_forever, daemon=True).start()
-        arguments = {"BASE_IMAGE": "localhost/debian-base"}
-        arguments |= dict.fromkeys(("PIP_INDEX_URL", "TORCH_INDEX_URL"), "http://127.0.0.1:8900")
+        arguments = {
+            "BASE_IMAGE": "localhost/debian-base",
+            "PIP_INDEX_URL": "http://127.0.0.1:8900/simple",
+            "TORCH_INDEX_URL": "http://127.0.0.1:8900/cpu",
+        }
         call("docker-compose", "build", cwd=ROOT, env=os.environ | arguments)
         index.shutdown()
+    call("podman", "run", "--rm", "--network=none", IMAGE, "pip", "check")
     return IMAGE
 
 

@@ -14,7 +14,7 @@ import yaml
 
 import hmr
 from hmr_common.net.certificates import Authority
-from tests.containers.programs import answers, call, listing, succeeds
+from tests.containers.programs import IMAGE, answers, call, listing, succeeds
 from tests.support.clinic import engine as database
 from tests.support.clinic import records
 from tests.support.data import ROOT, ring, three, wait_for, write
@@ -23,7 +23,7 @@ TOKEN = "a-token-of-some-length"
 
 
 @pytest.fixture
-def cluster(processes, monkeypatch, image):
+def cluster(processes, monkeypatch):
     own = Authority.create().issue("localhost")
     files = {"own.pem": own.certificate, "own.key": own.key, "ca.pem": own.authority}
     for name, content in (files | {"tokens.csv": f"{TOKEN},admin,1,system:masters\n"}).items():
@@ -36,7 +36,7 @@ def cluster(processes, monkeypatch, image):
         --advertise-address=10.99.0.1 --bind-address=127.0.0.1 --endpoint-reconciler-type=none
     """
     server = processes.start(["kube-apiserver", *flags.split()])
-    for name, value in {"KUBECONFIG": Path("config").absolute(), "IMAGE": image, "HMR_TOKEN": TOKEN}.items():
+    for name, value in {"KUBECONFIG": Path("config").absolute(), "IMAGE": IMAGE, "HMR_TOKEN": TOKEN}.items():
         monkeypatch.setenv(name, str(value))
     monkeypatch.setenv("HOME", str(Path.cwd()))
     call("kubectl", "config", "set-cluster", "own", "--server=https://localhost:6443", "--certificate-authority=ca.pem")
@@ -48,7 +48,6 @@ def cluster(processes, monkeypatch, image):
     processes.start(["kube-controller-manager", "--kubeconfig=config", "--leader-elect=false", "--secure-port=0"])
     call("kubectl", "label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted")
     Path("chart").symlink_to(ROOT / "chart")
-    call("podman", "network", "create", "cluster")
     return own
 
 
@@ -117,7 +116,8 @@ class Pod:
         assert not succeeds("podman", "exec", self.name, "touch", "/var/tmp/file")
 
 
-def test_the_pods_are_admitted_and_run_from_invitations_to_an_answer(cluster):
+def test_the_pods_are_admitted_and_run_from_invitations_to_an_answer(image, cluster):
+    call("podman", "network", "create", "cluster")
     assert not succeeds("kubectl", "run", "root", "--image=any")  # the standard is enforced
     call("sh", "-ec", listing("helm install hub"))
     hub = Pod("hub", alias="hub.example")
@@ -143,6 +143,8 @@ def test_the_pods_are_admitted_and_run_from_invitations_to_an_answer(cluster):
         pod.start()
         pod.pass_probes()
     parties[0].wait_until(lambda: '"resumed": true' in parties[0].log())
+    hub.wait_until(lambda: '"event": "finished"' in hub.log())
+    hub.pass_probes()
     assert parties[0].read("state/model.hmr") == model
 
     Path("model.hmr").write_bytes(model)
@@ -167,6 +169,35 @@ def test_the_pods_are_admitted_and_run_from_invitations_to_an_answer(cluster):
         assert [p["targetPort"] for p in service["spec"]["ports"]] == [
             p["containerPort"] for p in pod.container["ports"]
         ]
+
+
+def test_an_upgrade_replaces_pods_that_never_became_ready(cluster):
+    """No pod here is ever ready. The release starts as version 0.1.0 of the chart left it."""
+    shutil.copytree("chart", "earlier")
+    for template in Path("earlier/templates").iterdir():
+        lines = template.read_text().replace("Parallel", "OrderedReady").splitlines(keepends=True)
+        template.write_text("".join(line for line in lines if "maxSurge" not in line))
+    values = (
+        "scheduler.enabled=true,scheduler.host=h,scheduler.parties={a},"
+        "party.enabled=true,party.settings=x,party.invitationSecret=s,"
+        "server.enabled=true,server.modelClaim=m,server.tokenSecret=s"
+    )
+
+    def upgrade(chart, image):
+        return "helm", "upgrade", "--install", "hub", chart, f"--set=image={image},{values}"
+
+    def wait_for_pods_of(image):
+        wait_for(lambda: [pod["spec"]["containers"][0]["image"] for pod in objects("pods")] == [image] * 3, 60)
+        return {claim["metadata"]["uid"] for claim in objects("persistentvolumeclaims")}
+
+    call(*upgrade("earlier", "first"))
+    claims = wait_for_pods_of("first")
+    assert len(claims) == 2
+    assert not succeeds(*upgrade("chart", "second"))
+    call("sh", "-ec", listing("delete statefulset"))
+    for image in ("second", "third"):
+        call(*upgrade("chart", image))
+        assert wait_for_pods_of(image) == claims
 
 
 @pytest.mark.parametrize(
