@@ -39,6 +39,16 @@ def _gauges(party: Participant, address: str) -> None:
     )
 
 
+def _take_part_or_resume(party: Participant, patience: float | None) -> None:
+    try:
+        service.take_part(party, patience)
+    except Unreachable:
+        if not party.has_results:
+            raise
+        party.prepared.note("no scheduler answered, so these are the last run's results; --patience waits for the next")
+        party.resume_alone()
+
+
 def serve(prepared: Preparation, member: Enrolled, hosting: Hosting, at_end: Callable[[], None]) -> None:
     """Take part until the run ends, or with `keep_serving` until stopped. `at_end` follows each run."""
     route = hosting.listen, hosting.advertise, member.proxy
@@ -51,15 +61,18 @@ def serve(prepared: Preparation, member: Enrolled, hosting: Hosting, at_end: Cal
         if hosting.metrics:
             _gauges(party, hosting.metrics)
         try:
-            service.take_part(party, hosting.patience)
-        except Unreachable:
-            if not party.has_results:
+            _take_part_or_resume(party, hosting.patience)
+        except InputError as error:
+            if not (hosting.keep_serving and party.board and party.board.run == party.finished_run):
+                time.sleep(3)  # so that the peers can still read our profile, and name the same fault
                 raise
-            prepared.note("no scheduler answered, so these are the last run's results; --patience waits for the next")
-            party.resume_alone()
-        except InputError:
-            time.sleep(3)  # so that the peers can still read our profile, and name the same fault
-            raise
+            # Rows change after a run as a matter of course, and a supervisor would restart this party for ever.
+            prepared.note(f"{error}. The results stay as they are, and this party waits for the next run")
+            while not party.next_run_has_begun():
+                time.sleep(1)
+            prepared.read_again()
+            prepared.keep_in(party.folder)
+            service.take_part(party, hosting.patience)
         at_end()
         while hosting.keep_serving:
             time.sleep(1)

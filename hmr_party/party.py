@@ -96,6 +96,11 @@ class Participant:
         """Whether the last thing that this party did was to see a run to its end."""
         return self._kept.last_board is not None
 
+    @property
+    def finished_run(self) -> str:
+        """The id of the run that `has_results` speaks of, if any."""
+        return board.run if (board := self._kept.last_board) else ""
+
     def describe(self) -> Profile:
         """Nothing is told before the party has seen the run's settings, and accepted them."""
         if self._profile is None:
@@ -144,6 +149,13 @@ class Participant:
             return True
         self._steps_without_sync = steps_without_sync
         return False
+
+    def next_run_has_begun(self) -> bool:
+        """Ask the scheduler, without joining the run."""
+        try:
+            return self.contact.sync(self._request(wait=False)).run != self.finished_run
+        except Unreachable:
+            return False
 
     def resume_alone(self) -> None:
         """Serve the finished run's model without a scheduler."""

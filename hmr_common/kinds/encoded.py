@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -93,6 +94,7 @@ class EncodedKind(InputKind):
             yield from image_queries(data, self.schema, reading, keep, labelled, notes, embedding)
             return
         unreadable = UnreadableTexts(embedding.embedder)
+        embedding = copy(embedding)  # with its own count of cut texts, which a failed call must not leave to the next
         names = [column.name for column in self.schema.prose]
         for batch in TableKind(self.schema).queries(data, reading, notes, keep, labelled):
             unreadable.add(dict(zip(names, batch.rows.inputs[PROSE].T, strict=True)))

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from dateutil import parser as date_parser
 from numpy.typing import NDArray
 
+from hmr_common import deadlines
 from hmr_common.names import code_key, tidy
 
 Arrow = Any  # one column of cells, as a pyarrow array
@@ -230,6 +231,7 @@ def orders_of(spelling: str) -> set[bool]:
 
 def days(spelling: str, day_first: bool | None) -> float:
     """One cell of `dates`."""
+    deadlines.check()
     if re.match(SERIAL, spelling, re.ASCII):
         return float(spelling.replace(",", ".")) - _SERIAL_OF_1970
     if len(spelling) > _LONGEST_DATE or not re.match(DATE, spelling):

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
-from hmr_common import limits
+from hmr_common import deadlines, limits
 from hmr_common.data.readers.other_formats import refuse_known
 from hmr_common.errors import InputError
 from hmr_common.schema import ImageShape
@@ -45,6 +45,11 @@ class Upload(io.BytesIO):
 
     def __str__(self) -> str:
         return self._source
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        """Pillow decodes a block at a time, so this is where it can be stopped."""
+        deadlines.check()
+        return super().read(size)
 
     @staticmethod
     def decoded(text: object, source: str) -> "Upload":

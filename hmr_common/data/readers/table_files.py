@@ -18,6 +18,7 @@ from hmr_common.data.readers.layout import find_layout
 from hmr_common.data.readers.npz import load_npz
 from hmr_common.data.readers.opening import Opening, naming, note_unused
 from hmr_common.data.readers.parquet import is_parquet_folder, read_parquet
+from hmr_common.data.readers.request_rows import read_request
 from hmr_common.data.readers.sheets import Chunk, Sheet, from_arrow, from_layout
 from hmr_common.data.readers.statistics_files import read_statistics
 from hmr_common.data.readers.workbooks import xls_lines, xlsx_lines
@@ -133,7 +134,7 @@ def open_sheet(data: Any, reading: Reading, known: Collection[str], notes: list[
     if not isinstance(data, Path):
         note_unused(reading, OF_SOURCES, "the table is no file", notes)
         is_request = isinstance(data, Request)
-        sheet = from_arrow(to_arrow(data.rows if is_request else data), source_of(data))
+        sheet = read_request(data) if is_request else from_arrow(to_arrow(data), source_of(data))
         return replace(sheet, row_word="row", strict=is_request)
     opening = Opening(data, reading, known, notes, plainly)
     with naming(data):
