@@ -484,3 +484,17 @@ def test_a_joint_model_finds_a_skewed_number_in_bounds_that_are_far_too_generous
     best = roc_auc_score(died, ward(20_000, 9).drop(columns="label").sum(axis=1))
     assert roc_auc_score(died, risks) > best - 0.015
     assert risks.mean() == pytest.approx(died.mean(), rel=0.1)
+
+
+def test_a_joint_model_learns_from_a_test_that_was_not_done(monkeypatch):
+    def admitted(rows, seed):
+        frame = ward(rows, seed, columns=1, start=-1)
+        is_too_ill = np.random.default_rng([seed, 1]).random(rows) < np.where(frame["label"] == "died", 0.9, 0.1)
+        return frame.assign(x0=np.where(is_too_ill, np.nan, np.arange(rows) % 7))
+
+    rng = np.random.default_rng(0)
+    monkeypatch.setattr(noise, "with_noise", lambda exact, scale: exact + rng.normal(0, scale, exact.shape))
+    settings = {"private": True, "epsilon": 3, "joint": True, "holdout": 0, "transport": "in-process"}
+    model = hmr.run([admitted(600, seed) for seed in range(3)], bounds={"x0": (0, 7)}, **settings).model
+    fresh = admitted(2000, 9)
+    assert model.score(fresh, fresh["label"]) == pytest.approx(0.9, abs=0.02)

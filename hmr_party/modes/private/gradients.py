@@ -16,7 +16,7 @@ from hmr_party.joint.shares import Steps
 from hmr_party.modes.private import scaling
 from hmr_party.modes.private.coordinates import Coordinates
 from hmr_party.modes.private.means import NoisedMeans
-from hmr_party.modes.private.model import Discriminant, Pooled
+from hmr_party.modes.private.model import Pooled
 
 # Shares of the rounds' privacy budget. The descent gets what these and the scaling leave.
 _SLOPE_ROUNDS, _ROUGH_RATE_SHARE, _SLOPE_SHARE = 3, 0.005, 0.01
@@ -84,6 +84,7 @@ class Descent:
     pooled: Pooled
     x: Array  # in `Coordinates`, with NaN for a missing number
     y: Array  # by their numbers in the schema
+    classes_are_shared: bool  # if a class is at one party alone, a gap could give that party away, and so the class
 
     @property
     def _shares(self) -> Array:
@@ -95,8 +96,11 @@ class Descent:
         errors[np.arange(len(self.y)), self.y] -= 1
         return errors
 
-    def steps(self, means: NoisedMeans) -> Steps[Discriminant]:
-        scaled = yield from scaling.find_scaling(self.x, Coordinates(self.pooled.schema), means)
+    def steps(self, means: NoisedMeans) -> Steps[dict[str, Array]]:
+        """Gives the arrays of a `Discriminant`, by name."""
+        schema = self.pooled.schema
+        reads_gaps = self.classes_are_shared and bool(schema.numbers)
+        scaled = yield from scaling.find_scaling(self.x, Coordinates(schema), means, reads_gaps)
         x, whitening = scaled(self.x), None
         rounds, share = ROUNDS - scaling.ROUNDS - len(_RISK_SHARES), 1 - scaling.SHARE - sum(_RISK_SHARES)
         if scaling.whitening_pays(x.shape[1], means):
@@ -106,7 +110,11 @@ class Descent:
         model = yield from self._descend(x, scaled.variances, means, rounds, share / rounds)
         slope, bias = yield from self._mend_risks(x @ model[:-1], _CONSTANT * model[-1], means)
         weights = slope * (model[:-1] if whitening is None else whitening @ model[:-1]) / scaled.scale[:, None]
-        return Discriminant(self.pooled.schema, scaled.centre, weights, bias, self.pooled.counts, reach=scaled.reach)
+        weights, of_flags = np.split(weights, [len(scaled.centre)])
+        of_gaps = np.zeros((len(schema.numbers), len(bias)))
+        of_gaps[scaled.with_gaps] = of_flags
+        bias = bias - scaled.gap_rates @ of_flags
+        return {"fill": scaled.centre, "reach": scaled.reach, "weights": weights, "of_gaps": of_gaps, "bias": bias}
 
     def _descend(self, x: Array, variances: Array, means: NoisedMeans, rounds: int, share: float) -> Steps[Array]:
         x = np.c_[x, np.full(len(x), _CONSTANT)]

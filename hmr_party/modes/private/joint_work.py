@@ -75,9 +75,7 @@ class PrivateWork(Work):
 
     def steps(self, offers: Offers) -> Steps[None]:
         self._next = self._first
-        fitted = yield from self._descent.steps(self._means)
-        assert fitted.reach is not None
-        self._keep(pack({"weights": fitted.weights, "bias": fitted.bias, "fill": fitted.fill, "reach": fitted.reach}))
+        self._keep(pack((yield from self._descent.steps(self._means))))
 
     def _release(self, exact: Array, sensitivity: float, share: float) -> Array:
         seat, store, number = self._seat, self._store, self._next

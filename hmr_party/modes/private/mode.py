@@ -192,8 +192,9 @@ class PrivateMode(Mode):
         self._note_left_out(left_out, declared, accountant)
         used = ~split.held & ~np.isin(split.labels, list(left_out))
         y = np.array([numbers[label] for label in split.labels[used]], int)
-        descent = Descent(pooled, Coordinates(schema)(split.rows[used]), y)
         everyones = self._everyones()
+        holders = (model.Pooled.of(schema, [*everyones.values()]).counts > 0).sum(axis=0)
+        descent = Descent(pooled, Coordinates(schema)(split.rows[used]), y, classes_are_shared=holders.min() > 1)
         return PrivateWork(self.seat, self._policy, descent, everyones[self._name], [*everyones.values()], accountant)
 
     def _joint_model(self) -> model.Discriminant:
@@ -205,8 +206,7 @@ class PrivateMode(Mode):
                 f"same command with `--new-run --again {store.run_id[:8]}`"
             )
         arrays = {"fill": pooled.fill} | unpack(self._parts[store.joint_model])[0]
-        fill, weights, bias, reach = arrays["fill"], arrays["weights"], arrays["bias"], arrays.get("reach")
-        return model.Discriminant(pooled.schema, fill, weights, bias, pooled.counts, model.JOINT_LEARNER, reach)
+        return model.Discriminant(pooled.schema, counts=pooled.counts, learner=model.JOINT_LEARNER, **arrays)
 
     def _note_left_out(self, labels: set[str], declared: Sequence[str], accountant: Accountant) -> None:
         if undeclared := labels - set(declared) if declared else set():

@@ -12,7 +12,7 @@ from hmr_common.model.bundle import Bundle
 from hmr_common.model.parts import Manifest, Published
 from hmr_common.names import sorted_labels
 from hmr_common.records import digest
-from hmr_common.rows import Array
+from hmr_common.rows import NUMBERS, Array
 from hmr_common.schema import Schema
 from hmr_party.modes.private.coordinates import Coordinates
 from hmr_party.modes.private.statistics import NoisedStatistics
@@ -45,6 +45,7 @@ class Discriminant:
     counts: Array  # parties x classes
     learner: str = LEARNER
     reach: Array | None = None  # how far from the fill each feature is cut off
+    of_gaps: Array | None = None  # for each number, what it adds to the logits where it is missing
 
     def shares_at(self, site: int, threshold: float) -> Array:
         """How common the classes are at that party. A label that it did not name may have missed the `threshold`."""
@@ -61,7 +62,10 @@ class Discriminant:
         centred = graph.op("Sub", view.emit(graph, self.fill), self.fill)
         if self.reach is not None:
             centred = graph.op("Min", graph.op("Max", centred, -self.reach), self.reach)
-        scores = graph.op("Softmax", graph.affine(centred, self.weights, self.bias + np.log(shares)), axis=1)
+        logits = graph.affine(centred, self.weights, self.bias + np.log(shares))
+        if self.of_gaps is not None and self.of_gaps.any():
+            logits = graph.op("Add", logits, graph.op("MatMul", graph.floats(graph.op("IsNaN", NUMBERS)), self.of_gaps))
+        scores = graph.op("Softmax", logits, axis=1)
         base = graph.finish({SCORES: scores}).SerializeToString()
         manifest = Manifest(
             party="all parties",

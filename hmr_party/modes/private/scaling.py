@@ -32,18 +32,21 @@ _WHITENING_POWER = 0.35  # at 0.5 it is complete, but noise would then rule the 
 
 @dataclass(frozen=True)
 class Scaling:
-    """For each of the `Coordinates`. A scaled row has a length of about 1."""
+    """The features are the `Coordinates`, and then flags for gaps. A scaled row has a length of about 1."""
 
     centre: Array
-    reach: Array  # a feature is cut off this far from the centre
+    reach: Array  # a coordinate is cut off this far from its centre
+    with_gaps: Array  # the places of the numbers that have a flag
+    gap_rates: Array
     scale: Array
     variances: Array  # of the scaled features
 
     def __call__(self, x: Array) -> Array:
-        return np.asarray(np.nan_to_num(x - self.centre).clip(-self.reach, self.reach) / self.scale)
+        centred = np.nan_to_num(x - self.centre).clip(-self.reach, self.reach)
+        return np.asarray(np.c_[centred, np.isnan(x[:, self.with_gaps]) - self.gap_rates] / self.scale)
 
 
-def find_scaling(x: Array, view: Coordinates, means: NoisedMeans) -> Steps[Scaling]:
+def find_scaling(x: Array, view: Coordinates, means: NoisedMeans, reads_gaps: bool) -> Steps[Scaling]:
     """Huber's robust centre and spread (1964). Each round moves and narrows a window about each number's values."""
     numbers, others = x[:, view.amounts], x[:, view.amounts.stop :]
     count, share = numbers.shape[1], SHARE / ROUNDS
@@ -74,8 +77,13 @@ def find_scaling(x: Array, view: Coordinates, means: NoisedMeans) -> Steps[Scali
     measuring.shrink(centre[view.vectors], precision**-0.5 / _FLAG_HEIGHT)
     variances = _FLAG_SCALE**2 * measuring.variances_about(centre, view, rarest=0.01)
     variances[view.amounts] = _CUT_VARIANCE * present
-    deviation = np.r_[window / _WINDOW, np.full(others.shape[1], 1 / _FLAG_SCALE)]
-    return Scaling(centre, _CUT * deviation, deviation * math.sqrt(variances.sum()), variances / variances.sum())
+    # That a test was not done often says as much as its result.
+    with_gaps = np.flatnonzero((present < 1) & reads_gaps)
+    gap_rates = gaps[with_gaps].clip(0.01, 0.99)
+    variances = np.r_[variances, _FLAG_SCALE**2 * gap_rates * (1 - gap_rates)]
+    deviation = np.r_[window / _WINDOW, np.full(len(variances) - count, 1 / _FLAG_SCALE)]
+    reach, scale = _CUT * deviation[: view.width], deviation * math.sqrt(variances.sum())
+    return Scaling(centre, reach, with_gaps, gap_rates, scale, variances / variances.sum())
 
 
 def _shift_and_spread(above: Array, below: Array, noise: Array) -> tuple[Array, Array]:
