@@ -1,23 +1,22 @@
 """The result of an SQL query, through SQLAlchemy."""
 
-import sqlite3
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hmr_common.data.cells.rules import Arrow
+from hmr_common.data.readers import sqlite_files
 from hmr_common.data.readers.frames import as_type, column_of, common_type
 from hmr_common.data.readers.sheets import Sheet, chunk_rows, from_batches
 from hmr_common.errors import HmrError, InputError
 from hmr_common.extras import require
 from hmr_common.locations import DatabaseUrl
-from hmr_common.names import encodable
 
 
 class Snapshot:
@@ -57,18 +56,6 @@ class Snapshot:
         self._file.close()
 
 
-def _may_sqlite(action: int, name: str | None, *_: object) -> int:
-    """Full-text tables ask for `data_version` whenever they are read."""
-    is_barred = action == sqlite3.SQLITE_ATTACH or (action == sqlite3.SQLITE_PRAGMA and name != "data_version")
-    return sqlite3.SQLITE_DENY if is_barred else sqlite3.SQLITE_OK
-
-
-def _prepare_sqlite(connection: Any) -> None:
-    """No cell stops the reading, and no statement makes another file."""
-    connection.text_factory = encodable
-    connection.set_authorizer(_may_sqlite)
-
-
 def _prepare_psycopg(connection: Any) -> None:
     """No cell stops the reading. JSON comes as text. A time that Python cannot hold, such as infinity, is missing."""
     from psycopg import DataError, adapt, adapters, pq
@@ -101,40 +88,48 @@ def _prepare_psycopg(connection: Any) -> None:
         connection.adapters.register_loader(textual, Text)
 
 
-def _read_only(address: Any, url: DatabaseUrl) -> Any:
-    """For SQLite, which would otherwise make a missing file, and tidy up one that it finds."""
-    if "uri" not in address.query:
-        if not (path := Path(address.database or "")).is_file():
-            remedy = "A whole path takes four slashes, as in sqlite:////a.db"
-            raise InputError(f"cannot read {url}: there is no such file. {remedy}")
-        address = address.set(database=path.absolute().as_uri())
-    return address.update_query_dict({"uri": "true", "mode": "ro"})
+def _sqlite_path(address: Any, url: DatabaseUrl) -> Path:
+    """SQLite would make a missing file."""
+    name = address.database or ""
+    is_uri = "uri" in address.query and name.startswith("file:")
+    if not (path := Path(unquote(urlsplit(name).path) if is_uri else name)).is_file():
+        remedy = "A whole path takes four slashes, as in sqlite:////a.db"
+        raise InputError(f"cannot read {url}: there is no such file. {remedy}")
+    return path.resolve()
 
 
-@contextmanager
-def _reading(url: DatabaseUrl) -> Iterator[Any]:
-    """A connection that commits nothing of the query's."""
+def _snapshot_at(address: Any, url: DatabaseUrl, query: str) -> Snapshot:
+    """One statement, for which PostgreSQL and SQLite give the rows as they were at one moment. It commits nothing."""
     import sqlalchemy
 
-    address = sqlalchemy.make_url(url.in_full())
-    address = _read_only(address, url) if address.get_backend_name() == "sqlite" else address
     with sqlalchemy.create_engine(address, poolclass=sqlalchemy.NullPool).connect() as connection:
-        if prepare := {"pysqlite": _prepare_sqlite, "psycopg": _prepare_psycopg}.get(address.get_driver_name()):
-            prepare(connection.connection.driver_connection)
+        if address.get_driver_name() == "pysqlite":
+            sqlite_files.prepare(connection.connection.driver_connection, query)
+        elif address.get_driver_name() == "psycopg":
+            _prepare_psycopg(connection.connection.driver_connection)
         # Without `no_parameters`, a driver would take a percent sign in the query for a placeholder.
-        yield connection.execution_options(stream_results=True, no_parameters=True, postgresql_readonly=True)
-
-
-def _take_snapshot(url: DatabaseUrl, query: str) -> Snapshot:
-    """One statement, for which PostgreSQL and SQLite give the rows as they were at one moment."""
-    with _reading(url) as connection:
-        result = connection.exec_driver_sql(query)
+        reading = connection.execution_options(stream_results=True, no_parameters=True, postgresql_readonly=True)
+        result = reading.exec_driver_sql(query)
         if not result.returns_rows:
             raise InputError(f"{url}: the query gives no table; it must be a SELECT")
         snapshot = Snapshot(list(result.keys()))
         for rows in result.partitions(chunk_rows(len(result.keys()))):
             snapshot.add(rows)
         return snapshot
+
+
+def _take_snapshot(url: DatabaseUrl, query: str) -> Snapshot:
+    import sqlalchemy
+
+    address = sqlalchemy.make_url(url.in_full())
+    if address.get_backend_name() != "sqlite":
+        return _snapshot_at(address, url, query)
+
+    def read(path: Path, options: dict[str, str]) -> Snapshot:
+        read_only = address.set(database=path.as_uri()).update_query_dict({"uri": "true", "mode": "ro"} | options)
+        return _snapshot_at(read_only, url, query)
+
+    return sqlite_files.read_untouched(_sqlite_path(address, url), read)
 
 
 def _explained(error: Exception, url: DatabaseUrl) -> str:
@@ -144,6 +139,8 @@ def _explained(error: Exception, url: DatabaseUrl) -> str:
         return "SQLAlchemy knows no such kind of database. Its URLs start as postgresql:// or sqlite:/// do"
     if isinstance(error, ImportError):
         return f"its driver, {error.name}, is not installed"
+    if isinstance(error, PermissionError):
+        return f"{error.strerror}: {error.filename}"
     if isinstance(error, OSError):
         return f"{error.strerror}. Its rows are kept in {tempfile.gettempdir()}, which TMPDIR can change"
     lines = str(getattr(error, "orig", None) or error).strip().splitlines() or [type(error).__name__]
