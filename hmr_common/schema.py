@@ -47,6 +47,17 @@ class ColumnProfile(Record):
     notation: Notation | None = None  # None from a release that knows of none
     recode: dict[str, str] = Field(default_factory=dict)
     common: tuple[str, ...] = Field(default=(), max_length=MOST_COMMON_CATEGORIES)  # its categories with many rows
+    booleans: tuple[Annotated[str, Field(max_length=limits.LABEL_CHARACTERS)], ...] = Field(default=(), max_length=2)
+    percent: bool | None = None
+    date_limits: tuple[Finite, ...] = Field(default=(), max_length=2)  # these three are as in `Column`
+
+    def can_be(self, kind: ColumnType) -> bool:
+        """Whether its cells can be read as that type: true and false as numbers, and scaled numbers as durations."""
+        if self.declared or kind == self.type:
+            return kind == self.type
+        if kind == "number":
+            return bool(self.booleans)
+        return kind == "duration" and self.type == "number" and self.vouched
 
 
 class ImageShape(Record):
@@ -122,6 +133,11 @@ def agreed_types(column: Sequence[ColumnProfile], exact_cells: bool) -> list[Col
     stated = any(c.type == "number" and (c.declared or c.vouched) for c in column)
     coded = exact_cells and not stated and any(c.codes for c in column)
     types = [c.type for c in column if c.type != "empty" and c.type != "withheld"]
+    filled = [c for c in column if c.type != "empty" and c.type != "withheld"]
+    # Numbers that are not all 0 or 1, such as 1 for yes and 2 for no, may not mean what the words do.
+    is_mixed = "text" in types and not all(c.booleans for c in filled)
+    if shared := [kind for kind in types if not is_mixed and all(c.can_be(kind) for c in filled)]:
+        types = shared[:1] * len(types)
     return ["text" if coded and kind == "number" else kind for kind in types]
 
 
@@ -142,12 +158,18 @@ class Column(Record):
     # None in a model from before format 3, or from a run that such a release took part in. See `data.plan`.
     notation: Annotated[Notation | None, Since(3)] = None
     recode: Annotated[dict[str, str], Since(3)] = Field(default_factory=dict)
+    # False in a model from before format 4, which reads a typed duration as the integer that is stored.
+    typed: Annotated[bool, Since(4)] = False
+    booleans: Annotated[tuple[str, ...], Since(4)] = ()  # false and true, as the column spells them, if it holds those
+    percent: Annotated[bool | None, Since(4)] = False  # whether its numbers have percent signs; None if they may
+    # In days, with the offset. In a row to predict for, a date beyond them counts as the nearer one.
+    date_limits: Annotated[tuple[Finite, ...], Since(4)] = ()
 
 
 class Schema(Stored):
     """The classes and the form of a row, the same at every party. Each manifest names it by its digest."""
 
-    MIGRATIONS = (only_adds_fields, only_adds_fields)
+    MIGRATIONS = (only_adds_fields, only_adds_fields, only_adds_fields)
 
     classes: tuple[str, ...]
     columns: tuple[Column, ...] = ()
@@ -165,7 +187,7 @@ class Schema(Stored):
 
     @cached_property
     def numbers(self) -> list[Column]:
-        return [column for column in self.columns if column.type in ("number", "date")]
+        return [column for column in self.columns if column.type in ("number", "date", "duration")]
 
     @cached_property
     def texts(self) -> list[Column]:
@@ -183,15 +205,24 @@ class Schema(Stored):
     def _by_key(self) -> dict[str, int]:
         return {self.class_key(label): position for position, label in enumerate(self.classes)}
 
+    def as_before_format_4(self) -> "Schema":
+        """The schema that a release before format 4 would have agreed on."""
+        columns = (c.but(typed=False, booleans=(), percent=False, date_limits=()) for c in self.columns)
+        return self.but(columns=tuple(c.but(type="number") if c.type == "duration" else c for c in columns))
+
     def as_before_format_3(self) -> "Schema":
         """The schema that a release before format 3 would have agreed on."""
-        columns = tuple(column.but(notation=None, recode={}) for column in self.columns)
+        columns = tuple(column.but(notation=None, recode={}) for column in self.as_before_format_4().columns)
         return self.but(columns=columns, encoder=self.encoder and self.encoder.but(revision=None))
 
     def takes_the_rows_of(self, other: "Schema") -> bool:
-        """As after an update, which may change only the classes."""
-        own, others = ((each.columns, each.image, each.encoder and each.encoder.identity) for each in (self, other))
-        return own == others
+        """As after an update, which may change only the classes and the limits of dates."""
+
+        def form(schema: Schema) -> object:
+            columns = [column.but(date_limits=()) for column in schema.columns]
+            return columns, schema.image, schema.encoder and schema.encoder.identity
+
+        return form(self) == form(other)
 
     def class_key(self, label: object) -> str:
         """What two spellings of one class share."""

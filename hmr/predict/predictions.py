@@ -11,6 +11,8 @@ from hmr.predict.decision import DECIMALS, Decision, probabilities
 from hmr.predict.familiar import Familiar, Inspection
 from hmr.predict.usual import Usual
 from hmr_common import deadlines
+from hmr_common.data.cells.booleans import with_booleans
+from hmr_common.data.cells.plan import within_date_limits
 from hmr_common.data.dataset import Query
 from hmr_common.data.embedding import Embedding
 from hmr_common.data.tables.plain_records import PlainRecords
@@ -53,9 +55,9 @@ class Predictor:
     """Keep it for as long as the model and the reading stay the same, as it remembers what it has worked out."""
 
     def __init__(self, model: Scores, reading: Reading) -> None:
-        self.model, self.schema, self.reading = model, model.schema, reading
+        self.model, self.schema, self.reading = model, with_booleans(model.schema, model.categories), reading
         self._familiar = Familiar(model.schema, model.categories, model.usual, reading)
-        self._plain = PlainRecords(model.schema, reading, model.categories)
+        self._plain = PlainRecords(self.schema, reading, model.categories)
         self._shown = np.argsort(typed_classes(model.schema), kind="stable")  # as scikit-learn orders classes
         self.classes: list[str] = [model.schema.classes[number] for number in self._shown]  # of `probabilities`
 
@@ -66,7 +68,7 @@ class Predictor:
         inspection = Inspection(self._familiar, data)
         for query in self._queries(data, notes, keep, labelled):
             far, start = inspection.far_rows(query), 0
-            for combined in self.model(query.rows):
+            for combined in self.model(within_date_limits(query.rows, self.schema)):
                 deadlines.check()
                 chosen = decision.columns(combined.scores, combined.classes)
                 rows, cells = slice(start, start + len(chosen)), (np.arange(len(chosen)), chosen)

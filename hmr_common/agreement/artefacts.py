@@ -104,6 +104,8 @@ def _empty(name: str, by_party: Mapping[str, ColumnProfile]) -> Iterator[Artefac
 
 def _other_spellings(name: str, by_party: Mapping[str, ColumnProfile]) -> Iterator[Artefact]:
     """Two parties are linked if they share half of the shorter list of categories. So "unknown" alone is no link."""
+    if all(column.booleans or column.type == "empty" for column in by_party.values()):
+        return  # their spellings are read alike
     common = {party: set(column.common) for party, column in by_party.items() if column.common}
     camps: list[list[str]] = []
     for party, own in common.items():

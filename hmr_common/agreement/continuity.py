@@ -5,7 +5,16 @@ from collections.abc import Iterator, Sequence
 from hmr_common.errors import InputError
 from hmr_common.kinds.catalogue import kind_in
 from hmr_common.names import column_key
-from hmr_common.schema import Profile, Schema
+from hmr_common.schema import Column, ColumnProfile, Profile, Schema
+
+
+def _fits(found: ColumnProfile, column: Column) -> bool:
+    """Categories that look like numbers or durations can be read as the text that they were."""
+    if found.type in (column.type, "empty") or (column.type == "text" and found.type in ("number", "duration")):
+        return True
+    if found.type == "duration":
+        return column.type == "number" and not column.typed
+    return found.can_be(column.type) and bool(column.booleans or column.type == "duration")
 
 
 def _misfits(profile: Profile, earlier: Schema) -> Iterator[str]:
@@ -17,11 +26,9 @@ def _misfits(profile: Profile, earlier: Schema) -> Iterator[str]:
     own = {column_key(column.name): column for column in profile.columns}
     for column in earlier.columns:
         found = own.get(column_key(column.name))
-        # Categories that look like numbers can be read as the text that they were.
-        fitting = (column.type, "empty", *(["number"] if column.type == "text" else []))
         if found is None:
             yield f"lacks column {column.name!r}"
-        elif found.type not in fitting:
+        elif not _fits(found, column):
             yield f"has column {column.name!r} as {found.type}, not {column.type}"
         elif found.unit and column.unit and found.unit.casefold() != column.unit.casefold():
             yield f"has column {column.name!r} in {found.unit!r}, not {column.unit!r}"

@@ -7,6 +7,7 @@ from hmr_common import limits
 from hmr_common.agreement.continuity import earlier_schema
 from hmr_common.errors import InputError, listing
 from hmr_common.kinds.catalogue import kind_in
+from hmr_common.kinds.table_agreement import with_date_limits
 from hmr_common.names import code_key, column_key, label_key, label_spelling, sorted_labels
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.schema import ColumnProfile, Profile, Schema, columns_by_party, labels_are_codes
@@ -22,7 +23,8 @@ def agree(profiles: Sequence[Profile], summaries: bool = False) -> Schema:
         classes = (
             spellings.get(earlier.class_key(label), label) for label in _agree_classes(profiles, earlier.coded_labels)
         )
-        return earlier.but(classes=tuple(classes), aliases=_agree_aliases(profiles))
+        columns = tuple(with_date_limits(column, profiles) for column in earlier.columns)
+        return earlier.but(columns=columns, classes=tuple(classes), aliases=_agree_aliases(profiles))
     coded = labels_are_codes(profiles)
     return _without_classes(profiles, private, coded).but(classes=_agree_classes(profiles, coded))
 

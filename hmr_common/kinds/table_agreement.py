@@ -9,6 +9,8 @@ from hmr_common.names import code_key, column_key
 from hmr_common.schema import Column, ColumnProfile, Notation, Profile, agreed_types, columns_by_party
 from hmr_common.settings import ColumnType
 
+_MOST_UNTOLD = 0.1  # of the rows
+
 
 def _require_in_some_file(seen: list[ColumnProfile], in_files: set[str]) -> None:
     if any(c.vouched for c in seen) and column_key(seen[0].name) not in in_files:
@@ -41,7 +43,7 @@ def agree_columns(profiles: Sequence[Profile]) -> tuple[Column, ...]:
             kinds = ", ".join(f"{c.type} at {party!r}" for party, c in view.items())
             conflicts.append(f"column {seen[0].name!r} is {kinds}")
         _require_one_unit(view)
-        agreed.append(_column(seen, types[0], exact_cells))
+        agreed.append(with_date_limits(_column(seen, types[0], exact_cells), profiles))
     conflicts += [f"party {party!r} lacks {listing(names)}" for party, names in lacking.items()]
     if conflicts:
         raise InputError(
@@ -66,7 +68,10 @@ def _require_one_unit(view: dict[str, ColumnProfile]) -> None:
 
 
 def _with_details(column: Column, seen: Sequence[ColumnProfile]) -> Column:
-    column = column.but(sparse=any(c.type == "empty" or c.scarce for c in seen))
+    filled = [c for c in seen if c.type != "empty"]
+    column = column.but(sparse=any(c.type == "empty" or c.scarce for c in seen), typed=True)
+    if all(len(c.booleans) == 2 for c in filled):
+        column = column.but(booleans=next((c.booleans for c in filled if c.type == column.type), ()))
     if column.type == "text":
         words, odd_spaces = any(c.words for c in seen), any(c.odd_spaces for c in seen)
         return column.but(words=words, odd_spaces=odd_spaces, rare_share=max(c.rare_share for c in seen))
@@ -74,7 +79,26 @@ def _with_details(column: Column, seen: Sequence[ColumnProfile]) -> Column:
     # Taking a large offset from a party's much smaller numbers would flatten those instead.
     if offset and any(c.log_size is not None and c.log_size < math.log10(abs(offset)) - 1 for c in seen):
         offset = 0.0
+    if column.type == "number":
+        stated = {c.percent for c in filled if c.type == "number"}
+        column = column.but(percent=stated.pop() if len(stated) == 1 else None)
     return column.but(offset=offset, unit=next((c.unit for c in seen if c.unit), ""))
+
+
+def with_date_limits(column: Column, profiles: Sequence[Profile]) -> Column:
+    """Give a column of dates the limits that hold every party's. A party that tells none is taken at its `bounds`."""
+    if column.type != "date":
+        return column
+    ends: list[float] = []
+    untold = 0
+    for profile in profiles:
+        for own in profile.columns:
+            if own.type == "date" and column_key(own.name) == column_key(column.name):
+                ends += own.date_limits or own.bounds
+                untold += 0 if own.date_limits or own.bounds or own.scarce else profile.rows
+    # The others' limits could cut off all the dates of a party that tells none.
+    is_known = ends and untold <= _MOST_UNTOLD * sum(profile.rows for profile in profiles)
+    return column.but(date_limits=(min(ends), max(ends)) if is_known else ())
 
 
 def _undisputed(values: Iterable[bool | None]) -> bool | None:

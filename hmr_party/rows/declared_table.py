@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from hmr_common.data.cells.booleans import pair_among
 from hmr_common.data.cells.misfits import Misfits
-from hmr_common.data.cells.plan import Plan, assemble, declared_notation, plan_for
+from hmr_common.data.cells.plan import Plan, assemble, declared_notation, plan_for, signs_from_bounds
 from hmr_common.data.cells.rules import Arrow, recoded
 from hmr_common.data.labels import declared_labels
 from hmr_common.data.readers import columns
@@ -38,15 +39,19 @@ def _declared_columns(table: PartyTable) -> dict[str, Column]:
         if (bounds and (categories or kind in ("text", "prose"))) or (categories and kind not in (None, "text")):
             raise InputError(f"{table.source}: `types`, `bounds` and `categories` disagree on column {name!r}")
         if bounds or categories or kind == "prose":
+            if bounds and kind in (None, "number"):
+                kind = "duration" if table.stores_durations(name) else "number"
             declared[key] = Column(
                 name=name,
-                type=kind or ("number" if bounds else "text"),
+                type=kind or "text",
                 missing=tuple(columns.missing_codes(name, settings)),
                 bounds=bounds,
                 categories=categories,
                 words=bool(categories),
                 notation=declared_notation(settings),
                 recode=table.recode.get(key, {}),
+                typed=True,
+                **(signs_from_bounds(bounds) if kind == "number" else {"booleans": pair_among(categories)}),
             )
     return declared
 
@@ -87,7 +92,18 @@ class DeclaredTable(Declared):
     def _profile_of(self, column: Column) -> ColumnProfile:
         if column_key(column.name) not in self._columns:
             return ColumnProfile(name=column.name, type="withheld")
-        stated = ("name", "type", "missing", "bounds", "categories", "words", "notation", "recode")
+        stated = (
+            "name",
+            "type",
+            "missing",
+            "bounds",
+            "categories",
+            "words",
+            "notation",
+            "recode",
+            "booleans",
+            "percent",
+        )
         return ColumnProfile(declared=True, **{field: getattr(column, field) for field in stated})
 
     def _plan(self, own: Column) -> Plan:
@@ -99,7 +115,10 @@ class DeclaredTable(Declared):
         name = column.name
         values = misfits.read(name, self._plan(column), given, self.sources)
         if column.type == "number":
-            misfits.unit_of(name, recoded(given, column.recode), column.missing)
+            written = recoded(given, column.recode)
+            misfits.unit_of(name, written, column.missing)
+            if self._conversion.factor(name, column.type) is None:
+                misfits.of_percentages(column, written, self.sources)
         if column.bounds:
             outside = (values < column.bounds[0]) | (values > column.bounds[1])
             self._note(name, outside, "lie outside its `bounds`, and count as the nearest end")
@@ -119,7 +138,8 @@ class DeclaredTable(Declared):
         values = {}
         for column in schema.columns:
             key = column_key(column.name)
-            values[key] = self._plan(self._columns[key].but(categories=column.categories)).read(self._cells[key])
+            agreed = {field: getattr(column, field) for field in ("type", "categories", "typed", "booleans")}
+            values[key] = self._plan(self._columns[key].but(**agreed)).read(self._cells[key])
         rows = assemble(schema, values, len(self.sources))
         contents = zip(*(array.tolist() for array in rows.inputs.values()), strict=True)
         keys = np.array([key_of(repr(row).encode()) for row in contents], np.uint64)

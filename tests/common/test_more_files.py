@@ -134,7 +134,7 @@ def test_an_earlier_model_that_took_such_a_date_for_a_number_still_gets_the_numb
 def test_a_duration_is_not_wrapped_at_a_day():
     frame = pd.DataFrame({"stay": [3600.0, 90_000.0], "label": ["p", "q"]})
     pyreadstat.write_sav(frame, "t", variable_format={"stay": "TIME8"})
-    assert content("t")[0]["texts"].ravel().tolist() == ["01:00:00.000000", "25:00:00.000000"]
+    assert content("t")[0]["numbers"].ravel().tolist() == [1, 25]
 
 
 def test_value_labels_are_read_in_prediction_as_they_were_in_training():

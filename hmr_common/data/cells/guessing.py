@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hmr_common.data.cells import rules
+from hmr_common.data.cells import durations, rules
 from hmr_common.data.cells.misfits import Misfits, are_many
 from hmr_common.data.cells.rules import DATE, DAY_AND_MONTH, NUMBER, OTHER_MARK, STYLES, Arrow, count
 from hmr_common.data.cells.units import shared_unit
@@ -29,6 +29,8 @@ def guess_type(given: Arrow, codes: Sequence[str]) -> ColumnType | None:
         return "number" if given.null_count < len(given) else None
     if rules.is_date(given):
         return "date"
+    if rules.is_duration(given):
+        return "duration" if given.null_count < len(given) else None
     present = pc.drop_null(rules.without_missing(given, codes))
     if not len(present):
         return None
@@ -37,6 +39,11 @@ def guess_type(given: Arrow, codes: Sequence[str]) -> ColumnType | None:
     if len(sample) - count(pc.match_substring_regex(sample, DATE)) <= strays_allowed:
         return "date"
     numbers = count(pc.match_substring_regex(without_unit(sample), NUMBER))
+    # pandas and PostgreSQL write a duration of whole days as a number with a unit.
+    if len(sample) - numbers <= strays_allowed and shared_unit(sample) not in ("day", "days"):
+        return "number"
+    if len(sample) - durations.count_durations(sample) <= strays_allowed:
+        return "duration"
     return "number" if len(sample) - numbers <= strays_allowed else "text"
 
 
@@ -99,6 +106,8 @@ class Guesser:
     def notation(self, name: str, kind: ColumnType, given: Arrow, codes: Sequence[str], lines: Array) -> Notation:
         if kind == "date":
             return Notation(day_first=self._order(given, codes))
+        if kind == "duration":  # for any bare numbers
+            return Notation(decimal="," if self._mark(name) == "," else ".")
         return self._marks(name, given, codes, lines) if kind == "number" else Notation()
 
     def _mark(self, name: str) -> str | None:

@@ -1,19 +1,20 @@
 """What to say of cells that do not fit the plan that they were read by. Nothing here changes a value."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hmr_common.data.cells import rules
+from hmr_common.data.cells import durations, rules
 from hmr_common.data.cells.plan import LARGEST, Plan, thousands_mark
 from hmr_common.data.cells.rules import EPOCH, OTHER_MARK, SERIAL, STORED, STYLES, Arrow, count
-from hmr_common.data.cells.units import CURRENCIES, shared_unit, units_in
+from hmr_common.data.cells.units import CURRENCIES, percent_signs, shared_unit, units_in
 from hmr_common.errors import InputError, listing
 from hmr_common.rows import Array
-from hmr_common.schema import Notation
+from hmr_common.schema import Column, Notation
 
 _ORDER_FLAGS = {True: "--day-first", False: "--month-first"}
 
@@ -61,7 +62,7 @@ class Misfits:
 
     def unit_of(self, name: str, given: Arrow, codes: Sequence[str]) -> str:
         """The column's unit so far. Where few cells have letters, those are no unit. A currency sign always is."""
-        if rules.plain_numbers(given, codes) is not None:
+        if rules.is_duration(given) or rules.plain_numbers(given, codes) is not None:
             return self._units.get(name, "")
         text = rules.without_missing(given, codes)
         units = list(counts := units_in(text))
@@ -77,26 +78,91 @@ class Misfits:
     def read(self, name: str, plan: Plan, given: Arrow, lines: Array) -> Array:
         """`plan.read`, with remarks."""
         values = plan.read(given)
-        given = rules.recoded(given, plan.recode)
+        if pa.types.is_duration(given.type) and not plan.typed:
+            remark = (
+                f"{self._column(name)}: the model is from a release that read a duration as its stored integer, here "
+                f"in {given.type.unit!r}. That is right only if its parties stored the same unit. A new run reads any"
+            )
+            self._say(name, "stored unit", remark)
+        given = plan.written(given)
+        if plan.type in ("number", "duration") and (huge := np.abs(values) > LARGEST).any():
+            what = f"is beyond 1e30{' after `scale`' if plan.factor else ''}, which is not supported"
+            self.of_cells(name, rules.as_text(given), pa.array(huge), lines, what, stops=True)
         if plan.type == "number":
             self._of_numbers(name, plan, given, values, lines)
+        elif plan.type == "duration" and not rules.is_duration(given):
+            self._of_durations(name, plan, given, values, lines)
         elif plan.type == "date" and not rules.is_date(given):
             self._of_dates(name, plan, rules.without_missing(given, plan.missing), values, lines)
         return values
 
     def _of_numbers(self, name: str, plan: Plan, given: Arrow, values: Array, lines: Array) -> None:
-        if (huge := np.abs(values) > LARGEST).any():
-            what = f"is beyond 1e30{' after `scale`' if plan.factor else ''}, which is not supported"
-            self.of_cells(name, rules.as_text(given), pa.array(huge), lines, what, stops=True)
         reads_points = not plan.one_style or plan.thousands != "."
         if rules.is_number(given) or (reads_points and rules.plain_numbers(given, plan.missing) is not None):
             return
         text = rules.without_missing(given, plan.missing)
         self._of_dropped_units(name, plan, text, lines)
         if np.isnan(values).sum() > text.null_count:
-            self._of_strays(name, "number", text, np.isnan(plan.parsed(given)), lines)
+            unread = np.isnan(plan.parsed(given))
+            if plan.typed:
+                self._of_durations_among_numbers(name, text.filter(unread), lines[unread], len(text) - text.null_count)
+            self._of_strays(name, "number", text, unread, lines)
 
-    def of_other_unit(self, name: str, found: str, learned: str) -> None:
+    def _of_durations_among_numbers(self, name: str, strays: Arrow, lines: Array, cells: int) -> None:
+        odd = pa.array(np.isfinite(durations.in_hours(strays, ())))
+        what = (
+            "is a duration or a time of day, in a column of plain numbers. Convert it to their unit, or train "
+            f"with --type '{name}=duration'"
+        )
+        self.of_cells(name, strays, odd, lines, what, stops=count(odd) > cells / 2)
+
+    def _of_durations(self, name: str, plan: Plan, given: Arrow, values: Array, lines: Array) -> None:
+        text, unread = rules.without_missing(given, plan.missing), np.isnan(values)
+        if unread.sum() == text.null_count:
+            return
+        bare = unread & np.isfinite(replace(plan, type="number", recode={}).read(given))
+        what = (
+            "has no unit, in a column of durations or times of day. Write it as in '36 hours' or '08:30:00'. "
+            f"Or give --scale '{name}=FACTOR' to turn such numbers into hours, or list a code with --missing"
+        )
+        self.of_cells(name, text, pa.array(bare), lines, what + ". Such cells are missing" * self._lenient, stops=True)
+        self._of_strays(name, "duration", text, unread & ~bare, lines)
+
+    def of_percentages(self, column: Column, given: Arrow, lines: Array) -> None:
+        """Of numbers that have a percent sign where the column has none, or the reverse. `scale` answers both."""
+        if column.percent is None or (not column.percent and not pa.types.is_string(given.type)):
+            return
+        if not column.percent and not count(pc.match_substring_regex(given, r"[%\x{ff05}]")):
+            return
+        name, text = column.name, rules.without_missing(given, column.missing)
+        signed, bare = percent_signs(text)
+        if column.percent:
+            what = (
+                "has no percent sign, unlike the column's other numbers, so 1 is read as 100%. Add the sign, or give "
+                f"--scale '{name}=FACTOR', which is 1 if that is right, and 0.01 if no cell has the sign"
+            )
+            # A program may well send 0.71 for 71%, but hardly 71 for 7100%.
+            if self._strict:
+                is_large = pc.match_substring_regex(text, r"^[-+]?([2-9]|1\d)")
+                self.of_cells(name, text, pc.and_(bare, is_large), lines, what, stops=True)
+            self.of_cells(name, text, bare, lines, what)
+        else:
+            what = (
+                "is divided by 100, though the column is not known to hold percentages. Take the sign off, or give "
+                f"--scale '{name}=FACTOR', which is 1 if that is right, and 100 if every cell has the sign"
+            )
+            self.of_cells(name, text, signed, lines, what, stops=self._strict and column.typed)
+
+    def of_other_unit(self, column: Column, found: str) -> None:
+        """Of the unit that was `found` in rows to predict for."""
+        name, learned = column.name, column.unit
+        # A model whose notation was declared, or is not known, never recorded a currency.
+        if found in CURRENCIES and not learned and column.notation and not column.notation.declared:
+            remark = (
+                f"{self._column(name)}: it has the sign {found!r}, and the model learned plain numbers. "
+                f"Take the sign off, or give --scale '{name}=FACTOR', which is 1 if those were in that currency"
+            )
+            self._say(name, "currency", remark, stops=self._strict and column.typed)
         if learned and found and found.casefold() != learned.casefold():
             remark = (
                 f"{self._column(name)}: the unit is {found!r}, and the model learned {learned!r}. "

@@ -12,6 +12,7 @@ from hmr_common import limits
 from hmr_common.schema import MOST_COMMON_CATEGORIES
 
 _FLATTENED = 1e5  # size over spread; float32 has about a hundred steps left for such a spread
+_DATE_STEPS = 16  # so a year's dates are told to 16 days, and ten years' to 128
 
 
 def _quantiles(values: NDArray[Any], *shares: float) -> list[float]:
@@ -43,6 +44,18 @@ def offset(values: NDArray[Any], least: int, bounds: Sequence[float] = ()) -> fl
     if len(values) < least:
         return _round_centre(*bounds) if bounds else 0.0
     return _round_centre(*_quantiles(values, 0.1, 0.9))
+
+
+def date_limits(days: NDArray[Any], least: int) -> tuple[float, ...]:
+    """Give round days near the first and the last. They never go by the outermost rows, whose dates would show."""
+    days = days[~np.isnan(days)]
+    if len(days) < least:
+        return ()
+    outside = min(least / len(days), 0.2)  # the share of the rows beyond each end
+    first, last = _quantiles(days, outside, 1 - outside)
+    margin = (last - first) * outside / (1 - 2 * outside)  # where those rows would end, if dates came evenly
+    step = 2.0 ** math.floor(math.log2(max((last - first) / _DATE_STEPS, 1)))
+    return step * math.floor((first - margin) / step), step * math.ceil((last + margin) / step)
 
 
 def category_sizes(cells: NDArray[Any]) -> Counter[str]:

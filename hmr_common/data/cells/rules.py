@@ -50,6 +50,7 @@ DATE = (
 SERIAL = r"^[1-7]\d{4}([.,]\d+)?$"  # Excel's count of days, for 1927 to 2119
 _SERIAL_OF_1970 = 25569
 DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.])(\d\d?)[-/.]\d")
+_TICKS_A_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _GLANCE = 100  # cells
 _LONGEST_DATE = 100  # characters
 _WIDEST_ZONE = timedelta(hours=15)  # beyond it, "22:00-23:00" is a span of time and no offset from Greenwich
@@ -64,11 +65,30 @@ def is_date(cells: Arrow) -> bool:
     return bool(pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type))
 
 
+def is_duration(cells: Arrow) -> bool:
+    """A time of day is the duration since midnight."""
+    return bool(pa.types.is_duration(cells.type) or pa.types.is_time(cells.type))
+
+
+def stored_seconds(cells: Arrow) -> NDArray[np.float64]:
+    """Read typed durations in any resolution, with NaN for a missing one."""
+    ticks = cells.cast(pa.int32() if pa.types.is_time32(cells.type) else pa.int64())
+    return np.asarray(ticks.to_numpy(zero_copy_only=False) / _TICKS_A_SECOND[cells.type.unit])
+
+
+def clock_text(seconds: float) -> str:
+    """Write a duration as in `25:30:00.000000`."""
+    minutes, rest = divmod(round(abs(seconds), 6), 60)
+    return f"{'-' * (seconds < 0)}{minutes // 60:02.0f}:{minutes % 60:02.0f}:{rest:09.6f}"
+
+
 def count(flags: Arrow) -> int:
     return int(flags.true_count)
 
 
 def as_text(cells: Arrow) -> Arrow:
+    if pa.types.is_duration(cells.type):  # Arrow would write the stored integer, without its unit
+        return pa.array([clock_text(each) if each == each else "" for each in stored_seconds(cells).tolist()], "string")
     text = cells if pa.types.is_string(cells.type) else pc.cast(cells, pa.string())
     if pa.types.is_floating(cells.type):
         # Whole numbers are written out, as they would be in a column of integers, and not as 1e+10.

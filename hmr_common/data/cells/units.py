@@ -25,6 +25,13 @@ def units_in(text: Arrow) -> Counter[str]:
     return units
 
 
+def percent_signs(text: Arrow) -> tuple[Arrow, Arrow]:
+    """Flag the numbers that have a percent sign, and those that have none. Zero is the same either way."""
+    is_amount = pc.match_substring_regex(text, r"^\PL*[1-9]")
+    has_sign = pc.match_substring_regex(text, r"[%\x{ff05}]\)?$")
+    return pc.and_(is_amount, has_sign), pc.and_not(is_amount, has_sign)
+
+
 def shared_unit(text: Arrow) -> str:
     """The unit that most cells have, if no second one is in use. One odd cell is a slip, and no second unit."""
     (unit, count), *others = units_in(text).most_common() or [("", 0)]

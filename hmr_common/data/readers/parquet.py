@@ -16,23 +16,32 @@ from hmr_common.data.readers.sheets import Sheet, chunk_rows, from_batches, plai
 from hmr_common.errors import InputError, listing
 
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+# What file systems and storage servers put in a volume. Only an administrator may look into some of them.
+_OF_THE_SYSTEM = {"lost+found", "system volume information", "$recycle.bin", "recycler", "#recycle", "#snapshot"}
+_OF_THE_SYSTEM |= {"~snapshot", "@eadir", "@recycle", "@recently-snapshot"}
+
+
+def _entries(folder: Path) -> list[Path]:
+    """Names that start with _ or . are not data."""
+    visible = (path for path in folder.iterdir() if not path.name.startswith(("_", ".")))
+    return sorted(path for path in visible if path.name.lower() not in _OF_THE_SYSTEM)
 
 
 def _parts(folder: Path) -> list[Path]:
-    """They lie in the folder itself, or in folders named `column=value`. Names that start with _ or . are not data."""
-    entries = sorted(path for path in folder.iterdir() if not path.name.startswith(("_", ".")))
+    """They lie in the folder itself, or in folders named `column=value`."""
+    entries = _entries(folder)
     deeper = [part for path in entries if "=" in path.name and path.is_dir() for part in _parts(path)]
     return [*(path for path in entries if path.suffix.lower() in (".parquet", ".parq", ".pq")), *deeper]
 
 
 def is_parquet_folder(path: Path) -> bool:
-    """A folder of images may have a list of their labels in Parquet, so any other folder inside it rules this out."""
+    """A folder of images may have a list of their labels in Parquet, so any other folder with files rules this out."""
     if not path.is_dir():
         return False
     with naming(path):
-        folders = [each.name for each in path.iterdir() if each.is_dir() and not each.name.startswith(("_", "."))]
+        others = (each for each in _entries(path) if each.is_dir() and "=" not in each.name)
         parts = [part for part in _parts(path) if part.stem not in ("metadata", "labels")]
-        return bool(parts) and all("=" in name for name in folders)
+        return bool(parts) and not any(map(_entries, others))
 
 
 def _opened(path: Path) -> Any:

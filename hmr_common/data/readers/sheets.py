@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from hmr_common import limits
+from hmr_common.data.cells.durations import of_intervals
 from hmr_common.data.cells.rules import Arrow
 from hmr_common.data.readers.grid import TextFile
 from hmr_common.data.readers.layout import SAMPLE_ROWS, Layout, is_total
@@ -27,6 +28,7 @@ class Wanted:
     number: bool = False  # even a date comes as the number that is stored
     value_labels: bool | None = None
     words: Collection[str] = ()  # the value labels are read if any of them is among these
+    durations: bool = False  # a time or a duration comes with its unit, whatever `number` says
 
     @staticmethod
     def as_type(kind: str | None) -> "Wanted":
@@ -121,6 +123,8 @@ def from_batches(batches: Iterator[Any], schema: Any, source: str) -> Sheet:
     def plain(cells: Arrow) -> Arrow:
         if pa.types.is_dictionary(cells.type):
             cells = cells.dictionary_decode()
+        if pa.types.is_interval(cells.type):
+            return of_intervals(cells)
         if pa.types.is_fixed_size_binary(cells.type):
             cells = cells.cast(pa.binary()).view(pa.string())
         cells = cells.cast(plain_type(cells.type))

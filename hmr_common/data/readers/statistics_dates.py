@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from hmr_common.data.cells.rules import Arrow
+from hmr_common.data.cells.rules import Arrow, clock_text
 from hmr_common.rows import Array
 
 _DAY = 86_400
@@ -61,9 +61,11 @@ def _start_of_period(stored: Array, period: str) -> Array:
     return np.where(np.isnan(stored), np.nan, days * _DAY)
 
 
-def _duration(seconds: float) -> str:
-    minutes, rest = divmod(round(abs(seconds), 6), 60)
-    return f"{'-' * (seconds < 0)}{minutes // 60:02.0f}:{minutes % 60:02.0f}:{rest:09.6f}"
+def as_durations(stored: Array, clock: Clock) -> Arrow:
+    """Give the numbers of a clock with no origin their unit. One beyond any date is null."""
+    known = np.abs(stored) < _FURTHEST / float(clock.unit)
+    microseconds = np.where(known, stored, 0) * float(clock.unit) * 1e6
+    return pa.array(np.rint(microseconds).astype(np.int64), pa.duration("us"), mask=~known)
 
 
 def as_moments(stored: Array, clock: Clock) -> Arrow:
@@ -74,7 +76,8 @@ def as_moments(stored: Array, clock: Clock) -> Arrow:
     known = np.abs(seconds) < _FURTHEST
     if not clock.origin:
         return pa.array(
-            [_duration(each) if fits else None for each, fits in zip(seconds.tolist(), known, strict=True)], pa.string()
+            [clock_text(each) if fits else None for each, fits in zip(seconds.tolist(), known, strict=True)],
+            pa.string(),
         )
     whole = np.where(known, seconds, 0).round(6).astype(np.int64)
     if clock.unit == _DAY or isinstance(clock.unit, str):

@@ -16,7 +16,7 @@ from hmr_common.data.readers import columns
 from hmr_common.data.readers.compression import seekable
 from hmr_common.data.readers.opening import Opening, optional_reader
 from hmr_common.data.readers.sheets import Chunk, Sheet, Wanted, chunk_rows
-from hmr_common.data.readers.statistics_dates import Clock, as_moments, clock_of
+from hmr_common.data.readers.statistics_dates import Clock, as_durations, as_moments, clock_of
 from hmr_common.errors import InputError, listing
 from hmr_common.names import label_key, label_spelling
 
@@ -120,6 +120,8 @@ def _decoded(variable: _Variable, wanted: Wanted | None, opening: Opening) -> tu
     if wanted is None:
         types = opening.reading.types.items()
         wanted = Wanted.as_type(next((kind for name, kind in types if columns.find(name, spellings) is not None), None))
+    if variable.clock and wanted.durations and not variable.clock.origin:
+        return as_durations(variable.stored.to_numpy(zero_copy_only=False).astype(float), variable.clock), None
     if variable.clock and not wanted.number:
         return as_moments(variable.stored.to_numpy(zero_copy_only=False).astype(float), variable.clock), None
     if not variable.labels:

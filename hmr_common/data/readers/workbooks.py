@@ -1,10 +1,12 @@
 """Excel workbooks as numbered rows of text."""
 
 import itertools
+import re
 import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import timedelta
 from io import StringIO
 from typing import IO, Any
 from xml.etree import ElementTree
@@ -20,6 +22,8 @@ Values = Sequence[Any]  # a row's cells, with None for an empty one
 Merged = tuple[int, int, int]  # the first row, last row and first column of merged cells, counted from 1
 _CELL_BYTES = 16  # about what xlrd takes for one
 _LAST_ROW = 1 << 20  # of a sheet
+_LAST_DAY = 2_957_000  # Python's calendar ends in 9999
+_ELAPSED = re.compile(r"\[(h+|m+|s+)\]", re.IGNORECASE)  # in the format of a duration, as in [h]:mm
 _XML = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
 
 
@@ -144,7 +148,11 @@ def xls_lines(opening: Opening) -> Iterator[Line]:
 
     def value(cell: Any) -> Any:
         """As openpyxl gives it."""
-        if cell.ctype == xlrd.XL_CELL_DATE and 0 <= cell.value < 2_957_000:  # Python's calendar ends in 9999
+        if cell.ctype == xlrd.XL_CELL_DATE and not 0 <= cell.value < 1 and abs(cell.value) < _LAST_DAY:
+            display = book.format_map[book.xf_list[cell.xf_index].format_key].format_str
+            if _ELAPSED.search(display):
+                return timedelta(milliseconds=round(cell.value * 86_400_000))
+        if cell.ctype == xlrd.XL_CELL_DATE and 0 <= cell.value < _LAST_DAY:
             moment = xlrd.xldate_as_datetime(cell.value, book.datemode)
             return moment.time() if cell.value < 1 else moment
         if cell.ctype == xlrd.XL_CELL_BOOLEAN:

@@ -78,6 +78,6 @@ class Conversion:
     def factor(self, name: str, kind: ColumnType) -> float | None:
         """What brings the column of that new name to the shared units, if `scale` names it."""
         factor = self.factors.get(column_key(name))
-        if factor is not None and kind != "number":
+        if factor is not None and kind not in ("number", "duration"):
             raise InputError(f"{self._source}: `scale` names {name!r}, which is read as {kind} and not as numbers")
         return factor

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from hmr_common import limits
 from hmr_common.data.cells.identifiers import repeated_share
-from hmr_common.data.cells.rules import Arrow, as_text, for_each_row
+from hmr_common.data.cells.rules import Arrow, as_text, for_each_row, is_duration
 from hmr_common.data.dataset import group_keys, row_names
 from hmr_common.data.readers import columns
 from hmr_common.data.readers.opening import note_unused
@@ -58,7 +58,7 @@ class PartyTable:
         self.recode = columns.by_key(self.settings.recode)
         self.withheld = self._checked_withheld()
         wanted = self._wanted(plainly)
-        wanted |= {key: replace(wanted.get(key, Wanted()), number=True) for key in numbers}
+        wanted |= {key: replace(wanted.get(key, Wanted()), number=True, durations=False) for key in numbers}
         by_place = {self._places[key]: each for key, each in wanted.items() if key in self._places}
         self._chunks = sheet.giving(by_place).all_chunks()
         self.lines = np.concatenate([np.zeros(0, int), *(chunk.lines for chunk in self._chunks)])
@@ -120,7 +120,7 @@ class PartyTable:
         settings = self.settings
         wanted: dict[str, Wanted] = {}
         if plainly:
-            wanted |= dict.fromkeys(map(column_key, settings.bounds), Wanted.as_type("number"))
+            wanted |= dict.fromkeys(map(column_key, settings.bounds), Wanted(True, False, durations=True))
         wanted |= {key: Wanted.as_type(kind) for key, kind in self.types.items()}
         if plainly:
             for key, categories in columns.by_key(settings.categories).items():
@@ -135,6 +135,10 @@ class PartyTable:
             return pa.array([""] * len(self.lines), pa.string())
         cells = pa.concat_arrays([chunk.columns[self._places[column_key(name)]] for chunk in self._chunks])
         return cells if self._order is None else cells.take(self._order)
+
+    def stores_durations(self, name: str) -> bool:
+        """Whether the file's own description says so. The types of a query's result depend on its rows."""
+        return self.typed and isinstance(self.settings.data, Path) and is_duration(self.cells(name))
 
     def value_labels(self, name: str) -> bool | None:
         """Whether the cells are value labels, if the file has any for that column."""

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from hmr_common.data.cells import rules
+from hmr_common.data.cells import durations, rules
 from hmr_common.data.cells.plan import LARGEST, Plan, plan_for
 from hmr_common.data.dataset import Query, Request
 from hmr_common.data.readers.frames import column_of
@@ -49,13 +49,13 @@ class _Layout:
         self._numbers = [fields[column.name] for column in schema.numbers]
         self._texts = [fields[column.name] for column in schema.texts]
         plans = [plan for _, plan in self._numbers]
-        if notes or any(plan.recode for plan in plans):
+        if notes or any(plan.recode for plan in plans) or any(column.percent for column in schema.numbers):
             raise _NotPlain
         self._keys = [key for key, _ in self._numbers]
-        self._dates = [(place, plan) for place, plan in enumerate(plans) if plan.type == "date"]
+        self._others = [(place, plan) for place, plan in enumerate(plans) if plan.type != "number" or plan.booleans]
         codes = [rules.numeric_codes(plan.missing if plan.type == "number" else ()) for plan in plans]
         self._codes = list(map(np.array, zip_longest(*codes, fillvalue=np.nan)))
-        self._factors = np.array([plan.factor or 1.0 for plan in plans])
+        self._factors = np.array([plan.factor if plan.factor and plan.type == "number" else 1.0 for plan in plans])
         self._offsets = np.array([column.offset for column in schema.numbers])
         self._known = known or [set() for _ in schema.texts]
         self._spellings: list[dict[tuple[type, Any], str]] = [{} for _ in schema.texts]
@@ -71,8 +71,8 @@ class _Layout:
     def _read_numbers(self, records: Sequence[Record]) -> Array:
         table = [list(map(record.get, self._keys)) for record in records]  # type: ignore[arg-type]
         for cells in table:
-            for place, plan in self._dates:
-                cells[place] = _days(cells[place], plan)
+            for place, plan in self._others:
+                cells[place] = _as_number(cells[place], plan)
             if not _NUMBER_TYPES.issuperset(map(type, cells)):
                 raise _NotPlain
         values = np.array(table, np.float64)
@@ -100,13 +100,21 @@ class _Layout:
         return read
 
 
-def _days(cell: Any, plan: Plan) -> float | None:
+def _as_number(cell: Any, plan: Plan) -> Any:
+    """Read a date, a duration, or a cell in a column of 0 and 1."""
     if cell is None:
         return None
-    is_plain = type(cell) is str and _ISO_DATE.fullmatch(cell) and cell.lower() not in map(_code, plan.missing)
-    if not is_plain or np.isnan(days := rules.days(cell, plan.day_first)):
+    if plan.booleans:
+        return int(cell) if type(cell) is bool and not plan.missing else cell
+    if type(cell) is not str or _code(cell) in map(_code, plan.missing):
         raise _NotPlain
-    return days
+    if plan.type == "duration":
+        value = durations.hours(cell)
+    else:
+        value = rules.days(cell, plan.day_first) if _ISO_DATE.fullmatch(cell) else np.nan
+    if np.isnan(value):
+        raise _NotPlain
+    return value
 
 
 def _code(text: str) -> str:

@@ -7,11 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hmr_common.data.cells import doubts, rough
+from hmr_common.data.cells.booleans import DIGITS, guess_booleans
 from hmr_common.data.cells.guessing import Guesser, guess_type
 from hmr_common.data.cells.identifiers import identifier_reason
 from hmr_common.data.cells.misfits import Misfits
-from hmr_common.data.cells.plan import Plan, declared_notation, plan_for
-from hmr_common.data.cells.rules import WORDS, Arrow, as_text, distinct_cells, recoded
+from hmr_common.data.cells.plan import Plan, declared_notation, plan_for, signs_from_bounds
+from hmr_common.data.cells.rules import WORDS, Arrow, as_text, count, distinct_cells, recoded, without_missing
+from hmr_common.data.cells.units import percent_signs
 from hmr_common.data.dataset import most_categories
 from hmr_common.data.readers import columns
 from hmr_common.data.tables.party_table import PartyTable
@@ -92,12 +94,29 @@ class Profiler:
         return self._policy.reads_rows_alone and bool(profile.bounds)
 
     def _type(self, profile: ColumnProfile, written: Arrow) -> ColumnType | None:
-        if declared := self._table.types.get(column_key(profile.name)):
+        declared = self._table.types.get(column_key(profile.name))
+        if (declared == "number" or self._is_summarised(profile)) and self._table.stores_durations(profile.name):
+            return "duration" if declared in (None, "number") else declared
+        if declared:
             return declared
         kind = guess_type(written, profile.missing)
         if kind in (None, "text") and pa.types.is_string(written.type):
             self._note(profile.name, doubts.about_words(profile.name, as_text(pc.unique(written)), profile.missing))
-        return "number" if kind == "text" and self._is_summarised(profile) else kind
+        return "number" if kind in ("text", "duration") and self._is_summarised(profile) else kind
+
+    def _with_signs(self, profile: ColumnProfile, kind: ColumnType, written: Arrow) -> ColumnProfile:
+        """Say whether the column holds true and false, and whether it holds percentages."""
+        if kind == "text":
+            return profile.but(booleans=guess_booleans(written, profile.missing))
+        if kind != "number" or profile.codes:
+            return profile
+        if self._policy.reads_rows_alone:
+            return profile.but(**signs_from_bounds(profile.bounds))
+        profile = profile.but(percent=False, booleans=DIGITS if guess_booleans(written, profile.missing) else ())
+        if pa.types.is_string(written.type):
+            signed, bare = map(count, percent_signs(without_missing(written, profile.missing)))
+            profile = profile.but(percent=signed > bare)
+        return profile
 
     def _read(self, name: str, given: Arrow) -> ReadColumn:
         profile, written = self._begin(name), recoded(given, self._recode(name))
@@ -116,11 +135,12 @@ class Profiler:
         if kind == "number" and not is_settled and doubts.are_codes(distinct):
             categories = Plan("text", profile.missing, profile.recode).read(given)
             profile = profile.but(codes=self._is_trusted(profile) or not identifier_reason(name, categories))
+        profile = self._with_signs(profile, kind, stored if may_be_stored else written)
         read = self._by_plan(profile, kind, stored)
         assert read.plan and read.values is not None
         unscaled = replace(read.plan, factor=None).read(given) if read.plan.factor else read.values
         doubt = None if profile.declared else self._doubt(kind, name, distinct, profile.codes)
-        if kind != "date" and self._is_left_out(profile, unscaled, distinct, doubt):
+        if kind in ("number", "text") and self._is_left_out(profile, unscaled, distinct, doubt):
             return ReadColumn(ColumnProfile(name=name, type="withheld"))
         self._note(name, doubt and (f"it is read as text, since {doubt}" if kind == "text" else doubt))
         return self._described(read, given, distinct)
@@ -140,12 +160,23 @@ class Profiler:
         own = Column(
             name=name, type=kind, missing=profile.missing, unit=unit, words=profile.declared, notation=notation
         )
-        plan = plan_for(own.but(recode=profile.recode), notation, self._table.semicolons, factor)
+        own = own.but(recode=profile.recode, typed=True, booleans=profile.booleans, percent=profile.percent)
+        plan = plan_for(own, notation, self._table.semicolons, factor)
         values = misfits.read(name, plan, given, self._lines)
+        if kind == "number" and factor is None and not profile.codes:
+            misfits.of_percentages(own, written, self._lines)
+        elif kind == "number" and profile.percent:  # a factor other than 1 makes them plain numbers
+            profile = profile.but(percent=None if factor == 1 else False)
+        elif (
+            kind == "duration"
+            and factor
+            and np.array_equal(values, replace(plan, factor=None).read(given), equal_nan=True)
+        ):
+            self._note(name, "`scale` has no effect, since each duration has its unit, and is read in hours")
         return ReadColumn(profile.but(type=kind, notation=notation, unit="" if factor else unit), plan, values, unit)
 
     def _doubt(self, kind: ColumnType, name: str, distinct: Arrow, as_codes: bool) -> str | None:
-        if kind == "date" or not len(distinct):
+        if kind in ("date", "duration") or not len(distinct):
             return None
         if kind == "text":
             return doubts.about_text(name, distinct)
@@ -207,8 +238,13 @@ class Profiler:
         if not profile.offset and rough.offset(values, 2) and len(np.unique(values)) > len(np.unique(single)):
             remark = "its values differ only beyond the seven digits that models read"
             self._note(profile.name, f"{remark}. Subtract a round number from them, or give close `bounds`")
-        if profile.type == "number":
+        if profile.type != "date":
             profile = profile.but(**rough.coarse_logs(told, least))
+        elif limits := rough.date_limits(told, least):
+            profile = profile.but(date_limits=limits)
+        elif not profile.bounds and len(_present(values)) >= least:
+            remark = "the policy lets this party tell nothing of its dates, so a model may carry a trend on beyond them"
+            self._note(profile.name, f"{remark}. Give the column `bounds`, in days since 1970")
         # Whether they are close depends on all the rows, so it must not decide how any of them is rounded.
         exact = profile.offset or close or self._policy.reads_rows_alone
         return replace(read, profile=profile, values=values if exact else single)

@@ -45,6 +45,8 @@ def _as_asked(column: Column, reading: Reading) -> Column:
 def _wanted(column: Column, declared: str | None) -> Wanted:
     """A Stata, SAS or SPSS file gives its column as the parties' files did, or else as suits the column's type."""
     is_number = column.type == "number"
+    if column.type == "duration":
+        return Wanted(value_labels=False, durations=True)
     if declared or column.notation is None:
         return Wanted(is_number, Wanted.as_type(declared).value_labels)
     if column.notation.value_labels is None and column.categories:
@@ -70,8 +72,9 @@ class _Columns:
         factor, unit = self._conversion.factor(column.name, column.type), ""
         if column.type == "number":
             unit = self._misfits.unit_of(column.name, written, column.missing)
-        if factor is None:
-            self._misfits.of_other_unit(column.name, unit, column.unit)
+            if factor is None:
+                self._misfits.of_other_unit(column, unit)
+                self._misfits.of_percentages(column, written, lines)
         if column.notation:
             return plan_for(column, column.notation, self._semicolons, factor)
         guessed = self._guesser.notation(column.name, column.type, written, column.missing, lines)

@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from hmr_common.data.cells.misfits import Misfits
 from hmr_common.data.cells.plan import Plan, assemble, plan_for
 from hmr_common.data.cells.rules import Arrow, as_text, recoded
 from hmr_common.data.dataset import Dataset
@@ -54,6 +55,7 @@ class Table(Dataset):
 
     def __init__(self, settings: PartySettings, notes: list[str]) -> None:
         self._settings, self._plainly = settings, settings.policy.reads_rows_alone
+        self._notes = notes
         table = PartyTable(settings, notes, self._plainly)
         if not len(table.lines):
             raise InputError(f"{table.source} has no rows")
@@ -98,6 +100,8 @@ class Table(Dataset):
         """The schema has the last word on what a column is, and the party on how its own file writes it."""
         notation = own.profile.notation or Notation()
         column = column.but(missing=own.profile.missing, recode=own.profile.recode)
+        if column.typed and column.type == own.profile.type == "number":
+            column = column.but(booleans=own.profile.booleans)
         if column.notation is None:
             column = column.but(notation=notation) if self._plainly else column.but(unit=own.unit)
         return plan_for(column, notation, self._semicolons, self._factors.get(column_key(column.name)))
@@ -119,5 +123,11 @@ class Table(Dataset):
             table = PartyTable(self._settings, [], self._plainly, numbers)
             if len(table.lines) != len(self._kept):
                 raise InputError(f"{table.source} changed while it was in use; run the command again")
-            values |= {key: plan.read(table.cells(key).filter(self._kept)) for key, plan in again.items()}
+            misfits = Misfits(table.source, self._notes, lenient=True, row_word=table.row_word)
+            for key, plan in again.items():
+                own_profile, cells = self._columns[key].profile, table.cells(key).filter(self._kept)
+                if plan.type == own_profile.type:  # so all that there is to say of its cells has been said
+                    values[key] = plan.read(cells)
+                else:
+                    values[key] = misfits.read(own_profile.name, plan, cells, self.sources)
         return assemble(schema, values, len(self.labels))
