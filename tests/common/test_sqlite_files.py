@@ -10,7 +10,6 @@ import pytest
 from hmr import InputError
 from hmr_common.data.readers import databases
 from tests.front.test_databases import columns_of
-from tests.support.data import sql
 
 URL = "sqlite:///site/a.db"
 
@@ -74,19 +73,17 @@ def test_rows_in_the_log_are_read_from_a_live_file_and_from_its_backup(owner):
     assert content("backup") == before
 
 
-@pytest.mark.parametrize("writes", [1, 9])
-def test_a_file_that_is_written_while_it_is_read_without_a_lock_is_read_again(owner, monkeypatch, writes):
+@pytest.mark.parametrize(("checkpoints", "rows"), [(False, [1, 2, 3]), (True, [1, 2, 3, 4])])
+def test_a_closed_file_may_be_written_while_it_is_read(owner, monkeypatch, checkpoints, rows):
+    """Only a checkpoint changes the file itself, and then it is read again."""
     owner.close()
-    add, waiting = databases.Snapshot.add, [4] * writes
+    add = databases.Snapshot.add
 
-    def meddling(snapshot, rows):
-        if waiting:
-            sql("site/a.db", "INSERT INTO t (n, opted_out) VALUES (?, zeroblob(9000))", waiting.pop())
-        add(snapshot, rows)
+    def meddling(snapshot, given):
+        with closing(sqlite3.connect("site/a.db", isolation_level=None)) as writer:
+            writer.execute("INSERT INTO t (n, opted_out) VALUES (4, zeroblob(9000))")
+            writer.execute("PRAGMA wal_checkpoint" if checkpoints else "SELECT 1")
+        add(snapshot, given)
 
     monkeypatch.setattr(databases.Snapshot, "add", meddling)
-    if writes == 1:
-        assert columns_of(URL, "SELECT n FROM t") == [[1, 2, 3, 4]]
-    else:
-        with pytest.raises(InputError, match="changed while it was read"):
-            columns_of(URL, "SELECT n FROM t")
+    assert columns_of(URL, "SELECT n FROM t") == [rows]

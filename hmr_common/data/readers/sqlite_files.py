@@ -4,7 +4,8 @@ import re
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -70,11 +71,23 @@ def _beside(path: Path, ending: str) -> Path:
 
 
 def _is_in_wal_mode(path: Path) -> bool:
-    """Closing a file drops this process's locks on it, so one that has a journal in use is not opened."""
-    if _beside(path, "journal").exists():
-        return False
+    """Closing a file drops this process's locks on it, so one that is in use is judged by what lies beside it."""
+    if _beside(path, "wal").exists() or _beside(path, "journal").exists():
+        return _beside(path, "wal").exists()
     with path.open("rb") as file:
         return file.read(_WAL_FLAG + 1)[_WAL_FLAG:] == b"\2"
+
+
+@contextmanager
+def _shared_lock(path: Path) -> Iterator[None]:
+    """While it is held, a writer that closes the file leaves its log where it is, and the file unchanged.
+
+    In exclusive mode, a read-only connection gets this lock and keeps it, but fails before it makes any file.
+    """
+    with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=0.25)) as connection:
+        with suppress(sqlite3.OperationalError):
+            connection.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA schema_version")
+        yield
 
 
 def _stamps(*paths: Path) -> list[tuple[int, int] | None]:
@@ -93,24 +106,27 @@ def read_untouched(path: Path, read: Callable[[Path, dict[str, str]], T]) -> T:
 
     In WAL mode even a reader makes a log and its index beside the file. It cannot in a read-only folder, and
     elsewhere they may lock the owner out. So SQLite is left to itself only if both are there. With no log, the file
-    holds every row and is read as immutable. With a log alone, as in a backup, a copy is read. Neither way takes
-    a lock, so the result counts only if nobody wrote meanwhile.
+    holds every row and is read as immutable. With a log alone, as in a backup, a copy is read. A checkpoint could
+    still change the file under either, so the result counts only if none did.
     """
+    if not _is_in_wal_mode(path):
+        return read(path, {})
     log = _beside(path, "wal")
     for _ in range(_TRIES):
-        before = _stamps(path, log)
-        has_log = before[1] is not None
-        if _beside(path, "shm").exists() if has_log else not _is_in_wal_mode(path):
-            return read(path, {})
-        watched = (path, log) if has_log else (path,)  # a log that appears now has only later rows
-        try:
-            found = _read_a_copy(path, read) if has_log else read(path, {"immutable": "1"})
-        except Exception:
-            if _stamps(*watched) == before[: len(watched)]:
-                raise
-        else:
-            if _stamps(*watched) == before[: len(watched)]:
-                return found
+        with _shared_lock(path):
+            before = _stamps(path, log)
+            has_log = before[1] is not None
+            if has_log and _beside(path, "shm").exists():
+                return read(path, {})
+            watched = (path, log) if has_log else (path,)  # a log that appears now has only later rows
+            try:
+                found = _read_a_copy(path, read) if has_log else read(path, {"immutable": "1"})
+            except Exception:
+                if _stamps(*watched) == before[: len(watched)]:
+                    raise
+            else:
+                if _stamps(*watched) == before[: len(watched)]:
+                    return found
     raise sqlite3.OperationalError(
         f"it changed while it was read, {_TRIES} times. Try again, or read a copy made with SQLite's .backup"
     )
