@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -22,6 +23,7 @@ import hmr
 from hmr_common.agreement.artefacts import find_artefacts
 from hmr_common.agreement.schemas import agree, agree_privately
 from hmr_common.data.cells import durations, rough
+from hmr_common.data.cells.booleans import with_booleans
 from hmr_common.data.dataset import Request
 from hmr_common.data.tables.plain_records import PlainRecords
 from hmr_common.kinds.reading import open_dataset
@@ -75,8 +77,6 @@ def stored_durations():
 
 
 def written_durations():
-    import openpyxl
-
     book, old = openpyxl.Workbook(), xlwt.Workbook()
     sheet = old.add_sheet("one")
     for number, (span, label) in enumerate([("x", "label"), *zip(SPANS, LABELS, strict=True)]):
@@ -187,6 +187,12 @@ def test_every_spelling_of_true_and_false_is_read_alike(trained):
         both = agreed(own, other)
         assert values(other.rows(both)) == values(own.rows(both)) and len(set(values(own.rows(both)))) == 2
         assert not find_artefacts([own.profile("a"), other.profile("b")])
+
+
+def test_an_earlier_model_takes_its_booleans_from_the_categories_that_it_knows():
+    schema = agreed(party(["true", "false"])).as_before_format_4()
+    assert asked(["t", "0"], with_booleans(schema, [{"true", "True", "false"}]))[0] == ["true", "false"]
+    assert asked(["t", "false"], with_booleans(schema, [{"true", "false", "t", "f"}]))[0] == ["t", "false"]
 
 
 def test_what_only_looks_like_a_boolean_is_left_alone():

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from hmr_common.data.cells import durations, rules
 from hmr_common.data.cells.plan import LARGEST, Plan, thousands_mark
 from hmr_common.data.cells.rules import EPOCH, OTHER_MARK, SERIAL, STORED, STYLES, Arrow, count
-from hmr_common.data.cells.units import CURRENCIES, percent_signs, shared_unit, units_in
+from hmr_common.data.cells.units import CURRENCIES, has_percent_sign, percent_signs, shared_unit, units_in
 from hmr_common.errors import InputError, listing
 from hmr_common.rows import Array
 from hmr_common.schema import Column, Notation
@@ -130,9 +130,7 @@ class Misfits:
 
     def of_percentages(self, column: Column, given: Arrow, lines: Array) -> None:
         """Of numbers that have a percent sign where the column has none, or the reverse. `scale` answers both."""
-        if column.percent is None or (not column.percent and not pa.types.is_string(given.type)):
-            return
-        if not column.percent and not count(pc.match_substring_regex(given, r"[%\x{ff05}]")):
+        if column.percent is None or not (column.percent or has_percent_sign(given)):
             return
         name, text = column.name, rules.without_missing(given, column.missing)
         signed, bare = percent_signs(text)

@@ -66,7 +66,7 @@ class Plan:
         if not self.typed and pa.types.is_duration(given.type):
             given = given.cast(pa.int64())
         given = rules.recoded(given, self.recode)
-        if not self.booleans or (self.type == "number" and rules.is_number(given)):
+        if not self.booleans or (self.type == "number" and rules.plain_numbers(given, self.missing) is not None):
             return given
         return rules.recoded(given, booleans.respelling(self.booleans, self.missing))
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from hmr_common.data.cells.rules import LONGEST_UNIT, UNIT, Arrow, matching
@@ -23,6 +24,12 @@ def units_in(text: Arrow) -> Counter[str]:
         units[spellings.setdefault(each["values"].casefold(), each["values"])] += each["counts"]
     del units[""]
     return units
+
+
+def has_percent_sign(given: Arrow) -> bool:
+    """Search the column's bytes at once, since nearly every column has none. A slice may show its neighbours'."""
+    content = bytes(given.buffers()[2] or b"") if pa.types.is_string(given.type) else b""
+    return b"%" in content or "\uff05".encode() in content
 
 
 def percent_signs(text: Arrow) -> tuple[Arrow, Arrow]:
