@@ -15,7 +15,7 @@ from hmr_common.locations import DatabaseUrl, Location, located
 from hmr_common.names import check_party_name
 from hmr_common.records import Record
 
-ColumnType = Literal["number", "text", "date", "prose"]
+ColumnType = Literal["number", "text", "date", "duration", "prose"]
 EVERY_COLUMN = "*"
 SETTINGS_MIGRATIONS: tuple[Migration, ...] = ()
 SETTINGS_FORMAT = len(SETTINGS_MIGRATIONS) + 1

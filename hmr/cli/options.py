@@ -71,7 +71,7 @@ def layout(
     header: Annotated[bool | None, _file("Whether the first row names the columns.", "--header/--no-header")] = None,
     columns: Annotated[list[str] | None, _file("Names for the columns, in order.", metavar="COL,...")] = None,
     types: Annotated[
-        list[str] | None, _file("number, text, date, or prose for free text.", "--type", metavar="COL=TYPE")
+        list[str] | None, _file("number, text, date, duration, or prose for free text.", "--type", metavar="COL=TYPE")
     ] = None,
     relabel: Annotated[list[str] | None, _file("Read one label as another.", metavar="OLD=NEW")] = None,
     separator: Annotated[str | None, _file("One character, 'tab' or 'space'.", metavar="CHAR")] = None,

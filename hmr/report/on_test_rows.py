@@ -11,6 +11,7 @@ from hmr.predict.depth import in_depth
 from hmr.predict.metrics import Confusion, mean_figure, quality
 from hmr.report import baseline
 from hmr.report.snapshots import Snapshots
+from hmr_common.data.cells.plan import within_date_limits
 from hmr_common.errors import InputError, Refused, listing
 from hmr_common.graphs.runtime import LocalRuntime
 from hmr_common.kinds.reading import queries
@@ -54,7 +55,8 @@ class OnTestSet:
         schema = bundle.schema
         self._labels, self._runtime = true_labels(test.labels, schema), LocalRuntime()
         private = status.settings.private  # then no party has a model of its own, and the one model never changes
-        self._scorer = Scorer(test.rows, schema, bundle.parts if private else snapshots, self._runtime)
+        rows = within_date_limits(test.rows, schema)
+        self._scorer = Scorer(rows, schema, bundle.parts if private else snapshots, self._runtime)
         self._compared = np.random.default_rng(0).permutation(len(self._labels))[:_MOST_COMPARED_ROWS]
         self._cases = Cases(self._labels[self._compared], least=LEAST_CASES, classes=schema.classes)
         self._alone: dict[str, Array] = {}
@@ -76,7 +78,7 @@ class OnTestSet:
         for party, answers in without_each(self._scorer, bundle.models):
             rivals[WITHOUT, party] = self._judge(answers)
         if earlier:
-            scorer = Scorer(test.rows, earlier.schema, earlier.parts, self._runtime)
+            scorer = Scorer(within_date_limits(test.rows, earlier.schema), earlier.schema, earlier.parts, self._runtime)
             rivals[EARLIER, ""] = self._judge(together(scorer, earlier.models))
         self.scorecard = self._scorecard(rivals)
 

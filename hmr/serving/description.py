@@ -7,8 +7,12 @@ from hmr_common import __version__, limits
 
 Json = dict[str, Any]
 _CELLS: dict[str, Json] = {
-    "number": {"type": ["number", "string", "null"], "description": "A number, or one written as text."},
+    "number": {
+        "type": ["number", "string", "boolean", "null"],
+        "description": "A number, or one written as text. A column of 0 and 1 also takes false and true.",
+    },
     "date": {"type": ["string", "null"], "description": "A date, best as 2024-03-31."},
+    "duration": {"type": ["string", "null"], "description": "A duration or a time of day, as P1DT12H or 08:30:00."},
     "text": {"type": ["string", "number", "boolean", "null"], "description": "A category."},
     "prose": {"type": ["string", "null"], "description": "Free text."},
     "image": {"type": "string", "contentEncoding": "base64", "description": "The bytes of an image file."},

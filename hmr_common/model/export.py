@@ -10,7 +10,8 @@ import onnx
 import pyarrow as pa
 from onnx import TensorProto, helper
 
-from hmr_common.data.cells.plan import plan_for
+from hmr_common.data.cells.booleans import TRUTH, with_booleans
+from hmr_common.data.cells.plan import date_limits, plan_for
 from hmr_common.data.cells.rules import MISSING, numeric_codes
 from hmr_common.graphs.building import ML, Graph, integers
 from hmr_common.graphs.inspection import inspect_base
@@ -26,7 +27,7 @@ from hmr_common.model.parts import Published, mixing_of, with_the_joint_model
 from hmr_common.model.scoring import SCORE_STEPS, class_numbers, log_class_weights, log_size
 from hmr_common.model.site import SiteFormula, is_site_model
 from hmr_common.rows import NUMBERS, TEXTS, Array
-from hmr_common.schema import Column, Notation
+from hmr_common.schema import Column, Notation, Schema
 from hmr_common.storage import files
 
 PARTIES = "parties"
@@ -123,8 +124,9 @@ def _gated(graph: Graph, bundle: Bundle, mixing: Sequence[float], bases: Bases) 
     return [graph.op("Mul", say, graph.columns(factor, known)) for say, known in zip(says, classes, strict=True)]
 
 
-def _numbers(graph: Graph, columns: Sequence[Column]) -> str:
-    """As the reader: codes for missing cells and infinities are missing, and offsets are taken off."""
+def _numbers(graph: Graph, schema: Schema) -> str:
+    """As in predicting: codes for missing cells and infinities are missing, offsets go, and dates keep to limits."""
+    columns = schema.numbers
     cells = graph.floats(NUMBERS)
     absent = graph.op("IsInf", cells)
     for codes in zip_longest(*(numeric_codes(column.missing) for column in columns), fillvalue=np.nan):
@@ -136,6 +138,10 @@ def _numbers(graph: Graph, columns: Sequence[Column]) -> str:
             part = rest.astype(np.float32)
             exact, rest = graph.op("Sub", exact, graph.op("Cast", part, to=TensorProto.DOUBLE)), rest - part
         cells = graph.floats(exact)
+    if any(column.date_limits for column in columns):
+        first, last = date_limits(schema)
+        cells = graph.op("Where", graph.op("Less", cells, first), first, cells)
+        cells = graph.op("Where", graph.op("Less", last, cells), last, cells)
     return graph.op("Where", absent, np.nan, cells)
 
 
@@ -152,9 +158,10 @@ def _texts(graph: Graph, columns: Sequence[Column], known: Sequence[set[str]]) -
         written = {*MISSING, *column.missing, *categories, "NaN", "NaT"}
         written |= {case(text) for text in (*MISSING, *column.missing) for case in (str.upper, str.title)}
         written |= {form for text in (*column.categories, *column.recode) for form in _in_any_case(text)}
+        written |= {form for text in TRUTH for form in _in_any_case(text) if column.booleans}
         written |= {text + zeros for text in written if text.lstrip("-").isdigit() for zeros in (".0", ".00", ",0")}
         written |= {text.replace(" ", "\N{NO-BREAK SPACE}") for text in written}
-        others = sorted(written - (categories - MISSING - set(column.recode)))
+        others = sorted(written - (set() if column.booleans else categories - MISSING - set(column.recode)))
         plan = plan_for(column.but(odd_spaces=True), column.notation or Notation(), semicolons=False)
         meant = plan.read(pa.array(others)).tolist()
         cells = graph.columns(TEXTS, [place])
@@ -207,6 +214,7 @@ def _metadata(bundle: Bundle, parties: list[str]) -> dict[str, object]:
         "parties": parties,
         "numbers": [column.name for column in schema.numbers],
         "dates": [column.name for column in schema.numbers if column.type == "date"],
+        "durations": [column.name for column in schema.numbers if column.type == "duration"],
         "texts": [column.name for column in schema.texts],
         "missing": {column.name: column.missing for column in schema.columns if column.missing},
     }
@@ -222,9 +230,10 @@ def to_onnx(bundle: Bundle) -> onnx.ModelProto:
     graph = kind_of(schema).graph()
     inputs = {name: name for name in graph.shapes}
     if schema.numbers:
-        inputs[NUMBERS] = _numbers(graph, schema.numbers)
+        inputs[NUMBERS] = _numbers(graph, schema)
     if schema.texts:
-        inputs[TEXTS] = _texts(graph, schema.texts, known_categories(bundle))
+        known = known_categories(bundle)
+        inputs[TEXTS] = _texts(graph, with_booleans(schema, known).texts, known)
     spread = _offers(graph, bundle, inputs)
     best = graph.op("Max", *spread)
     winner = graph.op("ArgMax", best, axis=1, keepdims=1)

@@ -1088,9 +1088,12 @@ class ColumnProfile(_message.Message):
     NOTATION_FIELD_NUMBER: _builtins.int
     RECODE_FIELD_NUMBER: _builtins.int
     COMMON_FIELD_NUMBER: _builtins.int
+    BOOLEANS_FIELD_NUMBER: _builtins.int
+    PERCENT_FIELD_NUMBER: _builtins.int
+    DATE_LIMITS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     type: _builtins.str
-    """number, text, date, prose, empty or withheld"""
+    """number, text, date, duration, prose, empty or withheld"""
     constant: _builtins.bool
     log_size: _builtins.float
     """Of the non-zero numbers that the policy lets leave: log10 of their median absolute value, and of the range from
@@ -1115,6 +1118,8 @@ class ColumnProfile(_message.Message):
     """some categories hold no-break or doubled spaces"""
     rare_share: _builtins.float
     """of the rows in rare categories, rounded up to a power of two"""
+    percent: _builtins.bool
+    """whether most of its numbers have percent signs; absent if they may"""
     @_builtins.property
     def missing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """codes from the party's settings"""
@@ -1139,6 +1144,14 @@ class ColumnProfile(_message.Message):
     def common(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """its categories with many rows, if there are at most 20"""
 
+    @_builtins.property
+    def booleans(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """its spellings of false and true, if it holds nothing else but a few stray words"""
+
+    @_builtins.property
+    def date_limits(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """round days near its first and its last, which leave out the outermost rows"""
+
     def __init__(
         self,
         *,
@@ -1162,19 +1175,26 @@ class ColumnProfile(_message.Message):
         notation: Global___Notation | None = ...,
         recode: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         common: _abc.Iterable[_builtins.str] | None = ...,
+        booleans: _abc.Iterable[_builtins.str] | None = ...,
+        percent: _builtins.bool | None = ...,
+        date_limits: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_log_size", b"_log_size", "_log_spread", b"_log_spread", "log_size", b"log_size", "log_spread", b"log_spread", "notation", b"notation"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_log_size", b"_log_size", "_log_spread", b"_log_spread", "_percent", b"_percent", "log_size", b"log_size", "log_spread", b"log_spread", "notation", b"notation", "percent", b"percent"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_log_size", b"_log_size", "_log_spread", b"_log_spread", "bounds", b"bounds", "categories", b"categories", "codes", b"codes", "common", b"common", "constant", b"constant", "declared", b"declared", "log_size", b"log_size", "log_spread", b"log_spread", "missing", b"missing", "name", b"name", "notation", b"notation", "odd_spaces", b"odd_spaces", "offset", b"offset", "rare_share", b"rare_share", "recode", b"recode", "scarce", b"scarce", "type", b"type", "unit", b"unit", "vouched", b"vouched", "words", b"words"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_log_size", b"_log_size", "_log_spread", b"_log_spread", "_percent", b"_percent", "booleans", b"booleans", "bounds", b"bounds", "categories", b"categories", "codes", b"codes", "common", b"common", "constant", b"constant", "date_limits", b"date_limits", "declared", b"declared", "log_size", b"log_size", "log_spread", b"log_spread", "missing", b"missing", "name", b"name", "notation", b"notation", "odd_spaces", b"odd_spaces", "offset", b"offset", "percent", b"percent", "rare_share", b"rare_share", "recode", b"recode", "scarce", b"scarce", "type", b"type", "unit", b"unit", "vouched", b"vouched", "words", b"words"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__log_size: _TypeAlias = _typing.Literal["log_size"]  # noqa: Y015
     _WhichOneofArgType__log_size: _TypeAlias = _typing.Literal["_log_size", b"_log_size"]  # noqa: Y015
     _WhichOneofReturnType__log_spread: _TypeAlias = _typing.Literal["log_spread"]  # noqa: Y015
     _WhichOneofArgType__log_spread: _TypeAlias = _typing.Literal["_log_spread", b"_log_spread"]  # noqa: Y015
+    _WhichOneofReturnType__percent: _TypeAlias = _typing.Literal["percent"]  # noqa: Y015
+    _WhichOneofArgType__percent: _TypeAlias = _typing.Literal["_percent", b"_percent"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__log_size) -> _WhichOneofReturnType__log_size | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__log_spread) -> _WhichOneofReturnType__log_spread | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__percent) -> _WhichOneofReturnType__percent | None: ...
 
 Global___ColumnProfile: _TypeAlias = ColumnProfile  # noqa: Y015
 

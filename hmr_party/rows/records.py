@@ -17,7 +17,7 @@ def _written(number: np.float32, column: Column) -> str:
     if column.type == "date":
         moment = datetime(1970, 1, 1) + timedelta(days=value)
         return moment.isoformat(" ", "minutes").removesuffix(" 00:00")
-    return f"{value:.15g}"
+    return f"{value:.15g}" + " hours" * (column.type == "duration")
 
 
 def as_shown(row: Rows, source: Array, schema: Schema, dataset: Dataset) -> dict[str, str]:

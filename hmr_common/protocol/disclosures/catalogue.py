@@ -96,15 +96,16 @@ DISCLOSURES = (
         "profile",
         "column names and labels",
         "with the row count, types or image size and rough pixel range, label maps, `recode`, codes for missing "
-        "values, `bounds`, its encoder, its stance on summaries, units, how it writes numbers and dates, and which "
-        "columns are withheld, empty, almost empty, constant or scaled, or hold codes, `None` or odd spaces",
+        "values, `bounds`, its encoder, its stance on summaries, units, how it writes numbers, dates and booleans, "
+        "and which columns are withheld, empty, almost empty, constant or scaled, or hold codes, percentages, only 0 "
+        "and 1, `None` or odd spaces",
         PARTIES,
         fields={
             "Profile": "party rows classes label layout aliases columns image image_size_fixed text_labels "
             "allows_summaries private_summaries coded_labels exact_cells encoder earlier_schema",
             "EncoderSpec": "name digest takes width side revision",
             "ColumnProfile": "name type constant missing bounds scarce vouched unit declared codes words odd_spaces "
-            "notation recode",
+            "notation recode booleans percent",
             "Notation": "decimal thousands day_first value_labels declared",
             "ImageShape": "height width channels pixel_range",
         },
@@ -115,13 +116,14 @@ DISCLOSURES = (
         "sizes",
         "rough column sizes",
         "each numeric column's typical size and spread, to compare units; a round number near large values that lie "
-        "close together; and roughly what share of a text column is in rare categories",
+        "close together; roughly when a column's dates begin and end; and roughly what share of a text column is "
+        "in rare categories",
         PARTIES,
         "a table, without `epsilon`",
         lambda terms: terms.table and terms.policy.epsilon is None,
-        {"ColumnProfile": "log_size log_spread offset rare_share"},
+        {"ColumnProfile": "log_size log_spread offset rare_share date_limits"},
         concern=Concern.COLUMNS,
-        plainly="each number's typical size",
+        plainly="each number's typical size, and the rough period of its dates",
     ),
     Disclosure(
         "common_categories",

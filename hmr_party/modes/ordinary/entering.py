@@ -23,6 +23,7 @@ from hmr_party.strategies.briefing import Briefing, Drafts
 
 # These depend on the policy, which may change within a run.
 _UNFIXED = {"constant", "log_size", "log_spread", "scarce", "vouched", "offset", "rare_share", "common", "notation"}
+_UNFIXED |= {"date_limits"}
 
 
 class Changed(InputError):
@@ -80,7 +81,7 @@ def _is_as_described(described: dict[str, Any], store: RunStore, schema: Schema)
     if store.fixed is None or begins_again:
         return True
     before = _fixed_part(store.fixed.profile)
-    if store.manifest and any(column.notation is None for column in schema.columns):
+    if store.manifest and not all(column.typed for column in schema.columns):
         # An earlier release may have taken a column for another type. The rows' content is compared in any case.
         before["columns"] = described["columns"]
     return holds(described, before)

@@ -75,7 +75,7 @@ class OrdinaryMode(Mode):
         schema = agree(profiles, self.seat.run.summaries)
         if self.tasks and self.tasks.own:
             published_for = self.tasks.context.briefing.setup.schema
-            if published_for not in (schema, schema.as_before_format_3()):
+            if published_for not in (schema, schema.as_before_format_4(), schema.as_before_format_3()):
                 raise InputError("the parties' columns or classes changed after training; start a new run")
             schema = published_for  # with the bytes that the manifests name
         tasks = self._enter(schema)

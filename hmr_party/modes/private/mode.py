@@ -107,8 +107,9 @@ class PrivateMode(Mode):
         store, before = self._store, self._store.fixed if self._store.statistics else None
         settings = self._prepared.fixed_settings() | self._run.model_dump(include={"epsilon", "seed", "holdout"})
         changed = changes(before.settings, settings) if before else []
-        if before and store.schema == schema.as_before_format_3().to_bytes().decode():
-            schema = schema.as_before_format_3()  # an earlier release began the run
+        for earlier in (schema.as_before_format_4(), schema.as_before_format_3()):
+            if before and store.schema == earlier.to_bytes().decode():
+                schema = earlier  # an earlier release began the run
         if before and store.schema != schema.to_bytes().decode():
             changed.append("the parties' columns have changed")
         if not changed:
