@@ -254,7 +254,7 @@ def names_every_label(monkeypatch):
 
 
 def does_not_clip(monkeypatch):
-    monkeypatch.setattr(measuring, "shortened", lambda x, radius: x)
+    monkeypatch.setattr(measuring, "clipped", lambda x, radius: x)
 
 
 @pytest.mark.parametrize(("leak", "row"), [(tells_its_rows, 0), (names_every_label, 4), (does_not_clip, 3)])
