@@ -5,11 +5,13 @@ from contextlib import closing
 from pathlib import Path
 
 from hmr_common.errors import InputError, Unreachable
+from hmr_common.measures.scorecard import FINAL
+from hmr_common.measures.totals import name_of
 from hmr_common.names import SCHEDULER, certificate_name
 from hmr_common.net import rpc
 from hmr_common.net.clients import PeerClient
 from hmr_common.net.enrolment import enrolled_in
-from hmr_common.protocol.messages import Member, Status
+from hmr_common.protocol.messages import HeldBack, Member, Status
 from hmr_common.protocol.tasks import Phase
 from hmr_common.storage import files
 from hmr_party.state.shared import SHARED_FILE, Shared
@@ -19,8 +21,30 @@ from hmr_server.ledger import LEDGER_FILE, Ledger, State
 from hmr_server.status import status_of
 
 
+def _with_totals(status: Status, folder: Path) -> Status:
+    """The marks get the totals over the held-back rows, if a party's copy of them is at hand."""
+    for path in [*folder.glob(SHARED_FILE), *folder.glob(f"parties/*/{SHARED_FILE}")] if status.finished else ():
+        shared = Shared.from_bytes(files.read(path), path)
+        if shared.totals and (shared.status.run, shared.status.final_versions) == (status.run, status.final_versions):
+            rows, right = sum(shared.totals.rows.values()), shared.totals.right
+            marks = []
+            for mark in status.marks:
+                if count := right.get(FINAL if mark is status.marks[-1] else name_of(mark.versions)):
+                    total = HeldBack(rows=rows, combined_right=min(max(round(count.rows), 0), rows), own_right=0)
+                    marks.append(mark.but(held_back={"all parties": total}))
+                else:
+                    marks.append(mark)
+            return status.but(marks=tuple(marks))
+    return status
+
+
 def status_reader(folder: Path, proxy: str = "") -> Callable[[], Status]:
     """The scheduler's own folder is read directly. A member asks the scheduler."""
+    read = _reader(folder, proxy)
+    return lambda: _with_totals(read(), folder)
+
+
+def _reader(folder: Path, proxy: str) -> Callable[[], Status]:
     if folder.resolve().parent.name == "parties" and (folder / "../../scheduler" / LEDGER_FILE).exists():
         folder = folder.resolve().parents[1]  # a party of `hmr run`
     folder = folder / "scheduler" if (folder / "scheduler").is_dir() else folder

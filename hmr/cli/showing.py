@@ -10,7 +10,7 @@ from hmr.report import advice, answer, changes, disclosed, headline, joint_model
 from hmr_common.errors import HmrError, listing
 
 
-def _show_verdicts(verdicts: Mapping[str, dict[str, Any]], rounding: str) -> None:
+def _show_verdicts(verdicts: Mapping[str, dict[str, Any]]) -> None:
     rows = [
         (
             name,
@@ -30,8 +30,6 @@ def _show_verdicts(verdicts: Mapping[str, dict[str, Any]], rounding: str) -> Non
     for basis, names in measured.items():
         whose = f" for {listing(names)}" if len(measured) > 1 else ""
         say(f"The figures{whose} are {basis}, with 95% intervals.")
-    if measured and rounding:
-        say(rounding)
 
 
 def _show_private(result: dict[str, Any], folder: Path) -> None:
@@ -41,7 +39,7 @@ def _show_private(result: dict[str, Any], folder: Path) -> None:
     rows = [(p["name"], f"about {p['rows']:,}", len(p["classes"]), *disclosed.spending(p)) for p in result["parties"]]
     out.print(table(("party", "training rows", "classes", "epsilon", "delta", "epsilon, all runs"), rows))
     if "own_rows" not in result and (verdicts := own_verdicts(result, folder)):
-        _show_verdicts(verdicts, answer.rounding(result))
+        _show_verdicts(verdicts)
         say("Each party worked its verdict out at home. The guarantee does not cover that table, so do not pass it on.")
 
 
@@ -61,9 +59,15 @@ def _show_rows(parties: Sequence[dict[str, Any]]) -> None:
         out.print(table(list(columns), zip(*columns.values(), strict=True)))
 
 
-def _show_ordinary(result: dict[str, Any]) -> None:
-    if judged := answer.with_verdicts(result):
-        _show_verdicts({party["name"]: party["verdict"] for party in judged}, answer.rounding(result))
+def _show_ordinary(result: dict[str, Any], folder: Path) -> None:
+    if shared := {party["name"]: party["verdict"] for party in answer.with_verdicts(result)}:
+        at_hand = {} if "own_rows" in result else own_verdicts(result, folder)
+        exact = {name: own for name, own in at_hand.items() if name in shared and shared[name]["on"] == "own"}
+        _show_verdicts(shared | exact)
+        if any(verdict["gain"] is not None for verdict in exact.values()):
+            say("That table is from the parties' own reports, so do not pass it on. report.html is the one to share.")
+        elif "own_rows" in result and (whose := answer.whose_figures(result)):
+            say(whose)
     say(f"\n{disclosed.in_words(result)} Over all runs: {disclosed.over_all_runs(result)} rows of these parties.")
     if others := disclosed.besides_rows(result):
         say(f"Also shared: {others}. In all, {numbers.size(result['bytes_sent'])} moved.")
@@ -86,7 +90,7 @@ def show_result(result: dict[str, Any], folder: Path) -> None:
     if result["private"]:
         _show_private(result, folder)
     else:
-        _show_ordinary(result)
+        _show_ordinary(result, folder)
     say(f"\nWrote model.hmr, report.html and result.json in {folder}")
     if "own_rows" in result:
         say("The site.hmr there is for this party's own cases. It, the report and result.json are not for sharing.")

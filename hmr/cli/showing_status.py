@@ -16,7 +16,8 @@ from hmr_common.protocol.tasks import TaskKind
 
 
 def held_back_accuracy(status: Status, place: int = -1) -> float | None:
-    counts = list(status.comparable(place).values()) if status.marks else []
+    """The scheduler has a private run's noised counts. Only the parties have an ordinary run's totals."""
+    counts = list(status.marks[place].held_back.values()) if status.marks else []
     rows = sum(count.rows for count in counts)
     return sum(count.combined_right for count in counts) / rows if rows else None
 
@@ -29,8 +30,8 @@ def _lines(status: Status) -> Iterator[str]:
     if status.stage == TaskKind.JOINT and (silent := set(status.silent) - {SCHEDULER}):
         yield f"The rounds wait for {listing(sorted(silent))}."
     first, last = held_back_accuracy(status, 0), held_back_accuracy(status)
-    if first is not None and last is not None:
-        at_first = "" if status.settings.private else f" ({first:.1%} at the start)"
+    if last is not None:
+        at_first = "" if status.settings.private or first is None else f" ({first:.1%} at the start)"
         yield f"Held-back accuracy: {last:.1%}{at_first}."
     if status.stop_reason:
         ending = status.model_dump(include={"stop_reason", "promise"}) | {"examples_sent": status.spent}

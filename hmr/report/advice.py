@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from hmr.predict.gains import TOO_FEW
 from hmr.report import answer, baseline, joint_model, label_coding
 from hmr_common.errors import listing
 from hmr_common.measures.judging import AUC
+from hmr_common.measures.verdicts import TOO_FEW
 from hmr_common.model.bundle import shortfall
 from hmr_common.protocol.strategies import STRATEGIES
 from hmr_common.protocol.verdict import LEAST_PROMISE
@@ -85,7 +85,9 @@ def other_cautions(result: Figures) -> list[str]:
             f"{lost} of the examples were sent before a recovery. They count against the budget, "
             "and the model may not have learned from them."
         )
-    if unmeasured := result.get("unmeasured"):
+    if (unmeasured := result.get("unmeasured")) and not result["final"]:
+        found.append("A party went away while the held-back figures were added up, so there are no totals of them.")
+    elif unmeasured:
         found.append(
             f"The rows of {', '.join(unmeasured)} were not measured at the end, so no overall figure has them."
         )

@@ -3,11 +3,11 @@
 from collections import Counter
 from typing import Any
 
-from hmr.predict.gains import GAINS, LOSES, NO_DIFFERENCE, TOO_FEW
 from hmr.report import baseline, numbers
 from hmr.report.verdicts import NO_VERDICT
 from hmr_common.errors import listing
 from hmr_common.measures.judging import AUC, LOG_LOSS, MEASURES
+from hmr_common.measures.verdicts import GAINS, LOSES, NO_DIFFERENCE, TOO_FEW
 
 Figures = dict[str, Any]
 
@@ -88,11 +88,11 @@ def on_average(result: Figures) -> str:
 
 
 def own_verdict(result: Figures) -> Figures | None:
-    """In a party's own result. It is the shared one, unless the party could share no figure."""
+    """In a party's own result. A private run's shared entries have none."""
     if not (own := result.get("own_rows")):
         return None
-    shared = next((party["verdict"] for party in result["parties"] if party["name"] == own["party"]), None)
-    found: Figures = shared if shared and shared["gain"] is not None else own["verdict"]
+    entry = next(party for party in result["parties"] if party["name"] == own["party"])
+    found: Figures = entry["verdict"] or own["verdict"]
     return found
 
 
@@ -108,10 +108,14 @@ def of_party(name: str, verdict: Figures) -> str:
     return " ".join(filter(None, [said, verdict["why"], use]))
 
 
-def rounding(result: Figures) -> str:
-    if result["measured_on"] != "held_back" or result["private"]:
+def whose_figures(result: Figures) -> str:
+    """Why some verdicts stand without figures, and why the figures differ from a party's own."""
+    if result["measured_on"] == "test" or result["private"]:
         return ""
-    return "A party rounds what it shares, the more the fewer cases it has. Its own report also has the exact figures."
+    return (
+        "A small party's figures would give its labels away, so it shares its verdict, and they count only in totals. "
+        "Shared figures have a little noise, which their intervals allow for. A party's own report is exact."
+    )
 
 
 def why_no_verdicts(result: Figures) -> str:

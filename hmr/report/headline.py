@@ -57,15 +57,16 @@ def _by_auc(result: Figures) -> str:
     if not quality or quality[AUC] is None:
         if result["measured_on"] == "test":
             return "The test rows are all of one class, so they give no AUC."
-        why = "A private run shares no AUC" if result["private"] else "No party could share an AUC"
+        why = "The noised counts give no AUC" if result["private"] else "Too few cases were held back to share an AUC"
         return f"{why}. Each party's own report has its own, and a --test file gives one for all."
     rows = _rows_measured(result)
     if len(quality.get("auc_of", result["parties"])) < everyone:
         rows = f"the held-back rows of {len(quality['auc_of'])} of the {everyone} parties"
     within = " as a mean of the parties' own" if quality.get("auc_within_parties") else ""
+    loss = "" if quality["log_loss"] is None else f" Its log loss is {quality['log_loss']:.3f}."
     return (
         f"On {rows}, model.hmr has an AUC of {quality[AUC]:.3f} ({numbers.span(quality['auc_interval'])}){within}, "
-        f"where guessing gives 0.5. Its log loss is {quality['log_loss']:.3f}."
+        f"where guessing gives 0.5.{loss}"
     )
 
 
@@ -76,16 +77,7 @@ def _against_the_commonest(result: Figures) -> str:
         f"Always answering {plain['label']!r} is right on {plain['accuracy']:.1%} of the rows, and model.hmr on "
         f"{result['final']['accuracy']:.1%}."
     )
-    if not baseline.has_a_rare_outcome(plain):
-        return said
-    measured = (result["quality"] or {}).get("log_loss_of", ())
-    lacks_cases = (
-        result["measured_on"] == "held_back" and not result["private"] and len(measured) < len(result["parties"])
-    )
-    flattered = (
-        " A party leaves out a class with under 5 held-back rows. So both may be too high, and so may the log loss."
-    )
-    return f"{said}{flattered if lacks_cases else ''} With so rare an outcome, accuracy says little."
+    return f"{said} With so rare an outcome, accuracy says little." if baseline.has_a_rare_outcome(plain) else said
 
 
 def gains(result: Figures) -> list[str]:
@@ -113,8 +105,9 @@ def rates(result: Figures) -> str:
 def what_examples_bought(result: Figures) -> str:
     """Empty unless this run sent some, and accuracy was measured before them and after."""
     sent = disclosed.examples_in_this_run(result)
-    earlier = [point["accuracy"] for point in result["curve"] if point["examples"] <= result["examples_sent"] - sent]
-    if not (sent and result["final"] and earlier) or earlier[-1] is None:
+    measured = [point for point in result["curve"] if point["accuracy"] is not None]
+    earlier = [point["accuracy"] for point in measured if point["examples"] <= result["examples_sent"] - sent]
+    if not (sent and result["final"] and earlier):
         return ""
     examples = "The one example" if sent == 1 else f"The {sent} examples"
     return f"{examples} took accuracy from {earlier[-1]:.1%} to {result['final']['accuracy']:.1%}."
@@ -162,6 +155,9 @@ def rare_class_warning(result: Figures) -> str:
         if missed := _missed_classes(figure["classes"], figure["accuracy"]):
             balanced = figure["balanced_accuracy"]
             return f"Accuracy hides a rare class{where}: {missed}. Balanced accuracy is {balanced:.1%}. {remedy}"
+    banded = (result["quality"] or {}).get("by_class", ()) if result["measured_on"] == "held_back" else ()
+    if len(banded) == 2 and (missed := _missed_classes(banded, result["final"]["accuracy"])):
+        return f"Accuracy hides a rare class: by the shared totals, {missed}. {remedy}"
     finals = [p["final"] for p in result["parties"] if p["final"] and p["final"]["balanced_accuracy"] is not None]
     if result["measured_on"] == "held_back" and finals:
         balanced, rows = _mean(finals, "balanced_accuracy"), sum(each["rows"] for each in finals)

@@ -23,8 +23,14 @@ _EXAMPLES_A_CLASS = 5  # by then, examples have begun to part classes that truly
 
 def _loss(party: Figures) -> float:
     """The share of its own model's accuracy that the combined model loses on the party's cases."""
+    if not (party["own"] and party["final"]):
+        return float(party.get("harm", 0))  # a small party gives only that, roughly, and only if it is clear
     own, final = party["own"]["accuracy"], party["final"]["accuracy"]
     return float(1 - final / own) if own > final else 0.0
+
+
+def _is_harmed(party: Figures) -> bool:
+    return clearly_above(party["own"], party["final"]) if party["own"] and party["final"] else _loss(party) > 0
 
 
 def _compete(one: Figures, other: Figures) -> bool:
@@ -57,14 +63,15 @@ def _had_its_chance(result: Figures) -> bool:
         return True
     classes = {label for party in result["parties"] for label in party["classes"]}
     enough_sent = result["examples_sent"] >= _EXAMPLES_A_CLASS * len(classes)
-    return enough_sent and not clearly_above(result["final"], result["initial"])
+    before, after = result["initial"], result["final"]
+    return enough_sent and not (before and after and clearly_above(after, before))
 
 
 def is_suspect(result: Figures) -> bool:
     """Whether the label sets differ, and the combined model is as far under the parties' own as two codings put it."""
     # A model of one class is always right on its own rows, which is no standard to hold another to.
-    measured = [p for p in result["parties"] if p["own"] and p["final"] and len(p["classes"]) > 1]
-    harmed = {party["name"] for party in measured if clearly_above(party["own"], party["final"])}
+    measured = [p for p in result["parties"] if len(p["classes"]) > 1]
+    harmed = {party["name"] for party in measured if _is_harmed(party)}
     if not harmed or len(_holders(result)) < 2 or not _had_its_chance(result):
         return False
     pairs = (pair for pair in combinations(measured, 2) if any(party["name"] in harmed for party in pair))
@@ -84,11 +91,11 @@ def warning(result: Figures) -> str:
     """Empty unless the labels may be coded differently."""
     if not is_suspect(result):
         return ""
-    worst = max((party for party in result["parties"] if party["own"] and party["final"]), key=_loss)
+    worst = max(result["parties"], key=_loss)
     each = "; ".join(f"{listing(labels)} at {listing(names)}" for labels, names in _holders(result).items())
     return (
         f"The parties' labels may be coded differently. They are {each}. On the cases of {worst['name']!r}, model.hmr "
-        f"gets {worst['final']['accuracy']:.1%} and that party's own model {worst['own']['accuracy']:.1%}. "
+        f"loses about {_loss(worst):.0%} of the accuracy of that party's own model. "
         "If two labels mean the same, map one to the other with a party's setting `labels`, or with --relabel OLD=NEW, "
         "and start a new run. Under `hmr run`, that flag applies to every party's file. "
         "If the labels are right, the classes overlap, and a party should use its site.hmr."

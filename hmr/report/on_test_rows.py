@@ -92,7 +92,7 @@ class OnTestSet:
         measurements = levels(FINAL, final)
         for (model, party), rival in rivals.items():
             measurements += gains(FINAL, final, model, rival, party=party)
-        return Scorecard.of(len(self._compared), measurements)
+        return Scorecard.of(measurements)
 
     def _figure(self, predicted: Array | None, rows: Array | slice = slice(None)) -> Figures | None:
         labels = self._labels[rows]
@@ -119,7 +119,7 @@ class OnTestSet:
         return in_depth(self._labels, answers) | exact | {"rates_log_loss": baseline.entropy(self._labels)}
 
     def commonest(self, found: Figures | None) -> Figures | None:
-        return baseline.of_counts(Counter(self._labels.tolist()), len(self._labels), found["auc"] if found else None)
+        return baseline.of_counts(Counter(self._labels.tolist()), len(self._labels), found)
 
     def unmeasured(self) -> list[str]:
         return []

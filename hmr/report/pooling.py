@@ -1,85 +1,82 @@
-"""`quality` on all the parties' held-back rows, from the figures and bands in their tallies."""
+"""`quality` on all the parties' held-back rows, from their totals."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from hmr.predict import curves
 from hmr.predict.depth import of_class, with_interval
-from hmr_common.measures.bands import as_rows
+from hmr_common.measures.bands import Bands
 from hmr_common.measures.estimates import Estimate
 from hmr_common.measures.judging import AUC, LOG_LOSS
-from hmr_common.measures.scorecard import FINAL, RATES, Scorecard, pooled
-from hmr_common.protocol.messages import Band, Tally
-from hmr_common.rows import Array
+from hmr_common.measures.scorecard import FINAL, RATES, Scorecard
+from hmr_common.measures.totals import HeldBackTotals
 
 Figures = dict[str, Any]
 
 
-def scorecards(tallies: Mapping[str, Tally]) -> dict[str, Scorecard]:
-    return {name: Scorecard.of(t.measured_rows, t.measurements) for name, t in tallies.items() if t.measured_rows}
+def scorecard_of(totals: HeldBackTotals) -> Scorecard:
+    return Scorecard.of(each.measurement for each in totals.figures)
 
 
-def _rows_by_class(bands: Sequence[Band], classes: Sequence[str]) -> dict[str, tuple[Array, Array]]:
-    """Made-up rows for each class that has bands on both sides. Of two classes, only one was given."""
-    found = {}
-    for label in classes:
-        if len({band.inside for band in bands if band.label == label}) == 2:
-            found[label] = as_rows([band for band in bands if band.label == label])
-    if len(classes) == 2 and classes[1] in found:
-        chances, inside = found[classes[1]]
-        return {classes[0]: (1 - chances, ~inside)} | found
-    return found
+def _by_class(totals: HeldBackTotals, classes: Sequence[str]) -> list[Bands]:
+    """Of two classes, only the second was given."""
+    if len(classes) != 2 or not totals.bands:
+        return list(totals.bands)
+    second = totals.bands[0]
+    first = Bands(label=classes[0], inside=second.outside[::-1], outside=second.inside[::-1], noise=second.noise[::-1])
+    return [first, second]
 
 
-def _mean_auc(by_class: Sequence[Figures], worth: float) -> Estimate:
+def _from_bands(totals: HeldBackTotals, classes: Sequence[str], worth: float) -> Figures | None:
     """`worth` is the share of the rows that count as separate cases."""
-    # Each pair of rows is in the AUCs of two classes, which doubles the variance of their mean.
-    variance = min(len(by_class), 2) * sum(each["auc_error"] ** 2 for each in by_class) / len(by_class) ** 2
-    return Estimate(float(np.mean([each[AUC] for each in by_class])), math.sqrt(variance / worth))
-
-
-def _from_bands(tallies: Mapping[str, Tally], classes: Sequence[str]) -> Figures | None:
-    rows = _rows_by_class([band for tally in tallies.values() for band in tally.bands], classes)
-    if not rows:
+    by_class, areas, rows = [], [], {}
+    for bands in _by_class(totals, classes):
+        chances, inside = rows[bands.label] = bands.as_rows()
+        if (area := bands.auc()) and 0 < inside.sum() < len(inside):
+            areas.append(Estimate(area.value, area.error / math.sqrt(worth), area.freedom))
+            likelier_than_not = {"rows": int(inside.sum()), "recall": float((chances[inside] > 0.5).mean())}
+            noised = with_interval(AUC, areas[-1], most=1) | {"auc_error": areas[-1].error}
+            by_class.append(of_class(bands.label, chances, inside) | noised | likelier_than_not)
+    if not areas:
         return None
-    cases = sum(min(tally.held_back_groups or math.inf, tally.measured_rows) for tally in tallies.values())
-    worth = cases / sum(tally.measured_rows for tally in tallies.values())
-    by_class = [of_class(label, *sides) for label, sides in rows.items()]
+    # Each pair of rows is in the AUCs of two classes, which doubles the variance of their mean.
+    variance = min(len(areas), 2) * sum(area.error**2 for area in areas) / len(areas) ** 2
+    mean = Estimate(float(np.mean([area.value for area in areas])), math.sqrt(variance))
     return {
-        **with_interval(AUC, _mean_auc(by_class, worth), most=1),
-        "auc_of": list(tallies),
+        **with_interval(AUC, mean, most=1),
+        "auc_of": list(totals.banded),
         "auc_within_parties": False,
         "by_class": by_class,
         "curves": [curves.curves(c["label"], *rows[c["label"]]) for c in curves.worth_drawing(by_class, len(classes))],
     }
 
 
-def _within_parties(cards: Mapping[str, Scorecard]) -> Figures:
-    area = pooled(cards.values(), AUC, FINAL)
-    ranked = [name for name, card in cards.items() if card.get(AUC, FINAL)]
-    return with_interval(AUC, area, most=1) | {
-        "auc_of": ranked,
+def _at_most(estimate: Estimate | None, most: float) -> Estimate | None:
+    """Noise can take a figure past what it can be."""
+    return estimate and Estimate(min(max(estimate.value, 0), most), estimate.error, estimate.freedom)
+
+
+def pooled_quality(totals: HeldBackTotals, classes: Sequence[str], worth: float) -> Figures | None:
+    """Where bands cover under half of the rows, the AUC is the mean of those that the parties measured at home."""
+    card = scorecard_of(totals)
+    if not (loss := card.get(LOG_LOSS, FINAL)):
+        return None
+    banded, compared = (sum(totals.rows.get(name, 0) for name in names) for names in (totals.banded, totals.compared))
+    from_bands = _from_bands(totals, classes, worth) if 2 * banded >= compared else None
+    within_parties = with_interval(AUC, _at_most(card.get(AUC, FINAL), 1), most=1) | {
+        "auc_of": list(totals.ranked),
         "auc_within_parties": True,
         "by_class": [],
         "curves": [],
     }
-
-
-def pooled_quality(tallies: Mapping[str, Tally], classes: Sequence[str]) -> Figures | None:
-    """Where bands cover under half of the rows, the AUC is the mean of those that the parties measured at home."""
-    cards = {name: card for name, card in scorecards(tallies).items() if card.get(LOG_LOSS, FINAL)}
-    if not cards:
-        return None
-    banded = {name: tally for name, tally in tallies.items() if tally.bands and name in cards}
-    are_most = 2 * sum(cards[name].rows for name in banded) >= sum(card.rows for card in cards.values())
-    rates = pooled(cards.values(), LOG_LOSS, RATES)
+    rates = card.get(LOG_LOSS, RATES)
     return {
-        **((_from_bands(banded, classes) if are_most else None) or _within_parties(cards)),
-        **with_interval(LOG_LOSS, pooled(cards.values(), LOG_LOSS, FINAL)),
-        "log_loss_of": list(cards),
-        "rates_log_loss": rates and rates.value,
+        **(from_bands or within_parties),
+        **with_interval(LOG_LOSS, _at_most(loss, math.inf)),
+        "log_loss_of": list(totals.compared),
+        "rates_log_loss": rates and max(rates.value, 0),
         "calibration_error": None,
     }

@@ -13,7 +13,7 @@ from hmr_common.protocol.messages import Member
 from hmr_party.state.shared import Contribution, Shared
 
 Figures = dict[str, Any]
-_TALLIED = {"rows_sent", "rows_received", "rows_in_model", "summary_classes", "epsilon", "delta", "stale"}
+_TALLIED = {"rows_sent", "rows_received", "rows_in_model", "summary_classes", "epsilon", "delta", "stale", "harm"}
 
 
 def _of_contribution(contribution: Contribution | None) -> Figures:

@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from hmr.predict.gains import GAINS, LOSES, TOO_FEW, as_gain, word_for
+from hmr.predict.gains import as_gain
 from hmr_common.measures.estimates import Estimate
-from hmr_common.measures.judging import AUC, LOG_LOSS
+from hmr_common.measures.judging import LOG_LOSS
 from hmr_common.measures.scorecard import FINAL, OWN, SITE, Scorecard
+from hmr_common.measures.verdicts import GAINS, LOSES, TOO_FEW, finding
+from hmr_common.protocol.messages import Finding
 
 Figures = dict[str, Any]
 
@@ -19,30 +21,28 @@ def without_figures(word: str, on: str, measure: str, why: str = "") -> Figures:
     return {"word": word, "on": on, "measure": measure, "use": use, "why": why, **unknown}
 
 
-def verdict(on: str, measure: str, model: str, level: Estimate | None, gain: Estimate | None) -> Figures:
-    """Of that model over the party's own. `on` is `own`, `all` or `test`: the rows behind the figures."""
+def _described(on: str, found: Finding, level: Estimate | None, gain: Estimate | None) -> Figures:
+    """`on` is `own`, `all` or `test`: the rows behind the figures."""
+    said = without_figures(found.word, on, found.measure) | {"use": FILES[OWN if found.word == LOSES else found.model]}
     if level is None or gain is None:
-        return without_figures(TOO_FEW, on, measure)
-    word = word_for(gain)
-    if word == GAINS and measure == AUC and level.low <= 0.5:  # it beats an unlucky model, and perhaps not guessing
-        word = TOO_FEW
-    alone = min(max(level.value - gain.value, 0), 1)  # both were rounded when they were shared
-    figures = {"alone": round(alone, 4), "joined": round(level.value, 4), **as_gain(gain)}
-    return (
-        without_figures(word, on, measure)
-        | figures
-        | {"file": FILES[model], "use": FILES[OWN if word == LOSES else model]}
-    )
+        return said | {"file": None if found.word == TOO_FEW else FILES[found.model]}
+    joined = min(max(level.value, 0), 1)  # either may have noise
+    alone = min(max(joined - gain.value, 0), 1)
+    return said | {"file": FILES[found.model], "alone": round(alone, 4), "joined": round(joined, 4), **as_gain(gain)}
 
 
-def on_own_cases(card: Scorecard | None, measure: str) -> Figures:
-    """site.hmr is made for these cases. To judge whichever file did better would turn chance into gains."""
-    if card is None:
-        return without_figures(TOO_FEW, "own", measure)
-    lead = card.get(measure, FINAL, SITE)
-    model = FINAL if lead and lead.low > 0 else SITE
-    found = verdict("own", measure, model, card.get(measure, model), card.get(measure, model, OWN))
-    loss = card.get(LOG_LOSS, model, OWN)
-    if found["word"] != LOSES and loss and loss.high < 0:
-        return found | {"why": "Its own model's probabilities have a clearly lower log loss."}
-    return found
+def verdict(on: str, measure: str, model: str, level: Estimate | None, gain: Estimate | None) -> Figures:
+    """Of that model over the party's own."""
+    return _described(on, finding(measure, model, level, gain), level, gain)
+
+
+def on_own_cases(found: Finding, card: Scorecard) -> Figures:
+    """With whatever figures the card has. Those with noise are shown only if they bear the verdict out."""
+    level, gain = card.get(found.measure, found.model), card.get(found.measure, found.model, OWN)
+    if gain and ((found.word == GAINS and gain.low <= 0) or (found.word == LOSES and gain.high >= 0)):
+        gain = None
+    said = _described("own", found, level, gain)
+    loss = card.get(LOG_LOSS, found.model, OWN)
+    if found.word != LOSES and loss and loss.high < 0:
+        return said | {"why": "Its own model's probabilities have a clearly lower log loss."}
+    return said

@@ -1,61 +1,61 @@
-"""A party's scores for one class in a form that it can share, and back.
+"""Rows counted by class and by band of predicted risk.
 
-An AUC over all the parties' rows, and its curves, need every party's scores beside each other. So a party sorts the
-rows of a class by their score for it, and likewise the other rows, and cuts both into bands. Of each band it gives only
-the size, and the mean and spread of the log odds. Bands are narrow at the ends, where the curves bend most.
+The bands are the same at every party, so the counts add up. Their total gives an AUC over all the rows, and curves.
 """
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import expit, logit, ndtri
+from scipy.special import expit
 
-from hmr_common.protocol.messages import Band
+from hmr_common.measures import ranking
+from hmr_common.measures.estimates import Estimate
+from hmr_common.records import Record
 from hmr_common.rows import Array
 
-_STEP = 5  # sizes are rounded to this, or subtraction from the shared totals would give small counts
-_MOST_LOG_ODDS = 12.0
+EDGES = np.r_[-9:-5, -5:5:0.5, 5:10]  # in log odds
+RISKS = expit(np.r_[EDGES[0] - 1, (EDGES[1:] + EDGES[:-1]) / 2, EDGES[-1] + 1])  # in the middle of each band
 
 
-def _cuts(count: int, narrowest: int) -> list[int]:
-    """Bands double in size from both ends. What is left in the middle is at least as large as the narrowest."""
-    low, high, size, cuts = 0, count, narrowest, []
-    while high - low >= 2 * size:
-        high -= size
-        cuts.append(high)
-        if high - low >= 2 * size:
-            low += size
-            cuts.append(low)
-        size *= 2
-    return sorted(cuts)
+def band_of(chances: Array) -> Array:
+    return np.asarray(np.searchsorted(expit(EDGES), chances))
 
 
-def bands_of(label: str, inside: bool, chances: Array, groups: Array, least: int) -> list[Band]:
-    """Of the rows on one side of a class. Each band has `least` groups, so too few rows give none."""
-    if len(set(groups)) < least:
-        return []
-    order, narrowest = np.argsort(chances, kind="stable"), _STEP * math.ceil(least / _STEP)
-    while any(len(set(groups[rows])) < least for rows in np.split(order, _cuts(len(order), narrowest))):
-        narrowest *= 2
-    log_odds = logit(chances).clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS)
-    return [
-        Band(
-            label=label,
-            inside=inside,
-            rows=_STEP * round(len(rows) / _STEP),
-            mean=round(float(log_odds[rows].mean()), 1),
-            spread=round(float(log_odds[rows].std()), 1),
-        )
-        for rows in np.split(order, _cuts(len(order), narrowest))
-    ]
+class Bands(Record):
+    """One class against the rest, from the lowest risk to the highest. With noise, a count may be below 0."""
+
+    label: str
+    inside: tuple[float, ...]  # rows of the class
+    outside: tuple[float, ...]
+    noise: tuple[float, ...]  # the standard deviation of each band's counts
+
+    def auc(self) -> Estimate | None:
+        """None unless both sides have rows that stand out from the noise."""
+        counts, noise = np.array([self.outside, self.inside]), np.array(self.noise)
+        sizes = counts.sum(axis=1, keepdims=True)
+        if sizes.min() <= max(2 * np.linalg.norm(noise), 1):
+            return None
+        area = ranking.auc(counts)
+        assert area is not None
+        # How far one more row in each cell would move the area, by DeLong's placements.
+        outside_below, inside_below = (counts.cumsum(axis=1) - counts / 2) / sizes
+        influence = (np.array([1 - inside_below, outside_below]) - area) / sizes
+        from_sampling = (counts.clip(0) * influence**2).sum()
+        from_noise = ((noise * np.abs(influence).sum(axis=0)) ** 2).sum()
+        return Estimate(min(max(area, 0), 1), math.sqrt(from_sampling + from_noise), max(float(sizes.min()) - 1, 1))
+
+    def as_rows(self) -> tuple[Array, Array]:
+        """Made-up probabilities with about these counts in the bands of `EDGES`, and whether each is of the class."""
+        rows = np.rint(np.add(self.inside, self.outside)).astype(int)
+        inside = _whole_counts(np.array(self.inside), rows)
+        counts = np.r_[inside, rows - inside]
+        return np.repeat(np.r_[RISKS, RISKS], counts), np.repeat(np.arange(len(counts)) < len(RISKS), counts)
 
 
-def as_rows(bands: Sequence[Band]) -> tuple[Array, Array]:
-    """Made-up probabilities with each band's size, mean and spread, and whether each is of a row of the class."""
-    log_odds = []
-    for band in bands:
-        bell = ndtri((np.arange(band.rows) + 0.5) / band.rows)
-        log_odds.append(band.mean + band.spread * bell / bell.std())
-    inside = np.repeat([band.inside for band in bands], [band.rows for band in bands])
-    return expit(np.concatenate(log_odds)), inside
+def _whole_counts(noised: Array, most: Array) -> Array:
+    """What a band cannot hold is carried to the next. Merely cutting counts off at 0 would add to their sum."""
+    counts, carried = np.zeros(len(noised), int), 0.0
+    for band in np.argsort(most, kind="stable"):
+        counts[band] = min(max(round(noised[band] + carried), 0), most[band])
+        carried += noised[band] - counts[band]
+    return counts

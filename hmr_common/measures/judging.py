@@ -15,6 +15,8 @@ from hmr_common.rows import Array
 
 ACCURACY, AUC, LOG_LOSS = MEASURES = "accuracy", "auc", "log_loss"
 LEAST_PROBABILITY = 1e-6  # so that one confident mistake does not make the log loss infinite
+# Where nearly all rows have one class, few models are right more often. One that ranks the rows still has its use.
+DOMINANT_SHARE = 0.75
 _MISPLACED = 0.25  # the share of the other side that an unseen case is taken to be ranked wrongly against
 
 

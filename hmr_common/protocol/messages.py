@@ -3,9 +3,9 @@
 The .proto file documents each field. A test holds the two to the same names.
 """
 
-from typing import Annotated, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from hmr_common import limits
 from hmr_common.formats import Since
@@ -62,6 +62,8 @@ class HeldBack(Record):
     combined_right: Count
     own_right: Count
     noise: Annotated[Finite, Since(2)] = Field(default=0.0, ge=0, le=1e12)
+    commonest: Annotated[tuple[Finite, ...], Since(4)] = Field(default=(), max_length=8)
+    others: Annotated[tuple[Finite, ...], Since(4)] = Field(default=(), max_length=8)
 
 
 class LogHead(Record):
@@ -228,12 +230,37 @@ class Measurement(Record):
     freedom: int = Field(ge=1, le=limits.ROWS)
 
 
-class Band(Record):
-    label: str
-    inside: bool
-    rows: int = Field(ge=2, le=limits.HELD_BACK_ROWS)
-    mean: float = Field(ge=-100, le=100)
-    spread: float = Field(ge=0, le=100)
+class Finding(Record):
+    measure: Short
+    model: Annotated[str, Field(pattern=r"^(site|final)$")]
+    word: Annotated[str, Field(pattern=r"^(gains|no difference|loses|too few cases to tell)$")]
+    by_much: bool = False
+
+
+class Pledge(Record):
+    key: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+    final: Short
+    rows: int = Field(ge=1, le=limits.HELD_BACK_ROWS)
+    cases: int = Field(ge=1, le=limits.HELD_BACK_ROWS)
+    doubt: float = Field(ge=1, le=1e9)
+    commonest: str
+    versions: tuple[Short, ...] = Field(max_length=16)
+    changed: tuple[Short, ...] = Field(max_length=16)
+    is_first: bool
+    compared_rows: int = Field(default=0, ge=0, le=limits.HELD_BACK_ROWS)
+    ranks: bool = False
+    has_earlier: bool = False
+    bands: bool = False
+
+
+class MaskedFigures(Record):
+    parties: tuple[Short, ...] = Field(max_length=limits.PARTIES)
+    attempt: Digest
+    content: Annotated[str, Field(pattern=r"^[0-9a-f]*$")]
+
+
+# Fields that a tally stored by an earlier release may have. Each gave a small party's labels away.
+_RETIRED = {"alone_right", "site_right", "commonest", "commonest_rows", "measured_rows", "bands"}
 
 
 class Tally(Record):
@@ -249,21 +276,25 @@ class Tally(Record):
     balanced_final: float | None = None
     confusion: tuple[Cell, ...] = ()
     stale: tuple[Short, ...] = ()
-    alone_right: Annotated[float | None, Since(2)] = Field(default=None, ge=0, lt=2**62)
-    site_right: Annotated[Count | None, Since(2)] = None
     rows_sent_all_runs: Annotated[Count | None, Since(2)] = None
     held_back_groups: Annotated[int | None, Since(3)] = Field(default=None, ge=1, lt=2**62)
-    commonest: Annotated[str, Since(3)] = ""
-    commonest_rows: Annotated[Count, Since(3)] = 0
-    measured_rows: Annotated[Count, Since(3)] = 0
     measurements: Annotated[tuple[Measurement, ...], Since(3)] = Field(default=(), max_length=4 * limits.PARTIES)
-    bands: Annotated[tuple[Band, ...], Since(3)] = Field(default=(), max_length=50 * limits.BANDED_CLASSES)
     came_trained: Annotated[bool, Since(3)] = False
     earlier_version: Annotated[Count, Since(3)] = 0
     bases: Annotated[Count, Since(3)] = 0
     gates: Annotated[Count, Since(3)] = 0
     joint_end: Annotated[JointEnd, Since(3)] = ""
     left: Annotated[tuple[Short, ...], Since(2)] = Field(default=(), max_length=200)
+    findings: Annotated[tuple[Finding, ...], Since(4)] = Field(default=(), max_length=2)
+    harm: Annotated[float, Since(4)] = Field(default=0.0, ge=0, le=1)
+    right: Annotated[dict[Short, Count], Since(4)] = Field(default_factory=dict, max_length=4)
+    pledge: Annotated[Pledge | None, Since(4)] = None
+    share: Annotated[MaskedFigures | None, Since(4)] = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_retired_fields(cls, fields: Any) -> Any:
+        return {key: value for key, value in fields.items() if key not in _RETIRED} if type(fields) is dict else fields
 
 
 class Mark(Record):
@@ -320,15 +351,6 @@ class Status(Record):
     def final_versions(self) -> tuple[Version, ...]:
         """The parties' models that a whole model.hmr holds. A private run makes one from all their statistics."""
         return () if self.settings.private else self.marks[-1].versions
-
-    def comparable(self, place: int) -> dict[str, HeldBack]:
-        """A mark's counts for the parties that were measured both first and last. Empty if it lacks one of them.
-
-        So all the accuracies of a run are on the same rows, whoever was away.
-        """
-        first, last, counts = self.marks[0].held_back, self.marks[-1].held_back, self.marks[place].held_back
-        parties = [party for party in first if party in last]
-        return {party: counts[party] for party in parties} if set(parties) <= set(counts) else {}
 
 
 class SchedulerLink(Protocol):

@@ -256,17 +256,29 @@ Global___Task: _TypeAlias = Task  # noqa: Y015
 
 @_typing.final
 class HeldBack(_message.Message):
+    """in a private run, with noise"""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     ROWS_FIELD_NUMBER: _builtins.int
     COMBINED_RIGHT_FIELD_NUMBER: _builtins.int
     OWN_RIGHT_FIELD_NUMBER: _builtins.int
     NOISE_FIELD_NUMBER: _builtins.int
+    COMMONEST_FIELD_NUMBER: _builtins.int
+    OTHERS_FIELD_NUMBER: _builtins.int
     rows: _builtins.int
     combined_right: _builtins.int
     own_right: _builtins.int
     noise: _builtins.float
-    """in a private run: the standard deviation added to the right and to the wrong count"""
+    """the standard deviation that was added to each count"""
+    @_builtins.property
+    def commonest(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Where accuracy says little: the rows of the commonest class and the others, by band of the risk of another class.
+        The counts above are then sums of these.
+        """
+
+    @_builtins.property
+    def others(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     def __init__(
         self,
         *,
@@ -274,10 +286,12 @@ class HeldBack(_message.Message):
         combined_right: _builtins.int = ...,
         own_right: _builtins.int = ...,
         noise: _builtins.float = ...,
+        commonest: _abc.Iterable[_builtins.float] | None = ...,
+        others: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["combined_right", b"combined_right", "noise", b"noise", "own_right", b"own_right", "rows", b"rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["combined_right", b"combined_right", "commonest", b"commonest", "noise", b"noise", "others", b"others", "own_right", b"own_right", "rows", b"rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1691,45 +1705,166 @@ class Measurement(_message.Message):
 Global___Measurement: _TypeAlias = Measurement  # noqa: Y015
 
 @_typing.final
-class Band(_message.Message):
-    """held-back rows whose probabilities for a class, under the final model, lie together"""
+class Finding(_message.Message):
+    """a party's verdict, from its held-back rows"""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    LABEL_FIELD_NUMBER: _builtins.int
-    INSIDE_FIELD_NUMBER: _builtins.int
-    ROWS_FIELD_NUMBER: _builtins.int
-    MEAN_FIELD_NUMBER: _builtins.int
-    SPREAD_FIELD_NUMBER: _builtins.int
-    label: _builtins.str
-    inside: _builtins.bool
-    """whether they are of that class"""
-    rows: _builtins.int
-    """rounded"""
-    mean: _builtins.float
-    """of their log odds"""
-    spread: _builtins.float
-    """the standard deviation"""
+    MEASURE_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    WORD_FIELD_NUMBER: _builtins.int
+    BY_MUCH_FIELD_NUMBER: _builtins.int
+    measure: _builtins.str
+    model: _builtins.str
+    """site or final"""
+    word: _builtins.str
+    """gains, no difference, loses, or too few cases to tell"""
+    by_much: _builtins.bool
+    """it clearly loses over two points"""
     def __init__(
         self,
         *,
-        label: _builtins.str = ...,
-        inside: _builtins.bool = ...,
-        rows: _builtins.int = ...,
-        mean: _builtins.float = ...,
-        spread: _builtins.float = ...,
+        measure: _builtins.str = ...,
+        model: _builtins.str = ...,
+        word: _builtins.str = ...,
+        by_much: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["inside", b"inside", "label", b"label", "mean", b"mean", "rows", b"rows", "spread", b"spread"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_much", b"by_much", "measure", b"measure", "model", b"model", "word", b"word"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Band: _TypeAlias = Band  # noqa: Y015
+Global___Finding: _TypeAlias = Finding  # noqa: Y015
+
+@_typing.final
+class Pledge(_message.Message):
+    """what a party will add to the totals over held-back rows. Only `ranks` rests on their labels"""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    FINAL_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    CASES_FIELD_NUMBER: _builtins.int
+    DOUBT_FIELD_NUMBER: _builtins.int
+    COMMONEST_FIELD_NUMBER: _builtins.int
+    VERSIONS_FIELD_NUMBER: _builtins.int
+    CHANGED_FIELD_NUMBER: _builtins.int
+    IS_FIRST_FIELD_NUMBER: _builtins.int
+    COMPARED_ROWS_FIELD_NUMBER: _builtins.int
+    RANKS_FIELD_NUMBER: _builtins.int
+    HAS_EARLIER_FIELD_NUMBER: _builtins.int
+    BANDS_FIELD_NUMBER: _builtins.int
+    key: _builtins.str
+    """X25519, public, in hex"""
+    final: _builtins.str
+    """names the versions in the final model"""
+    rows: _builtins.int
+    cases: _builtins.int
+    """a row with its copies, or a group, is one case"""
+    doubt: _builtins.float
+    """roughly the entropy of their labels, in bits"""
+    commonest: _builtins.str
+    """the class of most of its training rows"""
+    is_first: _builtins.bool
+    """the final model is the first that it has made"""
+    compared_rows: _builtins.int
+    """those behind its comparisons, rounded; 0 if it gives none"""
+    ranks: _builtins.bool
+    """it has enough cases for an AUC"""
+    has_earlier: _builtins.bool
+    """it has compared with the model before an update"""
+    bands: _builtins.bool
+    """it adds its counts by class and band of risk"""
+    @_builtins.property
+    def versions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """the points of the curve that it has counts for"""
+
+    @_builtins.property
+    def changed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """those at which some answer is not the final model's"""
+
+    def __init__(
+        self,
+        *,
+        key: _builtins.str = ...,
+        final: _builtins.str = ...,
+        rows: _builtins.int = ...,
+        cases: _builtins.int = ...,
+        doubt: _builtins.float = ...,
+        commonest: _builtins.str = ...,
+        versions: _abc.Iterable[_builtins.str] | None = ...,
+        changed: _abc.Iterable[_builtins.str] | None = ...,
+        is_first: _builtins.bool = ...,
+        compared_rows: _builtins.int = ...,
+        ranks: _builtins.bool = ...,
+        has_earlier: _builtins.bool = ...,
+        bands: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bands", b"bands", "cases", b"cases", "changed", b"changed", "commonest", b"commonest", "compared_rows", b"compared_rows", "doubt", b"doubt", "final", b"final", "has_earlier", b"has_earlier", "is_first", b"is_first", "key", b"key", "ranks", b"ranks", "rows", b"rows", "versions", b"versions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Pledge: _TypeAlias = Pledge  # noqa: Y015
+
+@_typing.final
+class MaskedFigures(_message.Message):
+    """a party's share of those totals, with noise; hmr_party/modes/ordinary/totalling.py lays it out"""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PARTIES_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    attempt: _builtins.str
+    """a digest of their keys"""
+    content: _builtins.str
+    """little-endian 64-bit integers that wrap, in hex"""
+    @_builtins.property
+    def parties(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """the masks cancel in the sum of all their shares"""
+
+    def __init__(
+        self,
+        *,
+        parties: _abc.Iterable[_builtins.str] | None = ...,
+        attempt: _builtins.str = ...,
+        content: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "content", b"content", "parties", b"parties"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MaskedFigures: _TypeAlias = MaskedFigures  # noqa: Y015
 
 @_typing.final
 class Tally(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class RightEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     LEARNER_FIELD_NUMBER: _builtins.int
     ROWS_SENT_FIELD_NUMBER: _builtins.int
@@ -1743,21 +1878,20 @@ class Tally(_message.Message):
     BALANCED_FINAL_FIELD_NUMBER: _builtins.int
     CONFUSION_FIELD_NUMBER: _builtins.int
     STALE_FIELD_NUMBER: _builtins.int
-    ALONE_RIGHT_FIELD_NUMBER: _builtins.int
-    SITE_RIGHT_FIELD_NUMBER: _builtins.int
     ROWS_SENT_ALL_RUNS_FIELD_NUMBER: _builtins.int
     LEFT_FIELD_NUMBER: _builtins.int
     HELD_BACK_GROUPS_FIELD_NUMBER: _builtins.int
-    COMMONEST_FIELD_NUMBER: _builtins.int
-    COMMONEST_ROWS_FIELD_NUMBER: _builtins.int
     JOINT_END_FIELD_NUMBER: _builtins.int
-    MEASURED_ROWS_FIELD_NUMBER: _builtins.int
     MEASUREMENTS_FIELD_NUMBER: _builtins.int
-    BANDS_FIELD_NUMBER: _builtins.int
     CAME_TRAINED_FIELD_NUMBER: _builtins.int
     EARLIER_VERSION_FIELD_NUMBER: _builtins.int
     BASES_FIELD_NUMBER: _builtins.int
     GATES_FIELD_NUMBER: _builtins.int
+    FINDINGS_FIELD_NUMBER: _builtins.int
+    HARM_FIELD_NUMBER: _builtins.int
+    RIGHT_FIELD_NUMBER: _builtins.int
+    PLEDGE_FIELD_NUMBER: _builtins.int
+    SHARE_FIELD_NUMBER: _builtins.int
     learner: _builtins.str
     rows_sent: _builtins.int
     """distinct rows"""
@@ -1770,22 +1904,12 @@ class Tally(_message.Message):
     """mean recall over the classes of the held-back rows"""
     balanced_initial: _builtins.float
     balanced_final: _builtins.float
-    alone_right: _builtins.float
-    """held-back rows right by one first model alone, as a mean over the parties' models"""
-    site_right: _builtins.int
-    """held-back rows right by this party's site.hmr"""
     rows_sent_all_runs: _builtins.int
     """distinct rows, over every run with this state folder"""
     held_back_groups: _builtins.int
     """with `group`, how many equal groups its held-back rows are worth"""
-    commonest: _builtins.str
-    """the class of most of its training rows"""
-    commonest_rows: _builtins.int
-    """held-back rows of that class"""
     joint_end: _builtins.str
     """as in Offer"""
-    measured_rows: _builtins.int
-    """the held-back rows behind the next two fields, rounded"""
     came_trained: _builtins.bool
     """its model may have seen its held-back rows"""
     earlier_version: _builtins.int
@@ -1794,6 +1918,8 @@ class Tally(_message.Message):
     """how many different ones it published in this run"""
     gates: _builtins.int
     """likewise"""
+    harm: _builtins.float
+    """if labels differ: the share of its own accuracy that the final model clearly loses, in quarters"""
     @_builtins.property
     def confusion(self) -> _containers.RepeatedCompositeFieldContainer[Global___Cell]:
         """only where the policy allows, and without small cells"""
@@ -1807,9 +1933,23 @@ class Tally(_message.Message):
         """the kinds of thing that its log shows to have left in this run"""
 
     @_builtins.property
-    def measurements(self) -> _containers.RepeatedCompositeFieldContainer[Global___Measurement]: ...
+    def measurements(self) -> _containers.RepeatedCompositeFieldContainer[Global___Measurement]:
+        """with noise, and only from a party with many cases, as `right` and `balanced_*` are"""
+
     @_builtins.property
-    def bands(self) -> _containers.RepeatedCompositeFieldContainer[Global___Band]: ...
+    def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]:
+        """one for each measure that the report may go by"""
+
+    @_builtins.property
+    def right(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """held-back rows right, with noise, by own, initial, final and site"""
+
+    @_builtins.property
+    def pledge(self) -> Global___Pledge: ...
+    @_builtins.property
+    def share(self) -> Global___MaskedFigures:
+        """once it has the others' pledges"""
+
     def __init__(
         self,
         *,
@@ -1825,28 +1965,25 @@ class Tally(_message.Message):
         balanced_final: _builtins.float | None = ...,
         confusion: _abc.Iterable[Global___Cell] | None = ...,
         stale: _abc.Iterable[_builtins.str] | None = ...,
-        alone_right: _builtins.float | None = ...,
-        site_right: _builtins.int | None = ...,
         rows_sent_all_runs: _builtins.int | None = ...,
         left: _abc.Iterable[_builtins.str] | None = ...,
         held_back_groups: _builtins.int | None = ...,
-        commonest: _builtins.str = ...,
-        commonest_rows: _builtins.int = ...,
         joint_end: _builtins.str = ...,
-        measured_rows: _builtins.int = ...,
         measurements: _abc.Iterable[Global___Measurement] | None = ...,
-        bands: _abc.Iterable[Global___Band] | None = ...,
         came_trained: _builtins.bool = ...,
         earlier_version: _builtins.int = ...,
         bases: _builtins.int = ...,
         gates: _builtins.int = ...,
+        findings: _abc.Iterable[Global___Finding] | None = ...,
+        harm: _builtins.float = ...,
+        right: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        pledge: Global___Pledge | None = ...,
+        share: Global___MaskedFigures | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right", "_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_held_back_groups", b"_held_back_groups", "_rows_sent_all_runs", b"_rows_sent_all_runs", "_site_right", b"_site_right", "alone_right", b"alone_right", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "delta", b"delta", "epsilon", b"epsilon", "held_back_groups", b"held_back_groups", "rows_sent_all_runs", b"rows_sent_all_runs", "site_right", b"site_right"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_held_back_groups", b"_held_back_groups", "_rows_sent_all_runs", b"_rows_sent_all_runs", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "delta", b"delta", "epsilon", b"epsilon", "held_back_groups", b"held_back_groups", "pledge", b"pledge", "rows_sent_all_runs", b"rows_sent_all_runs", "share", b"share"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right", "_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_held_back_groups", b"_held_back_groups", "_rows_sent_all_runs", b"_rows_sent_all_runs", "_site_right", b"_site_right", "alone_right", b"alone_right", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "bands", b"bands", "bases", b"bases", "came_trained", b"came_trained", "commonest", b"commonest", "commonest_rows", b"commonest_rows", "confusion", b"confusion", "delta", b"delta", "earlier_version", b"earlier_version", "epsilon", b"epsilon", "gates", b"gates", "held_back_groups", b"held_back_groups", "joint_end", b"joint_end", "learner", b"learner", "left", b"left", "measured_rows", b"measured_rows", "measurements", b"measurements", "rows_in_model", b"rows_in_model", "rows_received", b"rows_received", "rows_sent", b"rows_sent", "rows_sent_all_runs", b"rows_sent_all_runs", "site_right", b"site_right", "stale", b"stale", "summary_classes", b"summary_classes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_held_back_groups", b"_held_back_groups", "_rows_sent_all_runs", b"_rows_sent_all_runs", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "bases", b"bases", "came_trained", b"came_trained", "confusion", b"confusion", "delta", b"delta", "earlier_version", b"earlier_version", "epsilon", b"epsilon", "findings", b"findings", "gates", b"gates", "harm", b"harm", "held_back_groups", b"held_back_groups", "joint_end", b"joint_end", "learner", b"learner", "left", b"left", "measurements", b"measurements", "pledge", b"pledge", "right", b"right", "rows_in_model", b"rows_in_model", "rows_received", b"rows_received", "rows_sent", b"rows_sent", "rows_sent_all_runs", b"rows_sent_all_runs", "share", b"share", "stale", b"stale", "summary_classes", b"summary_classes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__alone_right: _TypeAlias = _typing.Literal["alone_right"]  # noqa: Y015
-    _WhichOneofArgType__alone_right: _TypeAlias = _typing.Literal["_alone_right", b"_alone_right"]  # noqa: Y015
     _WhichOneofReturnType__balanced_final: _TypeAlias = _typing.Literal["balanced_final"]  # noqa: Y015
     _WhichOneofArgType__balanced_final: _TypeAlias = _typing.Literal["_balanced_final", b"_balanced_final"]  # noqa: Y015
     _WhichOneofReturnType__balanced_initial: _TypeAlias = _typing.Literal["balanced_initial"]  # noqa: Y015
@@ -1861,10 +1998,6 @@ class Tally(_message.Message):
     _WhichOneofArgType__held_back_groups: _TypeAlias = _typing.Literal["_held_back_groups", b"_held_back_groups"]  # noqa: Y015
     _WhichOneofReturnType__rows_sent_all_runs: _TypeAlias = _typing.Literal["rows_sent_all_runs"]  # noqa: Y015
     _WhichOneofArgType__rows_sent_all_runs: _TypeAlias = _typing.Literal["_rows_sent_all_runs", b"_rows_sent_all_runs"]  # noqa: Y015
-    _WhichOneofReturnType__site_right: _TypeAlias = _typing.Literal["site_right"]  # noqa: Y015
-    _WhichOneofArgType__site_right: _TypeAlias = _typing.Literal["_site_right", b"_site_right"]  # noqa: Y015
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__alone_right) -> _WhichOneofReturnType__alone_right | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__balanced_final) -> _WhichOneofReturnType__balanced_final | None: ...
     @_typing.overload
@@ -1879,7 +2012,5 @@ class Tally(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__held_back_groups) -> _WhichOneofReturnType__held_back_groups | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rows_sent_all_runs) -> _WhichOneofReturnType__rows_sent_all_runs | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__site_right) -> _WhichOneofReturnType__site_right | None: ...
 
 Global___Tally: _TypeAlias = Tally  # noqa: Y015

@@ -29,22 +29,30 @@ class OwnScores:
     classes: Sequence[str]  # empty in a file from before format 3, which has the schema's
     y: Array  # counts through the classes, as the probabilities' columns do
     groups: Array | None  # a number for each row, which its copies and its group share
-    probabilities: dict[str, Array]  # of `own`, the party's first model; `final`, model.hmr; and `site`, site.hmr
+    probabilities: dict[str, Array]  # of `own`, `final`, `site` and perhaps `outsider`; see `scorecard`
+    initial: tuple[int, int, float] | None = None  # the first combination: rows right, rows, and balanced accuracy
 
     @staticmethod
-    def of(run: str, party: str, labels: Array, groups: Array, answers: Mapping[str, Answers]) -> "OwnScores":
+    def of(
+        run: str,
+        party: str,
+        labels: Array,
+        groups: Array,
+        answers: Mapping[str, Answers],
+        initial: tuple[int, int, float] | None = None,
+    ) -> "OwnScores":
         classes = sorted_labels({*labels, *(label for each in answers.values() for label in each.classes)})
         places = {label: place for place, label in enumerate(classes)}
         tables = {name: np.zeros((len(labels), len(classes))) for name in answers}
         for name, each in answers.items():
             tables[name][:, [places[label] for label in each.classes]] = each.probabilities
         y = np.array([places[label] for label in labels])
-        return OwnScores(run, party, classes, y, np.unique(groups, return_inverse=True)[1], tables)
+        return OwnScores(run, party, classes, y, np.unique(groups, return_inverse=True)[1], tables, initial)
 
     def save(self, folder: Path) -> None:
         given = self.probabilities | {"y": self.y, "groups": self.groups}
         arrays = {name: np.asarray(array, np.float32) for name, array in given.items()}
-        content = pack(arrays, run=self.run, party=self.party, classes=list(self.classes))
+        content = pack(arrays, run=self.run, party=self.party, classes=list(self.classes), initial=self.initial)
         files.write(folder / OWN_SCORES_FILE, content, owner_only=True)
 
     @staticmethod
@@ -56,7 +64,8 @@ class OwnScores:
         try:
             arrays, fields = unpack(files.read(path))
             y, groups = arrays.pop("y").astype(int), arrays.pop("groups", None)
-            found = OwnScores(fields["run"], fields["party"], fields.get("classes", ()), y, groups, arrays)
+            classes, initial = fields.get("classes", ()), fields.get("initial")
+            found = OwnScores(fields["run"], fields["party"], classes, y, groups, arrays, initial)
         except (Refused, KeyError) as error:
             raise InputError(f"cannot read {path} ({error}); delete it to get a report without it") from None
         return found if found.run == run else None

@@ -6,8 +6,10 @@ from pydantic import Field
 
 from hmr_common.agreement.artefacts import Artefact
 from hmr_common.formats import Since, Stored, only_adds_fields
+from hmr_common.measures.totals import HeldBackTotals
 from hmr_common.protocol.messages import Status, Tally
 from hmr_common.records import Record
+from hmr_party.state.shared_formats import with_totals
 
 SHARED_FILE = "shared.json"
 
@@ -23,7 +25,7 @@ class Contribution(Record):
 
 
 class Shared(Stored):
-    MIGRATIONS = (only_adds_fields, only_adds_fields)
+    MIGRATIONS = (only_adds_fields, only_adds_fields, with_totals)
 
     status: Status
     tallies: dict[str, Tally]
@@ -31,3 +33,4 @@ class Shared(Stored):
     earlier_classes: Annotated[tuple[str, ...], Since(2)] = ()  # before an update
     released: Annotated[dict[str, Contribution], Since(2)] = Field(default_factory=dict)
     date: Annotated[str, Since(3)] = ""  # on which the run ended, in UTC
+    totals: HeldBackTotals | None = None

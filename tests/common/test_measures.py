@@ -5,18 +5,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, logit
+from scipy.stats import norm
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 
 from hmr.predict import curves
 from hmr.predict.depth import in_depth
-from hmr.predict.gains import word_for
 from hmr.predict.metrics import fitting_measure
-from hmr_common.measures.bands import as_rows, bands_of
+from hmr_common.measures.bands import RISKS, Bands, band_of
 from hmr_common.measures.estimates import Estimate, mean_of
 from hmr_common.measures.judging import MEASURES, Answers, Cases
-from hmr_common.measures.scorecard import fit_to_share
-from hmr_common.protocol.messages import Measurement
+from hmr_common.measures.verdicts import word_for
 
 seeds = st.integers(0, 2**32)
 
@@ -98,14 +97,6 @@ def test_the_four_words(value, margin, word):
     assert word_for(Estimate(value, margin / 1.96)) == word
 
 
-@given(st.floats(-1, 1), st.floats(0, 0.5), st.integers(1, 128))
-def test_a_shared_figure_keeps_its_interval_and_few_digits(value, error, freedom):
-    shared = fit_to_share(Measurement(measure="auc", model="own", value=value, error=error, freedom=freedom))
-    assert abs(shared.value - value) <= max(error / 4, 0.0005) + 1e-9
-    assert shared.error == pytest.approx(max(error, 0.00033), rel=0.11)
-    assert error < 0.02 or round(shared.value, 2) == shared.value
-
-
 def test_a_mean_of_independent_estimates():
     mean = mean_of([Estimate(0.1, 0.04, 5), Estimate(0.3, 0.04, 5)])
     assert (mean.value, mean.error, mean.freedom) == pytest.approx((0.2, 0.04 / 2**0.5, 10))
@@ -124,33 +115,32 @@ def test_the_calibration_slope_undoes_a_stretch_of_the_log_odds(stretch):
     assert low < 1 / stretch < high < 1.25 * low
 
 
-@given(seeds, st.integers(1, 300), st.integers(5, 23), st.integers(1, 8))
-def test_every_band_has_enough_groups(seed, rows, least, size):
-    rng = np.random.default_rng(seed)
-    chances, groups = (
-        expit(np.arange(rows) / 30 - 5),
-        rng.permutation(rows) // size if seed % 2 else np.arange(rows) // size,
-    )
-    bands = bands_of("ill", True, chances, groups, least)
-    assert bool(bands) == (len(set(groups)) >= least)
-    assert all(band.rows % 5 == 0 for band in bands)
-    assert not bands or abs(sum(band.rows for band in bands) - rows) <= 2
-    assert all(band.rows + 2 >= least for band in bands)
-    if size > 1 and not seed % 2:
-        assert all(band.rows + 2 >= (least - 2) * size for band in bands)
+def banded(chances, inside, noise):
+    rows, cases = (np.bincount(band_of(each), minlength=len(RISKS)) for each in (chances, chances[inside]))
+    cases = cases + noise * (rows > 0)
+    return Bands(label="x", inside=cases.tolist(), outside=(rows - cases).tolist(), noise=(1.0 * (rows > 0)).tolist())
 
 
-def test_bands_of_small_sites_give_the_auc_of_all_their_rows():
-    rng, errors, inside = np.random.default_rng(0), [], np.arange(150) < 14
+def test_bands_give_the_auc_of_all_the_rows():
+    rng, errors, inside = np.random.default_rng(0), [], np.arange(3000) < 280
     for _ in range(20):
-        sites = [expit(shift + 1.1 * inside + rng.normal(size=150)) for shift in rng.normal(-2.5, 0.7, 20)]
-        sides = [(side, np.flatnonzero(inside == side)) for side in (True, False)]
-        bands = [band for site in sites for side, rows in sides for band in bands_of("x", side, site[rows], rows, 10)]
-        chances, made_up_inside = as_rows(bands)
-        exact = roc_auc_score(np.tile(inside, 20), np.concatenate(sites))
-        errors.append(roc_auc_score(made_up_inside, chances) - exact)
-        assert logit(chances).std() == pytest.approx(logit(np.concatenate(sites)).std(), rel=0.03)
+        chances = expit(-2.5 + 1.1 * inside + rng.normal(0, 1.2, 3000))
+        bands = banded(chances, inside, 0)
+        errors.append(bands.auc().value - roc_auc_score(inside, chances))
+        made_up, made_up_inside = bands.as_rows()
+        assert (len(made_up), made_up_inside.sum()) == (3000, 280)
+        assert logit(made_up).std() == pytest.approx(logit(chances).std(), rel=0.03)
     assert np.abs(errors).mean() < 0.004
+
+
+def test_the_interval_of_an_auc_from_bands_allows_for_their_noise():
+    rng, inside, covered, cases = np.random.default_rng(0), np.arange(600) < 40, [], []
+    for _ in range(300):
+        bands = banded(expit(-3 + inside + rng.normal(size=600)), inside, rng.normal(size=len(RISKS)))
+        covered.append(bands.auc().low <= norm.cdf(0.5**0.5) <= bands.auc().high)
+        cases.append(bands.as_rows()[1].sum())
+    assert 0.92 < np.mean(covered) < 0.99
+    assert np.mean(cases) == pytest.approx(40, abs=1)
 
 
 @given(seeds, st.integers(20, 400), st.integers(1, 4))

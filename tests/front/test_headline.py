@@ -8,7 +8,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from hmr.cli.showing import show_result
 from hmr.report import headline
-from tests.support.data import result, ring, simulate
+from tests.support.data import own_entry, result, ring, simulate, three
 
 
 def rare(rows, seed):
@@ -19,11 +19,11 @@ def rare(rows, seed):
 
 
 def test_the_headline_compares_with_what_a_party_had(capsys):
-    found = simulate(budget=0, out="out")
+    found = simulate(three(rows=300), budget=0, out="out")  # so many that the noise on a total is small
     summary = found.summary
     # Each model gets its own party's rows right, near enough, and none of the others'.
     assert summary["alone"]["accuracy"] == pytest.approx(1 / 3, abs=0.02)
-    assert all(party["site"]["accuracy"] > 0.9 for party in summary["parties"])
+    assert all(own_entry(party["name"])["site"]["accuracy"] > 0.9 for party in summary["parties"])
     show_result(summary, Path("out"))
     shown = capsys.readouterr()
     assert (
@@ -50,7 +50,8 @@ def test_a_rare_class_is_named_and_each_partys_figures_stay_with_it():
         own = result(folder)["own_rows"]
         assert own["party"] == party["name"]
         for model in ("own", "final", "site"):
-            assert own[model]["accuracy"] == party[model]["accuracy"]
+            assert own[model]["accuracy"] == own_entry(party["name"])[model]["accuracy"]
+            assert party[model] is None
             assert own[model]["auc"] > 0.7
         page = (folder / "report.html").read_text()
         assert f"{own['site']['log_loss']:.3f}" in page

@@ -13,9 +13,9 @@ from sklearn.metrics import log_loss, roc_auc_score
 import hmr
 from hmr.cli.showing import show_result
 from hmr.report import advice
-from hmr_party.state.own_scores import OwnScores
+from hmr_party.modes.ordinary.blurring import ROW_NOISE
 from hmr_party.state.shared import Shared
-from tests.support.data import result, ring, simulate, sql, three
+from tests.support.data import own_entry, result, ring, simulate, sql, three
 from tests.support.wards import text_of, ward
 
 QUICK = {"budget": 0, "tuning": {"steps": 30, "tree_rounds": 0}, "out": "out"}
@@ -29,9 +29,13 @@ def auc(model, rows):
     return roc_auc_score(rows["label"] == "died", model.predict_proba(rows)[:, 0])
 
 
-def tallies():
+def shared_file():
     path = next(Path("out/parties").glob("*/shared.json"))
-    return Shared.from_bytes(path.read_bytes(), path).tallies
+    return Shared.from_bytes(path.read_bytes(), path)
+
+
+def tallies():
+    return shared_file().tallies
 
 
 def holds(interval, value):
@@ -39,7 +43,7 @@ def holds(interval, value):
 
 
 def test_a_rare_outcome_leads_with_the_auc_and_a_site_with_a_poor_model_gains(capsys):
-    stump = hmr.Party(ward(3000, 0), model="forest", options={"n_estimators": 1, "max_depth": 1})
+    stump = hmr.Party(ward(4500, 0), model="forest", options={"n_estimators": 1, "max_depth": 1})
     found = simulate({"weak": stump, "large": ward(9000, 1), "tiny": ward(60, 2)}, **QUICK)
     summary, fresh = found.summary, ward(30_000, 9)
     quality, parties = summary["quality"], parties_of(summary)
@@ -48,16 +52,16 @@ def test_a_rare_outcome_leads_with_the_auc_and_a_site_with_a_poor_model_gains(ca
     assert holds(quality["auc_interval"], auc(found.model, fresh))
     assert holds(quality["log_loss_interval"], log_loss(fresh["label"], found.model.predict_proba(fresh)))
     assert quality["log_loss"] < quality["rates_log_loss"]
-    assert sorted(quality["auc_of"]) == ["large", "weak"]
+    assert sorted(quality["auc_of"]) == ["large", "tiny", "weak"]
     words = {name: party["verdict"]["word"] for name, party in parties.items()}
     assert (words["weak"], words["tiny"]) == ("gains", "too few cases to tell")
     assert words["large"] in ("no difference", "loses")  # the weak model can only harm it
     for name in ("weak", "large"):
-        verdict, folder = parties[name]["verdict"], Path("out/parties", name)
+        verdict, folder = own_entry(name)["verdict"], Path("out/parties", name)
         joined, alone = (auc(hmr.load(folder / file), fresh) for file in (verdict["file"], "own.hmr"))
         assert holds(verdict["interval"], joined - alone)
     assert parties["large"]["gives"]["interval"][0] > 0.05 > abs(parties["tiny"]["gives"]["gain"])
-    assert holds(parties["weak"]["as_outsider"]["interval"], auc(found.model, fresh))
+    assert holds(own_entry("weak")["as_outsider"]["interval"], auc(found.model, fresh))
     top = text_of(found.report.partition("<h2>")[0])
     assert top.index(f"{quality['auc']:.3f}") < top.index(f"{found.accuracy:.1%}")
     assert all(text in top for text in ("Model version 1", summary["date"], "Always answering 'lived'"))
@@ -75,7 +79,7 @@ def test_a_site_whose_cases_go_the_other_way_is_never_told_that_it_gains():
     party = parties_of(found.summary)["odd"]
     assert party["verdict"]["word"] != "gains"
     assert party["verdict"]["use"] != "model.hmr"
-    assert party["as_outsider"]["interval"][1] < 0.5
+    assert own_entry("odd")["as_outsider"]["interval"][1] < 0.5
     advised = float(re.search(r"--threshold died=([\d.]+)", Path("out/parties/odd/report.html").read_text())[1])
     risks = hmr.load("out/parties/odd/site.hmr").predict_proba(ward(5000, 9, sign=-1))[:, 0]
     assert advised == pytest.approx(risks.mean(), rel=0.15)
@@ -108,7 +112,8 @@ def test_a_model_that_came_trained_gets_no_verdict_and_flatters_no_other():
     afresh = simulate(
         parties | {"seen": hmr.Party(rows, model=forest, trained=False)}, **QUICK | {"budget": 1}, update=True
     )
-    assert parties_of(afresh.summary)["seen"]["verdict"]["gain"] is not None
+    assert parties_of(afresh.summary)["seen"]["verdict"]["use"] == "site.hmr"
+    assert own_entry("seen")["verdict"]["gain"] is not None
     assert sorted(afresh.summary["against_earlier"]["parties"]) == ["north", "south"]
     tested = simulate(parties, test=ward(2000, 3), **QUICK | {"out": "tested"}).summary
     assert parties_of(tested)["seen"]["verdict"]["word"] == "gains"
@@ -120,8 +125,10 @@ def test_a_party_that_lacks_most_classes_is_judged_on_all_the_cases():
     for party in summary["parties"]:
         verdict = party["verdict"]
         assert (verdict["word"], verdict["on"], verdict["use"]) == ("gains", "all", "model.hmr")
-        right_at_home = party["own"]["accuracy"] * party["own"]["rows"]  # and nowhere else
-        assert verdict["alone"] == pytest.approx(right_at_home / summary["final"]["rows"], abs=0.01)
+        own = own_entry(party["name"])["own"]
+        right_at_home = own["accuracy"] * own["rows"]  # and nowhere else
+        noise = 2 * ROW_NOISE  # of the level and of the gain, from each of which it is worked out
+        assert verdict["alone"] * summary["final"]["rows"] == pytest.approx(right_at_home, abs=3 * noise)
         assert verdict["on_own_cases"]["word"] != "gains"
         assert party["as_outsider"] is None
         assert party["gives"]["interval"][0] > 0
@@ -153,12 +160,13 @@ def test_the_shared_figures_obey_the_minimums_and_the_policy():
     parties["unwilling"] = hmr.Party(rows.assign(agreed="no"), policy={"consent_column": "agreed"})
     parties["grouped"] = hmr.Party(rows.assign(agreed=np.arange(1500) // 60), group="agreed")
     simulate(parties, **QUICK)
-    shared = tallies()
-    assert min(band.rows for band in shared["plain"].bands) == 10
-    assert {each.measure for each in shared["strict"].measurements} == {"accuracy", "log_loss"}
-    assert {name for name, tally in shared.items() if tally.bands} == {"plain"}
-    assert {name for name, tally in shared.items() if tally.measurements} == {"plain", "strict", "no_counts"}
-    assert all(("bands" in tally.left) == bool(tally.bands) for tally in shared.values())
+    totals, shared = shared_file().totals, tallies()
+    assert set(totals.compared) == {name for name, tally in shared.items() if tally.findings}
+    assert set(totals.compared) == {"plain", "strict", "no_counts"}
+    assert set(totals.ranked) == {"plain", "no_counts"}
+    assert (
+        set(totals.banded) == {name for name, tally in shared.items() if "bands" in tally.left} == {"plain", "strict"}
+    )
     assert result("out/parties/barred")["own_rows"]["verdict"]["gain"] is not None
 
 
@@ -169,37 +177,19 @@ def test_no_figure_is_about_one_person_or_counts_a_barred_class():
     simulate({"few": hmr.Party(visits, group="person"), "barring": barring}, **QUICK | {"holdout": 0.1})
     assert 0 < result("out/parties/few")["own_rows"]["final"]["rows"] < 5 * 16
     assert parties_of(result("out"))["few"]["final"] is None
-    assert not tallies()["few"].commonest
+    assert not tallies()["few"].pledge
     assert {cell.label for cell in tallies()["barring"].confusion} == {"bravo", "charlie"}
 
 
 def test_a_decline_that_goes_by_its_line_keeps_a_held_back_row_out_too():
     rows = ward(600, 0, start=0)
     simulate({"only": rows}, **QUICK)
-    everyone = tallies()["only"].measured_rows
+    everyone = tallies()["only"].pledge.compared_rows
     for line, label in enumerate(rows["label"][:300], 1):
         values = f"edited {line}", str(line), label
         sql("out/parties/only/state.db", "INSERT INTO reviews VALUES (NULL, ?, ?, ?, '[]', 'declined', '')", *values)
     simulate({"only": rows}, **QUICK, new_run=True)
-    assert 0.3 * everyone < tallies()["only"].measured_rows < 0.7 * everyone
-
-
-def test_a_lone_row_without_consent_is_left_out_with_nine_others():
-    def shared(rows, agreed):
-        party = hmr.Party(rows.assign(agreed=agreed), policy={"consent_column": "agreed"})
-        found = simulate({"only": party}, **QUICK, new_run=Path("out").exists())
-        return tallies()["only"], found.summary["final"]["rows"]
-
-    rows = ward(1500, 0, start=-1.5)
-    everyone, counted = shared(rows, "yes")
-    path = Path("out/parties/only/shared.json")
-    scores = OwnScores.load(path.parent, Shared.from_bytes(path.read_bytes(), path).status.run)
-    chances = hmr.load("out").predict_proba(rows)[:, 0]
-    held = np.flatnonzero(np.isclose(chances[:, None], scores.probabilities["final"][:, 0], rtol=1e-7, atol=0).any(1))
-    one = np.arange(1500) == held[chances[held].argmax()]
-    without, _ = shared(rows, np.where(one, "no", "yes"))
-    assert abs(everyone.measured_rows - counted) <= 2
-    assert abs(without.measured_rows - (counted - 10)) <= 2
+    assert 0.3 * everyone < tallies()["only"].pledge.compared_rows < 0.7 * everyone
 
 
 @pytest.mark.parametrize("tested", [False, True], ids=["held back", "test rows"])
@@ -227,8 +217,8 @@ def test_a_private_run_tells_each_party_alone_whether_it_did_better(capsys):
     assert auc(hmr.load("out/parties/odd/own.hmr"), ward(5000, 9, sign=-1)) > 0.75
     assert Path("out/parties/odd/own.hmr").stat().st_mode & 0o777 == 0o600
     assert "odd loses" in text_of(Path("out/parties/odd/report.html").read_text())
-    assert (found.summary["quality"], {party["verdict"] for party in found.summary["parties"]}) == (None, {None})
-    assert not any(tally.measurements or tally.bands for tally in tallies().values())
+    assert {party["verdict"] for party in found.summary["parties"]} == {None}
+    assert not any(tally.measurements or tally.findings or tally.pledge for tally in tallies().values())
     assert "odd loses" not in text_of(found.report)
     show_result(found.summary, Path("out"))
     assert "does not cover that table" in capsys.readouterr().out
@@ -244,16 +234,10 @@ def test_sites_with_next_to_no_cases_still_show_that_they_gain_on_average():
         )
         for file in ("own.hmr", "site.hmr")
     }
-    assert (mean["parties"], mean["alone"]) == (11, None)
+    assert mean["parties"] == 11
     assert holds(mean["interval"], losses["own.hmr"] - losses["site.hmr"])
     assert "With site.hmr, its log loss shows a gain of" in text_of(found.report)
-    for name, tally in tallies().items():
-        cases = next(
-            (c["rows"] for c in result(f"out/parties/{name}")["own_rows"]["final"]["classes"] if c["label"] == "died"),
-            0,
-        )
-        shared = {(each.measure, each.model, each.against) for each in tally.measurements}
-        assert (shared == {("log_loss", "site", "own")}) == (cases < 5)
+    assert not any(tally.measurements or tally.right for name, tally in tallies().items() if name != "large")
 
 
 def test_on_shuffled_labels_nobody_gains():
@@ -261,12 +245,12 @@ def test_on_shuffled_labels_nobody_gains():
     shuffled = [rows.assign(label=np.random.default_rng(0).permutation(rows["label"])) for rows in parties]
     summary = simulate(shuffled, **QUICK).summary
     assert "gains" not in {party["verdict"]["word"] for party in summary["parties"]}
-    assert pd.Series([party["verdict"]["gain"] for party in summary["parties"]]).notna().all()
+    assert pd.Series([own_entry(party["name"])["verdict"]["gain"] for party in summary["parties"]]).notna().all()
 
 
 @pytest.mark.parametrize("shuffled", [True, False])
 def test_a_fall_in_log_loss_is_called_a_gain_only_if_the_model_is_of_use(shuffled):
-    parties = [ward(500, seed, columns=12) for seed in range(6)]
+    parties = [ward(500, seed, columns=12) for seed in range(10)]
     if shuffled:
         parties = [rows.assign(label=np.random.default_rng(0).permutation(rows["label"])) for rows in parties]
     found = simulate(parties, **QUICK, model="forest")
@@ -275,9 +259,10 @@ def test_a_fall_in_log_loss_is_called_a_gain_only_if_the_model_is_of_use(shuffle
     assert ("own models fit noise" in page, "That is a clear gain" in page) == (shuffled, not shuffled)
 
 
-def test_the_average_party_is_the_mean_of_the_rounded_verdicts():
+def test_the_average_party_is_near_the_mean_of_the_parties_own_figures():
     found = simulate([ward(500 + 300 * seed, seed) for seed in range(4)], **QUICK)
-    verdicts, mean = [party["verdict"] for party in found.summary["parties"]], found.summary["mean_gain"]["auc"]
-    assert mean["alone"] == pytest.approx(np.mean([verdict["alone"] for verdict in verdicts]), abs=1e-4)
-    assert mean["gain"] == pytest.approx(np.mean([verdict["gain"] for verdict in verdicts]), abs=1e-4)
-    assert "A party rounds what it shares" in text_of(found.report)
+    verdicts = [own_entry(party["name"])["verdict"] for party in found.summary["parties"]]
+    mean = found.summary["mean_gain"]["auc"]
+    margin = mean["interval"][1] - mean["gain"]
+    assert mean["gain"] == pytest.approx(np.mean([verdict["gain"] for verdict in verdicts]), abs=margin / 2)
+    assert "Shared figures have a little noise" in text_of(found.report)

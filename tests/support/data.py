@@ -67,6 +67,11 @@ def result(folder):
     return json.loads(Path(folder, "result.json").read_text())
 
 
+def own_entry(name, out="out"):
+    """A party's entry in its own result, which has its exact figures."""
+    return next(party for party in result(Path(out, "parties", name))["parties"] if party["name"] == name)
+
+
 def sql(path, statement, *values):
     with closing(sqlite3.connect(path, timeout=30)) as connection, connection:
         return connection.execute(statement, values).fetchall()

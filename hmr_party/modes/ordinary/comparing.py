@@ -1,95 +1,138 @@
-"""What a party tells its peers of how the models compare on its held-back rows.
+"""How the models compare on a party's held-back rows. The figures are exact, so only verdicts leave as they are.
 
-The figures rest only on rows that the policy lets count, and on at least `min_summary_rows` cases. A class needs half
-as many to be in an AUC, and all of them to have bands. A party with next to no cases of its outcome gives only how much
-the log loss falls. That says little by itself, but the mean over many small parties is what shows whether they gain.
+They rest only on rows that the policy lets count, and on at least `min_summary_rows` cases. A class needs half as many
+to be in an AUC.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from hmr_common import limits, logs
+from hmr_common import logs
 from hmr_common.errors import HmrError
-from hmr_common.measures import scorecard
-from hmr_common.measures.bands import bands_of
-from hmr_common.measures.judging import ACCURACY, AUC, LOG_LOSS, MEASURES, Answers, Cases, Judged
-from hmr_common.measures.scorecard import ALONE, EARLIER, FINAL, OWN, RATES, SITE, WITHOUT, gains, levels
+from hmr_common.measures.bands import RISKS, band_of
+from hmr_common.measures.judging import ACCURACY, AUC, LOG_LOSS, Answers, Cases, Judged
+from hmr_common.measures.scorecard import (
+    ALONE,
+    EARLIER,
+    FINAL,
+    LEAST_CASES,
+    OUTSIDER,
+    OWN,
+    RATES,
+    SITE,
+    WITHOUT,
+    Scorecard,
+    gains,
+    levels,
+    on_own_cases,
+)
+from hmr_common.measures.verdicts import LOSES, finding_on_own_cases, word_for
 from hmr_common.model.answering import alone, together, without_each
 from hmr_common.model.parts import Published
 from hmr_common.model.scoring import Scorer
 from hmr_common.model.versions import earlier_model
 from hmr_common.names import lacks_many_classes
-from hmr_common.protocol.messages import Band, Measurement
+from hmr_common.protocol.messages import Finding, Measurement
 from hmr_common.rows import Array, Labelled
 from hmr_party.modes.ordinary.context import Context
+from hmr_party.modes.ordinary.totalling import banded_classes
 from hmr_party.state.stores import RunStore
 
-SMALLEST_CELL = 5
-
-
-def without_odd_rows(y: Array, groups: Array) -> Array:
-    """Which rows a shared figure may count. One that took in a few odd cases would show how each of them fared."""
-    classes_of_cases = np.unique(np.c_[y, np.unique(groups, return_inverse=True)[1]], axis=0)[:, 0]
-    small = np.bincount(classes_of_cases)[y] < SMALLEST_CELL
-    return np.asarray(~small | (len(set(groups[small])) >= SMALLEST_CELL))
+_HARM_STEP = 0.25
 
 
 class Comparison:
-    """`data` are held-back rows, `places` where they stand among all of those, and `scorer` scores them."""
+    """`data` are held-back rows, `places` where they stand among all of those, and `scorer` scores them.
 
-    def __init__(self, context: Context, data: Labelled, places: Array, scorer: Scorer) -> None:
+    `answers` are those of the party's three files, and `models` make up the final one.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        data: Labelled,
+        places: Array,
+        scorer: Scorer,
+        answers: Mapping[str, Answers],
+        models: Sequence[Published],
+    ) -> None:
         briefing = context.briefing
-        self._context, self._data, self._scorer = context, data, scorer
+        self._context, self._data, self._scorer, self._models = context, data, scorer, models
         self._schema, self._policy = briefing.setup.schema, briefing.setup.settings.policy
-        self._groups = briefing.local.held_back_keys[places]
-        may_count = context.permissions.held_back_may_count()[places]
-        self._rows = self._usable(may_count, without_odd_rows)
-        # Figures from the survivors alone would mislead. A difference over all the rows tells little of any count.
-        self._gains_only = len(set(data.y[self._rows])) < min(len(briefing.local.classes), 2)
-        if self._gains_only:
-            self._rows = self._usable(may_count, lambda y, groups: np.ones(len(y), bool))
-        keeps_a_class_home = self._gains_only and bool(self._policy.never_classes)
-        if keeps_a_class_home or len(set(self._groups[self._rows])) < self._policy.min_summary_rows:
-            self._rows = self._rows[:0]
+        self._rows = np.flatnonzero(context.permissions.held_back_may_count()[places])
         self._labels = np.array(self._schema.classes, object)[data.y[self._rows]]
-        least_of_a_class = max(SMALLEST_CELL, self._policy.min_summary_rows // 2, self._policy.min_category_rows)
-        self._cases = Cases(self._labels, self._groups[self._rows], least_of_a_class)
-
-    def _usable(self, may_count: Array, counted_among: Callable[[Array, Array], Array]) -> Array:
-        """The places of the rows that the figures rest on."""
-        counted = counted_among(self._data.y, self._groups)  # by figures that do not go by the policy
-        usable = counted & may_count
-        if (counted != usable).any():
-            # The difference from those figures must rest on enough cases too, so some others are left out as well.
-            lacking = self._policy.min_summary_rows - len(set(self._groups[counted & ~usable]))
-            keys = self._context.briefing.secret_rng("left out").permutation(np.unique(self._groups[usable]))
-            usable &= ~np.isin(self._groups, keys[: max(lacking, 0)])
-        rows = np.flatnonzero(usable)
-        return np.asarray(rows[counted_among(self._data.y[rows], self._groups[rows])])
+        least_of_a_class = max(LEAST_CASES, self._policy.min_summary_rows // 2, self._policy.min_category_rows)
+        groups = briefing.local.held_back_keys[places][self._rows]
+        self._cases = Cases(self._labels, groups, least_of_a_class)
+        self._judged: dict[str, Judged] = {}
+        self._without: dict[str, Judged] = {}
+        self.final, self.rows = answers[FINAL], len(self._rows)
+        self.outsider: Answers | None = None  # of the other parties' models together
+        # Figures from the survivors alone would mislead.
+        allowed = set(briefing.local.classes) - {self._schema.classes[y] for y in context.permissions.barred}
+        keeps_the_outcome_home = len(allowed) < min(len(briefing.local.classes), 2)
+        self.is_shared = (
+            self._policy.comparisons
+            and not keeps_the_outcome_home
+            and len(set(groups)) >= self._policy.min_summary_rows
+        )
+        for party, without in without_each(scorer, models):
+            if party == briefing.name:
+                self.outsider = without
+            if self.is_shared:
+                self._without[party] = self._judge(without)
+        if self.is_shared:
+            self._judged = {model: self._judge(each) for model, each in answers.items()}
 
     def _judge(self, answers: Answers) -> Judged:
         return self._cases.judge(answers[self._rows])
 
-    def for_the_tally(
-        self, own: Answers, final: Answers, site: Answers, models: Sequence[Published]
-    ) -> dict[str, object]:
-        if not len(self._rows) or not self._policy.comparisons:
-            return {}
-        judged = self._judge(final)
-        earlier_version, measurements = self._against_earlier(judged, [LOG_LOSS] if self._gains_only else MEASURES)
-        if self._gains_only:
-            measurements += gains(SITE, self._judge(site), OWN, self._judge(own), [LOG_LOSS])
-        else:
-            measurements += scorecard.on_own_cases(self._judge(own), judged, self._judge(site))
-            measurements += levels(RATES, self._judge(self._rates()), [LOG_LOSS])
-            measurements += self._of_each_party(judged, models)
-        return {
-            "measured_rows": SMALLEST_CELL * round(len(self._rows) / SMALLEST_CELL),
-            "measurements": tuple(map(scorecard.fit_to_share, measurements)),
-            "bands": () if self._gains_only else tuple(self._bands(final[self._rows])),
-            "earlier_version": earlier_version,
-        }
+    @property
+    def _measures(self) -> list[str]:
+        """Those that a verdict may go by. Rows of one class have no AUC."""
+        if len(self._context.briefing.local.classes) < 2:
+            return [ACCURACY]
+        if len(self._schema.classes) == 2:
+            return [AUC]
+        return [AUC, ACCURACY]
+
+    def _on_own_cases(self) -> list[Measurement]:
+        return on_own_cases(self._judged[OWN], self._judged[FINAL], self._judged[SITE])
+
+    def findings(self) -> tuple[Finding, ...]:
+        card = Scorecard.of(self._on_own_cases())
+        return tuple(finding_on_own_cases(card, measure) for measure in self._measures)
+
+    def harm(self) -> float:
+        """The share of its own model's accuracy that the final one clearly loses, where labels may be coded apart."""
+        own, gain = self._judged[OWN].level(ACCURACY), self._judged[FINAL].gain_over(self._judged[OWN], ACCURACY)
+        assert own and gain
+        have_the_same_labels = len({frozenset(model.manifest.classes) for model in self._models}) == 1
+        if have_the_same_labels or word_for(gain) != LOSES:
+            return 0.0
+        return _HARM_STEP * round(-gain.value / own.value / _HARM_STEP)
+
+    def by_itself(self) -> list[Measurement]:
+        """What stands beside the verdicts of a party that shows its own figures."""
+        own, found = self._judged[OWN], []
+        for finding in self.findings():
+            judged, model = self._judged[finding.model], finding.model
+            found += levels(model, judged, [finding.measure])
+            found += gains(model, judged, OWN, own, [finding.measure, LOG_LOSS])
+        return list(dict.fromkeys([*found, *self._as_outsider()]))
+
+    def for_the_totals(self) -> list[Measurement]:
+        own, final, site = (self._judged[model] for model in (OWN, FINAL, SITE))
+        return [
+            *levels(FINAL, final),
+            *levels(SITE, site),
+            *gains(SITE, site, OWN, own),
+            *levels(RATES, self._judge(self._rates()), [LOG_LOSS]),
+            *self._as_outsider(),
+            *self._of_each_party(final),
+        ]
 
     def _rates(self) -> Answers:
         briefing, classes = self._context.briefing, self._schema.classes
@@ -98,18 +141,35 @@ class Comparison:
         shares = 2 ** (np.rint(2 * np.log2((counts + 0.5) / (counts.max() + 0.5))) / 2)
         return Answers.of(np.tile(shares, (len(self._data), 1)), classes)
 
-    def _of_each_party(self, final: Judged, models: Sequence[Published]) -> Iterator[Measurement]:
-        for party, answers in without_each(self._scorer, models):
-            without = self._judge(answers)
-            yield from gains(FINAL, final, WITHOUT, without, [AUC, ACCURACY], party)
-            if party == self._context.briefing.name:
-                yield from levels(WITHOUT, without, [AUC, ACCURACY], party)
-        for model in models:
+    def _holders(self) -> Counter[str]:
+        return Counter(label for model in self._models for label in model.manifest.classes)
+
+    def _measures_of_giving(self) -> list[str]:
+        """A class that one party alone has shows only in the accuracy."""
+        if 1 in self._holders().values():
+            return [ACCURACY]
+        return [AUC] if len(self._schema.classes) == 2 else [AUC, ACCURACY]
+
+    def _as_outsider(self) -> list[Measurement]:
+        """How the others' models do on the party's cases. They must know one of its classes."""
+        briefing, holders, measures = self._context.briefing, self._holders(), self._measures_of_giving()
+        without = self._without.get(briefing.name)
+        if not without or all(holders[label] < 2 for label in briefing.local.classes):
+            return []
+        return levels(OUTSIDER, without, measures) + gains(OUTSIDER, without, FINAL, self._judged[FINAL], measures)
+
+    def _of_each_party(self, final: Judged) -> Iterator[Measurement]:
+        """What a party gives is measured on the others' rows, unless some class is at one party alone."""
+        has_lone_classes, measures = 1 in self._holders().values(), self._measures_of_giving()
+        for party, without in self._without.items():
+            if has_lone_classes or party != self._context.briefing.name:
+                yield from gains(FINAL, final, WITHOUT, without, measures, party)
+        for model in self._models:
             if lacks_many_classes(model.manifest.classes, self._schema.classes):
                 by_itself = self._judge(alone(self._scorer, model))
                 yield from gains(FINAL, final, ALONE, by_itself, [ACCURACY], model.manifest.party)
 
-    def _against_earlier(self, final: Judged, measures: Sequence[str]) -> tuple[int, list[Measurement]]:
+    def against_earlier(self) -> tuple[int, list[Measurement]]:
         """An update moves no row across the split, so the earlier model has not trained on these rows either."""
         seat = self._context.seat
         tallies = (RunStore(seat.store.database, run).tally for run in seat.store.follows)
@@ -122,22 +182,19 @@ class Comparison:
             if earlier is None:
                 return 0, []
             scorer = Scorer(self._data.rows, earlier.schema, earlier.parts, seat.runtime)
-            return earlier.version, gains(
-                FINAL, final, EARLIER, self._judge(together(scorer, earlier.models)), measures
-            )
+            judged = self._judge(together(scorer, earlier.models))
+            return earlier.version, gains(FINAL, self._judged[FINAL], EARLIER, judged)
         except HmrError as error:
             logs.warning("not compared with the earlier model", reason=str(error))
             return 0, []
 
-    def _bands(self, final: Answers) -> Iterator[Band]:
-        classes, least = self._schema.classes, self._policy.min_summary_rows
-        if self._policy.class_counts is False or len(classes) > limits.BANDED_CLASSES:
-            return
-        for label in classes[1:] if len(classes) == 2 else classes:  # of two, one says it all
-            chances, inside, groups = final.chance_of(label), self._labels == label, self._cases.groups
-            of_class = bands_of(label, True, chances[inside], groups[inside], least)
-            of_others = bands_of(label, False, chances[~inside], groups[~inside], least)
-            # One side without the other would skew the curves, unless the party has no such rows at all.
-            own = set(self._context.briefing.local.classes)
-            if (of_class or label not in own) and (of_others or own == {label}):
-                yield from of_class + of_others
+    def bands(self) -> dict[str, tuple[list[int], list[int]]]:
+        """For each class, the rows in each band of its risk, and those of them that are of the class."""
+        if self._policy.class_counts is False or self._policy.never_classes:
+            return {}
+        found = {}
+        for label in banded_classes(self._schema.classes):
+            bands = band_of(self.final.chance_of(label)[self._rows])
+            rows, inside = (np.bincount(each, minlength=len(RISKS)) for each in (bands, bands[self._labels == label]))
+            found[label] = rows.tolist(), inside.tolist()
+        return found

@@ -9,6 +9,7 @@ from hmr_common.agreement.artefacts import find_artefacts
 from hmr_common.agreement.continuity import columns_left_out, earlier_schema
 from hmr_common.agreement.schemas import agree
 from hmr_common.errors import InputError, Refused, Unreachable, listing
+from hmr_common.measures.totals import HeldBackTotals, name_of
 from hmr_common.model.parts import Published
 from hmr_common.protocol.messages import Cells, Example, Prediction, Report, Task
 from hmr_common.schema import Profile, Schema
@@ -18,10 +19,12 @@ from hmr_party.modes.ordinary import inbox
 from hmr_party.modes.ordinary.entering import Changed, enter
 from hmr_party.modes.ordinary.own_data import OwnData
 from hmr_party.modes.ordinary.tasks import Tasks
+from hmr_party.modes.ordinary.totalling import totalling_for
 from hmr_party.state.shared import Shared
 from hmr_party.state.stores import PartyStore
 
 _MEND_TRIES = 20
+_SHARE_TRIES = 120  # about a minute, for a peer that answers and is still fetching the tallies
 
 
 class OrdinaryMode(Mode):
@@ -29,7 +32,7 @@ class OrdinaryMode(Mode):
         super().__init__(seat)
         self._data = data
         self.tasks: Tasks | None = None
-        self._mend_tries = 0
+        self._mend_tries = self._share_tries = 0
         if seat.store.schema:
             self._enter_again()
         if self.tasks and not seat.store.lost:
@@ -134,7 +137,32 @@ class OrdinaryMode(Mode):
         return Report(task=0, version=version) if version else None
 
     def _completed(self, shared: Shared) -> Shared:
-        return shared.but(artefacts=self.seat.store.artefacts or (), earlier_classes=self.seat.store.earlier_classes)
+        return shared.but(
+            totals=self._totals(shared),
+            tallies={name: tally.but(share=None) for name, tally in shared.tallies.items()},
+            artefacts=self.seat.store.artefacts or (),
+            earlier_classes=self.seat.store.earlier_classes,
+        )
+
+    def _totals(self, shared: Shared) -> HeldBackTotals | None:
+        """Give this party's share, and add all of them up. It raises Unreachable while a peer may yet give its own."""
+        assert self.tasks
+        store, me, tallies = self.seat.store, self.seat.profile.party, dict(shared.tallies)
+        members = [member.name for member in shared.status.members]
+        classes = self.tasks.context.briefing.setup.schema.classes
+        totalling = totalling_for(name_of(shared.status.marks[-1].versions), tallies, members, classes)
+        if totalling is None:
+            return None
+        if me in totalling.parties and not tallies[me].share:
+            tallies[me] = store.tally = tallies[me].but(share=totalling.share(me, store))
+        shares = {name: tallies[name].share for name in totalling.parties}
+        awaited = [name for name, share in shares.items() if share is None]
+        if awaited and self.tasks.peer_models.patient and self._share_tries < _SHARE_TRIES:
+            self._share_tries += 1
+            raise Unreachable(f"the totals wait for {listing(awaited)}")
+        self._share_tries = 0
+        given = [share for share in shares.values() if share and share.attempt == totalling.attempt]
+        return totalling.add_up(given) if len(given) == len(shares) else None
 
     def _serving(self) -> tuple[Tasks, Published]:
         tasks = self.tasks

@@ -206,9 +206,9 @@ class Tasks:
         with store.database.transaction():
             store.models = {model.manifest.party: model.manifest.digest for model in models}
             store.marked = tuple(sorted({*store.marked, *marked}))
-        counts = self._held_back.measure(self.own, models)
+        self._held_back.measure(task, self.own, models)
         self._drop_old_parts(models)
-        return Report(task=task.number, held_back=counts)
+        return Report(task=task.number)
 
     def _drop_old_parts(self, models: Sequence[Published]) -> None:
         """Own versions on the curve stay, to be scored on a test file later."""
@@ -224,7 +224,11 @@ class Tasks:
         context.seat.deliver(bundle, replace(bundle, models=site))
         if first := context.first_model():
             context.seat.deliver_one(OWN_FILE, Bundle(bundle.schema, [first], bundle.parts))
-        tally = final_tally(context, self.own, self._held_back, models, site)
-        tally = tally.but(came_trained=bool(len(self._held_back)) and self._sample.came_trained)
+        measured = self._held_back.conclude(
+            task, models, site, bool(len(self._held_back)) and self._sample.came_trained
+        )
+        tally, before = final_tally(context, self.own).but(**measured), self._store.tally
+        if before and before.pledge and tally.pledge and before.pledge.key == tally.pledge.key:
+            tally = tally.but(share=before.share)  # a second share of the same figures could be taken from the first
         context.seat.keep_tally(tally.but(stale=tuple(sorted({*bundle.lacking, *bundle.stale}))), task)
         return report

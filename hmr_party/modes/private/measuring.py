@@ -1,4 +1,4 @@
-"""The code of a private run that turns rows into something that leaves. `gradients` is the only other.
+"""The code of a private run that turns rows into something that leaves. `gradients` and `held_back` are the rest.
 
 Theory of operation. Each use of the rows is an argument of `Accountant.spend`, beside the most that one row can move
 it. Everything else is worked out from what `spend` has given back. The steps are:
@@ -27,7 +27,6 @@ from statistics import NormalDist
 import numpy as np
 
 from hmr_common import limits
-from hmr_common.protocol.messages import HeldBack
 from hmr_common.rows import Array
 from hmr_party.modes.private.coordinates import Coordinates
 from hmr_party.modes.private.statistics import LEAST, MOST, NoisedClass, NoisedStatistics
@@ -198,10 +197,3 @@ def noised_statistics(
         for (label, count), mean in zip(classes.items(), means, strict=True)
     )
     return made.but(classes=tuple(released))
-
-
-def held_back_counts(right: Array, accountant: Accountant) -> HeldBack:
-    """From whether each held-back row is predicted rightly. No other statistic rests on those, so epsilon is whole."""
-    counts, noise = accountant.spend("held back", np.array([right.sum(), (~right).sum()]), 1.0, 1.0)
-    rights, wrongs = (max(round(count), 0) for count in counts.tolist())
-    return HeldBack(rows=rights + wrongs, combined_right=rights, own_right=0, noise=noise)
