@@ -39,12 +39,12 @@ from hmr_party.state.stores import RunStore
 
 # Each party's rows, the log odds of the outcome, and the run's settings.
 CASES: dict[str, tuple[tuple[int, ...], float, dict[str, Any]]] = {
-    "three small among five": ((300, 300, 70, 70, 70), -0.3, {}),
-    "one small of two": ((300, 70), -0.3, {}),
-    "one small beside a large one": ((300, 3000, 70), -0.3, {}),
-    "a rare outcome, two parties": ((1000, 1000), -4.6, {}),
-    "a rare outcome, three parties": ((1000, 1000, 1000), -4.6, {}),
-    "just enough cases to be shown": ((300, 1900), -0.3, {}),
+    "three small among five": ((300, 300, 70, 70, 70), -0.3, {"budget": 0}),
+    "one small of two": ((300, 70), -0.3, {"budget": 0}),
+    "one small beside a large one": ((300, 3000, 70), -0.3, {"budget": 0}),
+    "a rare outcome, two parties": ((1000, 1000), -4.6, {"budget": 0}),
+    "a rare outcome, three parties": ((1000, 1000, 1000), -4.6, {"budget": 0}),
+    "just enough cases to be shown": ((300, 1900), -0.3, {"budget": 0}),
     "a curve of examples": ((300, 300, 70), -0.3, {"strategy": "paper", "budget": 20}),
 }
 _SURE = 0.9
@@ -121,14 +121,15 @@ def _of_the_totals(out: Path, shared: Shared, known: Mapping[str, Known]) -> Ite
     from hmr_party.state.held_back import HeldBackStore
 
     pledges = {name: tally.pledge for name, tally in shared.tallies.items() if tally.pledge}
-    sums, exact, secrets = totalling.Totalling(pledges, list(pledges), ["0", "1"]), {}, {}
+    sums, secrets = totalling.Totalling(pledges, list(pledges), ["0", "1"]), {}
+    exact: dict[str, Any] = {}
     for name in pledges:
         with closing(open_state(out / "parties" / name, create=False)) as database:
             store = RunStore(database, shared.status.run)
             exact[name], secrets[name] = HeldBackStore(store).exact, totalling.secret_of(store)
 
     def of(parties: Mapping[str, Any], salt: str = "") -> Any:
-        return sums.totals(sum(sums.part(name, exact[name], secrets[name] + salt) for name in parties))  # type: ignore[arg-type]
+        return sums.totals(np.sum([sums.part(name, exact[name], secrets[name] + salt) for name in parties], axis=0))
 
     assert shared.totals
     for ours, theirs in zip(of(pledges).figures, shared.totals.figures, strict=True):  # these are what was shared
@@ -141,7 +142,7 @@ def _of_the_totals(out: Path, shared: Shared, known: Mapping[str, Known]) -> Ite
             noise = max(float(np.std([each.right[name].rows for each in redrawn])), 0.1)
             yield Clue(right.rows, noise, "accuracy", rows, models.get(name, name))
     for place, figure in enumerate(each.measurement for each in seen.figures):
-        givers = [name for name in known if subject_of(figure) in map(subject_of, exact[name].measurements)]  # type: ignore[union-attr]
+        givers = [name for name in known if subject_of(figure) in map(subject_of, exact[name].measurements)]
         weights = {name: 1 if figure.model in ("site", "outsider") else pledges[name].compared_rows for name in givers}
         noise = float(np.std([each.figures[place].measurement.value for each in redrawn]))
         yield _compared(dict(figure), noise, {name: own / sum(weights.values()) for name, own in weights.items()})
@@ -193,7 +194,9 @@ def _posterior(known: Mapping[str, Known], clues: list[Clue], rng: np.random.Gen
     def misfit(figures: Array) -> Array:
         return np.asarray((((figures - values) / noise) ** 2).sum(axis=1) / 2)
 
-    figures = sum(each.figures(each.labels @ each.slopes, each.labels.sum(axis=1)) for each in parties.values())
+    figures = np.sum(
+        [each.figures(each.labels @ each.slopes, each.labels.sum(axis=1)) for each in parties.values()], axis=0
+    )
     chances, before = {name: np.zeros(len(own.labels)) for name, own in known.items()}, 0.0
     for weight in [*np.geomspace(1e-3, 1, _SWEEPS), *[1] * (_SWEEPS // 2)]:
         fit = np.exp((before - weight) * (misfit(figures) - misfit(figures).min()))
@@ -206,7 +209,7 @@ def _posterior(known: Mapping[str, Known], clues: list[Clue], rng: np.random.Gen
             now = misfit(figures)
             for row in range(labels.shape[1]):
                 # Half of the moves flip a second row too, since a clue that counts rows bars most single flips.
-                rows = list({row, rng.integers(labels.shape[1]) if rng.random() < 0.5 else row})
+                rows = np.unique([row, rng.integers(labels.shape[1]) if rng.random() < 0.5 else row])
                 steps = 1 - 2 * labels[:, rows]
                 moved = sums + steps @ party.slopes[rows], cases + steps.sum(axis=1)
                 then = misfit(others + party.figures(*moved))
@@ -225,8 +228,7 @@ def attack(case: str, seed: int, out: Path) -> Counter[str]:
     rng = np.random.default_rng(seed)
     parties = {f"p{place}": patients(rows, start, rng) for place, rows in enumerate(sizes)}
     with warnings.catch_warnings(action="ignore"):
-        settings = {"budget": 0, "model": "logistic", "transport": "in-process", "threads": 1} | settings
-        hmr.run(parties, label="y", out=out, **settings)
+        hmr.run(parties, label="y", out=out, model="logistic", transport="in-process", threads=1, **settings)
     content = (out / "parties/p0/shared.json").read_bytes()
     shared, document = Shared.from_bytes(content, "shared.json"), json.loads(content)
     known = {name: _known(out, name, rows, shared) for name, rows in list(parties.items())[1:]}

@@ -5,6 +5,7 @@ error of their own, so a true 95% interval covers their figure less often than t
 With shuffled labels, each site's are shuffled among its own rows, so that no site can gain.
 """
 
+import json
 import math
 import tempfile
 from collections import Counter
@@ -71,6 +72,12 @@ def _answers(out: Path, name: str, rows: Frame) -> dict[str, Answers]:
     return found | dict(without_each(scorer, bundle.models))
 
 
+def _in_its_own_result(out: Path, name: str) -> harness.Result:
+    """A party's entry with its exact figures."""
+    parties = json.loads((out / "parties" / name / "result.json").read_text())["parties"]
+    return dict(next(party for party in parties if party["name"] == name))
+
+
 def _as_reported(result: harness.Result) -> harness.Result:
     means = {measure: mean["word"] for measure, mean in result["mean_gain"].items() if mean}
     return {"intervals": [], "mean verdicts": means}
@@ -80,6 +87,7 @@ def run(name: str, seed: int, shuffled: bool) -> harness.Result:
     given, fresh = divide(name, seed, shuffled)
     with tempfile.TemporaryDirectory() as out:
         result = hmr.run(given, label="y", seed=seed, budget=0, out=out, transport="in-process", threads=1).summary
+        result["parties"] = [_in_its_own_result(Path(out), party["name"]) for party in result["parties"]]
         if shuffled:  # the truth is known
             return _as_reported(result) | {"verdicts": [[p["verdict"]["word"], 0, False] for p in result["parties"]]}
         answers = {site: _answers(Path(out), site, rows) for site, rows in fresh.items()}

@@ -1,6 +1,7 @@
 """What each party gains and gives, and what an update bought, from the verdicts and totals, or from a test file."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 from hmr.predict.gains import as_gain, compared, unit_of
@@ -19,7 +20,8 @@ from hmr_party.state.shared import Shared
 Figures = dict[str, Any]
 CAME_TRAINED = "Its model came trained, perhaps on the rows held back, which would flatter it."
 _SAID_NOTHING = "It was away at the end, or runs an earlier release of HMR."
-_MOST_MARGIN = 0.1
+_MOST_MARGIN = 0.1  # as a share of a level that is shown without an interval
+_WIDEST_MARGIN = 0.25
 
 
 def _possible(value: float, measure: str) -> float:
@@ -87,12 +89,19 @@ class Evidence:
             at_home = verdicts.on_own_cases(found, self._own_card(name))
         if not lacks_many or (found and found.by_much):
             return at_home
-        level, gain = self._pooled.get(ACCURACY, FINAL), self._pooled.get(ACCURACY, FINAL, ALONE, name)
-        everywhere = verdicts.verdict("all", ACCURACY, FINAL, level, gain)
+        gain = self._pooled.get(ACCURACY, FINAL, ALONE, name)
+        everywhere = verdicts.verdict("all", ACCURACY, FINAL, self._accuracy_everywhere(), gain)
         if everywhere["word"] != GAINS:
             return at_home
         why = "On its own cases, own.hmr is somewhat better." if at_home["word"] == LOSES else ""
         return everywhere | {"on_own_cases": at_home, "why": why}
+
+    def _accuracy_everywhere(self) -> Estimate | None:
+        """The count of right answers has less noise than the comparisons, and is the report's headline."""
+        totals, level = self._totals, self._pooled.get(ACCURACY, FINAL)
+        if level and set(totals.compared) == set(totals.rows):
+            return replace(level, value=totals.right[FINAL].rows / sum(totals.rows.values()))
+        return level
 
     def _gives(self, name: str) -> Figures | None:
         """What is lost without its model. A class that it alone has shows only on its own rows, so those then count."""
@@ -104,7 +113,10 @@ class Evidence:
 
     def _as_outsider(self, card: Scorecard, parties: int) -> Figures | None:
         measure = self._given_in
-        return outsider_figures(measure, parties, card.get(measure, OUTSIDER), card.get(measure, OUTSIDER, FINAL))
+        without = card.get(measure, OUTSIDER)
+        if without and without.margin > _WIDEST_MARGIN:  # it is mostly noise
+            return None
+        return outsider_figures(measure, parties, without, card.get(measure, OUTSIDER, FINAL))
 
     def mean_as_outsider(self) -> Figures | None:
         return self._as_outsider(self._pooled, self._parties.get((self._given_in, OUTSIDER, "", ""), 0))
@@ -120,7 +132,7 @@ class Evidence:
         rise = -gain.value if measure == LOG_LOSS else gain.value
         alone = _possible(_possible(level.value, measure) - rise, measure)
         word = word_for(gain, unit_of(measure, alone))
-        is_known = level.margin <= _MOST_MARGIN * level.value  # the level is shown without an interval
+        is_known = level.margin <= _MOST_MARGIN * level.value
         return {"parties": parties, "alone": alone if is_known else None, "word": word, **as_gain(gain)}
 
     def against_earlier(self, on_test: int) -> Figures | None:

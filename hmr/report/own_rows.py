@@ -71,7 +71,8 @@ def with_own_rows(shared: Figures, scores: OwnScores | None, schema: Schema) -> 
         exact |= rows.stages()
     if entry["verdict"] and entry["verdict"]["on"] != "test":
         exact["verdict"] = verdict if entry["verdict"]["on"] == "own" else entry["verdict"] | {"on_own_cases": verdict}
-    if shared["as_outsider"] and not entry["came_trained"]:
-        exact["as_outsider"] = rows.as_outsider(shared["as_outsider"]["measure"])
+    others = {label for party in shared["parties"] if party is not entry for label in party["classes"]}
+    if others & set(entry["classes"]) and not entry["came_trained"]:
+        exact["as_outsider"] = rows.as_outsider(entry["gives"]["measure"] if entry["gives"] else measure)
     parties = [party | exact if party is entry else party for party in shared["parties"]]
     return shared | {"parties": parties, "own_rows": rows.in_full() | {"verdict": verdict}}

@@ -39,7 +39,8 @@ def verdict(on: str, measure: str, model: str, level: Estimate | None, gain: Est
 def on_own_cases(found: Finding, card: Scorecard) -> Figures:
     """With whatever figures the card has. Those with noise are shown only if they bear the verdict out."""
     level, gain = card.get(found.measure, found.model), card.get(found.measure, found.model, OWN)
-    if gain and ((found.word == GAINS and gain.low <= 0) or (found.word == LOSES and gain.high >= 0)):
+    words = {found.word, finding(found.measure, found.model, level, gain).word}
+    if len(words) > 1 and words & {GAINS, LOSES}:
         gain = None
     said = _described("own", found, level, gain)
     loss = card.get(LOG_LOSS, found.model, OWN)

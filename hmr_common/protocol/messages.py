@@ -246,7 +246,7 @@ class Pledge(Record):
     commonest: str
     versions: tuple[Short, ...] = Field(max_length=16)
     changed: tuple[Short, ...] = Field(max_length=16)
-    is_first: bool
+    earlier_models: Count
     compared_rows: int = Field(default=0, ge=0, le=limits.HELD_BACK_ROWS)
     ranks: bool = False
     has_earlier: bool = False

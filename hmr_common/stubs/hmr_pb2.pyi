@@ -1751,7 +1751,7 @@ class Pledge(_message.Message):
     COMMONEST_FIELD_NUMBER: _builtins.int
     VERSIONS_FIELD_NUMBER: _builtins.int
     CHANGED_FIELD_NUMBER: _builtins.int
-    IS_FIRST_FIELD_NUMBER: _builtins.int
+    EARLIER_MODELS_FIELD_NUMBER: _builtins.int
     COMPARED_ROWS_FIELD_NUMBER: _builtins.int
     RANKS_FIELD_NUMBER: _builtins.int
     HAS_EARLIER_FIELD_NUMBER: _builtins.int
@@ -1767,8 +1767,8 @@ class Pledge(_message.Message):
     """roughly the entropy of their labels, in bits"""
     commonest: _builtins.str
     """the class of most of its training rows"""
-    is_first: _builtins.bool
-    """the final model is the first that it has made"""
+    earlier_models: _builtins.int
+    """as in Board"""
     compared_rows: _builtins.int
     """those behind its comparisons, rounded; 0 if it gives none"""
     ranks: _builtins.bool
@@ -1796,7 +1796,7 @@ class Pledge(_message.Message):
         commonest: _builtins.str = ...,
         versions: _abc.Iterable[_builtins.str] | None = ...,
         changed: _abc.Iterable[_builtins.str] | None = ...,
-        is_first: _builtins.bool = ...,
+        earlier_models: _builtins.int = ...,
         compared_rows: _builtins.int = ...,
         ranks: _builtins.bool = ...,
         has_earlier: _builtins.bool = ...,
@@ -1804,7 +1804,7 @@ class Pledge(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bands", b"bands", "cases", b"cases", "changed", b"changed", "commonest", b"commonest", "compared_rows", b"compared_rows", "doubt", b"doubt", "final", b"final", "has_earlier", b"has_earlier", "is_first", b"is_first", "key", b"key", "ranks", b"ranks", "rows", b"rows", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bands", b"bands", "cases", b"cases", "changed", b"changed", "commonest", b"commonest", "compared_rows", b"compared_rows", "doubt", b"doubt", "earlier_models", b"earlier_models", "final", b"final", "has_earlier", b"has_earlier", "key", b"key", "ranks", b"ranks", "rows", b"rows", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

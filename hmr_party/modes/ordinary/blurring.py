@@ -21,8 +21,8 @@ from hmr_common.rows import Array
 
 PUBLIC_DOUBT = 200  # bits, from which a party's own figures are shown
 ROW_NOISE = 1.5  # the least noise in a total, in rows
-_EVEN_DOUBT = 20  # bits, at which the noise is as large as the standard error
-_LEAST_RATIO, _MOST_RATIO = 0.25, 2.0
+_EVEN_DOUBT = 30  # bits, at which the noise is as large as the standard error
+_LEAST_RATIO, _MOST_RATIO = 0.25, 3.0
 _ERROR_NOISE = 0.4  # in the logarithm of a variance, at a ratio of 1
 
 
@@ -43,22 +43,28 @@ class Blur:
     Any one of those may be the attacker, who takes its own part off, so the one that would help most does not count.
     """
 
-    def __init__(self, own: Pledge, others: Sequence[Pledge], rng: np.random.Generator) -> None:
-        self._own, self._rng = own, rng
+    def __init__(self, own: Pledge, others: Sequence[Pledge]) -> None:
+        self._own = own
         # A far larger party has a far smaller error, and so hides little in a mean over the parties.
         alike = sorted(min(other.doubt, 2 * own.doubt) for other in others if other.cases <= 2 * own.cases)[:-1]
         self._alike = 1 + len(alike)
-        self.ratio = min(max(math.sqrt(_EVEN_DOUBT / (own.doubt + sum(alike))), _LEAST_RATIO), _MOST_RATIO)
+        # Few rows need more than their share of noise, since a few bits then settle single labels.
+        ratio = (_EVEN_DOUBT / (own.doubt + sum(alike))) ** 0.75
+        self.ratio = min(max(ratio, _LEAST_RATIO), _MOST_RATIO)
 
-    def measurement(self, exact: Measurement) -> Measurement:
+    def count_noise(self) -> float:
+        """For a count of right answers that no third party's rows hide. Its variance is about doubt / 4."""
+        return max(self.ratio * math.sqrt(self._own.doubt) / 2, ROW_NOISE)
+
+    def measurement(self, exact: Measurement, rng: np.random.Generator) -> Measurement:
         """With noise in its value and in its error. The error takes the noise in."""
         spread = exact.error
         if exact.measure == ACCURACY:  # most of its error can lie in which rows there are, which is no secret
             spread = min(spread, math.sqrt(self._own.doubt) / self._own.cases)
         noise = max(self.ratio * spread, ROW_NOISE / math.sqrt(self._alike) / self._own.cases)
         jitter = _ERROR_NOISE * self.ratio
-        variance = (exact.error**2 + noise**2) * self._rng.lognormal(-(jitter**2) / 2, jitter)
-        value = exact.value + self._rng.normal(0, noise)
+        variance = (exact.error**2 + noise**2) * rng.lognormal(-(jitter**2) / 2, jitter)
+        value = exact.value + rng.normal(0, noise)
         return exact.but(value=value, error=math.sqrt(variance), freedom=freedom_for(self._own.doubt))
 
 

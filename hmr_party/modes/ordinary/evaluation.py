@@ -144,7 +144,7 @@ class HeldBackRows:
         # It is rounded, or it would count the rows that the policy keeps home.
         compared_rows = SMALLEST_CELL * max(round(comparison.rows / SMALLEST_CELL), 1) if exact.measurements else 0
         share_compared = min(compared_rows / len(comparison.final.chosen), 1) or 1
-        key = totalling.private_key(self._store, exact)
+        key = totalling.private_key(self._store, final, exact)
         return Pledge(
             key=key.public_key().public_bytes_raw().hex(),
             final=final,
@@ -154,7 +154,7 @@ class HeldBackRows:
             commonest=self._classes[training.argmax()],
             versions=versions,
             changed=tuple(name for name in versions if curve[name].answers != curve[final].answers),
-            is_first=not self._store.earlier_models,
+            earlier_models=self._store.earlier_models,
             compared_rows=compared_rows,
             ranks=any(each.measure == AUC for each in exact.measurements),
             has_earlier=any(each.against == EARLIER for each in exact.measurements),
@@ -171,7 +171,7 @@ class HeldBackRows:
         noised = {model: rows + rng.normal(0, noise) for model, rows in right.items() if rows is not None}
         return {
             "right": {model: min(max(round(rows), 0), len(self)) for model, rows in noised.items()},
-            "measurements": tuple(map(Blur(pledge, (), rng).measurement, compared)),
+            "measurements": tuple(Blur(pledge, ()).measurement(exact, rng) for exact in compared),
             "balanced_own": self._roughly(start.own),
             "balanced_initial": self._roughly(start.initial),
             "balanced_final": self._roughly(self._balanced(final)),

@@ -21,6 +21,7 @@ from hmr_party.modes.ordinary.evaluation import HeldBackRows, final_tally
 from hmr_party.modes.ordinary.joint_work import OrdinaryWork
 from hmr_party.modes.ordinary.outbox import Outbox
 from hmr_party.modes.ordinary.own_model import OwnModel
+from hmr_party.modes.ordinary.totalling import with_any_share_given
 from hmr_party.state.entries import Repaired
 from hmr_party.state.stores import Choice
 from hmr_party.strategies.base import NewVersion, strategy_named
@@ -224,11 +225,8 @@ class Tasks:
         context.seat.deliver(bundle, replace(bundle, models=site))
         if first := context.first_model():
             context.seat.deliver_one(OWN_FILE, Bundle(bundle.schema, [first], bundle.parts))
-        measured = self._held_back.conclude(
-            task, models, site, bool(len(self._held_back)) and self._sample.came_trained
-        )
-        tally, before = final_tally(context, self.own).but(**measured), self._store.tally
-        if before and before.pledge and tally.pledge and before.pledge.key == tally.pledge.key:
-            tally = tally.but(share=before.share)  # a second share of the same figures could be taken from the first
+        came_trained = bool(len(self._held_back)) and self._sample.came_trained
+        tally = final_tally(context, self.own).but(**self._held_back.conclude(task, models, site, came_trained))
+        tally = with_any_share_given(tally, self._store.tally)
         context.seat.keep_tally(tally.but(stale=tuple(sorted({*bundle.lacking, *bundle.stale}))), task)
         return report

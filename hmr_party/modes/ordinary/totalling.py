@@ -4,8 +4,8 @@ Theory of operation. At `finish` each party keeps its exact figures, and puts a 
 which figures it has. At `collect` it fetches the others' tallies. It blurs its figures for that company, masks them as
 the joint rounds do, and adds the result to its tally. Once every tally has a share, their sum is the totals.
 
-A party gives one share for one set of figures, so no two totals differ by a party. One that is away when the shares are
-made is left out. If one goes before it has given its share, there are no totals, and the run ends without them.
+A party gives one share for one version of the model, so no two totals differ by a party. One that is away when the
+shares are made is left out. If one goes before it has given its share, the run ends without totals.
 """
 
 import hmac
@@ -55,9 +55,9 @@ def secret_of(store: RunStore) -> str:
     return PartyStore(store.database).secret
 
 
-def private_key(store: RunStore, exact: ExactFigures) -> X25519PrivateKey:
-    """Other figures get another key, and so other masks."""
-    about = f"held-back totals of {store.run_id}: {exact.model_dump_json()}"
+def private_key(store: RunStore, final: str, exact: ExactFigures) -> X25519PrivateKey:
+    """Another model or other figures get another key, and so other masks."""
+    about = repr(("held-back totals", store.run_id, store.earlier_models, final, exact.model_dump_json()))
     return X25519PrivateKey.from_private_bytes(hmac.digest(secret_of(store).encode(), about.encode(), "sha256"))
 
 
@@ -86,10 +86,10 @@ class Totalling:
         self._measured = [name for name in everyones[0].versions if all(name in p.versions for p in everyones)]
         changed = [name for name in self._measured if any(name in pledge.changed for pledge in everyones)]
         self._counted = [FINAL, COMMONEST, *changed]
-        votes: Counter[str] = Counter()
+        votes = Counter[str]()
         for pledge in everyones:
             votes[pledge.commonest] += pledge.rows
-        self._commonest = votes.most_common(1)[0][0]
+        self._commonest = max(classes, key=votes.__getitem__)
         self._subjects = list(_subjects(members))
         self._banded = {name: pledge for name, pledge in pledges.items() if pledge.bands}
         if sum(pledge.doubt for pledge in self._banded.values()) < _BANDED_DOUBT:
@@ -107,23 +107,30 @@ class Totalling:
             if (pledge.has_earlier or against != EARLIER) and (name != party or against != WITHOUT)
         }
 
-    def _blur(self, me: str, company: Mapping[str, Pledge], rng: np.random.Generator) -> Blur:
-        return Blur(self._pledges[me], [pledge for name, pledge in company.items() if name != me], rng)
+    def _blur(self, me: str, company: Mapping[str, Pledge]) -> Blur:
+        return Blur(self._pledges[me], [pledge for name, pledge in company.items() if name != me])
 
     def _count_noise(self, me: str, model: str) -> float:
         """One exact count, among enough parties, says little. A second could differ from it by one row."""
         others = sorted(pledge.cases for name, pledge in self._pledges.items() if name != me)
-        if model == FINAL and self._pledges[me].is_first and sum(others[:-1]) >= _COVERING_CASES:
+        own = self._pledges[me]
+        # The points of a curve mostly repeat each other, so the more there are, the more noise each needs.
+        repeats = 1 if model in (FINAL, COMMONEST, ALONE) else max(len(self._counted) - 3, 1)
+        scale = _case_rows(own) * math.sqrt(repeats)
+        if sum(others[:-1]) < _COVERING_CASES:
+            return Blur(own, ()).count_noise() * scale
+        if model == FINAL and not own.earlier_models:
             return 0.0
-        return ROW_NOISE * _case_rows(self._pledges[me]) / math.sqrt(max(len(others), 1))
+        return ROW_NOISE * scale / math.sqrt(len(others))
 
     def _counts(self, me: str, exact: ExactFigures, secret: str) -> Iterator[float]:
         """A count that an earlier total had gets the noise that it had then, so the noise cannot be averaged away."""
         right = exact.right | {COMMONEST: exact.class_rows[self._classes.index(self._commonest)]}
         for model in [*self._counted, ALONE]:
             name = self._pledges[me].final if model == FINAL else model
-            rng = derive_rng(secret, list(self._pledges), name, right.get(model), exact.class_rows)
-            yield right.get(model, 0) + rng.normal(0, self._count_noise(me, model))
+            noise = self._count_noise(me, model)  # one draw at two sizes would give the count away
+            rng = derive_rng(secret, self.parties, name, noise, right.get(model), exact.class_rows)
+            yield right.get(model, 0) + rng.normal(0, noise)
         yield ALONE in right
 
     def _figures(self, me: str, exact: ExactFigures, rng: np.random.Generator) -> Iterator[float]:
@@ -133,7 +140,7 @@ class Totalling:
             if subject not in found:
                 yield from (0, 0, 0, 0)
                 continue
-            blurred = self._blur(me, self._givers(subject), rng).measurement(found[subject])
+            blurred = self._blur(me, self._givers(subject)).measurement(found[subject], rng)
             # In a figure of each party's own site.hmr or absence all count the same, so small ones are not drowned.
             weight = _EQUAL_WEIGHT if blurred.model in (SITE, OUTSIDER) else self._pledges[me].compared_rows
             yield from (1, weight, weight * blurred.value, (weight * blurred.error) ** 2)
@@ -143,7 +150,7 @@ class Totalling:
         if me not in self._banded:
             yield from np.zeros(3 * len(RISKS) * len(self._banded_classes))
             return
-        ratio, size = self._blur(me, self._banded, rng).ratio, _case_rows(self._pledges[me])
+        ratio, size = self._blur(me, self._banded).ratio, _case_rows(self._pledges[me])
         for label in self._banded_classes:
             rows, inside = np.array(exact.bands[label])
             least = _BAND_NOISE**2 / max(len(self._banded) - 1, 1)
@@ -160,7 +167,7 @@ class Totalling:
         exact = HeldBackStore(store).exact
         assert exact
         keys = {name: bytes.fromhex(pledge.key) for name, pledge in self._pledges.items()}
-        masks = Masks(me, private_key(store, exact), keys, self.attempt)
+        masks = Masks(me, private_key(store, self._pledges[me].final, exact), keys, self.attempt)
         _, content = masks.hide(Share(self.part(me, exact, secret_of(store)), _BOUND))
         return MaskedFigures(parties=self.parties, attempt=self.attempt, content=content.hex())
 
@@ -221,6 +228,14 @@ def _as_bands(label: str, sums: Array) -> Bands:
     rows = np.rint(sums[0])
     inside, noise = np.round([sums[1], np.sqrt(sums[2])], 2) * (rows > 0)  # an empty band holds only noise
     return Bands(label=label, inside=inside.tolist(), outside=(rows - inside).round(2).tolist(), noise=noise.tolist())
+
+
+def with_any_share_given(tally: Tally, before: Tally | None) -> Tally:
+    """A party may finish twice. If it made a second share for the same model, one could be taken from the other."""
+    old, new = before and before.pledge, tally.pledge
+    if before and before.share and old and new and (old.final, old.earlier_models) == (new.final, new.earlier_models):
+        return tally.but(pledge=old, share=before.share)
+    return tally
 
 
 def totalling_for(
