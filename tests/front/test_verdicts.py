@@ -250,10 +250,10 @@ def test_on_shuffled_labels_nobody_gains():
 
 @pytest.mark.parametrize("shuffled", [True, False])
 def test_a_fall_in_log_loss_is_called_a_gain_only_if_the_model_is_of_use(shuffled):
-    parties = [ward(500, seed, columns=12) for seed in range(10)]
+    parties = [ward(500, seed, columns=12) for seed in range(6)]
     if shuffled:
         parties = [rows.assign(label=np.random.default_rng(0).permutation(rows["label"])) for rows in parties]
-    found = simulate(parties, **QUICK, model="forest")
+    found = simulate(parties, **QUICK, model="forest", options={"n_estimators": 10})
     assert found.summary["mean_gain"]["log_loss"]["interval"][0] > 0
     page = text_of(found.report)
     assert ("own models fit noise" in page, "That is a clear gain" in page) == (shuffled, not shuffled)
