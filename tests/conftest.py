@@ -25,6 +25,7 @@ import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
 from benchmarks import postgres  # noqa: E402
+from hmr_party.state.stores import PartyStore  # noqa: E402
 from tests.support.data import SHARED  # noqa: E402
 from tests.support.hosts import Network, Processes, require  # noqa: E402
 
@@ -71,6 +72,11 @@ def postgresql(_postgres, monkeypatch):
 @pytest.fixture(autouse=True)
 def _work_in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _seed_the_noise_of_shared_figures(monkeypatch):
+    monkeypatch.setattr("hmr_party.modes.ordinary.totalling.secret_of", lambda store: PartyStore(store.database).name)
 
 
 @pytest.fixture

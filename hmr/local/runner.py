@@ -10,7 +10,7 @@ from hmr.local.cluster import Cluster
 from hmr.local.job import Job
 from hmr.local.progress import Watcher
 from hmr.report.on_test_rows import TestSet
-from hmr.report.own_rows import own_rows
+from hmr.report.own_rows import with_own_rows
 from hmr.report.result import Figures, build_result
 from hmr.report.snapshots import Snapshots
 from hmr_common.agreement.artefacts import find_artefacts, warnings_about
@@ -51,8 +51,7 @@ def _write(figures: Figures, folder: Path, owner_only: bool = False) -> Figures:
 
 def _write_for_party(figures: Figures, party: Path, run: str, schema: Schema) -> Figures:
     """The shared figures, and those that are for this party alone."""
-    scores = OwnScores.load(party, run)
-    return _write(figures | {"own_rows": scores and own_rows(scores, schema, figures)}, party, owner_only=True)
+    return _write(with_own_rows(figures, OwnScores.load(party, run), schema), party, owner_only=True)
 
 
 def own_verdicts(result: Figures, out: Path) -> dict[str, Figures]:

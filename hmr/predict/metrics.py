@@ -10,14 +10,12 @@ import numpy as np
 
 from hmr_common import limits
 from hmr_common.measures import ranking
-from hmr_common.measures.judging import ACCURACY, AUC, LEAST_PROBABILITY
+from hmr_common.measures.judging import ACCURACY, AUC, DOMINANT_SHARE, LEAST_PROBABILITY
+from hmr_common.measures.verdicts import GAP_THAT_MATTERS
 from hmr_common.names import sorted_labels
 from hmr_common.rows import Array
 
 _Z = 1.96
-GAP_THAT_MATTERS = 0.02  # in accuracy or AUC
-# Where nearly all rows have one class, few models are right more often. One that ranks the rows still has its use.
-DOMINANT_SHARE = 0.75
 _CALIBRATION_BINS = 15
 _EXACT_CELLS = 4_000_000  # probabilities that a stream holds before it turns to counting them in bins
 _LOG_ODDS_EDGES = np.linspace(-16, 16, 8191)  # even in log odds, so as fine near 0 and 1 as rare classes need

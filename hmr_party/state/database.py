@@ -18,7 +18,7 @@ CREATE TABLE reviews (
     id INTEGER PRIMARY KEY, row TEXT NOT NULL, source TEXT NOT NULL, label TEXT NOT NULL, receivers TEXT NOT NULL,
     decision TEXT NOT NULL DEFAULT 'waiting', time TEXT NOT NULL, UNIQUE (row, source, receivers));
 """
-_MIGRATIONS: tuple[Migration, ...] = (only_adds_values, only_adds_values)
+_MIGRATIONS: tuple[Migration, ...] = (only_adds_values, only_adds_values, only_adds_values)
 
 T = TypeVar("T")
 

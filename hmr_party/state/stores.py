@@ -83,6 +83,7 @@ class FirstMeasurement(Record):
     right: int  # rows, by the party's own model
     own: float  # balanced accuracy of the party's own model
     initial: float  # balanced accuracy of the combination
+    initial_right: int | None = None  # rows, by the combination; None where the counts left small classes out
     alone_right: float | None = None  # rows, by one party's model, as a mean over all the parties' models
 
 

@@ -124,7 +124,7 @@ class Watched(InProcess):
 
 ALWAYS = {"contact", "profile", "model", "tally"}
 HELD_BACK, SENDING, TUNED = (
-    {"held_back", "scores", "comparisons", "bands"},
+    {"held_back", "comparisons", "bands"},
     {"rows", "grants"},
     {"embedding", "gate", "sums"},
 )

@@ -18,6 +18,7 @@ from hmr_common.protocol.messages import Progress, Task
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.schema import Column, Schema
 from hmr_party.models.peer_models import PeerModels
+from hmr_party.modes.ordinary.blurring import ROW_NOISE
 from hmr_party.modes.ordinary.outbox import Outbox
 from hmr_party.modes.ordinary.tasks import Tasks
 from hmr_party.modes.private.joint_work import PrivateWork
@@ -26,6 +27,7 @@ from hmr_party.state.entries import Noised
 from hmr_party.strategies.tuned.tuning import Tuning
 from hmr_server.core import resuming
 from hmr_server.core.run import Run
+from tests.support.data import own_entry
 from tests.support.world import started_without_faults
 
 
@@ -120,7 +122,8 @@ def test_a_party_that_returns_after_the_end_gets_a_model_at_once(peers_have_left
         world.now += 0.5
         for name, party in world.parties.items():
             if name != "p2" or not run.opening.introduced:
-                party.step()
+                with contextlib.suppress(Unreachable):  # it waits for the other's share of the totals
+                    party.step()
         world.scheduler.tick()
     assert run.attendance.absent == ["p2"]
     world.down |= dict.fromkeys(["p0", "p1"] if peers_have_left else [], np.inf)
@@ -141,7 +144,8 @@ def test_with_a_party_absent_at_the_end_the_figures_still_fit_together(monkeypat
             if run.stage == "finish" and not gone:
                 gone = next(g.sender for g in world.scheduler_grants() if len(g.request.receivers) == 2)
             if name != gone:
-                party.step()
+                with contextlib.suppress(Unreachable):  # it waits for the other's share of the totals
+                    party.step()
         world.scheduler.tick()
     spent_by_gone = sum(granted.sender == gone for granted in world.scheduler_grants())
     world.close()
@@ -149,10 +153,13 @@ def test_with_a_party_absent_at_the_end_the_figures_still_fit_together(monkeypat
     found = write_results(folder, folder)
     stayed = [party for party in found["parties"] if party["name"] != gone]
     assert found["rows_disclosed"] == spent_by_gone + sum(party["rows_sent"] for party in stayed) <= run.account.spent
-    rows = sum(party["final"]["rows"] for party in stayed)
+    for party in stayed:
+        write_results(Path("out/parties", party["name"]), Path("out/parties", party["name"]))
+    own = [own_entry(party["name"]) for party in stayed]
+    rows = sum(party["final"]["rows"] for party in own)
     assert found["initial"]["rows"] == found["final"]["rows"] == found["alone"]["rows"] == rows
-    right = sum(party["initial"]["accuracy"] * party["initial"]["rows"] for party in stayed)
-    assert found["curve"][0]["accuracy"] == pytest.approx(right / rows)
+    right = sum(party["initial"]["accuracy"] * party["initial"]["rows"] for party in own)
+    assert found["curve"][0]["accuracy"] * rows == pytest.approx(right, abs=3 * ROW_NOISE * 2**0.5)
     assert f"of all the parties but {gone!r}" in headline.gains(found)[0]
 
 

@@ -249,7 +249,7 @@ def test_real_processes_make_the_same_model_and_predicting_loads_no_torch():
     assert "masked sums" in shown.stderr
     simulate(paths, joint=True, model="forest", out="same")
     assert joint_in("out").to_bytes() == joint_in("same").to_bytes()
-    assert result("out")["accuracy"] == result("same")["accuracy"]
+    assert result("out")["accuracy"]["final"] == result("same")["accuracy"]["final"]
     script = f"""
 import sys, hmr
 hmr.run({paths}, joint=True, model="forest", tuning={QUICK}, transport="in-process").model.predict("north.csv")

@@ -211,7 +211,7 @@ def test_status_metrics_logs_and_check(live):
     for folder in ("fed", "hmr-north"):
         status = json.loads(command("status", folder, "--json").stdout)
         assert (status["spent"], status["finished"], len(status["members"])) == (6, True, 3)
-        assert status["held_back_accuracy"] > 0.6
+        assert status["held_back_accuracy"] is None if folder == "fed" else status["held_back_accuracy"] > 0.6
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     assert b"hmr_examples_sent 6.0" in opener.open(f"http://{live.metrics}/metrics").read()
     logged = [

@@ -12,7 +12,7 @@ from hmr.predict.metrics import wilson
 from hmr_common.agreement.schemas import agree, agree_privately
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.settings import PartySettings, Policy, Reading
-from hmr_party.modes.private import measuring
+from hmr_party.modes.private import mode
 from hmr_party.preparation import Preparation
 from hmr_party.rows.local_data import LocalData
 from hmr_party.strategies.sample import Sample
@@ -63,7 +63,7 @@ def test_the_reported_accuracy_is_that_of_new_patients_and_no_split_parts_a_grou
 
     monkeypatch.setattr(checking, "split", watched)
     monkeypatch.setattr(checking, "_MOST_ROWS", 40)
-    frames = {"a": visits(), "b": visits(seed=1)}
+    frames = {"a": visits(), "b": visits(seed=1), "c": visits(seed=2)}  # with a third party, the count has no noise
     settings = {"model": "forest", "options": {"n_estimators": 40}, "budget": 0, "tuning": {"tree_rounds": 5}}
     final = simulate(frames, group="patient_id", **settings).summary["final"]
     assert final["accuracy"] < 0.7
@@ -97,10 +97,8 @@ def test_in_an_update_a_new_visit_joins_its_patient_and_a_parted_group_is_refuse
 
 
 def test_a_private_run_holds_back_whole_groups_and_does_not_name_the_column(monkeypatch):
-    sizes, counts = [], measuring.held_back_counts
-    monkeypatch.setattr(
-        measuring, "held_back_counts", lambda right, budget: sizes.append(len(right)) or counts(right, budget)
-    )
+    sizes, counts = [], mode.held_back_counts
+    monkeypatch.setattr(mode, "held_back_counts", lambda *given: sizes.append(len(given[2])) or counts(*given))
     declared = {"bounds": dict.fromkeys("abc", (-4, 4)), "group": "patient_id"}
     simulate([visits(20, 53)], model=None, private=True, epsilon=8, **declared)
     assert sizes[0] > 0 and sizes[0] % 53 == 0

@@ -20,11 +20,10 @@ from hmr_common.settings import STRICTER, Policy
 from hmr_party.learners.training import seed_torch
 from hmr_party.models import leak_scan
 from hmr_party.policy.review import review
-from hmr_party.state.own_scores import OwnScores
 from hmr_party.strategies.tuned import private_summaries
 from hmr_party.strategies.tuned.checking import CheckRows
 from hmr_party.strategies.tuned.sketch import Sketch
-from tests.support.data import ring, simulate, three
+from tests.support.data import own_entry, ring, simulate, three
 from tests.support.logs import entries
 
 QUICK = {"tuning": {"steps": 5, "tree_rounds": 0}, "budget": 0, "label": "label"}
@@ -70,23 +69,19 @@ def test_no_statistic_moves_with_a_row_that_may_not_leave_or_rests_on_too_few(se
 
 def test_a_party_whose_rows_may_not_leave_still_gets_a_working_model():
     parties = {name: frame.assign(a=frame["a"] * 5000, agreed="no") for name, frame in three().items()}
-    found = simulate(parties, policy={"consent_column": "agreed"}, budget=0, label="label")
+    found = simulate(parties, policy={"consent_column": "agreed"}, budget=0, label="label", out="out")
     assert found.accuracy > found.summary["accuracy"]["initial"] + 0.1
-    assert all(party["own"]["accuracy"] > 0.9 for party in found.summary["parties"])
+    assert all(own_entry(party["name"])["own"]["accuracy"] > 0.9 for party in found.summary["parties"])
 
 
 def test_no_shared_figure_singles_out_a_small_class():
     lopsided = pd.concat([ring([0], rows=80), ring([3], rows=4)])
     found = simulate(three(rows=100) | {"north": lopsided}, strategy="paper", budget=0, holdout=0.5).summary
-    north, south, _ = (party["final"]["balanced_accuracy"] for party in found["parties"])
-    assert (north, round(south * 20, 6) % 1) == (None, 0)
+    assert [party["final"] for party in found["parties"]] == [None] * 3
     alone = simulate(
         {"north": lopsided}, strategy="paper", budget=0, holdout=0.5, policy={"class_counts": True}, out="out"
     )
-    counted, folder = alone.summary["final"]["rows"], Path("out/parties/north")
-    assert {cell["rows"] % 5 for cell in alone.summary["confusion"]} == {0}
-    assert round(alone.summary["commonest"]["accuracy"] * counted) % 5 == 0
-    assert 0 < len(OwnScores.load(folder, entries(folder, "published")[0]["run"]).y) - counted < 5
+    assert [(cell["label"], cell["rows"] % 5) for cell in alone.summary["confusion"]] == [("alpha", 0)]
 
 
 def test_a_declined_row_stays_home_in_a_later_run_without_review():

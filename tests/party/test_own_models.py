@@ -22,7 +22,7 @@ from hmr.audit import audit
 from hmr.local import runner
 from hmr.local.in_process import InProcess
 from hmr_party.models import leak_scan
-from tests.support.data import ROOT, ring, simulate, stripes, three
+from tests.support.data import ROOT, own_entry, ring, simulate, stripes, three
 
 FEATURES = ["a", "b", "c"]
 SMALL_GATES = {"steps": 150, "tree_rounds": 0}  # these tests are about bases
@@ -141,8 +141,10 @@ def test_a_trained_module_is_recognised_and_gains_a_reserved_unit(ending):
     )
     module = torch.nn.Sequential(layer, *[torch.nn.Softmax(1)] * (ending == "softmax"))
     with pytest.warns(UserWarning, match="came trained"):
-        found = hmr.run(three(), model=[module, "linear", "linear"], strategy="paper", budget=6, transport="in-process")
-    north = found.summary["parties"][0]
+        hmr.run(
+            three(), model=[module, "linear", "linear"], strategy="paper", budget=6, transport="in-process", out="out"
+        )
+    north = own_entry("north")
     assert (north["own"]["accuracy"], north["stand_in_agreement"]) == (1, None)
     assert north["rows_received"] > 0
 

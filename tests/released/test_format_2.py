@@ -18,7 +18,7 @@ from hmr.serving.app import Rules, make_app
 from hmr.serving.served import Choices, ModelFile
 from hmr_common.model.bundle import Bundle
 from hmr_common.settings import Reading
-from hmr_party.modes.private import measuring
+from hmr_party.modes.private import mode
 from hmr_party.state.entries import privacy_spent
 from tests.support.clinic import records
 from tests.support.data import command, result, sql
@@ -115,10 +115,8 @@ def test_a_private_run_whose_rows_now_read_otherwise_ends_and_holds_none_back(mo
     Path("north-many.csv").write_text(Path("north-many.csv").read_text().replace("west", "", 1))
     for party in PARTIES:  # back to before the counts were released
         sql(f"private-interrupted/parties/{party}/state.db", "DELETE FROM kept WHERE key LIKE '%/noised counts'")
-    held, counts = [], measuring.held_back_counts
-    monkeypatch.setattr(
-        measuring, "held_back_counts", lambda right, budget: held.append(len(right)) or counts(right, budget)
-    )
+    held, counts = [], mode.held_back_counts
+    monkeypatch.setattr(mode, "held_back_counts", lambda *given: held.append(len(given[2])) or counts(*given))
     with pytest.warns(UserWarning, match="none is held back"):
         run("private-interrupted")
     assert held[0] == 0 < held[1]

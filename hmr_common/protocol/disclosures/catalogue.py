@@ -288,14 +288,14 @@ DISCLOSURES = (
     Disclosure(
         "noised_counts",
         "noised held-back counts",
-        "how many of its held-back rows the model gets right and wrong, once, with noise",
+        "how many of its held-back rows the model gets right and wrong, once, with noise; with two classes or a rare "
+        "outcome, those rows by class and band of risk",
         MEMBERS,
         "held-back rows",
         lambda terms: terms.run.holdout > 0,
-        {"HeldBack": "noise"},
-        replaces="held_back",
+        {"Report": "held_back", "HeldBack": "rows combined_right own_right noise commonest others"},
         concern=Concern.COUNTS,
-        plainly="how many test records the model gets right, with noise",
+        plainly="counts of test records by class and predicted risk, with noise",
     ),
     Disclosure(
         "tally",
@@ -313,50 +313,47 @@ DISCLOSURES = (
     Disclosure(
         "scores",
         "final scores",
-        "balanced accuracy on its held-back rows, how many its site.hmr and the average first model get right, "
-        "its commonest class with the number of those rows that have it, whether its model came trained, and with "
-        "`group` about how many groups they are in",
+        "whether its model came trained, and with `group` about how many groups its held-back rows are in; only if it "
+        "has many cases, how many of them four models get right, with noise, and rough balanced accuracy",
         PARTIES,
         "held-back rows",
         lambda terms: terms.run.holdout > 0,
-        {
-            "Tally": "balanced_own balanced_initial balanced_final alone_right site_right held_back_groups "
-            "commonest commonest_rows came_trained"
-        },
+        {"Tally": "balanced_own balanced_initial balanced_final right held_back_groups came_trained"},
         concern=Concern.COUNTS,
         plainly=lambda terms: (
-            "its commonest class and how common that is" + ("; about how many groups" if terms.party.group else "")
+            "with many test records, its accuracy, with noise"
+            + ("; about how many groups" if terms.party.group else "")
         ),
     ),
     Disclosure(
         "comparisons",
         "comparisons of models",
-        "accuracy, AUC and log loss on its held-back rows, with intervals: of its own model, model.hmr and site.hmr; "
-        "of its classes' rough rates; of model.hmr without each party; "
-        "of a party that lacks many classes, alone; in an update, of the last model",
+        "its verdict; whether it has enough cases for an AUC; where the parties' labels differ, any clear loss of "
+        "accuracy, in quarters; a noised, masked share of the totals of accuracy, AUC and log loss for several models; "
+        "only if it has many cases, the figures behind its verdict and those of model.hmr without it, with noise",
         PARTIES,
         "held-back rows, unless `comparisons` is false",
         lambda terms: terms.run.holdout > 0 and terms.policy.comparisons,
         {
-            "Tally": "measured_rows measurements earlier_version",
+            "Tally": "findings harm measurements earlier_version",
+            "Finding": "measure model word by_much",
+            "Pledge": "compared_rows ranks has_earlier",
             "Measurement": "measure model against party value error freedom",
         },
         concern=Concern.COMPARISONS,
-        plainly="how well each model does on its test records",
+        plainly="its verdict; how well each model does, with noise, and only in totals unless it has many test records",
     ),
     Disclosure(
         "bands",
         "score bands",
-        "for each of up to 20 classes, its held-back rows in and outside the class, sorted by their probability into "
-        "bands, with each band's rough size, mean and spread",
+        "for each of up to 20 classes, a noised, masked share of the total of held-back rows in and outside the class, "
+        "by band of risk",
         PARTIES,
         "held-back rows, unless `comparisons` or `class_counts` is false",
         lambda terms: terms.run.holdout > 0 and terms.policy.comparisons and terms.policy.class_counts is not False,
-        {"Tally": "bands", "Band": "label inside rows mean spread"},
+        {"Pledge": "bands"},
         concern=Concern.COMPARISONS,
-        plainly=lambda terms: (
-            f"predicted risks by true class, as averages and spreads of {terms.policy.min_summary_rows} or more records"
-        ),
+        plainly="totals by true class and predicted risk, with noise",
     ),
     Disclosure(
         "class_counts",
@@ -394,13 +391,19 @@ DISCLOSURES = (
     Disclosure(
         "held_back",
         "held-back counts",
-        "how many rows it holds back, and how many its own and the combined model get right at each measurement",
-        MEMBERS,
+        "a public key; how many rows it holds back, and how unsure the model is of them; its commonest class in "
+        "training; at which measurements some answer differed from the last; a masked share of the totals of "
+        "right answers",
+        PARTIES,
         "held-back rows",
         lambda terms: terms.run.holdout > 0,
-        {"Report": "held_back", "HeldBack": "rows combined_right own_right"},
+        {
+            "Tally": "pledge share",
+            "Pledge": "key final rows cases doubt commonest versions changed earlier_models",
+            "MaskedFigures": "parties attempt content",
+        },
         concern=Concern.COUNTS,
-        plainly="how many test records it has, and how many are predicted rightly",
+        plainly="its commonest class, how many test records it has, and totals of right answers",
     ),
     Disclosure(
         "grants",

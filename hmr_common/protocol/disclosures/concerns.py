@@ -29,13 +29,8 @@ class Concern(Enum):
     SUMMARIES = _Words("Statistics of each class", "medium", "", "`summaries = false`")
     ANSWERS = _Words("Answers to queries", "medium", "Many queries can copy the model.", "`clients = []`")
     COLUMNS = _Words("Statistics of the data", "medium", "An extreme value can show.", _ONLY_PRIVATE)
-    COMPARISONS = _Words(
-        "Test results",
-        "medium",
-        "Someone who knows test records' other columns may work out their classes.",
-        "`comparisons = false`",
-    )
     NOISED = _Words("Statistics with noise", "medium", "", "A smaller `epsilon` lowers it.")
+    COMPARISONS = _Words("Test results", "low", "", "`comparisons = false`")
     COUNTS = _Words("Counts of errors", "low", "", _ONLY_PRIVATE)
     NAMES = _Words(
         "Names of columns and classes", "low", "A name alone can be telling.", "Changing the name in the file."

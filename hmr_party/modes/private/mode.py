@@ -14,9 +14,7 @@ from hmr_common import limits
 from hmr_common.agreement.schemas import agree_privately
 from hmr_common.data.embedding import forget_other_rows
 from hmr_common.errors import HmrError, InputError, Refused, Unreachable, listing
-from hmr_common.graphs.runtime import LocalRuntime
 from hmr_common.model.arrays import unpack
-from hmr_common.model.scoring import Scorer
 from hmr_common.names import label_key
 from hmr_common.protocol.disclosures.carried import kinds_in
 from hmr_common.protocol.joint_ends import WITHOUT_A_MODEL
@@ -32,6 +30,7 @@ from hmr_party.modes.private import measuring, model
 from hmr_party.modes.private.at_home import compare_with_own_model
 from hmr_party.modes.private.coordinates import Coordinates
 from hmr_party.modes.private.gradients import Descent
+from hmr_party.modes.private.held_back import held_back_counts
 from hmr_party.modes.private.joint_work import PrivateWork
 from hmr_party.modes.private.statistics import NoisedStatistics
 from hmr_party.policy.noise import Accountant, check_allowance
@@ -256,12 +255,8 @@ class PrivateMode(Mode):
     def _measure(self, fitted: model.Discriminant, split: _Split) -> HeldBack | None:
         store = self._store
         if self._run.holdout and store.noised_counts is None:
-            right = np.zeros(0, bool)
-            if split.held.any():
-                bundle, truth = fitted.bundle(), list(map(fitted.schema.class_index, split.labels[split.held]))
-                scorer = Scorer(split.rows[split.held], bundle.schema, bundle.parts, LocalRuntime())
-                right = scorer.combined(bundle.models).labels == truth
-            counts = measuring.held_back_counts(right, Accountant(*self._as_logged()))
+            rows, labels = split.rows[split.held], split.labels[split.held]
+            counts = held_back_counts(fitted, rows, labels, Accountant(*self._as_logged()))
             with store.database.transaction():
                 self.seat.disclose(kinds_in(counts))
                 store.noised_counts = counts
