@@ -21,6 +21,7 @@ from hmr_party.modes.ordinary.evaluation import HeldBackRows, final_tally
 from hmr_party.modes.ordinary.joint_work import OrdinaryWork
 from hmr_party.modes.ordinary.outbox import Outbox
 from hmr_party.modes.ordinary.own_model import OwnModel
+from hmr_party.modes.ordinary.totalling import with_any_share_given
 from hmr_party.state.entries import Repaired
 from hmr_party.state.stores import Choice
 from hmr_party.strategies.base import NewVersion, strategy_named
@@ -206,9 +207,9 @@ class Tasks:
         with store.database.transaction():
             store.models = {model.manifest.party: model.manifest.digest for model in models}
             store.marked = tuple(sorted({*store.marked, *marked}))
-        counts = self._held_back.measure(self.own, models)
+        self._held_back.measure(task, self.own, models)
         self._drop_old_parts(models)
-        return Report(task=task.number, held_back=counts)
+        return Report(task=task.number)
 
     def _drop_old_parts(self, models: Sequence[Published]) -> None:
         """Own versions on the curve stay, to be scored on a test file later."""
@@ -224,7 +225,8 @@ class Tasks:
         context.seat.deliver(bundle, replace(bundle, models=site))
         if first := context.first_model():
             context.seat.deliver_one(OWN_FILE, Bundle(bundle.schema, [first], bundle.parts))
-        tally = final_tally(context, self.own, self._held_back, models, site)
-        tally = tally.but(came_trained=bool(len(self._held_back)) and self._sample.came_trained)
+        came_trained = bool(len(self._held_back)) and self._sample.came_trained
+        tally = final_tally(context, self.own).but(**self._held_back.conclude(task, models, site, came_trained))
+        tally = with_any_share_given(tally, self._store.tally)
         context.seat.keep_tally(tally.but(stale=tuple(sorted({*bundle.lacking, *bundle.stale}))), task)
         return report
