@@ -154,12 +154,12 @@ class Learner(ABC):
     def out_of_bag(self, own: Labelled, indices: Array, cases: Array) -> Array | None:
         """Scores for some of the rows that it was trained on, as if it had not seen them, where it can tell.
 
-        `cases` numbers the own rows, and gives copies of a row the same number.
+        `cases` numbers the rows that it was trained on, and gives copies of a row the same number.
         """
         return None
 
-    def taught(self, lesson: Lesson, rng: np.random.Generator) -> "Learner | None":
-        """A copy that has also learned the examples, if it can do so quickly, and `out_of_bag` can still judge it."""
+    def taught(self, data: Labelled, weights: Array, rng: np.random.Generator) -> "Learner | None":
+        """A copy trained on its own rows followed by others, if that is quick, and `out_of_bag` can still judge it."""
         return None
 
     def features(self, rows: Rows) -> Array | None:

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 
 from hmr_common.graphs.building import Graph
 from hmr_common.rows import Array, Labelled
-from hmr_party.learners.base import Lesson, Setup, gather_classes, seed_from
+from hmr_party.learners.base import Setup, gather_classes, seed_from
 from hmr_party.learners.classical import Classical, weights_by_class
 from hmr_party.learners.damping import damped, emit_damped
 from hmr_party.learners.forest import Forest, unseen_votes
@@ -149,13 +149,14 @@ class Blend(Classical):
             return None
         return self.model.mixed(trees, self._linear_copies.scores(x, folds))
 
-    def taught(self, lesson: Lesson, rng: np.random.Generator) -> "Blend | None":
+    def taught(self, data: Labelled, weights: Array, rng: np.random.Generator) -> "Blend | None":
         """Only the forest can bend around a few rows."""
         if self._forest_copies or not self._share:
             return None
         taught = Blend(self.setup)
         vars(taught).update(vars(self))
-        taught.model = replace(self.model, forest=self._forest.fit_lesson(self.view(lesson.data.rows), lesson, rng))
+        forest = self._forest.fit_again(self.view(data.rows), data.y, weights, rng)
+        taught.model = replace(self.model, forest=forest)
         return taught
 
     def fit(self, x: Array, y: Array, seed: int) -> _Blended:

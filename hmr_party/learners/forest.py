@@ -8,20 +8,19 @@ from sklearn.ensemble import RandomForestClassifier
 
 from hmr_common.graphs.building import Graph
 from hmr_common.rows import Array, Labelled
-from hmr_party.learners.base import Lesson, seed_from
+from hmr_party.learners.base import seed_from
 from hmr_party.learners.classical import Classical
 from hmr_party.learners.trees import emit_forest
 
 _ROWS_A_TREE = 20_000
 _LEAST_VOTES = 0.1  # as a share of the trees
-_EXAMPLE_WEIGHT = 8.0  # among thousands of rows a single one moves nothing
 
 
 def unseen_votes(forest: Any, x: Array, asked: Array, cases: Array) -> Array | None:
     """The scores of the trees that drew no row of the case. `asked` are the cases of `x`, among the own `cases`."""
     votes = np.full((len(x), forest.n_classes_), 1e-9)
     for tree, drawn in zip(forest.estimators_, forest.estimators_samples_, strict=True):
-        own = drawn[drawn < len(cases)]  # examples follow the own rows
+        own = drawn[drawn < len(cases)]  # made-up rows come last, and are no case
         unseen = np.flatnonzero(np.bincount(cases[own], minlength=len(cases))[asked] == 0)
         votes[unseen] += tree.predict_proba(np.ascontiguousarray(x[unseen]), check_input=False)
     if np.median(votes.sum(axis=1)) < _LEAST_VOTES * len(forest.estimators_):  # with many copies, all have seen one
@@ -39,18 +38,19 @@ class Forest(Classical):
         "max_features": "sqrt",
     }
 
-    def fit(self, x: Array, y: Array, seed: int, weights: Array | None = None) -> Any:
+    def fit(self, x: Array, y: Array, seed: int, weights: Array | None = None, **changes: Any) -> Any:
         drawn = _ROWS_A_TREE if len(y) > _ROWS_A_TREE else None
-        return RandomForestClassifier(**self.options, max_samples=drawn, random_state=seed).fit(x, y, weights)
+        return RandomForestClassifier(**self.options | changes, max_samples=drawn, random_state=seed).fit(x, y, weights)
 
-    def fit_lesson(self, x: Array, lesson: Lesson, rng: np.random.Generator) -> Any:
-        """Examples get weight, and not copies, so that a leaf still needs as many distinct rows."""
-        weights = np.where(np.arange(len(x)) < lesson.own, 1.0, _EXAMPLE_WEIGHT)
-        return self.fit(x, lesson.data.y, seed_from(rng), weights)
+    def fit_again(self, x: Array, y: Array, weights: Array, rng: np.random.Generator) -> Any:
+        """Each split tries twice the usual number of features, to find the few that set the added rows apart."""
+        tried = min(2 * int(np.sqrt(x.shape[1])), x.shape[1])
+        changes = {} if "max_features" in self.setup.settings.options else {"max_features": tried}
+        return self.fit(x, y, seed_from(rng), weights, **changes)
 
-    def taught(self, lesson: Lesson, rng: np.random.Generator) -> "Forest":
+    def taught(self, data: Labelled, weights: Array, rng: np.random.Generator) -> "Forest":
         taught = copy.copy(self)
-        taught.model = self.fit_lesson(self.view(lesson.data.rows), lesson, rng)
+        taught.model = self.fit_again(self.view(data.rows), data.y, weights, rng)
         return taught
 
     def out_of_bag(self, own: Labelled, indices: Array, cases: Array) -> Array | None:

@@ -9,13 +9,14 @@ from functools import cached_property
 import numpy as np
 
 from hmr_common.errors import InputError
-from hmr_common.rows import Array, Labelled
-from hmr_party.learners.base import Learner, Lesson, gather_classes
+from hmr_common.rows import Array, Labelled, Rows
+from hmr_party.learners.base import Learner, gather_classes
 from hmr_party.learners.catalogue import is_costly, make_learner
 from hmr_party.learners.noisiness import is_noisy
 from hmr_party.plugins.user_code import blaming
 from hmr_party.rows import holdout
 from hmr_party.strategies.briefing import Briefing
+from hmr_party.strategies.surrogates import surrogates_of
 
 SAMPLE_ROWS = 5000
 _LEAST_OF_A_CLASS = 20
@@ -27,6 +28,11 @@ def sample_of(y: Array, size: int, rng: np.random.Generator) -> Array:
     order = rng.permutation(len(y))
     least = min(_LEAST_OF_A_CLASS, max(1, size // (y.max() + 1)))
     return np.union1d(order[:size], order[holdout.rank_within(y[order]) < least])
+
+
+def _shuffled(rows: Rows, rng: np.random.Generator) -> Rows:
+    """Made-up rows of a table: each column in an order of its own."""
+    return Rows({name: rng.permuted(cells, axis=0) for name, cells in rows.inputs.items()})
 
 
 class Sample:
@@ -83,20 +89,42 @@ class Sample:
         return bool(len(places)) and is_noisy(scores, self._briefing.local.targets[self.data.y[places]])
 
     def taught(self, examples: Labelled) -> tuple[Learner, Array] | None:
-        """The own model with those examples learned too, and its scores for the sample as if that were new.
+        """The own model after those examples' surrogates, and its scores for the sample as if that were new.
 
         None if it is not a built-in model that can do both. It is the same every time.
         """
-        briefing, local = self._briefing, self._briefing.local
+        briefing, own = self._briefing, self._briefing.local.own
         if not isinstance(briefing.model, str) or is_costly(briefing.model) or briefing.setup.reserved == 1:
             return None
-        lesson = Lesson(local.for_learner(Labelled.join([local.training, examples])), len(local.training), ())
-        rng = briefing.secret_rng("lesson", len(examples))
-        if (learner := (self._learner or self.trained_learner()).taught(lesson, rng)) is None:
+        if len(self.unseen[0]) < len(self.indices):
+            return None
+        first = self._learner or self.trained_learner()
+        pool, originals = self._pool
+        places, _ = surrogates_of(
+            first.view(examples.rows), briefing.local.targets[examples.y], first.view(pool.rows), pool.y
+        )
+        # A row is added once, however many examples it stands for, so that it cannot fill a leaf by itself.
+        added, counts = np.unique(places, return_counts=True)
+        data, weights = Labelled.join([own, pool[added]]), np.r_[np.ones(len(own)), counts]
+        if (learner := first.taught(data, weights, briefing.secret_rng("lesson", len(examples)))) is None:
             return None
         assert briefing.setup.cases is not None
-        scores = learner.out_of_bag(local.own, self.indices, briefing.setup.cases)
+        copied = originals[added[added < len(originals)]]
+        scores = learner.out_of_bag(own, self.indices, np.r_[briefing.setup.cases, briefing.setup.cases[copied]])
         return None if scores is None else (learner, scores)
+
+    @cached_property
+    def _pool(self) -> tuple[Labelled, Array]:
+        """The sample and then made-up rows of the reserved class, and where the former are among the training rows.
+
+        Examples are errors, so the rows that the own model is least sure of come first, to be the landmarks.
+        """
+        briefing, (places, scores) = self._briefing, self.unseen
+        sureness = scores[np.arange(len(places)), briefing.local.targets[self.data.y[places]]]
+        originals = self.indices[places[np.argsort(sureness, kind="stable")]]
+        rows = _shuffled(self.data.rows, briefing.secret_rng("pool"))
+        made_up = Labelled(rows, np.full(len(rows), briefing.setup.reserved))
+        return Labelled.join([briefing.local.own[originals], made_up]), originals
 
     @cached_property
     def unseen(self) -> tuple[Array, Array]:

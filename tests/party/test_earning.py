@@ -72,14 +72,6 @@ def test_the_appraisal_looks_only_at_rows_that_may_leave(monkeypatch):
     assert [len(labels) for labels in looked_at] == [200, 200, 200]
 
 
-def test_no_forest_learns_a_row_whose_owner_names_its_receivers():
-    run_on_chequers(budget=12, policy={"receivers": ["all", "some"]}, out="out")
-    for name in sites_that_need_examples():
-        versions = entries(f"out/parties/{name}", "published")
-        assert any(version["learned"] for version in versions)
-        assert len({version["base"] for version in versions}) == 1
-
-
 def test_an_update_counts_on_no_row_that_its_receiver_has(monkeypatch):
     """Or it would begin a batch that it cannot complete."""
     known, already_has = {}, Permissions.already_has

@@ -8,7 +8,7 @@ mix         Publish those weights.
 joint       If the run has a joint model, give `hmr_party.joint` the rows to train it on.
 appraise    If no budget was given, give sums on what examples would buy.
 turn        Offer a violation to the party that is to blame for it.
-learn       With enough new examples, propose a mended gate, and a built-in forest trained again.
+learn       With enough new examples, propose a gate and a built-in forest that have learned their surrogates.
 judge       Give sums on whether the proposals help.
 adopt       Keep the own proposal if they do, and drop it if not.
 """
@@ -29,7 +29,7 @@ from hmr_common.protocol.messages import Outcome, Task
 from hmr_common.protocol.tasks import TaskKind
 from hmr_common.protocol.verdict import SHIFTS, Verdict
 from hmr_common.records import digest
-from hmr_common.rows import Array, Rows
+from hmr_common.rows import Array
 from hmr_party.learners.base import Learner
 from hmr_party.state.stores import Choice, HeldExample
 from hmr_party.strategies.base import Allowance, JointPlan, NewVersion, Step, Strategy
@@ -71,9 +71,12 @@ class Tuned(Strategy):
         return self._first_base(self._sample.trained_learner(), embed=needs_embedding(self._briefing.setup.schema))
 
     def kept_version(self) -> NewVersion | None:
+        """A base that has learned examples stays only if the surrogates of those that remain give it again."""
         inherited = self._briefing.memory.inherited()
-        if inherited and inherited.manifest.lessons and not inherited.lessons_are_intact:
-            return None
+        if inherited and inherited.manifest.lessons:
+            again = self._taught_base(inherited.manifest.lessons)
+            if again is None or again.fields["base"] != inherited.manifest.base:
+                return None
         return super().kept_version()
 
     def steps(self) -> Mapping[TaskKind, Step]:
@@ -237,22 +240,35 @@ class Tuned(Strategy):
 
     def _propose(self, task: Task, models: Models) -> NewVersion | None:
         """Examples are learned several at a time, so that no version differs from another by one row's doing."""
-        briefing, gate, least = self._briefing, self._own.gate, self._briefing.setup.settings.publish_every
+        briefing, least = self._briefing, self._briefing.setup.settings.publish_every
         examples = briefing.memory.examples()
         new = [held.example.exchange for held in examples if not held.learned]
         # The budget's last examples would be too few for a version of their own, so this one waits for them.
-        if len(new) < least or (task.kind is TaskKind.LEARN and 0 < task.budget_left < least) or gate is None:
+        if len(new) < least or (task.kind is TaskKind.LEARN and 0 < task.budget_left < least):
             return None
-        if (trainer := self._trainer(models)) is None or not trainer.can_mend(gate):
+        proposal = self._proposal(task, models, examples)
+        return proposal and replace(proposal, learned=new)
+
+    def _proposal(self, task: Task, models: Models, examples: Sequence[HeldExample]) -> NewVersion | None:
+        """What the own model becomes by those examples. It is the same every time."""
+        briefing, gate, trainer = self._briefing, self._own.gate, self._trainer(models)
+        if gate is None or trainer is None or not trainer.can_mend(gate):
             return None
-        content = self._content(trainer.mended(gate, briefing.labelled(examples), briefing.secret_rng(task.number)))
+        rng = briefing.secret_rng("proposal", len(examples))
+        content = self._content(trainer.mended(gate, briefing.labelled(examples), rng))
         if briefing.setup.settings.calibration:  # what a user's own calibration makes is theirs to judge
-            return NewVersion({"gate": digest(content)}, [content], new)
+            return NewVersion({"gate": digest(content)}, [content])
         may_retrain = isinstance(trainer.space, Columns) and task.revision >= revisions.EARNED_EXAMPLES
         if may_retrain and (taught := self._taught_base(len(examples))):
             fields = {"proposal": digest(content), "proposed_base": taught.fields["base"]}
-            return NewVersion(fields, [content, *taught.parts], new)
-        return NewVersion({"proposal": digest(content)}, [content], new)
+            return NewVersion(fields, [content, *taught.parts])
+        return NewVersion({"proposal": digest(content)}, [content])
+
+    def _can_repeat_proposal(self, task: Task, models: Models) -> bool:
+        """A stored run may hold one that learned the examples themselves, and so shows them."""
+        learned = self._learned()
+        again = self._proposal(task, models, learned) if learned else None
+        return again is not None and again.fields.get("proposal") == self._own.manifest.proposal
 
     def _learned(self) -> list[HeldExample]:
         return [held for held in self._briefing.memory.examples() if held.learned]
@@ -260,15 +276,13 @@ class Tuned(Strategy):
     def _taught(self, lessons: int) -> tuple[Learner, Array] | None:
         """The own model after the first so many examples, and its scores for the sample as if that were new."""
         if self._last_taught[0] != lessons:
-            examples = [held for held in self._briefing.memory.examples()[:lessons] if not held.example.gate_only]
+            examples = self._briefing.memory.examples()[:lessons]
             self._last_taught = lessons, self._sample.taught(self._briefing.labelled(examples)) if examples else None
         return self._last_taught[1]
 
     def _taught_base(self, lessons: int) -> NewVersion | None:
-        if (taught := self._taught(lessons)) is None:
-            return None
-        examples = self._briefing.labelled(self._briefing.memory.examples()[:lessons])
-        return self._first_base(taught[0], True, Rows.join([self._briefing.local.training.rows, examples.rows]))
+        taught = self._taught(lessons)
+        return self._first_base(taught[0], embed=True) if taught else None
 
     def _with_proposal(self, manifest: Manifest) -> Manifest:
         """The version that it would become. Only its owner knows how many examples a proposed base has learned."""
@@ -281,7 +295,7 @@ class Tuned(Strategy):
         if not self._own.manifest.proposal:
             return None
         verdict = Verdict.of(task.totals[-1].sums if task.totals else ())
-        if not verdict.helps:
+        if not verdict.helps or not self._can_repeat_proposal(task, models):
             return NewVersion(NO_PROPOSAL)
         kept = self._with_proposal(self._own.manifest)
         gate = Gate.from_bytes(self._briefing.parts[kept.gate], len(kept.classes))

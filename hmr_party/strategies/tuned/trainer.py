@@ -1,7 +1,8 @@
-"""Training a party's gate: its own rows against made-up ones, and later against the examples that it has received."""
+"""Training a party's gate: its own rows against made-up ones, and later on the surrogates of its examples."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from hmr_party.models import leak_scan
 from hmr_party.plugins import Calibration
 from hmr_party.plugins.user_code import blaming, load_object
 from hmr_party.strategies.briefing import Briefing
-from hmr_party.strategies.sample import SAMPLE_ROWS, Sample
+from hmr_party.strategies.sample import SAMPLE_ROWS, Sample, sample_of
+from hmr_party.strategies.surrogates import surrogates_of
 from hmr_party.strategies.tuned import network
 from hmr_party.strategies.tuned.network import Batch, Geometry
 from hmr_party.strategies.tuned.spaces import Space, smooth_features
@@ -164,29 +166,44 @@ class Trainer:
         return gate.sources == self.space.sources and len(gate.layers[-1][1]) == self._outputs
 
     def mended(self, gate: Gate, examples: Labelled, rng: np.random.Generator) -> Gate:
-        """The gate after a short fit on the examples too. Those of a class that the party lacks are foreign."""
-        tuning, briefing = self._tuning, self._briefing
-        features = briefing.scorer(examples.rows).features(self.space.sources)
-        features, classes = self._with_copies(examples, features, rng)
-        targets = briefing.local.targets[classes]
-        if self._outputs > self._foreign + 1 and not briefing.setup.settings.calibration:
-            targets = np.where(targets == self._foreign, self._foreign_output[classes], targets)
-        received = self.geometry(features)
+        """The gate after a short fit on the examples' surrogates too, or on the answers of the user's calibration."""
+        features = self._briefing.scorer(examples.rows).features(self.space.sources)
+        before = self.geometry.taken_out_of(gate.layers)
+        if self._briefing.setup.settings.calibration:
+            features, classes = self._with_copies(examples, features, rng)
+            batch = self._imitating(features, self._briefing.local.targets[classes], rng)
+            layers = network.fit(before, batch, self._steps, self._rate, self._decay)
+        else:
+            layers = self._taught(before, self.geometry(features), examples.y, rng)
+        return self._checked(replace(gate, layers=self.geometry.folded_into(layers)), features)
+
+    @cached_property
+    def _pool(self) -> Batch:
+        """The own rows and as many made-up ones, in random order, with their targets."""
+        rng, count = self._briefing.secret_rng("gate's pool"), len(self._real)
+        own = rng.permutation(count)
+        made_up = rng.permutation(sample_of(self._made_up_targets, count, rng))
+        rows = np.vstack([self.geometry(self._real[own]), self._made_up_rows[made_up]])
+        return rows, np.r_[self._real_targets[own], self._made_up_targets[made_up]]
+
+    def _taught(self, layers: Layers, examples: Array, classes: Array, rng: np.random.Generator) -> Layers:
+        """An example of a class that the party lacks is foreign, and its surrogates are made-up rows."""
+        tuning, (pool, pool_targets) = self._tuning, self._pool
+        targets = self._briefing.local.targets[classes]
+        targets = np.where(targets == self._foreign, self._foreign_output[classes], targets)
+        places, owners = surrogates_of(examples, targets, pool, pool_targets)
+        surrogates = pool[places]
 
         def batch() -> Batch:
-            (x, y), (varied, picked) = self._batch(rng), self._varied(received, classes, tuning.example_rows, rng)
-            return np.concatenate([x, varied]), np.concatenate([y, targets[picked]])
+            x, y = self._batch(rng)
+            varied, picked = self._varied(surrogates, classes[owners], tuning.example_rows, rng)
+            return np.concatenate([x, varied]), np.concatenate([y, pool_targets[places[picked]]])
 
         def taught(member: Layers) -> Layers:
             fitted = network.fit(member, batch, tuning.example_steps, self._rate * tuning.example_rate, self._decay)
             return network.between(member, fitted, tuning.example_stride)
 
-        before = self.geometry.taken_out_of(gate.layers)
-        if briefing.setup.settings.calibration:
-            layers = network.fit(before, self._imitating(features, targets, rng), self._steps, self._rate, self._decay)
-        else:
-            layers = network.averaged(list(map(taught, network.members_of(before))))
-        return self._checked(replace(gate, layers=self.geometry.folded_into(layers)), features)
+        return network.averaged(list(map(taught, network.members_of(layers))))
 
     def _imitating(self, features: Array, targets: Array, rng: np.random.Generator) -> Callable[[], Batch]:
         """Batches that teach the answers of the user's calibration, near the own rows and the examples."""

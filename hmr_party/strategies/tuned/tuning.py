@@ -58,7 +58,7 @@ class Tuning(Record):
     plain_pull: float = Field(default=12.0, ge=0)
     fit_weights: bool = True
 
-    # Examples. A short, slow fit mends the gate near them and leaves the rest as it was.
+    # Examples. A short, slow fit mends the gate near their surrogates and leaves the rest as it was.
     example_steps: int = Field(default=80, ge=1)
     example_rate: float = Field(default=0.25, gt=0)  # as a share of the first fit's
     example_rows: int = Field(default=32, ge=1)  # variations of them in each batch

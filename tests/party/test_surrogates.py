@@ -1,0 +1,75 @@
+"""A model learns surrogates in place of its examples, so that its peers cannot read the examples from it."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks import example_leakage
+from hmr_common.model.bundle import Bundle
+from hmr_common.rows import NUMBERS, Labelled, Rows
+from hmr_party.strategies.briefing import Briefing
+from hmr_party.strategies.tuned.trainer import Trainer
+from tests.party.test_earning import run_on_chequers
+from tests.support.data import simulate
+from tests.support.logs import entries
+
+QUICK = {"steps": 60, "tree_rounds": 10, "systematic": 0}
+
+
+@pytest.mark.parametrize("problem", [example_leakage.halves, example_leakage.chequers])
+def test_the_peaks_of_a_proposal_are_no_nearer_to_its_examples_than_a_party_s_rows_are_to_each_other(problem):
+    found = example_leakage.figures([example_leakage.attack(problem(0), 0, budget=18, tuning=QUICK)])
+    assert found["near, received"]["tries"] >= 5
+    assert found["near, received"]["best"] > 1
+
+
+@pytest.mark.parametrize("problem", [example_leakage.halves, example_leakage.chequers])
+def test_no_published_part_changes_when_the_examples_move_a_little(problem, monkeypatch):
+    """So no weight, leaf or threshold holds an example's own cells. A version's digest covers all of them."""
+    labelled = Briefing.labelled
+
+    def versions(step, out):
+        def moved(briefing, examples):
+            sent = labelled(briefing, examples)
+            return Labelled(Rows({NUMBERS: sent.rows.inputs[NUMBERS] + np.float32(step)}), sent.y)
+
+        monkeypatch.setattr(Briefing, "labelled", moved)
+        parties = dict(zip("ab", (rows.rename(columns={"y": "label"}) for rows in problem(0)), strict=True))
+        assert simulate(parties, model=None, tuning=QUICK, budget=3, out=out).summary["examples_sent"] == 3
+        return [entry["manifest"] for name in parties for entry in entries(f"{out}/parties/{name}", "published")]
+
+    assert versions(0, "sent") == versions(1e-4, "near") != versions(2, "far")
+
+
+def test_a_forest_learns_also_from_a_sender_that_names_its_receivers():
+    run_on_chequers(budget=12, policy={"receivers": ["all", "some"]}, out="out")
+    assert any(model.manifest.lessons for model in Bundle.load(Path("out")).models)
+
+
+def test_a_proposal_that_was_made_in_another_way_is_not_adopted(monkeypatch):
+    """As is one that an earlier release stored. This one would pass the vote."""
+    mended, made = Trainer.mended, set()
+
+    def otherwise_at_first(trainer, gate, examples, rng):
+        is_first = (key := (trainer, len(examples))) not in made
+        made.add(key)
+        return mended(trainer, gate, examples, rng).shifted(0.01 * is_first, trainer._foreign)
+
+    monkeypatch.setattr(Trainer, "mended", otherwise_at_first)
+    assert run_on_chequers(budget=12, out="out").summary["examples_sent"] == 12
+    assert not any(model.manifest.lessons for model in Bundle.load(Path("out")).models)
+
+
+def test_an_update_keeps_a_taught_forest_only_if_surrogates_give_it_again(monkeypatch):
+    def taught_base(**settings):
+        run_on_chequers(budget=12, out="out", **settings)
+        manifest = Bundle.load(Path("out")).models[1].manifest
+        assert manifest.lessons
+        return manifest.base
+
+    with monkeypatch.context() as patch:
+        patch.setattr("hmr_party.strategies.surrogates._SURROGATES", 4)
+        made_otherwise = taught_base()
+    made_again = taught_base(update=True)
+    assert made_otherwise != made_again == taught_base(update=True)
