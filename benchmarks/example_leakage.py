@@ -63,10 +63,11 @@ def chequers(seed: int) -> list[pd.DataFrame]:
     return [rows[:1000], larger[(larger["y"] > 0) | (rng.random(len(larger)) < 0.1)]]
 
 
-PROBLEMS: dict[str, tuple[Callable[[int], list[pd.DataFrame]], int]] = {  # with their budgets
-    "halves": (halves, 30),
-    "chequers": (chequers, 30),
-    "avila-d5": (lambda seed: problems.load("avila-d5")[0], 100),
+_EAGER = {"budget": 30, "tuning": {"systematic": 0}}  # or few rows would be worth sending
+PROBLEMS: dict[str, tuple[Callable[[int], list[pd.DataFrame]], dict[str, Any]]] = {
+    "halves": (halves, _EAGER),
+    "chequers": (chequers, _EAGER),
+    "avila-d5": (lambda seed: problems.load("avila-d5")[0], {"budget": 100}),
 }
 
 
@@ -113,7 +114,7 @@ def _peaks(sign: Sign, classes: Array, everyone: Array, rng: np.random.Generator
         best = tried[np.arange(len(classes)), heights.argmax(axis=1)]
         moves = np.zeros((len(classes), _TRIES, width), np.float32)
         moves[:, 1:, step % width] = rng.standard_normal((len(classes), _TRIES - 1)) / 2 ** (step // width)
-        tried = best[:, None] + moves * scale
+        tried = np.clip(best[:, None] + moves * scale, *np.quantile(everyone, [0, 1], axis=0).astype(np.float32))
     return np.asarray(best)
 
 
@@ -202,9 +203,9 @@ def main() -> None:
     parser.add_argument("--problems", default=",".join(PROBLEMS))
     options, summary = parser.parse_args(), {}
     for name in options.problems.split(","):
-        make, budget = PROBLEMS[name]
+        make, settings = PROBLEMS[name]
         runs = [
-            harness.cached(f"example-leakage-{name}-{seed}", partial(attack, make(seed), seed, budget=budget))
+            harness.cached(f"example-leakage-{name}-{seed}", partial(attack, make(seed), seed, **settings))
             for seed in range(options.seeds)
         ]
         summary[name] = figures(runs) | {"seeds": options.seeds}

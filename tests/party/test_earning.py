@@ -150,7 +150,7 @@ def test_a_model_that_came_trained_stays_as_it_is():
     parties = sites_that_need_examples()
     rows = parties["some"]
     trained = RandomForestClassifier(10, min_samples_leaf=3, random_state=0).fit(rows[["a", "b"]], rows["label"])
-    parties["some"] = hmr.Party(rows, model=trained)
+    parties["some"] = hmr.Party(rows, model=trained, policy={"max_rows": 0})  # so that it is the receiver
     simulate(parties, model=None, tuning=POOR_GATES, budget=6, out="out")
     versions = entries("out/parties/some", "published")
     assert any(version["learned"] for version in versions)
