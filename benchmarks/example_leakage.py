@@ -96,7 +96,8 @@ def _sign(scorer_of: Callable[[Array], Scorer], model: Published, kind: str, x: 
         return scorer.outputs(model.gate.trees).embedding[:, 0]
     if kind == "forest":
         scores = scorer.outputs(model.manifest.base).scores
-        return np.where(is_class.any(axis=1), (scores * is_class).sum(axis=1), 1 - scores.sum(axis=1)).round(5)
+        score = np.where(is_class.any(axis=1), (scores * is_class).sum(axis=1), 1 - scores.sum(axis=1))
+        return np.asarray(score.round(5))
     scores, odds = model.gate.opinion(scorer.features(model.gate.sources), is_class.shape[1])
     return np.where(is_class.any(axis=1), np.log((scores * is_class).sum(axis=1) + 1e-9) + odds[:, 0], -odds[:, 0])
 

@@ -55,7 +55,7 @@ BEAN_BOUNDS = {
 }
 
 
-def simulate(parties: Sequence[Any], out: Path, **settings: Any) -> hmr.Result:
+def simulate(parties: Sequence[Any] | dict[str, Any], out: Path, **settings: Any) -> hmr.Result:
     return hmr.run(parties, out=out, transport="in-process", holdout=0, threads=1, **settings)
 
 
