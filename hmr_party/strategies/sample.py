@@ -9,7 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from hmr_common.errors import InputError
-from hmr_common.rows import Array, Labelled, Rows
+from hmr_common.names import column_key
+from hmr_common.rows import NUMBERS, TEXTS, Array, Labelled, Rows
 from hmr_party.learners.base import Learner, gather_classes
 from hmr_party.learners.catalogue import is_costly, make_learner
 from hmr_party.learners.noisiness import is_noisy
@@ -30,9 +31,13 @@ def sample_of(y: Array, size: int, rng: np.random.Generator) -> Array:
     return np.union1d(order[:size], order[holdout.rank_within(y[order]) < least])
 
 
-def _shuffled(rows: Rows, rng: np.random.Generator) -> Rows:
-    """Made-up rows of a table: each column in an order of its own."""
-    return Rows({name: rng.permuted(cells, axis=0) for name, cells in rows.inputs.items()})
+def _shuffled(rows: Rows, briefing: Briefing) -> Rows:
+    """Made-up rows of a table. Each column is shuffled by its name, so the order of the columns does not matter."""
+    schema, inputs = briefing.setup.schema, {name: cells.copy() for name, cells in rows.inputs.items()}
+    for name, columns in ((NUMBERS, schema.numbers), (TEXTS, schema.texts)):
+        for place, column in enumerate(columns):
+            briefing.secret_rng("pool", column_key(column.name)).shuffle(inputs[name][:, place])
+    return Rows(inputs)
 
 
 class Sample:
@@ -122,7 +127,7 @@ class Sample:
         briefing, (places, scores) = self._briefing, self.unseen
         sureness = scores[np.arange(len(places)), briefing.local.targets[self.data.y[places]]]
         originals = self.indices[places[np.argsort(sureness, kind="stable")]]
-        rows = _shuffled(self.data.rows, briefing.secret_rng("pool"))
+        rows = _shuffled(self.data.rows, briefing)
         made_up = Labelled(rows, np.full(len(rows), briefing.setup.reserved))
         return Labelled.join([briefing.local.own[originals], made_up]), originals
 
