@@ -171,7 +171,6 @@ class Example(Record):
     i_plus: Short
     i_minus: Short
     salt: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
-    gate_only: bool = False  # a forest that learned it would show it to all, and its sender chooses who may see it
 
     def commitment(self) -> str:
         """A salted hash of the whole example. It ties a grant to the row and says nothing about it."""

@@ -1448,7 +1448,6 @@ class Example(_message.Message):
     I_PLUS_FIELD_NUMBER: _builtins.int
     I_MINUS_FIELD_NUMBER: _builtins.int
     SALT_FIELD_NUMBER: _builtins.int
-    GATE_ONLY_FIELD_NUMBER: _builtins.int
     exchange: _builtins.str
     label: _builtins.str
     """y"""
@@ -1457,8 +1456,6 @@ class Example(_message.Message):
     i_plus: _builtins.str
     i_minus: _builtins.str
     salt: _builtins.str
-    gate_only: _builtins.bool
-    """under `tuned`, no base may learn it"""
     @_builtins.property
     def cells(self) -> Global___Cells:
         """x"""
@@ -1473,11 +1470,10 @@ class Example(_message.Message):
         i_plus: _builtins.str = ...,
         i_minus: _builtins.str = ...,
         salt: _builtins.str = ...,
-        gate_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "exchange", b"exchange", "gate_only", b"gate_only", "i_minus", b"i_minus", "i_plus", b"i_plus", "label", b"label", "salt", b"salt", "wrong_label", b"wrong_label"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "exchange", b"exchange", "i_minus", b"i_minus", "i_plus", b"i_plus", "label", b"label", "salt", b"salt", "wrong_label", b"wrong_label"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -70,13 +70,13 @@ DISCLOSURES = (
     Disclosure(
         "rows",
         "rows",
-        "single rows with their labels, which class and party got each wrong, and whether a forest may learn it; with "
-        "an encoder, prose and photographs go as their embeddings",
+        "single rows with their labels, and which class and party got each wrong; with an encoder, "
+        "prose and photographs go as their embeddings",
         RECEIVERS,
         "a budget, unless `max_rows` or `receivers` allows none",
         lambda terms: terms.sends_rows,
         {
-            "Example": "exchange cells label wrong_label i_plus i_minus salt gate_only",
+            "Example": "exchange cells label wrong_label i_plus i_minus salt",
             "Cells": "rows numbers texts pixels vectors",
         },
         concern=Concern.RECORDS,
@@ -197,13 +197,13 @@ DISCLOSURES = (
         "proposal",
         "proposed gates and forests",
         "its gate and any built-in forest after learning from examples, even if they are then rejected, and how many "
-        "examples those were; a forest can show almost exactly where they lie",
+        "examples those were; they can show the class of each, and roughly where it lies",
         PARTIES,
         "a budget",
         lambda terms: terms.run.budget > 0,
         {"Manifest": "proposal proposed_base lessons"},
         concern=Concern.MODEL,
-        plainly="trial versions, which can show records that it received",
+        plainly="trial versions, which can show roughly what kind of records it received",
     ),
     Disclosure(
         "head",

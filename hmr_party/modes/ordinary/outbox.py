@@ -140,7 +140,6 @@ class Outbox:
             intent = Intent(turn=task.number, choice=choice, exchange=secrets.token_hex(16), salt=secrets.token_hex(16))
             self._store.intent = intent
         row, classes = self._briefing.local.training[[choice.index]], self._briefing.setup.schema.classes
-        policy = self._briefing.setup.settings.policy
         return Example(
             exchange=intent.exchange,
             cells=self._briefing.setup.kind.to_cells(row.rows),
@@ -149,7 +148,6 @@ class Outbox:
             i_plus=choice.i_plus,
             i_minus=choice.i_minus,
             salt=intent.salt,
-            gate_only=policy.receivers is not None or policy.review,
         )
 
     def send(self, task: Task, choice: Choice) -> tuple[Outcome, list[str]]:
