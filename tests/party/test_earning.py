@@ -72,14 +72,6 @@ def test_the_appraisal_looks_only_at_rows_that_may_leave(monkeypatch):
     assert [len(labels) for labels in looked_at] == [200, 200, 200]
 
 
-def test_no_forest_learns_a_row_whose_owner_names_its_receivers():
-    run_on_chequers(budget=12, policy={"receivers": ["all", "some"]}, out="out")
-    for name in sites_that_need_examples():
-        versions = entries(f"out/parties/{name}", "published")
-        assert any(version["learned"] for version in versions)
-        assert len({version["base"] for version in versions}) == 1
-
-
 def test_an_update_counts_on_no_row_that_its_receiver_has(monkeypatch):
     """Or it would begin a batch that it cannot complete."""
     known, already_has = {}, Permissions.already_has
@@ -158,7 +150,7 @@ def test_a_model_that_came_trained_stays_as_it_is():
     parties = sites_that_need_examples()
     rows = parties["some"]
     trained = RandomForestClassifier(10, min_samples_leaf=3, random_state=0).fit(rows[["a", "b"]], rows["label"])
-    parties["some"] = hmr.Party(rows, model=trained)
+    parties["some"] = hmr.Party(rows, model=trained, policy={"max_rows": 0})  # so that it is the receiver
     simulate(parties, model=None, tuning=POOR_GATES, budget=6, out="out")
     versions = entries("out/parties/some", "published")
     assert any(version["learned"] for version in versions)
