@@ -65,7 +65,7 @@ ORDINARY = frozenset(
 _JOINT = {"offer", "shares"}
 
 STRATEGIES = {
-    "paper": Outline(ORDINARY, retrains=True),
+    "paper": Outline(ORDINARY, retrains=True, revision=revisions.HELD_BACK_TOTALS),
     "tuned": Outline(
         ORDINARY | {"embedding", "sketch", "summary", "gate", "proposal", "head", "sums"} | _JOINT | {"joint"},
         Combination.SUM,
@@ -74,7 +74,7 @@ STRATEGIES = {
         blends=True,
         in_batches=True,
         joins=True,
-        revision=1,
+        revision=revisions.HELD_BACK_TOTALS,
     ),
 }
 # A private run uses no strategy. A party's one version is its noised statistics.
@@ -82,6 +82,6 @@ PRIVATE = Outline(
     frozenset({"declared", "release", "noised_counts", "tally", "contact"} | _JOINT),
     exchange=(),
     joins=True,
-    revision=revisions.PRIVATE_RUNS,
+    revision=revisions.HELD_BACK_TOTALS,
     doing={TaskKind.TRAIN: "Publishing noised statistics"},
 )
