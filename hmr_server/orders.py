@@ -46,9 +46,9 @@ class Order:
 
     @property
     def digest(self) -> str:
-        """Empty if it asks for no further run."""
+        """Empty if it asks for no further run. A federation's parties are no argument: a restart reads them anew."""
         settings = self.settings.model_dump(exclude=_DEADLINES, exclude_defaults=True)
-        given = [self.update, settings, sorted(self.parties), self.again, self.arguments]
+        given = [self.update, settings, self.again, self.arguments]
         return digest(json.dumps(given, sort_keys=True).encode()) if self.new_run or self.update else ""
 
     def began(self, run: Run) -> bool:

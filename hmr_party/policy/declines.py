@@ -76,7 +76,7 @@ class Declines:
         """For each row, whether that entry keeps it home. Its trace then says whether it is lost."""
         stored = self._store.trace(entry["id"])
         trace = self._as_settled(stored)
-        if not trace.told and not self._is_sure(trace):
+        if not (trace.told or self._is_sure(trace) or any(map(self._cells.may_have_shifted, trace.sightings))):
             trace = self._by_the_queue(entry, trace)
         matches = [self._cells.match(sighting) for sighting in (*trace.sightings, *trace.earlier)]
         if not trace.told and self._is_sure(trace):

@@ -3,6 +3,8 @@
 Theory of operation. A `Sighting` has a hash of each of a row's cells as the file writes them, in the ignored columns
 too, so it depends on no schema and on no line. It also says how many cells any other row then shared with it. A row
 that now shares more can be none of those others, so it is the row itself, even with a cell corrected or a column gone.
+That holds only while those others stay as they were: if every age goes up by one, a younger row takes its place. So a
+row that has no cell of its own, such as an id or a measurement, is found for sure only if its columns are unchanged.
 
 Whether a row is kept home depends on its own cells and the sighting alone, which a private run's guarantee needs.
 """
@@ -38,6 +40,7 @@ class SeenCell(Record):
     is_varied: bool  # most rows had a value of their own there, so chance seldom matches it
     rival: int  # the most cells that were shared by any row with this one, other than a copy
     is_unique: bool  # no other row had it
+    column_digest: int  # of all the column's cells, in any order
 
 
 class Sighting(Record):
@@ -64,6 +67,10 @@ def _hashes(cells: Arrow) -> Array:
     keys[at_numbers] = numbers.view(np.uint64)
     keys[~at_numbers] = [key_of(text.encode()) for text in texts]
     return np.asarray(for_each_row((scrambled(keys) >> 32).astype(np.uint32), coded))
+
+
+def _in_any_order(hashes: Array) -> int:
+    return int(hashes.sum(dtype=np.uint32))
 
 
 def _image_hash(picture: Path | Array) -> int:
@@ -138,6 +145,7 @@ class FileCells:
                 is_varied=2 * len(np.unique(hashes)) > len(hashes),
                 rival=int(shared[same[:, number] & ~is_copy].max(initial=0)),
                 is_unique=bool(same[:, number].sum() == 1),
+                column_digest=_in_any_order(hashes),
             )
             # Where the other rows have no say, any of them may have been all but the same.
             unknown = cell.but(is_varied=False, rival=len(self._columns) - 1, is_unique=column == self._key)
@@ -152,6 +160,13 @@ class FileCells:
         for column in columns:
             found |= self._columns[column] == cell.digest
         return found
+
+    def may_have_shifted(self, sighting: Sighting) -> bool:
+        """Whether another row may have come to hold the sighted one's cells."""
+        if self._rows_alone or any(cell.is_varied and cell.is_unique for cell in sighting.cells):
+            return False
+        present = [cell for cell in sighting.cells if cell.is_content and cell.column in self._columns]
+        return any(_in_any_order(self._columns[cell.column]) != cell.column_digest for cell in present)
 
     def match(self, sighting: Sighting) -> Match:
         cells = sighting.cells
@@ -180,4 +195,5 @@ class FileCells:
         found = is_no_other & is_close & is_clear
         # Of identical rows, one that has gone missing may be the sighted one, edited.
         is_among_them = found.sum() >= sighting.copies or same[found][:, unique].any()
-        return Match(kept_home | has_its_key, bool(is_among_them or has_its_key.any()), shared)
+        is_sure = has_its_key.any() or (is_among_them and not self.may_have_shifted(sighting))
+        return Match(kept_home | has_its_key, bool(is_sure), shared)

@@ -101,13 +101,15 @@ class Sample:
         briefing, own = self._briefing, self._briefing.local.own
         if not isinstance(briefing.model, str) or is_costly(briefing.model) or briefing.setup.reserved == 1:
             return None
-        if len(self.unseen[0]) < len(self.indices):
+        if len(self.unseen[0]) < len(self.indices) or not briefing.may_leave[self.indices].any():
             return None
         first = self._learner or self.trained_learner()
         pool, originals = self._pool
         places, _ = surrogates_of(
             first.view(examples.rows), briefing.local.targets[examples.y], first.view(pool.rows), pool.y
         )
+        if not len(places):
+            return None
         # A row is added once, however many examples it stands for, so that it cannot fill a leaf by itself.
         added, counts = np.unique(places, return_counts=True)
         data, weights = Labelled.join([own, pool[added]]), np.r_[np.ones(len(own)), counts]
@@ -127,7 +129,8 @@ class Sample:
         briefing, (places, scores) = self._briefing, self.unseen
         sureness = scores[np.arange(len(places)), briefing.local.targets[self.data.y[places]]]
         originals = self.indices[places[np.argsort(sureness, kind="stable")]]
-        rows = _shuffled(self.data.rows, briefing)
+        originals = originals[briefing.may_leave[originals]]  # a surrogate stands out in the model
+        rows = _shuffled(self.data.rows[briefing.may_leave[self.indices]], briefing)
         made_up = Labelled(rows, np.full(len(rows), briefing.setup.reserved))
         return Labelled.join([briefing.local.own[originals], made_up]), originals
 

@@ -282,3 +282,11 @@ def test_where_the_own_models_are_right_already_it_does_no_harm():
         plain, mixed = (roc_auc_score(fresh["label"] == "died", model.predict_proba(fresh)[:, 0]) for model in models)
         changes.append(mixed - plain)
     assert min(changes) > -0.001
+
+
+def test_a_party_without_check_rows_still_covers_a_class_in_the_rates(totals):
+    parties = sites() | {"small": bent(45, 4)}
+    for name, rows in {"north": 60, "south": 1, "small": 22}.items():
+        parties[name].loc[: rows - 1, "label"] = "rare"
+    joint(parties, holdout=0)
+    assert totals[-1][3] * sum(map(len, parties.values())) > 10  # rows of the class, by north's own reckoning

@@ -14,9 +14,11 @@ import hmr
 from hmr.audit import audit
 from hmr.local import in_process, repeats
 from hmr.recovery import recover
+from hmr_common.protocol.run_settings import RunSettings
 from hmr_party.modes.private.joint_work import PrivateWork
 from hmr_party.modes.private.mode import PrivateMode
 from hmr_party.state.entries import privacy_spent
+from hmr_server.orders import Order
 from hmr_server.scheduler import Scheduler
 from tests.support.data import HMR, command, grants, result, simulate, sql, three, write
 from tests.support.hosts import free_addresses, succeed
@@ -183,3 +185,9 @@ def test_a_restarted_scheduler_spends_epsilon_once(processes):
         scheduler.terminate()
         scheduler.wait()
         assert epsilons("hmr-north") == {spent}
+
+
+def test_a_change_of_members_is_no_new_word():
+    settings = RunSettings(private=True, epsilon=3, budget=0)
+    assert Order(settings, ["a", "b", "c"], new_run=True).digest == Order(settings, ["a", "b"], new_run=True).digest
+    assert Order(settings, ["a", "b"], new_run=True).digest != Order(settings, ["a", "b"], True, again="x").digest

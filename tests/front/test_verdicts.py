@@ -268,3 +268,13 @@ def test_the_average_party_is_near_the_mean_of_the_parties_own_figures():
     margin = mean["interval"][1] - mean["gain"]
     assert mean["gain"] == pytest.approx(np.mean([verdict["gain"] for verdict in verdicts]), abs=margin / 2)
     assert "Shared figures have a little noise" in text_of(found.report)
+
+
+def test_the_rows_compared_do_not_count_the_held_back_rows_of_a_class_that_stays_home(monkeypatch):
+    rows = ring((0, 1, 2), rows=100)
+    # The held-back rows are all of that class but for 25, and half of the class is trained on.
+    held = (rows.index < 13) | rows.index.isin(range(100, 112)) | (rows.index >= 250)
+    monkeypatch.setattr("hmr_party.rows.holdout.drawn", lambda keys, run: held)
+    simulate({"only": hmr.Party(rows, policy={"never_classes": ["charlie"]})}, **QUICK)
+    pledge = tallies()["only"].pledge
+    assert (pledge.rows, pledge.compared_rows) == (75, 60)  # 175 of the 225 training rows may leave

@@ -227,3 +227,18 @@ def test_a_declined_image_is_found_under_another_name_size_and_label(briefings):
     Image.fromarray(np.zeros((12, 12), np.uint8)).save(Path("north", name))
     with pytest.raises(hmr.InputError, match="give its file name"):
         simulate(["north", "south"], **settings, new_run=True)
+
+
+def test_a_row_of_common_values_is_not_taken_for_another_when_every_age_goes_up():
+    def register(labels):
+        cells = pd.MultiIndex.from_product([range(40, 70), range(3), range(2)], names=["age", "grade", "sex"])
+        frame = cells.to_frame(index=False)
+        return frame.assign(label=np.where(frame["grade"] > 0, *labels))
+
+    tables = {"north": register("ab"), "south": register("bc")}
+    run(tables, ignore=(), budget=3, deadline=0.01, own={"policy": {"review": True}})
+    (first, *_) = (row for row in queue.review(NORTH) if 41 < tables["north"]["age"][int(row["source"]) - 2] < 68)
+    queue.review(NORTH, decline=[first["id"]])
+    run(tables | {"north": moved(tables["north"])}, ignore=(), budget=0, new_run=True)
+    with pytest.raises(hmr.InputError, match="cannot be found for sure"):
+        run({name: frame.assign(age=frame["age"] + 1) for name, frame in tables.items()}, ignore=(), new_run=True)

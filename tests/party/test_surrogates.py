@@ -8,10 +8,12 @@ import pytest
 from benchmarks import example_leakage
 from hmr_common.model.bundle import Bundle
 from hmr_common.rows import NUMBERS, Labelled, Rows
+from hmr_party.strategies import sample, surrogates
 from hmr_party.strategies.briefing import Briefing
+from hmr_party.strategies.tuned import trainer
 from hmr_party.strategies.tuned.trainer import Trainer
 from tests.party.test_earning import run_on_chequers
-from tests.support.data import simulate
+from tests.support.data import simulate, three
 from tests.support.logs import entries
 
 QUICK = {"steps": 60, "tree_rounds": 10, "systematic": 0}
@@ -73,3 +75,14 @@ def test_an_update_keeps_a_taught_forest_only_if_surrogates_give_it_again(monkey
         made_otherwise = taught_base()
     made_again = taught_base(update=True)
     assert made_otherwise != made_again == taught_base(update=True)
+
+
+def test_a_row_that_may_not_leave_is_no_surrogate(monkeypatch):
+    """A surrogate counts for more than other rows, and so stands out in a model that all get."""
+    pools, choose = [], surrogates.surrogates_of
+    for user in (sample, trainer):
+        monkeypatch.setattr(user, "surrogates_of", lambda *given: pools.append(given[2:]) or choose(*given))
+    parties = {name: frame.assign(consent=frame.index % 4 > 0) for name, frame in three(rows=80, noise=0.6).items()}
+    simulate(parties, model="forest", budget=6, holdout=0, policy={"consent_column": "consent"})
+    own_rows = [(targets < 2).sum() for _, targets in pools]  # the forests' pools, and the gates' without check rows
+    assert max(own_rows) == 120 > min(own_rows)

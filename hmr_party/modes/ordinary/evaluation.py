@@ -141,8 +141,9 @@ class HeldBackRows:
         curve, final = self._kept.curve, name_of(task.versions)
         versions = tuple(name for name in curve if name in exact.right)
         training, cases = np.bincount(self._context.briefing.local.training.y), len(set(self._groups))
-        # It is rounded, or it would count the rows that the policy keeps home.
-        compared_rows = SMALLEST_CELL * max(round(comparison.rows / SMALLEST_CELL), 1) if exact.measurements else 0
+        # It goes by the training rows, or it would count the held-back rows of a class that the policy keeps home.
+        expected = len(comparison.final.chosen) * self._context.briefing.may_leave.mean()
+        compared_rows = SMALLEST_CELL * max(round(expected / SMALLEST_CELL), 1) if exact.measurements else 0
         share_compared = min(compared_rows / len(comparison.final.chosen), 1) or 1
         key = totalling.private_key(self._store, final, exact)
         return Pledge(

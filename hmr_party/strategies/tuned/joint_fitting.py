@@ -140,14 +140,14 @@ class Fitting:
         trial_rows = self._training_rows(in_trial, cover)
         geometry, prior = yield from self._moments(trial_rows, len(classes))
         trial_rows = geometry.applied_to(trial_rows)
-        check, own_models = self._prepared(material.check, cover, geometry)
+        check, own_models = self._prepared(material.check, cover, geometry, self._check_fraction)
 
         linear = Linear(np.vstack([np.zeros((len(cover.features), len(classes))), prior]), prior, self._jitter)
         affordable = _LINEAR_BYTES // (2 * 4 * linear.model.size)  # a share goes, and a total comes
         yield from linear.fit(trial_rows, check, min(self._tuning.joint_rounds // 3, affordable))
         members: list[Linear | Network] = [linear]
         if deep := self._network(cover, geometry, prior):
-            yield from deep.fit(self._batches(trial_rows), check)
+            yield from deep.fit(self._batches(trial_rows, cover), check)
             members.append(deep)
 
         # Each is taken against the prior, so that weights which add up to more than 1 make no rare class rarer.
@@ -170,9 +170,10 @@ class Fitting:
         if weights[1]:
             yield from linear.refit(rows, check)
         if deep and weights[2]:
-            yield from deep.refit(self._batches(rows))
+            yield from deep.refit(self._batches(rows, cover))
 
-        sample, own_models = self._prepared(material.sample, cover, geometry)
+        # Every party that the cover counted is in these sums, with or without check rows.
+        sample, own_models = self._prepared(material.sample, cover, geometry, self._fraction)
         logits = [np.log(own_models + FLOOR), *(logits_of(member.layers, sample.x) for member in members)]
         shift = yield from self._shift_to_true_rates(np.tensordot(weights, logits, 1) + bias, sample)
         return Fitted(joint(bias + shift), trial)
@@ -233,16 +234,16 @@ class Fitting:
         scale = float(np.sqrt(square - (mean**2).mean() + 1e-9)) if self._material.steps is None else 1.0
         return _Geometry(mean.astype(np.float32), scale), np.log(shares.clip(1e-9))
 
-    def _prepared(self, rows: Scored, cover: _Cover, geometry: "_Geometry") -> tuple[OwnRows, Array]:
-        """Those that may be used, and the own models' probabilities. They count only if the party has check rows."""
+    def _prepared(self, rows: Scored, cover: _Cover, geometry: "_Geometry", fraction: float) -> tuple[OwnRows, Array]:
+        """Those that may be used, and the own models' probabilities."""
         kept = cover.of_class[rows.y]
-        own = self._own_rows(rows, kept, cover, self._check_fraction, rows.weights[kept])
+        own = self._own_rows(rows, kept, cover, fraction, rows.weights[kept])
         return geometry.applied_to(own), rows.own_models[kept][:, cover.classes]
 
-    @property
-    def _batch_share(self) -> float:
-        """Of each party's rows. A layer's gradient can be solved for its rows if they are fewer than its units."""
-        least = max(2 * self._tuning.joint_units, *(offer.least_rows for offer in self._offers))
+    def _batch_share(self, cover: _Cover) -> float:
+        """Of each party's rows. A layer's gradient can be solved for its rows if they are fewer than its inputs."""
+        inputs = max(self._tuning.joint_units, int(cover.features.sum()))
+        least = max(_ROWS_A_FEATURE * inputs, *(offer.least_rows for offer in self._offers))
         usual = self._tuning.joint_batch / sum(offer.rows for offer in self._offers)
         return max(min(usual, 1.0), least / rows_beside_the_largest(self._offers))
 
@@ -250,7 +251,7 @@ class Fitting:
         tuning, classes, steps = self._tuning, len(prior), self._steps(cover) / geometry.scale
         second = tuning.joint_units
         first = min(second, (_MOST_WEIGHTS - second * classes) // (len(steps) + second))
-        if self._batch_share > 1 or first < _LEAST_UNITS:
+        if self._batch_share(cover) > 1 or first < _LEAST_UNITS:
             return None
         (weights, bias), middle, (last, _) = network.new_layers([len(steps), first, second, classes], self._common)
         layers = [(weights * cover.features[:, None], bias), middle, (last, prior)]
@@ -259,11 +260,11 @@ class Fitting:
         )
         return Network(layers, schedule, self._jitter, steps)
 
-    def _batches(self, rows: OwnRows) -> Batches:
+    def _batches(self, rows: OwnRows, cover: _Cover) -> Batches:
         """Every batch has at least the policy's minimum of each class, or all of it, weighted back to its share."""
         by_class = [np.flatnonzero(rows.y == label) for label in np.unique(rows.y)]
         counts = np.array(list(map(len, by_class)), int)
-        sizes = np.ceil(self._batch_share * counts).clip(self._material.least).clip(max=counts).astype(int)
+        sizes = np.ceil(self._batch_share(cover) * counts).clip(self._material.least).clip(max=counts).astype(int)
         stands_for = np.repeat(counts / sizes, sizes)
 
         def batch() -> OwnRows:

@@ -66,8 +66,10 @@ class Trainer:
         self._foreign = briefing.setup.reserved
         rng = briefing.secret_rng("made-up rows")
         self._features = scorer.features(space.sources)
-        self._real, real_classes = self._with_copies(sample.data[used], self._features[used], rng)
-        self._real_targets = briefing.local.targets[real_classes]
+        own_rows = sample.data[used]
+        self._real, originals = with_copies(briefing, tuning, space.sources, own_rows.rows, self._features[used], rng)
+        self._real_targets = briefing.local.targets[own_rows.y[originals]]
+        self._may_leave = briefing.may_leave[sample.indices[used]][originals]
         self._size = 1.0 if space.has_columns else float(np.clip(self._foreign / _FEW_CLASSES, 1, 4))
         # Steps grow as the root of the rows: a small party has less to learn, and would learn it by heart.
         self._steps = round(tuning.steps * np.sqrt(self._size * np.clip(len(self._real) / tuning.full_rows, 0.1, 1)))
@@ -99,11 +101,6 @@ class Trainer:
         if self.space.is_linear:
             return np.asarray(network.shaped_as(self._scatter, self._tuning.vector_jitter * normal), np.float32)
         return np.asarray(self._tuning.jitter * smooth_features(whole) * self.space.has_columns * normal, np.float32)
-
-    def _with_copies(self, data: Labelled, features: Array, rng: np.random.Generator) -> Batch:
-        """The rows in the gate's space and their classes, followed by those of their distorted copies."""
-        features, originals = with_copies(self._briefing, self._tuning, self.space.sources, data.rows, features, rng)
-        return features, data.y[originals]
 
     def _made_up(self, own: Array, summaries: Mapping[str, Summary], rng: np.random.Generator) -> Batch:
         """The rows, and each one's class, or -1."""
@@ -170,8 +167,9 @@ class Trainer:
         features = self._briefing.scorer(examples.rows).features(self.space.sources)
         before = self.geometry.taken_out_of(gate.layers)
         if self._briefing.setup.settings.calibration:
-            features, classes = self._with_copies(examples, features, rng)
-            batch = self._imitating(features, self._briefing.local.targets[classes], rng)
+            sources = self.space.sources
+            features, originals = with_copies(self._briefing, self._tuning, sources, examples.rows, features, rng)
+            batch = self._imitating(features, self._briefing.local.targets[examples.y[originals]], rng)
             layers = network.fit(before, batch, self._steps, self._rate, self._decay)
         else:
             layers = self._taught(before, self.geometry(features), examples.y, rng)
@@ -179,9 +177,10 @@ class Trainer:
 
     @cached_property
     def _pool(self) -> Batch:
-        """The own rows and as many made-up ones, in random order, with their targets."""
+        """The own rows that may leave and about as many made-up ones, in random order, with their targets."""
         rng, count = self._briefing.secret_rng("gate's pool"), len(self._real)
         own = rng.permutation(count)
+        own = own[self._may_leave[own]]
         made_up = rng.permutation(sample_of(self._made_up_targets, count, rng))
         rows = np.vstack([self.geometry(self._real[own]), self._made_up_rows[made_up]])
         return rows, np.r_[self._real_targets[own], self._made_up_targets[made_up]]
@@ -192,6 +191,8 @@ class Trainer:
         targets = self._briefing.local.targets[classes]
         targets = np.where(targets == self._foreign, self._foreign_output[classes], targets)
         places, owners = surrogates_of(examples, targets, pool, pool_targets)
+        if not len(places):
+            return layers
         surrogates = pool[places]
 
         def batch() -> Batch:
