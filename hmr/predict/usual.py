@@ -39,6 +39,7 @@ class Usual:
     """Each method takes the `numbers` of some rows."""
 
     def __init__(self, found: Spreads, schema: Schema) -> None:
+        self._columns = schema.numbers
         self._found, self._offsets = found, np.array([column.offset for column in schema.numbers])
         is_date = np.array([column.type == "date" for column in schema.numbers], bool)
         means, spreads = np.where(is_date, np.nan, found.means), found.spreads
@@ -52,10 +53,13 @@ class Usual:
         least = np.where(self._low + self._offsets > 0, np.maximum(least, -self._offsets), least)
         most = _highest(np.fmax(means + _FAR_SPREADS * spreads, long_tail))
         days = _FAR_SPREADS * spreads + _FAR_DAYS
+        # In a column of false and true, any other number is another code, such as -1 for true or 2 for no.
+        is_boolean = np.array([bool(column.booleans) for column in schema.numbers], bool)
+        least, most = np.where(is_boolean, 0, least), np.where(is_boolean, 1, most)
         self._least = np.where(is_date, _lowest(found.means - days), least)
         self._most = np.where(is_date, _highest(found.means + days), most)
-        self._small = _lowest(_log_normal(amounts, spreads, -_UNUSUAL_SPREADS))
-        is_code = np.abs(means - np.rint(means)) < spreads / 2
+        self._small = _lowest(_log_normal(amounts, spreads, -_UNUSUAL_SPREADS)) * (not found.are_bounds)
+        is_code = (np.abs(means - np.rint(means)) < spreads / 2) & ~is_boolean
         self._usual_code = _lowest(np.where(is_code, np.rint(means), np.nan))
         self.complete = found.complete & ~is_date
 
@@ -89,6 +93,10 @@ class Usual:
         return np.asarray(distances[nearest, np.arange(len(means))])
 
     def in_words(self, column: int) -> str:
+        if self._columns[column].booleans:
+            return "0 or 1"
+        if self._found.are_bounds:
+            return "declared to lie from {:.12g} to {:.12g}".format(*self._columns[column].bounds)
         means = self._found.means[:, column] + self._offsets[column]
         spread = _highest(self._found.spreads[:, column])
         # To the spread's second digit, as the means are no more exact than that.

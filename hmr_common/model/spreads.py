@@ -22,6 +22,7 @@ class Spreads:
     means: Array  # each is right to an eighth of its spread
     spreads: Array
     complete: Array  # by column: no party is known to have had a gap in it
+    are_bounds: bool = False  # declared ones, within which the numbers may lie anywhere
 
     @staticmethod
     def unknown(schema: Schema) -> "Spreads":
@@ -43,9 +44,8 @@ class Spreads:
     @staticmethod
     def _of_bounds(schema: Schema) -> "Spreads":
         low, high = np.array([np.subtract(c.bounds or (np.nan, np.nan), c.offset) for c in schema.numbers]).T
-        return Spreads(
-            np.array([low + high]) / 2, np.array([high - low]) / _SPREADS_IN_BOUNDS, np.zeros(len(low), bool)
-        )
+        means, spreads = np.array([low + high]) / 2, np.array([high - low]) / _SPREADS_IN_BOUNDS
+        return Spreads(means, spreads, np.zeros(len(low), bool), are_bounds=True)
 
 
 def _standardisers(graph: onnx.GraphProto, width: int) -> Iterator[tuple[Array, Array, Array]]:

@@ -83,7 +83,7 @@ class Declines:
             trace = trace.but(is_lost=False, is_gone=False, likeliest=())
         elif not trace.is_gone:
             shared = matches[0].shared if matches else np.zeros(0, int)
-            best = [place for place in np.argsort(-shared, kind="stable")[:_LIKELIEST] if shared[place]]
+            best = [place for place in np.argsort(-shared, kind="stable")[:_LIKELIEST] if shared[place] > 1]
             likeliest = tuple((str(self._cells.sources[place]), int(shared[place])) for place in best)
             trace = trace.but(is_lost=True, likeliest=likeliest)
         with self._database.transaction():

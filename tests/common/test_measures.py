@@ -12,9 +12,11 @@ from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
 from hmr.predict import curves
 from hmr.predict.depth import in_depth
 from hmr.predict.metrics import fitting_measure
+from hmr.report import pooling
 from hmr_common.measures.bands import RISKS, Bands, band_of
 from hmr_common.measures.estimates import Estimate, mean_of
 from hmr_common.measures.judging import MEASURES, Answers, Cases
+from hmr_common.measures.totals import HeldBackTotals
 from hmr_common.measures.verdicts import word_for
 
 seeds = st.integers(0, 2**32)
@@ -168,3 +170,17 @@ def test_every_step_of_a_curve_has_ten_rows(seed, rows, decimals):
 )
 def test_the_measure_fits_the_outcome(classes, commonest, accuracy, measure):
     assert fitting_measure(classes, commonest, accuracy) == measure
+
+
+@pytest.mark.parametrize("noise", [0, 3])
+def test_a_shared_curve_is_drawn_only_if_it_has_the_area_that_is_reported(noise):
+    rng, drawn = np.random.default_rng(0), []
+    for _ in range(20):
+        rows = np.bincount(band_of(expit(rng.normal(0, 2, 200))), minlength=len(RISKS))
+        inside = rng.binomial(rows, RISKS) + rng.normal(0, noise, len(rows)) * (rows > 0)
+        bands = Bands(label="b", inside=inside.tolist(), outside=(rows - inside).tolist(), noise=(noise,) * len(rows))
+        found = pooling._from_bands(HeldBackTotals(bands=(bands,)), ("a", "b"), 1)
+        drawn.append(bool(found["curves"]))
+        if drawn[-1]:
+            assert roc_auc_score(*bands.as_rows()[::-1]) == pytest.approx(found["auc"], abs=0.021)
+    assert all(drawn) == (noise == 0)

@@ -215,3 +215,21 @@ def test_a_device_or_a_pipe_is_written_to_and_never_replaced(model):
     with Path("pipe").open("r+b", buffering=0) as pipe:
         command("predict", "m.hmr", "new.csv", "--out=pipe")
         assert Path("pipe").is_fifo() and pipe.read(5) == b"label"
+
+
+@pytest.mark.parametrize("codes", [(0, -1), (1, 2)], ids=["Access", "a questionnaire"])
+def test_other_codes_in_a_column_of_booleans_are_noted(codes):
+    parties = {name: frame.assign(smoker=frame["change"] > 0) for name, frame in clinics().items()}
+    parties["south"]["smoker"] = parties["south"]["smoker"].astype(int)
+    model, smokes = simulate(parties, budget=0).model, NEW["change"] > 0
+    assert noted(model, NEW.assign(smoker=smokes))[1] == []
+    (note,) = noted(model, NEW.assign(smoker=np.take(codes, smokes.astype(int))))[1]
+    assert "'smoker'" in note and "Theirs were 0 or 1" in note
+
+
+def test_a_private_model_takes_small_values_within_generous_bounds_as_usual():
+    declared = {"private": True, "model": None, "epsilon": 20, "bounds": {"glucose": [0, 50_000]}, "label": "label"}
+    model = simulate(clinics(), **declared).model
+    assert noted(model, NEW)[1] == []
+    (note,) = noted(model, NEW.assign(glucose=1e7))[1]
+    assert "Theirs were declared to lie from 0 to 50000" in note

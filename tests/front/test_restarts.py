@@ -132,7 +132,7 @@ def test_a_recovery_during_private_rounds_waits_for_a_new_word(monkeypatch, memb
     settings, release = PRIVATE | {"joint": True, "new_run": True}, PrivateWork._release
     for last in (1, 3):
         with monkeypatch.context() as patch, pytest.raises(hmr.HmrError, match="it failed"):
-            patch.setattr(PrivateWork, "_release", lambda *a, last=last: (fail if a[1] == last else release)(*a))
+            patch.setattr(PrivateWork, "_release", lambda *a, last=last: (fail if a[0]._next == last else release)(*a))
             run(**settings | {"new_run": False})
         if last == 1:
             shutil.copytree(member, "backup")
