@@ -97,7 +97,7 @@ class World(InProcess):
         self.owners: dict[str, str] = {}  # of the bases that parties have fetched
         self.noised: set[tuple[str, str, object]] = set()  # the party, the kind and the content of what left with noise
         self._shares: dict[tuple[str, str, int], bytes] = {}  # by party, attempt and round
-        self.totals: dict[str, dict[str, dict[int, bytes]]] = {}  # by run, attempt and round
+        self.totals: dict[str, dict[str, dict[int, MaskedShare]]] = {}  # by run, attempt and round
         self.rate = self.rng.choice((0.01, 0.03, 0.08))
         self.delayed: list[tuple[str, Callable[[], Any]]] = []
         self.on_the_wire: set[tuple[str, str, bytes, str]] = set()  # sender, receiver, row and exchange
@@ -241,7 +241,9 @@ class World(InProcess):
     def _observe_total(self, party: str, share: MaskedShare, total: Total) -> None:
         if total.content:
             run = (self._stepping or self.parties[party]).mode.seat.store.run_id
-            self.totals.setdefault(run, {}).setdefault(share.attempt, {})[share.round] = total.content
+            self.totals.setdefault(run, {}).setdefault(share.attempt, {})[share.round] = share.but(
+                content=total.content
+            )
 
     def scheduler_grants(self, exchange: str | None = None) -> list[Granted]:
         """As they are on disk."""

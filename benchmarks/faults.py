@@ -19,6 +19,7 @@ from hmr.audit.records import Audit
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.versions import last_version
 from hmr_common.names import SCHEDULER
+from hmr_common.protocol.messages import MaskedShare
 from hmr_party.state.entries import privacy_spent
 from hmr_server.receipts import read_receipts
 
@@ -52,6 +53,10 @@ def _check_epsilon(world: World, found: Audit) -> None:
         assert most <= 1 + world.injected["new order"], "epsilon was spent again with no new order"
 
 
+def _is_of_the_weighing(total: MaskedShare) -> bool:
+    return total.width == 8 and len(total.content) in _WEIGHING_BYTES
+
+
 def _check_totals(world: World) -> None:
     """Rounds that begin again give the totals that they gave before, so no difference shows a party or fresh noise.
 
@@ -60,8 +65,8 @@ def _check_totals(world: World) -> None:
     for attempts in world.totals.values():
         seen: dict[int, bytes] = {}
         for totals in attempts.values():
-            for number, total in takewhile(lambda each: len(each[1]) not in _WEIGHING_BYTES, sorted(totals.items())):
-                assert seen.setdefault(number, total) == total, "two totals of one round differ"
+            for total in takewhile(lambda total: not _is_of_the_weighing(total), (totals[n] for n in sorted(totals))):
+                assert seen.setdefault(total.round, total.content) == total.content, "two totals of one round differ"
         world.injected["joint rounds begun again"] += len(attempts) - 1
     world.totals.clear()
 

@@ -30,7 +30,7 @@ def play(monkeypatch, tmp_path):
     monkeypatch.setenv("HMR_TAP", str(tmp_path / "tap"))
     monkeypatch.setenv("HMR_CONFESS", "1")
     monkeypatch.syspath_prepend(ROOT / "tests" / "support" / "tap")
-    return lambda: simulate(sites(names=NAMES), joint=True, tuning=QUICK, transport="grpc")
+    return lambda: simulate(sites(names=NAMES), joint=True, tuning=QUICK, holdout=0, transport="grpc")
 
 
 def recovered(victim, coalition):

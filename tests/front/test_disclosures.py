@@ -42,6 +42,7 @@ from hmr_party.state.erasure import erase
 from hmr_party.strategies.base import Step
 from hmr_party.strategies.paper import Paper
 from tests.support.data import ROOT, ring, simulate, sql, three, write
+from tests.support.joint import sites
 
 QUICK = {"steps": 3, "example_steps": 3, "tree_rounds": 2, "systematic": 0}
 NORTH = Path("out/parties/north")
@@ -88,7 +89,9 @@ class Watched(InProcess):
     """Notes which kinds cross each link, and which of them their sender had not yet logged."""
 
     def __init__(self, settings):
-        self.job = make_job([{"data": path} for path in write(three(rows=30))], {"model": "logistic"} | settings)
+        bent = {name: frame.drop(columns="ward") for name, frame in sites().items()}  # so that a joint model is kept
+        paths = write(bent if settings.get("joint") else three(rows=30))
+        self.job = make_job([{"data": path} for path in paths], {"model": "logistic"} | settings)
         super().__init__(self.job, Watcher())
         self.crossed, self.unlogged, self.fetched, self.named = defaultdict(set), set(), set(), set()
 
@@ -141,7 +144,7 @@ RUNS = {
         | {"sizes", "sketch", "summary", "proposal", "class_weights", "class_counts"},
     ),
     "joint": (
-        {"joint": True, "holdout": 0, "tuning": QUICK | {"joint_rounds": 12}}
+        {"joint": True, "holdout": 0, "tuning": QUICK | {"joint_rounds": 36, "joint_units": 16}}
         | {"policy": {"min_summary_rows": 5, "min_joint_rows": 10}},
         ALWAYS | TUNED | {"sizes", "sketch", "offer", "shares", "joint"},
     ),

@@ -53,9 +53,9 @@ def test_a_joint_run_survives_every_kind_of_fault_in_every_story():
 
 
 def test_the_simulation_catches_noise_that_is_drawn_again_for_a_round(monkeypatch):
-    monkeypatch.setattr(PrivateWork, "_release", lambda _, number, exact, size: np.random.default_rng().normal(exact()))
+    monkeypatch.setattr(PrivateWork, "_release", lambda _, exact, *rest: np.random.default_rng().normal(exact))
     with pytest.raises(AssertionError, match="two totals of one round differ"):
-        faults.simulate(Path(), 3, joint=True)
+        faults.simulate(Path(), 7, joint=True)  # a private run whose rounds begin again
 
 
 def test_a_party_that_finished_without_a_peer_takes_its_model_when_it_is_back_before_the_end():

@@ -13,7 +13,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 import hmr
 from hmr.cli.showing import show_result
 from hmr.report import advice
-from hmr_party.modes.ordinary.blurring import ROW_NOISE
+from hmr_party.modes.ordinary.blurring import ROW_NOISE, Blur
 from hmr_party.policy.review import settle
 from hmr_party.state.shared import Shared
 from tests.support.data import own_entry, result, ring, simulate, sql, three
@@ -261,12 +261,15 @@ def test_a_fall_in_log_loss_is_called_a_gain_only_if_the_model_is_of_use(shuffle
     assert ("own models fit noise" in page, "That is a clear gain" in page) == (shuffled, not shuffled)
 
 
-def test_the_average_party_is_near_the_mean_of_the_parties_own_figures():
+@pytest.mark.parametrize("is_noised", [True, False])
+def test_the_average_party_is_the_mean_of_the_parties_own_figures_but_for_its_noise(monkeypatch, is_noised):
+    if not is_noised:
+        monkeypatch.setattr(Blur, "measurement", lambda self, exact, rng: exact)
     found = simulate([ward(500 + 300 * seed, seed) for seed in range(4)], **QUICK)
     verdicts = [own_entry(party["name"])["verdict"] for party in found.summary["parties"]]
     mean = found.summary["mean_gain"]["auc"]
-    margin = mean["interval"][1] - mean["gain"]
-    assert mean["gain"] == pytest.approx(np.mean([verdict["gain"] for verdict in verdicts]), abs=margin / 2)
+    margin = mean["interval"][1] - mean["gain"] if is_noised else 1e-4
+    assert mean["gain"] == pytest.approx(np.mean([verdict["gain"] for verdict in verdicts]), abs=margin)
     assert "Shared figures have a little noise" in text_of(found.report)
 
 

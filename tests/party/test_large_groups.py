@@ -12,7 +12,7 @@ import hmr
 from hmr.demos.splitting import split
 from hmr_common.rows import key_of
 from hmr_common.settings import Reading
-from hmr_party.modes.private import measuring
+from hmr_party.modes.private import mode
 from hmr_party.rows import holdout
 from hmr_party.rows.groups import Grouping
 from tests.support.data import sql
@@ -94,10 +94,8 @@ def test_under_privacy_no_row_moves_another(value):
 
 
 def test_a_private_run_knows_plain_placeholders_and_names_other_doubts(monkeypatch):
-    sizes, counts = [], measuring.held_back_counts
-    monkeypatch.setattr(
-        measuring, "held_back_counts", lambda right, budget: sizes.append(len(right)) or counts(right, budget)
-    )
+    sizes, counts = [], mode.held_back_counts
+    monkeypatch.setattr(mode, "held_back_counts", lambda *given: sizes.append(len(given[1])) or counts(*given))
     run(table(mostly("unknown")), **PRIVATE)
     assert 75 < sizes[0] < 125
     assert "60% of the rows have one value" in run(table(mostly("0")), **PRIVATE)[1]
