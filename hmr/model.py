@@ -36,10 +36,10 @@ class Model:
     Keyword arguments are reading settings, such as `missing` or `decimal`.
     """
 
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, bundle: Bundle, device: str = "auto") -> None:
         if bundle.shortfall:
             warnings.warn(bundle.shortfall, stacklevel=3)
-        self._combiner = Combiner(bundle)
+        self._combiner = Combiner(bundle, device)
         labels = typed_classes(bundle.schema)[self._combiner.class_numbers]
         # scikit-learn's metrics expect the columns of probabilities in NumPy's sorted order.
         self._order = np.argsort(labels, kind="stable")
@@ -188,6 +188,6 @@ def _unpickle(content: bytes) -> Model:
     return Model(Bundle.from_bytes(content, _PICKLE))
 
 
-def load(path: str | os.PathLike[str]) -> Model:
+def load(path: str | os.PathLike[str], *, device: str = "auto") -> Model:
     """Open a model.hmr file, or the folder that holds one. Nothing in it is unpickled or executed."""
-    return Model(Bundle.load(Path(path)))
+    return Model(Bundle.load(Path(path)), device)

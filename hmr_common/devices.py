@@ -1,4 +1,4 @@
-"""Where torch's networks run."""
+"""Where networks run."""
 
 import platform
 import shutil
@@ -42,3 +42,8 @@ def choose_device(wanted: str) -> str:
             f"networks cannot run on {wanted!r}: that device is not available here. Use --device auto or cpu"
         )
     return wanted
+
+
+def scoring_device(wanted: str, has_plain_images: bool) -> str:
+    """Only networks for images gain from a GPU, so a table's party or model never loads torch for one."""
+    return choose_device(wanted) if has_plain_images else "cpu"

@@ -28,6 +28,7 @@ REQUEST_MEGABYTES = 16
 REQUEST_SECONDS = 30
 SCORING_SECONDS = 60.0
 SCORING_BYTES = 4096 * MB
+DEVICE_SCORING_BYTES = 8192 * MB  # of a GPU's memory
 # Of the models that one machine keeps loaded. Any more are loaded each time. A loaded forest takes six times its size.
 OPEN_MODEL_BYTES = 256 * MB
 GATE_WIDTH = 512  # features

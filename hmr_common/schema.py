@@ -185,6 +185,11 @@ class Schema(Stored):
     coded_labels: Annotated[bool, Since(2)] = False
     encoder: Annotated[EncoderSpec | None, Since(2)] = None
 
+    @property
+    def has_plain_images(self) -> bool:
+        """Whether the models read pixels, and not an encoder's vectors."""
+        return self.image is not None and self.encoder is None
+
     @cached_property
     def numbers(self) -> list[Column]:
         return [column for column in self.columns if column.type in ("number", "date", "duration")]

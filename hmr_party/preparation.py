@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from hmr_common.devices import scoring_device
 from hmr_common.errors import InputError
 from hmr_common.kinds.catalogue import kind_at
 from hmr_common.locations import located
@@ -51,6 +52,11 @@ class Preparation:
         """Refuse data that suits no run. What suits a private run may wait to be read."""
         if self.presumed() is self.private or not self.private.is_possible():
             self.presumed().describe()
+
+    def scoring_device(self) -> str:
+        """Where this party runs its own and its peers' models."""
+        has_plain_images = not kind_at(self.settings.data).has_columns and not self.settings.encoder
+        return scoring_device(self.settings.device, has_plain_images)
 
     def keep_in(self, folder: Path) -> None:
         self.ordinary.keep_in(folder)

@@ -148,7 +148,7 @@ def serving(
         return PeerClient(member, credentials, count, relay)
 
     threads = prepared.settings.threads
-    runtime: Runtime = Sandbox(threads or 1, neighbours=neighbours)
+    runtime: Runtime = Sandbox(threads or 1, neighbours=neighbours, device=prepared.scoring_device())
     server = rpc.new_server("hmr.v1.Party", workers=16 + limits.PARTIES)  # every peer may be waiting in AddUp
     stopped = threading.Event()
     try:

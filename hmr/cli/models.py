@@ -24,6 +24,7 @@ Thresholds = Annotated[
 Abstain = Annotated[
     float, typer.Option(min=0, max=1, help="Give no label below this score, nor to a row far from the parties' rows.")
 ]
+Device = Annotated[str, typer.Option(metavar="NAME", help="Where networks run: auto, cpu, cuda or mps.")]
 
 
 def _open(model: Path) -> "Bundle":
@@ -52,6 +53,7 @@ def predict(
         Path | None, typer.Option(metavar="DIR", help="With --live, where the client's key is kept.")
     ] = None,
     proxy: Proxy = None,
+    device: Device = "auto",
     *,
     settings: Settings,
 ) -> None:
@@ -79,7 +81,7 @@ def predict(
         client = enrol(model, folder, patience=5, proxy=proxy_url(proxy))
         scores = LiveParties(client, folder, lambda text: console.complain("warning", text))
     else:
-        scores = Combiner(_open(model))
+        scores = Combiner(_open(model), device)
         if proxy and not scores.schema.encoder:
             raise InputError("--proxy goes with --live; a model file needs no connection to the scheduler")
     predictor = Predictor(scores, Reading.parse(settings, "the command line"))
@@ -108,6 +110,7 @@ def evaluate(
     group: Annotated[
         str | None, typer.Option(metavar="COL", help="Rows with the same value here count as one case in intervals.")
     ] = None,
+    device: Device = "auto",
     *,
     settings: Settings,
 ) -> None:
@@ -128,7 +131,7 @@ def evaluate(
     reading, thresholds = Reading.parse(settings, "the command line"), options.pairs(threshold, "--threshold")
     with console.noting() as notes:
         evaluation = Evaluation(source, reading, thresholds, notes, by or (), group)
-        found = evaluation.of(Combiner(_open(model)), Combiner(_open(against)) if against else None)
+        found = evaluation.of(Combiner(_open(model), device), Combiner(_open(against), device) if against else None)
     if as_json:
         console.say_json(found)
     else:
@@ -158,7 +161,7 @@ def export(
         raise InputError("say what to write, with --onnx FILE or --offline FILE")
     for target in filter(None, (onnx, offline)):
         options.check_target(target, model)
-    bundle = Combiner(_open(model)).with_encoder(encoder)
+    bundle = Combiner(_open(model), "cpu").with_encoder(encoder)
     if onnx:
         _, *beside = write_onnx(bundle, onnx)
         console.say(f"Wrote {onnx}. Its metadata lists the classes and the input columns.")

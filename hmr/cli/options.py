@@ -150,7 +150,7 @@ def party(
     class_weight: Annotated[
         str | None, _run("'balanced' makes a party's classes count the same, and spoils its risks.", metavar="balanced")
     ] = None,
-    device: Annotated[str | None, _run("Where networks train: auto, cpu, cuda or mps.", metavar="NAME")] = None,
+    device: Annotated[str | None, _run("Where networks run: auto, cpu, cuda or mps.", metavar="NAME")] = None,
     threads: Annotated[int | None, _run("Threads for each party.", metavar="N")] = None,
     max_rows: Annotated[int | None, _policy("The most distinct rows that a party ever sends.", metavar="N")] = None,
     consent_column: Annotated[str | None, _policy("Only rows with yes here may leave.", metavar="COL")] = None,

@@ -7,7 +7,7 @@ import typer
 
 from hmr.cli import options
 from hmr.cli.hosts import Certificate, Key, as_service, key_pair
-from hmr.cli.models import Abstain, ModelPath, Thresholds
+from hmr.cli.models import Abstain, Device, ModelPath, Thresholds
 from hmr.cli.options import Settings, with_groups
 from hmr_common import limits
 from hmr_common.extras import require
@@ -33,6 +33,7 @@ def serve(
     timeout: Annotated[
         float, typer.Option(min=0.1, max=3600, metavar="SECONDS", help="The longest that a request may take.")
     ] = limits.REQUEST_SECONDS,
+    device: Device = "auto",
     *,
     settings: Settings,
 ) -> None:
@@ -48,5 +49,5 @@ def serve(
 
         rules = listening.rules_for(listen, token_file, no_token, max_megabytes, timeout)
         reading = Reading.parse(settings, "the command line")
-        choices = Choices(reading, options.pairs(threshold, "--threshold"), abstain_below)
+        choices = Choices(reading, options.pairs(threshold, "--threshold"), abstain_below, device)
         listening.serve(model, choices, listen, rules, key_pair(certificate, key))

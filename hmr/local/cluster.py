@@ -106,6 +106,8 @@ class Cluster:
                 self._watcher.note(f"{child.name}: {message['log']['event']}; run `{message['log']['command']}`")
             if (log := message.get("log", {})).get("event") == "embedding":
                 self._watcher.embedding(child.name, log["done"], log["total"])
+            if log.get("event") == "training":
+                self._watcher.training(child.name, log["done"], log["total"])
             if key in message and child in children:
                 answers[child] = message[key]
         return [answers[child] for child in children]

@@ -106,7 +106,7 @@ class InProcess:
 
     def start_party(self, name: str, out: Path) -> None:
         prepared, link = self.prepared[name], self.scheduler_link(name)
-        runtime = LocalRuntime(prepared.settings.threads or 1, shared=self._sessions)
+        runtime = LocalRuntime(prepared.settings.threads or 1, shared=self._sessions, device=prepared.scoring_device())
         party = Participant(
             prepared, out / "parties" / name, link, lambda member: self.peer_link(name, member.name), runtime
         )

@@ -18,6 +18,9 @@ class Watcher:
     def embedding(self, party: str, done: int, total: int) -> None:
         pass
 
+    def training(self, party: str, done: int, total: int) -> None:
+        pass
+
     def announce(self, text: str) -> None:
         pass
 

@@ -139,7 +139,9 @@ def run_job(job: Job, out: Path, watcher: Watcher, order: Order | None = None, i
         profiles = federation.profiles()
         schema = agree_for(job.settings, _with_earlier_schema(profiles, out) if order.update else profiles)
         notes = warnings_about(find_artefacts(profiles))
-        test = TestSet(job.test, schema, job.test_reading, notes) if job.test is not None else None
+        test = (
+            TestSet(job.test, schema, job.test_reading, notes, job.parties[0].device) if job.test is not None else None
+        )
         for note in notes:
             watcher.note(note)
         watcher.announce(in_one_line(job.terms(schema)))
@@ -155,5 +157,5 @@ def run_job(job: Job, out: Path, watcher: Watcher, order: Order | None = None, i
             parties = [out / "parties" / party.name for party in job.parties]
             best = _best_copy(out, parties)
             if test and (final := Bundle.load(best).schema).columns != schema.columns:  # a resumed run keeps its own
-                test = TestSet(job.test, final, job.test_reading, [])
+                test = TestSet(job.test, final, job.test_reading, [], test.device)
             return write_results(best, out, test, Snapshots(parties), parties)

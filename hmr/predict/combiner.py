@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from hmr.predict.usual import Usual
 from hmr_common import limits
 from hmr_common.data.embedding import Embedding
+from hmr_common.devices import scoring_device
 from hmr_common.errors import InputError, Refused
 from hmr_common.graphs.runtime import SCORES, LocalRuntime, batch_size, open_session, refusal_for, run_in_time
 from hmr_common.margin import MaxModel
@@ -51,14 +52,22 @@ def typed_classes(schema: Schema) -> NDArray[Any]:
 class Combiner:
     """The max-model predictor of a bundle, on rows that are already in its schema."""
 
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, bundle: Bundle, device: str = "auto") -> None:
         self.bundle, self.schema = bundle, bundle.schema
         self.parties = [model.manifest.party for model in bundle.models]
         known = {label for model in bundle.models for label in model.manifest.classes}
         self.classes = [label for label in self.schema.classes if label in known]  # the columns of its scores
         self.class_numbers = np.array([self.schema.positions[label] for label in self.classes])
-        self._runtime = LocalRuntime(_THREADS, bounded=True)
+        self._wanted = device
         self._embedding: Embedding | None = None
+
+    @cached_property
+    def _device(self) -> str:
+        return scoring_device(self._wanted, self.schema.has_plain_images)
+
+    @cached_property
+    def _runtime(self) -> LocalRuntime:
+        return LocalRuntime(_THREADS, bounded=True, device=self._device)
 
     @cached_property
     def categories(self) -> list[set[str]]:
@@ -71,7 +80,9 @@ class Combiner:
     def embedding(self, source: str | None) -> Embedding | None:
         """For a model with an encoder. It is kept, since loading one takes far longer than a few rows do."""
         if self.schema.encoder and (self._embedding is None or self._embedding.source != source):
-            self._embedding = Embedding(self.schema.encoder, source, self.bundle.encoder_files or None)
+            self._embedding = Embedding(
+                self.schema.encoder, source, self.bundle.encoder_files or None, device=self._wanted
+            )
         return self._embedding
 
     def with_encoder(self, source: str | None = None) -> Bundle:
@@ -83,7 +94,7 @@ class Combiner:
     @cached_property
     def _whole(self) -> Any:
         """A session of the whole model as one graph, which scores a row ten times as fast as its parts do in turn."""
-        if sum(len(self.bundle.parts[base]) for base in self.bundle.bases) > _ONE_GRAPH_BYTES:
+        if self._device != "cpu" or sum(len(self.bundle.parts[base]) for base in self.bundle.bases) > _ONE_GRAPH_BYTES:
             return None
         return open_session(scoring_graph(self.bundle, self.class_numbers).SerializeToString(), _THREADS, bounded=True)
 
@@ -105,7 +116,7 @@ class Combiner:
         return MaxModel(self.class_numbers, scores, parties.astype(np.intp))
 
     def __call__(self, rows: Rows) -> Iterator[MaxModel]:
-        size = max(1, min(_SCORES_AT_ONCE // self._width, batch_size(rows)))
+        size = max(1, min(_SCORES_AT_ONCE // self._width, batch_size(rows, self._device)))
         for batch in [rows] if 0 < len(rows) <= size else rows.batches(size):
             try:
                 combined = self._scored(batch)

@@ -1,5 +1,6 @@
 """A run's figures from a test file."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -12,12 +13,13 @@ from hmr.predict.metrics import Confusion, mean_figure, quality
 from hmr.report import baseline
 from hmr.report.snapshots import Snapshots
 from hmr_common.data.cells.plan import within_date_limits
+from hmr_common.devices import scoring_device
 from hmr_common.errors import InputError, Refused, listing
 from hmr_common.graphs.runtime import LocalRuntime
 from hmr_common.kinds.reading import queries
 from hmr_common.measures.judging import Answers, Cases, Judged
 from hmr_common.measures.scorecard import ALONE, EARLIER, FINAL, LEAST_CASES, WITHOUT, Scorecard, gains, levels
-from hmr_common.model.answering import together, without_each
+from hmr_common.model.answering import of_some, together, without_each
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.parts import Published
 from hmr_common.model.scoring import Scorer
@@ -33,7 +35,8 @@ _MOST_COMPARED_ROWS = 100_000  # two models for each party are compared on them
 class TestSet:
     """Read before the run, so that a fault in it stops everything while no row has been sent."""
 
-    def __init__(self, data: Any, schema: Schema, reading: Reading, notes: list[str]) -> None:
+    def __init__(self, data: Any, schema: Schema, reading: Reading, notes: list[str], device: str = "cpu") -> None:
+        self.device = device  # as it was asked for
         batches = list(queries(data, schema, reading, notes, labelled=True))
         labels = np.concatenate([np.zeros(0, object), *(b.labels for b in batches if b.labels is not None)])
         if not (labelled := labels != "").any():
@@ -53,7 +56,9 @@ class OnTestSet:
     ) -> None:
         """`earlier` is the model before an update."""
         schema = bundle.schema
-        self._labels, self._runtime = true_labels(test.labels, schema), LocalRuntime()
+        self._labels = true_labels(test.labels, schema)
+        # The parties have ended by now, so all the cores are free.
+        self._runtime = LocalRuntime(os.cpu_count() or 1, device=scoring_device(test.device, schema.has_plain_images))
         private = status.settings.private  # then no party has a model of its own, and the one model never changes
         rows = within_date_limits(test.rows, schema)
         self._scorer = Scorer(rows, schema, bundle.parts if private else snapshots, self._runtime)
@@ -62,7 +67,7 @@ class OnTestSet:
         self._alone: dict[str, Array] = {}
         rivals: dict[tuple[str, str], Judged] = {}
         for model in [] if private else snapshots.at(status.marks[0]):
-            answers = self._answers([model])
+            answers = of_some(self._scorer, [model])
             self._alone[model.manifest.party], rivals[ALONE, model.manifest.party] = (
                 answers.labels,
                 self._judge(answers),

@@ -33,6 +33,7 @@ class Choices:
     reading: Reading
     thresholds: Mapping[str, str]
     abstain_below: float
+    device: str = "auto"
 
 
 def _blank_image() -> str:
@@ -44,7 +45,7 @@ class Served:
     """One version. It has answered once by the time that it is made, so all that it needs is loaded."""
 
     def __init__(self, bundle: Bundle, choices: Choices) -> None:
-        self.predictor = Predictor(Combiner(bundle), choices.reading)
+        self.predictor = Predictor(Combiner(bundle, choices.device), choices.reading)
         self.form, self.recent = RequestForm(bundle.schema, choices.reading), Recent(self.predictor)
         self.named = {"version": bundle.version, "digest": bundle.digest}
         self.is_quick = not (bundle.schema.image or bundle.schema.encoder)  # for a few rows

@@ -1,6 +1,5 @@
 """Building ONNX graphs."""
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -103,11 +102,12 @@ class Graph:
 
     def finish(self, outputs: Mapping[str, str], types: Mapping[str, int] | None = None) -> onnx.ModelProto:
         """Outputs are float matrices, unless `types` makes one a vector of another type."""
-        graph = copy.deepcopy(self._proto)
+        opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid(ML, ML_OPSET)]
+        model = helper.make_model(self._proto, opset_imports=opsets, ir_version=IR_VERSION, producer_name="hmr")
+        graph = model.graph  # a copy
         for name, value in outputs.items():
             kind = (types or {}).get(name)
             graph.node.append(helper.make_node("Identity", [value], [name]))
             shape = ["rows"] if kind else ["rows", None]
             graph.output.append(helper.make_tensor_value_info(name, kind or TensorProto.FLOAT, shape))
-        opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid(ML, ML_OPSET)]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="hmr")
+        return model

@@ -16,7 +16,16 @@ from hmr_common.errors import Refused
 from hmr_common.rows import PIXELS, Array, Rows
 
 SCORES, EMBEDDING = "scores", "embedding"
-_OUT_OF_MEMORY = ("bad_alloc", "bad allocation", "Failed to allocate", "Available memory")  # in onnxruntime's messages
+# In the messages of onnxruntime and of torch.
+_OUT_OF_MEMORY = (
+    "bad_alloc",
+    "bad allocation",
+    "Failed to allocate",
+    "Available memory",
+    "out of memory",
+    "can't allocate",
+)
+_BATCH_PIXELS, _DEVICE_BATCH_PIXELS = 150_000, 2_000_000  # a CPU is quickest while a layer's output fits its cache
 _WATCHDOG = Watchdog()
 
 
@@ -125,9 +134,10 @@ def refusal_for(error: Exception) -> Refused:
     return Refused(f"the model does not run ({type(error).__name__})")
 
 
-def batch_size(rows: Rows) -> int:
+def batch_size(rows: Rows, device: str = "cpu") -> int:
     if PIXELS in rows.inputs:
-        return max(1, 50_000 // int(np.prod(rows.inputs[PIXELS].shape[1:3])))
+        pixels = _BATCH_PIXELS if device == "cpu" else _DEVICE_BATCH_PIXELS
+        return max(1, pixels // int(np.prod(rows.inputs[PIXELS].shape[1:3])))
     return 2048
 
 
@@ -137,28 +147,43 @@ Sessions = WeakValueDictionary[str, Any]  # by the digest of their base
 class LocalRuntime:
     """Runs bases in this process. `bounded` limits time and memory, for a model file that anyone may have made."""
 
-    def __init__(self, threads: int = 1, bounded: bool = False, shared: Sessions | None = None) -> None:
-        """`shared` has the sessions of other runtimes in this process, so that a base is opened once for all."""
-        self._threads, self._bounded = threads, bounded
+    def __init__(
+        self, threads: int = 1, bounded: bool = False, shared: Sessions | None = None, device: str = "cpu"
+    ) -> None:
+        """`shared` has the sessions of other runtimes in this process, so that a base is opened once for all.
+
+        `device` is one that works, as `choose_device` gives. Networks run there, and all else on the CPU.
+        """
+        self._threads, self._bounded, self._device = threads, bounded, device
         self._sessions: dict[str, Any] = {}
         self._shared = Sessions() if shared is None else shared
         self._lock = threading.Lock()
 
-    def run(self, base: str, parts: Parts, rows: Rows) -> Outputs:
+    def _open(self, content: bytes) -> Any:
         from hmr_common.graphs.inspection import inspect_base
 
+        model = inspect_base(content)
+        if self._device != "cpu":
+            from hmr_common.graphs import on_torch
+
+            if self._bounded:
+                on_torch.limit_memory(self._device, limits.DEVICE_SCORING_BYTES)
+            with contextlib.suppress(on_torch.Unsupported):
+                return on_torch.TorchSession(model, self._device)
+        return open_session(content, self._threads, self._bounded)
+
+    def run(self, base: str, parts: Parts, rows: Rows) -> Outputs:
         try:
             with self._lock:
                 if base not in self._sessions:
                     content = parts[base]
                     if (session := self._shared.get(base)) is None:
-                        inspect_base(content)
-                        session = self._shared[base] = open_session(content, self._threads, self._bounded)
+                        session = self._shared[base] = self._open(content)
                     self._sessions[base] = session
                 session = self._sessions[base]
             names = [output.name for output in session.get_outputs()]
             batches = []
-            for batch in rows.batches(batch_size(rows)):
+            for batch in rows.batches(batch_size(rows, getattr(session, "device", "cpu"))):
                 if self._bounded:
                     arrays = run_in_time(session, names, batch.inputs, "the model")
                 else:

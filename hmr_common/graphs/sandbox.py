@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -39,10 +40,13 @@ class Sandbox:
         seconds: float = limits.SCORING_SECONDS,
         memory: int = limits.SCORING_BYTES,
         neighbours: int = 1,
+        device: str = "cpu",
     ) -> None:
         """`neighbours` counts the parties that are known to share this machine's memory, this one included."""
-        self._most_open = limits.OPEN_MODEL_BYTES // neighbours
-        self._command = [sys.executable, "-P", "-m", __name__, str(threads), str(memory)]
+        # A network on a GPU takes none of the machine's memory, and just its own size there.
+        self._most_open = limits.OPEN_MODEL_BYTES // neighbours if device == "cpu" else limits.DEVICE_SCORING_BYTES // 4
+        self._device = device
+        self._command = [sys.executable, "-P", "-m", __name__, str(threads), str(memory), device]
         # OpenBLAS reserves address space for each core.
         self._env = os.environ | allocator.environment(neighbours) | {"OPENBLAS_NUM_THREADS": "1"}
         self._seconds = seconds
@@ -57,7 +61,8 @@ class Sandbox:
         self._ready = False
 
     def run(self, base: str, parts: Parts, rows: Rows) -> Outputs:
-        return Outputs.join([self._call(base, parts, batch) for batch in rows.batches(4 * batch_size(rows))])
+        size = max(4 * batch_size(rows), batch_size(rows, self._device))
+        return Outputs.join([self._call(base, parts, batch) for batch in rows.batches(size)])
 
     def _call(self, base: str, parts: Parts, rows: Rows) -> Outputs:
         arrays = {name: np.ascontiguousarray(array) for name, array in rows.inputs.items() if name != TEXTS}
@@ -110,18 +115,40 @@ class Sandbox:
                 pipe.close()
 
 
-def _serve(threads: int, memory: int) -> None:
+def _start_the_device(device: str) -> None:
+    """Its libraries load at their first use, which must not count as a model's time or memory."""
+    import torch
+
+    from hmr_common.graphs import on_torch
+
+    on_torch.limit_memory(device, limits.DEVICE_SCORING_BYTES)
+    ones = torch.ones(2, 8, 8, 8, device=device)
+    (torch.conv2d(ones, ones).flatten(1) @ torch.ones(2, 2, device=device)).cpu()
+
+
+def _limit_memory(most_bytes: int, device: str) -> None:
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if device == "cpu":
+        resource.setrlimit(resource.RLIMIT_AS, (most_bytes, most_bytes))
+        return
+    # CUDA reserves far more addresses than it uses. So only what can be written counts, beyond what it has already.
+    used = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_DATA, (used + most_bytes, used + most_bytes))
+
+
+def _serve(threads: int, memory: int, device: str) -> None:
     import onnxruntime  # noqa: F401
 
     import hmr_common.graphs.inspection  # noqa: F401
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if device != "cpu":
+        _start_the_device(device)
     if sys.platform == "linux":
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    runtime = LocalRuntime(threads)
+        _limit_memory(memory, device)
+    runtime = LocalRuntime(threads, device=device)
     print("ready", flush=True)
     while True:  # until the party closes the pipe, and reading fails
         request, (arrays, content) = _receive(sys.stdin.buffer)
@@ -143,4 +170,4 @@ def _serve(threads: int, memory: int) -> None:
 
 
 if __name__ == "__main__":
-    _serve(int(sys.argv[1]), int(sys.argv[2]))
+    _serve(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3])

@@ -16,6 +16,11 @@ def together(scorer: Scorer, models: Sequence[Published]) -> Answers:
     return _answers(scorer, scorer.combined(models))
 
 
+def of_some(scorer: Scorer, models: Sequence[Published]) -> Answers:
+    """As `together`, but the scorer keeps what it has for the other models."""
+    return _answers(scorer, scorer.of_some(models))
+
+
 def alone(scorer: Scorer, model: Published) -> Answers:
     """Its base, with no gate and no help from the others."""
     return Answers.of(scorer.ungated(model), model.manifest.classes)
@@ -26,4 +31,4 @@ def without_each(scorer: Scorer, models: Sequence[Published]) -> Iterator[tuple[
     if len(models) > 1 and not with_the_joint_model(models):
         for model in models:
             others = [other for other in models if other is not model]
-            yield model.manifest.party, _answers(scorer, scorer.of_some(others))
+            yield model.manifest.party, of_some(scorer, others)

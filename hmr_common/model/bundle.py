@@ -24,6 +24,7 @@ from hmr_common.storage.archives import check_members
 
 INDEX = "model.json"
 MODEL_FILE = "model.hmr"
+_SAMPLE_BYTES = 1 << 16
 FileName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_.]{0,40}$")]
 
 
@@ -38,6 +39,12 @@ class Index(Stored):
     stale: Annotated[tuple[Short, ...], Since(2)] = ()
     version: Annotated[int, Since(2)] = Field(default=1, ge=1)
     encoder_files: Annotated[dict[FileName, Digest], Since(2)] = Field(default_factory=dict)
+
+
+def _compression_for(content: bytes) -> int:
+    """A network's weights shrink by under a tenth, and a large one would take many seconds to try."""
+    sample = memoryview(content)[len(content) // 2 :][:_SAMPLE_BYTES] if len(content) > limits.MB else b""
+    return zipfile.ZIP_STORED if len(zlib.compress(sample, 1)) > 0.85 * _SAMPLE_BYTES else zipfile.ZIP_DEFLATED
 
 
 def shortfall(lacking: Sequence[str], stale: Sequence[str]) -> str:
@@ -140,7 +147,7 @@ class Bundle:
         with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
             for name, content in entries:
                 # The default date is fixed, so the same model is always the same bytes.
-                archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, compresslevel=1)
+                archive.writestr(zipfile.ZipInfo(name), content, _compression_for(content), compresslevel=1)
         return file.getvalue()
 
     def save(self, path: Path) -> None:

@@ -46,7 +46,7 @@ class Manifest(Stored):
     learner: Short
     base: Digest
     # The embedding's width, and its columns' names where they mean the same at every party.
-    embedding_width: int = Field(default=0, ge=0, le=limits.GATE_WIDTH)
+    embedding_width: int = Field(default=0, ge=0, le=limits.JOINT_WIDTH)
     embedding_names: tuple[str, ...] = ()
     # For principal components, the standard deviation of each on the owner's rows.
     embedding_spread: tuple[Annotated[float, Field(ge=0, le=1e3)], ...] = ()

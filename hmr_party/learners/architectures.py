@@ -49,7 +49,13 @@ def script(shape: Shape, classes: int, stages: Sequence[Sequence[int]], dense: i
             blocks += [nn.Conv2d(fan_in, width, 3, padding=1), nn.ReLU()]
             fan_in = width
         blocks.append(_pool(min(shape[1:]) >> depth))
-    return _with_dense(blocks, shape, lambda n: [nn.Linear(n, dense), nn.ReLU(), nn.Linear(dense, classes)])
+    network = _with_dense(blocks, shape, lambda n: [nn.Linear(n, dense), nn.ReLU(), nn.Linear(dense, classes)])
+    # With torch's usual start and no batch norm, the signal fades through so many layers (He and others, 2015).
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+            nn.init.zeros_(layer.bias)
+    return network
 
 
 def mlp(shape: Shape, classes: int, hidden: Sequence[int] = (128, 64)) -> nn.Module:

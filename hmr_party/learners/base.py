@@ -39,6 +39,7 @@ class Setup:
     shareable: Rows | None = None  # the own rows that a published statistic may rest on, if not all
     given: Given | None = None  # for a user's model of a table
     cases: Array | None = None  # a number for each own row, which its copies and its group share
+    joint_axes: int = 0  # of a network's features, that it offers to a joint model
 
     def __getstate__(self) -> dict[str, Any]:
         """A checkpoint is given the party's setup again when it is loaded, so it need not hold rows."""
@@ -142,6 +143,15 @@ class Learner(ABC):
     @abstractmethod
     def emit(self, graph: Graph) -> tuple[str, str | None]:
         """Add the nodes that compute `scores`, and `features` if the model has any."""
+
+    @property
+    def changes_only_weights(self) -> bool:
+        """Whether calibrating it is gradient descent and nothing else, so that no row can be copied into it."""
+        return False
+
+    def rows_to_calibrate_on(self, rows: int) -> int:
+        """How many of that many own rows it wants beside the examples."""
+        return rows
 
     def comes_trained(self, own: Labelled, rng: np.random.Generator) -> bool:
         """Asked before `train`."""

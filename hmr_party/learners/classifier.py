@@ -1,5 +1,6 @@
 """Any torch module as logits with a reserved unit, and its way into ONNX."""
 
+import contextlib
 import io
 import warnings
 from typing import Any
@@ -89,13 +90,33 @@ class Classifier(nn.Module):
 
 
 class Exported(nn.Module):
-    def __init__(self, classifier: Classifier) -> None:
+    """Gives the probabilities and the features.
+
+    `with_earlier` adds what the last convolution reads, which still shows much that only other parties' classes need.
+    """
+
+    def __init__(self, classifier: Classifier, with_earlier: bool = False) -> None:
         super().__init__()
-        self.classifier = classifier
+        self.classifier, self._with_earlier = classifier, with_earlier
 
     def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        logits, features = self.classifier.logits_and_features(x)
+        read: list[torch.Tensor] = []
+        with contextlib.ExitStack() as hooks:
+            for layer in self.classifier.modules() if self._with_earlier else ():
+                if isinstance(layer, nn.Conv2d):
+                    hooks.callback(layer.register_forward_pre_hook(lambda _, given: read.append(given[0])).remove)
+            logits, features = self.classifier.logits_and_features(x)
+        if len(read) > 1:  # the first convolution reads the image itself
+            features = torch.cat([features, _coarse(read[-1])], 1)
         return logits.softmax(1), features
+
+
+def _coarse(maps: torch.Tensor) -> torch.Tensor:
+    """Each map's means over a grid of at most 3 x 3 windows, in one row."""
+    sides = [int(side) for side in maps.shape[2:]]
+    strides = [max(side // 3, 1) for side in sides]
+    windows = [max(side - 2 * stride, 1) for side, stride in zip(sides, strides, strict=True)]
+    return nn.functional.avg_pool2d(maps, windows, strides).flatten(1)
 
 
 def export(module: nn.Module, example: torch.Tensor) -> onnx.ModelProto:

@@ -10,13 +10,15 @@ from torch import nn
 from hmr_common.devices import choose_device
 from hmr_common.errors import InputError
 from hmr_common.graphs.building import Graph
+from hmr_common.graphs.runtime import batch_size
 from hmr_common.rows import Array, Labelled, Rows
 from hmr_party.learners import architectures
 from hmr_party.learners.base import Learner, Lesson, Setup, gather_classes
 from hmr_party.learners.classifier import Classifier, Exported, export
-from hmr_party.learners.training import Recipe, as_input, fit_network, seed_torch
+from hmr_party.learners.training import Recipe, as_input, fit_network, has_only_torch_layers, seed_torch
 
 _FOREIGN_SHARE = 0.45  # the most that the reserved class's images weigh in calibration, against 1 for the own
+_ROWS_FOR_A_DEVICE = 64  # fewer are scored sooner than the network is moved there
 _SHAPE_OPTIONS: dict[str, dict[str, Any]] = {
     "cnn": {"widths": (16, 32, 64), "dense": 128},
     "mlp": {"hidden": (128, 64)},
@@ -31,7 +33,7 @@ class Network(Learner):
         super().__init__(setup)
         self.name = name
         self._shape_options = _SHAPE_OPTIONS.get(name, {})
-        tuning = dict.fromkeys(("epochs", "batch_size", "learning_rate", "augment"))
+        tuning = dict.fromkeys(("epochs", "batch_size", "learning_rate", "augment", "one_cycle"))
         self._options = setup.options(tuning | self._shape_options)
         self._targets: Array = np.arange(setup.reserved)  # the class of each of the network's outputs
         if setup.kind.has_columns and (name == "cnn" or name in architectures.PRESETS):
@@ -74,6 +76,13 @@ class Network(Learner):
         if not self.pretrained and self.model.outputs > 1:
             self.fit(own.rows, self._outputs_for(own.y), self._recipe(len(own)), rng)
 
+    @property
+    def changes_only_weights(self) -> bool:
+        return has_only_torch_layers(self.model)
+
+    def rows_to_calibrate_on(self, rows: int) -> int:
+        return rows if self.setup.kind.has_columns else self._recipe(rows).rows_to_calibrate_on(rows)
+
     def calibrate(self, lesson: Lesson, rng: np.random.Generator) -> None:
         torch.set_num_threads(self.setup.settings.threads or torch.get_num_threads())
         if self.model.reserved is None and (lesson.data.y == self.setup.reserved).any():
@@ -93,9 +102,18 @@ class Network(Learner):
         return gather_classes([*self._targets, *reserved], self.setup.reserved)
 
     def _apply(self, rows: Rows, output: int) -> Array:
-        with torch.no_grad():
-            exported = Exported(self.model).eval()
-            return np.concatenate([exported(as_input(self.view(b)))[output].numpy() for b in rows.batches(256)])
+        is_worth_moving = len(rows) >= _ROWS_FOR_A_DEVICE and not self.setup.kind.has_columns
+        device = choose_device(self.setup.settings.device) if is_worth_moving else "cpu"
+        exported = self._exported().to(device)
+        try:
+            with torch.no_grad():
+                batches = rows.batches(256 if device == "cpu" else batch_size(rows, device))
+                return np.concatenate([exported(as_input(self.view(b), device))[output].cpu().numpy() for b in batches])
+        finally:
+            exported.cpu()
+
+    def _exported(self) -> Exported:
+        return Exported(self.model, with_earlier=bool(self.setup.joint_axes)).eval()
 
     def scores(self, rows: Rows) -> Array:
         return np.asarray(self._apply(rows, 0) @ self._gather())
@@ -105,5 +123,5 @@ class Network(Learner):
 
     def emit(self, graph: Graph) -> tuple[str, str]:
         example = as_input(self.view(self.setup.kind.probe(2))).contiguous()
-        outputs = graph.include(export(Exported(self.model), example), {"x": self.view.emit(graph)})
+        outputs = graph.include(export(self._exported(), example), {"x": self.view.emit(graph)})
         return graph.op("MatMul", outputs["p"], self._gather()), outputs["f"]

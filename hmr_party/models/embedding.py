@@ -13,15 +13,22 @@ from hmr_common.model.parts import Manifest
 from hmr_common.rows import Array, Rows
 from hmr_party.learners.base import Learner
 
-WIDTH = 128
+WIDTH = 128  # the axes that a gate reads
+_JOINT_WIDTH, _MOST_JOINT_AXES = 2048, 768  # of all the parties together, and of one
 _BLIND_WIDTH = 32
 _SAMPLE = 3000
+_MOST_EXACT_CELLS = 5_000_000  # with more, single precision saves seconds
+
+
+def joint_axes(parties: int) -> int:
+    """How many axes of its network's features each party offers, if the run has a joint model."""
+    return min(max(_JOINT_WIDTH // parties, WIDTH), _MOST_JOINT_AXES)
 
 
 def principal_axes(x: Array, most: int) -> tuple[Array, Array]:
     """Directions as columns, largest variance first, and those variances. `x` must be centred."""
-    x = x.astype(np.float64)
     wide = x.shape[1] > len(x)
+    x = x if wide and x.size > _MOST_EXACT_CELLS else x.astype(np.float64)
     values, vectors = np.linalg.eigh(x @ x.T if wide else x.T @ x)
     keep = np.argsort(-values)[: max(1, min(most, int((values > 1e-9 * values.max()).sum())))]
     values = values[keep].clip(1e-12)
@@ -58,14 +65,16 @@ def emit_embedding(
         axes = np.random.default_rng(0).normal(0, values.shape[1] ** -0.5, (values.shape[1], _BLIND_WIDTH))
         return graph.op("MatMul", features, axes), {"embedding_width": _BLIND_WIDTH}
     # Far fewer directions than rows: as many would span the rows themselves.
-    axes, variances = principal_axes(values - values.mean(axis=0), min(WIDTH, max(1, len(sample) // 4)))
-    axes = axes / np.sqrt(variances.mean() + 1e-9)
-    spread = tuple(np.sqrt(variances / (variances.mean() + 1e-9)).round(2).tolist())
+    most = min(learner.setup.joint_axes or WIDTH, max(1, len(sample) // 4))
+    axes, variances = principal_axes(values - values.mean(axis=0), most)
+    usual = float(variances[:WIDTH].mean()) + 1e-9
+    axes = axes / np.sqrt(usual)
+    spread = tuple(np.sqrt(variances.astype(float) / usual).round(2).tolist())
     described = {"embedding_width": len(spread), "embedding_spread": spread}
     return graph.affine(features, axes, -values.mean(axis=0) @ axes), described
 
 
-def gate_sources(manifests: Sequence[Manifest]) -> tuple[Feed, ...]:
+def gate_sources(manifests: Sequence[Manifest], width: int = limits.GATE_WIDTH, axes: int = WIDTH) -> tuple[Feed, ...]:
     """A named feature is read once, from the first base to offer it. The rest share the width equally."""
     seen: set[str] = set()
     wanted: dict[str, list[int]] = {}
@@ -73,9 +82,9 @@ def gate_sources(manifests: Sequence[Manifest]) -> tuple[Feed, ...]:
         names = manifest.embedding_names
         fresh = [place for place, name in enumerate(names) if name not in seen and not name.startswith("unused:")]
         seen |= set(names)
-        if columns := fresh if names else list(range(manifest.embedding_width)):
+        if columns := fresh if names else list(range(min(manifest.embedding_width, axes))):
             wanted.setdefault(manifest.base, columns)
-    share = limits.GATE_WIDTH
-    while sum(min(len(columns), share) for columns in wanted.values()) > limits.GATE_WIDTH:
+    share = width
+    while sum(min(len(columns), share) for columns in wanted.values()) > width:
         share -= 1
     return tuple(Feed(base=base, columns=tuple(columns[:share])) for base, columns in wanted.items())

@@ -10,13 +10,15 @@ from hmr_common import limits
 from hmr_common.errors import HmrError, Refused, listing
 from hmr_common.graphs.inspection import graphs
 from hmr_common.graphs.runtime import EMBEDDING, SCORES, LocalRuntime
-from hmr_common.rows import TEXTS, Array, Labelled, Rows
+from hmr_common.records import digest
+from hmr_common.rows import PIXELS, TEXTS, Array, Labelled, Rows
 from hmr_party.learners.base import CannotExport, Learner, rare_categories
 from hmr_party.learners.raw import RawColumns
 from hmr_party.models import leak_scan
 from hmr_party.models.embedding import emit_embedding
 
 _CHECKED_ROWS = 300
+_CHECKED_IMAGES = 24  # a network has no branch that few rows take, and an image is slow to score
 _COMPARED_ROWS = 5000
 _ROUNDED_SHARE = 0.02  # float32 thresholds may send a few rows down another branch of a tree
 _PLAINER = "use more usual steps or layers, and export any ONNX file with a batch size that can vary"
@@ -29,6 +31,7 @@ class Base:
     fields: dict[str, Any]  # for the manifest
     holds_rows: bool = False
     notes: list[str] = field(default_factory=list)
+    layout: str = ""  # a digest of all but its weights
 
 
 def _spread_over(count: int, most: int) -> Array:
@@ -41,7 +44,8 @@ def _share_differing(scores: Array, expected: Array) -> float:
 
 def _check(content: bytes, learner: Learner, rows: Rows) -> None:
     """The export must give the original's scores, at several batch sizes."""
-    sample = rows[places := _spread_over(len(rows), _CHECKED_ROWS)]
+    count = _CHECKED_IMAGES if learner.costly and PIXELS in rows.inputs else _CHECKED_ROWS
+    sample = rows[places := _spread_over(len(rows), count)]
     expected, runtime = learner.scores(sample), LocalRuntime()
     if given := learner.setup.given:  # a model in double precision may part from the export on rounded cells alone
         own = places < len(given.rows)
@@ -70,15 +74,15 @@ def _holds_rows(model: onnx.ModelProto, learner: Learner, rows: Rows) -> bool:
         return True
     if any(attribute.name == "support_vectors" and attribute.floats for n in nodes for attribute in n.attribute):
         return True
-    arrays = list(leak_scan.constants(model))
+    stored = leak_scan.Stored(leak_scan.constants(model))
     cells = sum(array[0].size for array in rows.inputs.values())
     for batch in rows.batches(max(1, _SCANNED_CELLS // 10 // cells)):
         forms: list[Array] = [array for name, array in batch.inputs.items() if name != TEXTS]
         viewed = np.asarray(learner.view(batch))
         forms += [viewed] if viewed.dtype.kind == "f" else []
-        if any(leak_scan.holds_any(arrays, form) for form in forms):
+        if any(map(stored.holds_any, forms)):
             return True
-    return learner.supplied and any(leak_scan.holds_any(arrays, form) for form in leak_scan.inner_forms(model, rows))
+    return learner.supplied and any(map(stored.holds_any, leak_scan.inner_forms(model, rows)))
 
 
 def _export(learner: Learner, own: Labelled, everything: Rows, embed: bool, rng: np.random.Generator) -> Base:
@@ -99,7 +103,23 @@ def _export(learner: Learner, own: Labelled, everything: Rows, embed: bool, rng:
     # A party may let its own rows out, but never those that it was sent.
     if holds_rows and not (policy.rows_in_model and len(everything) == len(own)):
         raise CannotExport("it holds rows", "use a model that stores none, or allow the policy's `rows_in_model`")
-    return Base(content, fields, holds_rows)
+    return Base(content, fields, holds_rows, layout=_layout_of(model) if learner.changes_only_weights else "")
+
+
+def _layout_of(model: onnx.ModelProto) -> str:
+    nodes = b"".join(node.SerializeToString() for node in model.graph.node)
+    return digest(nodes + repr([(tensor.name, list(tensor.dims)) for tensor in model.graph.initializer]).encode())
+
+
+def with_new_weights(learner: Learner, checked: str) -> Base | None:
+    """Its base, if that differs in its weights alone from the one whose layout was `checked`. Then no check is due."""
+    if not checked or not learner.changes_only_weights:
+        return None
+    graph = learner.setup.kind.graph()
+    model = graph.finish({SCORES: learner.emit(graph)[0]})
+    if _layout_of(model) != checked or not np.isfinite(learner.scores(learner.setup.kind.probe(1))).all():
+        return None
+    return Base(model.SerializeToString(), {"learner": learner.name, "agreement": None}, layout=checked)
 
 
 def reading_notes(learner: Learner, base: Base) -> list[str]:

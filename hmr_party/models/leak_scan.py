@@ -40,28 +40,44 @@ def _could_be_rows(stored: Array) -> Array:
     return np.asarray(stored[(~plain.all(axis=1) | wide_pattern) & (stored != stored[:, :1]).any(axis=1)])
 
 
-def holds_any(arrays: Iterable[Array], rows: Array) -> bool:
-    """Whether one of `rows` stands in one of the arrays, along its rows or down its columns."""
-    rows = rows.reshape(len(rows), -1)
-    width = rows.shape[1]
-    fitting = [a for a in arrays if _is_data(a) and a.size and a.size % width == 0]
-    if not fitting or width == 1:  # a single number is "one repeated value", which is never taken for a row
-        return False
-    rows = np.nan_to_num(rows.astype(np.float64), copy=False) if rows.dtype.kind == "f" else rows
-    # Sorting by a random projection finds the few rows that are worth comparing.
-    direction = np.random.default_rng(0).uniform(0.5, 1.5, width)
-    order = np.argsort(keys := rows @ direction)
-    keys = keys[order]
-    for array in fitting:
-        for stored in (array.reshape(-1, width), array.reshape(width, -1).T):
-            stored = _could_be_rows(np.nan_to_num(stored.astype(np.float64), posinf=0, neginf=0))
-            slack = _TOLERANCE * (np.abs(stored) @ direction + width / 100)
-            low, high = np.searchsorted(keys, [stored @ direction - slack, stored @ direction + slack])
+def _direction(width: int) -> Array:
+    """Sorting by a random projection finds the few rows that are worth comparing."""
+    return np.random.default_rng(0).uniform(0.5, 1.5, width)
+
+
+class Stored:
+    """A model's arrays, which are laid out and projected once for each width of row that is sought in them."""
+
+    def __init__(self, arrays: Iterable[Array]) -> None:
+        self._arrays = [array for array in arrays if _is_data(array) and array.size]
+        self._by_width: dict[int, list[tuple[Array, Array, Array]]] = {}
+
+    def _as_rows(self, width: int) -> list[tuple[Array, Array, Array]]:
+        """Each array along its rows and down its columns, with the range of an equal row's projection."""
+        if width not in self._by_width:
+            direction, self._by_width[width] = _direction(width), []
+            for array in (array for array in self._arrays if array.size % width == 0):
+                for stored in (array.reshape(-1, width), array.reshape(width, -1).T):
+                    stored = _could_be_rows(np.nan_to_num(stored, posinf=0, neginf=0))
+                    keys, slack = stored @ direction, _TOLERANCE * (np.abs(stored) @ direction + width / 100)
+                    self._by_width[width].append((stored, keys - slack, keys + slack))
+        return self._by_width[width]
+
+    def holds_any(self, rows: Array) -> bool:
+        """Whether one of `rows` stands in one of the arrays."""
+        rows = rows.reshape(len(rows), -1)
+        width = rows.shape[1]
+        if width == 1 or not self._as_rows(width):  # a single number is "one repeated value", and never taken for a row
+            return False
+        rows = np.nan_to_num(rows.astype(np.float64), copy=False) if rows.dtype.kind == "f" else rows
+        order = np.argsort(keys := rows @ _direction(width))
+        for stored, *ends in self._as_rows(width):
+            low, high = np.searchsorted(keys[order], ends)
             for place in np.flatnonzero(high > low):
                 near = rows[order[low[place] : high[place]]]
                 if np.isclose(near, stored[place], rtol=_TOLERANCE, atol=_TOLERANCE / 100).all(axis=1).any():
                     return True
-    return False
+        return False
 
 
 def inner_forms(model: onnx.ModelProto, rows: Rows) -> Iterator[Array]:

@@ -15,7 +15,7 @@ from hmr_common.protocol.messages import Outcome, Task
 from hmr_common.protocol.tasks import TaskKind
 from hmr_common.rows import Array, Labelled
 from hmr_party.learners.base import Correction, Learner, Lesson
-from hmr_party.models.export import export_base
+from hmr_party.models.export import export_base, with_new_weights
 from hmr_party.plugins import Calibration
 from hmr_party.plugins.pickling import pickled
 from hmr_party.plugins.user_code import blaming, load_object
@@ -46,6 +46,7 @@ class Paper(Strategy):
     def __init__(self, briefing: Briefing, sample: Sample, peers: Peers) -> None:
         super().__init__(briefing, sample, peers)
         self._loaded: Learner | None = None
+        self._checked = ""  # the layout of the last export
         self._obstacle: tuple[int, Outcome] = (-1, "no_violations")
 
     def first_version(self) -> NewVersion:
@@ -141,19 +142,24 @@ class Paper(Strategy):
             learner.emphasis = learner.emphasis + _hardest(learner, own)
         learner = self._calibrated(learner, examples, new, rng)
         with blaming(f"calibrating the {learner.name} model failed"):
-            base = export_base(learner, own, self._with(examples).rows, False, rng)
+            base = with_new_weights(learner, self._checked)
+            base = base or export_base(learner, own, self._with(examples).rows, False, rng)
+        self._checked = base.layout
         learned = [held.example.exchange for held in new]
         return replace(NewVersion.of(base), learned=learned, checkpoint=pickled(learner))
 
-    def _with(self, examples: Sequence[HeldExample]) -> Labelled:
-        training = self._briefing.local.training
+    def _with(self, examples: Sequence[HeldExample], own: Labelled | None = None) -> Labelled:
+        training = self._briefing.local.training if own is None else own
         return Labelled.join([training, self._briefing.labelled(examples)]) if examples else training
 
     def _calibrated(
         self, learner: Learner, examples: Sequence[HeldExample], new: Sequence[HeldExample], rng: np.random.Generator
     ) -> Learner:
         local, steps = self._briefing.local, [self._correction(held) for held in new]
-        lesson = Lesson(local.for_learner(self._with(examples)), len(local.training), steps, learner.emphasis)
+        own = local.training
+        if (wanted := learner.rows_to_calibrate_on(len(own))) < len(own):
+            own = own[rng.choice(len(own), wanted, replace=False)]
+        lesson = Lesson(local.for_learner(self._with(examples, own)), len(own), steps, learner.emphasis)
         with blaming(f"calibrating the {learner.name} model failed"):
             if self._briefing.setup.settings.calibration:
                 return self._custom(learner, lesson, rng)

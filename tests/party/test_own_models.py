@@ -168,9 +168,9 @@ def test_the_scan_finds_a_row_in_any_layout_and_nothing_in_ordinary_weights():
     rng = np.random.default_rng(0)
     rows, weights = rng.normal(size=(500, 6)), rng.normal(size=(40, 6))
     planted = np.vstack([weights, rows[77] * (1 + 1e-7)])
-    assert all(leak_scan.holds_any([form], rows) for form in (planted, planted.T, planted.ravel()))
-    assert not leak_scan.holds_any([weights], rows)
-    assert not leak_scan.holds_any([np.eye(3)], np.array([[1, 1e-9, 0]]))  # a confident score is no row
+    assert all(leak_scan.Stored([form]).holds_any(rows) for form in (planted, planted.T, planted.ravel()))
+    assert not leak_scan.Stored([weights]).holds_any(rows)
+    assert not leak_scan.Stored([np.eye(3)]).holds_any(np.array([[1, 1e-9, 0]]))  # a confident score is no row
 
 
 @pytest.mark.parametrize("example", sorted(path.name for path in (ROOT / "examples").glob("own_*.py")))

@@ -195,7 +195,10 @@ class Tasks:
             with warnings.catch_warnings(action="ignore"):
                 new = step.version(task, models)
             if new:
+                before = self.own
                 self.own_model.publish(new, mark_done)
+                if task.kind is TaskKind.LEARN:  # or the versions between two measurements would pile up
+                    self._drop_old_parts([*models, *filter(None, [before])])
         assert self.own
         outcome: Outcome = "proposed" if self.own.manifest.proposal and TASKS[task.kind].adds is not Adds.SUMS else ""
         return Report(task=task.number, sums=step.sums(task, models), outcome=outcome)

@@ -7,6 +7,7 @@ nothing.
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import sparse
 from scipy.optimize import lsq_linear
 
 from hmr_common.model.gate import EVIDENCE
@@ -103,10 +104,10 @@ class CheckRows:
         log_say = np.tensordot(weights, evidence, 1) + sizes
         say = np.exp(log_say - log_say.max(axis=1, keepdims=True))
         say /= say.sum(axis=1, keepdims=True)
-        to_classes = (classes[:, None] == np.arange(len(self._schema.classes))).astype(float)
+        to_classes = sparse.eye_array(len(self._schema.classes), format="csr")[classes]
         probabilities = say @ to_classes + _LEAST_PROBABILITY
         # The derivative of each class's probability by each weight.
-        slopes = (say * (evidence - (say * evidence).sum(axis=2, keepdims=True))) @ to_classes
+        slopes = np.stack([(say * (kind - (say * kind).sum(axis=1, keepdims=True))) @ to_classes for kind in evidence])
         slopes[0] *= self._judges_base
         each = np.arange(len(self._y))
         true = probabilities[each, self._y]

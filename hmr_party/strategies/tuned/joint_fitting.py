@@ -1,8 +1,8 @@
 """The joint model of an ordinary run, round by round.
 
     cover     which classes and features have enough rows at two parties or more
-    moments   the mean and spread of each feature, and how common each class is
-    trial     a linear model and a network, without the check rows
+    moments   the mean of each feature, and how common each class is
+    trial     a linear model and a network, without the check rows; with many classes, a discriminant alone
     weighing  what each of them, and the parties' own models, count for on the check rows
     refit     those that count, with the check rows too
     rates     a bias for each class, until the mix predicts it as often as it occurs
@@ -13,7 +13,7 @@ of the parts, it would show them. The cover sees to the first, and `joint_jitter
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from scipy.special import log_softmax
@@ -28,6 +28,7 @@ from hmr_party.joint.shares import Share, Steps, part_of_a_mean
 from hmr_party.strategies.tuned import network
 from hmr_party.strategies.tuned.checking import step_within_bounds
 from hmr_party.strategies.tuned.joint_descent import Batches, Linear, Network, OwnRows, Schedule
+from hmr_party.strategies.tuned.joint_discriminant import Discriminant
 from hmr_party.strategies.tuned.joint_jitter import Jitter, cases_to_jitter
 from hmr_party.strategies.tuned.tuning import Tuning
 
@@ -35,12 +36,13 @@ from hmr_party.strategies.tuned.tuning import Tuning
 # exactly the row that one of them lacks.
 _BLUR = 0.3
 _MOST_FEATURE = 1000.0
-_MOST_WEIGHTS = 62_000  # of the network. A share then passes the relay without a pause, and a party sends under 150 MB
 _LEAST_UNITS = 16
 # With as many features as rows, the rows would be linearly independent, and some combination would pick out each.
 _ROWS_A_FEATURE = 2
 _FAR = 4.0  # in steps. A feature's largest values are cut to this, unless the party has its minimum of them
 _LINEAR_BYTES = 24 * limits.MB  # that a party may spend on the linear model's trial
+_LEAST_LINEAR_ROUNDS = 20  # if those bytes buy fewer, a discriminant takes its place
+_FEW_CHECK_ROWS = 0.1  # as a share of the rows. They would not be worth a discriminant's bytes again
 _WEIGHING_ROUNDS, _RATE_ROUNDS = 6, 3
 _PULL = 10.0  # in log loss, towards an even mix of the own models and the joint one
 
@@ -68,7 +70,8 @@ class Material:
     sample: Scored  # of all the rows
     least: int  # distinct rows, behind any part of a gradient
     sources: tuple[Feed, ...]
-    steps: Array | None  # each feature's public spread or height. Without them, the features are not yet scaled
+    steps: Array  # each feature's public spread or height
+    scales: Array | float  # what the features are divided by
     tuning: Tuning
 
     @cached_property
@@ -129,6 +132,7 @@ class Fitting:
         checking = sum(offer.weight for offer in offers if offer.check_rows)
         self._check_fraction = own.weight / checking if own.check_rows else 0.0
         self._checked = sum(offer.check_rows for offer in offers)
+        self._rows = sum(offer.rows for offer in offers)
         self._jitter = Jitter(cases_to_jitter(material.least, own, offers), rng)
 
     def steps(self) -> Steps[Fitted | None]:
@@ -142,11 +146,9 @@ class Fitting:
         trial_rows = geometry.applied_to(trial_rows)
         check, own_models = self._prepared(material.check, cover, geometry, self._check_fraction)
 
-        linear = Linear(np.vstack([np.zeros((len(cover.features), len(classes))), prior]), prior, self._jitter)
-        affordable = _LINEAR_BYTES // (2 * 4 * linear.model.size)  # a share goes, and a total comes
-        yield from linear.fit(trial_rows, check, min(self._tuning.joint_rounds // 3, affordable))
-        members: list[Linear | Network] = [linear]
-        if deep := self._network(cover, geometry, prior):
+        linear = yield from self._linear(trial_rows, check, cover, prior)
+        members: list[Linear | Discriminant | Network] = [linear]
+        if deep := self._network(cover, prior):
             yield from deep.fit(self._batches(trial_rows, cover), check)
             members.append(deep)
 
@@ -166,17 +168,31 @@ class Fitting:
         bias = (1 - weights.sum()) * prior
         trial = joint(bias)
         in_refit = cover.of_class[material.y] & (in_trial | cover.of_checked[material.y])
-        rows = geometry.applied_to(self._training_rows(in_refit, cover))
-        if weights[1]:
-            yield from linear.refit(rows, check)
+        del trial_rows  # they can take hundreds of megabytes
+        rows = cache(lambda: geometry.applied_to(self._training_rows(in_refit, cover)))
+        if weights[1] and isinstance(linear, Linear):
+            yield from linear.refit(rows(), check)
+        if weights[1] and isinstance(linear, Discriminant) and self._checked > _FEW_CHECK_ROWS * self._rows:
+            yield from linear.fit(rows())
         if deep and weights[2]:
-            yield from deep.refit(self._batches(rows, cover))
+            yield from deep.refit(self._batches(rows(), cover))
 
         # Every party that the cover counted is in these sums, with or without check rows.
         sample, own_models = self._prepared(material.sample, cover, geometry, self._fraction)
         logits = [np.log(own_models + FLOOR), *(logits_of(member.layers, sample.x) for member in members)]
         shift = yield from self._shift_to_true_rates(np.tensordot(weights, logits, 1) + bias, sample)
         return Fitted(joint(bias + shift), trial)
+
+    def _linear(self, rows: OwnRows, check: OwnRows, cover: _Cover, prior: Array) -> Steps[Linear | Discriminant]:
+        start = np.vstack([np.zeros((len(cover.features), len(prior))), prior])
+        affordable = _LINEAR_BYTES // (2 * 4 * start.size)  # a share goes, and a total comes
+        if affordable < _LEAST_LINEAR_ROUNDS:
+            discriminant = Discriminant(prior, self._jitter, self._steps(cover) / self._material.scales)
+            yield from discriminant.fit(rows)
+            return discriminant
+        linear = Linear(start, prior, self._jitter)
+        yield from linear.fit(rows, check, min(self._tuning.joint_rounds // 3, affordable))
+        return linear
 
     def _covered(self) -> Steps[_Cover]:
         """A class or a feature that has few rows here is used only if two other parties have enough.
@@ -200,10 +216,7 @@ class Fitting:
 
     def _steps(self, cover: _Cover) -> Array:
         """How far the jitter moves each feature. One that no party uses stays 0."""
-        x, steps = self._material.x, self._material.steps
-        if steps is None:
-            steps = np.full(x.shape[1], np.sqrt(x.var(axis=0).mean()) if len(x) else 0.0)
-        return np.asarray(steps * cover.features, np.float32)
+        return np.asarray(self._material.steps * cover.features, np.float32)
 
     def _own_rows(
         self, rows: Material | Scored, used: Array, cover: _Cover, fraction: float, weights: Array | float = 1
@@ -226,13 +239,12 @@ class Fitting:
 
     def _moments(self, rows: OwnRows, classes: int) -> Steps[tuple["_Geometry", Array]]:
         """How to centre and scale the features, and the log of each class's share."""
-        x, weights = rows.jittered, rows.weights
-        own = np.r_[weights @ x, weights @ (x**2).mean(axis=1), np.bincount(rows.y, weights, classes)]
+        own = np.r_[rows.weights @ rows.jittered, np.bincount(rows.y, rows.weights, classes)]
         total = yield part_of_a_mean(own, rows.fraction, _MOST_FEATURE**2)
-        mean, (square,), shares = np.split(total, [-classes - 1, -classes])
-        # Features keep their sizes against each other, so the penalty holds a rare or a minor one back most.
-        scale = float(np.sqrt(square - (mean**2).mean() + 1e-9)) if self._material.steps is None else 1.0
-        return _Geometry(mean.astype(np.float32), scale), np.log(shares.clip(1e-9))
+        mean, shares = np.split(total, [-classes])
+        return _Geometry(mean.astype(np.float32), np.asarray(self._material.scales, np.float32)), np.log(
+            shares.clip(1e-9)
+        )
 
     def _prepared(self, rows: Scored, cover: _Cover, geometry: "_Geometry", fraction: float) -> tuple[OwnRows, Array]:
         """Those that may be used, and the own models' probabilities."""
@@ -244,13 +256,13 @@ class Fitting:
         """Of each party's rows. A layer's gradient can be solved for its rows if they are fewer than its inputs."""
         inputs = max(self._tuning.joint_units, int(cover.features.sum()))
         least = max(_ROWS_A_FEATURE * inputs, *(offer.least_rows for offer in self._offers))
-        usual = self._tuning.joint_batch / sum(offer.rows for offer in self._offers)
+        usual = self._tuning.joint_batch / self._rows
         return max(min(usual, 1.0), least / rows_beside_the_largest(self._offers))
 
-    def _network(self, cover: _Cover, geometry: "_Geometry", prior: Array) -> Network | None:
-        tuning, classes, steps = self._tuning, len(prior), self._steps(cover) / geometry.scale
+    def _network(self, cover: _Cover, prior: Array) -> Network | None:
+        tuning, classes, steps = self._tuning, len(prior), self._steps(cover) / self._material.scales
         second = tuning.joint_units
-        first = min(second, (_MOST_WEIGHTS - second * classes) // (len(steps) + second))
+        first = min(second, (tuning.joint_weights - second * classes) // (len(steps) + second))
         if self._batch_share(cover) > 1 or first < _LEAST_UNITS:
             return None
         (weights, bias), middle, (last, _) = network.new_layers([len(steps), first, second, classes], self._common)
@@ -313,7 +325,7 @@ class Fitting:
 
     def _shift_to_true_rates(self, logits: Array, sample: OwnRows) -> Steps[Array]:
         """By proportional fitting. Five made-up rows on each side keep a rare class from moving by chance."""
-        shift, few = np.zeros(logits.shape[1]), 5 / sum(offer.rows for offer in self._offers)
+        shift, few = np.zeros(logits.shape[1]), 5 / self._rows
         for _ in range(_RATE_ROUNDS):
             own = np.r_[np.bincount(sample.y, sample.weights, len(shift)), sample.weights @ softmax(logits + shift)]
             true, predicted = (yield part_of_a_mean(own, sample.fraction, 1.0, 4)).reshape(2, -1)
@@ -340,14 +352,14 @@ class _Geometry:
     """As `network.Geometry`, which would need a matrix as wide as the features, and as high."""
 
     centre: Array
-    scale: float
+    scale: Array  # one number, or one for each feature
 
     def applied_to(self, rows: OwnRows) -> OwnRows:
         x, jittered = (np.asarray((each - self.centre) / self.scale, np.float32) for each in (rows.x, rows.jittered))
         return replace(rows, x=x, jittered=jittered)
 
     def folded_into(self, layers: Layers) -> Layers:
-        weights = layers[0][0].astype(np.float64) / self.scale
+        weights = layers[0][0].astype(np.float64) / np.reshape(self.scale, (-1, 1))
         return [(weights, layers[0][1] - self.centre @ weights), *layers[1:]]
 
 

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from hmr_common import limits
 from hmr_common.model.arrays import Feed
-from hmr_common.model.parts import Published
+from hmr_common.model.parts import Manifest, Published
 from hmr_common.model.scoring import Scorer
 from hmr_common.rows import NUMBERS, TEXTS, Array, Labelled, Rows
 from hmr_party.models.embedding import gate_sources
@@ -20,6 +21,11 @@ from hmr_party.strategies.tuned.trainer import with_copies
 from hmr_party.strategies.tuned.tuning import Tuning
 
 _MOST_ROWS, _MOST_CELLS = 50_000, 20_000_000  # that one party trains on, which bounds its time and memory
+_MOST_IMAGE_CELLS = 50_000_000
+_ROWS_AT_ONCE = 8192
+_LEAST_SPREAD = 0.02  # they are published to two decimals
+
+_Features = tuple[tuple[Feed, ...], Array, Array | float]  # their sources, steps and scales; see `Material`
 
 
 def material(
@@ -35,19 +41,20 @@ def material(
 
     `scorer` scores the sample as if it were new.
     """
-    sources, steps = _sources(briefing, peers, models)
+    sources, steps, scales = _sources(briefing, peers, models)
     if not sources:
         return None
     local, rng = briefing.local, briefing.secret_rng("joint rows")
     rows = np.flatnonzero(briefing.may_leave)
-    most = min(_MOST_ROWS, _MOST_CELLS // sum(len(source.columns) for source in sources))
+    most = min(_MOST_ROWS, (_MOST_IMAGE_CELLS if briefing.setup.schema.has_plain_images else _MOST_CELLS) // len(steps))
     if len(rows) > most:
         rows = rows[sample_of(local.training.y[rows], most, rng)]
     data = local.training[rows]
     if has_a_lone_class(models):  # a gap would then give the site away, and with it the class
         data = Labelled(_filled(data.rows, rng), data.y)
     checked = check.rows & check.can_judge_a_joint_model
-    x = briefing.scorer(data.rows).features(sources) if len(rows) else scorer.features(sources)[:0]
+    batches = (briefing.scorer(batch).features(sources) for batch in data.rows.batches(_ROWS_AT_ONCE))
+    x = np.vstack([scorer.features(sources)[:0], *batches])
     x, originals = with_copies(briefing, tuning, sources, data.rows, x, rng)
     rows = rows[originals]
 
@@ -71,20 +78,30 @@ def material(
         least=briefing.setup.settings.policy.min_summary_rows,
         sources=sources,
         steps=steps,
+        scales=scales,
         tuning=tuning,
     )
 
 
-def _sources(briefing: Briefing, peers: Peers, models: Sequence[Published]) -> tuple[tuple[Feed, ...], Array | None]:
-    """A view of the columns and vectors, with its features' steps. Failing that, the bases' own features."""
+def _of_the_bases(manifests: Sequence[Manifest]) -> _Features:
+    """Each is divided by the root of its spread. The minor axes of a party's rows matter more for others' rows."""
+    sources = gate_sources(manifests, limits.JOINT_WIDTH, limits.JOINT_WIDTH)
+    published = {manifest.base: manifest.embedding_spread or [1] * manifest.embedding_width for manifest in manifests}
+    spreads = np.array([published[source.base][column] for source in sources for column in source.columns], float)
+    spreads = spreads.clip(_LEAST_SPREAD)
+    return sources, spreads, np.sqrt(spreads * spreads.sum() / max(len(spreads), 1))
+
+
+def _sources(briefing: Briefing, peers: Peers, models: Sequence[Published]) -> _Features:
+    """A view of the columns and vectors, whose features are scaled. Failing that, the bases' own features."""
     schema = briefing.setup.schema
     sketches = sketches_of(schema, peers, models) if needs_sketches(schema, models) else []
     of_columns = [(manifest, sketch) for manifest, sketch in sketches if not sketch.is_empty]
     if not of_columns and not schema.encoder:
-        return gate_sources([model.manifest for model in models]), None
+        return _of_the_bases([model.manifest for model in models])
     rows = [manifest.rows for manifest, _ in of_columns]
     base, steps = joint_view(schema, [sketch for _, sketch in of_columns], rows, barred_columns(briefing))
-    return ((Feed(base=briefing.parts.add(base), columns=tuple(range(len(steps)))),) if base else ()), steps
+    return ((Feed(base=briefing.parts.add(base), columns=tuple(range(len(steps)))),) if base else ()), steps, 1.0
 
 
 def _filled(rows: Rows, rng: np.random.Generator) -> Rows:

@@ -4,7 +4,7 @@ from functools import partial
 
 from hmr_common.protocol.messages import Offer
 from hmr_common.records import digest
-from hmr_party.joint.rounds import Offers, fits_a_message
+from hmr_party.joint.rounds import Offers
 from hmr_party.joint.shares import Steps
 from hmr_party.rows.local_data import derive_rng
 from hmr_party.strategies.base import JointPlan, NewVersion
@@ -13,7 +13,7 @@ from hmr_party.strategies.tuned.joint_fitting import Fitting, Material
 
 
 def plan(briefing: Briefing, material: Material | None) -> JointPlan | None:
-    if material is None or not fits_a_message(material.x.shape[1], len(briefing.setup.schema.classes)):
+    if material is None:
         return None
     offer = _offer(briefing, material)
     return JointPlan(offer, partial(_steps, briefing, material, offer))

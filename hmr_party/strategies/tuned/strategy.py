@@ -31,6 +31,7 @@ from hmr_common.protocol.verdict import SHIFTS, Verdict
 from hmr_common.records import digest
 from hmr_common.rows import Array
 from hmr_party.learners.base import Learner
+from hmr_party.models.embedding import joint_axes
 from hmr_party.state.stores import Choice, HeldExample
 from hmr_party.strategies.base import Allowance, JointPlan, NewVersion, Step, Strategy
 from hmr_party.strategies.briefing import Briefing, Peers
@@ -68,7 +69,10 @@ class Tuned(Strategy):
         learned = len(self._learned()) if self._briefing.memory.had_lessons() else 0
         if learned >= self._briefing.setup.settings.publish_every and (taught := self._taught_base(learned)):
             return replace(taught, fields=taught.fields | {"lessons": learned})
-        return self._first_base(self._sample.trained_learner(), embed=needs_embedding(self._briefing.setup.schema))
+        learner, schema = self._sample.trained_learner(), self._briefing.setup.schema
+        if self._briefing.run.joint and schema.has_plain_images:
+            learner.setup = replace(learner.setup, joint_axes=joint_axes(len(self._peers.members)))
+        return self._first_base(learner, embed=needs_embedding(schema))
 
     def kept_version(self) -> NewVersion | None:
         """A base that has learned examples stays only if the surrogates of those that remain give it again."""

@@ -224,6 +224,6 @@ class Trainer:
         return batch
 
     def _checked(self, gate: Gate, rows: Array) -> Gate:
-        if leak_scan.holds_any([gate.layers[0][0]], rows):
+        if leak_scan.Stored([gate.layers[0][0]]).holds_any(rows):
             raise HmrError("the gate cannot be published: it holds a row")
         return gate

@@ -74,6 +74,8 @@ class Tuning(Record):
     # the linear model at most that.
     joint_rounds: int = Field(default=300, ge=1, le=3000)
     joint_units: int = Field(default=128, ge=1, le=256)
+    # With this many weights a share passes the relay without a pause, and a party sends under 150 MB.
+    joint_weights: int = Field(default=62_000, ge=1, le=1_000_000)
     joint_batch: int = Field(default=2048, ge=1)  # rows, over all the parties. More cost time, and no bytes
     joint_rate: float = Field(default=0.03, gt=0)
     joint_decay: float = Field(default=0.2, ge=0)
@@ -92,6 +94,11 @@ ON_IMAGES = _GATES_MATTER | {
     "example_jitter": 0.7,
     "example_blend": 1,
     "example_stride": 0.3,
+    # The joint model reads some 2,000 features, so its batches are large, and fewer rounds do.
+    "joint_rounds": 150,
+    "joint_weights": 280_000,
+    "joint_rate": 0.005,
+    "joint_dropout": 0.3,
 }
 # A sharp gate shows which rows it was trained on about as much as a model of trees does. A party that chose a smoother
 # model, which gives less away, gets a blurred gate.
