@@ -148,7 +148,7 @@ class Fitting:
 
         linear = yield from self._linear(trial_rows, check, cover, prior)
         members: list[Linear | Discriminant | Network] = [linear]
-        if deep := self._network(cover, prior):
+        if deep := self._network(cover, prior) if isinstance(linear, Linear) else None:
             yield from deep.fit(self._batches(trial_rows, cover), check)
             members.append(deep)
 
