@@ -25,7 +25,7 @@ from hmr_party.strategies.briefing import Briefing, Peers
 from hmr_party.strategies.sample import Sample
 
 ROWS_A_TURN = 4096
-_ROWS_AT_ONCE = 256
+_FIRST_ROWS, _MOST_ROWS_AT_ONCE = 16, 1024  # the first few often hold a violation, so the search widens from there
 _REPAIR_COPIES = 5
 
 
@@ -95,10 +95,11 @@ class Paper(Strategy):
         window = order[task.attempt * ROWS_A_TURN :][:ROWS_A_TURN] if allowance.only is None else allowance.only
         if self._obstacle[0] != task.epoch:
             self._obstacle = task.epoch, "no_violations"
-        size = ROWS_A_TURN if briefing.setup.settings.selection else _ROWS_AT_ONCE
-        for start in range(0, len(window), size):
-            if choice := self._search(task, window[start : start + size], models, allowance):
+        size = ROWS_A_TURN if briefing.setup.settings.selection else _FIRST_ROWS
+        while len(window):
+            if choice := self._search(task, window[:size], models, allowance):
                 return choice
+            window, size = window[size:], min(2 * size, _MOST_ROWS_AT_ONCE)
         return "more" if (task.attempt + 1) * ROWS_A_TURN < len(order) else self._obstacle[1]
 
     def _search(self, task: Task, indices: Array, models: Sequence[Published], allowance: Allowance) -> Choice | None:
