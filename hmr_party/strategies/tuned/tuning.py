@@ -96,8 +96,8 @@ ON_IMAGES = _GATES_MATTER | {
     "example_stride": 0.3,
     # The joint model reads some 2,000 features, so its batches are large, and fewer rounds do.
     "joint_rounds": 150,
-    "joint_weights": 280_000,
-    "joint_rate": 0.005,
+    "joint_weights": 150_000,
+    "joint_rate": 0.015,
     "joint_dropout": 0.3,
 }
 # A sharp gate shows which rows it was trained on about as much as a model of trees does. A party that chose a smoother
