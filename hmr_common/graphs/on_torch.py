@@ -19,7 +19,7 @@ from torch.nn import functional
 from hmr_common.rows import Array
 
 Operation = Callable[..., Tensor]
-_TYPES = {TensorProto.FLOAT: torch.float32, TensorProto.INT64: torch.int64}
+_TYPES: dict[int, torch.dtype] = {TensorProto.FLOAT: torch.float32, TensorProto.INT64: torch.int64}
 
 
 class Unsupported(Exception):
@@ -62,7 +62,7 @@ def _max_pool(
     ceil_mode: int = 0,
 ) -> Operation:
     size, stride, padding = _window(kernel_shape, pads, strides, ceil_mode)
-    return lambda x: functional.max_pool2d(x, size, stride, padding, dilations)
+    return lambda x: functional.max_pool2d(x, size, stride, padding, list(dilations))
 
 
 def _average_pool(

@@ -9,5 +9,5 @@ WITHOUT_A_MODEL: dict[JointEnd, str] = {
         "the policies' `min_joint_parties` and `min_joint_rows` must be met"
     ),
     "differ": "a party lacked another's model or sketch, has another `tuning`, or came back with no usable rows",
-    "unfit": "the parties have no feature in common, or too many classes and features for one model",
+    "unfit": "the parties have no feature in common",
 }

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from hmr_common import limits, logs
+from hmr_common import logs
 from hmr_common.errors import Unreachable, listing
 from hmr_common.protocol.messages import JointEnd, MaskedShare, Offer, Total
 from hmr_common.records import digest
@@ -38,11 +38,6 @@ class Work(ABC):
 
     def before_sending(self) -> None:  # noqa: B027
         """It may raise Unreachable, and is then called again."""
-
-
-def fits_a_message(features: int, classes: int) -> bool:
-    """A linear model's gradient, at four bytes a number."""
-    return 4 * (features + 1) * classes < limits.MESSAGE_BYTES - limits.MB
 
 
 def rows_beside_the_largest(offers: Sequence[Offer]) -> int:

@@ -4,7 +4,7 @@ The masks are those of Bonawitz and others (2017), without their way of doing wi
 """
 
 from collections.abc import Generator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -51,6 +51,14 @@ Steps = Generator[Share, Array, T]
 def part_of_a_mean(mean: Array, fraction: float, bound: float, width: Width = 8) -> Share:
     """The parties' fractions add up to 1. So no total can pass the bound, and wrap around."""
     return Share(fraction * np.nan_to_num(mean).clip(-bound, bound), bound, width)
+
+
+def total_in_pieces(share: Share) -> Steps[Array]:
+    """The total of a share of any size, in as many rounds as the limit on a message calls for."""
+    totals, size = [], (limits.MESSAGE_BYTES - limits.MB) // share.width
+    for start in range(0, len(share.values), size):
+        totals.append((yield replace(share, values=share.values[start : start + size])))
+    return np.concatenate(totals)
 
 
 class Masks:

@@ -13,6 +13,7 @@ from hmr_party.learners.classical import Classical
 from hmr_party.learners.trees import emit_forest
 
 _ROWS_A_TREE = 20_000
+_CLASSES_FOR_ALL_TREES, _LEAST_TREES = 150, 30
 _LEAST_VOTES = 0.1  # as a share of the trees
 
 
@@ -40,7 +41,11 @@ class Forest(Classical):
 
     def fit(self, x: Array, y: Array, seed: int, weights: Array | None = None, **changes: Any) -> Any:
         drawn = _ROWS_A_TREE if len(y) > _ROWS_A_TREE else None
-        return RandomForestClassifier(**self.options | changes, max_samples=drawn, random_state=seed).fit(x, y, weights)
+        options = self.options | changes
+        if "n_estimators" not in self.setup.settings.options:  # a tree's time and size grow with the classes
+            trees = options["n_estimators"] * _CLASSES_FOR_ALL_TREES // self.setup.reserved
+            options["n_estimators"] = min(max(trees, _LEAST_TREES), options["n_estimators"])
+        return RandomForestClassifier(**options, max_samples=drawn, random_state=seed).fit(x, y, weights)
 
     def fit_again(self, x: Array, y: Array, weights: Array, rng: np.random.Generator) -> Any:
         """Each split tries twice the usual number of features, to find the few that set the added rows apart."""

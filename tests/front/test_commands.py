@@ -17,6 +17,7 @@ from PIL import Image
 
 import hmr
 from hmr.audit import audit
+from hmr.cli import console
 from tests.support.data import ROOT, command, grants, result, ring, simulate, stripes, three, wait_for, write
 
 LONG_RUN = ["--strategy=paper", "--model=logistic", "--budget=30", "--out=out"]
@@ -197,3 +198,20 @@ def test_a_wheel_holds_everything_that_a_run_needs(tmp_path):
         [sys.executable, "-c", script, "demo"], check=True, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     )
     assert result("hmr-demo")["accuracy"]["final"] > 0.9
+
+
+def test_a_log_gets_a_line_for_each_phase_and_one_now_and_then(capsys):
+    now = [0.0]
+    lines = console.Lines(lambda: now[0])
+    for now[0], phase, detail in [(0, "A", ""), (5, "A", ", 1"), (6, "B", ""), (7, "A", ""), (70, "B", ", epoch 3")]:
+        lines.update(phase, detail)
+    assert capsys.readouterr().err.splitlines() == ["[0:00:00] A", "[0:00:06] B", "[0:01:10] B, epoch 3"]
+
+
+def test_images_are_scored_on_the_device_that_is_named():
+    for name, classes in {"low": (0, 3), "high": (1, 4), "new": (0, 1, 3, 4)}.items():
+        np.savez(f"{name}.npz", **dict(zip("xy", stripes(classes), strict=True)))
+    simulate(["low.npz", "high.npz"], model="cnn", options={"epochs": 3}, budget=0, out="out", device="cpu:0")
+    on_cpu, on_torch = (hmr.load("out", device=device).predict_proba("new.npz") for device in ("cpu", "cpu:0"))
+    np.testing.assert_allclose(on_torch, on_cpu, atol=1e-4)
+    assert "not available here" in command("predict", "out/model.hmr", "new.npz", "--device=cuda:99", status=2).stderr

@@ -6,19 +6,22 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import roc_auc_score
 
 import hmr
 from hmr.audit import audit
 from hmr.report import disclosed
+from hmr_common import limits
 from hmr_common.errors import Refused
 from hmr_common.model.arrays import pack, unpack
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.joint import Joint
 from hmr_party.joint.shares import Share
 from hmr_party.modes.ordinary.joint_work import OrdinaryWork
-from hmr_party.strategies.tuned import joint_descent, joint_fitting
+from hmr_party.strategies.tuned import joint_descent, joint_fitting, joint_view
 from tests.support.data import command, result, ring, simulate, stripes, three, write
 from tests.support.joint import QUICK, bent, sites
 from tests.support.logs import entries
@@ -290,3 +293,31 @@ def test_a_party_without_check_rows_still_covers_a_class_in_the_rates(totals):
         parties[name].loc[: rows - 1, "label"] = "rare"
     joint(parties, holdout=0)
     assert totals[-1][3] * sum(map(len, parties.values())) > 10  # rows of the class, by north's own reckoning
+
+
+def test_with_many_classes_one_sum_gives_a_discriminant_even_if_it_takes_several_messages(totals, monkeypatch):
+    """No party's tree of depth 1 can tell its classes apart, so the accuracy is the joint model's."""
+    rng = np.random.default_rng(0)
+    centres, mixing = rng.normal(size=(60, 12)), np.eye(12) + rng.normal(0, 0.5, (12, 12))
+
+    def drawn(y):
+        return pd.DataFrame((centres[y] + rng.normal(0, 0.5, (len(y), 12))) @ mixing).add_prefix("x").assign(label=y)
+
+    monkeypatch.setattr(joint_fitting, "_LINEAR_BYTES", 100_000)
+    monkeypatch.setattr(limits, "MESSAGE_BYTES", limits.MB + 2000)
+    monkeypatch.setattr(joint_view, "_WIDTH_WITH_RAMPS", 0)
+    parties, fresh = [drawn(np.repeat(own, 40)) for own in np.split(np.arange(60), 3)], drawn(np.arange(3000) % 60)
+    found = joint(parties, model="forest", options={"max_depth": 1, "n_estimators": 5}, out="out", holdout=0)
+    everything = pd.concat(parties)
+    pooled = LinearDiscriminantAnalysis().fit(everything.drop(columns="label"), everything["label"])
+    best = pooled.score(fresh.drop(columns="label"), fresh["label"])
+    assert found.model.score(fresh, fresh["label"]) > best - 0.05
+    assert [len(layers) for layers in joint_in("out").members] == [1]
+    assert len(totals) < 35 and max(map(len, totals)) == 500
+
+
+def test_on_plain_images_it_reads_more_axes_than_the_gates_do():
+    parties = [stripes(classes, 400) for classes in ((0, 3), (1, 4), (2, 5))]
+    joint(parties, model="cnn", options={"epochs": 1, "augment": False}, tuning=QUICK | {"steps": 3}, out="out")
+    model = Bundle.load(Path("out")).models[0]
+    assert max(len(source.columns) for source in model.gate.sources) == 128 < model.manifest.embedding_width

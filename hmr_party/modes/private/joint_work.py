@@ -14,7 +14,7 @@ from hmr_common.protocol.messages import Offer
 from hmr_common.records import digest
 from hmr_common.rows import Array
 from hmr_common.settings import Policy
-from hmr_party.joint.rounds import Offers, Work, fits_a_message
+from hmr_party.joint.rounds import Offers, Work
 from hmr_party.joint.shares import Steps
 from hmr_party.modes.base import Seat
 from hmr_party.modes.private import measuring
@@ -57,7 +57,6 @@ class PrivateWork(Work):
             rows=max(round(own.rows), 1),
             least_parties=policy.min_joint_parties,
             least_rows=policy.min_joint_rows,
-            end="" if fits_a_message(descent.x.shape[1], descent.pooled.counts.shape[1]) else "unfit",
         )
 
     def _budget_left(self, own: NoisedStatistics) -> float:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from hmr_common.rows import Array
-from hmr_party.joint.shares import Share, Steps
+from hmr_party.joint.shares import Share, Steps, total_in_pieces
 
 _BOUND = 1e4  # of a number in a mean, with its noise
 
@@ -31,5 +31,5 @@ class NoisedMeans:
 
     def of(self, exact_sum: Array, sensitivity: float, share: float) -> Steps[Array]:
         own, most = self.release(exact_sum, sensitivity, share) / self.rows, _BOUND / self.parties
-        total = yield Share(own.ravel().clip(-most, most), _BOUND, 4)
+        total = yield from total_in_pieces(Share(own.ravel().clip(-most, most), _BOUND, 4))
         return total.reshape(own.shape)

@@ -8,28 +8,18 @@ import math
 
 import numpy as np
 
-from hmr_common import limits
 from hmr_common.model.arrays import Layers
 from hmr_common.rows import Array
-from hmr_party.joint.shares import Steps, part_of_a_mean
+from hmr_party.joint.shares import Steps, part_of_a_mean, total_in_pieces
 from hmr_party.strategies.tuned.joint_descent import OwnRows
 from hmr_party.strategies.tuned.joint_jitter import Jitter
 
 _BOUND = 256.0  # of a mean product of two features
-_NUMBERS_A_ROUND = (limits.MESSAGE_BYTES - limits.MB) // 4
 _ROWS_AT_ONCE = 4096
 _RIDGE = 0.05  # in mean variances within a class
 # Features are far from normal and independent, so the logits are too sure, the more so the more features there are.
 # Dividing them by root(features) over this lets the weighing start near its end.
 _TEMPERING = 8.0
-
-
-def _in_pieces(mean: Array, fraction: float) -> Steps[Array]:
-    """The mean over all the parties, in as many rounds as the size of a message calls for."""
-    totals = []
-    for start in range(0, len(mean), _NUMBERS_A_ROUND):
-        totals.append((yield part_of_a_mean(mean[start : start + _NUMBERS_A_ROUND], fraction, _BOUND, 4)))
-    return np.concatenate(totals)
 
 
 class Discriminant:
@@ -57,7 +47,7 @@ class Discriminant:
         products, by_class = np.hsplit(self._own_sums(rows), [width])
         upper = np.triu_indices(width)
         own = np.r_[np.bincount(rows.y, rows.weights, classes), by_class.ravel(), (products + products.T)[upper] / 2]
-        total = yield from _in_pieces(own, rows.fraction)
+        total = yield from total_in_pieces(part_of_a_mean(own, rows.fraction, _BOUND, 4))
 
         shares, by_class, triangle = np.split(total, [classes, classes + width * classes])
         shares = shares.clip(1e-9)
