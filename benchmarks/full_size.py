@@ -1,4 +1,4 @@
-"""The paper's experiments with the paper's networks, which need a GPU. Each part takes under ten minutes on an H100.
+"""The paper's experiments with the paper's networks, which need a GPU. Each part is meant to take under ten minutes.
 
 Fashion-MNIST is the paper's own. For its six scripts, --scripts names a folder with an .npz file for each party, named
 as in `NETWORKS`, and test.npz. Every model is scored outside its run, by `hmr.load`.
@@ -75,6 +75,12 @@ def on_scripts(folder: Path, key: str, **settings: Any) -> Result:
     return run(key, parties, folder / "test.npz", has_oracle=True, image_size=64, **settings)
 
 
+def scripts_compactly(folder: Path, key: str, **settings: Any) -> Result:
+    """With the default network and size of image, which a CPU can do."""
+    parties = {name: hmr.Party(folder / f"{name}.npz") for name in NETWORKS}
+    return run(key, parties, folder / "test.npz", has_oracle=True, **settings)
+
+
 def scripts_pooled(folder: Path, key: str, **settings: Any) -> Result:
     x, y = (np.concatenate([np.load(folder / f"{name}.npz")[array] for name in NETWORKS]) for array in "xy")
     everything = hmr.Party(x, y, model="paper-devanagari", options=_few_epochs(len(y)))
@@ -88,6 +94,7 @@ def parts(scripts: Path) -> dict[str, Callable[..., Result]]:
         "3B-joint": partial(on_fashion, "3B", joint=True),
         "scripts-joint": partial(on_scripts, scripts, joint=True),
         "scripts-paper": partial(on_scripts, scripts, strategy="paper", budget=300),
+        "scripts-cnn-joint": partial(scripts_compactly, scripts, joint=True),
         "scripts-pooled": partial(scripts_pooled, scripts),
     }
 

@@ -110,21 +110,29 @@ class _Replayed:
 
     def __init__(self, step: Step, size: int, device: str) -> None:
         self._step, self._batch = step, torch.zeros(size, dtype=torch.int64, device=device)
-        self._graph, self._stream, self._calls = torch.cuda.CUDAGraph(), torch.cuda.Stream(device), 0
+        self._stream, self._calls = torch.cuda.Stream(device), 0
+        self._graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self, batch: torch.Tensor) -> None:
         self._batch.copy_(batch[: len(self._batch)])
-        if self._calls < _WARM_UP_STEPS:  # torch sets things up in these, which it cannot do while it records
-            self._stream.wait_stream(torch.cuda.current_stream(self._batch.device))
-            with torch.cuda.stream(self._stream):
-                self._step(self._batch)
-            torch.cuda.current_stream(self._batch.device).wait_stream(self._stream)
-        else:
-            if self._calls == _WARM_UP_STEPS:
-                with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
-                    self._step(self._batch)
-            self._graph.replay()
+        if self._calls == _WARM_UP_STEPS:  # torch sets things up in those, which it cannot do while it records
+            self._record()
         self._calls += 1
+        if self._graph:
+            return self._graph.replay()
+        self._stream.wait_stream(torch.cuda.current_stream(self._batch.device))
+        with torch.cuda.stream(self._stream):
+            self._step(self._batch)
+        return torch.cuda.current_stream(self._batch.device).wait_stream(self._stream)
+
+    def _record(self) -> None:
+        graph = torch.cuda.CUDAGraph()
+        try:
+            with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
+                self._step(self._batch)
+            self._graph = graph
+        except RuntimeError as error:  # a layer may wait for a value, which no graph can
+            logs.warning("training goes on without a CUDA graph", reason=str(error).partition("\n")[0])
 
 
 def _optimiser(network: nn.Module, recipe: Recipe, device: str, is_replayed: bool) -> torch.optim.Optimizer:

@@ -98,7 +98,8 @@ ON_IMAGES = _GATES_MATTER | {
     "joint_rounds": 150,
     "joint_weights": 150_000,
     "joint_rate": 0.015,
-    "joint_dropout": 0.3,
+    "joint_dropout": 0.25,
+    "joint_decay": 5,
 }
 # A sharp gate shows which rows it was trained on about as much as a model of trees does. A party that chose a smoother
 # model, which gives less away, gets a blurred gate.
