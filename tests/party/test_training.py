@@ -46,7 +46,9 @@ def parties(rows=30):
 def test_an_export_is_checked_again_unless_only_its_weights_can_have_changed(monkeypatch, model):
     checks, check = [], export._holds_rows
     monkeypatch.setattr(export, "_holds_rows", lambda *given: checks.append(1) or check(*given))
-    found = simulate(parties(), model=model, **PAPER)
+    *apart, (x, y) = parties()
+    x[:10] = apart[0][0][:10]  # two parties label these differently, so that violations do not run out
+    found = simulate([*apart, (x, y)], model=model, **PAPER)
     versions = sum(each.manifest.version + 1 for each in found.model._combiner.bundle.models)
     assert versions > 12
     # Each party's first version, its first calibration, and its first with the reserved class.

@@ -117,9 +117,9 @@ def test_a_private_run_whose_rows_now_read_otherwise_ends_and_holds_none_back(mo
         sql(f"private-interrupted/parties/{party}/state.db", "DELETE FROM kept WHERE key LIKE '%/noised counts'")
     held, counts = [], mode.held_back_counts
     monkeypatch.setattr(mode, "held_back_counts", lambda *given: held.append(len(given[2])) or counts(*given))
-    with pytest.warns(UserWarning, match="none is held back"):
+    with pytest.warns(UserWarning, match="north.*none is held back"):
         run("private-interrupted")
-    assert held[0] == 0 < held[1]
+    assert [count > 0 for count in sorted(held)] == [False, True, True]  # the parties answer in any order
 
 
 def test_a_group_cannot_be_added_to_a_stored_run():
