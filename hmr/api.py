@@ -19,7 +19,7 @@ from hmr.local.progress import Watcher
 from hmr.local.runner import REPORT_FILE, run_job
 from hmr.model import Model, load
 from hmr.report import advice, joint_model
-from hmr_common.data.arrays import as_numpy, dimensions, label_column
+from hmr_common.data.arrays import as_numpy, check_label_count, dimensions, label_column
 from hmr_common.errors import InputError, listing, plain
 from hmr_common.locations import located
 from hmr_party.plugins.user_code import refuse_exported
@@ -87,11 +87,6 @@ def _warn_of_index(data: Any) -> None:
         )
 
 
-def _check_count(rows: int, y: Any) -> None:
-    if len(y) != rows:
-        raise InputError(f"there are {rows} rows and {len(y)} labels; give one label for each row")
-
-
 def _pair(data: Any) -> tuple[Any, Any]:
     """Rows, and their labels if those come apart."""
     if not isinstance(data, tuple):
@@ -126,7 +121,7 @@ class _Staging:
             raise InputError("an array of images needs its labels: give (images, labels)")
         import pandas as pd
 
-        _check_count(len(data), y)
+        check_label_count(len(data), y)
         given, path = np.asarray(y), self._path(".npz")
         labels = np.array(np.where(pd.isna(given), np.nan, given).tolist()) if given.dtype == object else given
         if labels.dtype.kind in "OU":
@@ -143,7 +138,7 @@ class _Staging:
         _warn_of_index(data)
         table, settings = to_arrow(data), {}
         if y is not None:
-            _check_count(table.num_rows, y)
+            check_label_count(table.num_rows, y)
             name = str(label or "label") if UNNAMED not in (table.schema.metadata or {}) else "label"
             if name in table.column_names:
                 raise InputError(f"the table has a column {name!r} and there is a `y` too; give only one of them")

@@ -13,7 +13,7 @@ from hmr.predict.batch import header
 from hmr.predict.combiner import Combiner, typed_classes
 from hmr.predict.decision import Decision, probabilities
 from hmr.predict.predictions import Predictions, Predictor
-from hmr_common.data.arrays import as_numpy, label_column
+from hmr_common.data.arrays import as_numpy, check_label_count, label_column
 from hmr_common.errors import InputError, listing, plain
 from hmr_common.model.bundle import Bundle, Index
 from hmr_common.model.export import write_onnx
@@ -131,8 +131,7 @@ class Model:
         """Accuracy."""
         key = self._combiner.schema.class_key
         labels, truth = self.predict(X, threshold=threshold, **reading), label_column(y)
-        if len(labels) != len(truth):
-            raise InputError(f"there are {len(labels)} rows and {len(truth)} labels; give one label for each row")
+        check_label_count(len(labels), truth)
         pairs = zip(labels, truth, strict=True)
         return float(np.average([key(predicted) == key(true) for predicted, true in pairs], weights=sample_weight))
 

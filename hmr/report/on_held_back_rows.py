@@ -145,10 +145,8 @@ class OnNoisedCounts(OnHeldBackRows):
         by_class: Counter[str] = Counter()
         for own in self._shared.released.values():
             by_class.update(dict(zip(own.classes, own.class_rows, strict=False)))
-        plain, area = (
-            baseline.of_counts(by_class, by_class.total(), with_interval(AUC, self._auc(), most=1)),
-            self._auc(),
-        )
+        area = self._auc()
+        plain = baseline.of_counts(by_class, by_class.total(), with_interval(AUC, area, most=1))
         if not plain or not area:
             return plain
         # On the same rows as the model's accuracy, or chance alone could put the model ahead.

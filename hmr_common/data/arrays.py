@@ -72,6 +72,11 @@ def one_hot_places(y: NDArray[Any], source: object, lenient: bool = False) -> ND
     raise InputError(f"{source}: a row takes one label, or a one-hot row, and row {row + 1} of `y` has {fault}")
 
 
+def check_label_count(rows: int, y: Any) -> None:
+    if len(y) != rows:
+        raise InputError(f"there are {rows} rows and {len(y)} labels; give one label for each row")
+
+
 def label_column(y: Any, lenient: bool = False) -> Any:
     """One label a row. A one-hot row gives the name of its column, or else its place. See `one_hot_places`."""
     y = as_numpy(y)

@@ -26,9 +26,9 @@ class Unsupported(Exception):
     """onnxruntime must run this graph."""
 
 
-def _even_padding(pads: Sequence[int]) -> Sequence[int]:
+def _even_padding(kernel_shape: Sequence[int], pads: Sequence[int]) -> Sequence[int]:
     """ONNX lists the padding before each axis and then after it. Here images have two axes, padded alike."""
-    if len(pads) != 4 or list(pads[:2]) != list(pads[2:]):
+    if len(kernel_shape) != 2 or len(pads) != 4 or list(pads[:2]) != list(pads[2:]):
         raise Unsupported
     return pads[:2]
 
@@ -40,14 +40,14 @@ def _conv(
     dilations: Sequence[int] = (1, 1),
     group: int = 1,
 ) -> Operation:
-    padding = _even_padding(pads if len(kernel_shape) == 2 else ())
+    padding = _even_padding(kernel_shape, pads)
     return lambda x, weights, bias=None: functional.conv2d(x, weights, bias, strides, padding, dilations, group)
 
 
 def _window(
     kernel_shape: Sequence[int], pads: Sequence[int], strides: Sequence[int], ceil_mode: int
 ) -> tuple[Any, ...]:
-    padding = _even_padding(pads if len(kernel_shape) == 2 else ())
+    padding = _even_padding(kernel_shape, pads)
     # torch pads by at most half a window, and the two differ on a last window that overhangs.
     if ceil_mode or any(2 * pad > size for pad, size in zip(padding, kernel_shape, strict=True)):
         raise Unsupported

@@ -136,7 +136,7 @@ def test_a_run_is_updated_and_keeps_its_bases_and_earlier_models(name):
     assert not audit([Path(name)]).faults
 
 
-def test_a_relayed_federation_goes_on_with_its_keys_and_settings(processes):
+def assert_the_federation_goes_on(processes):
     """Only its ports are changed, to free ones."""
     folders = [Path("fed"), *(Path(f"hmr-{name}") for name in PARTIES)]
     ports = dict(zip(("47400", "47401"), free_addresses(2), strict=True))
@@ -147,3 +147,7 @@ def test_a_relayed_federation_goes_on_with_its_keys_and_settings(processes):
     succeed(processes.hmr("scheduler", "fed", "--budget=5"), *parties)
     assert result("hmr-north")["examples_sent"] == 5
     assert not audit(folders).faults
+
+
+def test_a_relayed_federation_goes_on_with_its_keys_and_settings(processes):
+    assert_the_federation_goes_on(processes)

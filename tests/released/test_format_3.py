@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import re
 import tarfile
 from pathlib import Path
 
@@ -12,9 +11,8 @@ import pytest
 import hmr
 from hmr.audit import audit
 from hmr_party.state.entries import privacy_spent
-from tests.released.test_format_2 import PARTIES, assert_predicts_as_recorded, run
-from tests.support.data import command, result
-from tests.support.hosts import free_addresses, succeed
+from tests.released.test_format_2 import assert_predicts_as_recorded, assert_the_federation_goes_on, run
+from tests.support.data import result
 
 MODELS = {
     **{name: name for name in ("examples", "joint", "private-joint", "summaries", "typed", "declined")},
@@ -80,13 +78,4 @@ def test_private_rounds_that_were_cut_off_end_and_spend_nothing_more():
 
 
 def test_a_federation_goes_on_with_its_keys_and_settings(processes):
-    """Only its ports are changed, to free ones."""
-    folders = [Path("fed"), *(Path(f"hmr-{name}") for name in PARTIES)]
-    ports = dict(zip(("47400", "47401"), free_addresses(2), strict=True))
-    for path in [Path("fed/federation.toml"), *Path().glob("hmr-*/keys/member.json"), *Path().glob("fed/*/*.invite")]:
-        path.write_text(re.sub(r"127\.0\.0\.1:(\d+)", lambda match: ports[match[1]], path.read_text()))
-    assert json.loads(command("status", "fed", "--json").stdout)["spent"] == 3
-    parties = [processes.hmr("party", f"hmr-{name}", f"{name}.toml", "--patience=120") for name in PARTIES]
-    succeed(processes.hmr("scheduler", "fed", "--budget=5"), *parties)
-    assert result("hmr-north")["examples_sent"] == 5
-    assert not audit(folders).faults
+    assert_the_federation_goes_on(processes)
