@@ -32,7 +32,8 @@ from hmr.report.snapshots import Snapshots
 from hmr_common.graphs.runtime import LocalRuntime
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.parts import Published
-from hmr_common.model.scoring import Scorer, class_numbers
+from hmr_common.model.formula import class_numbers
+from hmr_common.model.scoring import Scorer
 from hmr_common.rows import NUMBERS, Array, Labelled, Rows
 from hmr_party.state.database import open_state
 from hmr_party.state.disclosure_log import DisclosureLog

@@ -14,7 +14,7 @@ from benchmarks import harness
 from benchmarks.harness import Result
 from benchmarks.images import fashion_split
 from hmr_common.protocol.messages import Report, Task
-from hmr_party.modes.ordinary.tasks import Tasks
+from hmr_party.ordinary.method import Tasks
 
 _COLUMNS, _ROWS_A_CLASS, _ROWS_A_PARTY = 20, 20, 300
 

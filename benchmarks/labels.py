@@ -117,7 +117,7 @@ def _of_single_parties(document: Mapping[str, Any], known: Mapping[str, Known]) 
 def _of_the_totals(out: Path, shared: Shared, known: Mapping[str, Known]) -> Iterator[Clue]:
     from hmr_common.measures.scorecard import subject_of
     from hmr_common.measures.totals import name_of
-    from hmr_party.modes.ordinary import totalling
+    from hmr_party.held_back import totalling
     from hmr_party.state.held_back import HeldBackStore
 
     pledges = {name: tally.pledge for name, tally in shared.tallies.items() if tally.pledge}

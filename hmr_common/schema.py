@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from hmr_common import limits
-from hmr_common.formats import Since, Stored, only_adds_fields
+from hmr_common.formats import Format, Stored, upgrader
 from hmr_common.names import code_key, column_key, label_key
 from hmr_common.records import Record
 from hmr_common.settings import ColumnType, Finite, Side
@@ -44,7 +44,7 @@ class ColumnProfile(Record):
     odd_spaces: bool = False
     rare_share: float = Field(default=0.0, ge=0, le=1)
     categories: tuple[str, ...] = Field(default=(), max_length=limits.COLUMNS)
-    notation: Notation | None = None  # None from a release that knows of none
+    notation: Notation = Notation()
     recode: dict[str, str] = Field(default_factory=dict)
     common: tuple[str, ...] = Field(default=(), max_length=MOST_COMMON_CATEGORIES)  # its categories with many rows
     booleans: tuple[Annotated[str, Field(max_length=limits.LABEL_CHARACTERS)], ...] = Field(default=(), max_length=2)
@@ -65,7 +65,7 @@ class ImageShape(Record):
     width: Side
     channels: Literal[1, 3]
     # The values that become black and white, where images have more than 8 bits.
-    pixel_range: Annotated[tuple[Finite, ...], Since(2)] = Field(default=(), max_length=2)
+    pixel_range: tuple[Finite, ...] = Field(default=(), max_length=2)
 
 
 class EncoderSpec(Record):
@@ -76,8 +76,7 @@ class EncoderSpec(Record):
     takes: Literal["prose", "images"]
     width: int = Field(ge=1, le=limits.COLUMNS)
     side: int = Field(default=0, ge=0, le=limits.IMAGE_SIDE)  # an image size in place of the encoder's own
-    # The hub's commit. In a profile it is "" for a folder, and None from a release that knows of none.
-    revision: Annotated[str | None, Since(3)] = Field(default=None, pattern=r"^([0-9a-f]{40})?$")
+    revision: str | None = Field(default=None, pattern=r"^([0-9a-f]{40})?$")  # the hub's commit, where it is known
 
     @property
     def pinned(self) -> str:
@@ -102,12 +101,8 @@ class Profile(Record):
     columns: tuple[ColumnProfile, ...] = Field(default=(), max_length=limits.COLUMNS)
     image: ImageShape | None = None
     image_size_fixed: bool = False
-    allows_summaries: bool = False
-    private_summaries: bool = False
     text_labels: bool = False
     coded_labels: bool = False  # the label is declared text
-    # The party knows what `Column` and `Schema` gained in format 2. All must, or they would work out other schemas.
-    exact_cells: bool = False
     encoder: EncoderSpec | None = None
     earlier_schema: str = ""
     private: bool = False  # it rests on the party's settings and its file's header, and on no row
@@ -124,14 +119,14 @@ def columns_by_party(profiles: Sequence[Profile]) -> list[dict[str, ColumnProfil
 
 def labels_are_codes(profiles: Sequence[Profile]) -> bool:
     """Whether the label is declared text, and that matters to some class."""
-    declared = all(p.exact_cells for p in profiles) and any(p.coded_labels for p in profiles)
+    declared = any(p.coded_labels for p in profiles)
     return declared and any(code_key(label) != label_key(label) for p in profiles for label in p.classes)
 
 
-def agreed_types(column: Sequence[ColumnProfile], exact_cells: bool) -> list[ColumnType]:
+def agreed_types(column: Sequence[ColumnProfile]) -> list[ColumnType]:
     """The types that the parties give a column. Where one has codes, numbers that nobody declared are codes too."""
     stated = any(c.type == "number" and (c.declared or c.vouched) for c in column)
-    coded = exact_cells and not stated and any(c.codes for c in column)
+    coded = not stated and any(c.codes for c in column)
     types = [c.type for c in column if c.type != "empty" and c.type != "withheld"]
     filled = [c for c in column if c.type != "empty" and c.type != "withheld"]
     # Numbers that are not all 0 or 1, such as 1 for yes and 2 for no, may not mean what the words do.
@@ -147,29 +142,28 @@ class Column(Record):
     missing: tuple[str, ...] = ()
     bounds: tuple[Finite, ...] = ()
     # Taken from each number, after `scale` and before it becomes a float32. `bounds` and `missing` are without it.
-    offset: Annotated[Finite, Since(2)] = 0.0
-    unit: Annotated[str, Since(2)] = ""
-    words: Annotated[bool, Since(2)] = False  # `None` and dashes are categories
-    odd_spaces: Annotated[bool, Since(2)] = False  # the parties even out the spaces in their own cells
+    offset: Finite = 0.0
+    unit: str = ""
+    words: bool = False  # `None` and dashes are categories
+    odd_spaces: bool = False  # the parties even out the spaces in their own cells
     # What is no news in rows to predict for: about this share of categories too rare to learn, and no cells at all.
-    rare_share: Annotated[float, Since(2)] = Field(default=0.0, ge=0, le=1)
-    sparse: Annotated[bool, Since(2)] = False
-    categories: Annotated[tuple[str, ...], Since(2)] = ()  # as declared for a private run
-    # None in a model from before format 3, or from a run that such a release took part in. See `data.plan`.
-    notation: Annotated[Notation | None, Since(3)] = None
-    recode: Annotated[dict[str, str], Since(3)] = Field(default_factory=dict)
-    # False in a model from before format 4, which reads a typed duration as the integer that is stored.
-    typed: Annotated[bool, Since(4)] = False
-    booleans: Annotated[tuple[str, ...], Since(4)] = ()  # false and true, as the column spells them, if it holds those
-    percent: Annotated[bool | None, Since(4)] = False  # whether its numbers have percent signs; None if they may
+    rare_share: float = Field(default=0.0, ge=0, le=1)
+    sparse: bool = False
+    categories: tuple[str, ...] = ()  # as declared for a private run
+    notation: Notation | None = None  # without one, it is worked out from the rows to predict for
+    recode: dict[str, str] = Field(default_factory=dict)
+    typed: bool = False  # whether durations, booleans and percentages were told from plain numbers and text
+    booleans: tuple[str, ...] = ()  # false and true, as the column spells them, if it holds those
+    percent: bool | None = False  # whether its numbers have percent signs; None if they may
     # In days, with the offset. In a row to predict for, a date beyond them counts as the nearer one.
-    date_limits: Annotated[tuple[Finite, ...], Since(4)] = ()
+    date_limits: tuple[Finite, ...] = ()
 
 
 class Schema(Stored):
     """The classes and the form of a row, the same at every party. Each manifest names it by its digest."""
 
-    MIGRATIONS = (only_adds_fields, only_adds_fields, only_adds_fields)
+    FORMAT = Format(5, "models:schema")
+    OMITS_DEFAULTS = True
 
     classes: tuple[str, ...]
     columns: tuple[Column, ...] = ()
@@ -178,12 +172,11 @@ class Schema(Stored):
     # The first party's columns in file order, label included: names for a file that has no header.
     layout: tuple[str, ...] = ()
     aliases: dict[str, str] = Field(default_factory=dict)
-    private_summaries: bool = False
     # The labels were typed as text at their source, so "1" is not to be given back as a number.
     text_labels: bool = False
     # The labels are codes, so `0117` is not `117`.
-    coded_labels: Annotated[bool, Since(2)] = False
-    encoder: Annotated[EncoderSpec | None, Since(2)] = None
+    coded_labels: bool = False
+    encoder: EncoderSpec | None = None
 
     @property
     def has_plain_images(self) -> bool:
@@ -210,15 +203,9 @@ class Schema(Stored):
     def _by_key(self) -> dict[str, int]:
         return {self.class_key(label): position for position, label in enumerate(self.classes)}
 
-    def as_before_format_4(self) -> "Schema":
-        """The schema that a release before format 4 would have agreed on."""
-        columns = (c.but(typed=False, booleans=(), percent=False, date_limits=()) for c in self.columns)
-        return self.but(columns=tuple(c.but(type="number") if c.type == "duration" else c for c in columns))
-
-    def as_before_format_3(self) -> "Schema":
-        """The schema that a release before format 3 would have agreed on."""
-        columns = tuple(column.but(notation=None, recode={}) for column in self.as_before_format_4().columns)
-        return self.but(columns=columns, encoder=self.encoder and self.encoder.but(revision=None))
+    def is_served_by(self, stored: "Schema") -> bool:
+        """Whether a run that has stored that schema can go on with it, now that the parties agree on this one."""
+        return stored == self or bool(upgrader("models:could_have_been")(self, stored))
 
     def takes_the_rows_of(self, other: "Schema") -> bool:
         """As after an update, which may change only the classes and the limits of dates."""

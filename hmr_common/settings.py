@@ -10,15 +10,14 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, Pl
 
 from hmr_common import limits
 from hmr_common.errors import InputError
-from hmr_common.formats import Migration, migrate
+from hmr_common.formats import Format
 from hmr_common.locations import DatabaseUrl, Location, located
 from hmr_common.names import check_party_name
 from hmr_common.records import Record
 
 ColumnType = Literal["number", "text", "date", "duration", "prose"]
 EVERY_COLUMN = "*"
-SETTINGS_MIGRATIONS: tuple[Migration, ...] = ()
-SETTINGS_FORMAT = len(SETTINGS_MIGRATIONS) + 1
+SETTINGS_FORMAT = Format(2, "settings:file")
 
 
 def _listed(value: Any) -> Any:
@@ -102,7 +101,6 @@ class Policy(Record):
     withhold: Texts = ()
     not_identifiers: Texts = ()
     review: bool = False
-    summaries: bool | None = None
     min_summary_rows: int = Field(default=10, ge=5)
     joint: bool | None = None
     min_joint_parties: int = Field(default=3, ge=2)
@@ -118,11 +116,6 @@ class Policy(Record):
     clients: Texts = ()
     client_rows_per_minute: int = Field(default=10_000, ge=1)
 
-    @property
-    def reads_rows_alone(self) -> bool:
-        """Whether no row may have a say in how another is read, since a summary could be published with noise."""
-        return bool(self.summaries and self.epsilon)
-
 
 def _common(first: Sequence[str], second: Sequence[str]) -> list[str]:
     return [name for name in first if name in second]
@@ -131,7 +124,7 @@ def _common(first: Sequence[str], second: Sequence[str]) -> list[str]:
 # For each limit of a policy, how to get the stricter of two values.
 STRICTER: dict[str, Callable[[Any, Any], Any]] = {
     **dict.fromkeys(("max_rows", "epsilon", "delta", "max_epsilon", "client_rows_per_minute"), min),
-    **dict.fromkeys(("summaries", "joint", "class_counts", "comparisons", "rows_in_model"), min),
+    **dict.fromkeys(("joint", "class_counts", "comparisons", "rows_in_model"), min),
     **dict.fromkeys(("private", "review", "min_summary_rows", "min_category_rows"), max),
     **dict.fromkeys(("min_joint_parties", "min_joint_rows"), max),
     **dict.fromkeys(("receivers", "clients", "not_identifiers"), _common),
@@ -188,13 +181,12 @@ class PartySettings(Reading):
 
 
 def changes(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
-    """A release that did not know `group` or `recode` ran without them."""
-    before = {key: unset for key, unset in (("group", None), ("recode", {})) if key in after} | before
+    """Say in words which of the settings that were stated before now differ."""
     return [f"{key} was {was!r} and is now {after.get(key)!r}" for key, was in before.items() if was != after.get(key)]
 
 
 def holds(now: Any, before: Any) -> bool:
-    """Whether JSON still says all that it said before. It may say more, as a later release's does."""
+    """Whether JSON still says all that it said before. It may say more."""
     if isinstance(now, dict) and isinstance(before, dict):
         return all(key in now and holds(now[key], value) for key, value in before.items())
     if isinstance(now, list) and isinstance(before, list):
@@ -210,7 +202,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from None
-    return migrate(content, SETTINGS_MIGRATIONS, path)
+    return SETTINGS_FORMAT.read(content, path)
 
 
 MODEL_SUFFIXES = (".onnx", ".pkl", ".pickle", ".joblib", ".json", ".ubj")

@@ -15,8 +15,8 @@ from hmr_common.net.clients import PeerClient
 from hmr_common.net.enrolment import Enrolled
 from hmr_common.net.relay import RELAYED
 from hmr_common.protocol.messages import Board, Member, SyncRequest
-from hmr_common.protocol.revisions import REVISION
 from hmr_common.protocol.run_settings import RunSettings
+from hmr_common.protocol.version import PROTOCOL, mismatch
 from hmr_common.storage import files
 from hmr_party.preparation import Preparation
 from hmr_party.state.shared import SHARED_FILE, Shared
@@ -130,7 +130,9 @@ def check(
     expires = identify(member.credentials.certificate).expires
     yield "certificate", True, f"for {invitation.name}, until {expires:%Y-%m-%d}"
     try:
-        board = member.scheduler_client().sync(SyncRequest(revision=REVISION))
+        board = member.scheduler_client().sync(SyncRequest(protocol=PROTOCOL))
+        if reason := mismatch(invitation.name, PROTOCOL, board.protocol):
+            raise InputError(reason)
         heard(board)
         board.settings.check_joint(prepared.settings.policy, len(board.members))
         prepared.for_run(board.settings)

@@ -5,7 +5,7 @@ with the scheduler, which carries the report on the last task and brings back a 
 perhaps the next task. The party is always in one of three states:
 
     outside    It has seen no board, or the board names another run. It looks that run up in its store.
-    working    It has a `Mode` for the run, which does each task and answers the peers.
+    working    It has a `Runner` for the run, whose method does each task and answers the peers.
     finished   The results are in its folder. A new task or a new run takes it back to an earlier state.
 
 All that matters is committed before it is reported, and the scheduler repeats a task until it has the report. So a
@@ -25,16 +25,16 @@ from hmr_common.model.versions import last_version
 from hmr_common.protocol.disclosures.carried import kinds_in
 from hmr_common.protocol.disclosures.wording import in_one_line
 from hmr_common.protocol.messages import Board, Member, PeerLink, Report, SchedulerLink, SyncRequest, Tally, Task
-from hmr_common.protocol.revisions import REVISION
 from hmr_common.protocol.tasks import TASKS, Adds, TaskKind
 from hmr_common.schema import Profile
 from hmr_common.storage import files
 from hmr_party.joining.contact import Contact
 from hmr_party.joining.roster import Roster
-from hmr_party.modes.base import Mode, Seat
 from hmr_party.plugins.user_code import use_folder_of
 from hmr_party.policy import declines
 from hmr_party.preparation import Preparation
+from hmr_party.run.context import Context
+from hmr_party.run.runner import Runner
 from hmr_party.state.database import open_state
 from hmr_party.state.disclosure_log import DisclosureLog
 from hmr_party.state.part_store import PARTS_FOLDER, PartStore
@@ -75,7 +75,7 @@ class Participant:
         self.board: Board | None = None
         self.bytes_sent = 0
         self.warns_of_artefacts = False  # `hmr run` does that itself, once for all its parties
-        self._mode: Mode | None = None
+        self._runner: Runner | None = None
         self._profile: Profile | None = None
         self._report: Report | None = None
         self._last_model = last_version(folder)
@@ -83,10 +83,10 @@ class Participant:
         self._steps_without_sync = 0  # that may yet be taken
 
     @property
-    def mode(self) -> Mode:
-        if self._mode is None:
+    def runner(self) -> Runner:
+        if self._runner is None:
             raise Unreachable(_NOT_JOINED)
-        return self._mode
+        return self._runner
 
     @property
     def finished(self) -> bool:
@@ -109,7 +109,7 @@ class Participant:
         return self._profile
 
     def tally(self) -> Tally:
-        if (tally := self.mode.seat.store.tally) is None:
+        if (tally := self.runner.context.store.tally) is None:
             raise Unreachable("the run has not ended")
         return tally
 
@@ -123,29 +123,32 @@ class Participant:
         request = self._request(wait)
         board = self.contact.sync(request)
         self._report = None
-        if board.run == request.run:
-            self.mode.note_contact()
-        else:
+        if board.run != request.run:
             self._join(board)
+        elif self.runner.method:
+            self.runner.method.note_contact()
         self._take_note_of(board)
         if board.task and board.task.kind is TaskKind.JOINT:
-            self.mode.seat.run.check_joint(settings.policy, len(board.members))
-            self.mode.prepare_rounds(board.task)
+            self.runner.context.run.check_joint(settings.policy, len(board.members))
+            self.runner.prepare_rounds(board.task)
             if not self._go_on_with_rounds(_STEPS_BETWEEN_SYNCS, wait):
                 return None
         if board.task:
             self._report = self._perform(board.task, board)
-        elif board.finished and (not self.has_results or self.mode.can_mend()):
-            self.mode.catch_up()
+        elif board.finished and (not self.has_results or self._can_mend()):
+            self.runner.catch_up()
             self._keep_results(board)
-        if self.finished:
-            self.mode.afterwards()
+        if self.finished and self.runner.method:
+            self.runner.method.afterwards()
         self._warn_of_artefacts()
         return self._report
 
+    def _can_mend(self) -> bool:
+        return bool(self.runner.method and self.runner.method.can_mend())
+
     def _go_on_with_rounds(self, steps_without_sync: int, wait: bool) -> bool:
         """Whether they have ended. After any trouble, the party hears the scheduler first."""
-        self._steps_without_sync, rounds = 0, self.mode.rounds
+        self._steps_without_sync, rounds = 0, self.runner.rounds
         if rounds.advance(wait):
             return True
         self._steps_without_sync = steps_without_sync
@@ -166,26 +169,25 @@ class Participant:
 
     def _request(self, wait: bool) -> SyncRequest:
         if self._report:
-            self.mode.seat.disclose(kinds_in(self._report))
+            self.runner.context.disclose(kinds_in(self._report))
         return SyncRequest(
-            run=self._mode.seat.store.run_id if self._mode else "",
+            run=self._runner.context.store.run_id if self._runner else "",
             address=self.address,
             rows=self._profile.rows if self._profile else 0,
             bytes_sent=self.bytes_sent,
             report=self._report,
             wait=wait,
-            revision=REVISION,
             release=__version__,
             last_model=self._last_model,
-            joint_rounds=self._mode.rounds.done if self._mode else 0,
+            joint_rounds=self._runner.rounds.done if self._runner else 0,
         )
 
     def _join(self, board: Board) -> None:
         has_reviews = declines.are_possible(self.prepared.settings, self.database)
-        if self._mode or has_reviews:  # rows are traced in the data as it is now, which must be what the run uses
+        if self._runner or has_reviews:  # rows are traced in the data as it is now, which must be what the run uses
             self.prepared.read_again()
             self.prepared.keep_in(self.folder)
-        self._profile = self._mode = None
+        self._profile = self._runner = None
         if not board.finished:
             board.settings.check_joint(self.prepared.settings.policy, len(board.members))
         prepared = self.prepared.for_run(board.settings)
@@ -198,36 +200,42 @@ class Participant:
         receivers = self.prepared.settings.policy.receivers or ()
         if strangers := set(receivers) - {member.name for member in board.members}:
             self.prepared.note(f"the policy's `receivers` names {listing(strangers)}, who are not in this run")
-        links = self._runtime, self.contact, self.roster
-        seat = Seat(board.settings, profile, self.folder, store, self.log, self.parts, *links)
+        context = Context(
+            settings=prepared.settings,
+            run=board.settings,
+            profile=profile,
+            folder=self.folder,
+            store=store,
+            log=self.log,
+            parts=self.parts,
+            runtime=self._runtime,
+            scheduler=self.contact,
+            roster=self.roster,
+            note=prepared.note,
+        )
         if not board.finished:  # peers may ask for the profile as soon as the party has a board
-            seat.disclose({"contact", *kinds_in(profile)})
+            context.disclose({"contact", *kinds_in(profile)})
             logs.event("may leave", what=in_one_line([self.prepared.terms(board.settings)]))
         self._profile, self.board, self.roster.members = profile, board, board.members
         self.bytes_sent = store.bytes_sent
-        self._mode = prepared.begin(seat)
-        self._report = self._mode.greeting()
+        self._runner = Runner(context, prepared)
+        self._report = self._runner.greeting()
         if (last := self._kept.last_board) and last.run != board.run:
             self._kept.last_board = None
         logs.event("joined", run=board.run, resumed=bool(store.schema))
 
     def _take_note_of(self, board: Board) -> None:
         self.board, self.roster.members = board, board.members
-        store = self.mode.seat.store
+        store = self.runner.context.store
         if store.earlier_models != board.earlier_models:
             store.earlier_models = board.earlier_models
 
     def _perform(self, task: Task, board: Board) -> Report:
         if self.has_results:
             self._kept.last_board = None
-        if board.revision < board.settings.outline.revision:
-            raise InputError(
-                f"the scheduler must upgrade HMR: strategy {board.settings.strategy!r} has changed since the release "
-                "there. After that, the same commands resume the run"
-            )
         if TASKS[task.kind].adds is Adds.HELD_BACK:  # the curve shows the bytes too, and a restart must not lose them
-            self.mode.seat.store.bytes_sent = self.bytes_sent
-        report = self.mode.perform(task)
+            self.runner.context.store.bytes_sent = self.bytes_sent
+        report = self.runner.perform(task)
         if task.kind is TaskKind.FINISH:
             self._last_model = last_version(self.folder)
         if task.kind is TaskKind.COLLECT:
@@ -239,7 +247,7 @@ class Participant:
         self._last_model = last_version(self.folder)
 
     def _warn_of_artefacts(self) -> None:
-        for text in warnings_about(self.mode.seat.store.artefacts or ()) if self.warns_of_artefacts else ():
+        for text in warnings_about(self.runner.context.store.artefacts or ()) if self.warns_of_artefacts else ():
             if text not in self._warned:
                 self._warned.add(text)
                 self.prepared.note(text)

@@ -10,9 +10,10 @@ from hmr_common.locations import located
 from hmr_common.protocol.disclosures.terms import Terms
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.settings import PartySettings
-from hmr_party.modes.base import Prepared
-from hmr_party.modes.ordinary.prepared import OrdinaryPrepared
-from hmr_party.modes.private.prepared import PrivatePrepared
+from hmr_party.methods import declared_by
+from hmr_party.methods.private.prepared import PrivatePrepared
+from hmr_party.ordinary.prepared import OrdinaryPrepared
+from hmr_party.run.method import Prepared
 
 
 class Preparation:
@@ -62,6 +63,5 @@ class Preparation:
         self.ordinary.keep_in(folder)
 
     def terms(self, run: RunSettings) -> Terms:
-        """What decides what may leave, as far as this party knows it. A peer's `epsilon` can only make it less."""
-        public_view = run.summaries and self.settings.policy.epsilon is not None
-        return Terms(run, self.settings, table=kind_at(self.settings.data).has_columns, public_view=public_view)
+        """Give all that decides what may leave."""
+        return Terms(run, self.settings, kind_at(self.settings.data).has_columns, declared_by(run))

@@ -24,7 +24,7 @@ from hmr_common.protocol import messages
 from hmr_common.records import digest
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_common.stubs import hmr_pb2_grpc as stubs
-from hmr_party.joint.rounds import WAIT_SECONDS
+from hmr_party.masked_sums.rounds import WAIT_SECONDS
 from hmr_party.party import Participant
 from hmr_party.preparation import Preparation
 
@@ -72,7 +72,7 @@ class PartyService(stubs.PartyServicer):
     def Ping(self, request: pb.Empty, context: grpc.ServicerContext) -> pb.Empty:
         with answering(context, "Ping"):
             self._admit(context)
-            self._party.mode.ping()
+            self._party.runner.serving().ping()
             return pb.Empty()
 
     def Describe(self, request: pb.Empty, context: grpc.ServicerContext) -> pb.Profile:
@@ -83,7 +83,7 @@ class PartyService(stubs.PartyServicer):
     def GetModel(self, request: pb.PartRequest, context: grpc.ServicerContext) -> Iterator[pb.Chunk]:
         with answering(context, "GetModel"):
             caller = self._admit(context, clients=request.digest == "schema")
-            content = self._party.mode.part(request.digest, caller)
+            content = self._party.runner.serving().part(request.digest, caller)
         whole = digest(content)
         for start in range(0, len(content), CHUNK_BYTES):
             yield pb.Chunk(content=content[start : start + CHUNK_BYTES], total_bytes=len(content), digest=whole)
@@ -91,13 +91,15 @@ class PartyService(stubs.PartyServicer):
     def Calibrate(self, request: pb.Example, context: grpc.ServicerContext) -> pb.Empty:
         with answering(context, "Calibrate"):
             sender = self._admit(context)
-            self._party.mode.receive(sender, from_wire(request, messages.Example))
+            self._party.runner.serving().receive(sender, from_wire(request, messages.Example))
             return pb.Empty()
 
     def Predict(self, request: pb.Cells, context: grpc.ServicerContext) -> pb.Prediction:
         with answering(context, "Predict"):
             client, cells = self._admit(context, parties=False, clients=True), from_wire(request, messages.Cells)
-            return to_wire(self._party.mode.answer(client, cells, partial(self._limit.take, client)), pb.Prediction)
+            return to_wire(
+                self._party.runner.serving().answer(client, cells, partial(self._limit.take, client)), pb.Prediction
+            )
 
     def GetTally(self, request: pb.Empty, context: grpc.ServicerContext) -> pb.Tally:
         with answering(context, "GetTally"):
@@ -107,12 +109,12 @@ class PartyService(stubs.PartyServicer):
     def GetOffer(self, request: pb.Empty, context: grpc.ServicerContext) -> pb.Offer:
         with answering(context, "GetOffer"):
             self._admit(context)
-            return to_wire(self._party.mode.rounds.offer(), pb.Offer)
+            return to_wire(self._party.runner.rounds.offer(), pb.Offer)
 
     def AddUp(self, request: pb.MaskedShare, context: grpc.ServicerContext) -> pb.Total:
         with answering(context, "AddUp"):
             caller, share = self._admit(context), from_wire(request, messages.MaskedShare)
-            return to_wire(self._party.mode.rounds.add_up(caller, share, WAIT_SECONDS), pb.Total)
+            return to_wire(self._party.runner.rounds.add_up(caller, share, WAIT_SECONDS), pb.Total)
 
 
 def _beat(party: Participant, link: SchedulerClient, stopped: threading.Event) -> None:

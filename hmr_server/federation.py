@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from hmr_common import limits
 from hmr_common.errors import Denied, InputError, listing
+from hmr_common.formats import Format
 from hmr_common.names import SCHEDULER, is_host_name
 from hmr_common.net import certificates
 from hmr_common.net.certificates import Authority, Credentials, Invitation, identify
@@ -21,7 +22,7 @@ from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.records import Record, digest
 from hmr_common.settings import SETTINGS_FORMAT, read_toml
 from hmr_common.storage import files
-from hmr_common.storage.database import Database, Migration
+from hmr_common.storage.database import Database
 from hmr_server.site_settings import site_settings
 
 SETTINGS_FILE = "federation.toml"
@@ -30,7 +31,6 @@ _TABLES = """
 CREATE TABLE invitations (secret TEXT PRIMARY KEY, name TEXT NOT NULL, expires TEXT NOT NULL, certificate TEXT);
 CREATE TABLE revoked (what TEXT PRIMARY KEY);
 """
-_MIGRATIONS: tuple[Migration, ...] = ()
 
 
 def _address(address: str) -> str:
@@ -91,7 +91,7 @@ class Federation:
             raise InputError(f"{folder} holds no {SETTINGS_FILE}; make a federation with `hmr init`")
         self.folder, self._keys = folder, folder / "keys"
         self.settings = FederationSettings.parse(read_toml(folder / SETTINGS_FILE), folder / SETTINGS_FILE)
-        self._database = Database(folder / "members.db", _TABLES, _MIGRATIONS)
+        self._database = Database(folder / "members.db", _TABLES, Format())
 
     @staticmethod
     def create(
@@ -247,4 +247,4 @@ def _save(folder: Path, settings: FederationSettings) -> None:
     elif settings.budget == RunSettings().budget:  # a file without a budget means just that
         left_out |= {"appraise", "budget"}
     fields = settings.model_dump(mode="json", exclude=left_out)
-    files.write(folder / SETTINGS_FILE, tomli_w.dumps({"format": SETTINGS_FORMAT, **fields}).encode())
+    files.write(folder / SETTINGS_FILE, tomli_w.dumps({"format": SETTINGS_FORMAT.latest, **fields}).encode())

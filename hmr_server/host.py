@@ -14,6 +14,7 @@ from hmr_common.stubs import hmr_pb2 as pb
 from hmr_common.stubs import hmr_pb2_grpc as stubs
 from hmr_server import service
 from hmr_server.federation import Federation
+from hmr_server.orders import Order
 from hmr_server.scheduler import Scheduler
 
 
@@ -60,15 +61,8 @@ def serve(
     enrol_listen = enrol_listen or rpc.every_interface(own.enrolment)
     with files.owning(federation.folder), contextlib.ExitStack() as stack:
         stack.enter_context(expiry.watching(federation.current_certificates))
-        scheduler = Scheduler(
-            federation.folder,
-            settings,
-            own.parties,
-            new_run,
-            federation=federation.identity(),
-            update=update,
-            again=again,
-        )
+        order = Order(settings, own.parties, new_run, update, again)
+        scheduler = Scheduler(federation.folder, order, federation=federation.identity())
         relay = stack.enter_context(service.serving(scheduler, listen, credentials, federation))
         # A port either demands a client certificate or never sees one, so enrolment has its own.
         enrolment = rpc.new_server("hmr.v1.Enrolment", workers=2)

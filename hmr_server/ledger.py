@@ -8,11 +8,10 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from hmr_common import __version__, logs
+from hmr_common.formats import Format
 from hmr_common.protocol.messages import Flow, GrantRequest, LogHead, Mark, Member, Progress, Spending
-from hmr_common.protocol.revisions import UNSTATED_RELEASE
-from hmr_common.storage.database import Database, Migration, only_adds_values
+from hmr_common.storage.database import Database
 from hmr_server.core.run import Run
-from hmr_server.ledger_formats import grouped_run
 
 LEDGER_FILE = "ledger.db"
 _TABLES = """
@@ -24,7 +23,7 @@ CREATE TABLE receipts (exchange TEXT, receiver TEXT, PRIMARY KEY (exchange, rece
 CREATE TABLE heads (party TEXT, entries INTEGER, hash TEXT, PRIMARY KEY (party, entries, hash));
 CREATE TABLE marks (run TEXT, task INTEGER, mark TEXT NOT NULL, PRIMARY KEY (run, task));
 """
-_MIGRATIONS: tuple[Migration, ...] = (only_adds_values,) * 3  # see `grouped_run`
+_FORMAT = Format(5, "ledger:database")
 
 
 class State(BaseModel):
@@ -38,7 +37,7 @@ class State(BaseModel):
     told_finished: list[str] = Field(default_factory=list)
     silent: list[str] = Field(default_factory=list)  # parties whose process has stopped calling
     joint_rounds: int = 0  # done, as a party last said
-    release: str = UNSTATED_RELEASE  # of the scheduler that last worked on the run
+    release: str = __version__  # of the scheduler that last worked on the run
 
     @property
     def mark(self) -> Mark:
@@ -72,12 +71,12 @@ class Ledger:
     """The scheduler's record. Grants, deliveries and log heads are only ever added to it."""
 
     def __init__(self, folder: Path, create: bool = True) -> None:
-        self.database = Database(folder / LEDGER_FILE, _TABLES, _MIGRATIONS, create=create)
+        self.database = Database(folder / LEDGER_FILE, _TABLES, _FORMAT, create=create)
 
     def states(self) -> list[State]:
         """Every run, oldest first."""
-        stored = (json.loads(row[0]) for row in self.database.query("SELECT state FROM runs ORDER BY rowid"))
-        return [State.model_validate(state | {"run": grouped_run(state["run"])}) for state in stored]
+        stored = self.database.query("SELECT state FROM runs ORDER BY rowid")
+        return [State.model_validate_json(state) for (state,) in stored]
 
     def save(self, state: State) -> None:
         state.release = __version__
@@ -145,13 +144,7 @@ class Ledger:
 
     def lodged(self, party: str) -> Spending:
         """The party's latest head, and what it had spent by then."""
-        spending = Spending(**self.database.get(f"spending/{party}", {}))
-        statement = "SELECT entries, hash FROM heads WHERE party = ? AND entries > ? ORDER BY entries DESC LIMIT 1"
-        for entries, head in self.database.query(statement, party, spending.head.entries):
-            # The first release lodges no totals, so each of its grants counts as a row.
-            ((grants,),) = self.database.query("SELECT count(*) FROM grants WHERE sender = ?", party)
-            return spending.but(head=LogHead(entries=entries, hash=head), rows=max(spending.rows, grants))
-        return spending
+        return Spending(**self.database.get(f"spending/{party}", {}))
 
     @property
     def recovering(self) -> bool:

@@ -52,7 +52,7 @@ class Order:
         return digest(json.dumps(given, sort_keys=True).encode()) if self.new_run or self.update else ""
 
     def began(self, run: Run) -> bool:
-        """Whether the run goes back to it. Earlier releases stored only the kind of run, its settings and parties."""
+        """Whether the run goes back to it. One that recorded no order goes by its kind, settings and parties."""
         if not self.digest:
             return False
         if run.lineage.order:
@@ -89,8 +89,7 @@ class Orders:
 
     def _has_spent(self, run: Run) -> bool:
         """An update spends no budget anew, since it goes on with what is left."""
-        has_noise = run.settings.summaries and any(self._ledger.lodged(party).epsilon for party in run.parties)
-        has_spent_epsilon = run.has_begun and (run.settings.private or has_noise)
+        has_spent_epsilon = run.has_begun and run.settings.private
         return has_spent_epsilon or (run.account.spent > 0 and not run.lineage.follows)
 
     def why_not_new(self, order: Order) -> str:
@@ -142,8 +141,7 @@ class Orders:
         if standing.is_given and party not in standing.epsilon:
             standing.epsilon[party] = spent
             self._keep(standing)
-        may_use_noise = run.settings.private or run.settings.summaries
-        if may_use_noise and spent > standing.epsilon.get(party, 0.0) + _ROUNDING:
+        if run.settings.private and spent > standing.epsilon.get(party, 0.0) + _ROUNDING:
             reason = (
                 f"party {party!r} has spent epsilon {spent:g} in all, and the run that it last spent on cannot go on. "
                 f"Nothing more is spent unasked. To begin again and spend more, {_how_to_order(run)}"

@@ -6,13 +6,12 @@ The core makes every transition. This shell decides only when to ask it, and kee
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from hmr_common import logs
 from hmr_common.errors import Denied, Refused, Unreachable, listing
-from hmr_common.protocol import revisions
 from hmr_common.protocol.messages import (
     Board,
     Confirmation,
@@ -23,8 +22,8 @@ from hmr_common.protocol.messages import (
     Status,
     SyncRequest,
 )
-from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.protocol.tasks import TASKS, Adds, Phase, TaskKind
+from hmr_common.protocol.version import PROTOCOL, mismatch
 from hmr_server import rollback
 from hmr_server.copies import Copies
 from hmr_server.core import attendance, exchange, resuming, steps, succession
@@ -43,21 +42,14 @@ class Scheduler:
     def __init__(
         self,
         folder: Path,
-        settings: RunSettings,
-        parties: Sequence[str],
-        new_run: bool = False,
+        order: Order,
         clock: Callable[[], float] = time.monotonic,
         federation: str = "",
-        update: bool = False,
-        again: str = "",
-        arguments: str = "",
     ) -> None:
-        """See `Order` for what decides which run it starts with."""
-        order = Order(settings, list(parties), new_run, update, again, arguments)
         self._folder, self._federation = folder, federation
         self._copies = Copies(clock)
         # This ledger may be an older copy, and any party may be the only one that knows. So all are heard first.
-        self._unheard, self._started = set(parties), clock()
+        self._unheard, self._started = set(order.parties), clock()
         self.ledger = Ledger(folder)
         self._clock = clock
         self._changed = threading.Condition()
@@ -129,7 +121,7 @@ class Scheduler:
             Erasures.of(run, self.ledger).write_receipts(self._folder, self.ledger)
 
     def sync(self, party: str, request: SyncRequest, tls_name: str = "") -> Board:
-        self._check_may_take_part(party, request.revision)
+        self._check_may_take_part(party, request.protocol)
         with self._changed:
             self._copies.admit(party, request)
             self._check_progress(party, request)
@@ -141,7 +133,7 @@ class Scheduler:
                 return self._board(party)
             if request.checked is not None and request.checked != self.ledger.lodged(party).head:
                 return self._board(party).but(ask_again=True)
-            self._hear(party, request.revision)
+            self._hear(party)
             self._take(party, request, tls_name)
             if request.wait:
                 self._changed.wait_for(lambda: self._has_news(party), LONG_POLL_SECONDS)
@@ -149,13 +141,13 @@ class Scheduler:
                 return self._board(party)
             return self._with_news(self._board(party), party)
 
-    def _check_may_take_part(self, party: str, revision: int) -> None:
+    def _check_may_take_part(self, party: str, protocol: int) -> None:
         if party not in self.state.run.parties:
             raise Denied(f"{party!r} is not a party of this run")
         # It gets no board, since with one it would describe its rows to its peers.
-        if kind_of_run := attendance.beyond(self.state.run, revision):
-            logs.warning("must upgrade HMR", parties=[party])
-            raise Refused(f"{party!r} must upgrade HMR: the release there cannot take part in {kind_of_run}")
+        if reason := mismatch(party, protocol, PROTOCOL):
+            logs.warning("another protocol", reason=reason)
+            raise Refused(reason)
 
     def _check_progress(self, party: str, request: SyncRequest) -> None:
         """Stop if the party has seen more than the ledger holds. After `hmr recover`, count that as spent."""
@@ -191,20 +183,13 @@ class Scheduler:
         self.state = State(run=succession.started_over(self.state.run, spent))
         logs.warning("the run starts over", spent=spent)
 
-    def _hear(self, party: str, revision: int) -> None:
-        """Sites upgrade on different days. A party that is behind is stopped, and the others wait for it."""
+    def _hear(self, party: str) -> None:
         with self._changing() as run:
             if party in run.attendance.expected and party in run.task.awaited:
                 self._task_started = self._clock()
             if party in run.attendance.absent and not run.is_done:
                 logs.event("returned", party=party)
-            attendance.heard_from(run, party, revision)
-        if not run.is_done and (behind := attendance.must_upgrade(run)):
-            logs.warning("must upgrade HMR", parties=behind)
-            raise (Refused if party in behind else Unreachable)(
-                f"{listing(behind)} must upgrade HMR: strategy {run.settings.strategy!r} has changed since the "
-                "release there. After that, the same commands resume the run"
-            )
+            attendance.heard_from(run, party)
 
     def _take(self, party: str, request: SyncRequest, tls_name: str) -> None:
         with self._changing() as run:
@@ -213,7 +198,7 @@ class Scheduler:
                 address=request.address,
                 tls_name=tls_name,
                 rows=request.rows,
-                release=request.release or revisions.UNSTATED_RELEASE,
+                release=request.release,
             )
             if self.state.members.get(party) != member:
                 logs.event("joined", party=party, address=request.address)
@@ -258,7 +243,7 @@ class Scheduler:
             run=run.id,
             settings=run.settings,
             members=self.state.roster,
-            revision=revisions.REVISION,
+            protocol=PROTOCOL,
             follows=tuple(run.lineage.follows),
             earlier_models=run.lineage.earlier_models,
             rivals=self._copies.rivals(party),
@@ -338,7 +323,7 @@ class Scheduler:
     def _note_silence(self) -> None:
         """It changes nothing in the run, and is stored for `hmr status` to read."""
         run = self.state.run
-        beating = [party for party in run.parties if run.attendance.revisions.get(party, 0) >= revisions.HEARTBEATS]
+        beating = [party for party in run.parties if party in self.state.members]
         silent = [] if run.is_done else [party for party in beating if self._copies.is_silent(party)]
         if silent != self.state.silent:
             with self._changing():

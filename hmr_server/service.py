@@ -7,14 +7,13 @@ from typing import Protocol
 
 import grpc
 
-from hmr_common import logs
-from hmr_common.errors import Denied, HmrError, Refused
+from hmr_common.errors import Denied, HmrError
 from hmr_common.names import certificate_name
 from hmr_common.net import rpc
 from hmr_common.net.certificates import Credentials, Identity
 from hmr_common.net.rpc import answering
 from hmr_common.net.wire import from_wire, to_wire
-from hmr_common.protocol import messages, revisions
+from hmr_common.protocol import messages
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_common.stubs import hmr_pb2_grpc as stubs
 from hmr_server.relay import STREAMS_A_MEMBER, Relay
@@ -56,18 +55,9 @@ class SchedulerService(stubs.SchedulerServicer):
         """The caller's name, if it is any kind of member."""
         return self._admit(context, onlookers=True)[0]
 
-    def _check_can_relay(self, party: str, revision: int) -> None:
-        if revision < revisions.RELAY and self._membership and self._membership.relayed():
-            logs.warning("must upgrade HMR", parties=[party])
-            raise Refused(
-                f"{party!r} must upgrade HMR: some parties only dial out, and the release there cannot reach them. "
-                "After that, the same commands resume the run"
-            )
-
     def Sync(self, request: pb.SyncRequest, context: grpc.ServicerContext) -> pb.Board:
         with answering(context, "Sync"):
             name, identity = self._admit(context)
-            self._check_can_relay(name, request.revision)
             if request.run:
                 rpc.split_address(request.address)
             tls_name = identity.unique_name or certificate_name(name)

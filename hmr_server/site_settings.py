@@ -58,10 +58,6 @@ _POLICY = """
 # The clients whose queries this party answers.
 # clients = ["analyst"]
 """
-_SUMMARIES = """
-# This federation's run shares class summaries, which needs every party's consent.
-# summaries = true
-"""
 _JOINT = """
 # This federation's run trains a joint model from masked sums, which needs every party's consent.
 # joint = true
@@ -77,6 +73,6 @@ _PRIVATE = """
 
 def site_settings(name: str, run: RunSettings) -> str:
     """Only `data` is set, so the file consents to nothing on the site's behalf."""
-    asked = {_SUMMARIES: run.summaries, _JOINT: run.joint, _PRIVATE: run.private}
+    asked = {_JOINT: run.joint, _PRIVATE: run.private}
     policy = _POLICY + "".join(lines for lines, is_asked in asked.items() if is_asked)
     return _GENERAL.format(name=name) + (_DECLARED if run.private else "") + policy

@@ -76,7 +76,7 @@ def _work_in_scratch(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _seed_the_noise_of_shared_figures(monkeypatch):
-    monkeypatch.setattr("hmr_party.modes.ordinary.totalling.secret_of", lambda store: PartyStore(store.database).name)
+    monkeypatch.setattr("hmr_party.held_back.totalling.secret_of", lambda store: PartyStore(store.database).name)
 
 
 @pytest.fixture

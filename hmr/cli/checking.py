@@ -42,7 +42,7 @@ def _assumed_run(policy: Policy) -> RunSettings:
     """The default run, with all that the policy consents to."""
     if policy.private:
         return RunSettings(private=True, epsilon=policy.epsilon or 100, joint=bool(policy.joint))
-    return RunSettings(summaries=bool(policy.summaries), joint=bool(policy.joint), budget=RunSettings().budget)
+    return RunSettings(joint=bool(policy.joint), budget=RunSettings().budget)
 
 
 def _show_what_may_leave(prepared: Preparation, heard: Board | None, page: Path | None) -> None:

@@ -113,7 +113,6 @@ def run(
         int | None, _run("How many examples may be sent in all. Default: up to 50, if they would pay.", metavar="N")
     ] = None,
     strategy: Annotated[StrategyName | None, _run("Default: tuned.")] = None,
-    summaries: Annotated[bool, _run("Also share per-class statistics.", "--summaries")] = False,
     joint: Annotated[bool, _run("Also train one model together, from masked sums. Sends no row.", "--joint")] = False,
     seed: Annotated[int | None, _run("Default: 0.", metavar="S")] = None,
     holdout: Annotated[
@@ -124,9 +123,9 @@ def run(
     epsilon: Annotated[float | None, _policy("For --private. Smaller is more private.", metavar="E")] = None,
 ) -> Settings:
     named = strategy and strategy.value
-    return given(
-        budget=budget, strategy=named, summaries=summaries or None, seed=seed, holdout=holdout, deadline=deadline
-    ) | given(private=private or None, epsilon=epsilon, joint=joint or None)
+    return given(budget=budget, strategy=named, seed=seed, holdout=holdout, deadline=deadline) | given(
+        private=private or None, epsilon=epsilon, joint=joint or None
+    )
 
 
 def _lists(values: Iterable[str] | None, flag: str) -> dict[str, list[str]]:

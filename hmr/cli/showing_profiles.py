@@ -29,7 +29,7 @@ def _sizes(profiles: Sequence[Profile]) -> Iterator[list[str]]:
 def _columns(profiles: Sequence[Profile]) -> Iterator[list[str]]:
     columns = [{column_key(column.name): column for column in p.columns} for p in profiles]
     for key, column in {key: c for own in reversed(columns) for key, c in own.items()}.items():
-        types = agreed_types([own[key] for own in columns if key in own], all(p.exact_cells for p in profiles))
+        types = agreed_types([own[key] for own in columns if key in own])
         yield [f"column {column.name}", *(_describe(own.get(key), "number" not in types) for own in columns)]
 
 

@@ -11,7 +11,6 @@ from hmr_common.errors import listing, plain
 from hmr_common.names import SCHEDULER
 from hmr_common.net.relay import RELAYED
 from hmr_common.protocol.messages import Member, Status
-from hmr_common.protocol.revisions import UNSTATED_RELEASE
 from hmr_common.protocol.tasks import TaskKind
 
 
@@ -41,7 +40,7 @@ def _lines(status: Status) -> Iterator[str]:
     if SCHEDULER in status.silent:
         yield "The scheduler is not running, so this is how it last stood. The same command as before resumes."
     if status.run:
-        yield f"The scheduler has HMR {status.release or UNSTATED_RELEASE}."
+        yield f"The scheduler has HMR {status.release}."
 
 
 def _state(member: Member, status: Status) -> str:
@@ -62,7 +61,7 @@ def status_table(status: Status) -> Group:
             member.name,
             _state(member, status),
             "(outbound only)" if member.address == RELAYED else member.address,
-            member.release or (UNSTATED_RELEASE if member.address else ""),
+            member.release,
             member.rows or "",
             sum(flow.examples for flow in status.flows if flow.sender == member.name),
         )

@@ -17,6 +17,7 @@ from hmr_common.schema import Profile
 from hmr_common.storage import files
 from hmr_party.party import Participant
 from hmr_party.preparation import Preparation
+from hmr_server.orders import Order
 from hmr_server.scheduler import Scheduler
 
 
@@ -45,27 +46,27 @@ class _PeerLink:
     name: str
 
     def ping(self) -> None:
-        self.world.parties[self.name].mode.ping()
+        self.world.parties[self.name].runner.serving().ping()
 
     def describe(self) -> Profile:
         return self.world.parties[self.name].describe()
 
     def get_part(self, part: str, most_bytes: int) -> bytes:
-        content = self.world.parties[self.name].mode.part(part, self.caller)
+        content = self.world.parties[self.name].runner.serving().part(part, self.caller)
         self.world.parties[self.caller].bytes_sent += len(content)
         return content
 
     def calibrate(self, example: messages.Example) -> None:
-        self.world.parties[self.name].mode.receive(self.caller, example)
+        self.world.parties[self.name].runner.serving().receive(self.caller, example)
 
     def tally(self) -> messages.Tally:
         return self.world.parties[self.name].tally()
 
     def offer(self) -> messages.Offer:
-        return self.world.parties[self.name].mode.rounds.offer()
+        return self.world.parties[self.name].runner.rounds.offer()
 
     def add_up(self, share: messages.MaskedShare) -> messages.Total:
-        total = self.world.parties[self.name].mode.rounds.add_up(self.caller, share, seconds=0)
+        total = self.world.parties[self.name].runner.rounds.add_up(self.caller, share, seconds=0)
         self.world.parties[self.caller].bytes_sent += len(share.content) + len(total.content)
         return total
 
@@ -113,11 +114,8 @@ class InProcess:
         party.address = f"{name}:0"
         self.parties[name] = party
 
-    def run(self, out: Path, new_run: bool, update: bool, again: str = "", arguments: str = "") -> None:
-        folder = files.owner_only_folder(out / "scheduler")
-        self.scheduler = Scheduler(
-            folder, self._job.settings, list(self.prepared), new_run, update=update, again=again, arguments=arguments
-        )
+    def run(self, out: Path, order: Order) -> None:
+        self.scheduler = Scheduler(files.owner_only_folder(out / "scheduler"), order)
         for name in self.prepared:
             self.start_party(name, out)
         with threadpool_limits(self._job.parties[0].threads):

@@ -16,6 +16,7 @@ from hmr_common.protocol.disclosures.terms import Terms
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.schema import Schema
 from hmr_common.settings import PartySettings, Reading, anchored, read_toml, stricter_policy
+from hmr_party.methods import declared_by
 
 Fields = Mapping[str, Any]
 _LOCAL_DEADLINE = 86_400.0  # here a party that dies is noticed at once, and one that is slow is worth waiting for
@@ -31,7 +32,7 @@ class Job:
 
     def terms(self, schema: Schema) -> list[Terms]:
         """For each party, what decides what may leave it."""
-        return [Terms(self.settings, party, schema.image is None, schema.private_summaries) for party in self.parties]
+        return [Terms(self.settings, party, schema.image is None, declared_by(self.settings)) for party in self.parties]
 
 
 def merge(general: Fields, own: Fields) -> dict[str, Any]:
@@ -84,7 +85,7 @@ def make_job(parties: Sequence[Fields], general: Fields, source: object = "setti
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if settings.private:
         general = merge({"policy": {"private": True}}, general)
-    consent = {"summaries": settings.summaries, "joint": settings.joint}
+    consent = {"joint": settings.joint}
     general = merge({"threads": max(1, cores // len(parties)), "policy": consent}, general)
     described = [
         PartySettings.parse(

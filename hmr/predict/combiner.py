@@ -17,7 +17,6 @@ from hmr_common.errors import InputError, Refused
 from hmr_common.graphs.runtime import SCORES, LocalRuntime, batch_size, open_session, refusal_for, run_in_time
 from hmr_common.margin import MaxModel
 from hmr_common.model.bundle import Bundle
-from hmr_common.model.categories import known_categories
 from hmr_common.model.export import PARTIES, scoring_graph
 from hmr_common.model.parts import with_the_joint_model
 from hmr_common.model.scoring import Scorer
@@ -71,7 +70,7 @@ class Combiner:
 
     @cached_property
     def categories(self) -> list[set[str]]:
-        return known_categories(self.bundle)
+        return self.bundle.categories
 
     @cached_property
     def usual(self) -> Usual:

@@ -10,7 +10,7 @@ import numpy as np
 from hmr.predict.usual import Usual
 from hmr_common import limits
 from hmr_common.errors import Refused, Throttled, Unreachable
-from hmr_common.formats import Stored, only_adds_fields
+from hmr_common.formats import Format, Stored
 from hmr_common.kinds.catalogue import kind_of
 from hmr_common.margin import MaxModel, max_model
 from hmr_common.model.spreads import Spreads
@@ -25,7 +25,7 @@ _WAITS_FOR_RATE_LIMIT = 13  # of five seconds: the limit refills within a minute
 
 
 class _Roster(Stored):
-    MIGRATIONS = (only_adds_fields, only_adds_fields)
+    FORMAT = Format(3)
 
     members: tuple[Member, ...]
 

@@ -8,7 +8,7 @@ from hmr_common.measures.judging import AUC
 from hmr_common.measures.verdicts import TOO_FEW
 from hmr_common.model.bundle import shortfall
 from hmr_common.protocol.strategies import STRATEGIES
-from hmr_common.protocol.verdict import LEAST_PROMISE
+from hmr_common.protocol.votes import LEAST_PROMISE
 
 Figures = dict[str, Any]
 

@@ -8,12 +8,11 @@ import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import median
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import Field
 
 from hmr_common.errors import listing
-from hmr_common.formats import Since
 from hmr_common.names import code_key, label_key
 from hmr_common.records import Record
 from hmr_common.schema import ColumnProfile, Profile, columns_by_party, labels_are_codes
@@ -33,9 +32,7 @@ class Artefact(Record):
     factor: float | None = None  # for "scale": roughly what brings the odd parties' values to those of `others`
     others: tuple[str, ...] = ()  # for "scale": the parties that they were compared with; for "label": its spellings
     declared: bool = False  # the parties list the column under `lacks`, so nobody needs a warning
-    spellings: Annotated[dict[str, tuple[str, ...]], Since(3)] = Field(
-        default_factory=dict
-    )  # for "categories", by party
+    spellings: dict[str, tuple[str, ...]] = Field(default_factory=dict)  # for "categories", by party
 
     def in_words(self) -> str:
         if self.kind == "label":

@@ -34,15 +34,13 @@ def _misfits(profile: Profile, earlier: Schema) -> Iterator[str]:
             yield f"has column {column.name!r} in {found.unit!r}, not {column.unit!r}"
 
 
-def earlier_schema(profiles: Sequence[Profile], private_summaries: bool) -> Schema | None:
+def earlier_schema(profiles: Sequence[Profile]) -> Schema | None:
     """The schema that the continuing parties worked with, once every party is known to fit it."""
     stated = next((profile for profile in profiles if profile.earlier_schema), None)
     if stated is None:
         return None
     earlier = Schema.from_bytes(stated.earlier_schema.encode(), f"the schema of {stated.party!r}")
     faults = [f"party {profile.party!r} {fault}" for profile in profiles for fault in _misfits(profile, earlier)]
-    if private_summaries != earlier.private_summaries:
-        faults.append("whether summaries are private has changed")
     if faults:
         raise InputError(
             f"an update must fit the last run's data, but {'; '.join(faults)}. Mend that with `rename`, `types`, "

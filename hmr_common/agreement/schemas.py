@@ -13,12 +13,9 @@ from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.schema import ColumnProfile, Profile, Schema, columns_by_party, labels_are_codes
 
 
-def agree(profiles: Sequence[Profile], summaries: bool = False) -> Schema:
+def agree(profiles: Sequence[Profile]) -> Schema:
     """Each party works the schema out for itself, from the same profiles."""
-    if summaries and (refusing := [p.party for p in profiles if not p.allows_summaries]):
-        raise InputError(f"summaries need every party's consent, and the policy of {listing(refusing)} withholds it")
-    private = summaries and any(p.private_summaries for p in profiles)
-    if earlier := earlier_schema(profiles, private):
+    if earlier := earlier_schema(profiles):
         spellings = {earlier.class_key(label): label for label in earlier.classes}
         classes = (
             spellings.get(earlier.class_key(label), label) for label in _agree_classes(profiles, earlier.coded_labels)
@@ -26,13 +23,13 @@ def agree(profiles: Sequence[Profile], summaries: bool = False) -> Schema:
         columns = tuple(with_date_limits(column, profiles) for column in earlier.columns)
         return earlier.but(columns=columns, classes=tuple(classes), aliases=_agree_aliases(profiles))
     coded = labels_are_codes(profiles)
-    return _without_classes(profiles, private, coded).but(classes=_agree_classes(profiles, coded))
+    return _without_classes(profiles, coded).but(classes=_agree_classes(profiles, coded))
 
 
 def agree_privately(profiles: Sequence[Profile]) -> Schema:
     """From what the parties declare. It has no classes, since their statistics name those."""
     if others := [p.party for p in profiles if not p.private]:
-        raise InputError(f"{listing(others)} did not describe its data for a private run; do all run the same HMR?")
+        raise InputError(f"{listing(others)} did not describe its data for a private run")
     views = columns_by_party(profiles)
     for view in views:
         _check_all_declare(view, profiles)
@@ -40,7 +37,7 @@ def agree_privately(profiles: Sequence[Profile]) -> Schema:
         column_key(next(iter(view.values())).name): sorted({text for c in view.values() for text in c.categories})
         for view in views
     }
-    schema = _without_classes(profiles, False, any(p.coded_labels for p in profiles))
+    schema = _without_classes(profiles, any(p.coded_labels for p in profiles))
     columns = tuple(column.but(categories=tuple(declared[column_key(column.name)])) for column in schema.columns)
     if bare := [c.name for c in columns if c.type != "prose" and not (c.categories if c.type == "text" else c.bounds)]:
         raise InputError(f"a private run needs `bounds` or `categories` for column {listing(bare)}")
@@ -59,21 +56,20 @@ def _check_all_declare(column: Mapping[str, ColumnProfile], profiles: Sequence[P
 
 
 def agree_for(run: RunSettings, profiles: Sequence[Profile]) -> Schema:
-    return agree_privately(profiles) if run.private else agree(profiles, run.summaries)
+    return agree_privately(profiles) if run.private else agree(profiles)
 
 
-def _without_classes(profiles: Sequence[Profile], private_summaries: bool, coded: bool) -> Schema:
+def _without_classes(profiles: Sequence[Profile], coded: bool) -> Schema:
     kind, *others = sorted({kind_in(profile) for profile in profiles}, key=lambda kind: kind.plural)
     if others:
         holders = [profile.party for profile in profiles if kind_in(profile) is kind]
         raise InputError(f"{listing(holders)} hold {kind.plural} while the other parties hold {others[0].plural}")
     return Schema(
-        **kind.agree(profiles, private_summaries),
+        **kind.agree(profiles),
         classes=(),
         label=profiles[0].label,
         layout=profiles[0].layout,
         aliases=_agree_aliases(profiles),
-        private_summaries=private_summaries,
         text_labels=coded or all(p.text_labels for p in profiles),
         coded_labels=coded,
     )

@@ -68,8 +68,6 @@ def guessed_labels(
     labels = dict.fromkeys(distinct, "")
     for spelling in distinct:
         if len(label := plan.label(spelling)) > limits.LABEL_CHARACTERS:
-            if settings.policy.reads_rows_alone:
-                continue
             raise InputError(f"{source} has a label of over {limits.LABEL_CHARACTERS} characters; check --label")
         labels[spelling] = first = chosen.setdefault(plan.key(label), label)
         if first != label:

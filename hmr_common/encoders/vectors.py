@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from hmr_common.formats import Format
 from hmr_common.rows import Array
 from hmr_common.schema import EncoderSpec
 from hmr_common.storage.database import Database
@@ -25,7 +26,7 @@ class VectorCache:
     """Each batch is committed as it comes. With no path, nothing is kept."""
 
     def __init__(self, path: Path | None) -> None:
-        self._database = Database(path, _TABLES, []) if path else None
+        self._database = Database(path, _TABLES, Format()) if path else None
 
     def get(self, key: bytes) -> tuple[Array, bool] | None:
         """The vector, and whether its text was cut."""

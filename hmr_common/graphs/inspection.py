@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 import onnx
 from google.protobuf.message import DecodeError
+from onnx import numpy_helper
 
 from hmr_common import limits
 from hmr_common.errors import Refused, listing
 from hmr_common.graphs.building import IR_VERSION, ML, ML_OPSET, OPSET
+from hmr_common.rows import TEXTS
 
 # Arithmetic only. Left out: Loop (unbounded), random numbers, and whatever loads code or decodes files.
 _STANDARD = """
@@ -73,3 +75,22 @@ def inspect_base(content: bytes) -> onnx.ModelProto:
         raise Refused(f"a model must be ONNX with IR version {IR_VERSION} and operator set {OPSET}")
     check_arithmetic(model, OPERATORS, "the model")
     return model
+
+
+def texts_compared(graph: onnx.GraphProto, width: int) -> Iterator[tuple[set[int], set[str]]]:
+    """For each node that holds text: the columns that reach it, and that text."""
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    reads = {TEXTS: set(range(width))}
+    whole = {TEXTS}  # names for the input itself
+    for node in graph.node:
+        places = {place for name in node.input for place in reads.get(name, ())}
+        given = [constants[name] for name in node.input if name in constants]
+        if node.input and node.input[0] in whole:
+            if node.op_type == "Identity":
+                whole.update(node.output)
+            elif node.op_type == "Gather" and given and given[0].data_type == onnx.TensorProto.INT64:
+                places &= set(numpy_helper.to_array(given[0]).ravel().tolist())
+        reads |= dict.fromkeys(node.output, places)
+        held = [*(attribute.strings for attribute in node.attribute), *(tensor.string_data for tensor in given)]
+        if spellings := {text.decode(errors="replace") for texts in held for text in texts}:
+            yield places, spellings

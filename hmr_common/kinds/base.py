@@ -14,6 +14,7 @@ from hmr_common.errors import Refused
 from hmr_common.graphs.building import Graph
 from hmr_common.protocol.messages import Cells
 from hmr_common.rows import NUMBERS, PIXELS, TEXTS, VECTORS, Array, Rows
+from hmr_common.scales import Scales
 from hmr_common.schema import Profile, Schema
 from hmr_common.settings import PartySettings, Policy, Reading
 
@@ -23,6 +24,11 @@ class View(Protocol):
 
     def __call__(self, rows: Rows) -> Any: ...
     def emit(self, graph: Graph) -> str: ...
+
+
+def scales_of(view: View | None) -> Scales | None:
+    """Give the means and spreads by which a view standardises a table's numbers, if it does."""
+    return getattr(view, "scales", None)
 
 
 class InputKind(ABC):
@@ -58,7 +64,7 @@ class InputKind(ABC):
 
     @staticmethod
     @abstractmethod
-    def agree(profiles: Sequence[Profile], private_summaries: bool) -> dict[str, Any]:
+    def agree(profiles: Sequence[Profile]) -> dict[str, Any]:
         """This kind's fields of the schema that fits every party."""
 
     # Reading, and the wire.
@@ -139,9 +145,9 @@ class InputKind(ABC):
     def network_view(self, own: Rows, shareable: Rows, policy: Policy) -> View:
         """Rows as a network takes them."""
 
-    @abstractmethod
     def emit_public_view(self, graph: Graph) -> tuple[str, int]:
-        """Each row as a vector in about [0, 1], from the schema alone, and that vector's width."""
+        """Each image or embedding as a vector in about [0, 1], from the schema alone, and that vector's width."""
+        raise NotImplementedError(f"{self.plural} have no such view")
 
     # Augmentation.
 

@@ -15,10 +15,11 @@ from hmr_common.data.images.image_set import image_queries
 from hmr_common.data.unreadable import UnreadableTexts
 from hmr_common.errors import InputError, listing
 from hmr_common.graphs.building import Graph
-from hmr_common.kinds.base import InputKind, View
+from hmr_common.kinds.base import InputKind, View, scales_of
 from hmr_common.kinds.image import ImageKind
 from hmr_common.kinds.table import TableKind
 from hmr_common.rows import PROSE, VECTORS, Array, Rows, key_of
+from hmr_common.scales import Scales
 from hmr_common.schema import EncoderSpec, Profile, Schema
 from hmr_common.settings import Policy, Reading
 
@@ -41,6 +42,10 @@ class VectorView:
     def __call__(self, rows: Rows) -> Array:
         vectors = rows.inputs[VECTORS] * np.float32(VECTOR_LENGTH)
         return np.hstack([vectors, self._columns(rows)]) if self._columns else np.asarray(vectors)
+
+    @property
+    def scales(self) -> Scales | None:
+        return scales_of(self._columns)
 
     def emit(self, graph: Graph) -> str:
         vectors = graph.op("Mul", VECTORS, VECTOR_LENGTH)
@@ -69,9 +74,9 @@ class EncodedKind(InputKind):
         return description.encoder is not None
 
     @staticmethod
-    def agree(profiles: Sequence[Profile], private_summaries: bool) -> dict[str, Any]:
+    def agree(profiles: Sequence[Profile]) -> dict[str, Any]:
         encoder = agree_encoder(profiles)
-        fields = (ImageKind if encoder.takes == "images" else TableKind).agree(profiles, False)
+        fields = (ImageKind if encoder.takes == "images" else TableKind).agree(profiles)
         if "columns" in fields and not any(column.type == "prose" for column in fields["columns"]):
             raise InputError("every prose column is empty, or ignored or withheld by some party; see --check")
         return fields | {"encoder": encoder}
@@ -151,6 +156,4 @@ def agree_encoder(profiles: Sequence[Profile]) -> EncoderSpec:
             for spec, group in zip(specs, groups.values(), strict=True)
         )
         raise InputError(f"the parties' encoders differ. {each}. Give all the same --encoder. No row was sent")
-    # A party of an earlier release works the schema out without the revision, and all must get the same bytes.
-    is_known = all(profile.encoder and profile.encoder.revision is not None for profile in profiles)
-    return specs[0].but(revision=(specs[0].revision or None) if is_known else None)
+    return specs[0].but(revision=specs[0].revision or None)

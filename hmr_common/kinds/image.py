@@ -71,7 +71,7 @@ class ImageKind(InputKind):
         return Images(settings, notes)
 
     @staticmethod
-    def agree(profiles: Sequence[Profile], private_summaries: bool) -> dict[str, Any]:
+    def agree(profiles: Sequence[Profile]) -> dict[str, Any]:
         return {"image": _agree_image(profiles)}
 
     def in_words(self) -> str:

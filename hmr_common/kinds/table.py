@@ -10,9 +10,8 @@ from hmr_common.data.dataset import Dataset, Query
 from hmr_common.data.readers.parquet import is_parquet_folder
 from hmr_common.data.tables.queries import table_queries
 from hmr_common.data.tables.table import Table
-from hmr_common.graphs.building import Graph
 from hmr_common.kinds.base import InputKind
-from hmr_common.kinds.table_agreement import agree_columns, require_bounds
+from hmr_common.kinds.table_agreement import agree_columns
 from hmr_common.kinds.table_encoder import TableEncoder
 from hmr_common.names import column_key
 from hmr_common.rows import NUMBERS, PROSE, TEXTS, Array, Rows, key_of, scrambled
@@ -39,11 +38,8 @@ class TableKind(InputKind):
         return Table(settings, notes)
 
     @staticmethod
-    def agree(profiles: Sequence[Profile], private_summaries: bool) -> dict[str, Any]:
-        columns = agree_columns(profiles)
-        if private_summaries:
-            require_bounds(columns)
-        return {"columns": columns}
+    def agree(profiles: Sequence[Profile]) -> dict[str, Any]:
+        return {"columns": agree_columns(profiles)}
 
     def in_words(self) -> str:
         return f"{len(self.schema.columns)} columns"
@@ -105,12 +101,6 @@ class TableKind(InputKind):
 
     def network_view(self, own: Rows, shareable: Rows, policy: Policy) -> TableEncoder:
         return self.flat_view(own, shareable, policy)
-
-    def emit_public_view(self, graph: Graph) -> tuple[str, int]:
-        """The numbers, each scaled by its public bounds."""
-        low, high = np.array([np.subtract(column.bounds, column.offset) for column in self.schema.numbers]).T
-        scaled = graph.op("Div", graph.op("Sub", NUMBERS, low), high - low)
-        return graph.op("Where", graph.op("IsNaN", NUMBERS), 0.5, scaled), len(low)
 
     def mixed(self, rows: Rows, others: Rows, share: Array, rng: np.random.Generator) -> Rows:
         """Some cells come from the other row, and the numbers get a little noise."""

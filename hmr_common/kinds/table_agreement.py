@@ -17,24 +17,23 @@ def _require_in_some_file(seen: list[ColumnProfile], in_files: set[str]) -> None
         raise InputError(f"`lacks` names {seen[0].name!r}, which no party has; check the spelling")
 
 
-def _column(seen: list[ColumnProfile], kind: ColumnType, exact_cells: bool) -> Column:
+def _column(seen: list[ColumnProfile], kind: ColumnType) -> Column:
     """It has the bounds that hold all the parties', and the codes for missing values that all of them use."""
     ends = [end for c in seen for end in c.bounds]
     shared_codes = sorted(set.intersection(*(set(c.missing) for c in seen)))
     bounds = (min(ends), max(ends)) if ends else ()
     column = Column(name=seen[0].name, type=kind, missing=tuple(shared_codes), bounds=bounds)
-    return _with_notation(_with_details(column, seen), seen) if exact_cells else column
+    return _with_notation(_with_details(column, seen), seen)
 
 
 def agree_columns(profiles: Sequence[Profile]) -> tuple[Column, ...]:
     agreed, conflicts = [], []
     lacking: dict[str, list[str]] = {}
     in_files = {column_key(name) for profile in profiles for name in profile.layout}
-    exact_cells = all(profile.exact_cells for profile in profiles)
     for view in columns_by_party(profiles):
         seen = list(view.values())
         _require_in_some_file(seen, in_files)
-        types = agreed_types(seen, exact_cells)
+        types = agreed_types(seen)
         if not types or any(c.type == "withheld" for c in seen):
             continue
         for party in (p.party for p in profiles if p.party not in view):
@@ -43,7 +42,7 @@ def agree_columns(profiles: Sequence[Profile]) -> tuple[Column, ...]:
             kinds = ", ".join(f"{c.type} at {party!r}" for party, c in view.items())
             conflicts.append(f"column {seen[0].name!r} is {kinds}")
         _require_one_unit(view)
-        agreed.append(with_date_limits(_column(seen, types[0], exact_cells), profiles))
+        agreed.append(with_date_limits(_column(seen, types[0]), profiles))
     conflicts += [f"party {party!r} lacks {listing(names)}" for party, names in lacking.items()]
     if conflicts:
         raise InputError(
@@ -107,10 +106,8 @@ def _undisputed(values: Iterable[bool | None]) -> bool | None:
 
 
 def _with_notation(column: Column, seen: Sequence[ColumnProfile]) -> Column:
-    """What the model remembers of how the parties write the column. A party of an earlier release states nothing."""
-    notations = [c.notation for c in seen if c.notation]
-    if len(notations) < len(seen):
-        return column
+    """What the model remembers of how the parties write the column."""
+    notations = [c.notation for c in seen]
     decimal = {mark for notation in notations for mark in notation.decimal}
     thousands = {mark for notation in notations for mark in notation.thousands}
     notation = {
@@ -141,14 +138,3 @@ def _leaves_alone(recode: dict[str, str], other: ColumnProfile) -> bool:
     return all(
         theirs.get(code_key(old)) == new or (is_known and code_key(old) not in in_use) for old, new in recode.items()
     )
-
-
-def require_bounds(columns: Sequence[Column]) -> None:
-    numbers = [column for column in columns if column.type != "text"]
-    if not numbers:
-        raise InputError("differentially private summaries need at least one numeric column")
-    if unbounded := [column.name for column in numbers if not column.bounds]:
-        raise InputError(
-            f"differentially private summaries need public `bounds` for {listing(unbounded)}; "
-            "take them from knowledge of the field, not from the rows"
-        )

@@ -8,6 +8,7 @@ from hmr_common.data.dataset import most_categories
 from hmr_common.graphs.building import Graph
 from hmr_common.names import column_key
 from hmr_common.rows import NUMBERS, TEXTS, Array, Rows
+from hmr_common.scales import Scales
 from hmr_common.schema import Schema
 from hmr_common.settings import Policy
 
@@ -40,7 +41,7 @@ class TableEncoder:
     Features are ordered by name, so that the order of a file's columns changes nothing.
     """
 
-    _logged: Array = np.zeros(0, bool)  # for checkpoints from before there was such a thing
+    _logged: Array = np.zeros(1, bool)  # which columns are read as their logarithms
 
     def __init__(self, schema: Schema, own: Rows, shareable: Rows, policy: Policy) -> None:
         """Means, spreads, gaps and categories come from the `shareable` rows alone, and only from enough of them.
@@ -73,6 +74,13 @@ class TableEncoder:
             names += [f"text:{column_key(column.name)}={min(group).lower()}" for group in groups]
         self._order = np.argsort(names, kind="stable")
         self.names = [names[place] for place in self._order] or ["unused:"]
+
+    @property
+    def scales(self) -> Scales | None:
+        if not hasattr(self, "_centre"):  # the table has no numbers
+            return None
+        gaps = np.isin(np.arange(len(self._centre)), self._gaps)
+        return Scales.of(self._centre, np.where(self._logged, 0, self._factor), gaps)
 
     def __call__(self, rows: Rows) -> Array:
         if not len(self._order):

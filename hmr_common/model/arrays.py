@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import singledispatch
 from typing import Annotated, Any
 
 import numpy as np
@@ -10,12 +11,13 @@ from pydantic import Field
 
 from hmr_common import limits
 from hmr_common.errors import InputError, Refused
-from hmr_common.formats import Migration, migrate
+from hmr_common.formats import Format
 from hmr_common.protocol.messages import Digest
 from hmr_common.records import Record
 from hmr_common.rows import Array
 
-ARRAY_MIGRATIONS: tuple[Migration, ...] = ()  # for the fields of gates, heads, summaries and joint models
+ARRAY_FORMAT = Format()
+Matrix = Any  # an array with a row for each row of input, or a `Traced` one
 Layers = Sequence[tuple[Array, Array]]  # weights and bias
 
 
@@ -28,7 +30,7 @@ class Feed(Record):
 
 def pack(arrays: Mapping[str, Array], **fields: Any) -> bytes:
     """Arrays and a few JSON fields as one safetensors file, which holds no code."""
-    header = {"hmr": json.dumps({"format": len(ARRAY_MIGRATIONS) + 1, **fields}, separators=(",", ":"))}
+    header = {"hmr": json.dumps({"format": ARRAY_FORMAT.latest, **fields}, separators=(",", ":"))}
     return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()}, header)
 
 
@@ -40,7 +42,7 @@ def unpack(content: bytes) -> tuple[dict[str, Array], dict[str, Any]]:
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError, RecursionError):
         raise Refused("a part is not in HMR's array format") from None
     try:
-        fields = migrate(fields, ARRAY_MIGRATIONS, "a part")
+        fields = ARRAY_FORMAT.read(fields, "a part")
     except InputError as error:
         raise Refused(str(error)) from None
     if not all(array.dtype.kind == "f" and np.isfinite(array).all() for array in arrays.values()):
@@ -48,14 +50,25 @@ def unpack(content: bytes) -> tuple[dict[str, Array], dict[str, Any]]:
     return {name: array.astype(np.float32) for name, array in arrays.items()}, fields
 
 
-def logits_of(layers: Layers, features: Array) -> Array:
+def logits_of(layers: Layers, features: Matrix) -> Matrix:
     for weights, bias in layers[:-1]:
         features = features @ weights
         features += bias
-        np.maximum(features, 0, out=features)
-    return np.asarray(features @ layers[-1][0] + layers[-1][1])
+        features = np.maximum(features, 0, out=features)
+    return features @ layers[-1][0] + layers[-1][1]
 
 
-def softmax(logits: Array) -> Array:
+# ONNX has one operator for each of these two, which `export` registers.
+
+
+@singledispatch
+def softmax(logits: Matrix) -> Array:
     weights = np.exp(logits - logits.max(axis=1, keepdims=True))
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+@singledispatch
+def log_sum_exp(logits: Matrix) -> Array:
+    """Over each row, as a column."""
+    top = logits.max(axis=1, keepdims=True)
+    return np.asarray(top + np.log(np.exp(logits - top).sum(axis=1, keepdims=True)))

@@ -1,4 +1,4 @@
-"""model.hmr: a zip of the schema and each party's published parts. It holds no pickle and no summary."""
+"""model.hmr: a zip of the schema and each party's published parts. It holds no pickle."""
 
 import io
 import zipfile
@@ -7,17 +7,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from hmr_common import limits
 from hmr_common.errors import InputError, Refused, listing
-from hmr_common.formats import Since, Stored, only_adds_fields
+from hmr_common.formats import Format, Stored
 from hmr_common.graphs.runtime import Parts
+from hmr_common.model.columns import ColumnFacts, categories_in
 from hmr_common.model.parts import Manifest, Published
 from hmr_common.protocol.messages import Digest, Short, Version
 from hmr_common.records import digest
+from hmr_common.scales import Scales
 from hmr_common.schema import Schema
 from hmr_common.storage import files
 from hmr_common.storage.archives import check_members
@@ -29,16 +31,21 @@ FileName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_.]{0,40}$")]
 
 
 class Index(Stored):
-    """A whole first version has format 1. Any other has format 2, which the first release refuses."""
+    """Its digest is the model's, and is worked out from its fields. So the way that it is written must not change."""
 
-    MIGRATIONS = (only_adds_fields,)
+    FORMAT = Format(2)
+    OMITS_DEFAULTS = True
 
     schema_digest: Digest
     manifests: tuple[Digest, ...] = Field(min_length=1, max_length=limits.PARTIES)
-    lacking: Annotated[tuple[Short, ...], Since(2)] = ()
-    stale: Annotated[tuple[Short, ...], Since(2)] = ()
-    version: Annotated[int, Since(2)] = Field(default=1, ge=1)
-    encoder_files: Annotated[dict[FileName, Digest], Since(2)] = Field(default_factory=dict)
+    lacking: tuple[Short, ...] = ()
+    stale: tuple[Short, ...] = ()
+    version: int = Field(default=1, ge=1)
+    encoder_files: dict[FileName, Digest] = Field(default_factory=dict)
+
+    def _format_number(self) -> int:
+        is_whole_first_version = not (self.lacking or self.stale or self.encoder_files) and self.version == 1
+        return 1 if is_whole_first_version else 2
 
 
 def _compression_for(content: bytes) -> int:
@@ -109,6 +116,14 @@ class Bundle:
     encoder_files: Mapping[str, bytes] = field(default_factory=dict)  # where the file holds its encoder
     version: int = 1  # rises with each model that the same members make
 
+    @staticmethod
+    def of_one_base(schema: Schema, base: bytes, scales: Scales | None = None, **fields: Any) -> "Bundle":
+        """Make a model of one party with no gate. `fields` are those of its manifest."""
+        parts = {digest(base): base}
+        facts = ColumnFacts.of(scales, [categories_in(digest(base), parts, schema)])
+        manifest = Manifest(schema_digest=schema.digest, base=digest(base), columns=facts.digest, **fields)
+        return Bundle(schema, [Published(manifest)], parts | {facts.digest: facts.to_bytes()})
+
     def compared_with(self, final: Sequence[Version]) -> "Bundle":
         """The same, marked with how it differs from the versions that the run ended with."""
         held = {model.manifest.party: model.manifest.digest for model in self.models}
@@ -124,6 +139,16 @@ class Bundle:
     def bases(self) -> list[str]:
         """The digests of all the graphs that it runs."""
         return list(dict.fromkeys(base for model in self.models for base in model.bases))
+
+    @property
+    def column_facts(self) -> list[ColumnFacts]:
+        return [model.column_facts(self.schema, self.parts) for model in self.models]
+
+    @property
+    def categories(self) -> list[set[str]]:
+        """For each text column, the spellings that any party's model looks for."""
+        columns = zip(*(facts.categories for facts in self.column_facts), strict=True)
+        return [set[str]().union(*column) for column in columns]
 
     @property
     def digest(self) -> str:
@@ -189,8 +214,10 @@ class Bundle:
         manifests = [check_manifest(Manifest.from_bytes(parts[each], source), schema) for each in index.manifests]
         models = [Published.load(manifest, parts) for manifest in manifests]
         for model in models:
-            for base in model.bases:
-                parts[base]  # fails if it is missing
+            for part in model.scoring_parts:
+                parts[part]  # fails if it is missing
+            if model.manifest.columns:
+                model.column_facts(schema, parts)  # fails if they do not fit
             if model.joint and model.joint.classes[-1] >= len(schema.classes):
                 raise Refused("the joint model's classes are not among the agreed ones")
         held = {name: parts[part] for name, part in index.encoder_files.items()}

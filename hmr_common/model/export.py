@@ -16,112 +16,41 @@ from hmr_common.data.cells.rules import MISSING, numeric_codes
 from hmr_common.graphs.building import ML, Graph, integers
 from hmr_common.graphs.inspection import inspect_base
 from hmr_common.graphs.runtime import EMBEDDING, SCORES
+from hmr_common.graphs.tracing import Traced
 from hmr_common.kinds.catalogue import kind_of
-from hmr_common.model import joint
-from hmr_common.model.arrays import Feed, Layers
+from hmr_common.model.arrays import Feed, log_sum_exp, softmax
 from hmr_common.model.bundle import Bundle
-from hmr_common.model.categories import known_categories
-from hmr_common.model.gate import FLOOR, LEAST_LOG_SAY
-from hmr_common.model.head import Head
-from hmr_common.model.parts import Published, mixing_of, with_the_joint_model
-from hmr_common.model.scoring import SCORE_STEPS, class_numbers, log_class_weights, log_size
-from hmr_common.model.site import SiteFormula, is_site_model
+from hmr_common.model.formula import Formula
+from hmr_common.model.parts import Manifest
 from hmr_common.rows import NUMBERS, TEXTS, Array
 from hmr_common.schema import Column, Notation, Schema
 from hmr_common.storage import files
 
 PARTIES = "parties"
 _MOST_WORDS = 4  # whose case is varied one by one, which makes up to 81 spellings
-Bases = dict[str, dict[str, str]]  # by digest, the names of a base's outputs
 
 
-def _features(graph: Graph, sources: Sequence[Feed], bases: Bases) -> str:
-    return graph.op("Concat", *(graph.columns(bases[s.base][EMBEDDING], s.columns) for s in sources), axis=1)
+softmax.register(Traced, lambda logits: logits.op("Softmax"))
+log_sum_exp.register(Traced, lambda logits: logits.op("ReduceLogSumExp", integers(1), width=1))
 
 
-def _logits(graph: Graph, layers: Layers, features: str) -> str:
-    logits = graph.affine(features, *layers[0])
-    for layer in layers[1:]:
-        logits = graph.affine(graph.op("Relu", logits), *layer)
-    return logits
+class _Tracer(Formula):
+    """The formula as nodes of a graph, into which it copies the bundle's bases."""
 
+    def __init__(self, graph: Graph, bundle: Bundle, inputs: Mapping[str, str]) -> None:
+        super().__init__(bundle.schema)
+        self._graph = graph
+        self._outputs = {base: graph.include(inspect_base(bundle.parts[base]), inputs) for base in bundle.bases}
 
-def _head(graph: Graph, head: Head, scores: str, bases: Bases) -> str:
-    logits = _logits(graph, head.layers, _features(graph, head.sources, bases))
-    own = range(len(head.output_bias) - 1)
-    from_base = graph.op("Mul", graph.op("Log", graph.op("Add", scores, head.FLOOR)), 1 - head.blend)
-    mixed = graph.op("Softmax", graph.op("Add", graph.op("Mul", graph.columns(logits, own), head.blend), from_base))
-    return graph.op("Mul", mixed, graph.op("ReduceSum", graph.columns(graph.op("Softmax", logits), own), integers(1)))
+    def zeros(self, width: int, kind: type = np.float32) -> Traced:
+        return Traced(self._graph, self._graph.filled(width, 0.0), width)
 
+    def base_scores(self, manifest: Manifest) -> Traced:
+        return Traced(self._graph, self._outputs[manifest.base][SCORES], len(manifest.classes)).clip(0, 1)
 
-def _ungated(graph: Graph, model: Published, bases: Bases) -> str:
-    """As `Scorer.ungated`."""
-    scores = graph.op("Clip", bases[model.manifest.base][SCORES], 0.0, 1.0)
-    scores = _head(graph, model.head, scores, bases) if model.head else scores
-    if not model.manifest.class_weights:
-        return scores
-    weighted = graph.op("Mul", scores, np.array(model.manifest.class_weights))
-    before, after = (graph.op("ReduceSum", each, integers(1)) for each in (scores, weighted))
-    return graph.op("Div", graph.op("Mul", weighted, before), graph.op("Add", after, 1e-12))
-
-
-def _log_say(graph: Graph, model: Published, mixing: Sequence[float], bases: Bases) -> str:
-    """As `Scorer._log_say`."""
-    base = scores = graph.op("Clip", bases[model.manifest.base][SCORES], 0.0, 1.0)
-    gates = []
-    if gate := model.gate:
-        logits = _logits(graph, gate.layers, _features(graph, gate.sources, bases))
-        count = len(model.manifest.classes)
-        own = graph.columns(logits, range(count))
-        scores = graph.op("Softmax", own)
-        foreign = graph.columns(logits, range(count, len(gate.layers[-1][1])))
-        gates = [graph.op("Sub", *(graph.op("ReduceLogSumExp", side, integers(1)) for side in (own, foreign)))]
-        gates += [bases[gate.trees][EMBEDDING]] if gate.trees else []
-    evidence = [*(graph.op("Log", graph.op("Add", each, FLOOR)) for each in (base, scores)), *gates]
-    weighted = (graph.op("Mul", kind, float(weight)) for kind, weight in zip(evidence, mixing, strict=False))
-    return graph.op("Sum", *weighted, log_size(model.manifest))
-
-
-def _over_all_classes(graph: Graph, scores: str, known: Array, count: int, unknown: float) -> str:
-    """A class that the party does not know reads an added last column."""
-    places = np.full(count, len(known))
-    places[known] = np.arange(len(known))
-    return graph.columns(graph.op("Pad", scores, integers(0, 0, 0, 1), unknown), places)
-
-
-def _says(graph: Graph, log_says: Sequence[str], classes: Sequence[Array], count: int) -> tuple[list[str], list[str]]:
-    """Each party's say for its own classes, and the same over all the classes."""
-    top = graph.op("Max", *(graph.op("ReduceMax", log_say, integers(1)) for log_say in log_says))
-    says = [graph.op("Exp", graph.op("Max", graph.op("Sub", log_say, top), LEAST_LOG_SAY)) for log_say in log_says]
-    return says, [_over_all_classes(graph, say, known, count, 0.0) for say, known in zip(says, classes, strict=True)]
-
-
-def _joint_factors(graph: Graph, model: joint.Joint, says: Sequence[str], count: int, bases: Bases) -> str:
-    """As `Scorer._joint_factors`, from each party's say over all the classes, without class weights."""
-    total = graph.op("Sum", *says)
-    known = graph.columns(graph.op("Div", total, graph.op("ReduceSum", total, integers(1))), model.classes)
-    features = _features(graph, model.sources, bases)
-    trusted = graph.op("Mul", graph.op("Log", graph.op("Add", known, joint.FLOOR)), model.trust)
-    logits = graph.op("Sum", trusted, *(_logits(graph, layers, features) for layers in model.members))
-    mixed = graph.op("Mul", graph.op("Softmax", logits), graph.op("ReduceSum", known, integers(1)))
-    factors = graph.op("Div", mixed, graph.op("Max", known, 1e-30))
-    return _over_all_classes(graph, factors, np.array(model.classes), count, 1.0)
-
-
-def _gated(graph: Graph, bundle: Bundle, mixing: Sequence[float], bases: Bases) -> list[str]:
-    """As `Scorer._gated`."""
-    models, count = bundle.models, len(bundle.schema.classes)
-    classes = [class_numbers(bundle.schema, model.manifest) for model in models]
-    log_says = [_log_say(graph, model, mixing, bases) for model in models]
-    says, spread = _says(graph, log_says, classes, count)
-    total = graph.op("Sum", *spread)
-    if (holder := with_the_joint_model(models)) and holder.joint:
-        plain = [graph.op("Sub", say, log_class_weights(m.manifest)) for say, m in zip(log_says, models, strict=True)]
-        plain_says = _says(graph, plain, classes, count)[1]
-        total = graph.op("Mul", total, _joint_factors(graph, holder.joint, plain_says, count, bases))
-    per_most = graph.op("Div", total, graph.op("Max", *spread, 1e-30))
-    factor = graph.op("Div", per_most, graph.op("ReduceSum", total, integers(1)))
-    return [graph.op("Mul", say, graph.columns(factor, known)) for say, known in zip(says, classes, strict=True)]
+    def embedding(self, source: Feed) -> Traced:
+        columns = self._graph.columns(self._outputs[source.base][EMBEDDING], source.columns)
+        return Traced(self._graph, columns, len(source.columns))
 
 
 def _numbers(graph: Graph, schema: Schema) -> str:
@@ -173,25 +102,14 @@ def _texts(graph: Graph, columns: Sequence[Column], known: Sequence[set[str]]) -
 
 
 def _offers(graph: Graph, bundle: Bundle, inputs: Mapping[str, str]) -> list[str]:
-    """Each party's scores over all the classes."""
-    schema = bundle.schema
-    bases = {base: graph.include(inspect_base(bundle.parts[base]), inputs) for base in bundle.bases}
-    classes, count = [class_numbers(schema, model.manifest) for model in bundle.models], len(schema.classes)
-    if mixing := mixing_of(bundle.models):
-        each = _gated(graph, bundle, mixing, bases)
-    else:
-        each = [_ungated(graph, model, bases) for model in bundle.models]
-
-    def spread(scores: str, known: Array) -> str:
-        rounded = graph.op("Div", graph.op("Round", graph.op("Mul", scores, SCORE_STEPS)), SCORE_STEPS)
-        return _over_all_classes(graph, rounded, known, count, -1.0)  # below every real score
-
-    offers = list(map(spread, each, classes))
-    if not is_site_model(bundle.models):
-        return offers
-    formula = SiteFormula.of(bundle.models, schema)
-    own_base = spread(_ungated(graph, bundle.models[formula.own], bases), classes[formula.own])
-    return formula.offers(graph, offers, own_base, count, SCORE_STEPS)
+    """Each party's scores over all the classes. Where it offers none it has -1, which is below every real score."""
+    formula = _Tracer(graph, bundle, inputs)
+    nothing, names = formula.zeros(len(bundle.schema.classes)) - 1, []
+    for scores, classes in zip(*formula.offers(bundle.models), strict=True):
+        offer = nothing.copy()
+        offer[:, classes] = scores
+        names.append(offer.name)
+    return names
 
 
 def scoring_graph(bundle: Bundle, classes: Array) -> onnx.ModelProto:
@@ -232,7 +150,7 @@ def to_onnx(bundle: Bundle) -> onnx.ModelProto:
     if schema.numbers:
         inputs[NUMBERS] = _numbers(graph, schema)
     if schema.texts:
-        known = known_categories(bundle)
+        known = bundle.categories
         inputs[TEXTS] = _texts(graph, with_booleans(schema, known).texts, known)
     spread = _offers(graph, bundle, inputs)
     best = graph.op("Max", *spread)

@@ -1,27 +1,15 @@
-"""A party's gate: how much a row looks like that party's own, and the mixing of the gated parties' scores."""
+"""A party's gate: how much a row looks like that party's own."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hmr_common import limits
 from hmr_common.errors import Refused
-from hmr_common.model.arrays import Feed, Layers, logits_of, pack, unpack
-from hmr_common.rows import Array
+from hmr_common.model.arrays import Feed, Layers, Matrix, log_sum_exp, logits_of, pack, unpack
 
-# A party's say for a class is exp(log(rows) + weights . evidence). These are the kinds of evidence, in order.
-EVIDENCE = ("the base's score", "the network's score", "the network's gate", "the trees' gate")
-FLOOR = 0.003  # added to a score before its logarithm, so that no one model can rule a class out
-LEAST_LOG_SAY = -60.0  # under the highest. A say that became 0 could not be raised again by a joint model
 MOST_FOREIGN = 256  # outputs
 MOST_UNITS = 1024
-
-
-def log_sum_exp(logits: Array) -> Array:
-    """Over each row, as a column."""
-    top = logits.max(axis=1, keepdims=True)
-    return np.asarray(top + np.log(np.exp(logits - top).sum(axis=1, keepdims=True)))
 
 
 @dataclass(frozen=True)
@@ -40,10 +28,10 @@ class Gate:
     def bases(self) -> list[str]:
         return [*(source.base for source in self.sources), *filter(None, [self.trees])]
 
-    def logits(self, features: Array) -> Array:
+    def logits(self, features: Matrix) -> Matrix:
         return logits_of(self.layers, features)
 
-    def opinion(self, features: Array, classes: int) -> tuple[Array, Array]:
+    def opinion(self, features: Matrix, classes: int) -> tuple[Matrix, Matrix]:
         """Its scores among the own classes, and the log odds that the row is the party's, as a column."""
         logits = self.logits(features)
         own = log_sum_exp(logits[:, :classes])
@@ -82,21 +70,3 @@ class Gate:
         ):
             raise Refused("a gate's arrays do not fit together")
         return Gate(sources, [(array[:-1], array[-1]) for array in stacked], trees)
-
-
-def mixed(log_says: Sequence[Array], classes: Sequence[Array], count: int, factors: Array | float = 1) -> list[Array]:
-    """Each party's scores, from the logarithms of its say for each row and own class.
-
-    A class's probability is its share of all the say. The party with the most say for it gets that probability as
-    its score, and the others get less, in proportion. So the max-model predictor gives the probabilities back, and
-    names the party behind each. `factors` multiply the say for each row and class.
-    """
-    top = np.max([log_say.max(axis=1) for log_say in log_says], axis=0)[:, None]
-    says = [np.exp(np.maximum(log_say - top, LEAST_LOG_SAY)) for log_say in log_says]
-    total, most = np.zeros((2, len(top), count), np.float32)
-    for say, known in zip(says, classes, strict=True):
-        total[:, known] += say
-        most[:, known] = np.maximum(most[:, known], say)
-    total *= factors
-    factor = total / np.maximum(most, 1e-30) / total.sum(axis=1, keepdims=True)
-    return [say * factor[:, known] for say, known in zip(says, classes, strict=True)]

@@ -7,14 +7,15 @@ The logits already carry their fitted weights. A class that the joint model lack
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from functools import reduce
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from hmr_common import limits
 from hmr_common.errors import Refused
-from hmr_common.model.arrays import Feed, Layers, logits_of, pack, softmax, unpack
+from hmr_common.model.arrays import Feed, Layers, Matrix, logits_of, pack, softmax, unpack
 from hmr_common.records import Record
 from hmr_common.rows import Array
 from hmr_common.settings import Finite
@@ -24,12 +25,19 @@ MOST_TRUST = 4.0
 _MOST_LAYERS = 4
 
 
+class Losses(NamedTuple):
+    """The mean log loss on the check rows."""
+
+    own_models: Finite
+    mix: Finite
+
+
 class _Header(Record):
     sources: tuple[Feed, ...] = Field(min_length=1, max_length=limits.PARTIES)
     classes: tuple[Annotated[int, Field(ge=0, lt=limits.CLASSES)], ...] = Field(min_length=2)
     depths: tuple[Annotated[int, Field(ge=1, le=_MOST_LAYERS)], ...] = Field(min_length=1, max_length=2)
     trust: float = Field(ge=0, le=MOST_TRUST)
-    losses: tuple[Finite, Finite]
+    losses: Losses
 
 
 @dataclass(frozen=True)
@@ -40,16 +48,16 @@ class Joint:
     classes: tuple[int, ...]  # their numbers in the schema
     members: Sequence[Layers]
     trust: float
-    losses: tuple[float, float]  # the mean log loss on the check rows, without it and with it
+    losses: Losses
 
     @property
     def bases(self) -> list[str]:
         return [source.base for source in self.sources]
 
-    def logits(self, features: Array) -> Array:
-        return np.asarray(sum(logits_of(layers, features) for layers in self.members))
+    def logits(self, features: Matrix) -> Matrix:
+        return reduce(np.add, [logits_of(layers, features) for layers in self.members])
 
-    def mixed_into(self, probabilities: Array, logits: Array) -> Array:
+    def mixed_into(self, probabilities: Matrix, logits: Matrix) -> Matrix:
         """`probabilities` are the own models', for all the schema's classes."""
         known, mixed = probabilities[:, self.classes], probabilities.copy()
         shares = softmax(self.trust * np.log(known + FLOOR) + logits)

@@ -1,23 +1,22 @@
 """A published model is content-addressed parts: a manifest, a base, and under `tuned` a gate and what it needs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
 from hmr_common import limits
-from hmr_common.formats import Since, Stored, only_adds_fields
+from hmr_common.formats import Format, Stored, upgrader
 from hmr_common.graphs.runtime import Parts
-from hmr_common.model.arrays import Feed
+from hmr_common.model.arrays import Feed, Matrix
+from hmr_common.model.columns import ColumnFacts
 from hmr_common.model.gate import Gate
-from hmr_common.model.head import Head
 from hmr_common.model.joint import Joint
+from hmr_common.model.site import SiteFormula
 from hmr_common.protocol.messages import Count, Digest, Short
 from hmr_common.records import Record
-
-__all__ = ["NO_PROPOSAL", "Head", "Manifest", "Published", "Source", "mixing_of"]
-Source = Feed  # the first release's pickles look for this name here, and for `Head`
+from hmr_common.schema import Schema
 
 NO_PROPOSAL: dict[str, object] = {"proposal": "", "proposed_base": ""}  # fields of a manifest
 Weight = Annotated[float, Field(ge=0, le=1e4)]
@@ -31,13 +30,13 @@ class Adaptation(Record):
     floor: float = Field(ge=1e-9, le=1)
     parties: dict[str, Annotated[float, Field(gt=0, le=1e19)]]  # each one's weight among the others
     bias: dict[str, Annotated[float, Field(ge=-1e3, le=1e3)]]  # by class
-    from_model: Annotated[bool, Since(3)] = False
 
 
 class Manifest(Stored):
     """One version of one party's model: what it predicts, and the digests of its parts."""
 
-    MIGRATIONS = (only_adds_fields, only_adds_fields)
+    FORMAT = Format(5, "models:manifest")
+    OMITS_DEFAULTS = True
 
     party: Short
     version: int = Field(ge=0)
@@ -45,6 +44,7 @@ class Manifest(Stored):
     classes: tuple[str, ...] = Field(min_length=1, max_length=limits.CLASSES)
     learner: Short
     base: Digest
+    columns: Digest = ""  # its `ColumnFacts`
     # The embedding's width, and its columns' names where they mean the same at every party.
     embedding_width: int = Field(default=0, ge=0, le=limits.JOINT_WIDTH)
     embedding_names: tuple[str, ...] = ()
@@ -52,23 +52,21 @@ class Manifest(Stored):
     embedding_spread: tuple[Annotated[float, Field(ge=0, le=1e3)], ...] = ()
     # For a stand-in, the share of rows on which it predicts as the original does.
     agreement: float | None = None
-    head: Digest = ""
-    summary: Digest = ""
     # Its training rows, and what each kind of evidence counts for. A model with `mixing` is combined by gates.
-    rows: Annotated[Count, Since(2)] = 0
-    mixing: Annotated[tuple[Weight, Weight, Weight, Weight] | None, Since(2)] = None
-    # Added to the logarithm of its say for each own class.
-    offsets: Annotated[tuple[Annotated[float, Field(ge=-100, le=100)], ...], Since(3)] = ()
-    sketch: Annotated[Digest, Since(2)] = ""
-    gate: Annotated[Digest, Since(2)] = ""
-    proposal: Annotated[Digest, Since(2)] = ""  # a gate that is not in use until the parties have judged it
-    proposed_base: Annotated[Digest, Since(3)] = ""  # goes with the proposal, where examples have retrained the base
-    lessons: Annotated[Count, Since(3)] = 0  # how many examples the base has learned
-    batch: Annotated[Count, Since(3)] = 0  # how many new ones its owner needs before it learns
-    joint: Annotated[Digest, Since(3)] = ""  # the model that all the parties trained together
+    rows: Count = 0
+    mixing: tuple[Weight, Weight, Weight, Weight] | None = None
+    # Added to the logarithm of its weight for each own class.
+    offsets: tuple[Annotated[float, Field(ge=-100, le=100)], ...] = ()
+    sketch: Digest = ""
+    gate: Digest = ""
+    proposal: Digest = ""  # a gate that is not in use until the parties have judged it
+    proposed_base: Digest = ""  # goes with the proposal, where examples have retrained the base
+    lessons: Count = 0  # how many examples the base has learned
+    batch: Count = 0  # how many new ones its owner needs before it learns
+    joint: Digest = ""  # the model that all the parties trained together
     # What its score for each class is multiplied by, if not 1.
-    class_weights: Annotated[tuple[Annotated[Weight, Field(gt=0)], ...], Since(2)] = ()
-    adaptation: Annotated[Adaptation | None, Since(2)] = None
+    class_weights: tuple[Annotated[Weight, Field(gt=0)], ...] = ()
+    adaptation: Adaptation | None = None
 
 
 @dataclass(frozen=True)
@@ -76,16 +74,15 @@ class Published:
     """One version of one party's model."""
 
     manifest: Manifest
-    head: Head | None = None
     gate: Gate | None = None
     joint: Joint | None = None
 
     @staticmethod
     def load(manifest: Manifest, parts: Parts) -> "Published":
-        classes = len(manifest.classes)
-        head = Head.from_bytes(parts[manifest.head], classes) if manifest.head else None
-        gate = Gate.from_bytes(parts[manifest.gate], classes) if manifest.gate else None
-        return Published(manifest, head, gate, Joint.from_bytes(parts[manifest.joint]) if manifest.joint else None)
+        gate = Gate.from_bytes(parts[manifest.gate], len(manifest.classes)) if manifest.gate else None
+        joint = Joint.from_bytes(parts[manifest.joint]) if manifest.joint else None
+        model = Published(manifest, gate, joint)
+        return model if manifest.columns else upgrader("models:published")(model, parts)
 
     @staticmethod
     def at(manifest: str, parts: Parts) -> "Published":
@@ -94,19 +91,31 @@ class Published:
 
     @property
     def bases(self) -> list[str]:
-        """Its own base, and those that its gate, head or joint model reads."""
-        read = self.gate.bases if self.gate else [source.base for source in self.head.sources] if self.head else []
-        return list(dict.fromkeys([self.manifest.base, *read, *(self.joint.bases if self.joint else ())]))
+        """Its own base, and those that its gate or joint model reads."""
+        read = [base for reader in (self.gate, self.joint) if reader for base in reader.bases]
+        return list(dict.fromkeys([self.manifest.base, *read]))
 
     @property
     def scoring_parts(self) -> set[str]:
-        return {self.manifest.head, self.manifest.gate, self.manifest.joint, *self.bases} - {""}
+        """What a model file holds of it."""
+        return {self.manifest.columns, self.manifest.gate, self.manifest.joint, *self.bases} - {""}
 
     @property
     def parts(self) -> set[str]:
         manifest = self.manifest
-        proposed = manifest.proposal, manifest.proposed_base
-        return {manifest.digest, manifest.sketch, manifest.summary, *proposed, *self.scoring_parts} - {""}
+        return {manifest.digest, manifest.sketch, manifest.proposal, manifest.proposed_base, *self.scoring_parts} - {""}
+
+    # `hmr_common.upgrade` overrides these three.
+
+    def column_facts(self, schema: Schema, parts: Parts) -> ColumnFacts:
+        return ColumnFacts.from_bytes(parts[self.manifest.columns], "a model's columns").checked(schema)
+
+    def corrected(self, scores: Matrix, features: Callable[[tuple[Feed, ...]], Matrix]) -> Matrix:
+        """Give the party's own scores, from its base's."""
+        return scores
+
+    def site_formula(self, models: Sequence["Published"], schema: Schema) -> SiteFormula:
+        return SiteFormula([model.manifest for model in models], schema)
 
 
 def mixing_of(models: Sequence[Published]) -> tuple[float, ...] | None:
@@ -121,3 +130,10 @@ def mixing_of(models: Sequence[Published]) -> tuple[float, ...] | None:
 def with_the_joint_model(models: Sequence[Published]) -> Published | None:
     """Each party that saw the last round has it. Processors may differ in the last digit, so the largest decides."""
     return max((model for model in models if model.joint), key=lambda model: model.manifest.rows, default=None)
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> type:
+        """Stored pickles look here for classes that are gone."""
+        return upgrader("pickles:class_in_parts")(name)

@@ -19,7 +19,7 @@ def deliver(path: Path, content: bytes, owner_only: bool = False) -> None:
     if path.exists() and (earlier := files.read(path)) != content:
         name = f"{path.stem}-{_version_of(path)}"
         kept = files.owner_only_folder(path.parent / VERSIONS_FOLDER) / f"{name}.hmr"
-        # Two models can share a number, as when an earlier release used it twice or a partial model was mended.
+        # Two models can share a number, as when a partial model was mended.
         if kept.exists() and files.read(kept) != earlier:
             kept = kept.with_stem(f"{name}-{digest(earlier)[:8]}")
         files.write(kept, earlier, owner_only)

@@ -171,7 +171,7 @@ class RelayLink:
             outgoing.put(pb.Frame(serves=self._own_server is not None))
             failure: HmrError = Unreachable(f"{self._whom} has stopped")
             try:
-                with rpc.calling(self._whom, may_be_older=True):
+                with rpc.calling(self._whom):
                     for frame in stub.Attach(_until_none(outgoing)):
                         loop.call_soon_threadsafe(self._receive, frame, outgoing)
             except HmrError as error:

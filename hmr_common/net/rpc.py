@@ -77,15 +77,13 @@ def connect(address: str, name: str, authority: str, credentials: Credentials | 
 
 
 @contextmanager
-def calling(whom: str, may_be_older: bool = False) -> Iterator[None]:
-    """Turn statuses into errors. `may_be_older` is for a service that the first release lacks."""
+def calling(whom: str) -> Iterator[None]:
+    """Turn statuses into errors."""
     try:
         yield
     except grpc.RpcError as error:
         code, details = error.code(), str(error.details())[:400]
         details = "".join(character if character.isprintable() else " " for character in details)
-        if code == grpc.StatusCode.UNIMPLEMENTED and may_be_older:
-            raise Refused(f"{whom} is missing, as the release there has none; HMR must be upgraded there") from None
         kind = next((kind for kind, its_code in _CODES.items() if its_code == code), Unreachable)
         if kind is Throttled and "message larger than max" in details:
             kind = Refused

@@ -3,12 +3,11 @@
 The .proto file documents each field. A test holds the two to the same names.
 """
 
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Literal, Protocol
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from hmr_common import limits
-from hmr_common.formats import Since
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.protocol.tasks import TaskKind
 from hmr_common.records import Record, digest
@@ -41,7 +40,7 @@ class Version(Record):
 
 class Totals(Record):
     sums: tuple[Finite, ...] = ()
-    contributors: Annotated[tuple[Short, ...], Since(3)] = ()
+    contributors: tuple[Short, ...] = ()
 
 
 class Task(Record):
@@ -52,18 +51,17 @@ class Task(Record):
     attempt: Count = 0
     budget_left: Count = 0
     totals: tuple[Totals, ...] = ()
-    departed: Annotated[tuple[Short, ...], Since(2)] = ()
-    withdrawn: Annotated[tuple[Short, ...], Since(2)] = ()
-    revision: Annotated[Count, Since(3)] = 0
+    departed: tuple[Short, ...] = ()
+    withdrawn: tuple[Short, ...] = ()
 
 
 class HeldBack(Record):
     rows: Count
     combined_right: Count
     own_right: Count
-    noise: Annotated[Finite, Since(2)] = Field(default=0.0, ge=0, le=1e12)
-    commonest: Annotated[tuple[Finite, ...], Since(4)] = Field(default=(), max_length=8)
-    others: Annotated[tuple[Finite, ...], Since(4)] = Field(default=(), max_length=8)
+    noise: Finite = Field(default=0.0, ge=0, le=1e12)
+    commonest: tuple[Finite, ...] = Field(default=(), max_length=8)
+    others: tuple[Finite, ...] = Field(default=(), max_length=8)
 
 
 class LogHead(Record):
@@ -106,7 +104,7 @@ class SyncRequest(Record):
     bytes_sent: Count = 0
     report: Report | None = None
     wait: bool = False
-    revision: Count = 0
+    protocol: Count = 0
     instance: Short = ""
     rivals: tuple[Short, ...] = Field(default=(), max_length=MOST_RIVALS)
     spending: Spending | None = None
@@ -124,7 +122,7 @@ class Member(Record):
     tls_name: Short = ""
     rows: Count = 0
     present: bool = False
-    release: Annotated[Short, Since(3)] = ""
+    release: Short = ""
 
 
 class Board(Record):
@@ -134,9 +132,9 @@ class Board(Record):
     revoked: tuple[Short, ...] = ()
     task: Task | None = None
     finished: bool = False
-    revision: Count = 0
+    protocol: Count = 0
     rivals: tuple[Short, ...] = Field(default=(), max_length=MOST_RIVALS)
-    lodged: Spending | None = None
+    lodged: Spending = Spending()
     progress: Progress | None = None
     ask_again: bool = False
     next_version: Count = 0
@@ -258,10 +256,6 @@ class MaskedFigures(Record):
     content: Annotated[str, Field(pattern=r"^[0-9a-f]*$")]
 
 
-# Fields that a tally stored by an earlier release may have. Each gave a small party's labels away.
-_RETIRED = {"alone_right", "site_right", "commonest", "commonest_rows", "measured_rows", "bands"}
-
-
 class Tally(Record):
     learner: Short
     rows_sent: Count
@@ -275,25 +269,20 @@ class Tally(Record):
     balanced_final: float | None = None
     confusion: tuple[Cell, ...] = ()
     stale: tuple[Short, ...] = ()
-    rows_sent_all_runs: Annotated[Count | None, Since(2)] = None
-    held_back_groups: Annotated[int | None, Since(3)] = Field(default=None, ge=1, lt=2**62)
-    measurements: Annotated[tuple[Measurement, ...], Since(3)] = Field(default=(), max_length=4 * limits.PARTIES)
-    came_trained: Annotated[bool, Since(3)] = False
-    earlier_version: Annotated[Count, Since(3)] = 0
-    bases: Annotated[Count, Since(3)] = 0
-    gates: Annotated[Count, Since(3)] = 0
-    joint_end: Annotated[JointEnd, Since(3)] = ""
-    left: Annotated[tuple[Short, ...], Since(2)] = Field(default=(), max_length=200)
-    findings: Annotated[tuple[Finding, ...], Since(4)] = Field(default=(), max_length=2)
-    harm: Annotated[float, Since(4)] = Field(default=0.0, ge=0, le=1)
-    right: Annotated[dict[Short, Count], Since(4)] = Field(default_factory=dict, max_length=4)
-    pledge: Annotated[Pledge | None, Since(4)] = None
-    share: Annotated[MaskedFigures | None, Since(4)] = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _without_retired_fields(cls, fields: Any) -> Any:
-        return {key: value for key, value in fields.items() if key not in _RETIRED} if type(fields) is dict else fields
+    rows_sent_all_runs: Count | None = None
+    held_back_groups: int | None = Field(default=None, ge=1, lt=2**62)
+    measurements: tuple[Measurement, ...] = Field(default=(), max_length=4 * limits.PARTIES)
+    came_trained: bool = False
+    earlier_version: Count = 0
+    bases: Count = 0
+    gates: Count = 0
+    joint_end: JointEnd = ""
+    left: tuple[Short, ...] = Field(default=(), max_length=200)
+    findings: tuple[Finding, ...] = Field(default=(), max_length=2)
+    harm: float = Field(default=0.0, ge=0, le=1)
+    right: dict[Short, Count] = Field(default_factory=dict, max_length=4)
+    pledge: Pledge | None = None
+    share: MaskedFigures | None = None
 
 
 class Mark(Record):
@@ -336,15 +325,15 @@ class Status(Record):
     bytes_sent: Count
     marks: tuple[Mark, ...]
     flows: tuple[Flow, ...]
-    grants: Annotated[dict[str, Count], Since(2)] = Field(default_factory=dict)
-    lost: Annotated[Count, Since(2)] = 0
-    earlier_models: Annotated[Count, Since(2)] = 0
-    changes: Annotated[Changes | None, Since(2)] = None
-    release: Annotated[Short, Since(3)] = ""
-    silent: Annotated[tuple[Short, ...], Since(3)] = ()
-    dropped: Annotated[tuple[Short, ...], Since(3)] = ()
-    promise: Annotated[Finite | None, Since(3)] = None
-    joint_rounds: Annotated[Count, Since(3)] = 0
+    grants: dict[str, Count] = Field(default_factory=dict)
+    lost: Count = 0
+    earlier_models: Count = 0
+    changes: Changes | None = None
+    release: Short = ""
+    silent: tuple[Short, ...] = ()
+    dropped: tuple[Short, ...] = ()
+    promise: Finite | None = None
+    joint_rounds: Count = 0
 
     @property
     def final_versions(self) -> tuple[Version, ...]:

@@ -5,18 +5,14 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from hmr_common.errors import InputError, listing
-from hmr_common.formats import Since
 from hmr_common.protocol.strategies import PRIVATE, STRATEGIES, Outline
-from hmr_common.protocol.tasks import TaskKind
 from hmr_common.records import Record
 from hmr_common.settings import Epsilon, Finite, Policy
 
 
 def _known_strategy(name: str) -> str:
     if name not in STRATEGIES:
-        raise ValueError(
-            f"this HMR has no strategy {name!r}; it has {listing(STRATEGIES)}, and a later release may have more"
-        )
+        raise ValueError(f"this HMR has no strategy {name!r}; it has {listing(STRATEGIES)}")
     return name
 
 
@@ -26,19 +22,23 @@ class RunSettings(Record):
     strategy: Annotated[str, AfterValidator(_known_strategy)] = "tuned"
     budget: int = Field(default=50, ge=0, le=1_000_000)
     seed: int = Field(default=0, ge=0, lt=2**63)
-    summaries: bool = False
     holdout: float = Field(default=0.2, ge=0, le=0.9)
     deadline: Finite = Field(default=600.0, gt=0)
     start_deadline: Finite = Field(default=86_400.0, gt=0)
-    private: Annotated[bool, Since(2)] = False
-    epsilon: Annotated[Epsilon | None, Since(2)] = None
+    private: bool = False
+    epsilon: Epsilon | None = None
     # Whether the first row waits for sums that say that the exchange will pay. So it does if no budget is given.
-    appraise: Annotated[bool, Since(3)] = False
-    joint: Annotated[bool, Since(3)] = False
+    appraise: bool = False
+    joint: bool = False
 
     @property
     def outline(self) -> Outline:
         return PRIVATE if self.private else STRATEGIES[self.strategy]
+
+    @property
+    def method(self) -> str:
+        """The folder of `hmr_party.methods` that the parties go by."""
+        return "joint" if self.joint and not self.private else self.outline.method
 
     def privacy_for(self, policy: Policy) -> tuple[float, float]:
         """The epsilon and delta of a party with that policy, in a private run."""
@@ -74,17 +74,9 @@ class RunSettings(Record):
         if self.private and self.epsilon is None:
             raise ValueError("a private run needs `epsilon`, as in --private --epsilon 3; less is more private")
         if self.epsilon is not None and not self.private:
-            raise ValueError("a run's `epsilon` goes with --private; for noised summaries alone, put it in a `policy`")
-        if self.private and (self.budget or self.summaries):
-            what = "a `budget` above 0" if self.budget else "`summaries`"
-            raise ValueError(f"{what} would break a private run's guarantee; leave it out")
-        return self
-
-    @model_validator(mode="after")
-    def _summaries_are_of_use(self) -> Self:
-        if self.summaries and not STRATEGIES[self.strategy].has(TaskKind.SUMMARISE):
-            able = [name for name, outline in STRATEGIES.items() if outline.has(TaskKind.SUMMARISE)]
-            raise ValueError(f"summaries need strategy {listing(able)}")
+            raise ValueError("a run's `epsilon` goes with --private")
+        if self.private and self.budget:
+            raise ValueError("a `budget` above 0 would break a private run's guarantee; leave it out")
         return self
 
     @model_validator(mode="after")

@@ -1,7 +1,7 @@
 """Every kind of task: who gets it, what the scheduler does with the reports, and what a missing report means.
 
 `hmr_server.core` goes by this table to open and close a task, and a party goes by it to know how far the run has got.
-To add a kind, give it a line here, name it in an `Outline` or return it from a phase, and give a strategy its `Step`.
+To add a kind, give it a line here, name it in an `Outline` or return it from a phase, and give a method its handler.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,7 +27,6 @@ class TaskKind(StrEnum):
     TRAIN = "train"
     MEASURE = "measure"
     SKETCH = "sketch"
-    SUMMARISE = "summarise"
     ADAPT = "adapt"
     WEIGH = "weigh"
     MIX = "mix"
@@ -78,7 +77,6 @@ class TaskRule:
     audience: Audience = Audience.ALL
     adds: Adds = Adds.NOTHING
     absence: Absence = Absence.GOES_ON
-    revision: int = 0  # of the protocol: the one that brought it
     again: Callable[[Rounds], bool] = lambda rounds: False  # whether it has another round
 
 
@@ -89,24 +87,22 @@ TASKS = {
     TaskKind.AGREE: TaskRule(Phase.START, "Agreeing on the data", absence=Absence.FAILS),
     TaskKind.TRAIN: TaskRule(Phase.START, "Training the parties' own models", absence=Absence.FAILS),
     TaskKind.MEASURE: TaskRule(Phase.OPENING, "Measuring accuracy", adds=Adds.HELD_BACK),
-    TaskKind.SKETCH: TaskRule(Phase.OPENING, "Sketching the columns", revision=1),
-    TaskKind.SUMMARISE: TaskRule(Phase.OPENING, "Summarising classes"),
+    TaskKind.SKETCH: TaskRule(Phase.OPENING, "Sketching the columns"),
     TaskKind.ADAPT: TaskRule(Phase.OPENING, "Fitting gates"),
     TaskKind.WEIGH: TaskRule(
         Phase.OPENING,
         "Weighing the gates",
         adds=Adds.SUMS,
         absence=Absence.BEGINS_AGAIN,
-        revision=1,
         again=lambda rounds: len(rounds) < _WEIGHING_ROUNDS,
     ),
-    TaskKind.MIX: TaskRule(Phase.OPENING, "Weighing the gates", revision=1),
-    TaskKind.JOINT: TaskRule(Phase.OPENING, "Training the joint model", absence=Absence.WAITS, revision=2),
-    TaskKind.APPRAISE: TaskRule(Phase.EXCHANGE, "Asking whether examples would pay", adds=Adds.SUMS, revision=2),
+    TaskKind.MIX: TaskRule(Phase.OPENING, "Weighing the gates"),
+    TaskKind.JOINT: TaskRule(Phase.OPENING, "Training the joint model", absence=Absence.WAITS),
+    TaskKind.APPRAISE: TaskRule(Phase.EXCHANGE, "Asking whether examples would pay", adds=Adds.SUMS),
     TaskKind.TURN: TaskRule(Phase.EXCHANGE, _EXCHANGING, Audience.SENDER),
     TaskKind.LEARN: TaskRule(Phase.EXCHANGE, _EXCHANGING, Audience.LEARNERS),
-    TaskKind.JUDGE: TaskRule(Phase.EXCHANGE, _EXCHANGING, adds=Adds.SUMS, revision=1),
-    TaskKind.ADOPT: TaskRule(Phase.EXCHANGE, _EXCHANGING, Audience.PROPOSERS, revision=1),
+    TaskKind.JUDGE: TaskRule(Phase.EXCHANGE, _EXCHANGING, adds=Adds.SUMS),
+    TaskKind.ADOPT: TaskRule(Phase.EXCHANGE, _EXCHANGING, Audience.PROPOSERS),
     TaskKind.SETTLE: TaskRule(Phase.EXCHANGE, _EXCHANGING),
     TaskKind.FINISH: TaskRule(Phase.ENDING, "Finishing", adds=Adds.HELD_BACK),
     TaskKind.COLLECT: TaskRule(Phase.ENDING, "Finishing"),

@@ -3,13 +3,13 @@
 import json
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from hmr_common.errors import InputError
-from hmr_common.formats import check_format
+from hmr_common.formats import Format, upgrader
 from hmr_common.storage.mounts import check_local
 
 _VALUES = "CREATE TABLE IF NOT EXISTS kept (key TEXT PRIMARY KEY, value TEXT NOT NULL);"
@@ -18,11 +18,10 @@ _VALUES = "CREATE TABLE IF NOT EXISTS kept (key TEXT PRIMARY KEY, value TEXT NOT
 class Database:
     """Safe to share between threads. Transactions nest, and the outermost one commits.
 
-    `tables` makes format 1, and each of `migrations` the next format. A new file goes through them all, so it is
-    the same as an old one that was migrated. They commit together: a crash leaves the file as it was.
+    A file of an earlier format is upgraded as it is opened, in one transaction, so a crash leaves it as it was.
     """
 
-    def __init__(self, path: Path, tables: str, migrations: Sequence["Migration"], create: bool = True) -> None:
+    def __init__(self, path: Path, tables: str, form: Format, create: bool = True) -> None:
         if not create and not path.is_file():
             raise InputError(f"{path} is missing")
         check_local(path.parent)
@@ -34,26 +33,26 @@ class Database:
         try:
             found = self.query("PRAGMA user_version")[0][0]
             if found or not create:
-                check_format(found, len(migrations) + 1, path)
+                form.check(found, path)
             # On macOS only fullfsync makes a commit outlast a power cut. Elsewhere it does nothing.
             self._connection.executescript("PRAGMA fullfsync=ON; PRAGMA checkpoint_fullfsync=ON")
             # secure_delete zeroes freed pages, so that an erased example is gone from the file.
             self._connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON")
             if not found:
-                self._connection.executescript(f"BEGIN; {_VALUES} {tables} PRAGMA user_version=1; COMMIT;")
-            if found <= len(migrations):
-                self._migrate(migrations)
+                self._connection.executescript(f"BEGIN; {_VALUES} {tables} PRAGMA user_version={form.latest}; COMMIT;")
+            elif found < form.latest:
+                self._upgrade(form)
         except sqlite3.OperationalError:
             raise
         except sqlite3.DatabaseError as error:
             raise InputError(f"{path} is damaged: {error}") from None
 
-    def _migrate(self, migrations: Sequence["Migration"]) -> None:
+    def _upgrade(self, form: Format) -> None:
         with self.transaction():
             found = self.query("PRAGMA user_version")[0][0]  # again: another process may have been first
-            for migration in migrations[found - 1 :]:
-                migration(self)
-            self.query(f"PRAGMA user_version={len(migrations) + 1}")
+            if found < form.latest and form.upgrade:
+                upgrader(form.upgrade)(self, found)
+            self.query(f"PRAGMA user_version={form.latest}")
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -88,10 +87,3 @@ class Database:
     def close(self) -> None:
         with self.lock:
             self._connection.close()
-
-
-Migration = Callable[[Database], None]
-
-
-def only_adds_values(database: Database) -> None:
-    """The migration to a format with the same tables, whose JSON an earlier release would not understand."""

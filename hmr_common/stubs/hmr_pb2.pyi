@@ -87,7 +87,6 @@ class RunSettings(_message.Message):
     STRATEGY_FIELD_NUMBER: _builtins.int
     BUDGET_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
-    SUMMARIES_FIELD_NUMBER: _builtins.int
     HOLDOUT_FIELD_NUMBER: _builtins.int
     DEADLINE_FIELD_NUMBER: _builtins.int
     START_DEADLINE_FIELD_NUMBER: _builtins.int
@@ -99,7 +98,6 @@ class RunSettings(_message.Message):
     """"paper" or "tuned" """
     budget: _builtins.int
     seed: _builtins.int
-    summaries: _builtins.bool
     holdout: _builtins.float
     """the share of its rows that each party holds back"""
     deadline: _builtins.float
@@ -120,7 +118,6 @@ class RunSettings(_message.Message):
         strategy: _builtins.str = ...,
         budget: _builtins.int = ...,
         seed: _builtins.int = ...,
-        summaries: _builtins.bool = ...,
         holdout: _builtins.float = ...,
         deadline: _builtins.float = ...,
         start_deadline: _builtins.float = ...,
@@ -131,7 +128,7 @@ class RunSettings(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "epsilon", b"epsilon"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "appraise", b"appraise", "budget", b"budget", "deadline", b"deadline", "epsilon", b"epsilon", "holdout", b"holdout", "joint", b"joint", "private", b"private", "seed", b"seed", "start_deadline", b"start_deadline", "strategy", b"strategy", "summaries", b"summaries"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon", "appraise", b"appraise", "budget", b"budget", "deadline", b"deadline", "epsilon", b"epsilon", "holdout", b"holdout", "joint", b"joint", "private", b"private", "seed", b"seed", "start_deadline", b"start_deadline", "strategy", b"strategy"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__epsilon: _TypeAlias = _typing.Literal["epsilon"]  # noqa: Y015
     _WhichOneofArgType__epsilon: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon"]  # noqa: Y015
@@ -206,7 +203,6 @@ class Task(_message.Message):
     TOTALS_FIELD_NUMBER: _builtins.int
     DEPARTED_FIELD_NUMBER: _builtins.int
     WITHDRAWN_FIELD_NUMBER: _builtins.int
-    REVISION_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """rises by one a task; a turn's number is its task's"""
     kind: _builtins.str
@@ -216,8 +212,6 @@ class Task(_message.Message):
     attempt: _builtins.int
     """turns that this party has spent searching since then"""
     budget_left: _builtins.int
-    revision: _builtins.int
-    """of the protocol: what all the parties spoke when the run opened"""
     @_builtins.property
     def versions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Version]:
         """the models to work with"""
@@ -244,11 +238,10 @@ class Task(_message.Message):
         totals: _abc.Iterable[Global___Totals] | None = ...,
         departed: _abc.Iterable[_builtins.str] | None = ...,
         withdrawn: _abc.Iterable[_builtins.str] | None = ...,
-        revision: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "budget_left", b"budget_left", "departed", b"departed", "epoch", b"epoch", "kind", b"kind", "number", b"number", "revision", b"revision", "totals", b"totals", "versions", b"versions", "withdrawn", b"withdrawn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "budget_left", b"budget_left", "departed", b"departed", "epoch", b"epoch", "kind", b"kind", "number", b"number", "totals", b"totals", "versions", b"versions", "withdrawn", b"withdrawn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -458,7 +451,7 @@ class SyncRequest(_message.Message):
     BYTES_SENT_FIELD_NUMBER: _builtins.int
     REPORT_FIELD_NUMBER: _builtins.int
     WAIT_FIELD_NUMBER: _builtins.int
-    REVISION_FIELD_NUMBER: _builtins.int
+    PROTOCOL_FIELD_NUMBER: _builtins.int
     INSTANCE_FIELD_NUMBER: _builtins.int
     RIVALS_FIELD_NUMBER: _builtins.int
     SPENDING_FIELD_NUMBER: _builtins.int
@@ -476,14 +469,14 @@ class SyncRequest(_message.Message):
     bytes_sent: _builtins.int
     wait: _builtins.bool
     """hold the reply for a few seconds, until there is a task"""
-    revision: _builtins.int
-    """of the protocol, as this party speaks it; the first release sends none"""
+    protocol: _builtins.int
+    """the number of the one that this party speaks; the scheduler refuses any but its own"""
     instance: _builtins.str
     """random, for each start of the party's process"""
     start_over: _builtins.bool
     """the party has recovered, and has lost too much of this run to go on with it"""
     release: _builtins.str
-    """of HMR, such as 1.1.0; empty from the releases before that"""
+    """of HMR, such as 1.2.0"""
     last_model: _builtins.int
     """the highest version of the combined model that the party has written"""
     joint_rounds: _builtins.int
@@ -516,7 +509,7 @@ class SyncRequest(_message.Message):
         bytes_sent: _builtins.int = ...,
         report: Global___Report | None = ...,
         wait: _builtins.bool = ...,
-        revision: _builtins.int = ...,
+        protocol: _builtins.int = ...,
         instance: _builtins.str = ...,
         rivals: _abc.Iterable[_builtins.str] | None = ...,
         spending: Global___Spending | None = ...,
@@ -529,7 +522,7 @@ class SyncRequest(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["checked", b"checked", "log", b"log", "progress", b"progress", "report", b"report", "spending", b"spending"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "bytes_sent", b"bytes_sent", "checked", b"checked", "instance", b"instance", "joint_rounds", b"joint_rounds", "last_model", b"last_model", "log", b"log", "progress", b"progress", "release", b"release", "report", b"report", "revision", b"revision", "rivals", b"rivals", "rows", b"rows", "run", b"run", "spending", b"spending", "start_over", b"start_over", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "bytes_sent", b"bytes_sent", "checked", b"checked", "instance", b"instance", "joint_rounds", b"joint_rounds", "last_model", b"last_model", "log", b"log", "progress", b"progress", "protocol", b"protocol", "release", b"release", "report", b"report", "rivals", b"rivals", "rows", b"rows", "run", b"run", "spending", b"spending", "start_over", b"start_over", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -580,7 +573,7 @@ class Board(_message.Message):
     REVOKED_FIELD_NUMBER: _builtins.int
     TASK_FIELD_NUMBER: _builtins.int
     FINISHED_FIELD_NUMBER: _builtins.int
-    REVISION_FIELD_NUMBER: _builtins.int
+    PROTOCOL_FIELD_NUMBER: _builtins.int
     RIVALS_FIELD_NUMBER: _builtins.int
     LODGED_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
@@ -590,8 +583,8 @@ class Board(_message.Message):
     EARLIER_MODELS_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     finished: _builtins.bool
-    revision: _builtins.int
-    """of the protocol, as the scheduler speaks it"""
+    protocol: _builtins.int
+    """the number of the one that the scheduler speaks"""
     ask_again: _builtins.bool
     """the request was not taken, as `checked` is not the head in `lodged`"""
     next_version: _builtins.int
@@ -635,7 +628,7 @@ class Board(_message.Message):
         revoked: _abc.Iterable[_builtins.str] | None = ...,
         task: Global___Task | None = ...,
         finished: _builtins.bool = ...,
-        revision: _builtins.int = ...,
+        protocol: _builtins.int = ...,
         rivals: _abc.Iterable[_builtins.str] | None = ...,
         lodged: Global___Spending | None = ...,
         progress: Global___Progress | None = ...,
@@ -646,7 +639,7 @@ class Board(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lodged", b"lodged", "progress", b"progress", "settings", b"settings", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ask_again", b"ask_again", "earlier_models", b"earlier_models", "finished", b"finished", "follows", b"follows", "lodged", b"lodged", "members", b"members", "next_version", b"next_version", "progress", b"progress", "revision", b"revision", "revoked", b"revoked", "rivals", b"rivals", "run", b"run", "settings", b"settings", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ask_again", b"ask_again", "earlier_models", b"earlier_models", "finished", b"finished", "follows", b"follows", "lodged", b"lodged", "members", b"members", "next_version", b"next_version", "progress", b"progress", "protocol", b"protocol", "revoked", b"revoked", "rivals", b"rivals", "run", b"run", "settings", b"settings", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -916,7 +909,7 @@ class Status(_message.Message):
     def flows(self) -> _containers.RepeatedCompositeFieldContainer[Global___Flow]: ...
     @_builtins.property
     def grants(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """the budget that each sender has spent; empty from the first release"""
+        """the budget that each sender has spent"""
 
     @_builtins.property
     def changes(self) -> Global___Changes:
@@ -1147,9 +1140,7 @@ class ColumnProfile(_message.Message):
         """public categories from the party's settings"""
 
     @_builtins.property
-    def notation(self) -> Global___Notation:
-        """absent from a release that knows of none"""
-
+    def notation(self) -> Global___Notation: ...
     @_builtins.property
     def recode(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """the map of categories from the party's settings"""
@@ -1319,11 +1310,8 @@ class Profile(_message.Message):
     COLUMNS_FIELD_NUMBER: _builtins.int
     IMAGE_FIELD_NUMBER: _builtins.int
     IMAGE_SIZE_FIXED_FIELD_NUMBER: _builtins.int
-    ALLOWS_SUMMARIES_FIELD_NUMBER: _builtins.int
-    PRIVATE_SUMMARIES_FIELD_NUMBER: _builtins.int
     TEXT_LABELS_FIELD_NUMBER: _builtins.int
     CODED_LABELS_FIELD_NUMBER: _builtins.int
-    EXACT_CELLS_FIELD_NUMBER: _builtins.int
     earlier_schema: _builtins.str
     """in an update, the JSON of the schema that the party worked with last"""
     private: _builtins.bool
@@ -1333,14 +1321,10 @@ class Profile(_message.Message):
     label: _builtins.str
     """the label column's name"""
     image_size_fixed: _builtins.bool
-    allows_summaries: _builtins.bool
-    private_summaries: _builtins.bool
     text_labels: _builtins.bool
     """the label column is typed as text, as Parquet can say"""
     coded_labels: _builtins.bool
     """the party's settings declare the label to be text"""
-    exact_cells: _builtins.bool
-    """the party acts on fields 60 to 66 of ColumnProfile, and on coded_labels"""
     @_builtins.property
     def encoder(self) -> Global___EncoderSpec: ...
     @_builtins.property
@@ -1372,15 +1356,12 @@ class Profile(_message.Message):
         columns: _abc.Iterable[Global___ColumnProfile] | None = ...,
         image: Global___ImageShape | None = ...,
         image_size_fixed: _builtins.bool = ...,
-        allows_summaries: _builtins.bool = ...,
-        private_summaries: _builtins.bool = ...,
         text_labels: _builtins.bool = ...,
         coded_labels: _builtins.bool = ...,
-        exact_cells: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "image", b"image"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "allows_summaries", b"allows_summaries", "classes", b"classes", "coded_labels", b"coded_labels", "columns", b"columns", "earlier_schema", b"earlier_schema", "encoder", b"encoder", "exact_cells", b"exact_cells", "image", b"image", "image_size_fixed", b"image_size_fixed", "label", b"label", "layout", b"layout", "party", b"party", "private", b"private", "private_summaries", b"private_summaries", "rows", b"rows", "text_labels", b"text_labels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "classes", b"classes", "coded_labels", b"coded_labels", "columns", b"columns", "earlier_schema", b"earlier_schema", "encoder", b"encoder", "image", b"image", "image_size_fixed", b"image_size_fixed", "label", b"label", "layout", b"layout", "party", b"party", "private", b"private", "rows", b"rows", "text_labels", b"text_labels"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1828,7 +1809,7 @@ Global___Pledge: _TypeAlias = Pledge  # noqa: Y015
 
 @_typing.final
 class MaskedFigures(_message.Message):
-    """a party's share of those totals, with noise; hmr_party/modes/ordinary/totalling.py lays it out"""
+    """a party's share of those totals, with noise; hmr_party/held_back/totalling.py lays it out"""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1914,6 +1895,7 @@ class Tally(_message.Message):
     rows_received: _builtins.int
     rows_in_model: _builtins.int
     summary_classes: _builtins.int
+    """0, unless its log shows class summaries in this run"""
     epsilon: _builtins.float
     delta: _builtins.float
     balanced_own: _builtins.float

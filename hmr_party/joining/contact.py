@@ -13,7 +13,7 @@ import secrets
 from pathlib import Path
 
 from hmr_common import logs
-from hmr_common.errors import HmrError, Unreachable
+from hmr_common.errors import HmrError, InputError, Unreachable
 from hmr_common.protocol.messages import (
     Board,
     Confirmation,
@@ -24,7 +24,7 @@ from hmr_common.protocol.messages import (
     Status,
     SyncRequest,
 )
-from hmr_common.protocol.revisions import REVISION
+from hmr_common.protocol.version import PROTOCOL, mismatch
 from hmr_party.state.disclosure_log import DisclosureLog
 from hmr_party.state.stores import PartyStore, RunStore
 
@@ -44,15 +44,15 @@ class Contact:
 
     def beat(self, link: SchedulerLink) -> None:
         """Show that this process is alive. It may be called from another thread, while a task is being done."""
-        self._rivals = link.sync(SyncRequest(instance=self._instance, rivals=self._rivals, revision=REVISION)).rivals
+        self._rivals = link.sync(SyncRequest(instance=self._instance, rivals=self._rivals, protocol=PROTOCOL)).rivals
 
     def sync(self, request: SyncRequest) -> Board:
         self._last = request
         for _ in range(_TRIES):
             board = self._link.sync(self._completed(request))
             self._rivals = board.rivals
-            if board.lodged is None:  # a scheduler of the first release
-                return board
+            if reason := mismatch(self._kept.name, PROTOCOL, board.protocol):
+                raise InputError(reason)
             self._check(board, board.lodged)
             if board.progress and board.progress != self._kept.progress:
                 self._kept.progress = board.progress
@@ -63,6 +63,7 @@ class Contact:
     def _completed(self, request: SyncRequest) -> SyncRequest:
         spending = self._log.spending()
         return request.but(
+            protocol=PROTOCOL,
             log=spending.head,
             spending=spending,
             checked=self._checked,

@@ -14,6 +14,7 @@ T = TypeVar("T")
 class Roster:
     def __init__(self, me: str, connect: Callable[[Member], PeerLink]) -> None:
         self.members: Sequence[Member] = ()  # as on the last board, the party itself included
+        self.is_patient = True  # once the run has ended, nobody is waited for
         self._me, self._connect = me, connect
         self._links: dict[tuple[str, str], PeerLink] = {}
         self._failures: Counter[str] = Counter()
@@ -26,7 +27,7 @@ class Roster:
             self._links[key] = self._connect(member)
         return self._links[key]
 
-    def gather(self, what: str, own: T | None, ask: Callable[[str], T], patient: bool = True) -> dict[str, T]:
+    def gather(self, what: str, own: T | None, ask: Callable[[str], T]) -> dict[str, T]:
         """`own`, and each present peer's answer, in the roster's order.
 
         A peer that does not answer gets a little time: this raises Unreachable a few times before it leaves one out.
@@ -40,6 +41,6 @@ class Roster:
                     found[member.name] = ask(member.name)
                 except (Unreachable, Refused):
                     self._failures[what] += 1
-                    if patient and self._failures[what] <= _TRIES:
+                    if self.is_patient and self._failures[what] <= _TRIES:
                         raise Unreachable(f"party {member.name!r} has not shared {what}") from None
         return found

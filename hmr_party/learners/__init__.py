@@ -1,1 +1,1 @@
-"""Models that a party can train, calibrate and export. `catalogue` lists them."""
+"""The built-in models, which a party can train, calibrate and export. `catalogue` lists them."""

@@ -115,7 +115,7 @@ def rare_categories(columns: Sequence[str], subject: str = "") -> CannotExport:
 class Learner(ABC):
     """A party's own model while it can still learn. What `emit` adds to a graph gives the same as `scores`.
 
-    Checkpoints are pickles of these, so the modules, classes and attributes of this package keep their names.
+    Checkpoints are pickles of these. So attributes keep their names, and a class that moves is mapped in `upgrade`.
     """
 
     name: str
@@ -168,7 +168,7 @@ class Learner(ABC):
         """
         return None
 
-    def taught(self, data: Labelled, weights: Array, rng: np.random.Generator) -> "Learner | None":
+    def retrained(self, data: Labelled, weights: Array, rng: np.random.Generator) -> "Learner | None":
         """A copy trained on its own rows followed by others, if that is quick, and `out_of_bag` can still judge it."""
         return None
 

@@ -149,7 +149,7 @@ class Blend(Classical):
             return None
         return self.model.mixed(trees, self._linear_copies.scores(x, folds))
 
-    def taught(self, data: Labelled, weights: Array, rng: np.random.Generator) -> "Blend | None":
+    def retrained(self, data: Labelled, weights: Array, rng: np.random.Generator) -> "Blend | None":
         """Only the forest can bend around a few rows."""
         if self._forest_copies or not self._share:
             return None

@@ -53,7 +53,7 @@ class Forest(Classical):
         changes = {} if "max_features" in self.setup.settings.options else {"max_features": tried}
         return self.fit(x, y, seed_from(rng), weights, **changes)
 
-    def taught(self, data: Labelled, weights: Array, rng: np.random.Generator) -> "Forest":
+    def retrained(self, data: Labelled, weights: Array, rng: np.random.Generator) -> "Forest":
         taught = copy.copy(self)
         taught.model = self.fit_again(self.view(data.rows), data.y, weights, rng)
         return taught

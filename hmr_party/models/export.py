@@ -10,10 +10,12 @@ from hmr_common import limits
 from hmr_common.errors import HmrError, Refused, listing
 from hmr_common.graphs.inspection import graphs
 from hmr_common.graphs.runtime import EMBEDDING, SCORES, LocalRuntime
+from hmr_common.kinds.base import scales_of
 from hmr_common.records import digest
 from hmr_common.rows import PIXELS, TEXTS, Array, Labelled, Rows
+from hmr_common.scales import Scales
+from hmr_party.importers.raw import RawColumns
 from hmr_party.learners.base import CannotExport, Learner, rare_categories
-from hmr_party.learners.raw import RawColumns
 from hmr_party.models import leak_scan
 from hmr_party.models.embedding import emit_embedding
 
@@ -29,6 +31,7 @@ _SCANNED_CELLS = 20_000_000
 class Base:
     content: bytes
     fields: dict[str, Any]  # for the manifest
+    scales: Scales | None
     holds_rows: bool = False
     notes: list[str] = field(default_factory=list)
     layout: str = ""  # a digest of all but its weights
@@ -103,7 +106,8 @@ def _export(learner: Learner, own: Labelled, everything: Rows, embed: bool, rng:
     # A party may let its own rows out, but never those that it was sent.
     if holds_rows and not (policy.rows_in_model and len(everything) == len(own)):
         raise CannotExport("it holds rows", "use a model that stores none, or allow the policy's `rows_in_model`")
-    return Base(content, fields, holds_rows, layout=_layout_of(model) if learner.changes_only_weights else "")
+    layout = _layout_of(model) if learner.changes_only_weights else ""
+    return Base(content, fields, scales_of(learner.view), holds_rows, layout=layout)
 
 
 def _layout_of(model: onnx.ModelProto) -> str:
@@ -119,7 +123,8 @@ def with_new_weights(learner: Learner, checked: str) -> Base | None:
     model = graph.finish({SCORES: learner.emit(graph)[0]})
     if _layout_of(model) != checked or not np.isfinite(learner.scores(learner.setup.kind.probe(1))).all():
         return None
-    return Base(model.SerializeToString(), {"learner": learner.name, "agreement": None}, layout=checked)
+    fields = {"learner": learner.name, "agreement": None}
+    return Base(model.SerializeToString(), fields, scales_of(learner.view), layout=checked)
 
 
 def reading_notes(learner: Learner, base: Base) -> list[str]:
@@ -166,7 +171,7 @@ def export_base(learner: Learner, own: Labelled, everything: Rows, embed: bool, 
         if not learner.supplied:
             raise HmrError(f"the {learner.name} model cannot be published: {reason}") from reason
         why, remedy = str(reason), reason.remedy or _PLAINER
-    from hmr_party.learners.stand_in import distil
+    from hmr_party.importers.stand_in import distil
 
     student, agreement = distil(learner, own, everything, rng)
     base = export_base(student, own, everything, embed, rng)
@@ -174,6 +179,5 @@ def export_base(learner: Learner, own: Labelled, everything: Rows, embed: bool, 
         f"{learner.name} is published as a stand-in, because {why}. The two agree on {agreement:.1%} of the rows set "
         f"aside to compare them. To publish the model itself, {remedy}"
     )
-    return Base(
-        base.content, base.fields | {"learner": f"{learner.name} (stand-in)", "agreement": agreement}, notes=[note]
-    )
+    fields = base.fields | {"learner": f"{learner.name} (stand-in)", "agreement": agreement}
+    return Base(base.content, fields, base.scales, notes=[note])

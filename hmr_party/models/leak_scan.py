@@ -7,9 +7,8 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from hmr_common.graphs.inspection import graphs, tensors
+from hmr_common.graphs.inspection import graphs, tensors, texts_compared
 from hmr_common.graphs.runtime import open_session
-from hmr_common.model.categories import _compared
 from hmr_common.rows import TEXTS, Array, Rows
 from hmr_common.schema import Schema
 
@@ -116,6 +115,6 @@ def rare_categories_in(
 
 def columns_compared_with(model: onnx.ModelProto, texts: set[str], schema: Schema) -> list[str]:
     """The text columns in which the model looks for any of `texts`."""
-    nodes = _compared(model.graph, len(schema.texts))
+    nodes = texts_compared(model.graph, len(schema.texts))
     places = {place for columns, spellings in nodes if spellings & texts for place in columns}
     return [schema.texts[place].name for place in sorted(places)]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 from hmr_common import limits, logs
@@ -27,6 +28,17 @@ class _RestsOnRefused(Refused):
     """The model itself has not failed, so it may come back as soon as that part does."""
 
 
+@dataclass(frozen=True)
+class _Fetching:
+    """One party's parts, each fetched when it is asked for."""
+
+    peers: "PeerModels"
+    owner: str
+
+    def __getitem__(self, part: str) -> bytes:
+        return self.peers.fetch(self.owner, part)
+
+
 class PeerModels:
     """Every model that it gives out matches its manifest and the schema, and has run on a probe.
 
@@ -40,7 +52,6 @@ class PeerModels:
         self.models: dict[str, Published] = {}
         self.stale: set[str] = set()
         self.earlier: dict[str, Published] = {}  # to fall back on, should the latest fail on real rows
-        self.patient = True
         self._introduced = False
         self._refused: dict[str, int] = {}  # manifests and parts, and the tasks until each is tried again
         self._refusals: Counter[str] = Counter()
@@ -58,7 +69,7 @@ class PeerModels:
                 model = Published.at(part, self._parts)
             except HmrError:
                 continue
-            if all(base in self._parts for base in model.bases):
+            if all(part in self._parts for part in model.scoring_parts):
                 self.models[party] = model
 
     def begin(self, task: Task) -> None:
@@ -85,7 +96,7 @@ class PeerModels:
             pass
         failure: HmrError = Unreachable(f"party {owner!r} is absent")
         for member in sorted(self.members, key=lambda member: member.name != owner):
-            if (member.present or (member.name == owner and not self.patient)) and member.name != self._me:
+            if (member.present or (member.name == owner and not self._roster.is_patient)) and member.name != self._me:
                 try:
                     if digest(content := self._roster.peer(member.name).get_part(part, most_bytes)) != part:
                         raise Refused("a part does not match its digest")
@@ -103,14 +114,13 @@ class PeerModels:
             raise Refused("the manifest is not that of this party and version")
         if manifest.adaptation:
             raise Refused("the manifest is that of a site.hmr, which is never published")
-        arrays = {
-            part: self.fetch(version.party, part) for part in (manifest.head, manifest.gate, manifest.joint) if part
-        }
-        model = Published.load(manifest, arrays)
+        parts = _Fetching(self, version.party)
+        model = Published.load(manifest, parts)
         if self.rests_on_refused(model):
             raise _RestsOnRefused("the model rests on a part that was refused")
         for base in set(model.bases) - {base for held in self.models.values() for base in held.bases}:
             self.fetch(version.party, base)
+        model.column_facts(self._schema, parts)
         self._probe.scores(model)
         if model.joint:
             self._probe.joint_logits(model)
@@ -152,22 +162,22 @@ class PeerModels:
         """The models that it holds, in the roster's order."""
         return [self.models[member.name] for member in self.members if member.name in self.models]
 
-    def extras(self, models: Sequence[Published], field: str, parse: Callable[[bytes], T]) -> dict[str, T]:
-        """By party, the part that each manifest names in that field, where it can be had and is sound."""
+    def sketches(self, models: Sequence[Published], parse: Callable[[bytes], T]) -> dict[str, T]:
+        """Give each party's sketch, where it can be had and is sound."""
         taken = {}
-        for manifest in (model.manifest for model in models if getattr(model.manifest, field)):
+        for manifest in (model.manifest for model in models if model.manifest.sketch):
             try:
-                taken[manifest.party] = parse(self.fetch(manifest.party, getattr(manifest, field)))
+                taken[manifest.party] = parse(self.fetch(manifest.party, manifest.sketch))
             except HmrError as error:
                 if isinstance(error, Unreachable) and self._worth_waiting_for(manifest.party):
                     raise
-                logs.warning(f"{field} not taken", party=manifest.party, reason=str(error))
+                logs.warning("sketch not taken", party=manifest.party, reason=str(error))
         return taken
 
     def _worth_waiting_for(self, party: str) -> bool:
         self._failures[party] = self._failures.get(party, 0) + 1
         present = any(member.present for member in self.members if member.name == party)
-        return self.patient and present and self._failures[party] <= _TRIES
+        return self._roster.is_patient and present and self._failures[party] <= _TRIES
 
     def _go_on_without(self, version: Version, error: HmrError) -> None:
         self.stale.add(version.party)

@@ -36,13 +36,11 @@ def are_possible(settings: PartySettings, database: Database) -> bool:
 class Declines:
     """A decline is for good, whatever the run, the receivers or the `review` setting."""
 
-    def __init__(
-        self, settings: PartySettings, database: Database, folder: Path, rows_alone: bool, reader: Reader | None
-    ) -> None:
-        """See `FileCells` for `rows_alone`. Without a `reader`, each row is read alone."""
+    def __init__(self, settings: PartySettings, database: Database, folder: Path, reader: Reader | None) -> None:
+        """Without a `reader`, as in a private run, each row is read alone."""
         self._database, self._store, self._folder = database, PartyStore(database), folder
         self._key, self._data, self._reader = settings.key or "", settings.data, reader
-        self._cells = FileCells(settings, rows_alone)
+        self._cells = FileCells(settings, rows_alone=reader is None)
         self._declined: list[int] = []
         self._sources = self._cells.sources[:0]
 
@@ -112,7 +110,7 @@ class Declines:
         return trace.but(sightings=tuple(sightings), earlier=(*trace.sightings, *trace.earlier))
 
     def _by_the_queue(self, entry: Row, trace: Trace) -> Trace:
-        """By the entry's own hash or key, which is all that earlier releases stored."""
+        """By the entry's own hash or key, where it has no sightings."""
         copies, secret = max((each.copies for each in trace.sightings), default=1), self._store.secret
         for schema, sources, fingerprints in self._earlier_readings:
             same = [row_hash(secret, fingerprint, entry["label"]) == entry["row"] for fingerprint in fingerprints]

@@ -1,4 +1,4 @@
-"""The one way to draw privacy's noise, for private runs and for private summaries alike.
+"""The one way to draw privacy's noise.
 
 It is Gaussian, and is accounted for under zero-concentrated privacy. OpenDP draws it, and converts the account to
 (epsilon, delta).
@@ -37,13 +37,12 @@ def with_noise(exact: Array, scale: float) -> Array:
     return np.reshape(_gaussian(scale)(exact.astype(np.float64).ravel().tolist()), exact.shape)
 
 
-def check_allowance(policy: Policy, spent: float, epsilon: float | None, what: str) -> None:
-    """Refuse to pass the policy's `max_epsilon`. What has no noise has no `epsilon`, and passes any."""
+def check_allowance(policy: Policy, spent: float, epsilon: float) -> None:
+    """Refuse a run that would pass the policy's `max_epsilon`."""
     most = policy.max_epsilon
-    if most is not None and spent + (epsilon or math.inf) > most + 1e-9:
-        cost = f"at epsilon {epsilon:g}" if epsilon else "without noise"
+    if most is not None and spent + epsilon > most + 1e-9:
         raise InputError(
-            f"{what} {cost} would pass `max_epsilon`, {most:g}; {spent:g} is spent. "
+            f"a run at epsilon {epsilon:g} would pass `max_epsilon`, {most:g}; {spent:g} is spent. "
             "Give this party a smaller `epsilon`, or raise its `max_epsilon`"
         )
 

@@ -170,12 +170,11 @@ class Permissions:
         sources = self._declines.sources() if self._declines else local.sources[:0]
         if len(sources) != self._declined_count:
             training, held_back = among(local.sources, sources), among(local.held_back_sources, sources)
-            if not self._policy.reads_rows_alone:  # or one row would have a say in whether another counts
-                contents = [self.identity(index)[0] for index in range(len(training))]
-                contents += [self._held_back_identity(place)[0] for place in range(len(held_back))]
-                all_rows = np.array(contents)
-                is_alike = among(all_rows, all_rows[np.concatenate([training, held_back])])
-                training, held_back = np.split(is_alike, [len(training)])
+            contents = [self.identity(index)[0] for index in range(len(training))]
+            contents += [self._held_back_identity(place)[0] for place in range(len(held_back))]
+            all_rows = np.array(contents)
+            is_alike = among(all_rows, all_rows[np.concatenate([training, held_back])])
+            training, held_back = np.split(is_alike, [len(training)])
             self._declined_count, self._declined_rows = len(sources), (training, held_back)
         return self._declined_rows
 

@@ -40,7 +40,6 @@ class Declared(ABC):
             classes=tuple(dict.fromkeys(map(label_spelling, settings.classes))),
             aliases={key(old): new for old, new in settings.labels.items()},
             coded_labels=coded,
-            exact_cells=True,
             encoder=describe_encoder(settings, images) if settings.wants_encoder else None,
         )
 

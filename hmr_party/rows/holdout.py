@@ -15,17 +15,15 @@ _LIKELY_TWINS = 0.1
 _MOST_COPIES = 20
 
 
-def case_keys(
-    kind: InputKind, rows: Rows, exact: bool = False, keys: Array | None = None, labels: Array | int = 0
-) -> Array:
+def case_keys(kind: InputKind, rows: Rows, keys: Array | None = None, labels: Array | int = 0) -> Array:
     """A key for each row, which its copies share. A copy on each side of a split would make memory look like skill.
 
     In a table of a few categories, identical rows are different cases, and new cases will repeat them too. They get
-    different keys. That judgement rests on the other rows, so `exact` leaves it out.
+    different keys.
     """
     keys = kind.row_keys(rows) if keys is None else keys
     _, group, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-    if exact or sizes.max() == 1:
+    if sizes.max() == 1:
         return keys
     copies = sizes[group]
     separate = (copies > _MOST_COPIES) | (kind.chance_twins(rows, copies) > _LIKELY_TWINS)

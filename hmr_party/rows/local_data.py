@@ -23,9 +23,7 @@ def derive_rng(*keys: object) -> np.random.Generator:
 
 
 def _without_scarce_columns(rows: Rows, schema: Schema, policy: Policy) -> Rows:
-    # Whether a column is scarce depends on the other rows, which a private summary must not. A party that is tiny
-    # as a whole would be left with nothing.
-    if policy.epsilon is not None or len(rows) < policy.min_summary_rows:
+    if len(rows) < policy.min_summary_rows:  # a party that is tiny as a whole would be left with nothing
         return rows
     return kind_of(schema).without_scarce_columns(rows, policy.min_summary_rows)
 
@@ -91,9 +89,9 @@ class LocalData:
         earlier: holdout.Split | None = None,
         grouping: Grouping | None = None,
     ) -> "LocalData":
-        """Runs that the first release began keep its split, which is by a row's place and not `by_content`.
+        """A stored run keeps the way that it was split, which may be by a row's place and not `by_content`.
 
-        Without a `grouping`, every value of `group` is a group, and lots alone decide, as up to format 3.
+        Without a `grouping`, every value of `group` is a group, and lots alone decide.
         """
         numbers = {label: schema.class_index(label) for label in profile.classes}
         rows, contents = dataset.rows(schema), dataset.content_keys(schema)
@@ -105,7 +103,7 @@ class LocalData:
         data = Labelled(rows, np.array([numbers[label] for label in dataset.labels]))
         hashed = _label_keys(dataset.labels, schema)
         known_keys = as_read if is_whole else contents
-        keys = holdout.case_keys(kind_of(schema), data.rows, profile.private_summaries, known_keys, hashed)
+        keys = holdout.case_keys(kind_of(schema), data.rows, known_keys, hashed)
         named = grouping.without_placeholders(dataset.groups) if grouping else dataset.groups
         together = holdout.together(keys, named)
         groups = None if named is None else together

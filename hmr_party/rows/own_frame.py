@@ -55,7 +55,7 @@ def read_own_frame(settings: PartySettings, dataset: Dataset, known: Mapping[str
     """
     import pandas as pd
 
-    table = PartyTable(settings, [], settings.policy.reads_rows_alone)
+    table = PartyTable(settings, [])
     numbers = {column.name for column in dataset.profile("").columns if column.type == "number"}
     categories, frame = _categories(settings), {}
     for name, new_name in zip(table.own_names, table.names, strict=True):

@@ -1,10 +1,10 @@
 """Pickles of a party's own learner. They are written and read here alone, and never come from the network."""
 
-import pickle
 import shutil
 from pathlib import Path
 from typing import Any
 
+from hmr_common.formats import upgrader
 from hmr_common.records import digest
 from hmr_common.storage import files
 
@@ -21,7 +21,7 @@ class Checkpoints:
         return name
 
     def load(self, name: str) -> Any:
-        return pickle.loads((self._folder / name).read_bytes())
+        return upgrader("pickles:checkpoint")((self._folder / name).read_bytes())
 
     def content(self, name: str) -> bytes:
         """Empty if it has been erased."""

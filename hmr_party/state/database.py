@@ -1,11 +1,12 @@
-"""A party's SQLite file: its tables, its migrations, and typed access to the values that it keeps by name."""
+"""A party's SQLite file: its tables, and typed access to the values that it keeps by name."""
 
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from pydantic import TypeAdapter
 
-from hmr_common.storage.database import Database, Migration, only_adds_values
+from hmr_common.formats import Format
+from hmr_common.storage.database import Database
 
 STATE_FILE = "state.db"
 # Examples' contents have a column of their own, apart from the log, so that they can be erased.
@@ -18,13 +19,13 @@ CREATE TABLE reviews (
     id INTEGER PRIMARY KEY, row TEXT NOT NULL, source TEXT NOT NULL, label TEXT NOT NULL, receivers TEXT NOT NULL,
     decision TEXT NOT NULL DEFAULT 'waiting', time TEXT NOT NULL, UNIQUE (row, source, receivers));
 """
-_MIGRATIONS: tuple[Migration, ...] = (only_adds_values,) * 3
+_FORMAT = Format(5, "party_state:database")
 
 T = TypeVar("T")
 
 
 def open_state(folder: Path, create: bool = True) -> Database:
-    return Database(folder / STATE_FILE, _TABLES, _MIGRATIONS, create=create)
+    return Database(folder / STATE_FILE, _TABLES, _FORMAT, create=create)
 
 
 class Store:

@@ -11,7 +11,7 @@ Row = tuple[str, str]  # a keyed hash of its content, and where it stands in its
 
 
 class Entry(BaseModel):
-    """The log fills in the first three fields. One of a kind that this release does not know is a plain `Entry`."""
+    """The log fills in the first three fields."""
 
     model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
     KIND: ClassVar[str] = ""
@@ -37,7 +37,7 @@ class Entry(BaseModel):
 
 
 class Told(Entry):
-    """Kinds of thing that are about to leave for the first time in a run. The first release logged none of these."""
+    """Kinds of thing that are about to leave for the first time in a run."""
 
     KIND = "shared"
     left: tuple[str, ...]
@@ -94,7 +94,7 @@ class VersionPublished(Entry):
     version: int
     manifest: str
     base: str
-    head: str = ""  # only from the first release
+    head: str = ""  # in stored logs only
     gate: str = ""
     learned: tuple[str, ...]  # exchanges
 
@@ -129,6 +129,8 @@ class Statistics(Entry):
 
 
 class Summarised(Statistics):
+    """It is in stored logs only."""
+
     KIND = "summary"
     numbers: int
 

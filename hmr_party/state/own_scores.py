@@ -26,7 +26,7 @@ def rows_to_keep(rows: int, classes: int, rng: np.random.Generator) -> Array:
 class OwnScores:
     run: str
     party: str
-    classes: Sequence[str]  # empty in a file from before format 3, which has the schema's
+    classes: Sequence[str]  # if it is empty, the schema's
     y: Array  # counts through the classes, as the probabilities' columns do
     groups: Array | None  # a number for each row, which its copies and its group share
     probabilities: dict[str, Array]  # of `own`, `final`, `site` and perhaps `outsider`; see `scorecard`

@@ -1,6 +1,7 @@
 """Published parts on disk, each under its digest: the party's own, and copies of its peers'."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from hmr_common.errors import Refused
@@ -41,3 +42,21 @@ class PartStore:
         for path in self._folder.iterdir():
             if path.name not in parts:
                 path.unlink()
+
+
+class Drafts:
+    """The stored parts, and some that the party has made. Those stay in memory until a version names them."""
+
+    def __init__(self, stored: PartStore) -> None:
+        self._stored = stored
+        self._made: dict[str, bytes] = {}
+
+    def __getitem__(self, part: str) -> bytes:
+        return self._made[part] if part in self._made else self._stored[part]
+
+    def add(self, content: bytes) -> str:
+        self._made[digest(content)] = content
+        return digest(content)
+
+    def made_among(self, parts: Sequence[str]) -> list[bytes]:
+        return [self._made[part] for part in parts if part in self._made]

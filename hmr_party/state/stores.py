@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from sqlite3 import Row
-from typing import Any
+from typing import Any, NamedTuple
 
 from hmr_common.agreement.artefacts import Artefact
 from hmr_common.net.wire import from_wire, to_wire
@@ -110,8 +110,10 @@ class FirstMeasurement(Record):
     alone_right: float | None = None  # rows, by one party's model, as a mean over all the parties' models
 
 
-# A training row, a party that it was sent to, and the number of that party's model at the time.
-Delivery = tuple[int, str, int | None]
+class Delivery(NamedTuple):
+    index: int  # among the training rows
+    receiver: str
+    version: int | None  # of the receiver's model at the time
 
 
 @dataclass(frozen=True)
@@ -145,7 +147,7 @@ class RunStore(Store):
     # The parties whose models were missing when the gate was fitted. Its own name means that it lost its gate.
     fitted_without = Kept[tuple[str, ...]]("fitted without", tuple[str, ...], ())
 
-    opened = Kept[bool]("opened", bool, False)  # the party has been through the strategy's opening
+    opened = Kept[bool]("opened", bool, False)  # the party has been through the opening
     lost = Kept[bool]("lost", bool, False)  # a recovery found too little of the run to go on with it
     least_version = Kept[int]("least version", int, 0)  # those below were published from a state that is lost
 

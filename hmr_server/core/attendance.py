@@ -2,16 +2,14 @@
 
 from collections.abc import Sequence
 
-from hmr_common.protocol import revisions
 from hmr_common.protocol.tasks import TASKS, Absence, Phase
 from hmr_server.core import exchange
 from hmr_server.core.run import Run
 
 
-def heard_from(run: Run, party: str, revision: int) -> None:
+def heard_from(run: Run, party: str) -> None:
     """The party has called. If it was absent, it is back."""
     attendance = run.attendance
-    attendance.revisions[party] = revision
     if party in attendance.expected:
         attendance.expected.remove(party)
     if party in attendance.absent and not run.is_done:
@@ -27,24 +25,6 @@ def admit(run: Run, party: str, rows: int) -> None:
         run.task.awaited.remove(party)
 
 
-def beyond(run: Run, revision: int) -> str:
-    """What kind of run this is, if a party of that revision can have no part in it."""
-    if run.settings.private and revision < revisions.PRIVATE_RUNS:
-        return "a private run"
-    if run.settings.joint and revision < revisions.JOINT_RUNS:
-        return "a run with a joint model"
-    return "an update" if run.lineage.follows and revision < revisions.UPDATES else ""
-
-
-def must_upgrade(run: Run) -> list[str]:
-    """The parties whose release has an earlier form of the run's strategy than another party's has."""
-    # A party that has a model here, and has never stated a revision, published it with the first release.
-    known = dict.fromkeys(run.versions, 0) | run.attendance.revisions
-    speaking = [party for party in run.present if party in known]
-    behind = [party for party in speaking if known[party] < run.settings.outline.revision]
-    return behind if len(behind) < len(speaking) else []
-
-
 def awaits_everyone(run: Run) -> bool:
     """Whether giving up on the awaited parties would leave none."""
     return set(run.present) <= set(run.task.awaited)
@@ -53,7 +33,7 @@ def awaits_everyone(run: Run) -> bool:
 def allowed_seconds(run: Run) -> float:
     """For the open task. Whatever waits for an operator gets the longer deadline."""
     settings = run.settings
-    if not run.opening.introduced or must_upgrade(run):
+    if not run.opening.introduced:
         return settings.start_deadline
     if awaits_everyone(run) or set(run.attendance.expected) & set(run.task.awaited):
         return max(settings.start_deadline, settings.deadline)

@@ -1,10 +1,10 @@
 """The exchange, which is Algorithm 1 as the scheduler sees it: whose turn it is, what it costs, and when to stop.
 
 A turn belongs to one party, and allows one grant. The grant is what costs budget, whether or not the example arrives.
-A party that finds nothing to send is dry, and gets no more turns until something changes; each change starts a new
+A party that finds nothing to send is idle, and gets no more turns until something changes; each change starts a new
 epoch. A party that has learned may propose a version. Then all give sums, and the proposer gets the totals, by which
-it keeps or drops the version. The exchange stops when the budget is spent, every party is dry, or proposals stop
-helping. If no budget was given, it begins only if the parties' sums promise a gain.
+it keeps or drops the version. The exchange stops when the budget is spent, every party is idle, or proposals stop
+helping. If no budget was given, it begins only if the parties' sums lead them to expect a gain.
 """
 
 import random
@@ -12,9 +12,8 @@ from collections.abc import Sequence
 
 from hmr_common.errors import Refused
 from hmr_common.protocol.messages import FREE_REPAIRS, GrantRequest, Outcome, StopReason
-from hmr_common.protocol.tasks import TASKS, Phase, TaskKind
-from hmr_common.protocol.verdict import LEAST_PROMISE, Appraisal, Verdict, examples_are_futile
-from hmr_server.core import opening
+from hmr_common.protocol.tasks import Phase, TaskKind
+from hmr_common.protocol.votes import LEAST_EXPECTED_GAIN, Appraisal, Vote, examples_are_futile
 from hmr_server.core.run import Run
 
 MOST_SEARCHES = 10_000  # turns that one party may spend on one pass over its rows
@@ -27,11 +26,10 @@ def following(run: Run, review_is_over: bool) -> TaskKind | Phase:
     if not run.settings.outline.exchange:
         run.ending.stop_reason = "released"
         return Phase.ENDING
-    if kind := _sequel(run):
-        return kind
-    if opening.is_outdated(run):
+    sequel = _sequel(run)
+    if not run.opening.is_planned:
         return Phase.OPENING
-    return _catching_up(run) or _next_mark(run) or _next_turn(run, review_is_over)
+    return sequel or _catching_up(run) or _next_mark(run) or _next_turn(run, review_is_over)
 
 
 def grant(run: Run, sender: str, request: GrantRequest) -> None:
@@ -53,13 +51,13 @@ def grant(run: Run, sender: str, request: GrantRequest) -> None:
 def new_epoch(run: Run) -> None:
     """Something changed, so every party may find something to send again."""
     run.exchange.epoch = run.task.number
-    run.exchange.dry = {}
+    run.exchange.idle = {}
     run.exchange.searches = {}
 
 
 def only_review_is_left(run: Run) -> bool:
-    dry = run.exchange.dry
-    return "review" in dry.values() and all(party in dry for party in run.present)
+    idle = run.exchange.idle
+    return "review" in idle.values() and all(party in idle for party in run.present)
 
 
 def draw_party(parties: Sequence[str], rows: dict[str, int], rng: random.Random) -> str:
@@ -80,10 +78,10 @@ def _sequel(run: Run) -> TaskKind | None:
         exchange.learners = _close_turn(run)
         return TaskKind.LEARN if exchange.learners else None
     if run.task.kind is TaskKind.APPRAISE:
-        exchange.promise = Appraisal.of(run.rounds.totals[-1].sums).promise
+        exchange.expected_gain = Appraisal.of(run.rounds.totals[-1].sums).expected_gain
         return None
     if run.task.kind is TaskKind.JUDGE:
-        exchange.gains.append(Verdict.of(run.rounds.totals[-1].sums).gain)
+        exchange.gains.append(Vote.of(run.rounds.totals[-1].sums).gain)
         return TaskKind.ADOPT
     proposers = [party for party, report in run.task.reports.items() if report.outcome == "proposed"]
     if not proposers or not run.settings.outline.has(TaskKind.JUDGE):
@@ -97,8 +95,7 @@ def _close_turn(run: Run) -> list[str]:
     """Book the turn's outcome. Returns the parties that have an example to learn."""
     party, report = next(iter(run.task.reports.items()), ("", None))
     granted = run.task.granted
-    in_batches = run.settings.outline.in_batches and run.opening.revision >= run.settings.outline.revision
-    run.exchange.batch_sender = party if granted and in_batches else ""
+    run.exchange.batch_sender = party if granted and run.settings.outline.in_batches else ""
     if granted is None:
         if report:
             _note_nothing_sent(run, party, report.outcome)
@@ -115,7 +112,7 @@ def _note_nothing_sent(run: Run, party: str, outcome: Outcome) -> None:
     elif outcome == "more" and searches.get(party, 0) < MOST_SEARCHES:
         searches[party] = searches.get(party, 0) + 1
     else:
-        run.exchange.dry[party] = outcome if outcome in (*_REASONS, "review") else "no_progress"
+        run.exchange.idle[party] = outcome if outcome in (*_REASONS, "review") else "no_progress"
 
 
 def _catching_up(run: Run) -> TaskKind | None:
@@ -137,14 +134,14 @@ def _next_mark(run: Run) -> TaskKind | None:
 
 def _next_turn(run: Run, review_is_over: bool) -> TaskKind | Phase:
     exchange = run.exchange
-    able = [party for party in run.present if party not in exchange.dry]
+    able = [party for party in run.present if party not in exchange.idle]
     if not able and exchange.settled and not review_is_over:
-        able = [party for party in run.present if exchange.dry[party] == "review"]
+        able = [party for party in run.present if exchange.idle[party] == "review"]
     futile = examples_are_futile(exchange.gains, in_update=bool(run.lineage.follows))
     if able and run.budget_left and _waits_for_appraisal(run):
-        if exchange.promise is None:
+        if exchange.expected_gain is None:
             return TaskKind.APPRAISE
-        futile = exchange.promise < LEAST_PROMISE
+        futile = exchange.expected_gain < LEAST_EXPECTED_GAIN
     if able and run.budget_left and not futile:
         rng = random.Random(f"{run.settings.seed} {run.task.number}")
         exchange.sender = exchange.batch_sender if exchange.batch_sender in able else draw_party(able, run.rows, rng)
@@ -157,9 +154,7 @@ def _next_turn(run: Run, review_is_over: bool) -> TaskKind | Phase:
 
 
 def _waits_for_appraisal(run: Run) -> bool:
-    kind = TaskKind.APPRAISE
-    can_appraise = run.settings.outline.has(kind) and run.opening.revision >= TASKS[kind].revision
-    return run.settings.appraise and can_appraise
+    return run.settings.appraise and run.settings.outline.has(TaskKind.APPRAISE)
 
 
 def _stop_reason(run: Run, futile: bool) -> StopReason:
@@ -170,5 +165,5 @@ def _stop_reason(run: Run, futile: bool) -> StopReason:
     if futile:
         return "no_progress"
     # Only the policy makes a row wait for a reviewer, so it is the policy that kept such a row home.
-    outcomes = {"policy" if outcome == "review" else outcome for outcome in run.exchange.dry.values()}
+    outcomes = {"policy" if outcome == "review" else outcome for outcome in run.exchange.idle.values()}
     return next(reason for reason in _REASONS if reason in outcomes)

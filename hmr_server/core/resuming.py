@@ -25,7 +25,7 @@ def reopen(run: Run) -> None:
     """Carry on with a run that had ended or was about to."""
     had_finished = run.task.kind is not TaskKind.FINISH
     _back_to_the_exchange(run)
-    run.exchange.gains, run.exchange.promise = [], None
+    run.exchange.gains, run.exchange.expected_gain = [], None
     if had_finished:
         run.attendance.absent = []
         _all_catch_up(run)

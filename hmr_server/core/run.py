@@ -25,7 +25,6 @@ class Rounds(BaseModel):
 
 
 class Attendance(BaseModel):
-    revisions: dict[str, int] = Field(default_factory=dict)  # of the protocol, as each party last spoke it
     absent: list[str] = Field(default_factory=list)
     returned: list[str] = Field(default_factory=list)  # and have yet to catch up
     expected: list[str] = Field(default_factory=list)  # have not called since the budget was raised
@@ -45,7 +44,7 @@ class Start(BaseModel):
 
 class Opening(BaseModel):
     agenda: list[TaskKind] = Field(default_factory=list)
-    revision: int = 0  # of the protocol, whose opening the parties have been given
+    is_planned: bool = False  # until it is, no turn is given
     introduced: bool = False  # every party has fetched every first model
 
 
@@ -55,11 +54,11 @@ class Exchange(BaseModel):
     proposers: list[str] = Field(default_factory=list)
     batch_sender: str = ""  # keeps the turn until a receiver has learned
     epoch: int = 0
-    dry: dict[str, Outcome] = Field(default_factory=dict)  # in this epoch
+    idle: dict[str, Outcome] = Field(default_factory=dict)  # who has found nothing to send in this epoch, and why
     searches: dict[str, int] = Field(default_factory=dict)  # in this epoch
     repairs: dict[str, int] = Field(default_factory=dict)
-    gains: list[float] = Field(default_factory=list)  # in accuracy, from each verdict
-    promise: float | None = None  # the gain that the appraisal expects
+    gains: list[float] = Field(default_factory=list)  # in accuracy, from each vote
+    expected_gain: float | None = None  # by the appraisal
     settled: bool = True
     marked: tuple[int, int] = (0, 0)  # the examples and violations at the curve's last point
 
@@ -140,5 +139,4 @@ class Run(BaseModel):
             attempt=self.exchange.searches.get(party, 0),
             budget_left=self.budget_left,
             totals=tuple(self.rounds.totals),
-            revision=self.opening.revision,
         )

@@ -15,8 +15,8 @@ from hmr_common.agreement.schemas import agree
 from hmr_common.kinds.reading import open_dataset, queries
 from hmr_common.model.bundle import Bundle
 from hmr_common.settings import PartySettings, Policy, Reading
-from hmr_party.strategies.tuned.common_view import _codes
-from hmr_party.strategies.tuned.sketch import Sketch
+from hmr_party.methods.gates.common_view import _codes
+from hmr_party.methods.gates.sketch import Sketch
 
 
 def write(name, cells, labels=None, column="x"):

@@ -16,7 +16,7 @@ from hmr_common.graphs.sandbox import Sandbox
 from hmr_common.kinds.catalogue import kind_of
 from hmr_common.model.arrays import Feed, pack
 from hmr_common.model.gate import MOST_FOREIGN, Gate
-from hmr_common.model.head import Head
+from hmr_common.upgrade.heads import Head
 from hmr_common.schema import Column, Schema
 from tests.support.data import ring, simulate
 

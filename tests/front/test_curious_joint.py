@@ -9,7 +9,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from hmr_common.stubs import hmr_pb2 as pb
-from hmr_party.joint.shares import Masks, Share
+from hmr_party.masked_sums.shares import Masks, Share
 from tests.support.data import ROOT, simulate
 from tests.support.joint import QUICK, sites
 

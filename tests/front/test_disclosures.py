@@ -36,11 +36,11 @@ from hmr_common.protocol.disclosures.wording import conditions
 from hmr_common.records import Record
 from hmr_common.storage import files
 from hmr_common.stubs import hmr_pb2 as pb
-from hmr_party.modes.base import Seat
+from hmr_party.run.runner import Seat
 from hmr_party.state.entries import kinds_left
 from hmr_party.state.erasure import erase
 from hmr_party.strategies.base import Step
-from hmr_party.strategies.paper import Paper
+from hmr_party.methods.paper.method import Paper
 from tests.support.data import ROOT, ring, simulate, sql, three, write
 from tests.support.joint import sites
 

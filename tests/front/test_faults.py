@@ -18,13 +18,13 @@ from hmr_common.protocol.messages import Progress, Task
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.schema import Column, Schema
 from hmr_party.models.peer_models import PeerModels
-from hmr_party.modes.ordinary.blurring import ROW_NOISE
-from hmr_party.modes.ordinary.outbox import Outbox
-from hmr_party.modes.ordinary.tasks import Tasks
-from hmr_party.modes.private.joint_work import PrivateWork
+from hmr_party.held_back.blurring import ROW_NOISE
+from hmr_party.ordinary.outbox import Outbox
+from hmr_party.ordinary.method import Tasks
+from hmr_party.methods.private.joint_work import PrivateWork
 from hmr_party.state import erasure
 from hmr_party.state.entries import Noised
-from hmr_party.strategies.tuned.tuning import Tuning
+from hmr_party.methods.gates.tuning import Tuning
 from hmr_server.core import resuming
 from hmr_server.core.run import Run
 from tests.support.data import own_entry

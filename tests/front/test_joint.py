@@ -19,9 +19,11 @@ from hmr_common.errors import Refused
 from hmr_common.model.arrays import pack, unpack
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.joint import Joint
-from hmr_party.joint.shares import Share
+from hmr_party.masked_sums.shares import Share
 from hmr_party.modes.ordinary.joint_work import OrdinaryWork
-from hmr_party.strategies.tuned import joint_descent, joint_fitting, joint_view
+from hmr_party.methods.joint import descent as joint_descent
+from hmr_party.methods.joint import fitting as joint_fitting
+from hmr_party.methods.joint import view as joint_view
 from tests.support.data import command, result, ring, simulate, stripes, three, write
 from tests.support.joint import QUICK, bent, sites
 from tests.support.logs import entries

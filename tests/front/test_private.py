@@ -30,8 +30,9 @@ from hmr_common.protocol.messages import SyncRequest, Task
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.records import Record
 from hmr_common.stubs import hmr_pb2 as pb
-from hmr_party.joint import rounds
-from hmr_party.modes.private import gradients, measuring
+from hmr_party.masked_sums import rounds
+from hmr_party.methods.private import gradients
+from hmr_party.methods.private import measuring
 from hmr_party.party import Participant
 from hmr_party.policy import noise
 from hmr_party.state.entries import Noised, NoisedGradient, kinds_left, privacy_spent

@@ -15,8 +15,8 @@ from hmr.audit import audit
 from hmr.local import in_process, repeats
 from hmr.recovery import recover
 from hmr_common.protocol.run_settings import RunSettings
-from hmr_party.modes.private.joint_work import PrivateWork
-from hmr_party.modes.private.mode import PrivateMode
+from hmr_party.methods.private.joint_work import PrivateWork
+from hmr_party.methods.private.method import PrivateMode
 from hmr_party.state.entries import privacy_spent
 from hmr_server.orders import Order
 from hmr_server.scheduler import Scheduler

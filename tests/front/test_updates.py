@@ -17,7 +17,7 @@ from hmr.local import in_process
 from hmr.recovery import recover
 from hmr.status import status_reader
 from hmr_common.model.bundle import Bundle
-from hmr_party.modes.ordinary.tasks import Tasks
+from hmr_party.ordinary.method import Tasks
 from hmr_party.state.database import open_state
 from hmr_party.state.stores import PartyStore, RunStore
 from hmr_server.ledger import Ledger

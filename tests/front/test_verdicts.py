@@ -13,7 +13,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 import hmr
 from hmr.cli.showing import show_result
 from hmr.report import advice
-from hmr_party.modes.ordinary.blurring import ROW_NOISE, Blur
+from hmr_party.held_back.blurring import ROW_NOISE, Blur
 from hmr_party.policy.review import settle
 from hmr_party.state.shared import Shared
 from tests.support.data import own_entry, result, ring, simulate, sql, three

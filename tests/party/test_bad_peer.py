@@ -3,7 +3,7 @@ import pytest
 
 from hmr_common.kinds.catalogue import kind_of
 from hmr_party.models.export import Base
-from hmr_party.strategies import paper
+from hmr_party.methods.paper import method as paper
 from tests.support.data import simulate
 
 
@@ -26,7 +26,7 @@ def too_few_classes(schema):
 @pytest.mark.parametrize("bad", [garbage, fails_on_real_rows, too_few_classes])
 def test_the_others_go_on_when_a_peer_publishes_a_bad_model(bad, monkeypatch):
     from hmr_common.protocol.messages import Report
-    from hmr_party.modes.ordinary.tasks import Tasks
+    from hmr_party.ordinary.method import Tasks
 
     export, perform = paper.export_base, Tasks.perform
 

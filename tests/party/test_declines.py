@@ -12,7 +12,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import hmr
 from hmr.audit import audit
-from hmr_party.modes.private import measuring
+from hmr_party.methods.private import measuring
 from hmr_party.policy import review as queue
 from hmr_party.strategies.briefing import Briefing
 from tests.support.data import command, simulate, stripes, three, write

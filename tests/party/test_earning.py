@@ -13,11 +13,12 @@ import hmr
 from hmr.audit import audit
 from hmr.report import advice
 from hmr_common.model.bundle import Bundle
-from hmr_common.protocol.verdict import LEAST_PROMISE, SHIFTS, Verdict
+from hmr_common.protocol.votes import LEAST_PROMISE, SHIFTS, Verdict
 from hmr_party.policy.permissions import Permissions
-from hmr_party.strategies.tuned import checking, selection
-from hmr_party.strategies.tuned.batches import Batches
-from hmr_party.strategies.tuned.trainer import Trainer
+from hmr_party.methods.gates import checking
+from hmr_party.methods.gates import selection
+from hmr_party.methods.gates.batches import Batches
+from hmr_party.methods.gates.trainer import Trainer
 from tests.support.data import ring, simulate, three
 from tests.support.logs import entries
 

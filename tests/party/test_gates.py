@@ -12,12 +12,13 @@ from hmr.predict.metrics import quality
 from hmr_common.margin import max_model
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.gate import Gate, mixed
-from hmr_common.protocol.verdict import PATIENCE
+from hmr_common.protocol.votes import PATIENCE
 from hmr_common.rows import Rows
 from hmr_common.settings import Policy
-from hmr_party.strategies.tuned import network, selection
-from hmr_party.strategies.tuned.sketch import Sketch
-from hmr_party.strategies.tuned.trainer import Trainer
+from hmr_party.fitting import network
+from hmr_party.methods.gates import selection
+from hmr_party.methods.gates.sketch import Sketch
+from hmr_party.methods.gates.trainer import Trainer
 from hmr_server.scheduler import Scheduler
 from tests.support.data import ring, simulate, three
 from tests.support.logs import entries

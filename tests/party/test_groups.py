@@ -12,11 +12,11 @@ from hmr.predict.metrics import wilson
 from hmr_common.agreement.schemas import agree, agree_privately
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.settings import PartySettings, Policy, Reading
-from hmr_party.modes.private import mode
+from hmr_party.methods.private import method as mode
 from hmr_party.preparation import Preparation
 from hmr_party.rows.local_data import LocalData
-from hmr_party.strategies.sample import Sample
-from hmr_party.strategies.tuned import checking
+from hmr_party.ordinary.sample import Sample
+from hmr_party.methods.gates import checking
 from tests.support.data import simulate
 
 

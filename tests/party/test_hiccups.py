@@ -14,8 +14,9 @@ from hmr.local import runner
 from hmr_common.errors import HmrError, Refused
 from hmr_common.graphs.runtime import LocalRuntime
 from hmr_common.model.bundle import Bundle
-from hmr_party.modes.ordinary.tasks import Tasks
-from hmr_party.strategies.tuned import space_choice, strategy
+from hmr_party.ordinary.method import Tasks
+from hmr_party.methods.gates import space_choice
+from hmr_party.methods.gates import method as strategy
 from tests.support.data import result, simulate, three, write
 
 NAMES = ["north", "south", "east"]

@@ -12,7 +12,7 @@ import hmr
 from hmr.demos.splitting import split
 from hmr_common.rows import key_of
 from hmr_common.settings import Reading
-from hmr_party.modes.private import mode
+from hmr_party.methods.private import method as mode
 from hmr_party.rows import holdout
 from hmr_party.rows.groups import Grouping
 from tests.support.data import sql

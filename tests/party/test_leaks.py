@@ -21,8 +21,8 @@ from hmr_party.learners.training import seed_torch
 from hmr_party.models import leak_scan
 from hmr_party.policy.review import review
 from hmr_party.strategies.tuned import private_summaries
-from hmr_party.strategies.tuned.checking import CheckRows
-from hmr_party.strategies.tuned.sketch import Sketch
+from hmr_party.methods.gates.checking import CheckRows
+from hmr_party.methods.gates.sketch import Sketch
 from tests.support.data import own_entry, ring, simulate, three
 from tests.support.logs import entries
 

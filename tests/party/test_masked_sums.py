@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from hmr_common.errors import Refused, Unreachable
 from hmr_common.protocol.messages import MaskedShare, Member, Offer
 from hmr_party.joining.roster import Roster
-from hmr_party.joint.adder import Adder
-from hmr_party.joint.rounds import Rounds, Work, obstacle
-from hmr_party.joint.shares import Masks, Share, part_of_a_mean
+from hmr_party.masked_sums.adder import Adder
+from hmr_party.masked_sums.rounds import Rounds, Work, obstacle
+from hmr_party.masked_sums.shares import Masks, Share, part_of_a_mean
 from hmr_party.state.database import open_state
 from hmr_party.state.disclosure_log import DisclosureLog
 from hmr_party.state.stores import RunStore

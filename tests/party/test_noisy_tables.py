@@ -14,9 +14,9 @@ import hmr
 from hmr.report import advice
 from hmr_common.model.bundle import Bundle
 from hmr_common.protocol.revisions import REVISION
-from hmr_party.strategies.offsets import class_offsets
-from hmr_party.strategies.tuned.checking import fitted_weights
-from hmr_party.strategies.tuned.tuning import Tuning
+from hmr_party.fitting.class_rates import class_offsets
+from hmr_party.methods.gates.checking import fitted_weights
+from hmr_party.methods.gates.tuning import Tuning
 from tests.support.data import command, simulate, three, write
 
 

@@ -14,8 +14,8 @@ import hmr
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.parts import Adaptation
 from hmr_common.model.site import SiteFormula
-from hmr_party.modes.ordinary import site_model
-from hmr_party.modes.ordinary.own_model import OwnModel
+from hmr_party.ordinary import site_model
+from hmr_party.ordinary.publishing import OwnModel
 from tests.support.data import CLASSES, ring, simulate, three
 
 
@@ -148,7 +148,7 @@ def test_a_peers_manifest_with_an_adaptation_is_refused(monkeypatch):
     monkeypatch.setattr(OwnModel, "_next_manifest", adapted)
     with pytest.raises(hmr.HmrError, match=r"does not declare that it discloses .*Manifest\.adaptation"):
         simulate(strategy="paper", budget=0)
-    monkeypatch.setattr("hmr_party.modes.ordinary.own_model.kinds_in", lambda manifest: [])  # it lacks that guard
+    monkeypatch.setattr("hmr_party.ordinary.publishing.kinds_in", lambda manifest: [])  # it lacks that guard
     assert simulate(strategy="paper", budget=0, out="out").summary["parties"][0]["stale"] == ["east"]
     with pytest.warns(UserWarning, match="lacks the model of 'east'"):
         assert hmr.load("out/parties/north").parties_ == ["north", "south"]

@@ -8,10 +8,11 @@ import pytest
 from benchmarks import example_leakage
 from hmr_common.model.bundle import Bundle
 from hmr_common.rows import NUMBERS, Labelled, Rows
-from hmr_party.strategies import sample, surrogates
+from hmr_party.ordinary import sample
+from hmr_party.fitting import surrogates
 from hmr_party.strategies.briefing import Briefing
-from hmr_party.strategies.tuned import trainer
-from hmr_party.strategies.tuned.trainer import Trainer
+from hmr_party.methods.gates import trainer
+from hmr_party.methods.gates.trainer import Trainer
 from tests.party.test_earning import run_on_chequers
 from tests.support.data import simulate, three
 from tests.support.logs import entries
@@ -71,7 +72,7 @@ def test_an_update_keeps_a_taught_forest_only_if_surrogates_give_it_again(monkey
         return manifest.base
 
     with monkeypatch.context() as patch:
-        patch.setattr("hmr_party.strategies.surrogates._SURROGATES", 4)
+        patch.setattr("hmr_party.fitting.surrogates._SURROGATES", 4)
         made_otherwise = taught_base()
     made_again = taught_base(update=True)
     assert made_otherwise != made_again == taught_base(update=True)

@@ -18,7 +18,7 @@ from hmr.serving.app import Rules, make_app
 from hmr.serving.served import Choices, ModelFile
 from hmr_common.model.bundle import Bundle
 from hmr_common.settings import Reading
-from hmr_party.modes.private import mode
+from hmr_party.methods.private import method as mode
 from hmr_party.state.entries import privacy_spent
 from tests.support.clinic import records
 from tests.support.data import command, result, sql

@@ -32,7 +32,7 @@ def pair_among(categories: Collection[str]) -> tuple[str, ...]:
 
 
 def with_booleans(schema: Schema, known: Sequence[Collection[str]]) -> Schema:
-    """A model from before format 4 does not state its booleans, but its `known` categories show them."""
+    """A column that is not `typed` does not state its booleans, but its `known` categories show them."""
     pairs = {c.name: pair_among(own) for c, own in zip(schema.texts, known, strict=False) if not c.typed}
     return schema.but(columns=tuple(c.but(booleans=pairs[c.name]) if c.name in pairs else c for c in schema.columns))
 

@@ -80,7 +80,7 @@ class Misfits:
         values = plan.read(given)
         if pa.types.is_duration(given.type) and not plan.typed:
             remark = (
-                f"{self._column(name)}: the model is from a release that read a duration as its stored integer, here "
+                f"{self._column(name)}: the model reads a duration as its stored integer, here "
                 f"in {given.type.unit!r}. That is right only if its parties stored the same unit. A new run reads any"
             )
             self._say(name, "stored unit", remark)

@@ -5,9 +5,9 @@ cell its value, which depends on that cell and the plan, and on nothing else. No
 
     who reads                              where the plan comes from
     a party in an ordinary run             its rows: `guessing`
-    a private run, summaries with epsilon  its settings and the file's own description: `declared_notation`
+    a private run                          its settings and the file's own description: `declared_notation`
     prediction, and the ONNX export        the model's schema, which holds the parties' `Notation`
-    prediction with no notation            the rows to predict for, as in the releases that made such models
+    prediction with no notation            the rows to predict for
 
 What does not fit a plan is for `misfits` to say. That may stop a run or a prediction, but it never changes a value.
 """
@@ -126,20 +126,20 @@ def thousands_mark(notation: Notation, semicolons: bool) -> str:
 def plan_for(column: Column, notation: Notation, semicolons: bool, factor: float | None = None) -> Plan:
     """For the column's cells in a file that is written in that notation.
 
-    A column that has no notation of its own is read as its release read it: in one style, and with one known unit.
+    A column that has no notation of its own is read in one style, and with one known unit.
     """
-    is_current = column.notation is not None
+    has_notation = column.notation is not None
     plan = Plan(column.type, column.missing, column.recode, column.booleans, column.typed)
     if column.type == "text":
-        categories = column.categories if is_current else ()
-        return replace(plan, words=column.words, even_spaces=is_current or column.odd_spaces, categories=categories)
+        categories = column.categories if has_notation else ()
+        return replace(plan, words=column.words, even_spaces=has_notation or column.odd_spaces, categories=categories)
     if column.type == "date":
         return replace(plan, day_first=notation.day_first)
     if column.type == "prose":
         return plan
     if column.type == "duration":
         return replace(plan, thousands=thousands_mark(notation, semicolons), unit="", factor=factor)
-    if not is_current:
+    if not has_notation:
         return replace(
             plan, thousands="." if notation.decimal == "," else ",", unit=column.unit, one_style=True, factor=factor
         )

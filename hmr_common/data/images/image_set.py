@@ -97,12 +97,10 @@ def _batches(
 
 class Images(Dataset):
     def __init__(self, settings: PartySettings, notes: list[str]) -> None:
-        path, self._plainly = settings.data, settings.policy.reads_rows_alone
+        path = settings.data
         self._settings, self._notes = settings, notes
         self._are_photographs = False  # `profile` finds out, and has a note of its own on shrinking those
-        found = pictures.of_party(settings, notes, self._plainly)
-        if self._plainly:
-            found = found.only(readable(found.each, path, notes))
+        found = pictures.of_party(settings, notes, False)
         labels = guessed_labels(found.spellings, settings, (), False, notes)
         if unlabelled := int((labels == "").sum()):
             notes.append(f"{path}: left out {unlabelled} image(s) with no label or class folder")
@@ -158,12 +156,12 @@ class Images(Dataset):
             return Rows({PIXELS: x})  # without a copy
         if not self._are_photographs:
             note_lost_detail(x, schema.image, self._settings, self._notes)
-        return Rows.join(list(_batches(x, Fitting(schema.image, self._settings.data, self._plainly), self._notes)))
+        return Rows.join(list(_batches(x, Fitting(schema.image, self._settings.data), self._notes)))
 
     def embedded(self, schema: Schema, embedding: Embedding) -> tuple[Rows, NDArray[Any]]:
         """The images' vectors, and a hash of each image."""
         assert schema.image
-        fitting, keys = Fitting(schema.image.but(channels=3), self._settings.data, self._plainly), []
+        fitting, keys = Fitting(schema.image.but(channels=3), self._settings.data), []
 
         def hashed(image: Image.Image) -> Image.Image:
             keys.append(key_of(image.tobytes()))

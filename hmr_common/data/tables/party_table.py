@@ -42,7 +42,9 @@ class PartyTable:
     `numbers` are the keys of columns that a schema takes for numbers, whatever the file says.
     """
 
-    def __init__(self, given: PartySettings, notes: list[str], plainly: bool, numbers: Collection[str] = ()) -> None:
+    def __init__(
+        self, given: PartySettings, notes: list[str], plainly: bool = False, numbers: Collection[str] = ()
+    ) -> None:
         path = given.data
         if isinstance(path, Path) and path.is_file() and path.stat().st_size > limits.TABLE_BYTES:
             raise InputError(f"{path} is over {limits.TABLE_BYTES // limits.MB} MB, the limit for one party")

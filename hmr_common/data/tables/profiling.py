@@ -11,7 +11,7 @@ from hmr_common.data.cells.booleans import DIGITS, guess_booleans
 from hmr_common.data.cells.guessing import Guesser, guess_type
 from hmr_common.data.cells.identifiers import identifier_reason
 from hmr_common.data.cells.misfits import Misfits
-from hmr_common.data.cells.plan import Plan, declared_notation, plan_for, signs_from_bounds
+from hmr_common.data.cells.plan import Plan, plan_for
 from hmr_common.data.cells.rules import WORDS, Arrow, as_text, count, distinct_cells, recoded, without_missing
 from hmr_common.data.cells.units import percent_signs
 from hmr_common.data.dataset import most_categories
@@ -45,7 +45,7 @@ class Profiler:
         self._settings, self._policy, self._lines = table.settings, table.settings.policy, table.lines[kept]
         self._bounds = columns.by_key(self._settings.bounds)
         self._own_names = dict(zip(table.names, table.own_names, strict=True))
-        self._misfits = Misfits(table.source, notes, self._policy.reads_rows_alone, table.row_word)
+        self._misfits = Misfits(table.source, notes, row_word=table.row_word)
         self._guesser = Guesser(self._settings, self._misfits, table.semicolons)
         self.identifiers: list[str] = []
 
@@ -61,10 +61,6 @@ class Profiler:
                 read.append(ReadColumn(ColumnProfile(name=name, type="withheld")))
             else:
                 read.append(self._read(name, used.pop(name)) if name in used else ReadColumn(self._begin(name)))
-        if self._policy.reads_rows_alone:
-            numeric = (each.profile for each in read if each.profile.type == "number")
-            numbers = {each.name: recoded(self._cells(each.name), each.recode) for each in numeric}
-            self._misfits.of_marks(numbers, declared_notation(self._settings), table.semicolons, self._lines)
         return [replace(each, profile=each.profile.but(vouched=self._vouches_for(each.profile))) for each in read]
 
     def _cells(self, name: str) -> Arrow:
@@ -85,24 +81,19 @@ class Profiler:
             missing=tuple(columns.missing_codes(name, self._settings)),
             bounds=self._bounds.get(column_key(name), ()),
             declared=column_key(name) in self._table.types,
-            notation=Notation(),
             recode=self._recode(name),
         )
 
-    def _is_summarised(self, profile: ColumnProfile) -> bool:
-        """With noise. No count of odd cells may then turn the column into text, or leave it out."""
-        return self._policy.reads_rows_alone and bool(profile.bounds)
-
     def _type(self, profile: ColumnProfile, written: Arrow) -> ColumnType | None:
         declared = self._table.types.get(column_key(profile.name))
-        if (declared == "number" or self._is_summarised(profile)) and self._table.stores_durations(profile.name):
-            return "duration" if declared in (None, "number") else declared
+        if declared == "number" and self._table.stores_durations(profile.name):
+            return "duration"
         if declared:
             return declared
         kind = guess_type(written, profile.missing)
         if kind in (None, "text") and pa.types.is_string(written.type):
             self._note(profile.name, doubts.about_words(profile.name, as_text(pc.unique(written)), profile.missing))
-        return "number" if kind in ("text", "duration") and self._is_summarised(profile) else kind
+        return kind
 
     def _with_signs(self, profile: ColumnProfile, kind: ColumnType, written: Arrow) -> ColumnProfile:
         """Say whether the column holds true and false, and whether it holds percentages."""
@@ -110,8 +101,6 @@ class Profiler:
             return profile.but(booleans=guess_booleans(written, profile.missing))
         if kind != "number" or profile.codes:
             return profile
-        if self._policy.reads_rows_alone:
-            return profile.but(**signs_from_bounds(profile.bounds))
         profile = profile.but(percent=False, booleans=DIGITS if guess_booleans(written, profile.missing) else ())
         if pa.types.is_string(written.type):
             signed, bare = map(count, percent_signs(without_missing(written, profile.missing)))
@@ -120,7 +109,7 @@ class Profiler:
 
     def _read(self, name: str, given: Arrow) -> ReadColumn:
         profile, written = self._begin(name), recoded(given, self._recode(name))
-        may_be_stored = not (profile.recode or profile.declared or self._policy.reads_rows_alone)
+        may_be_stored = not (profile.recode or profile.declared)
         stored = self._guesser.as_stored(name, given, profile.missing) if may_be_stored else given
         if not (kind := self._type(profile, stored if may_be_stored else written)):
             return ReadColumn(profile)
@@ -129,9 +118,7 @@ class Profiler:
         distinct = pa.array([], pa.string())
         if pa.types.is_string(written.type):
             distinct = distinct_cells(written, profile.missing, profile.declared and kind == "text")
-        is_settled = (
-            profile.declared or self._is_summarised(profile) or column_key(name) in self._table.conversion.factors
-        )
+        is_settled = profile.declared or column_key(name) in self._table.conversion.factors
         if kind == "number" and not is_settled and doubts.are_codes(distinct):
             categories = Plan("text", profile.missing, profile.recode).read(given)
             profile = profile.but(codes=self._is_trusted(profile) or not identifier_reason(name, categories))
@@ -149,9 +136,7 @@ class Profiler:
         name, written = profile.name, recoded(given, profile.recode)
         misfits = Misfits(self._table.source, [], lenient=True) if profile.codes else self._misfits  # `V45` is no stray
         unit = misfits.unit_of(name, written, profile.missing) if kind == "number" else ""
-        if self._policy.reads_rows_alone:
-            notation, unit = declared_notation(self._settings), ""
-        elif profile.codes:
+        if profile.codes:
             notation = Notation()
         else:
             notation = self._guesser.notation(name, kind, written, profile.missing, self._lines)
@@ -180,12 +165,12 @@ class Profiler:
             return None
         if kind == "text":
             return doubts.about_text(name, distinct)
-        marks = None if self._policy.reads_rows_alone else self._guesser.marks_beside(name)
+        marks = self._guesser.marks_beside(name)
         of_commas = None if marks is None else doubts.about_commas(name, distinct, "." in marks, "," in marks)
         return of_commas or doubts.about_numbers(name, distinct, as_codes)
 
     def _is_trusted(self, profile: ColumnProfile) -> bool:
-        return self._is_summarised(profile) or columns.find(profile.name, self._policy.not_identifiers) is not None
+        return columns.find(profile.name, self._policy.not_identifiers) is not None
 
     def _is_left_out(self, profile: ColumnProfile, values: Array, distinct: Arrow, doubt: str | None) -> bool:
         """As an identifier, with a note."""
@@ -245,9 +230,7 @@ class Profiler:
         elif not profile.bounds and len(_present(values)) >= least:
             remark = "the policy lets this party tell nothing of its dates, so a model may carry a trend on beyond them"
             self._note(profile.name, f"{remark}. Give the column `bounds`, in days since 1970")
-        # Whether they are close depends on all the rows, so it must not decide how any of them is rounded.
-        exact = profile.offset or close or self._policy.reads_rows_alone
-        return replace(read, profile=profile, values=values if exact else single)
+        return replace(read, profile=profile, values=values if profile.offset or close else single)
 
     def _with_categories(self, profile: ColumnProfile, values: Array) -> ColumnProfile:
         """Also notes if the model must leave out much of a column with many categories."""

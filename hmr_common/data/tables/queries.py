@@ -38,7 +38,7 @@ def _as_asked(column: Column, reading: Reading) -> Column:
         missing=(*column.missing, *columns.missing_codes(column.name, reading)),
         recode=columns.by_key(reading.recode).get(column_key(column.name), column.recode),
         notation=notation,
-        odd_spaces=True,  # `familiar` gives a model of the first release its own spellings back
+        odd_spaces=True,  # `familiar` gives any model that has odd spaces its own spellings back
     )
 
 

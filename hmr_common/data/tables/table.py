@@ -15,7 +15,7 @@ from hmr_common.data.tables.profiling import Profiler, ReadColumn
 from hmr_common.errors import InputError, listing
 from hmr_common.names import column_key, label_key
 from hmr_common.rows import Array, Rows
-from hmr_common.schema import Column, Notation, Profile, Schema
+from hmr_common.schema import Column, Profile, Schema
 from hmr_common.settings import PartySettings
 
 
@@ -25,13 +25,7 @@ def _has_spelling(cells: Arrow, spelling: str) -> bool:
 
 
 def _check_names(table: PartyTable, notes: list[str]) -> None:
-    settings, known = table.settings, [*table.names, *table.lacked]
-    if settings.policy.reads_rows_alone:
-        # The first line is taken for the header unasked. Were it a row, its cells would go to the peers as names.
-        columns.require(settings.bounds, known, table.source, "`bounds`")
-        named = settings.bounds or settings.types or settings.label == table.label or settings.columns
-        if not (named or settings.header or table.typed):
-            raise InputError(f"{table.source}: with `epsilon`, name the --label, or pass --header or --columns")
+    settings = table.settings
     for names, use in ((settings.ignore, "to ignore"), (settings.bounds, "for `bounds`")):
         if unknown := [name for name in names if not table.has(name) and columns.find(name, table.lacked) is None]:
             notes.append(f"{table.source} has no column {listing(unknown)} {use}")
@@ -54,8 +48,7 @@ class Table(Dataset):
     """The file's cells are not kept. A column is read again if the parties agree on another plan for it."""
 
     def __init__(self, settings: PartySettings, notes: list[str]) -> None:
-        self._settings, self._plainly = settings, settings.policy.reads_rows_alone
-        self._notes = notes
+        self._settings, self._notes = settings, notes
         self._read(notes, np.zeros(0))
 
     def keep_home(self, sources: Array) -> None:
@@ -63,7 +56,7 @@ class Table(Dataset):
 
     def _read(self, notes: list[str], kept_home: Array) -> None:
         settings = self._settings
-        table = PartyTable(settings, notes, self._plainly)
+        table = PartyTable(settings, notes)
         if not len(table.lines):
             raise InputError(f"{table.source} has no rows")
         _check_names(table, notes)
@@ -95,7 +88,6 @@ class Table(Dataset):
             columns=tuple(read.profile for read in self._columns.values()),
             text_labels=table.typed and pa.types.is_string(table.cells(table.label).type),
             coded_labels=table.coded_labels,
-            exact_cells=True,
         )
 
     def profile(self, party: str) -> Profile:
@@ -107,12 +99,12 @@ class Table(Dataset):
 
     def _plan(self, column: Column, own: ReadColumn) -> Plan:
         """The schema has the last word on what a column is, and the party on how its own file writes it."""
-        notation = own.profile.notation or Notation()
+        notation = own.profile.notation
         column = column.but(missing=own.profile.missing, recode=own.profile.recode)
         if column.typed and column.type == own.profile.type == "number":
             column = column.but(booleans=own.profile.booleans)
         if column.notation is None:
-            column = column.but(notation=notation) if self._plainly else column.but(unit=own.unit)
+            column = column.but(unit=own.unit)
         return plan_for(column, notation, self._semicolons, self._factors.get(column_key(column.name)))
 
     def rows(self, schema: Schema) -> Rows:
@@ -129,7 +121,7 @@ class Table(Dataset):
                 again[key] = plan
         if again:
             numbers = [key for key, plan in again.items() if plan.type == "number"]
-            table = PartyTable(self._settings, [], self._plainly, numbers)
+            table = PartyTable(self._settings, [], numbers=numbers)
             if len(table.lines) != len(self._kept):
                 raise InputError(f"{table.source} changed while it was in use; run the command again")
             misfits = Misfits(table.source, self._notes, lenient=True, row_word=table.row_word)

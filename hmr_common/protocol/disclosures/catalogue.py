@@ -1,6 +1,6 @@
 """Every kind of thing that leaves a party: what it is, who gets it, under which settings, and which fields carry it.
 
-`--check` and its statement list the kinds that the run's `Outline` declares and the settings allow. A party logs
+`--check` and its statement list the kinds that the run's method declares and the settings allow. A party logs
 the kinds that it finds in its messages and manifests, and `audit` and the report list those. The keys are stored in
 logs, so they never change.
 
@@ -27,7 +27,7 @@ class Disclosure:
     what: str
     to: str
     when: str = ""  # `applies`, in words
-    applies: Callable[[Terms], object] = lambda terms: True  # in a run whose `Outline` declares it
+    applies: Callable[[Terms], object] = lambda terms: True  # in a run whose method declares it
     fields: Mapping[str, str] = field(default_factory=dict)  # by message or document, the names of its fields
     replaces: str = ""  # a kind that shares its other fields, and is not in a message that carries this one
     concern: Concern = Concern.RUNNING
@@ -46,12 +46,6 @@ def _sketches(terms: Terms) -> str:
     columns = f"each column's distribution, as averages of {terms.policy.min_summary_rows} or more values"
     embeddings = "the average and spread of its embeddings"
     return "; ".join([*([columns] if terms.table else []), *([embeddings] if terms.party.wants_encoder else [])])
-
-
-def _summaries(terms: Terms) -> str:
-    epsilon = terms.policy.epsilon
-    noise = f"with noise at epsilon {epsilon:g}" if epsilon else "without noise, so an extreme record can show"
-    return f"counts, averages and spreads, {noise}"
 
 
 def _shares(terms: Terms) -> str:
@@ -96,13 +90,13 @@ DISCLOSURES = (
         "profile",
         "column names and labels",
         "with the row count, types or image size and rough pixel range, label maps, `recode`, codes for missing "
-        "values, `bounds`, its encoder, its stance on summaries, units, how it writes numbers, dates and booleans, "
+        "values, `bounds`, its encoder, units, how it writes numbers, dates and booleans, "
         "and which columns are withheld, empty, almost empty, constant or scaled, or hold codes, percentages, only 0 "
         "and 1, `None` or odd spaces",
         PARTIES,
         fields={
             "Profile": "party rows classes label layout aliases columns image image_size_fixed text_labels "
-            "allows_summaries private_summaries coded_labels exact_cells encoder earlier_schema",
+            "coded_labels encoder earlier_schema",
             "EncoderSpec": "name digest takes width side revision",
             "ColumnProfile": "name type constant missing bounds scarce vouched unit declared codes words odd_spaces "
             "notation recode booleans percent",
@@ -143,7 +137,7 @@ DISCLOSURES = (
         "categories; for a stand-in, how often it agrees with the original",
         PARTIES,
         fields={
-            "Manifest": "format party version schema_digest classes learner base agreement",
+            "Manifest": "party version schema_digest classes learner base columns agreement",
             "PartRequest": "digest",
             "Chunk": "content total_bytes digest",
         },
@@ -178,8 +172,8 @@ DISCLOSURES = (
         "the means of groups of each column's sorted values, the shares of common categories, and where gaps are; for "
         "embeddings, their mean, principal axes and spread, which with the model show roughly where each class lies",
         PARTIES,
-        "a table or an encoder, without `epsilon` or private summaries",
-        lambda terms: terms.sketches and not terms.public_view and terms.policy.epsilon is None,
+        "a table or an encoder, without `epsilon`",
+        lambda terms: terms.sketches and terms.policy.epsilon is None,
         {"Manifest": "sketch"},
         concern=Concern.COLUMNS,
         plainly=_sketches,
@@ -206,28 +200,6 @@ DISCLOSURES = (
         {"Manifest": "proposal proposed_base lessons"},
         concern=Concern.MODEL,
         plainly="trial versions, which can show roughly what kind of records it received",
-    ),
-    Disclosure(
-        "head",
-        "heads",
-        "a network trained on its rows and on the examples that it received",
-        PARTIES,
-        "a run that the first release began",
-        lambda terms: False,
-        {"Manifest": "head"},
-        concern=Concern.MODEL,
-        plainly="a network that corrects it",
-    ),
-    Disclosure(
-        "summary",
-        "class summaries",
-        "counts, means and spreads of each class, with noise only if `epsilon` is set",
-        PARTIES,
-        "`summaries`, in both the run and the policy",
-        lambda terms: terms.run.summaries and terms.policy.summaries,
-        {"Manifest": "summary"},
-        concern=Concern.SUMMARIES,
-        plainly=_summaries,
     ),
     Disclosure(
         "offer",
@@ -302,7 +274,7 @@ DISCLOSURES = (
     Disclosure(
         "tally",
         "final counts",
-        "rows sent in this run and in all runs, rows received, models and gates published, classes summarised, epsilon "
+        "rows sent in this run and in all runs, rows received, models and gates published, epsilon "
         "and delta spent, whose models it lacks, how any joint rounds ended, and which of these kinds left it",
         PARTIES,
         fields={
@@ -379,7 +351,7 @@ DISCLOSURES = (
         fields={
             "EnrolRequest": "name secret signing_request",
             "Frame": "connection serves party content confirmed closed refusal",
-            "SyncRequest": "run address rows log bytes_sent report wait revision "
+            "SyncRequest": "run address rows log bytes_sent report wait protocol "
             "instance rivals spending checked progress start_over release last_model joint_rounds",
             "Spending": "head rows epsilon",
             "Progress": "federation run task spent exchange",
@@ -446,10 +418,10 @@ DISCLOSURES = (
 
 # The scheduler's own messages. They hold the run's settings, and pass on some of what is listed above.
 FROM_THE_SCHEDULER = {
-    "RunSettings": "strategy budget seed summaries holdout deadline start_deadline private epsilon appraise joint",
-    "Board": "run settings members revoked task finished revision rivals lodged progress ask_again next_version "
+    "RunSettings": "strategy budget seed holdout deadline start_deadline private epsilon appraise joint",
+    "Board": "run settings members revoked task finished protocol rivals lodged progress ask_again next_version "
     "follows earlier_models",
-    "Task": "number kind versions epoch attempt budget_left totals departed withdrawn revision",
+    "Task": "number kind versions epoch attempt budget_left totals departed withdrawn",
     "Totals": "sums contributors",
     "Member": "name address tls_name rows present release",
     "Status": "run settings members stage awaited absent spent violations stop_reason finished failure "
@@ -463,17 +435,24 @@ FROM_THE_SCHEDULER = {
 NEVER_SENT = {"Manifest": "adaptation"}  # only site.hmr has it
 
 
-_BY_KEY = {kind.key: kind for kind in DISCLOSURES}
+# No run lets these out, but a stored log may show that they left.
+_IN_STORED_LOGS = (
+    Disclosure("head", "heads", "a network trained on its rows and on the examples that it received", PARTIES),
+    Disclosure(
+        "summary",
+        "class summaries",
+        "counts, means and spreads of each class, with noise only if `epsilon` was set",
+        PARTIES,
+    ),
+)
 
 
 def described(keys: Iterable[str]) -> list[Disclosure]:
-    """In the order above. A key from a later release is shown as it is."""
+    """In the order above."""
     wanted = set(keys)
-    unknown = sorted(wanted - set(_BY_KEY))
-    strange = [Disclosure(key, key, "this release of HMR cannot describe it", "others") for key in unknown]
-    return [kind for kind in DISCLOSURES if kind.key in wanted] + strange
+    return [kind for kind in (*DISCLOSURES, *_IN_STORED_LOGS) if kind.key in wanted]
 
 
 def allowed(terms: Terms) -> list[Disclosure]:
     """All that may leave a party under these settings."""
-    return [kind for kind in described(terms.run.outline.discloses) if kind.applies(terms)]
+    return [kind for kind in described(terms.declared) if kind.applies(terms)]

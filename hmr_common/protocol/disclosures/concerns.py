@@ -26,7 +26,6 @@ class Concern(Enum):
         _ONLY_PRIVATE,
     )
     JOINT = _Words("Masked sums for training together", "medium", "", "`joint = false`")
-    SUMMARIES = _Words("Statistics of each class", "medium", "", "`summaries = false`")
     ANSWERS = _Words("Answers to queries", "medium", "Many queries can copy the model.", "`clients = []`")
     COLUMNS = _Words("Statistics of the data", "medium", "An extreme value can show.", _ONLY_PRIVATE)
     NOISED = _Words("Statistics with noise", "medium", "", "A smaller `epsilon` lowers it.")

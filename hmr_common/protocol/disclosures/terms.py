@@ -11,7 +11,7 @@ class Terms:
     run: RunSettings
     party: PartySettings
     table: bool  # and not images
-    public_view: bool = False  # the run has summaries, and some party sets `epsilon`
+    declared: frozenset[str]  # the keys of `DISCLOSURES` that the run's method declares
 
     @property
     def policy(self) -> Policy:

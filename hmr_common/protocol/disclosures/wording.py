@@ -7,17 +7,6 @@ from hmr_common.errors import listing
 from hmr_common.protocol.disclosures.catalogue import CLIENTS, RECEIVERS, Disclosure, allowed
 from hmr_common.protocol.disclosures.concerns import Concern
 from hmr_common.protocol.disclosures.terms import Terms
-from hmr_common.protocol.strategies import PRIVATE, STRATEGIES
-
-
-def conditions(kind: Disclosure) -> str:
-    """When it may leave: in which runs, and under which settings. The threat model's table gives this."""
-    strategies = [f"`{name}`" for name, outline in STRATEGIES.items() if kind.key in outline.discloses]
-    if len(strategies) == len(STRATEGIES):
-        runs = "any run" if kind.key in PRIVATE.discloses else "an ordinary run"
-    else:
-        runs = " or ".join([*strategies, *(["a private run"] if kind.key in PRIVATE.discloses else [])])
-    return f"{runs}, with {kind.when}" if kind.when else runs
 
 
 def recipients(kind: Disclosure, terms: Terms) -> str:

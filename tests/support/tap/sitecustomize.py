@@ -44,7 +44,7 @@ if "HMR_TAP" in os.environ and sys.orig_argv[-1] in ("hmr_party", "hmr_server"):
         tap(grpc._channel.Channel, kind, "response_deserializer")
 
     if sys.orig_argv[-1] == "hmr_party" and "HMR_CONFESS" in os.environ:
-        from hmr_party.joint.shares import Masks
+        from hmr_party.masked_sums.shares import Masks
 
         make, hide = Masks.__init__, Masks.hide
 

@@ -1,0 +1,1 @@
+"""Numerical fitting that several methods share. Arrays go in and arrays come out."""

@@ -1,0 +1,138 @@
+"""Rows as a model that was trained elsewhere expects them: in the party's own units, under its own column names."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from hmr_common.data.tables.conversion import Conversion
+from hmr_common.errors import InputError, listing
+from hmr_common.graphs.building import ML, Graph
+from hmr_common.names import column_key
+from hmr_common.rows import NUMBERS, TEXTS, Array, Rows
+from hmr_party.learners.base import CannotExport, Given, Setup
+
+_FLAGS = {
+    spell(word): value for word, value in (("false", 0.0), ("true", 1.0)) for spell in (str, str.title, str.upper)
+}
+
+
+def _in_order(inputs: Sequence[str], names: Sequence[str]) -> list[str]:
+    """`inputs` overrules the model's own names, unless it lists the same columns: the model knows their order."""
+    same = set(map(column_key, inputs)) == set(map(column_key, names))
+    return list(names if same or not inputs else inputs)
+
+
+class RawColumns:
+    factors: Mapping[str, float] = {}  # from `scale`, to be undone
+    offsets: Mapping[str, float] = {}  # from the schema, likewise
+    flags: Collection[str] = ()  # columns of true and false that the model takes as 1 and 0
+
+    def __init__(self, setup: Setup, names: Sequence[str] = (), as_frame: bool = False) -> None:
+        schema = setup.schema
+        agreed = [column.name for column in (*schema.numbers, *schema.texts)]
+        conversion = Conversion(setup.settings, setup.layout or agreed, str(setup.settings.data))
+        place_of = {column_key(name): place for place, name in enumerate(agreed)}
+        own = [name for name in setup.layout or agreed if column_key(conversion.new_name(name)) in place_of]
+        self.names = _in_order(setup.settings.inputs, names) or own
+        keys = {name: column_key(conversion.new_name(name)) for name in self.names}
+        if absent := [name for name in self.names if keys[name] not in place_of]:
+            raise InputError(
+                f"the model reads {listing(absent)}, which the parties do not share: a column that any party "
+                "ignores or withholds is dropped by all. Retrain the model without it"
+            )
+        places = [place_of[keys[name]] for name in self.names]
+        factors = {name: conversion.factors.get(key, 1.0) for name, key in keys.items()}
+        self.factors = {name: factor for name, factor in factors.items() if factor != 1}
+        count = len(schema.numbers)
+        self.places = {
+            n: (NUMBERS, p) if p < count else (TEXTS, p - count) for n, p in zip(self.names, places, strict=True)
+        }
+        numbers = {name: schema.numbers[place] for name, (kind, place) in self.places.items() if kind == NUMBERS}
+        self.offsets = {name: c.offset for name, c in numbers.items() if c.offset}
+        self.numeric = max(places) < count
+        self.as_frame = as_frame or not self.numeric
+
+    def read_flags(self, own: Rows, names: Collection[str]) -> None:
+        """Among these columns, which the model takes as numbers, read those of true and false as 1 and 0."""
+        texts = {name: own.inputs[TEXTS][:, place] for name, (kind, place) in self.places.items() if kind == TEXTS}
+        self.flags = [name for name, cells in texts.items() if name in names and set(cells) <= {"", *_FLAGS}]
+        self.numeric = len(self.flags) == len(texts)
+        self.as_frame = not self.numeric
+
+    def exact(self, rows: Rows) -> dict[str, Array]:
+        """The columns one by one, with numbers in double precision."""
+        columns = {}
+        for name, (kind, place) in self.places.items():
+            cells = rows.inputs[kind][:, place]
+            if kind == NUMBERS:
+                # By way of its shortest decimal, so that 0.1 comes back as 0.1 and not as 0.10000000149.
+                cells = pa.array(cells).cast(pa.string()).cast(pa.float64()).to_numpy()
+                cells = (cells + self.offsets.get(name, 0.0)) / self.factors.get(name, 1.0)
+            columns[name] = np.array([_FLAGS.get(cell, np.nan) for cell in cells]) if name in self.flags else cells
+        return columns
+
+    def each(self, rows: Rows) -> dict[str, Array]:
+        """The columns one by one, with numbers in single precision."""
+        return {name: c if c.dtype == object else c.astype(np.float32) for name, c in self.exact(rows).items()}
+
+    def rows_as_given(self, given: Given) -> Rows:
+        """The rows with the numbers and texts of the owner's frame, which HMR has not interpreted."""
+        inputs = {kind: cells.copy() for kind, cells in given.rows.inputs.items()}
+        for name, (kind, place) in self.places.items():
+            column = given.frame.get(column_key(name))
+            if column is not None and kind == NUMBERS and column.dtype.kind in "iuf":
+                inputs[kind][:, place] = column * self.factors.get(name, 1.0) - self.offsets.get(name, 0.0)
+            elif column is not None and kind == TEXTS and column.dtype.kind == "O":
+                inputs[kind][:, place] = column.astype(object).where(column.notna(), "").map(str)
+        return Rows(inputs)
+
+    def misread(self, given: Given) -> list[str]:
+        """The columns in which the model gets other values from HMR than from its owner's frame."""
+        ours, theirs = self.each(given.rows), self.each(self.rows_as_given(given))
+        return [name for name in self.names if not np.array_equal(ours[name].astype(str), theirs[name].astype(str))]
+
+    def __call__(self, rows: Rows) -> Any:
+        columns = self.each(rows)
+        if not self.as_frame:
+            return np.column_stack(list(columns.values()))
+        import pandas as pd
+
+        return pd.DataFrame(
+            {
+                n: pd.Series(np.where(c == "", np.nan, c), dtype=object) if c.dtype == object else c
+                for n, c in columns.items()
+            }
+        )
+
+    def emit(self, graph: Graph) -> str:
+        if not self.numeric:
+            raise CannotExport("it reads text columns as one matrix")
+        if self.flags or self.factors or self.offsets:
+            return graph.op("Concat", *self.emit_each(graph), axis=1)
+        return graph.columns(NUMBERS, [place for _, place in self.places.values()])
+
+    def emit_each(self, graph: Graph) -> list[str]:
+        columns = {name: graph.columns(kind, [place]) for name, (kind, place) in self.places.items()}
+        table: dict[str, Any] = {"keys_strings": list(_FLAGS), "values_floats": list(_FLAGS.values())}
+        for name in self.flags:
+            columns[name] = graph.op("LabelEncoder", columns[name], domain=ML, default_float=np.nan, **table)
+        columns |= {name: graph.op("Add", columns[name], float(offset)) for name, offset in self.offsets.items()}
+        columns |= {name: graph.op("Div", columns[name], factor) for name, factor in self.factors.items()}
+        return list(columns.values())
+
+
+def output_targets(setup: Setup, labels: Sequence[Any]) -> Array:
+    """The own class that each of a trained model's outputs stands for."""
+    settings, key_of = setup.settings, setup.schema.class_key
+    aliases = {key_of(old): key_of(new) for old, new in settings.labels.items()}
+    places = {key_of(label): place for place, label in enumerate(setup.classes)}
+    keys = list(map(key_of, labels))
+    targets = np.array([places.get(aliases.get(key, key), places.get(key, -1)) for key in keys])
+    if unknown := [label for place, label in enumerate(setup.classes) if place not in targets]:
+        raise InputError(
+            f"the model's classes are {listing(labels)}, but the party's rows have {listing(unknown)}. "
+            "List the label of each of the model's outputs, in order, under `classes`"
+        )
+    return targets

@@ -1,1 +1,0 @@
-"""The two kinds of run, ordinary and private, behind the one interface in `base`."""

@@ -1,0 +1,122 @@
+"""A party's rows and model, as an ordinary run reads them."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from hmr_common.data.dataset import Dataset
+from hmr_common.errors import InputError
+from hmr_common.kinds.catalogue import kind_in
+from hmr_common.kinds.reading import open_dataset
+from hmr_common.names import code_key, label_key
+from hmr_common.protocol.run_settings import RunSettings
+from hmr_common.records import digest
+from hmr_common.rows import Array, Rows
+from hmr_common.schema import Profile, Schema
+from hmr_common.storage import files
+from hmr_common.storage.database import Database
+from hmr_party.importers import catalogue
+from hmr_party.learners.base import Given
+from hmr_party.plugins.user_code import load_object
+from hmr_party.policy.declines import Declines
+from hmr_party.rows.holdout import FOLDS
+from hmr_party.rows.local_data import LocalData
+from hmr_party.rows.own_frame import read_own_frame
+from hmr_party.run.method import Prepared
+
+
+class OwnData(Prepared):
+    _folder: Path | None = None
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        dataset = open_dataset(self.settings, self._notes)
+        if self._folder:
+            dataset.keep_in(self._folder)
+        return dataset
+
+    @cached_property
+    def _as_read(self) -> Profile:
+        return self.dataset.profile(self.settings.name)
+
+    @cached_property
+    def model(self) -> Any:
+        return catalogue.load_model(self.settings, kind_in(self._as_read).default_model)
+
+    def keep_in(self, folder: Path) -> None:
+        self._folder = folder
+        if "dataset" in vars(self):  # it has been read
+            self.dataset.keep_in(folder)
+
+    def heed_declines(self, database: Database, folder: Path) -> None:
+        """A declined row then counts as one with no consent, in the profile too."""
+        self.declines = Declines(self.settings, database, folder, self._read_under)
+        if len(sources := self.declines.sources()):
+            self.dataset.keep_home(sources)
+            for cached in ("_as_read", "profile"):
+                vars(self).pop(cached, None)
+
+    def _read_under(self, schema: Schema) -> tuple[Rows, Array] | None:
+        profile = self._as_read
+        if (bool(schema.image), schema.encoder) != (bool(profile.image), profile.encoder):
+            return None
+        return self.dataset.rows(schema), self.dataset.sources
+
+    @cached_property
+    def profile(self) -> Profile:
+        settings, profile, model = self.settings, self._as_read, self.model
+        for plugin in filter(None, (settings.selection, settings.calibration)):
+            load_object(plugin)
+        key = code_key if profile.coded_labels else label_key
+        aliases = {key(old): new for old, new in settings.labels.items()}
+        known = [aliases.get(key(label), label) for label in catalogue.known_classes(model, settings)]
+        have = set(map(key, profile.classes))
+        # A model whose classes are not even the party's is refused later, with the remedy.
+        covers = have <= set(map(key, known))
+        extra = [label for label in known if key(label) not in have] if covers else []
+        if known and not covers and isinstance(model, str):
+            self._notes.append("--classes lacks some of this party's labels, so in this run it has no effect")
+        return profile.but(
+            classes=(*profile.classes, *dict.fromkeys(extra)),
+            aliases=aliases,
+        )
+
+    def given(self, local: LocalData) -> Given | None:
+        """The training rows as the owner has them, if the party brings its own model to a table."""
+        if isinstance(self.model, str) or not kind_in(self.profile).has_raw_columns:
+            return None
+        features = [
+            name
+            for name, new in zip(self.dataset.layout, self.profile.layout, strict=True)
+            if new != self.profile.label
+        ]
+        known = catalogue.known_categories(self.model, self.settings.inputs or features)
+        return Given(local.training.rows, read_own_frame(self.settings, self.dataset, known).loc[local.sources])
+
+    def _profile(self) -> Profile:
+        return self.profile
+
+    def count(self) -> tuple[int, int]:
+        return len(self.dataset.labels), len(self.profile.classes)
+
+    def check(self, run: RunSettings) -> None:
+        super().check(run)
+        if run.outline.retrains and not catalogue.can_retrain(self.model) and not self.settings.calibration:
+            model = self.settings.model
+            raise InputError(f"{model} cannot be retrained, which `{run.strategy}` needs; use --strategy tuned")
+        rows, least = self.profile.rows * (1 - run.holdout), FOLDS * self.settings.policy.min_summary_rows
+        if run.joint and rows < least:
+            self.note(
+                f"with about {rows:.0f} training rows, this party is unlikely to count towards `min_joint_parties`, "
+                f"which takes about {least}. There is a joint model only if enough others do"
+            )
+
+    def recipe(self) -> str:
+        """A digest of what else shapes the base: the policy on statistics, and the user's own code.
+
+        These may change within a run, but an update then trains the base again.
+        """
+        settings = self.settings
+        policy = settings.policy.model_dump_json(include={"never_classes", "min_summary_rows", "min_category_rows"})
+        modules = [spec.rpartition(":")[0] for spec in (settings.model, settings.calibration) if spec]
+        return digest(b"".join([policy.encode(), *(files.read(Path(m)) for m in modules if m.endswith(".py"))]))
