@@ -263,18 +263,47 @@ def test_small_files_decode_to_what_was_written(encoding, mark):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
-@pytest.mark.parametrize("start", ["1", "BMI", "MZ", "ID3", "<meta charset=windows-1252>", "a\x1fb"])
+@pytest.mark.parametrize("start", ["1", "BMI", "MZ", "ID3", "PAR1"])
 def test_what_ascii_text_says_does_not_sway_its_encoding(start, encoding):
     text = f"{start},2,3\n498,0.69,1\n"
     assert decoded(text.encode(encoding)) == (text, [])
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("start", ["<meta charset=windows-1252>", "a\x1fb"])
+def test_markup_and_control_characters_do_not_sway_utf_16(start, encoding):
+    text = f"{start},2,3\n498,0.69,1\n"
+    assert decoded(text.encode(encoding)) == (text, [])
+
+
+@pytest.mark.parametrize(("cell", "notes"), [("1", [GUESSED]), ("é", [])])
+def test_a_charset_named_in_a_cell_does_not_change_the_text(cell, notes):
+    text = f"<meta charset=windows-1252>,2,3\n498,0.69,{cell}\n"
+    assert decoded(text.encode()) == (text, notes)
+
+
+def test_text_dense_with_control_characters_asks_for_the_encoding():
+    content = "a,label\n1,x\x1fy\n"
+    with pytest.raises(InputError, match="name its encoding with --encoding"):
+        read(content)
+    assert len(read(content, encoding="utf-8")[0].labels) == 1
+
+
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
-@pytest.mark.parametrize("place", [*range(4093, 4098), *range(8189, 8194), 5_000_000])
-def test_one_accent_is_found_wherever_it_stands(place, encoding):
+@pytest.mark.parametrize("place", [*range(4093, 4098), *range(8189, 8194), 4_000_000])
+def test_one_accent_is_found_anywhere_in_the_first_megabytes(place, encoding):
     text = ("1,x\n" * (place // 4 + 1))[:place] + "é\n" + "1,x\n" * 3000
     found, notes = decoded(text.encode(encoding))
     assert (found[place - 1 : place + 2], notes) == (text[place - 1 : place + 2], [GUESSED] * (encoding == "cp1252"))
+
+
+def test_a_later_first_accent_is_read_as_utf_8_or_asks_for_the_encoding():
+    text = "a,label\n" + f"1,{'x' * 97}\n" * 50_000 + "2,é\n"
+    table, notes = read(text)
+    assert (table.labels[-1], notes) == ("é", [])
+    with pytest.raises(InputError, match="cannot be read as utf-8; name its encoding with --encoding"):
+        read(text.encode("cp1252"))
+    assert read(text.encode("cp1252"), encoding="cp1252")[0].labels[-1] == "é"
 
 
 @pytest.mark.parametrize(("row", "encoding"), [("1,x\n", "utf-8"), ("1,é\n", "cp1252"), ("12,東\n", "utf-8")])

@@ -27,18 +27,8 @@ Block = tuple[int, Any]  # the number of a first line, and an Arrow table with a
 _SEPARATORS = ("\t", ";", "|", ",")  # commas last: they may be decimal marks
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-_BLOCK = 4096  # a multiple of four, so that leaving a block out splits no UTF-16 or UTF-32 unit
-_ASCII_AS_A = bytes.maketrans(bytes(range(1, 128)), b"a" * 127)
-
-
-def _excerpt(path: Path) -> bytes:
-    """The bytes that bear on the encoding, since chardet holds in memory all that it is given."""
-    with unpacked(path) as file:
-        start = file.read(_BLOCK)
-        telling = (block for block in iter(lambda: file.read(_BLOCK), b"") if not block.isascii())
-        excerpt = start + b"".join(itertools.islice(telling, limits.MB // _BLOCK))
-    # What the text says misleads chardet: it takes "BMI" for a bitmap, and UTF-16 digits for the other byte order.
-    return excerpt.translate(_ASCII_AS_A)
+_EXAMINED_BYTES = 4 * limits.MB  # for the encoding; chardet holds in memory all that it is given
+_EXAMINED_CHARACTERS = 4096  # for a zero, which no text has
 
 
 def _not_a_table(path: Path) -> InputError:
@@ -50,13 +40,15 @@ def _not_a_table(path: Path) -> InputError:
 
 
 def _detected(path: Path) -> str:
-    excerpt = _excerpt(path)
-    found = chardet.detect(
-        excerpt, max_bytes=_BLOCK + limits.MB, include_encodings=(*_UNICODE, "cp1252"), compat_names=False
-    )
-    if found["encoding"] is None:
+    """The encoding of the file's start. If the rest does not fit it, `text_lines` asks for the right one."""
+    with unpacked(path) as file:
+        start = file.read(_EXAMINED_BYTES)
+    encoding = chardet.detect(
+        start, max_bytes=_EXAMINED_BYTES, include_encodings=(*_UNICODE, "cp1252"), compat_names=False
+    )["encoding"]
+    if encoding is None:
         raise _not_a_table(path)
-    return found["encoding"]
+    return "utf-8" if encoding == "ascii" else encoding  # other letters may come later
 
 
 def _separator(sample: list[str]) -> str:
@@ -103,7 +95,7 @@ def _too_long(path: Path, number: int) -> InputError:
 
 def dialect(path: Path, reading: Reading, notes: list[str]) -> tuple[str, str]:
     """The file's encoding and separator. An encoding that is only a guess goes to `notes`."""
-    with unpacked(path) as raw:  # before the search for the encoding goes through the whole file
+    with unpacked(path) as raw:
         start = raw.readline(limits.LINE_CHARACTERS)
     if len(start) == limits.LINE_CHARACTERS and b"\r" not in start:
         raise _too_long(path, 1)
@@ -111,7 +103,8 @@ def dialect(path: Path, reading: Reading, notes: list[str]) -> tuple[str, str]:
     try:
         with unpacked(path) as raw, io.TextIOWrapper(raw, encoding, "replace", newline="") as file:
             sample = _sample(itertools.islice(_bounded_lines(file), reading.skip_rows, None))
-        if not reading.encoding and "\0" in "".join(sample)[:_BLOCK]:  # binary data can be valid in an encoding
+        # Binary data can be valid in an encoding.
+        if not reading.encoding and "\0" in "".join(sample)[:_EXAMINED_CHARACTERS]:
             raise _not_a_table(path)
         separator = checked_separator(reading.separator or _separator(sample))
     except (UnicodeError, LookupError):
