@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from hmr.report import rendering
 from hmr_common import __version__, logs
@@ -16,14 +17,20 @@ Party = tuple[Terms, Profile]
 _MOST_WORDS = 32  # in a list of names, so that the page stays one page
 
 
-def _shortened(names: Iterable[str], most_words: int = _MOST_WORDS) -> tuple[list[str], int]:
-    """The first names, and how many more there are."""
+class _ShortList(NamedTuple):
+    """The first names of a list, and how many more there are."""
+
+    shown: list[str]
+    more: int
+
+
+def _shortened(names: Iterable[str], most_words: int = _MOST_WORDS) -> _ShortList:
     names, shown = list(dict.fromkeys(names)), []
     for name in names:
         if (most_words := most_words - len(name.split())) < 0:
             break
         shown.append(name)
-    return shown, len(names) - len(shown)
+    return _ShortList(shown, len(names) - len(shown))
 
 
 def _risks_of_any(parties: Sequence[Terms]) -> list[Risk]:
