@@ -10,7 +10,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassif
 
 import hmr
 from benchmarks import harness, problems
-from hmr.predict.metrics import quality
+from hmr.predict.metrics import probability_metrics
 
 BUDGET = 200
 GIVEN_A_BUDGET = ("cover", "letter-d8", "avila-d5")  # where parties share classes and still err
@@ -35,7 +35,7 @@ def run(problem: problems.Problem, seed: int, **settings: Any) -> harness.Result
     found = hmr.run(parties, label="y", test=test, seed=seed, transport="in-process", threads=1, **settings)
     seconds, model, true = time.process_time() - started, found.model, test["y"].to_numpy()
     assert np.isclose((model.predict(test) == true).mean(), found.accuracy or 0, atol=1e-3)
-    figures = quality(true.astype(str), model.predict_proba(test), model.classes_.astype(str).tolist())
+    figures = probability_metrics(true.astype(str), model.predict_proba(test), model.classes_.astype(str).tolist())
     curve = 100 * np.array([point["accuracy"] for point in found.summary["curve"]])
     return {
         "alone": 100 * found.summary["alone"]["accuracy"],
@@ -45,7 +45,7 @@ def run(problem: problems.Problem, seed: int, **settings: Any) -> harness.Result
         "examples": found.summary["examples_sent"],
         "deepest fall": (np.maximum.accumulate(curve) - curve).max(),
         "promise": 100 * (found.summary.get("promise") or 0),
-        "calibration error": figures["calibration_error"],
+        "calibration error": figures.calibration_error,
         "processor seconds": seconds,
     }
 

@@ -18,6 +18,7 @@ from hmr.local.job import job_from_file, make_job
 from hmr.local.progress import Watcher
 from hmr.local.runner import REPORT_FILE, run_job
 from hmr.model import Model, load
+from hmr.predict.json_form import as_dict
 from hmr.report import advice, joint_model
 from hmr_common.data.arrays import as_numpy, check_label_count, dimensions, label_column
 from hmr_common.errors import InputError, listing, plain
@@ -60,7 +61,8 @@ class Result:
     @property
     def accuracy(self) -> float | None:
         """The final accuracy, on the test data or the held-back rows."""
-        return self.summary["accuracy"]["final"]  # type: ignore[no-any-return]
+        accuracy: float | None = self.summary["accuracy"]["final"]
+        return accuracy
 
     def __repr__(self) -> str:
         accuracy = "not measured" if self.accuracy is None else f"{self.accuracy:.1%}"
@@ -233,8 +235,8 @@ def run(
         job = replace(job, test_reading=job.test_reading.but(**staged_test))
         folder = Path(out or job.out or Path(scratch, "out"))
         with repeats.from_python(repeats.order_of(job, new_run, update, again), folder, Path(scratch)) as order:
-            summary = run_job(job, folder, Watcher(), order, in_process=transport == "in-process")
-        for failing in (*advice.failings(summary), *joint_model.warnings(summary)):
+            result = run_job(job, folder, Watcher(), order, in_process=transport == "in-process")
+        for failing in (*advice.failings(result), *joint_model.warnings(result)):
             warnings.warn(plain(failing), stacklevel=2)
         steps = _trace(folder, [party.name for party in job.parties]) if trace else []
-        return Result(load(folder), summary, (folder / REPORT_FILE).read_text("utf-8"), steps)
+        return Result(load(folder), as_dict(result), (folder / REPORT_FILE).read_text("utf-8"), steps)

@@ -6,7 +6,7 @@ import shlex
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,6 +17,7 @@ from hmr_common.errors import InputError
 from hmr_common.locations import located, settings_file
 
 if TYPE_CHECKING:
+    from hmr.report.records import RunResult
     from hmr_server.federation import FederationSettings
 
 FederationFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The federation's folder.")]
@@ -244,14 +245,16 @@ def party(
             checking.check_party(prepared, invited, enrolled, folder, listen, statement)
             return
         hosting = host.Hosting(folder, listen, advertise, patience, metrics, serve)
-        result: dict[str, Any] = {}
+        result: RunResult | None = None
 
         def at_end() -> None:
-            result.update(runner.write_results(folder, folder))
+            nonlocal result
+            result = runner.write_results(folder, folder)
             showing.show_result(result, folder)
 
         host.serve(prepared, enrolled(), hosting, at_end)
-        showing.fail_if_lacking(result)
+        if result:
+            showing.fail_if_lacking(result)
 
 
 def status(

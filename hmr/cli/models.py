@@ -121,6 +121,7 @@ def evaluate(
     from hmr.cli import console, showing_evaluations
     from hmr.predict.combiner import Combiner
     from hmr.predict.evaluation import Evaluation
+    from hmr.predict.json_form import as_dict
     from hmr.report import evaluation_page
     from hmr_common.settings import Reading
     from hmr_common.storage import files
@@ -133,7 +134,7 @@ def evaluate(
         evaluation = Evaluation(source, reading, thresholds, notes, by or (), group)
         found = evaluation.of(Combiner(_open(model), device), Combiner(_open(against), device) if against else None)
     if as_json:
-        console.say_json(found)
+        console.say_json(as_dict(found))
     else:
         showing_evaluations.show(found)
     if report:

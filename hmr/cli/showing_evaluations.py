@@ -1,17 +1,15 @@
 """`hmr evaluate`, as it is shown in a terminal."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from hmr.cli.console import out, say, table
+from hmr.predict.records import AgainstModel, Breakdown, ClassQuality, EvaluationResult, Interval
 from hmr.report import answer, evaluation_page, numbers
 from hmr.report.numbers import decimal, percent, span
 from hmr_common.measures.judging import ACCURACY, AUC, LOG_LOSS
 
-Figures = dict[str, Any]
 
-
-def _with_span(value: float | None, interval: Sequence[float] | None, measure: str = "") -> str:
+def _with_span(value: float | None, interval: Interval | None, measure: str = "") -> str:
     return numbers.level(value, measure) + (f" ({span(interval, measure)})" if interval else "")
 
 
@@ -20,64 +18,73 @@ def _show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     out.print(table(headings, rows))
 
 
-def _show_figures(found: Figures) -> None:
-    interval = span(found["interval"], ACCURACY)
+def _show_figures(found: EvaluationResult) -> None:
+    interval = span(found.interval, ACCURACY)
     accuracy = [
-        f"Accuracy: {found[ACCURACY]:.1%} on {found['rows']:,} rows (95% interval {interval}).",
-        f"Balanced accuracy: {found['balanced_accuracy']:.1%}.",
+        f"Accuracy: {found.accuracy:.1%} on {found.rows:,} rows (95% interval {interval}).",
+        f"Balanced accuracy: {percent(found.balanced_accuracy)}.",
     ]
-    auc = "undefined on these labels" if found[AUC] is None else _with_span(found[AUC], found["auc_interval"])
-    loss = _with_span(found[LOG_LOSS], found["log_loss_interval"])
-    probabilities = [f"AUC: {auc}.", f"Log loss: {loss}. Calibration error: {found['calibration_error']:.3f}."]
-    for line in probabilities + accuracy if found["measure"] == AUC else accuracy + probabilities:
+    auc = "undefined on these labels" if found.auc is None else _with_span(found.auc, found.auc_interval)
+    loss = _with_span(found.log_loss, found.log_loss_interval)
+    probabilities = [f"AUC: {auc}.", f"Log loss: {loss}. Calibration error: {decimal(found.calibration_error)}."]
+    for line in probabilities + accuracy if found.measure == AUC else accuracy + probabilities:
         say(line)
-    if found["thresholds"]:
+    if found.thresholds:
         say("The accuracies, recall and precision go by --threshold, for any other model too.")
     for line in evaluation_page.in_words(found):
         say(line)
 
 
-def _show_classes(found: Figures) -> None:
-    ranked = {each["label"]: each for each in found["by_class"]}
+def _cells_of(quality: ClassQuality | None) -> list[str]:
+    if quality is None:
+        return [numbers.UNKNOWN] * 4
+    ranking = decimal(quality.auc), decimal(quality.average_precision)
+    return [*ranking, percent(quality.observed), percent(quality.predicted)]
+
+
+def _show_classes(found: EvaluationResult) -> None:
+    ranked = {each.label: each for each in found.by_class}
     rows = []
-    for each in found["classes"]:
-        more = ranked.get(each["label"], {})
-        counted = each["label"], each["rows"], percent(each["recall"]), percent(each["precision"])
-        rates = percent(more.get("observed")), percent(more.get("predicted"))
-        rows.append((*counted, decimal(more.get(AUC)), decimal(more.get("average_precision")), *rates))
+    for each in found.classes:
+        counted = each.label, each.rows, percent(each.recall), percent(each.precision)
+        rows.append((*counted, *_cells_of(ranked.get(each.label))))
     _show_table(("class", "rows", "recall", "precision", "AUC", "average precision", "observed", "predicted"), rows)
 
 
-def _show_subgroups(by: Figures) -> None:
-    rates = ["observed", "predicted"] if by["label"] else []
-    rows = [
-        [each["value"], each["rows"], _with_span(each[AUC], each["auc_interval"]), decimal(each[LOG_LOSS])]
-        + [percent(each[key]) for key in (ACCURACY, *rates)]
-        for each in by["subgroups"]
-    ]
-    _show_table((by["column"], "rows", "AUC", "log loss", "accuracy", *(f"{by['label']}, {r}" for r in rates)), rows)
+def _show_subgroups(by: Breakdown) -> None:
+    headings = [by.column, "rows", "AUC", "log loss", "accuracy"]
+    if by.label:
+        headings += [f"{by.label}, observed", f"{by.label}, predicted"]
+    rows = []
+    for each in by.subgroups:
+        figures = _with_span(each.auc, each.auc_interval), decimal(each.log_loss), percent(each.accuracy)
+        rates = [percent(each.observed), percent(each.predicted)] if by.label else []
+        rows.append((each.value, each.rows, *figures, *rates))
+    _show_table(headings, rows)
 
 
-def _show_comparison(against: Figures) -> None:
+def _show_comparison(against: AgainstModel) -> None:
+    comparisons = against.by_measure()
     rows = [
         (
             numbers.NAMES[measure],
-            *(numbers.level(figures[key], measure) for key in ("other", "value")),
-            numbers.gain(figures, measure),
-            answer.VERSIONS[figures["word"]],
+            numbers.level(comparison.other, measure),
+            numbers.level(comparison.value, measure),
+            numbers.gain(comparison, measure),
+            answer.VERSIONS[comparison.word],
         )
         for measure in (AUC, LOG_LOSS, ACCURACY)
-        if (figures := against[measure])
+        if (comparison := comparisons.get(measure))
     ]
     _show_table(("", "the other model", "this one", "improvement", "this one is"), rows)
-    say(f"The other is {against['model']['kind']}, version {against['model']['version']}.")
+    say(f"The other is {against.model.kind}, version {against.model.version}.")
     say("Both are scored on the same rows. Improvements in AUC and accuracy are in points.")
 
 
-def show(found: Figures) -> None:
+def show(found: EvaluationResult) -> None:
     _show_figures(found)
     _show_classes(found)
-    for by in found["by"]:
+    for by in found.by:
         _show_subgroups(by)
-    if found["against"]:
-        _show_comparison(found["against"])
+    if found.against:
+        _show_comparison(found.against)

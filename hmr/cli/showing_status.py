@@ -6,7 +6,7 @@ from rich.console import Group
 from rich.text import Text
 
 from hmr.cli.console import stage_in_words, table
-from hmr.report import advice
+from hmr.report.ending import Ending
 from hmr_common.errors import listing, plain
 from hmr_common.names import SCHEDULER
 from hmr_common.net.relay import RELAYED
@@ -34,8 +34,7 @@ def _lines(status: Status) -> Iterator[str]:
         at_first = "" if status.settings.private or first is None else f" ({first:.1%} at the start)"
         yield f"Held-back accuracy: {last:.1%}{at_first}."
     if status.stop_reason:
-        ending = status.model_dump(include={"stop_reason", "promise"}) | {"examples_sent": status.spent}
-        yield f"Stopped because {advice.stopped_because(status.settings.model_dump() | ending)}."
+        yield f"Stopped because {Ending.of_status(status).in_words()}."
     if status.failure:
         yield f"Failed: {status.failure}"
     if SCHEDULER in status.silent:

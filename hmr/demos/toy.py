@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from hmr.demos.files import write_demo
+from hmr.report.numbers import percent
+from hmr.report.records import RunResult
 from hmr.report.snapshots import Snapshots
 from hmr_common.graphs.runtime import LocalRuntime
 from hmr_common.model.bundle import Bundle
@@ -39,7 +41,7 @@ def write(folder: Path, seed: int = 0) -> Path:
     return write_demo(folder, ["x", "y", "class"], tables, MODELS, {"strategy": "paper", "budget": 50, "seed": seed})
 
 
-def draw(out: Path, result: dict[str, Any]) -> Path:
+def draw(out: Path, result: RunResult) -> Path:
     """Each party's own model above; below, the combination as the examples arrive."""
     from matplotlib.colors import ListedColormap
     from matplotlib.figure import Figure
@@ -59,7 +61,7 @@ def draw(out: Path, result: dict[str, Any]) -> Path:
         len(marks) - 1
     }
     for place in sorted(shown):
-        title = f"Combined, {marks[place].examples} examples: {result['curve'][place]['accuracy']:.1%}"
+        title = f"Combined, {marks[place].examples} examples: {percent(result.curve[place].accuracy)}"
         panels.append((title, snapshots.at(marks[place]), "test"))
     figure, colours = Figure(figsize=(14, 5.2), layout="constrained"), ListedColormap(_COLOURS)
     for number, (title, models, table) in enumerate(panels):

@@ -9,9 +9,11 @@ from hmr.local import folders, repeats
 from hmr.local.cluster import Cluster
 from hmr.local.job import Job
 from hmr.local.progress import Watcher
+from hmr.predict.json_form import as_dict, from_dict
 from hmr.report.on_test_rows import TestSet
 from hmr.report.own_rows import with_own_rows
-from hmr.report.result import Figures, build_result
+from hmr.report.records import RunResult, Verdict
+from hmr.report.result import build_result
 from hmr.report.snapshots import Snapshots
 from hmr_common.agreement.artefacts import find_artefacts, warnings_about
 from hmr_common.agreement.schemas import agree_for
@@ -40,26 +42,30 @@ def compare(job: Job, watcher: Watcher) -> list[Profile]:
         return cluster.profiles()
 
 
-def _write(figures: Figures, folder: Path, owner_only: bool = False) -> Figures:
+def _write(result: RunResult, folder: Path, owner_only: bool = False) -> None:
     from hmr.report.page import render
 
-    text = json.dumps(figures, indent=1, ensure_ascii=False)
-    result: Figures = json.loads(text)
+    text = json.dumps(as_dict(result), indent=1, ensure_ascii=False)
     files.write(folder / RESULT_FILE, text.encode(), owner_only)
     files.write(folder / REPORT_FILE, render(result).encode(), owner_only)
+
+
+def _write_for_party(shared: RunResult, party: Path, run: str, schema: Schema) -> RunResult:
+    """The shared figures, and those that are for this party alone."""
+    result = with_own_rows(shared, OwnScores.load(party, run), schema)
+    _write(result, party, owner_only=True)
     return result
 
 
-def _write_for_party(figures: Figures, party: Path, run: str, schema: Schema) -> Figures:
-    """The shared figures, and those that are for this party alone."""
-    return _write(with_own_rows(figures, OwnScores.load(party, run), schema), party, owner_only=True)
-
-
-def own_verdicts(result: Figures, out: Path) -> dict[str, Figures]:
+def own_verdicts(result: RunResult, out: Path) -> dict[str, Verdict]:
     """From the parties' own results, in the folder of a run on one machine."""
-    paths = {party["name"]: out / "parties" / party["name"] / RESULT_FILE for party in result["parties"]}
-    own = {name: json.loads(files.read(path)).get("own_rows") for name, path in paths.items() if path.exists()}
-    return {name: figures["verdict"] for name, figures in own.items() if figures}
+    verdicts = {}
+    for party in result.parties:
+        path = out / "parties" / party.name / RESULT_FILE
+        own = from_dict(RunResult, json.loads(files.read(path))).own_rows if path.exists() else None
+        if own:
+            verdicts[party.name] = own.verdict
+    return verdicts
 
 
 def _with_logs(shared: Shared, parties: Sequence[Path]) -> Shared:
@@ -80,20 +86,20 @@ def write_results(
     test: TestSet | None = None,
     snapshots: Snapshots | None = None,
     parties: Sequence[Path] = (),
-) -> Figures:
+) -> RunResult:
     """From one party's copy of the model and of the shared figures. Each of `parties` gets its own report too."""
     shared = Shared.from_bytes(files.read(party / SHARED_FILE), party / SHARED_FILE)
     bundle = Bundle.load(party / MODEL_FILE).compared_with(shared.status.final_versions)
     earlier = (
         earlier_model(out, shared.status.earlier_models, bundle.schema) if test and shared.status.changes else None
     )
-    figures = build_result(_with_logs(shared, parties or [party]), bundle, test, snapshots, earlier)
+    result = build_result(_with_logs(shared, parties or [party]), bundle, test, snapshots, earlier)
     if out == party:
-        return _write_for_party(figures, party, shared.status.run, bundle.schema)
+        return _write_for_party(result, party, shared.status.run, bundle.schema)
     deliver(out / MODEL_FILE, bundle.to_bytes() if bundle.shortfall else files.read(party / MODEL_FILE))
-    result = _write(figures, out)
+    _write(result, out)
     for folder in filter(Path.is_dir, parties):
-        _write_for_party(figures, folder, shared.status.run, bundle.schema)
+        _write_for_party(result, folder, shared.status.run, bundle.schema)
     return result
 
 
@@ -125,7 +131,7 @@ def _with_earlier_schema(profiles: Sequence[Profile], out: Path) -> list[Profile
     return [profile.but(earlier_schema=earlier) for profile in profiles]
 
 
-def run_job(job: Job, out: Path, watcher: Watcher, order: Order | None = None, in_process: bool = False) -> Figures:
+def run_job(job: Job, out: Path, watcher: Watcher, order: Order | None = None, in_process: bool = False) -> RunResult:
     order = order or repeats.order_of(job)
     folders.check_usable(out)
     if order.update and not (out / "scheduler").exists():

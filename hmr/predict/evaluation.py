@@ -6,7 +6,6 @@ side, so in a very large file it rests on a random sample.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,20 +13,31 @@ import pyarrow as pa
 from hmr.predict import subgroups
 from hmr.predict.combiner import Combiner, true_labels
 from hmr.predict.decision import Decision
-from hmr.predict.depth import in_depth
+from hmr.predict.depth import in_depth, with_metrics
 from hmr.predict.gains import compared
-from hmr.predict.metrics import Confusion, Quality, fitting_measure, wilson
+from hmr.predict.metrics import Confusion, StreamedMetrics, fitting_measure, wilson
 from hmr.predict.predictions import Predictor
+from hmr.predict.records import (
+    Accuracy,
+    AgainstModel,
+    ClassRecall,
+    Comparison,
+    EvaluatedClass,
+    EvaluationResult,
+    Interval,
+    ModelDescription,
+    ProbabilityMetrics,
+    Quality,
+)
 from hmr_common.data.dataset import group_keys
 from hmr_common.data.readers.columns import missing_codes
 from hmr_common.errors import InputError, listing
 from hmr_common.locations import Location
-from hmr_common.measures.judging import ACCURACY, AUC, LOG_LOSS, MEASURES, Answers, Cases
+from hmr_common.measures.judging import ACCURACY, AUC, LOG_LOSS, Answers, Cases
 from hmr_common.names import column_key
 from hmr_common.rows import Array, scrambled
 from hmr_common.settings import Reading
 
-Figures = dict[str, Any]
 _MOST_SCORES, _MOST_ROWS = 4_000_000, 500_000  # in the sample
 
 
@@ -76,9 +86,9 @@ class Evaluation:
             done += len(labels)
             yield _Scored(lots, labels, replace(Answers.of(found.scores, model.classes), chosen=found.chosen), cells)
 
-    def of(self, model: Combiner, other: Combiner | None = None) -> Figures:
+    def of(self, model: Combiner, other: Combiner | None = None) -> EvaluationResult:
         columns = list({column_key(name): name for name in [*self.by, *filter(None, [self.group])]}.values())
-        confusion, quality, unlabelled = Confusion(), Quality(model.classes), 0
+        confusion, streamed, unlabelled = Confusion(), StreamedMetrics(model.classes), 0
         most = min(_MOST_ROWS, _MOST_SCORES // len(model.classes))
         kept: list[_Scored] = []
         share, held = 1.0, 0
@@ -86,7 +96,7 @@ class Evaluation:
             unlabelled += int((part.labels == "").sum())
             part = part[part.labels != ""]
             confusion.add(part.labels, part.answers.labels)
-            quality.add(part.labels, part.answers.probabilities)
+            streamed.add(part.labels, part.answers.probabilities)
             kept.append(part[part.lots < share])
             held += len(kept[-1].lots)
             while held > most:
@@ -97,14 +107,12 @@ class Evaluation:
         sample = _Scored.join(kept)
         cells = dict(zip(map(column_key, columns), sample.cells.T, strict=True))
         groups = self._groups(self.group, cells[column_key(self.group)]) if self.group else None
-        found = {"format": 1, "model": _named(model), **confusion.figure(), "unlabelled": unlabelled}
-        found |= confusion.details() | _around(in_depth(sample.labels, sample.answers, groups), quality.figures())
-        found |= _counted_by_groups(found, sample, groups)
         by = [
             subgroups.of(name, cells[column_key(name)], self.reading, sample.labels, sample.answers, groups)
             for name in self.by
         ]
-        if merged := [each["column"] for each in by if [s["value"] for s in each["subgroups"]] == [subgroups.OTHERS]]:
+        merged = [each.column for each in by if [part.value for part in each.subgroups] == [subgroups.OTHERS]]
+        if merged:
             self.notes.append(
                 f"no value of {listing(merged)} has enough rows for a subgroup; dates may need --day-first"
             )
@@ -113,15 +121,27 @@ class Evaluation:
                 f"{self.data} is large, so intervals, curves and comparisons rest on {held:,} of its rows"
             )
         against = self._against(model, other, sample, groups) if other else None
-        commonest = max(each["rows"] for each in found["classes"]) / found["rows"]
-        measure = fitting_measure(len(model.classes), commonest, found[ACCURACY])
-        return found | {
-            "measure": measure,
-            "thresholds": dict(self.thresholds),
-            "sampled_rows": held,
-            "by": by,
-            "against": against,
-        }
+        cases = Cases(sample.labels, groups, classes=())
+        accuracy = confusion.accuracy()
+        if groups is not None:
+            accuracy = _counted_by_groups(accuracy, cases, sample)
+        quality = _around(in_depth(sample.labels, sample.answers, groups), streamed.metrics())
+        commonest = max(confusion.rows_by_class().values()) / accuracy.rows
+        return EvaluationResult(
+            format=1,
+            model=_described(model),
+            **vars(accuracy),
+            **vars(quality),
+            unlabelled=unlabelled,
+            classes=[_evaluated_class(each, cases, sample) for each in confusion.classes()],
+            confusion=confusion.cells(),
+            cases=cases.count(),
+            measure=fitting_measure(len(model.classes), commonest, accuracy.accuracy),
+            thresholds=dict(self.thresholds),
+            sampled_rows=held,
+            by=by,
+            against=against,
+        )
 
     def _groups(self, column: str, cells: Array) -> Array:
         keys = group_keys(pa.array(cells, pa.string()), missing_codes(column, self.reading), str(self.data), self.notes)
@@ -132,12 +152,12 @@ class Evaluation:
             raise InputError(f"{self.data} has no labelled rows")
         if unlabelled:
             self.notes.append(f"{self.data}: left out {unlabelled} row(s) with no label")
-        if unknown := sorted(set(confusion.by_class()) - set(model.schema.classes)):
+        if unknown := sorted(set(confusion.rows_by_class()) - set(model.schema.classes)):
             self.notes.append(
                 f"{self.data}: the model does not know the class {listing(unknown)}; those rows count as wrong"
             )
 
-    def _against(self, model: Combiner, other: Combiner, sample: _Scored, groups: Array | None) -> Figures:
+    def _against(self, model: Combiner, other: Combiner, sample: _Scored, groups: Array | None) -> AgainstModel:
         """The other model reads the file in its own way, since it may have other columns."""
         parts = [part[np.isin(part.lots, sample.lots)] for part in self._scored(other)]
         theirs = _Scored.join(parts)
@@ -149,54 +169,66 @@ class Evaluation:
             raise InputError(f"the two models share no class: the other one has {listing(classes)}")
         cases = Cases(sample.labels, groups, classes={*classes, *model.classes})
         ours, judged = cases.judge(sample.answers), cases.judge(replace(theirs.answers, classes=classes))
-        found: Figures = {"model": _named(other)}
-        for measure in MEASURES:
-            level, gain = ours.level(measure), ours.gain_over(judged, measure)
-            found[measure] = level and gain and compared(measure, level, gain)
-        return found
+
+        def by(measure: str) -> Comparison | None:
+            level = ours.level(measure)
+            gain = ours.gain_over(judged, measure)
+            return compared(measure, level, gain) if level and gain else None
+
+        return AgainstModel(model=_described(other), accuracy=by(ACCURACY), auc=by(AUC), log_loss=by(LOG_LOSS))
 
 
-def _named(model: Combiner) -> Figures:
+def _described(model: Combiner) -> ModelDescription:
     manifests = [each.manifest for each in model.bundle.models]
     kind = f"the combined model of {len(manifests)} parties"
     if site := next((manifest.party for manifest in manifests if manifest.adaptation), None):
         kind = f"the site model of {site}"
     elif len(manifests) == 1:
         kind = f"the model of {manifests[0].party}"
-    return {"outcome": model.schema.label, "kind": kind, "version": model.bundle.version, "digest": model.bundle.digest}
+    bundle = model.bundle
+    return ModelDescription(outcome=model.schema.label, kind=kind, version=bundle.version, digest=bundle.digest)
 
 
-def _around(sampled: Figures, exact: Figures) -> Figures:
+def _moved(interval: Interval | None, start: float | None, end: float | None, most: float) -> Interval | None:
+    """The interval of the figure `start`, for when that figure is `end`."""
+    if not interval:
+        return None
+    shift = (end or 0) - (start or 0)
+    return Interval(*np.clip(np.add(interval, shift), 0, most).tolist())
+
+
+def _around(sampled: Quality, exact: ProbabilityMetrics) -> Quality:
     """The exact figures, with the sample's intervals moved to them."""
-    found = sampled | exact
-    for measure, most in ((AUC, 1), (LOG_LOSS, np.inf)):
-        interval, moved = sampled[f"{measure}_interval"], (exact[measure] or 0) - (sampled[measure] or 0)
-        found[f"{measure}_interval"] = interval and np.clip(np.add(interval, moved), 0, most).tolist()
-    return found
+    return replace(
+        with_metrics(sampled, exact),
+        auc_interval=_moved(sampled.auc_interval, sampled.auc, exact.auc, most=1),
+        log_loss_interval=_moved(sampled.log_loss_interval, sampled.log_loss, exact.log_loss, most=np.inf),
+    )
 
 
-def _counted_by_groups(found: Figures, sample: _Scored, groups: Array | None) -> Figures:
-    """The intervals of accuracy, recall and precision. The rows of one group tend to be right or wrong together."""
-    cases, said = Cases(sample.labels, groups, classes=()), sample.answers.labels
-
-    def interval(share: float | None, rows: Array) -> tuple[float, float] | None:
-        count = cases.count(rows)
-        return None if share is None else wilson(share * count, count) if count else (0.0, 1.0)
-
-    classes = [
-        each
-        | {"recall_interval": interval(each["recall"], sample.labels == each["label"])}
-        | {"precision_interval": interval(each["precision"], said == each["label"])}
-        | {"known": each["label"] in sample.answers.classes}
-        | {"cases": cases.count(sample.labels == each["label"]), "given": cases.count(said == each["label"])}
-        for each in found["classes"]
-    ]
-    if groups is None:
-        return {"classes": classes, "cases": cases.count()}
+def _counted_by_groups(found: Accuracy, cases: Cases, sample: _Scored) -> Accuracy:
+    """The rows of one group tend to be right or wrong together, so the interval counts groups."""
     level = cases.judge(sample.answers).level(ACCURACY)
     assert level
-    return {
-        "classes": classes,
-        "cases": cases.count(),
-        "interval": replace(level, value=found[ACCURACY]).within(0, 1),
-    }
+    return replace(found, interval=Interval(*replace(level, value=found.accuracy).within(0, 1)))
+
+
+def _interval_of_share(share: float, cases: int) -> Interval:
+    return wilson(share * cases, cases) if cases else Interval(0.0, 1.0)
+
+
+def _evaluated_class(found: ClassRecall, cases: Cases, sample: _Scored) -> EvaluatedClass:
+    """Its intervals count the sample's groups."""
+    inside = cases.count(sample.labels == found.label)
+    given = cases.count(sample.answers.labels == found.label)
+    return EvaluatedClass(
+        label=found.label,
+        rows=found.rows,
+        recall=found.recall,
+        precision=found.precision,
+        recall_interval=_interval_of_share(found.recall, inside),
+        precision_interval=None if found.precision is None else _interval_of_share(found.precision, given),
+        known=found.label in sample.answers.classes,
+        cases=inside,
+        given=given,
+    )

@@ -3,11 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from hmr.predict.records import Accuracy, ClassRecall, ConfusionCell, Interval, ProbabilityMetrics
 from hmr_common import limits
 from hmr_common.measures import ranking
 from hmr_common.measures.judging import ACCURACY, AUC, DOMINANT_SHARE, LEAST_PROBABILITY
@@ -22,25 +22,20 @@ _LOG_ODDS_EDGES = np.linspace(-16, 16, 8191)  # even in log odds, so as fine nea
 _AUC_EDGES = 1 / (1 + np.exp(-_LOG_ODDS_EDGES))
 
 
-def wilson(right: float, rows: float) -> tuple[float, float]:
+def wilson(right: float, rows: float) -> Interval:
     """The 95% Wilson interval of a proportion."""
     centre = (right + _Z**2 / 2) / (rows + _Z**2)
     half = _Z * math.sqrt(right * (rows - right) / rows + _Z**2 / 4) / (rows + _Z**2)
-    return max(0.0, centre - half), min(1.0, centre + half)
+    return Interval(max(0.0, centre - half), min(1.0, centre + half))
 
 
-def figure(right: int, rows: int, balanced: float | None = None) -> dict[str, Any]:
-    return {"accuracy": right / rows, "interval": wilson(right, rows), "balanced_accuracy": balanced, "rows": rows}
+def accuracy_of(right: int, rows: int, balanced: float | None = None) -> Accuracy:
+    return Accuracy(accuracy=right / rows, interval=wilson(right, rows), balanced_accuracy=balanced, rows=rows)
 
 
-def mean_figure(right: float, rows: int) -> dict[str, Any]:
-    """A mean over several models' accuracies, which has no interval of its own."""
-    return {"accuracy": right / rows, "rows": rows}
-
-
-def among_groups(found: dict[str, Any], cases: float) -> dict[str, Any]:
-    """That figure, with the interval of rows that are worth only so many independent cases."""
-    return found | {"interval": wilson(found["accuracy"] * cases, cases)} if cases < found["rows"] else found
+def among_groups(found: Accuracy, cases: float) -> Accuracy:
+    """That accuracy, with the interval of rows that are worth only so many independent cases."""
+    return replace(found, interval=wilson(found.accuracy * cases, cases)) if cases < found.rows else found
 
 
 def fitting_measure(classes: int, commonest: float | None, accuracy: float | None) -> str:
@@ -53,11 +48,17 @@ def fitting_measure(classes: int, commonest: float | None, accuracy: float | Non
     return AUC if accuracy < halfway_to_perfect else ACCURACY
 
 
-def clearly_above(high: dict[str, Any], low: dict[str, Any]) -> bool:
+def clearly_above(high: Accuracy, low: Accuracy) -> bool:
     """By a gap that matters, and that Newcombe's 95% interval for a difference of proportions puts above 0."""
-    gap = high["accuracy"] - low["accuracy"]
-    noise = math.hypot(high["accuracy"] - high["interval"][0], low["interval"][1] - low["accuracy"])
-    return bool(gap >= GAP_THAT_MATTERS and gap > noise)
+    gap = high.accuracy - low.accuracy
+    noise = math.hypot(high.accuracy - high.interval.low, low.interval.high - low.accuracy)
+    return gap >= GAP_THAT_MATTERS and gap > noise
+
+
+def _variance_of_share(right: int, rows: int) -> float:
+    """Agresti and Coull's, so that a small class with no errors still widens an interval."""
+    share = (right + 2) / (rows + 4)
+    return share * (1 - share) / (rows + 4)
 
 
 @dataclass
@@ -70,38 +71,40 @@ class Confusion:
         self.counts.update(zip(true, predicted, strict=True))
         return self
 
-    def by_class(self) -> dict[str, tuple[int, int]]:
-        """Rows right, and rows."""
+    def rows_by_class(self) -> dict[str, int]:
         rows: Counter[str] = Counter()
         for (label, _), count in self.counts.items():
             rows[label] += count
-        return {label: (self.counts[label, label], rows[label]) for label in sorted_labels(rows)}
+        return {label: rows[label] for label in sorted_labels(rows)}
 
-    def figure(self) -> dict[str, Any]:
-        classes = list(self.by_class().values())
-        balanced = sum(right / rows for right, rows in classes) / len(classes)
-        # Agresti-Coull variances, so that a small class with no errors still widens the interval.
-        shrunk = [((right + 2) / (rows + 4), rows + 4) for right, rows in classes]
-        half = _Z * math.sqrt(sum(p * (1 - p) / rows for p, rows in shrunk)) / len(classes)
-        found = figure(sum(right for right, _ in classes), sum(rows for _, rows in classes), balanced)
-        return found | {"balanced_interval": (max(0.0, balanced - half), min(1.0, balanced + half))}
+    def accuracy(self) -> Accuracy:
+        rows = self.rows_by_class()
+        right = {label: self.counts[label, label] for label in rows}
+        balanced = sum(right[label] / rows[label] for label in rows) / len(rows)
+        variance = sum(_variance_of_share(right[label], rows[label]) for label in rows)
+        half = _Z * math.sqrt(variance) / len(rows)
+        found = accuracy_of(sum(right.values()), sum(rows.values()), balanced)
+        return replace(found, balanced_interval=Interval(max(0.0, balanced - half), min(1.0, balanced + half)))
 
-    def details(self) -> dict[str, Any]:
-        """A class that is never predicted has no precision."""
+    def classes(self) -> list[ClassRecall]:
         given: Counter[str] = Counter()
         for (_, predicted), count in self.counts.items():
             given[predicted] += count
-        classes = [
-            {"label": k, "rows": n, "recall": right / n, "precision": right / given[k] if given[k] else None}
-            for k, (right, n) in self.by_class().items()
+        found = []
+        for label, rows in self.rows_by_class().items():
+            right = self.counts[label, label]
+            precision = right / given[label] if given[label] else None
+            found.append(ClassRecall(label=label, rows=rows, recall=right / rows, precision=precision))
+        return found
+
+    def cells(self) -> list[ConfusionCell]:
+        return [
+            ConfusionCell(label=label, predicted=predicted, rows=rows)
+            for (label, predicted), rows in sorted(self.counts.items())
         ]
-        return {
-            "classes": classes,
-            "confusion": [{"label": a, "predicted": b, "rows": n} for (a, b), n in sorted(self.counts.items())],
-        }
 
 
-class Quality:
+class StreamedMetrics:
     """Log loss, AUC and calibration error over batches of rows, in bounded memory.
 
     All are exact, except that beyond `exact_cells` probabilities the AUC takes nearly equal ones for ties.
@@ -115,7 +118,7 @@ class Quality:
         self._held: list[tuple[Array, Array]] = []
         self._binned = np.zeros((len(classes), 2, len(_AUC_EDGES) + 1), np.int64)
 
-    def add(self, true: Array, probabilities: Array) -> "Quality":
+    def add(self, true: Array, probabilities: Array) -> "StreamedMetrics":
         if not len(true):
             return self
         places = np.array([self._places.get(label, -1) for label in true])
@@ -144,24 +147,23 @@ class Quality:
         column = np.concatenate([probabilities[:, place] for _, probabilities in self._held])
         return ranking.counts_by_score(column, np.concatenate([places == place for places, _ in self._held]))
 
-    def figures(self) -> dict[str, Any]:
+    def metrics(self) -> ProbabilityMetrics:
         if not self._rows:
-            return {"log_loss": None, "auc": None, "calibration_error": None}
+            return ProbabilityMetrics(auc=None, log_loss=None, calibration_error=None)
         areas = [ranking.auc(self._ranked(place)) for place in range(len(self._places))]
         if len(areas) == 2 and areas[1] is not None:
             areas = areas[1:]  # the second class is the positive one, as in scikit-learn
         defined = [area for area in areas if area is not None]
-        return {
-            "log_loss": self._loss / self._rows,
-            "auc": sum(defined) / len(defined) if defined else None,
-            "calibration_error": float(np.abs(self._overconfidence).sum() / self._rows),
-        }
+        return ProbabilityMetrics(
+            auc=sum(defined) / len(defined) if defined else None,
+            log_loss=self._loss / self._rows,
+            calibration_error=float(np.abs(self._overconfidence).sum() / self._rows),
+        )
 
 
-def quality(true: Array, probabilities: Array, classes: Sequence[str]) -> dict[str, Any]:
-    """`log_loss`, `auc` and `calibration_error` of probabilities that have a column for each of `classes`.
+def probability_metrics(true: Array, probabilities: Array, classes: Sequence[str]) -> ProbabilityMetrics:
+    """The exact metrics of probabilities that have a column for each of `classes`.
 
-    The AUC is the mean of each class against the rest, or None where no class has rows both in and outside it.
-    The calibration error is the expected one, of the top label. A label outside `classes` has probability 0.
+    The AUC is None where no class has rows both in and outside it. A label outside `classes` has probability 0.
     """
-    return Quality(classes, exact_cells=math.inf).add(true, probabilities).figures()
+    return StreamedMetrics(classes, exact_cells=math.inf).add(true, probabilities).metrics()

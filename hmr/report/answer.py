@@ -1,17 +1,16 @@
 """Whether to join, in words: the verdicts, and what each party gives."""
 
 from collections import Counter
-from typing import Any
 
+from hmr.predict.records import Gain
 from hmr.report import baseline, numbers
+from hmr.report.records import MeanGain, RunResult, Verdict, WhoseRows
 from hmr.report.verdicts import NO_VERDICT
 from hmr_common.errors import listing
-from hmr_common.measures.judging import AUC, LOG_LOSS, MEASURES
+from hmr_common.measures.judging import AUC, LOG_LOSS
 from hmr_common.measures.verdicts import GAINS, LOSES, NO_DIFFERENCE, TOO_FEW
 
-Figures = dict[str, Any]
-
-ROWS = {
+ROWS: dict[WhoseRows, str] = {
     "own": "its own cases",
     "others": "the other parties' cases",
     "all": "all the parties' cases",
@@ -34,18 +33,19 @@ _COUNTED = {  # said of one party, and of several
 }
 
 
-def _by(found: Figures, measure: str) -> str:
+def _by(found: Gain, measure: str) -> str:
     """A gain, with its unit. In log loss a gain is a fall."""
-    kind = "a gain" if found["gain"] > 0 or measure == LOG_LOSS else "a change"
+    kind = "a gain" if found.gain > 0 or measure == LOG_LOSS else "a change"
     return f"{kind} of {numbers.gain(found, measure)}{'' if measure == LOG_LOSS else ' points'}"
 
 
-def with_verdicts(result: Figures) -> list[Figures]:
-    return [party for party in result["parties"] if party["verdict"]]
+def verdicts_by_party(result: RunResult) -> dict[str, Verdict]:
+    """Of the parties that have one."""
+    return {party.name: party.verdict for party in result.parties if party.verdict}
 
 
-def in_all(result: Figures) -> str:
-    counts = Counter(party["verdict"]["word"] for party in with_verdicts(result))
+def in_all(result: RunResult) -> str:
+    counts = Counter(verdict.word for verdict in verdicts_by_party(result).values())
     if not counts:
         return ""
     each = [f"{counts[word]} {forms[counts[word] > 1]}" for word, forms in _COUNTED.items() if counts[word]]
@@ -58,59 +58,59 @@ def in_all(result: Figures) -> str:
     return f"Of {counts.total()} {'party' if counts.total() == 1 else 'parties'}, {listed}."
 
 
-def _on_average(mean: Figures, measure: str, everyone: int, may_be_useless: bool) -> str:
+def _on_average(mean: MeanGain, measure: str, everyone: int, may_be_useless: bool) -> str:
     """Even on shuffled labels the log loss falls, since a mix of models is less sure than each of them."""
     change = f"shows {_by(mean, measure)}"
-    if mean["alone"] is not None:
-        joined = mean["alone"] + (-mean["gain"] if measure == LOG_LOSS else mean["gain"])
-        levels = f"{numbers.level(mean['alone'], measure)} alone to {numbers.level(joined, measure)}"
+    if mean.alone is not None:
+        joined = mean.alone + (-mean.gain if measure == LOG_LOSS else mean.gain)
+        levels = f"{numbers.level(mean.alone, measure)} alone to {numbers.level(joined, measure)}"
         change = f"goes from {levels}, {_by(mean, measure)}"
-    among = "" if mean["parties"] == everyone else f", at the {mean['parties']} parties that could be measured"
-    reading = _PERHAPS_NOISE if may_be_useless and mean["word"] == GAINS else _READINGS[mean["word"]]
+    among = "" if mean.parties == everyone else f", at the {mean.parties} parties that could be measured"
+    reading = _PERHAPS_NOISE if may_be_useless and mean.word == GAINS else _READINGS[mean.word]
     return f"its {numbers.NAMES[measure]} {change}{among}. {reading}"
 
 
-def on_average(result: Figures) -> str:
+def on_average(result: RunResult) -> str:
     """Left out where parties join for classes that they lack, since their own cases then say little."""
-    parties = with_verdicts(result)
-    if any(party["verdict"]["on"] == "all" for party in parties):
+    verdicts = verdicts_by_party(result).values()
+    if any(verdict.on == "all" for verdict in verdicts):
         return ""
-    measures = [AUC, LOG_LOSS] if result["measure"] == AUC else [result["measure"]]
-    means = {measure: mean for measure in measures if (mean := result["mean_gain"][measure])}
+    measures = [AUC, LOG_LOSS] if result.measure == AUC else [result.measure]
+    means = {measure: mean for measure in measures if (mean := result.mean_gain[measure])}
     # A mean over a few of the parties would speak for those with the most cases, which gain least.
     said = [
-        _on_average(mean, measure, len(parties), bool(baseline.warning(result)))
+        _on_average(mean, measure, len(verdicts), bool(baseline.warning(result)))
         for measure, mean in means.items()
-        if 2 * mean["parties"] >= len(parties)
+        if 2 * mean.parties >= len(verdicts)
     ]
     sentences = [f"With site.hmr, {each}" if each is said[0] else each[0].upper() + each[1:] for each in said]
     return " ".join(["Take the average party on its own cases.", *sentences]) if said else ""
 
 
-def own_verdict(result: Figures) -> Figures | None:
-    """In a party's own result. A private run's shared entries have none."""
-    if not (own := result.get("own_rows")):
-        return None
-    entry = next(party for party in result["parties"] if party["name"] == own["party"])
-    found: Figures = entry["verdict"] or own["verdict"]
-    return found
+def for_own_party(result: RunResult) -> str:
+    """The verdict in a party's own result. A private run's shared entries have none."""
+    own = result.own_rows
+    if not own:
+        return ""
+    return _of_party(own.party, result.party(own.party).verdict or own.verdict)
 
 
-def of_party(name: str, verdict: Figures) -> str:
-    said = f"{name} {_COUNTED[verdict['word']][0]}."
-    if verdict["gain"] is not None:
-        alone, joined = (numbers.level(verdict[key], verdict["measure"]) for key in ("alone", "joined"))
+def _of_party(name: str, verdict: Verdict) -> str:
+    said = f"{name} {_COUNTED[verdict.word][0]}."
+    if verdict.known_gain:
+        alone = numbers.level(verdict.alone, verdict.measure)
+        joined = numbers.level(verdict.joined, verdict.measure)
         said += (
-            f" On {ROWS[verdict['on']]}, {numbers.NAMES[verdict['measure']]} goes from {alone} alone to {joined} with "
-            f"{verdict['file']}, {_by(verdict, verdict['measure'])}."
+            f" On {ROWS[verdict.on]}, {numbers.NAMES[verdict.measure]} goes from {alone} alone to {joined} with "
+            f"{verdict.file}, {_by(verdict.known_gain, verdict.measure)}."
         )
-    use = f"It should use {verdict['use']}." if verdict["use"] else ""
-    return " ".join(filter(None, [said, verdict["why"], use]))
+    use = f"It should use {verdict.use}." if verdict.use else ""
+    return " ".join(filter(None, [said, verdict.why, use]))
 
 
-def whose_figures(result: Figures) -> str:
+def whose_figures(result: RunResult) -> str:
     """Why some verdicts stand without figures, and why the figures differ from a party's own."""
-    if result["measured_on"] == "test" or result["private"]:
+    if result.measured_on == "test" or result.private:
         return ""
     return (
         "A small party's figures would give its labels away, so it shares its verdict, and they count only in totals. "
@@ -118,51 +118,59 @@ def whose_figures(result: Figures) -> str:
     )
 
 
-def why_no_verdicts(result: Figures) -> str:
-    if with_verdicts(result) or result.get("own_rows"):
+def why_no_verdicts(result: RunResult) -> str:
+    if verdicts_by_party(result) or result.own_rows:
         return ""
-    if not result["holdout"]:
+    if not result.holdout:
         return "No party has a verdict, since no rows were held back. A run with --holdout 0.2 gives each one."
     return "Whether a party did better than alone is not shared. Its own report says so, in parties/NAME."
 
 
-def why_nothing_is_left_out(result: Figures) -> str:
+def why_nothing_is_left_out(result: RunResult) -> str:
     """Why the report cannot say what each party gives. Empty if it can, or there is nobody to give to."""
-    if len(result["parties"]) < 2 or any(party["gives"] or party["as_outsider"] for party in result["parties"]):
+    if len(result.parties) < 2 or any(party.gives or party.as_outsider for party in result.parties):
         return ""
     cannot = "So this report cannot say what each party gives, or how the model would do at a site that took no part"
-    if result["private"]:
+    if result.private:
         return f"Scoring the model without each party would spend more epsilon. {cannot}."
-    if result["joint_model"] and result["joint_model"]["used"]:
+    if result.joint_model and result.joint_model.used:
         return f"No party can be taken out of the joint model. {cannot}. A run without --joint can."
     return ""
 
 
-def as_outsider(result: Figures) -> str:
-    if not (mean := result["as_outsider"]):
+def as_outsider(result: RunResult) -> str:
+    mean = result.as_outsider
+    if not mean:
         return ""
-    without, joined = (numbers.level(mean[key], mean["measure"]) for key in ("without", "with"))
+    without = numbers.level(mean.without, mean.measure)
+    joined = numbers.level(mean.with_own, mean.measure)
     return (
-        f"With a party's model left out, the rest have {numbers.NAMES[mean['measure']]} {without} on its cases "
-        f"({numbers.span(mean['interval'], mean['measure'])}), against {joined} with it. That mean over "
-        f"{mean['parties']} of the parties is a guide for a site that took no part."
+        f"With a party's model left out, the rest have {numbers.NAMES[mean.measure]} {without} on its cases "
+        f"({numbers.span(mean.interval, mean.measure)}), against {joined} with it. That mean over "
+        f"{mean.parties} of the parties is a guide for a site that took no part."
     )
 
 
-def against_earlier(result: Figures) -> str:
-    if not (found := result["against_earlier"]):
+def against_earlier(result: RunResult) -> str:
+    earlier = result.against_earlier
+    comparisons = earlier.by_measure() if earlier else {}
+    if not earlier or not comparisons:
         return ""
-    measure = result["measure"] if found[result["measure"]] else next(filter(found.get, MEASURES))
-    figures = found[measure]
-    rows = f"the held-back rows of {listing(found['parties'])}" if found["parties"] else "the test rows"
-    before, now = (numbers.level(figures[key], measure) for key in ("other", "value"))
-    change = "shows" if figures["value"] is None else f"goes from {before} to {now},"
+    measure = result.measure if result.measure in comparisons else next(iter(comparisons))
+    found = comparisons[measure]
+    rows = f"the held-back rows of {listing(earlier.parties)}" if earlier.parties else "the test rows"
+    before = numbers.level(found.other, measure)
+    now = numbers.level(found.value, measure)
+    change = "shows" if found.value is None else f"goes from {before} to {now},"
     return (
-        f"Beside version {found['version']}, this one is {VERSIONS[figures['word']]}. On {rows}, "
-        f"{numbers.NAMES[measure]} {change} {_by(figures, measure)}."
+        f"Beside version {earlier.version}, this one is {VERSIONS[found.word]}. On {rows}, "
+        f"{numbers.NAMES[measure]} {change} {_by(found, measure)}."
     )
 
 
-def losses(result: Figures) -> list[str]:
-    losing = (party for party in with_verdicts(result) if party["verdict"]["word"] == LOSES)
-    return [f"A party does better alone. {of_party(party['name'], party['verdict'])}" for party in losing]
+def losses(result: RunResult) -> list[str]:
+    return [
+        f"A party does better alone. {_of_party(name, verdict)}"
+        for name, verdict in verdicts_by_party(result).items()
+        if verdict.word == LOSES
+    ]

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-Figures = dict[str, Any]
+from hmr.predict.records import CalibrationBin, Curves, Gain, Interval, Quality
+from hmr.report.records import CurvePoint
+
 Point = tuple[float, float]
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # Okabe and Ito's, for colour blindness
 _MARGINS = 54, 16, 12, 42  # left, right, top and bottom
@@ -54,7 +55,7 @@ class Chart:
         across, up = self.across.share(x) * (self.width - left - right), self.up.share(y) * (self.height - top - bottom)
         return round(left + across, 1), round(self.height - bottom - up, 1)
 
-    def add(self, name: str, points: Iterable[Point], ranges: Sequence[Point] = (), as_band: bool = False) -> None:
+    def add(self, name: str, points: Iterable[Point], ranges: Sequence[Interval] = (), as_band: bool = False) -> None:
         """`ranges` are the points' intervals, drawn as bars or as one band."""
         points = list(points)
         bars = [(self.place(x, low), self.place(x, high)) for (x, _), (low, high) in zip(points, ranges, strict=False)]
@@ -65,62 +66,69 @@ class Chart:
         )
 
 
-def accuracy_by_examples(curve: Sequence[Figures]) -> Chart | None:
-    points = [point for point in curve if point["accuracy"] is not None]
-    if not points or not points[-1]["examples"]:
+def accuracy_by_examples(curve: Sequence[CurvePoint]) -> Chart | None:
+    points: list[Point] = []
+    intervals: list[Interval] = []
+    most_examples = 0
+    for point in curve:
+        if point.accuracy is not None and point.interval:
+            points.append((point.examples, point.accuracy))
+            intervals.append(point.interval)
+            most_examples = point.examples
+    if not most_examples:
         return None
-    floor = min(math.floor(10 * min(point["interval"][0] for point in points)), 9) / 10
-    across = Axis("examples sent", 0, points[-1]["examples"], in_percent=False)
+    floor = min(math.floor(10 * min(interval.low for interval in intervals)), 9) / 10
+    across = Axis("examples sent", 0, most_examples, in_percent=False)
     chart = Chart("Accuracy against examples sent", across, Axis("accuracy", floor), 820, 250, has_dots=True)
-    chart.add("", [(p["examples"], p["accuracy"]) for p in points], [p["interval"] for p in points], as_band=True)
+    chart.add("", points, intervals, as_band=True)
     return chart
 
 
-def _roc(curves: Sequence[Figures]) -> Chart:
+def _roc(curves: Sequence[Curves]) -> Chart:
     chart = Chart("ROC curve", Axis("other rows flagged"), Axis("cases found"), has_diagonal=True)
     for each in curves:
-        chart.add(each["label"], [(0, 0), *zip(each["false_positive_rate"], each["recall"], strict=True)])
+        chart.add(each.label, [(0, 0), *zip(each.false_positive_rate, each.recall, strict=True)])
     return chart
 
 
-def _precision_recall(curves: Sequence[Figures]) -> Chart:
+def _precision_recall(curves: Sequence[Curves]) -> Chart:
     chart = Chart("Precision and recall", Axis("cases found"), Axis("flagged rows that are cases"))
     for each in curves:
-        chart.add(each["label"], zip(each["recall"], each["precision"], strict=True))
+        chart.add(each.label, zip(each.recall, each.precision, strict=True))
     return chart
 
 
-def _calibration(bins_by_name: dict[str, list[Figures]], across: str, up: str) -> Chart:
-    highest = max(max(each["predicted"], each["interval"][1]) for bins in bins_by_name.values() for each in bins)
+def _calibration(bins_by_name: dict[str, list[CalibrationBin]], across: str, up: str) -> Chart:
+    highest = max(max(each.predicted, each.interval.high) for bins in bins_by_name.values() for each in bins)
     top = next(end for end in (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.6, 0.8, math.inf) if highest <= end)
     axes = Axis(across, 0, min(top, 1)), Axis(up, 0, min(top, 1))
     chart = Chart("Observed against predicted", *axes, has_diagonal=True, has_dots=True)
     for name, bins in bins_by_name.items():
-        ranges = [each["interval"] for each in bins] if len(bins_by_name) == 1 else []
-        chart.add(name, [(each["predicted"], each["observed"]) for each in bins], ranges)
+        ranges = [each.interval for each in bins] if len(bins_by_name) == 1 else []
+        chart.add(name, [(each.predicted, each.observed) for each in bins], ranges)
     return chart
 
 
-def of_quality(quality: Figures | None, with_precision: bool = False) -> list[Chart]:
+def of_quality(quality: Quality | None, with_precision: bool = False) -> list[Chart]:
     """With many classes, one line for the probability of the answer stands in for a line for each class."""
     if not quality:
         return []
-    curves = quality["curves"]
+    curves = quality.curves
     charts = [_roc(curves), *([_precision_recall(curves)] if with_precision else [])] if curves else []
-    if quality.get("confidence"):
+    if quality.confidence:
         return [
             *charts,
-            _calibration({"": quality["confidence"]}, "probability of the likeliest class", "how often it is right"),
+            _calibration({"": quality.confidence}, "probability of the likeliest class", "how often it is right"),
         ]
-    by_class = {each["label"]: each["calibration"] for each in curves}
+    by_class = {each.label: each.calibration for each in curves}
     return [*charts, _calibration(by_class, "predicted probability", "observed share")] if curves else []
 
 
-def scale_of(gains: Iterable[Figures | None]) -> Axis:
+def scale_of(gains: Iterable[Gain | None]) -> Axis:
     """One for a column of intervals. A very wide one runs off its end, with an arrow, or it would squeeze the rest."""
-    known = [gain for gain in gains if gain and gain["gain"] is not None]
-    ends = sorted(max(map(abs, gain["interval"])) for gain in known) or [0.0]
-    widest_shown = max(2 * ends[len(ends) // 2], *(2 * abs(gain["gain"]) for gain in known), 0.2)
+    known = [gain for gain in gains if gain]
+    ends = sorted(max(map(abs, gain.interval)) for gain in known) or [0.0]
+    widest_shown = max(2 * ends[len(ends) // 2], *(2 * abs(gain.gain) for gain in known), 0.2)
     most = 1.05 * max(0.02, min(ends[-1], widest_shown))
-    lowest = min((gain["interval"][0] for gain in known), default=0)
+    lowest = min((gain.interval.low for gain in known), default=0)
     return Axis("", max(-most, min(lowest * 1.05, -most / 4)), most)

@@ -2,14 +2,15 @@
 
 from collections import Counter
 from dataclasses import replace
-from typing import Any
 
-from hmr.predict.gains import as_gain, compared, unit_of
+from hmr.predict.gains import compared, level_of_other, rounded, unit_of
+from hmr.predict.records import Comparison, Interval
 from hmr.report import verdicts
 from hmr.report.pooling import scorecard_of
+from hmr.report.records import AgainstEarlier, AsOutsider, Gives, MeanGain, Verdict, WhoseRows
 from hmr.report.verdicts import NO_VERDICT
 from hmr_common.measures.estimates import Estimate
-from hmr_common.measures.judging import ACCURACY, LOG_LOSS, MEASURES
+from hmr_common.measures.judging import ACCURACY, AUC, LOG_LOSS
 from hmr_common.measures.scorecard import ALONE, EARLIER, FINAL, OUTSIDER, OWN, SITE, WITHOUT, Scorecard, subject_of
 from hmr_common.measures.totals import HeldBackTotals
 from hmr_common.measures.verdicts import GAINS, LOSES, TOO_FEW, word_for
@@ -17,7 +18,6 @@ from hmr_common.model.bundle import Bundle
 from hmr_common.names import lacks_many_classes
 from hmr_party.state.shared import Shared
 
-Figures = dict[str, Any]
 CAME_TRAINED = "Its model came trained, perhaps on the rows held back, which would flatter it."
 _SAID_NOTHING = "It was away at the end, or runs an earlier release of HMR."
 _MOST_MARGIN = 0.1  # as a share of a level that is shown without an interval
@@ -29,17 +29,29 @@ def _possible(value: float, measure: str) -> float:
     return max(value if measure == LOG_LOSS else min(value, 1), 0)
 
 
-def outsider_figures(measure: str, parties: int, without: Estimate | None, gain: Estimate | None) -> Figures | None:
+def outsider_of(measure: str, parties: int, without: Estimate | None, gain: Estimate | None) -> AsOutsider | None:
     """How the others' models do on a party's cases. `gain` is theirs over the final model."""
     if not without or not gain:
         return None
-    return {
-        "measure": measure,
-        "parties": parties,
-        "without": _possible(without.value, measure),
-        "interval": [_possible(end, measure) for end in (without.low, without.high)],
-        "with": _possible(without.value - gain.value, measure),
-    }
+    return AsOutsider(
+        measure=measure,
+        parties=parties,
+        without=_possible(without.value, measure),
+        interval=Interval(_possible(without.low, measure), _possible(without.high, measure)),
+        with_own=_possible(without.value - gain.value, measure),
+    )
+
+
+def _beside_earlier(card: Scorecard, measure: str, with_levels: bool) -> Comparison | None:
+    level = card.get(measure, FINAL)
+    gain = card.get(measure, FINAL, EARLIER)
+    if not level or not gain:
+        return None
+    found = compared(measure, level, gain)
+    if not with_levels:
+        return replace(found, value=None, other=None)
+    earlier = level_of_other(measure, level.value, gain.value)
+    return replace(found, value=_possible(level.value, measure), other=_possible(earlier, measure))
 
 
 class Evidence:
@@ -57,11 +69,9 @@ class Evidence:
         self._has_lone_classes = 1 in holders.values()
         self._given_in = ACCURACY if self._has_lone_classes else measure
 
-    def of_party(self, name: str) -> Figures:
-        if self._settings.private or name not in self._classes:
-            return dict.fromkeys(("verdict", "gives", "as_outsider"))
-        outsider = self._as_outsider(self._own_card(name), 1)
-        return {"verdict": self._verdict(name), "gives": self._gives(name), "as_outsider": outsider}
+    def _is_judged(self, name: str) -> bool:
+        """Only a party with a model of its own can be compared with the rest."""
+        return not self._settings.private and name in self._classes
 
     def _own_card(self, name: str) -> Scorecard:
         """It is empty unless the party has many cases."""
@@ -71,7 +81,9 @@ class Evidence:
         """Rows of one class have no AUC."""
         return self._measure if len(self._classes.get(name, ())) > 1 else ACCURACY
 
-    def _verdict(self, name: str) -> Figures | None:
+    def verdict(self, name: str) -> Verdict | None:
+        if not self._is_judged(name):
+            return None
         tally, measure = self._tallies.get(name), self._measure_at(name)
         lacks_many = lacks_many_classes(self._classes[name], self._all_classes)
         found = next((each for each in tally.findings if each.measure == measure), None) if tally else None
@@ -91,10 +103,10 @@ class Evidence:
             return at_home
         gain = self._pooled.get(ACCURACY, FINAL, ALONE, name)
         everywhere = verdicts.verdict("all", ACCURACY, FINAL, self._accuracy_everywhere(), gain)
-        if everywhere["word"] != GAINS:
+        if everywhere.word != GAINS:
             return at_home
-        why = "On its own cases, own.hmr is somewhat better." if at_home["word"] == LOSES else ""
-        return everywhere | {"on_own_cases": at_home, "why": why}
+        why = "On its own cases, own.hmr is somewhat better." if at_home.word == LOSES else ""
+        return replace(everywhere, on_own_cases=at_home, why=why)
 
     def _accuracy_everywhere(self) -> Estimate | None:
         """The count of right answers has less noise than the comparisons, and is the report's headline."""
@@ -103,39 +115,47 @@ class Evidence:
             return replace(level, value=totals.right[FINAL].rows / sum(totals.rows.values()))
         return level
 
-    def _gives(self, name: str) -> Figures | None:
+    def gives(self, name: str) -> Gives | None:
         """What is lost without its model. A class that it alone has shows only on its own rows, so those then count."""
-        on = "test" if self._test else "all" if self._has_lone_classes else "others"
+        if not self._is_judged(name):
+            return None
+        on: WhoseRows = "test" if self._test else "all" if self._has_lone_classes else "others"
         if on == "all" and name not in self._totals.compared:
             return None
         gain = (self._test or self._pooled).get(self._given_in, FINAL, WITHOUT, name)
-        return {"on": on, "measure": self._given_in, **as_gain(gain)} if gain else None
+        if not gain:
+            return None
+        shown = rounded(gain)
+        return Gives(gain=shown.gain, interval=shown.interval, on=on, measure=self._given_in)
 
-    def _as_outsider(self, card: Scorecard, parties: int) -> Figures | None:
+    def as_outsider(self, name: str) -> AsOutsider | None:
+        return self._as_outsider(self._own_card(name), 1) if self._is_judged(name) else None
+
+    def _as_outsider(self, card: Scorecard, parties: int) -> AsOutsider | None:
         measure = self._given_in
         without = card.get(measure, OUTSIDER)
         if without and without.margin > _WIDEST_MARGIN:  # it is mostly noise
             return None
-        return outsider_figures(measure, parties, without, card.get(measure, OUTSIDER, FINAL))
+        return outsider_of(measure, parties, without, card.get(measure, OUTSIDER, FINAL))
 
-    def mean_as_outsider(self) -> Figures | None:
+    def mean_as_outsider(self) -> AsOutsider | None:
         return self._as_outsider(self._pooled, self._parties.get((self._given_in, OUTSIDER, "", ""), 0))
 
-    def mean_gain(self) -> Figures:
-        """By measure, of site.hmr over the own model. Each party counts the same, so small ones are not drowned."""
-        return {measure: self._mean_gain(measure) for measure in MEASURES}
-
-    def _mean_gain(self, measure: str) -> Figures | None:
+    def mean_gain(self, measure: str) -> MeanGain | None:
+        """Of site.hmr over the own model. Each party counts the same, so small ones are not drowned."""
         level, gain = self._pooled.get(measure, SITE), self._pooled.get(measure, SITE, OWN)
         if not level or not gain or (parties := self._parties[measure, SITE, OWN, ""]) < 2:
             return None
-        rise = -gain.value if measure == LOG_LOSS else gain.value
-        alone = _possible(_possible(level.value, measure) - rise, measure)
+        joined = _possible(level.value, measure)
+        alone = _possible(level_of_other(measure, joined, gain.value), measure)
         word = word_for(gain, unit_of(measure, alone))
         is_known = level.margin <= _MOST_MARGIN * level.value
-        return {"parties": parties, "alone": alone if is_known else None, "word": word, **as_gain(gain)}
+        shown = rounded(gain)
+        return MeanGain(
+            gain=shown.gain, interval=shown.interval, parties=parties, alone=alone if is_known else None, word=word
+        )
 
-    def against_earlier(self, on_test: int) -> Figures | None:
+    def against_earlier(self, on_test: int) -> AgainstEarlier | None:
         """`on_test` is the version that was scored on the test rows, or 0. A party that has just joined has none."""
         versions = {name: self._tallies[name].earlier_version for name in self._totals.compared}
         if not (version := on_test or max(versions.values(), default=0)):
@@ -143,11 +163,10 @@ class Evidence:
         names = [] if on_test else [name for name, own in versions.items() if own]
         card = self._test if self._test and on_test else self._pooled
         is_level_theirs = bool(on_test) or len(names) == len(versions)
-        found: Figures = dict.fromkeys(MEASURES)
-        for measure in MEASURES:
-            level, gain = card.get(measure, FINAL), card.get(measure, FINAL, EARLIER)
-            if level and gain:
-                figures = compared(measure, level, gain)
-                levels = {key: _possible(figures[key], measure) for key in ("value", "other")}
-                found[measure] = figures | (levels if is_level_theirs else dict.fromkeys(levels))
-        return {"version": version, "parties": names, **found}
+        return AgainstEarlier(
+            version=version,
+            parties=names,
+            accuracy=_beside_earlier(card, ACCURACY, is_level_theirs),
+            auc=_beside_earlier(card, AUC, is_level_theirs),
+            log_loss=_beside_earlier(card, LOG_LOSS, is_level_theirs),
+        )

@@ -6,14 +6,12 @@ answers to choose from. So neither is a sign by itself. The sign is that two par
 
 from collections import defaultdict
 from itertools import combinations
-from typing import Any
 
 from hmr.predict.metrics import clearly_above
+from hmr.report.records import PartyResult, RunResult
 from hmr_common.errors import listing
 from hmr_common.names import sorted_labels
 from hmr_common.protocol.strategies import STRATEGIES
-
-Figures = dict[str, Any]
 
 _LEAST_OF_EXPECTED_LOSS = 0.75  # the rest allows for noise, and for cases that only one of the two parties has
 _LEAST_UNSHARED = 0.5  # fewer recoded labels cost no more than parties with an unlike mix of classes often lose
@@ -21,25 +19,25 @@ _LEAST_STRAY_SHARE = 0.2  # two codings that tie get half the rows each; this al
 _EXAMPLES_A_CLASS = 5  # by then, examples have begun to part classes that truly differ
 
 
-def _loss(party: Figures) -> float:
+def _loss(party: PartyResult) -> float:
     """The share of its own model's accuracy that the combined model loses on the party's cases."""
-    if not (party["own"] and party["final"]):
-        return float(party.get("harm", 0))  # a small party gives only that, roughly, and only if it is clear
-    own, final = party["own"]["accuracy"], party["final"]["accuracy"]
-    return float(1 - final / own) if own > final else 0.0
+    if not (party.own and party.final):
+        return party.harm or 0.0  # a small party gives only that, roughly, and only if it is clear
+    own, final = party.own.accuracy, party.final.accuracy
+    return 1 - final / own if own > final else 0.0
 
 
-def _is_harmed(party: Figures) -> bool:
-    return clearly_above(party["own"], party["final"]) if party["own"] and party["final"] else _loss(party) > 0
+def _is_harmed(party: PartyResult) -> bool:
+    return clearly_above(party.own, party.final) if party.own and party.final else _loss(party) > 0
 
 
-def _compete(one: Figures, other: Figures) -> bool:
+def _compete(one: PartyResult, other: PartyResult) -> bool:
     """Whether two parties lose about as much as they would if their unshared labels named the same cases.
 
     The combined model gives a case one label, so it is wrong for one of the two wherever their codes differ. Their
     losses then add up to the share of the cases that are coded differently, whichever party wins.
     """
-    ours, theirs = set(one["classes"]), set(other["classes"])
+    ours, theirs = set(one.classes), set(other.classes)
     if ours == theirs:
         return False
     unshared = len(ours - theirs) / len(ours)
@@ -48,53 +46,52 @@ def _compete(one: Figures, other: Figures) -> bool:
     return _loss(one) + _loss(other) >= _LEAST_OF_EXPECTED_LOSS * expected
 
 
-def _strays_from_the_test_labels(result: Figures) -> bool:
+def _strays_from_the_test_labels(result: RunResult) -> bool:
     """A test file has one coding, so it measures only that side. The other shows as answers that the file never has."""
-    if result["measured_on"] != "test":
+    if result.measured_on != "test" or not result.final:
         return False
-    in_file = {cell["label"] for cell in result["confusion"]}
-    strays = sum(cell["rows"] for cell in result["confusion"] if cell["predicted"] not in in_file)
-    return bool(strays >= _LEAST_STRAY_SHARE * result["final"]["rows"])
+    in_file = {cell.label for cell in result.confusion}
+    strays = sum(cell.rows for cell in result.confusion if cell.predicted not in in_file)
+    return strays >= _LEAST_STRAY_SHARE * result.final.rows
 
 
-def _had_its_chance(result: Figures) -> bool:
+def _had_its_chance(result: RunResult) -> bool:
     """Without gates, classes that truly differ compete too, until examples part them. They cannot part two codings."""
-    if not STRATEGIES[result["strategy"]].retrains:
+    if not STRATEGIES[result.strategy].retrains:
         return True
-    classes = {label for party in result["parties"] for label in party["classes"]}
-    enough_sent = result["examples_sent"] >= _EXAMPLES_A_CLASS * len(classes)
-    before, after = result["initial"], result["final"]
+    enough_sent = result.examples_sent >= _EXAMPLES_A_CLASS * len(result.labels)
+    before, after = result.initial, result.final
     return enough_sent and not (before and after and clearly_above(after, before))
 
 
-def is_suspect(result: Figures) -> bool:
+def is_suspect(result: RunResult) -> bool:
     """Whether the label sets differ, and the combined model is as far under the parties' own as two codings put it."""
     # A model of one class is always right on its own rows, which is no standard to hold another to.
-    measured = [p for p in result["parties"] if len(p["classes"]) > 1]
-    harmed = {party["name"] for party in measured if _is_harmed(party)}
+    measured = [p for p in result.parties if len(p.classes) > 1]
+    harmed = {party.name for party in measured if _is_harmed(party)}
     if not harmed or len(_holders(result)) < 2 or not _had_its_chance(result):
         return False
-    pairs = (pair for pair in combinations(measured, 2) if any(party["name"] in harmed for party in pair))
+    pairs = (pair for pair in combinations(measured, 2) if any(party.name in harmed for party in pair))
     return any(_compete(*pair) for pair in pairs) or _strays_from_the_test_labels(result)
 
 
-def _holders(result: Figures) -> dict[tuple[str, ...], list[str]]:
+def _holders(result: RunResult) -> dict[tuple[str, ...], list[str]]:
     """The names of the parties that have each set of labels."""
     holders = defaultdict(list)
-    for party in result["parties"]:
-        if party["classes"]:
-            holders[tuple(sorted_labels(party["classes"]))].append(party["name"])
+    for party in result.parties:
+        if party.classes:
+            holders[tuple(sorted_labels(party.classes))].append(party.name)
     return holders
 
 
-def warning(result: Figures) -> str:
+def warning(result: RunResult) -> str:
     """Empty unless the labels may be coded differently."""
     if not is_suspect(result):
         return ""
-    worst = max(result["parties"], key=_loss)
+    worst = max(result.parties, key=_loss)
     each = "; ".join(f"{listing(labels)} at {listing(names)}" for labels, names in _holders(result).items())
     return (
-        f"The parties' labels may be coded differently. They are {each}. On the cases of {worst['name']!r}, model.hmr "
+        f"The parties' labels may be coded differently. They are {each}. On the cases of {worst.name!r}, model.hmr "
         f"loses about {_loss(worst):.0%} of the accuracy of that party's own model. "
         "If two labels mean the same, map one to the other with a party's setting `labels`, or with --relabel OLD=NEW, "
         "and start a new run. Under `hmr run`, that flag applies to every party's file. "

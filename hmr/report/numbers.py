@@ -1,8 +1,7 @@
 """How figures are written, in the terminal and on the pages alike."""
 
-from collections.abc import Sequence
-from typing import Any
-
+from hmr.predict.json_form import Absent
+from hmr.predict.records import Gain, Interval
 from hmr_common.measures.judging import ACCURACY, AUC, LOG_LOSS
 
 NAMES = {ACCURACY: "accuracy", AUC: "AUC", LOG_LOSS: "log loss"}
@@ -21,7 +20,7 @@ def level(value: float | None, measure: str) -> str:
     return percent(value) if measure == ACCURACY else decimal(value)
 
 
-def span(interval: Sequence[float] | None, measure: str = "") -> str:
+def span(interval: Interval | None, measure: str = "") -> str:
     return " to ".join(level(end, measure) for end in interval) if interval else ""
 
 
@@ -30,11 +29,16 @@ def signed(value: float, measure: str = "") -> str:
     return f"{value:+z.3f}" if measure == LOG_LOSS else f"{100 * value:+z.1f}"
 
 
-def gain(found: dict[str, Any] | None, measure: str = "") -> str:
-    if not found or found["gain"] is None:
+def gain(found: Gain | None, measure: str = "") -> str:
+    if not found:
         return UNKNOWN
-    low, high = (signed(end, measure) for end in found["interval"])
-    return f"{signed(found['gain'], measure)} ({low} to {high})"
+    low, high = (signed(end, measure) for end in found.interval)
+    return f"{signed(found.gain, measure)} ({low} to {high})"
+
+
+def stated(count: int | Absent | None) -> str:
+    """A count that a party may not have given."""
+    return str(count) if isinstance(count, int) else "?"
 
 
 def size(count: int) -> str:

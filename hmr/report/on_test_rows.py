@@ -3,14 +3,17 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from hmr.predict.combiner import true_labels
-from hmr.predict.depth import in_depth
-from hmr.predict.metrics import Confusion, mean_figure, quality
+from hmr.predict.depth import in_depth, with_metrics
+from hmr.predict.metrics import Confusion, probability_metrics
+from hmr.predict.records import Accuracy, Quality
 from hmr.report import baseline
+from hmr.report.on_held_back_rows import Stages
+from hmr.report.records import Baseline, MeanAccuracy, MeasuredOn
 from hmr.report.snapshots import Snapshots
 from hmr_common.data.cells.plan import within_date_limits
 from hmr_common.devices import scoring_device
@@ -28,14 +31,13 @@ from hmr_common.rows import Array, Rows
 from hmr_common.schema import Schema
 from hmr_common.settings import Reading
 
-Figures = dict[str, Any]
 _MOST_COMPARED_ROWS = 100_000  # two models for each party are compared on them
 
 
 class TestSet:
     """Read before the run, so that a fault in it stops everything while no row has been sent."""
 
-    def __init__(self, data: Any, schema: Schema, reading: Reading, notes: list[str], device: str = "cpu") -> None:
+    def __init__(self, data: object, schema: Schema, reading: Reading, notes: list[str], device: str = "cpu") -> None:
         self.device = device  # as it was asked for
         batches = list(queries(data, schema, reading, notes, labelled=True))
         labels = np.concatenate([np.zeros(0, object), *(b.labels for b in batches if b.labels is not None)])
@@ -49,7 +51,7 @@ class TestSet:
 
 
 class OnTestSet:
-    basis = "test"
+    basis: MeasuredOn = "test"
 
     def __init__(
         self, test: TestSet, bundle: Bundle, snapshots: Snapshots, status: Status, earlier: Bundle | None
@@ -68,10 +70,8 @@ class OnTestSet:
         rivals: dict[tuple[str, str], Judged] = {}
         for model in [] if private else snapshots.at(status.marks[0]):
             answers = of_some(self._scorer, [model])
-            self._alone[model.manifest.party], rivals[ALONE, model.manifest.party] = (
-                answers.labels,
-                self._judge(answers),
-            )
+            self._alone[model.manifest.party] = answers.labels
+            rivals[ALONE, model.manifest.party] = self._judge(answers)
         self._predicted: dict[int, Array] = {}
         for place, mark in enumerate(status.marks[:-1]):
             try:
@@ -101,35 +101,39 @@ class OnTestSet:
             measurements += gains(FINAL, final, model, rival, party=party)
         return Scorecard.of(measurements)
 
-    def _figure(self, predicted: Array | None, rows: Array | slice = slice(None)) -> Figures | None:
+    def _accuracy(self, predicted: Array | None, rows: Array | slice = slice(None)) -> Accuracy | None:
         labels = self._labels[rows]
-        return Confusion().add(labels, predicted[rows]).figure() if len(labels) and predicted is not None else None
+        return Confusion().add(labels, predicted[rows]).accuracy() if len(labels) and predicted is not None else None
 
-    def at(self, place: int) -> Figures | None:
-        return self._figure(self._predicted[place]) if place in self._predicted else None
+    def at(self, place: int) -> Accuracy | None:
+        return self._accuracy(self._predicted.get(place))
 
-    def party(self, name: str, classes: Sequence[str]) -> Figures:
-        rows, alone = np.isin(self._labels, classes), self._alone.get(name)
-        stages = {"own": alone, "initial": self._predicted[0], "final": self._final}
-        return {key: self._figure(predicted, rows) for key, predicted in stages.items()} | {
-            "alone": self._figure(alone),
-            "site": None,
-        }
+    def party(self, name: str, classes: Sequence[str]) -> Stages:
+        of_its_classes = np.isin(self._labels, classes)
+        alone = self._alone.get(name)
+        return Stages(
+            own=self._accuracy(alone, of_its_classes),
+            initial=self._accuracy(self._predicted[0], of_its_classes),
+            final=self._accuracy(self._final, of_its_classes),
+            alone=self._accuracy(alone),
+        )
 
-    def alone(self) -> Figures | None:
+    def alone(self) -> MeanAccuracy | None:
         right = [(predicted == self._labels).sum() for predicted in self._alone.values()]
-        return mean_figure(float(np.mean(right)), len(self._labels)) if right else None
+        rows = len(self._labels)
+        return MeanAccuracy(accuracy=float(np.mean(right)) / rows, rows=rows) if right else None
 
-    def quality(self) -> Figures | None:
+    def quality(self) -> Quality | None:
         answers = self._final_answers
-        exact = quality(self._labels, answers.probabilities, answers.classes)
-        return in_depth(self._labels, answers) | exact | {"rates_log_loss": baseline.entropy(self._labels)}
+        metrics = probability_metrics(self._labels, answers.probabilities, answers.classes)
+        quality = with_metrics(in_depth(self._labels, answers), metrics)
+        return replace(quality, rates_log_loss=baseline.entropy(self._labels))
 
-    def commonest(self, found: Figures | None) -> Figures | None:
-        return baseline.of_counts(Counter(self._labels.tolist()), len(self._labels), found)
+    def commonest(self, quality: Quality | None) -> Baseline | None:
+        return baseline.of_counts(Counter(self._labels.tolist()), len(self._labels), quality)
 
     def unmeasured(self) -> list[str]:
         return []
 
-    def details(self) -> Figures:
-        return Confusion().add(self._labels, self._final).details()
+    def confusion(self) -> Confusion:
+        return Confusion().add(self._labels, self._final)

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from hmr.predict import curves
-from hmr.predict.depth import of_class, with_interval
+from hmr.predict.depth import interval_of, of_class, value_of
+from hmr.predict.records import ClassQuality, Interval, Quality
 from hmr_common.measures import ranking
 from hmr_common.measures.bands import RISKS, Bands, band_of
 from hmr_common.measures.estimates import Estimate
@@ -16,7 +17,6 @@ from hmr_common.measures.scorecard import FINAL, RATES, Scorecard
 from hmr_common.measures.totals import HeldBackTotals
 from hmr_common.rows import Array
 
-Figures = dict[str, Any]
 _MOST_DISTORTION = 0.02  # between the AUC that is reported and the area under the curve that is drawn
 
 
@@ -38,7 +38,36 @@ def _auc_of(chances: Array, inside: Array) -> float:
     return ranking.auc(np.array([np.bincount(bands[side], minlength=len(RISKS)) for side in (~inside, inside)])) or 0.0
 
 
-def _from_bands(totals: HeldBackTotals, classes: Sequence[str], worth: float) -> Figures | None:
+def auc_only(auc: Estimate | None, parties: Sequence[str], within_parties: bool = False) -> Quality:
+    """What is known from the totals of those parties, if that is an AUC and no more."""
+    return Quality(
+        auc=value_of(auc),
+        auc_interval=interval_of(auc, most=1),
+        auc_of=list(parties),
+        auc_within_parties=within_parties,
+        log_loss=None,
+        log_loss_interval=None,
+        log_loss_of=[],
+        rates_log_loss=None,
+        calibration_error=None,
+        by_class=[],
+        curves=[],
+    )
+
+
+def _of_banded_class(label: str, chances: Array, inside: Array, auc: Estimate) -> ClassQuality:
+    """The AUC is that of the bands, whose error allows for their noise. The rest is of the rows made from them."""
+    return replace(
+        of_class(label, chances, inside),
+        auc=auc.value,
+        auc_interval=Interval(*auc.within(0, 1)),
+        auc_error=auc.error,
+        rows=int(inside.sum()),
+        recall=float((chances[inside] > 0.5).mean()),
+    )
+
+
+def _from_bands(totals: HeldBackTotals, classes: Sequence[str], worth: float) -> Quality | None:
     """`worth` is the share of the rows that count as separate cases."""
     by_class, areas, rows, are_faithful = [], [], {}, True
     for bands in _by_class(totals, classes):
@@ -46,9 +75,7 @@ def _from_bands(totals: HeldBackTotals, classes: Sequence[str], worth: float) ->
         if (area := bands.auc()) and 0 < inside.sum() < len(inside):
             areas.append(Estimate(area.value, area.error / math.sqrt(worth), area.freedom))
             are_faithful &= abs(_auc_of(chances, inside) - area.value) <= _MOST_DISTORTION
-            likelier_than_not = {"rows": int(inside.sum()), "recall": float((chances[inside] > 0.5).mean())}
-            noised = with_interval(AUC, areas[-1], most=1) | {"auc_error": areas[-1].error}
-            by_class.append(of_class(bands.label, chances, inside) | noised | likelier_than_not)
+            by_class.append(_of_banded_class(bands.label, chances, inside, areas[-1]))
     if not areas:
         return None
     if not are_faithful:  # a curve must have whole counts, and then shows the noise more than the model
@@ -56,13 +83,8 @@ def _from_bands(totals: HeldBackTotals, classes: Sequence[str], worth: float) ->
     # Each pair of rows is in the AUCs of two classes, which doubles the variance of their mean.
     variance = min(len(areas), 2) * sum(area.error**2 for area in areas) / len(areas) ** 2
     mean = Estimate(float(np.mean([area.value for area in areas])), math.sqrt(variance))
-    return {
-        **with_interval(AUC, mean, most=1),
-        "auc_of": list(totals.banded),
-        "auc_within_parties": False,
-        "by_class": by_class,
-        "curves": [curves.curves(c["label"], *rows[c["label"]]) for c in curves.worth_drawing(by_class, len(classes))],
-    }
+    drawn = [curves.curves(each.label, *rows[each.label]) for each in curves.worth_drawing(by_class, len(classes))]
+    return replace(auc_only(mean, totals.banded), by_class=by_class, curves=drawn)
 
 
 def _at_most(estimate: Estimate | None, most: float) -> Estimate | None:
@@ -70,24 +92,20 @@ def _at_most(estimate: Estimate | None, most: float) -> Estimate | None:
     return estimate and Estimate(min(max(estimate.value, 0), most), estimate.error, estimate.freedom)
 
 
-def pooled_quality(totals: HeldBackTotals, classes: Sequence[str], worth: float) -> Figures | None:
+def pooled_quality(totals: HeldBackTotals, classes: Sequence[str], worth: float) -> Quality | None:
     """Where bands cover under half of the rows, the AUC is the mean of those that the parties measured at home."""
     card = scorecard_of(totals)
-    if not (loss := card.get(LOG_LOSS, FINAL)):
+    loss = _at_most(card.get(LOG_LOSS, FINAL), math.inf)
+    if not loss:
         return None
     banded, compared = (sum(totals.rows.get(name, 0) for name in names) for names in (totals.banded, totals.compared))
     from_bands = _from_bands(totals, classes, worth) if 2 * banded >= compared else None
-    within_parties = with_interval(AUC, _at_most(card.get(AUC, FINAL), 1), most=1) | {
-        "auc_of": list(totals.ranked),
-        "auc_within_parties": True,
-        "by_class": [],
-        "curves": [],
-    }
+    within_parties = auc_only(_at_most(card.get(AUC, FINAL), 1), totals.ranked, within_parties=True)
     rates = card.get(LOG_LOSS, RATES)
-    return {
-        **(from_bands or within_parties),
-        **with_interval(LOG_LOSS, _at_most(loss, math.inf)),
-        "log_loss_of": list(totals.compared),
-        "rates_log_loss": rates and max(rates.value, 0),
-        "calibration_error": None,
-    }
+    return replace(
+        from_bands or within_parties,
+        log_loss=loss.value,
+        log_loss_interval=interval_of(loss),
+        log_loss_of=list(totals.compared),
+        rates_log_loss=max(rates.value, 0) if rates else None,
+    )

@@ -1,7 +1,6 @@
 """The pages' templates. Each page is one file with no script, and users' text in it stays text."""
 
 from functools import cache
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -23,11 +22,13 @@ def _environment() -> Environment:
         undefined=StrictUndefined,
     )
     formats = numbers.percent, numbers.decimal, numbers.level, numbers.span, numbers.signed, numbers.gain, numbers.size
-    environment.filters |= {each.__name__: each for each in formats} | {"count": "{:,}".format}
+    environment.filters |= {each.__name__: each for each in formats}
+    environment.filters["count"] = "{:,}".format
+    environment.filters["stated"] = numbers.stated
     environment.filters["with_code"] = _with_code
     environment.globals["measure_names"] = numbers.NAMES
     return environment
 
 
-def page(name: str, **values: Any) -> str:
+def page(name: str, **values: object) -> str:
     return _environment().get_template(f"{name}.html.j2").render(values)

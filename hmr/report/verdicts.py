@@ -1,42 +1,59 @@
 """Whether a party is better off with the run's models than alone, and which file it should use."""
 
-from typing import Any
+from dataclasses import replace
 
-from hmr.predict.gains import as_gain
+from hmr.predict.gains import rounded
+from hmr.report.records import Verdict, WhoseRows
 from hmr_common.measures.estimates import Estimate
 from hmr_common.measures.judging import LOG_LOSS
 from hmr_common.measures.scorecard import FINAL, OWN, SITE, Scorecard
 from hmr_common.measures.verdicts import GAINS, LOSES, TOO_FEW, finding
 from hmr_common.protocol.messages import Finding
 
-Figures = dict[str, Any]
-
 NO_VERDICT = "no verdict"
 FILES = {OWN: "own.hmr", FINAL: "model.hmr", SITE: "site.hmr"}
 
 
-def without_figures(word: str, on: str, measure: str, why: str = "") -> Figures:
+def without_figures(word: str, on: WhoseRows, measure: str, why: str = "") -> Verdict:
     use = FILES[SITE if on == "own" else FINAL] if word == TOO_FEW else None
-    unknown = dict.fromkeys(("file", "alone", "joined", "gain", "interval"))
-    return {"word": word, "on": on, "measure": measure, "use": use, "why": why, **unknown}
+    return Verdict(
+        word=word,
+        on=on,
+        measure=measure,
+        use=use,
+        why=why,
+        file=None,
+        alone=None,
+        joined=None,
+        gain=None,
+        interval=None,
+    )
 
 
-def _described(on: str, found: Finding, level: Estimate | None, gain: Estimate | None) -> Figures:
-    """`on` is `own`, `all` or `test`: the rows behind the figures."""
-    said = without_figures(found.word, on, found.measure) | {"use": FILES[OWN if found.word == LOSES else found.model]}
+def _described(on: WhoseRows, found: Finding, level: Estimate | None, gain: Estimate | None) -> Verdict:
+    use = FILES[OWN if found.word == LOSES else found.model]
+    said = replace(without_figures(found.word, on, found.measure), use=use)
     if level is None or gain is None:
-        return said | {"file": None if found.word == TOO_FEW else FILES[found.model]}
+        return replace(said, file=None if found.word == TOO_FEW else FILES[found.model])
     joined = min(max(level.value, 0), 1)  # either may have noise
     alone = min(max(joined - gain.value, 0), 1)
-    return said | {"file": FILES[found.model], "alone": round(alone, 4), "joined": round(joined, 4), **as_gain(gain)}
+    shown = rounded(gain)
+    return replace(
+        said,
+        file=FILES[found.model],
+        alone=round(alone, 4),
+        joined=round(joined, 4),
+        gain=shown.gain,
+        interval=shown.interval,
+    )
 
 
-def verdict(on: str, measure: str, model: str, level: Estimate | None, gain: Estimate | None) -> Figures:
+def verdict(on: WhoseRows, measure: str, model: str, level: Estimate | None, gain: Estimate | None) -> Verdict:
     """Of that model over the party's own."""
     return _described(on, finding(measure, model, level, gain), level, gain)
 
 
-def on_own_cases(found: Finding, card: Scorecard) -> Figures:
+def on_own_cases(found: Finding, card: Scorecard) -> Verdict:
     """With whatever figures the card has. Those with noise are shown only if they bear the verdict out."""
     level, gain = card.get(found.measure, found.model), card.get(found.measure, found.model, OWN)
     words = {found.word, finding(found.measure, found.model, level, gain).word}
@@ -45,5 +62,5 @@ def on_own_cases(found: Finding, card: Scorecard) -> Figures:
     said = _described("own", found, level, gain)
     loss = card.get(LOG_LOSS, found.model, OWN)
     if found.word != LOSES and loss and loss.high < 0:
-        return said | {"why": "Its own model's probabilities have a clearly lower log loss."}
+        return replace(said, why="Its own model's probabilities have a clearly lower log loss.")
     return said

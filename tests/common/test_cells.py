@@ -179,7 +179,7 @@ def notes_for(frame, **reading):
     frame.to_csv("new.csv", index=False)
     predictor = Combiner(Bundle.load(Path("out")))
     found = Evaluation(Path("new.csv"), Reading(**reading), {}, notes := []).of(predictor)
-    return found["accuracy"], notes
+    return found.accuracy, notes
 
 
 def test_a_code_with_300_values_decides_the_class():

@@ -48,10 +48,10 @@ def test_the_levels_are_scikit_learns(seed, count, decimals):
     areas = [roc_auc_score(labels == label, answers.chance_of(label)) for label in classes]
     assert judged.level("auc").value == pytest.approx(np.mean(areas))
     assert judged.level("log_loss").value == pytest.approx(log_loss(labels, answers.probabilities))
-    for each, area in zip(found["by_class"], areas, strict=True):
-        inside, chances = labels == each["label"], answers.chance_of(each["label"])
-        assert each["auc"] == pytest.approx(area)
-        assert each["average_precision"] == pytest.approx(average_precision_score(inside, chances))
+    for each, area in zip(found.by_class, areas, strict=True):
+        inside, chances = labels == each.label, answers.chance_of(each.label)
+        assert each.auc == pytest.approx(area)
+        assert each.average_precision == pytest.approx(average_precision_score(inside, chances))
 
 
 @pytest.mark.parametrize(("rows", "copies"), [(80, 1), (400, 1), (150, 6)])
@@ -112,8 +112,8 @@ def test_the_calibration_slope_undoes_a_stretch_of_the_log_odds(stretch):
     ill = rng.random(6000) < expit(log_odds)
     found = in_depth(labels_of(ill), risks(expit(stretch * log_odds)))
     fitted = LogisticRegression(C=1e9, tol=1e-9).fit(stretch * log_odds[:, None], ill)
-    assert found["calibration_slope"] == pytest.approx(fitted.coef_[0, 0], abs=1e-3)
-    low, high = found["calibration_slope_interval"]
+    assert found.calibration_slope == pytest.approx(fitted.coef_[0, 0], abs=1e-3)
+    low, high = found.calibration_slope_interval
     assert low < 1 / stretch < high < 1.25 * low
 
 
@@ -151,11 +151,11 @@ def test_every_step_of_a_curve_has_ten_rows(seed, rows, decimals):
     inside = np.arange(rows) < rng.integers(10, rows - 9)
     chances = expit(inside + rng.normal(size=rows)).round(decimals)
     found = curves.curves("x", chances, inside)
-    flagged = np.multiply(found["recall"], inside.sum()) + np.multiply(found["false_positive_rate"], (~inside).sum())
+    flagged = np.multiply(found.recall, inside.sum()) + np.multiply(found.false_positive_rate, (~inside).sum())
     assert all(after - before > 9.9 for before, after in pairwise([0, *flagged]))
     assert flagged[-1] == rows
-    assert min(each["rows"] for each in found["calibration"]) >= 10
-    assert sum(each["rows"] * each["observed"] for each in found["calibration"]) == pytest.approx(inside.sum())
+    assert min(each.rows for each in found.calibration) >= 10
+    assert sum(each.rows * each.observed for each in found.calibration) == pytest.approx(inside.sum())
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def test_a_shared_curve_is_drawn_only_if_it_has_the_area_that_is_reported(noise)
         inside = rng.binomial(rows, RISKS) + rng.normal(0, noise, len(rows)) * (rows > 0)
         bands = Bands(label="b", inside=inside.tolist(), outside=(rows - inside).tolist(), noise=(noise,) * len(rows))
         found = pooling._from_bands(HeldBackTotals(bands=(bands,)), ("a", "b"), 1)
-        drawn.append(bool(found["curves"]))
+        drawn.append(bool(found.curves))
         if drawn[-1]:
-            assert roc_auc_score(*bands.as_rows()[::-1]) == pytest.approx(found["auc"], abs=0.021)
+            assert roc_auc_score(*bands.as_rows()[::-1]) == pytest.approx(found.auc, abs=0.021)
     assert all(drawn) == (noise == 0)

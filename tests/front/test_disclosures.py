@@ -43,6 +43,7 @@ from hmr_party.strategies.base import Step
 from hmr_party.strategies.paper import Paper
 from tests.support.data import ROOT, ring, simulate, sql, three, write
 from tests.support.joint import sites
+from tests.support.results import typed
 
 QUICK = {"steps": 3, "example_steps": 3, "tree_rounds": 2, "systematic": 0}
 NORTH = Path("out/parties/north")
@@ -200,7 +201,7 @@ def test_totals_over_all_runs_stand_beside_this_runs(capsys):
     assert f"{len(ever)} over all runs" in second.report
     assert "column means and spreads" in second.report
     assert "gates" not in [kind["name"] for kind in second.summary["left"]]
-    showing.show_result(second.summary, Path("out"))
+    showing.show_result(typed(second.summary), Path("out"))
     assert f"Over all runs: {len(ever)} rows" in capsys.readouterr().out
     assert f"{len(ever)} distinct rows left over all runs, and {len(now)} in the latest" in said("audit", "out")
     found = json.loads(said("audit", "out", "--json"))

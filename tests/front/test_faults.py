@@ -11,6 +11,7 @@ from hmr.audit import audit
 from hmr.audit.reconciling import Reconciliation
 from hmr.local import in_process
 from hmr.local.runner import write_results
+from hmr.predict.json_form import as_dict
 from hmr.report import headline
 from hmr_common.errors import Unreachable
 from hmr_common.model.bundle import Bundle
@@ -150,7 +151,8 @@ def test_with_a_party_absent_at_the_end_the_figures_still_fit_together(monkeypat
     spent_by_gone = sum(granted.sender == gone for granted in world.scheduler_grants())
     world.close()
     folder = Path("out/parties", run.present[0])
-    found = write_results(folder, folder)
+    written = write_results(folder, folder)
+    found = as_dict(written)
     stayed = [party for party in found["parties"] if party["name"] != gone]
     assert found["rows_disclosed"] == spent_by_gone + sum(party["rows_sent"] for party in stayed) <= run.account.spent
     for party in stayed:
@@ -160,7 +162,7 @@ def test_with_a_party_absent_at_the_end_the_figures_still_fit_together(monkeypat
     assert found["initial"]["rows"] == found["final"]["rows"] == found["alone"]["rows"] == rows
     right = sum(party["initial"]["accuracy"] * party["initial"]["rows"] for party in own)
     assert found["curve"][0]["accuracy"] * rows == pytest.approx(right, abs=3 * ROW_NOISE * 2**0.5)
-    assert f"of all the parties but {gone!r}" in headline.gains(found)[0]
+    assert f"of all the parties but {gone!r}" in headline.gains(written)[0]
 
 
 def test_a_party_that_misses_the_first_weighing_leaves_the_same_weights_as_if_it_had_not(monkeypatch):

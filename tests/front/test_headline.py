@@ -9,6 +9,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from hmr.cli.showing import show_result
 from hmr.report import headline
 from tests.support.data import own_entry, result, ring, simulate, three
+from tests.support.results import typed
 
 
 def rare(rows, seed):
@@ -24,7 +25,7 @@ def test_the_headline_compares_with_what_a_party_had(capsys):
     # Each model gets its own party's rows right, near enough, and none of the others'.
     assert summary["alone"]["accuracy"] == pytest.approx(1 / 3, abs=0.02)
     assert all(own_entry(party["name"])["site"]["accuracy"] > 0.9 for party in summary["parties"])
-    show_result(summary, Path("out"))
+    show_result(typed(summary), Path("out"))
     shown = capsys.readouterr()
     assert (
         f"{summary['alone']['accuracy']:.1%} with one party's model on average, {found.accuracy:.1%} with" in shown.out
@@ -32,10 +33,10 @@ def test_the_headline_compares_with_what_a_party_had(capsys):
     assert shown.out.startswith("All 3 parties gain.")
     assert "better alone" not in shown.err
     assert "calibrat" not in (shown.out + found.report).lower()
-    assert not headline.rare_class_warning(summary)
+    assert not headline.rare_class_warning(typed(summary))
     tested = simulate(budget=0, test=ring(seed=1)).summary
     assert tested["alone"]["accuracy"] == pytest.approx(np.mean([p["alone"]["accuracy"] for p in tested["parties"]]))
-    assert not headline.rare_class_warning(tested)
+    assert not headline.rare_class_warning(typed(tested))
 
 
 def test_a_rare_class_is_named_and_each_partys_figures_stay_with_it():
@@ -66,4 +67,4 @@ def test_a_test_file_gives_auc_and_log_loss():
     probabilities, quality = found.model.predict_proba(test), found.summary["quality"]
     assert quality["auc"] == pytest.approx(roc_auc_score(test["label"], probabilities[:, 1]), abs=1e-3)
     assert quality["log_loss"] == pytest.approx(log_loss(test["label"], probabilities), abs=1e-3)
-    assert "class 'ill'" in headline.rare_class_warning(found.summary)
+    assert "class 'ill'" in headline.rare_class_warning(typed(found.summary))

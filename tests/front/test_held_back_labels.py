@@ -9,10 +9,13 @@ import pytest
 
 from benchmarks import labels
 from hmr.local.runner import write_results
+from hmr.predict.records import Accuracy, Interval
 from hmr.report import advice, baseline
+from hmr.report.records import Baseline, PartyResult, RunResult
 from hmr_party.policy import noise
 from hmr_party.state.shared import Shared
 from tests.support.data import own_entry, result, simulate
+from tests.support.results import partly, typed
 from tests.support.wards import text_of, ward
 from tests.support.world import started_without_faults
 
@@ -99,7 +102,7 @@ def test_a_party_that_stalls_between_its_pledge_and_its_share_hangs_nobody():
     assert (world.scheduler.state.run.stage, world.scheduler.state.run.failure) == ("done", "")
     world.close()
     found = write_results(Path("out/parties/p0"), Path("out/parties/p0"))
-    assert found["final"] is None
+    assert found.final is None
     assert own_entry("p0")["final"]["rows"] > 0
     assert any("no totals" in caution for caution in advice.cautions(found))
 
@@ -113,7 +116,7 @@ def test_a_private_model_of_a_rare_outcome_is_judged_by_its_auc(shuffled, monkey
         parties = [rows.assign(label=rng.permutation(rows["label"])) for rows in parties]
     bounds = dict.fromkeys(("x0", "x1", "x2", "x3"), (-4, 4))
     found = simulate(parties, model=None, private=True, epsilon=3, joint=True, bounds=bounds, out="out")
-    warning = baseline.warning(found.summary)
+    warning = baseline.warning(typed(found.summary))
     assert ("Do not use it" in warning, bool(warning)) == (shuffled, shuffled)
     own = [result(folder)["own_rows"]["final"] for folder in Path("out/parties").iterdir()]
     low, high = found.summary["quality"]["auc_interval"]
@@ -135,8 +138,11 @@ def test_a_private_model_of_a_rare_outcome_is_judged_by_its_auc(shuffled, monkey
     ],
 )
 def test_the_warning_goes_no_further_than_the_intervals(share, accuracy, auc, words):
-    final = {"accuracy": accuracy[1], "interval": accuracy[::2], "rows": 400}
-    plain = {"label": "lived", "accuracy": share, "model_auc": auc and auc[1], "model_auc_interval": auc and auc[::2]}
-    warning = baseline.warning({"final": final, "commonest": plain, "private": True, "parties": [{"classes": "ab"}]})
+    final = partly(Accuracy, accuracy=accuracy[1], interval=Interval(*accuracy[::2]), rows=400)
+    plain = Baseline(
+        label="lived", accuracy=share, model_auc=auc and auc[1], model_auc_interval=auc and Interval(*auc[::2])
+    )
+    parties = [partly(PartyResult, classes=["a", "b"])]
+    warning = baseline.warning(partly(RunResult, final=final, commonest=plain, private=True, parties=parties))
     assert words in warning
     assert bool(warning) == bool(words)

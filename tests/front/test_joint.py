@@ -25,6 +25,7 @@ from hmr_party.strategies.tuned import joint_descent, joint_fitting, joint_view
 from tests.support.data import command, result, ring, simulate, stripes, three, write
 from tests.support.joint import QUICK, bent, sites
 from tests.support.logs import entries
+from tests.support.results import typed
 from tests.support.wards import ward
 
 FRESH = bent(2000, 9)
@@ -228,7 +229,7 @@ def test_it_can_be_added_by_an_update_and_a_budget_goes_on_from_it():
     found = joint(paths, budget=9, **settings)
     assert 0 < found.summary["examples_sent"] <= 9
     assert joint_in("out").to_bytes() == kept
-    assert "no row. Before it" in disclosed.in_words(joint(paths, update=True, **settings).summary)
+    assert "no row. Before it" in disclosed.in_words(typed(joint(paths, update=True, **settings).summary))
     assert not audit([Path("out")]).faults
 
 

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from hmr import InputError
 from hmr.cli import app
 from hmr.predict.decision import Decision
-from hmr.predict.metrics import Confusion, Quality, quality
+from hmr.predict.metrics import Confusion, StreamedMetrics, probability_metrics
 from hmr_common.storage.safe_csv import write_columns, write_rows
 from tests.support.data import CLASSES, command, ring, simulate, write
 
@@ -107,27 +107,27 @@ def test_evaluate_agrees_with_scikit_learn(model, new):
 
 def test_quality_by_hand():
     chances = np.array([[0.9, 0.1], [0.62, 0.38], [0.62, 0.38], [0.25, 0.75]])
-    assert quality(np.array(list("aabb")), chances, "ab") == pytest.approx(
+    assert vars(probability_metrics(np.array(list("aabb")), chances, "ab")) == pytest.approx(
         {
             "log_loss": -np.log([0.9, 0.62, 0.38, 0.75]).mean(),
             "auc": 3.5 / 4,
             "calibration_error": (0.1 + 2 * 0.12 + 0.25) / 4,
         }
     )
-    unknown = quality(np.array(["c"]), chances[:1], "ab")
+    unknown = vars(probability_metrics(np.array(["c"]), chances[:1], "ab"))
     assert unknown == pytest.approx({"log_loss": -np.log(1e-6), "auc": None, "calibration_error": 0.9})
-    assert [each["precision"] for each in Confusion().add("aab", "aaa").details()["classes"]] == [2 / 3, None]
+    assert [each.precision for each in Confusion().add("aab", "aaa").classes()] == [2 / 3, None]
 
 
 def test_a_long_stream_is_binned_and_keeps_its_figures():
     rng = np.random.default_rng(0)
     risk = rng.beta(0.2, 10, 20_000)
     true, chances = np.where(rng.random(len(risk)) < risk, "b", "a"), np.c_[1 - risk, risk]
-    stream = Quality("ab", exact_cells=5000)
+    stream = StreamedMetrics("ab", exact_cells=5000)
     for start in range(0, len(risk), 1000):
         stream.add(true[start : start + 1000], chances[start : start + 1000])
     assert not stream._held
-    assert stream.figures() == pytest.approx(quality(true, chances, "ab"), abs=1e-4)
+    assert vars(stream.metrics()) == pytest.approx(vars(probability_metrics(true, chances, "ab")), abs=1e-4)
 
 
 def test_columns_are_written_as_safely_as_rows():

@@ -10,10 +10,12 @@ import pandas as pd
 import pytest
 
 from hmr.cli.showing import show_result
-from hmr.predict.metrics import figure
+from hmr.predict.metrics import accuracy_of
 from hmr.report import advice, label_coding
+from hmr.report.records import PartyResult, RunResult
 from tests.support.data import CLASSES, ring, simulate, three
 from tests.support.hosts import require
+from tests.support.results import partly, typed
 
 HOSTILE = [
     "<script>document.title='x'</script>",
@@ -79,11 +81,11 @@ def test_a_run_with_nothing_to_measure_on_says_so():
 
 def test_a_run_that_ends_clearly_below_its_start_says_so():
     summary = simulate(budget=12).summary
-    assert "worse" not in " ".join(advice.cautions(summary))
+    assert "worse" not in " ".join(advice.cautions(typed(summary)))
     fallen = summary | {"final": summary["final"] | {"accuracy": summary["initial"]["interval"][0] - 0.01}}
-    assert "made the combination worse" in advice.cautions(fallen)[0]
-    assert "The exchange" in advice.cautions(fallen | {"examples_sent": 12})[0]
-    (unsent,) = advice.cautions(fallen | {"examples_sent": 0})
+    assert "made the combination worse" in advice.cautions(typed(fallen))[0]
+    assert "The exchange" in advice.cautions(typed(fallen | {"examples_sent": 12}))[0]
+    (unsent,) = advice.cautions(typed(fallen | {"examples_sent": 0}))
     assert "made the combination worse" in unsent
     assert "exchange" not in unsent
     assert "larger --budget" not in unsent
@@ -97,7 +99,7 @@ def loans(labels, seed):
 @pytest.mark.parametrize("test", [None, loans("10", 2)])
 def test_labels_that_are_coded_differently_are_named_and_the_exchange_is_not_blamed(test, capsys):
     found = simulate({"a": loans("10", 0), "b": loans("21", 1)}, budget=0, test=test)
-    show_result(found.summary, Path("out"))
+    show_result(typed(found.summary), Path("out"))
     for shown in (capsys.readouterr().err, html.unescape(found.report)):
         assert "may be coded differently. They are '0', '1' at 'a'; '1', '2' at 'b'." in shown
         assert "setting `labels`, or with --relabel" in shown
@@ -107,13 +109,19 @@ def test_labels_that_are_coded_differently_are_named_and_the_exchange_is_not_bla
 
 def outcome(parties, **changes):
     """Each party is its labels, and how many of 200 rows its own model and the combined one get right."""
-    final = figure(sum(right for _, _, right in parties), 200 * len(parties))
+    final = accuracy_of(sum(right for _, _, right in parties), 200 * len(parties))
     described = [
-        {"name": f"p{place}", "classes": list(labels), "own": figure(own, 200), "final": figure(right, 200)}
+        partly(
+            PartyResult,
+            name=f"p{place}",
+            classes=list(labels),
+            own=accuracy_of(own, 200),
+            final=accuracy_of(right, 200),
+        )
         for place, (labels, own, right) in enumerate(parties)
     ]
     run = {"strategy": "tuned", "examples_sent": 0, "measured_on": "held_back"}
-    return run | {"parties": described, "initial": final, "final": final} | changes
+    return partly(RunResult, **run | {"parties": described, "initial": final, "final": final} | changes)
 
 
 TIED = [("01", 190, 100), ("ny", 190, 90)]
@@ -134,7 +142,7 @@ TIED = [("01", 190, 100), ("ny", 190, 90)]
         pytest.param(outcome(TIED, strategy="paper", examples_sent=5), False, id="paper has hardly begun"),
         pytest.param(outcome(TIED, strategy="paper", examples_sent=20), True, id="paper gains nothing"),
         pytest.param(
-            outcome(TIED, strategy="paper", examples_sent=20, initial=figure(100, 400)), False, id="paper gains"
+            outcome(TIED, strategy="paper", examples_sent=20, initial=accuracy_of(100, 400)), False, id="paper gains"
         ),
     ],
 )

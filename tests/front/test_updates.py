@@ -23,6 +23,7 @@ from hmr_party.state.stores import PartyStore, RunStore
 from hmr_server.ledger import Ledger
 from hmr_server.scheduler import Scheduler
 from tests.support.data import ring, simulate, sql, three, write
+from tests.support.results import typed
 
 EAGER = {"tuning": {"steps": 20, "tree_rounds": 0, "systematic": 0}, "publish_every": 1}
 BOTH = pytest.mark.parametrize("strategy", ["paper", "tuned"])
@@ -294,7 +295,7 @@ def test_an_update_names_a_new_column_that_it_leaves_out_and_counts_only_its_own
             transport="in-process",
             **EAGER,
         )
-    showing.show_result(found.summary, Path("out"))
+    showing.show_result(typed(found.summary), Path("out"))
     assert "in this update: 0 rows, in 0 examples. With those sent before it, 3 of" in capsys.readouterr().out
 
 

@@ -17,6 +17,7 @@ from hmr_party.modes.ordinary.blurring import ROW_NOISE, Blur
 from hmr_party.policy.review import settle
 from hmr_party.state.shared import Shared
 from tests.support.data import own_entry, result, ring, simulate, sql, three
+from tests.support.results import typed
 from tests.support.wards import text_of, ward
 
 QUICK = {"budget": 0, "tuning": {"steps": 30, "tree_rounds": 0}, "out": "out"}
@@ -69,7 +70,7 @@ def test_a_rare_outcome_leads_with_the_auc_and_a_site_with_a_poor_model_gains(ca
     page = text_of(found.report)
     assert all(text in page for text in ("ROC curve", "Observed against predicted", "--threshold died=", " kB"))
     assert not any(text in page for text in ("--class-weight", "nobody", "examples sent"))
-    show_result(summary, Path("out"))
+    show_result(typed(summary), Path("out"))
     assert capsys.readouterr().out.startswith("Of 3 parties, 1 gains, ")
     assert "weak gains. On its own cases, AUC goes from" in text_of(Path("out/parties/weak/report.html").read_text())
 
@@ -85,7 +86,7 @@ def test_a_site_whose_cases_go_the_other_way_is_never_told_that_it_gains():
     risks = hmr.load("out/parties/odd/site.hmr").predict_proba(ward(5000, 9, sign=-1))[:, 0]
     assert advised == pytest.approx(risks.mean(), rel=0.15)
     assert party["gives"]["gain"] <= 0.005
-    assert any("run without --class-weight" in step for step in advice.next_steps(found.summary))
+    assert any("run without --class-weight" in step for step in advice.next_steps(typed(found.summary)))
 
 
 def test_a_party_that_does_better_alone_is_told_to_keep_its_own_model():
@@ -93,7 +94,7 @@ def test_a_party_that_does_better_alone_is_told_to_keep_its_own_model():
     summary = simulate(parties, test=ward(3000, 2), **QUICK).summary
     verdict = parties_of(summary)["right"]["verdict"]
     assert (verdict["word"], verdict["use"], verdict["on"]) == ("loses", "own.hmr", "test")
-    assert any("does better alone. right loses" in caution for caution in advice.cautions(summary))
+    assert any("does better alone. right loses" in caution for caution in advice.cautions(typed(summary)))
 
 
 def test_a_model_that_came_trained_gets_no_verdict_and_flatters_no_other():
@@ -106,7 +107,7 @@ def test_a_model_that_came_trained_gets_no_verdict_and_flatters_no_other():
         assert (seen["came_trained"], seen["verdict"]["word"], seen["verdict"]["use"]) == (True, "no verdict", None)
     assert result("out/parties/seen")["own_rows"]["verdict"]["word"] == "no verdict"
     assert found.summary["mean_gain"]["auc"]["parties"] == 2
-    cautions = " ".join(advice.cautions(found.summary))
+    cautions = " ".join(advice.cautions(typed(found.summary)))
     assert "came trained" in cautions
     assert "better alone" not in cautions
     assert "seen" not in found.summary["quality"]["auc_of"] + found.summary["quality"]["log_loss_of"]
@@ -222,7 +223,7 @@ def test_a_private_run_tells_each_party_alone_whether_it_did_better(capsys):
     assert {party["verdict"] for party in found.summary["parties"]} == {None}
     assert not any(tally.measurements or tally.findings or tally.pledge for tally in tallies().values())
     assert "odd loses" not in text_of(found.report)
-    show_result(found.summary, Path("out"))
+    show_result(typed(found.summary), Path("out"))
     assert "does not cover that table" in capsys.readouterr().out
 
 

@@ -20,6 +20,7 @@ from hmr_party.strategies.tuned.batches import Batches
 from hmr_party.strategies.tuned.trainer import Trainer
 from tests.support.data import ring, simulate, three
 from tests.support.logs import entries
+from tests.support.results import typed
 
 POOR_GATES = {"tree_rounds": 0, "steps": 8}
 
@@ -44,14 +45,14 @@ def test_without_a_budget_no_row_leaves_for_noise_and_the_run_says_what_one_woul
     found = simulate(parties, out="out").summary
     assert (found["examples_sent"], found["rows_disclosed"], found["stop_reason"]) == (0, 0, "no_progress")
     assert 0 <= found["promise"] < LEAST_PROMISE
-    assert "none was sent: a budget would be likely to buy" in advice.stopped_because(found)
+    assert "none was sent: a budget would be likely to buy" in advice.stopped_because(typed(found))
     page = Path("out/report.html").read_text()
     assert page.index("none was sent") < page.index("<h2>")
     assert "Accuracy against examples sent" not in page
     # The same number, now given, is used.
     given_one = simulate(parties, budget=50, out="out").summary
     assert given_one["examples_sent"] >= 3
-    assert "none was sent" not in advice.stopped_because(given_one)
+    assert "none was sent" not in advice.stopped_because(typed(given_one))
     assert not audit([Path("out")]).faults
 
 
@@ -60,7 +61,7 @@ def test_leaving_the_budget_out_after_a_small_one_does_not_spend_the_default():
     assert simulate(parties, budget=3, out="out").summary["examples_sent"] == 3
     found = simulate(parties, out="out").summary
     assert found["examples_sent"] == 3
-    assert "no more were sent" in advice.stopped_because(found)
+    assert "no more were sent" in advice.stopped_because(typed(found))
 
 
 def test_the_appraisal_looks_only_at_rows_that_may_leave(monkeypatch):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.ensemble import RandomForestClassifier
 
-from hmr.predict.metrics import quality
+from hmr.predict.metrics import probability_metrics
 from hmr_common.margin import max_model
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.gate import Gate, mixed
@@ -101,7 +101,7 @@ def test_probabilities_are_calibrated_and_agree_with_the_label():
     probabilities = model.predict_proba(test)
     np.testing.assert_allclose(model.predict_scores(test), probabilities, atol=1e-5)
     assert (model.classes_[probabilities.argmax(axis=1)] == model.predict(test)).all()
-    assert quality(test["label"].to_numpy(), probabilities, list(model.classes_))["calibration_error"] < 0.04
+    assert probability_metrics(test["label"].to_numpy(), probabilities, list(model.classes_)).calibration_error < 0.04
 
 
 @given(st.integers(0, 2**32))

@@ -18,6 +18,7 @@ from hmr_party.strategies.offsets import class_offsets
 from hmr_party.strategies.tuned.checking import fitted_weights
 from hmr_party.strategies.tuned.tuning import Tuning
 from tests.support.data import command, simulate, three, write
+from tests.support.results import typed
 
 
 def patients(rows, seed, signal=0.6):
@@ -112,7 +113,7 @@ def test_a_model_that_knows_nothing_is_delivered_with_a_warning(tested):
     parties, test = [patients(1500, seed, signal=0)[0] for seed in range(2)], patients(3000, 9, signal=0)[0]
     with pytest.warns(UserWarning, match="not clearly better than always answering 'lived'"):
         found = hmr.run(parties, transport="in-process", test=test if tested else None, out="out")
-    assert any("Do not use it as it is" in caution for caution in advice.cautions(found.summary))
+    assert any("Do not use it as it is" in caution for caution in advice.cautions(typed(found.summary)))
     top = Path("out/report.html").read_text().partition("<h2>")[0]
     assert "not clearly better than always answering" in top
     assert f"has an AUC of {found.summary['commonest']['model_auc']:.3f}" in top
