@@ -15,6 +15,7 @@ from hmr.predict.decision import Decision, probabilities
 from hmr.predict.predictions import Predictions, Predictor
 from hmr_common.data.arrays import as_numpy, check_label_count, label_column
 from hmr_common.errors import InputError, listing, plain
+from hmr_common.formats import upgrader
 from hmr_common.model.bundle import Bundle, Index
 from hmr_common.model.export import write_onnx
 from hmr_common.settings import Reading
@@ -147,9 +148,8 @@ class Model:
         return _unpickle, (self._combiner.bundle.to_bytes(),)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """The first release's pickles hold its objects instead. They name `Combiner`, and `Bundle` with its parts."""
-        parts = state["_combiner"].bundle.parts
-        index = next(part for part in parts.values() if part.startswith(b'{"format":1,"schema_digest":'))
+        """Only a pickle that holds no model.hmr comes here."""
+        index, parts = upgrader("pickles:model_parts")(state)
         vars(self).update(vars(Model(Bundle.of(Index.from_bytes(index, _PICKLE), parts, _PICKLE))))
 
     # What scikit-learn's tools ask of an estimator. Like a frozen one, it has no parameters and never changes.

@@ -6,7 +6,7 @@ import shlex
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,6 +17,7 @@ from hmr_common.errors import InputError
 from hmr_common.locations import located, settings_file
 
 if TYPE_CHECKING:
+    from hmr.report.records import RunResult
     from hmr_server.federation import FederationSettings
 
 FederationFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The federation's folder.")]
@@ -171,11 +172,10 @@ def party(
         str | None, typer.Option(metavar="HOST:PORT", help="Default: the invitation's address.")
     ] = None,
     proxy: Proxy = None,
-    allow_summaries: Annotated[bool, typer.Option("--allow-summaries", help="Consent to class summaries.")] = False,
     allow_joint: Annotated[bool, typer.Option("--allow-joint", help="Consent to a joint model.")] = False,
     private: Annotated[bool, typer.Option("--private", help="Refuse any run that is not private.")] = False,
     epsilon: Annotated[
-        float | None, typer.Option(metavar="E", help="The most that a private run or a summary may spend.")
+        float | None, typer.Option(metavar="E", help="The most that a private run may spend.")
     ] = None,
     allow_client: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Answer this client's queries.")
@@ -228,7 +228,7 @@ def party(
         stated_proxy = own.pop("proxy", None)
         through = proxy_url(proxy or stated_proxy)
         stack.enter_context(hub.through(through))
-        policy = options.given(summaries=allow_summaries or None, clients=options.commas(allow_client))
+        policy = options.given(clients=options.commas(allow_client))
         policy |= options.given(private=private or None, epsilon=epsilon, joint=allow_joint or None)
         flags = merge(settings, options.given(model=model, policy=policy))
         described = PartySettings.parse(merge(flags, own) | {"name": invited.name}, data)
@@ -244,14 +244,16 @@ def party(
             checking.check_party(prepared, invited, enrolled, folder, listen, statement)
             return
         hosting = host.Hosting(folder, listen, advertise, patience, metrics, serve)
-        result: dict[str, Any] = {}
+        result: RunResult | None = None
 
         def at_end() -> None:
-            result.update(runner.write_results(folder, folder))
+            nonlocal result
+            result = runner.write_results(folder, folder)
             showing.show_result(result, folder)
 
         host.serve(prepared, enrolled(), hosting, at_end)
-        showing.fail_if_lacking(result)
+        if result:
+            showing.fail_if_lacking(result)
 
 
 def status(

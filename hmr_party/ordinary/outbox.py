@@ -63,7 +63,7 @@ class Outbox:
             already_has=lambda rows: self._permissions.already_has(rows, parties),
             permits=permits,
             may_repair=may_repair and only is None,
-            pending=[*((each.index, each.receiver) for each in _unlearned(self._store.pending, task)), *queued],
+            pending=[*((each.row, each.receiver) for each in _unlearned(self._store.pending, task)), *queued],
             room=self._permissions.room(),
             only=only,
         )

@@ -111,7 +111,7 @@ class FirstMeasurement(Record):
 
 
 class Delivery(NamedTuple):
-    index: int  # among the training rows
+    row: int  # among the training rows
     receiver: str
     version: int | None  # of the receiver's model at the time
 
