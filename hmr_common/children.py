@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hmr_common.errors import HmrError
-from hmr_common.startup import spare_the_collector
+from hmr_common.startup import start_lightly
 
 Tell = Callable[..., None]
 Ask = Callable[[], dict[str, Any]]
@@ -33,7 +33,7 @@ def run_child(main: Callable[[Ask, Tell], None]) -> None:
     """Run `main`, report its failure if any, and end as soon as the parent does, however that ends."""
     import queue
 
-    spare_the_collector()
+    start_lightly()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends us
     channel = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever a user's model prints must not pass for a message

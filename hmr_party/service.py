@@ -21,6 +21,7 @@ from hmr_common.net.relay import RELAYED, RelayLink
 from hmr_common.net.rpc import answering
 from hmr_common.net.wire import from_wire, to_wire
 from hmr_common.protocol import messages
+from hmr_common.protocol.fields import Cells
 from hmr_common.records import digest
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_common.stubs import hmr_pb2_grpc as stubs
@@ -96,7 +97,7 @@ class PartyService(stubs.PartyServicer):
 
     def Predict(self, request: pb.Cells, context: grpc.ServicerContext) -> pb.Prediction:
         with answering(context, "Predict"):
-            client, cells = self._admit(context, parties=False, clients=True), from_wire(request, messages.Cells)
+            client, cells = self._admit(context, parties=False, clients=True), from_wire(request, Cells)
             return to_wire(
                 self._party.runner.serving().answer(client, cells, partial(self._limit.take, client)), pb.Prediction
             )

@@ -17,9 +17,9 @@ if "HMR_CACHE" not in os.environ:  # for converted encoders. The workers inherit
     _cache = tempfile.TemporaryDirectory(prefix="hmr-cache-")
     os.environ["HMR_CACHE"] = _cache.name
 
-from hmr_common.startup import spare_the_collector  # noqa: E402
+from hmr_common.startup import start_lightly  # noqa: E402
 
-spare_the_collector()
+start_lightly()
 
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402

@@ -1,6 +1,7 @@
 """The `hmr` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import os
+import pkgutil
 import sys
 import warnings
 from typing import Annotated
@@ -8,27 +9,16 @@ from typing import Annotated
 import typer
 
 import hmr
-from hmr.cli import hosts, local, members, models, records, serving
 from hmr_common.errors import plain
-from hmr_common.startup import spare_the_collector
+from hmr_common.startup import start_lightly
 
-app = typer.Typer(
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-    epilog="Examples:\n\n  hmr demo\n\n  hmr run north.csv south.csv east.csv --label species --budget 50 --out out"
-    "\n\n  hmr predict out/model.hmr new.csv",
-)
+# For each panel of the help, its commands as module:function.
 _PANELS = {
-    "On one machine": (local.demo, local.run, local.split),
-    "With a model": (models.predict, models.evaluate, serving.serve, models.export),
-    "Across hosts": (hosts.init, hosts.scheduler, hosts.party, hosts.status, hosts.health, hosts.recover),
-    "Privacy": (records.audit, records.review, records.erase),
+    "On one machine": "local:demo local:run local:split",
+    "With a model": "models:predict models:evaluate serving:serve models:export",
+    "Across hosts": "hosts:init hosts:scheduler hosts:party hosts:status hosts:health hosts:recover members:members",
+    "Privacy": "records:audit records:review records:erase",
 }
-for _panel, _commands in _PANELS.items():
-    for _command in _commands:
-        app.command(rich_help_panel=_panel)(_command)
-app.add_typer(members.app, name="members", rich_help_panel="Across hosts")
 
 
 def _version(asked: bool) -> None:
@@ -37,7 +27,6 @@ def _version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
@@ -47,15 +36,35 @@ def _options(
     """One classifier from several parties' private models, for a few dozen disclosed rows."""
 
 
+def make_app(wanted: str = "") -> typer.Typer:
+    """If a command is `wanted`, it has only that one, since setting up all their flags takes a while."""
+    app = typer.Typer(
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+        epilog="Examples:\n\n  hmr demo\n\n  hmr run north.csv south.csv east.csv --label species --budget 50 --out out"
+        "\n\n  hmr predict out/model.hmr new.csv",
+    )
+    app.callback()(_options)
+    panels = {command: panel for panel, commands in _PANELS.items() for command in commands.split()}
+    for command in [command for command in panels if command.endswith(f":{wanted}")] or panels:
+        found = pkgutil.resolve_name(f"{__name__}.{command}")
+        if isinstance(found, typer.Typer):
+            app.add_typer(found, name=command.partition(":")[2], rich_help_panel=panels[command])
+        else:
+            app.command(rich_help_panel=panels[command])(found)
+    return app
+
+
 def main() -> None:
-    spare_the_collector()
+    start_lightly()
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    usual = warnings.formatwarning  # a library may quote a label or a column name
-    warnings.formatwarning = lambda *given, **named: plain(usual(*given, **named))
+    warnings.formatwarning = lambda message, *given, **named: f"warning: {plain(message)}\n"
     end = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     debug = "--debug" in sys.argv[:end]
+    words = [word for place, word in enumerate(sys.argv) if place and (word != "--debug" or place > end)]
     try:
-        app([word for place, word in enumerate(sys.argv) if place and (word != "--debug" or place > end)], "hmr")
+        make_app(*words[:1])(words, "hmr")
     except Exception as error:
         import traceback
 

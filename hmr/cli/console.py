@@ -2,24 +2,15 @@
 
 import json
 import sys
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from datetime import timedelta
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from hmr.local.progress import Watcher
 from hmr_common.errors import plain
-from hmr_common.protocol.messages import Status
-from hmr_common.protocol.tasks import Phase, TaskKind
-
-_SECONDS_BETWEEN_LINES = 20.0
 
 
 def _console(stderr: bool) -> Console:
@@ -52,17 +43,6 @@ def complain(kind: str, message: str) -> None:
     err.print(Text.assemble((f"{kind}: ", "bold red" if kind == "error" else "yellow"), plain(message)), soft_wrap=True)
 
 
-@contextmanager
-def noting() -> Iterator[list[str]]:
-    """A list whose entries are shown as warnings at the end, whether or not the block fails."""
-    notes: list[str] = []
-    try:
-        yield notes
-    finally:
-        for note in dict.fromkeys(notes):
-            complain("warning", note)
-
-
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> Table:
     """The first `left` columns are text, and the rest figures."""
     built = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
@@ -71,79 +51,3 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], left: int =
     for row in rows:
         built.add_row(*(Text(plain(cell)) for cell in row))
     return built
-
-
-def stage_in_words(status: Status) -> str:
-    words = status.settings.outline.in_words(status.stage)
-    return f"{words}, round {status.joint_rounds}" if status.stage == TaskKind.JOINT else words
-
-
-class Lines:
-    """Progress for a log, where a bar cannot be drawn: a line for each new phase, and one now and then within it."""
-
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock, self._seen = clock, set[str]()
-        self._started = self._told = clock()
-
-    def update(self, phase: str, detail: str) -> None:
-        now = self._clock()
-        if phase not in self._seen or now - self._told >= _SECONDS_BETWEEN_LINES:
-            self._seen.add(phase)
-            self._told = now
-            tell(f"[{timedelta(seconds=int(now - self._started))}] {phase}{detail}")
-
-
-class Terminal(Watcher):
-    def __init__(self, bar: Progress) -> None:
-        self._bar, self._task = bar, bar.add_task("Starting", total=None, count="")
-        self._lines = Lines() if bar.disable else None
-        self._epochs: dict[str, tuple[int, int]] = {}
-        self._noted: set[str] = set()
-        self._embedded: dict[str, tuple[int, int]] = {}
-
-    def note(self, text: str) -> None:
-        if text not in self._noted:
-            self._noted.add(text)
-            complain("warning", text)
-
-    def announce(self, text: str) -> None:
-        tell(text)
-
-    def doing(self, what: str) -> None:
-        self._bar.update(self._task, description=what)
-        if self._lines:
-            self._lines.update(what, "")
-
-    def _show(self, phase: str, detail: str, done: int, total: int, things: str) -> None:
-        count = f"{done}/{total}" if total else ""
-        self._bar.update(self._task, description=phase + detail, total=total + 1e-9, completed=done, count=count)
-        if self._lines:
-            self._lines.update(phase, detail + (f"; {done:,} of {total:,} {things}" if total else ""))
-
-    def training(self, party: str, done: int, total: int) -> None:
-        self._epochs[party] = done, total
-
-    def embedding(self, party: str, done: int, total: int) -> None:
-        self._embedded[party] = done, total
-        done, total = map(sum, zip(*self._embedded.values(), strict=True))
-        self._show("Embedding", "", done, total, "rows")
-
-    def progress(self, status: Status) -> None:
-        if self._embedded and status.stage in (Phase.JOIN, TaskKind.AGREE):
-            return
-        early = status.stage in (Phase.JOIN, TaskKind.AGREE, TaskKind.TRAIN)
-        total = len(status.members) if early else status.settings.budget
-        done = total - len(status.awaited) if early else status.spent
-        phase = status.settings.outline.in_words(status.stage)
-        detail = stage_in_words(status).removeprefix(phase)
-        training = [epochs for party, epochs in self._epochs.items() if party in status.awaited]
-        if training and status.stage == TaskKind.TRAIN:
-            detail = ", epoch {} of {}".format(*min(training, key=lambda epochs: epochs[0] / epochs[1]))
-        self._show(phase, detail, done, total, "parties done" if early else "examples sent")
-
-
-@contextmanager
-def progress() -> Iterator[Terminal]:
-    columns = (SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[count]}"))
-    with Progress(*columns, TimeElapsedColumn(), console=err, transient=True, disable=not sys.stderr.isatty()) as bar:
-        yield Terminal(bar)

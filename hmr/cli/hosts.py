@@ -174,9 +174,7 @@ def party(
     proxy: Proxy = None,
     allow_joint: Annotated[bool, typer.Option("--allow-joint", help="Consent to a joint model.")] = False,
     private: Annotated[bool, typer.Option("--private", help="Refuse any run that is not private.")] = False,
-    epsilon: Annotated[
-        float | None, typer.Option(metavar="E", help="The most that a private run may spend.")
-    ] = None,
+    epsilon: Annotated[float | None, typer.Option(metavar="E", help="The most that a private run may spend.")] = None,
     allow_client: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Answer this client's queries.")
     ] = None,

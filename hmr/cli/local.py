@@ -9,9 +9,11 @@ from typing import Annotated
 import typer
 
 from hmr.cli import options
+from hmr.cli.notes import noting, warn
 from hmr.cli.options import Settings, with_groups
 from hmr_common.errors import InputError
 from hmr_common.locations import located, settings_file
+from hmr_common.startup import will_read_only
 
 NewRun = Annotated[bool, typer.Option("--new-run", help="Start afresh in a used folder, keeping its logs and caps.")]
 Update = Annotated[bool, typer.Option("--update", help="Go on from the last run, with changed parties or data.")]
@@ -74,12 +76,7 @@ def run(
 
     Example: hmr run north.csv south.csv east.csv --label species --budget 50 --out out
     """
-    from hmr.cli import console, leaving, showing, showing_profiles
-    from hmr.local import repeats, runner
     from hmr.local.job import job_from_file, make_job
-    from hmr_common.agreement.artefacts import find_artefacts, warnings_about
-    from hmr_common.agreement.schemas import agree_for
-    from hmr_common.kinds.catalogue import kind_of
 
     check_statement(statement, check)
     settings |= options.given(model=options.commas(model), test=test, out=out)
@@ -87,8 +84,15 @@ def run(
         job = job_from_file(described, settings)
     else:
         job = make_job([{"data": path} for path in data], settings, "the command line")
+    will_read_only(filter(None, [job.test]))  # the parties read their own data
+    from hmr.cli import console, leaving, progress, showing, showing_profiles
+    from hmr.local import repeats, runner
+    from hmr_common.agreement.artefacts import find_artefacts, warnings_about
+    from hmr_common.agreement.schemas import agree_for
+    from hmr_common.kinds.catalogue import kind_of
+
     if check:
-        with console.progress() as watcher:
+        with progress.watching() as watcher:
             profiles = runner.compare(job, watcher)
         showing_profiles.show_profiles(profiles)
         schema = agree_for(job.settings, profiles)
@@ -97,7 +101,7 @@ def run(
         console.say(f"\nThe parties agree on {shape} and {classes}. Nothing was sent.")
         leaving.show_allowed(job.terms(schema))
         for text in warnings_about(find_artefacts(profiles)):
-            console.complain("warning", text)
+            warn(text)
         if statement:
             from hmr.cli.checking import write_statements
 
@@ -108,7 +112,7 @@ def run(
     order = repeats.order_of(job, new_run, update, again)
     if sys.stdin and sys.stdin.isatty() and repeats.why_not_new(order, folder) and _is_asked_for_again():
         order = repeats.order_of(job, new_run, update, again=secrets.token_hex(8))
-    with console.progress() as watcher:
+    with progress.watching() as watcher:
         result = runner.run_job(job, folder, watcher, order)
     showing.show_result(result, folder)
     showing.fail_if_lacking(result)
@@ -130,7 +134,7 @@ def demo(
     import filecmp
     import tempfile
 
-    from hmr.cli import console, showing
+    from hmr.cli import console, progress, showing
     from hmr.demos import digits, toy
     from hmr.local import folders, runner
     from hmr.local.job import job_from_file
@@ -148,7 +152,7 @@ def demo(
             if filecmp.cmpfiles(scratch, out / "data", names, shallow=False)[0] != names:
                 raise InputError(f"{out} holds other work, which is never overwritten; choose another --out")
     path = write(folders.claim(out) / "data", seed)
-    with console.progress() as watcher:
+    with progress.watching() as watcher:
         result = runner.run_job(job_from_file(path, settings), out, watcher)
     showing.show_result(result, out)
     if name is Demo.toy:
@@ -184,7 +188,7 @@ def split(
     from hmr_common.settings import Reading
 
     reading = Reading.parse(settings, "the command line")
-    with console.noting() as notes:
+    with noting() as notes:
         written = splitting.split(
             located(data), out, reading, parties, classes or (), by, overlap, test_share, seed, notes, group
         )

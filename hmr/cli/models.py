@@ -8,10 +8,12 @@ import typer
 
 from hmr.cli import options
 from hmr.cli.hosts import Proxy
+from hmr.cli.notes import noting, warn
 from hmr.cli.options import Settings, with_groups
 from hmr_common.errors import InputError
 from hmr_common.locations import located
 from hmr_common.names import column_key
+from hmr_common.startup import will_read_only
 
 if TYPE_CHECKING:
     from hmr_common.model.bundle import Bundle
@@ -28,12 +30,11 @@ Device = Annotated[str, typer.Option(metavar="NAME", help="Where networks run: a
 
 
 def _open(model: Path) -> "Bundle":
-    from hmr.cli import console
     from hmr_common.model.bundle import Bundle
 
     bundle = Bundle.load(model)
     if bundle.shortfall:
-        console.complain("warning", bundle.shortfall)
+        warn(bundle.shortfall)
     return bundle
 
 
@@ -61,7 +62,7 @@ def predict(
 
     Example: hmr predict out/model.hmr new.csv --keep patient_id --out predictions.csv
     """
-    from hmr.cli import console
+    will_read_only(data)
     from hmr.predict import batch
     from hmr.predict.combiner import Combiner
     from hmr.predict.decision import Decision
@@ -79,7 +80,7 @@ def predict(
 
         folder = state_folder(model, state)
         client = enrol(model, folder, patience=5, proxy=proxy_url(proxy))
-        scores = LiveParties(client, folder, lambda text: console.complain("warning", text))
+        scores = LiveParties(client, folder, warn)
     else:
         scores = Combiner(_open(model), device)
         if proxy and not scores.schema.encoder:
@@ -88,7 +89,7 @@ def predict(
     decision = Decision(scores.schema, options.pairs(threshold, "--threshold"), abstain_below)
     named = [*filter(None, [predictor.reading.key]), *options.commas(keep)]
     kept = list({column_key(name): name for name in named}.values())
-    with console.noting() as notes, hub.through(proxy_url(proxy)):
+    with noting() as notes, hub.through(proxy_url(proxy)):
         batches = (found for source in sources for found in predictor(source, decision, notes, kept))
         if out is None or out == Path("/dev/stdout"):
             batch.write_predictions(predictor, batches, sys.stdout, kept, probabilities)
@@ -130,7 +131,7 @@ def evaluate(
     if report:
         options.check_page(report, model, source, *filter(None, [against]))
     reading, thresholds = Reading.parse(settings, "the command line"), options.pairs(threshold, "--threshold")
-    with console.noting() as notes:
+    with noting() as notes:
         evaluation = Evaluation(source, reading, thresholds, notes, by or (), group)
         found = evaluation.of(Combiner(_open(model), device), Combiner(_open(against), device) if against else None)
     if as_json:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from rich.console import Group
 from rich.text import Text
 
-from hmr.cli.console import stage_in_words, table
+from hmr.cli.console import table
+from hmr.cli.progress import stage_in_words
 from hmr.report.ending import Ending
 from hmr_common.errors import listing, plain
 from hmr_common.names import SCHEDULER

@@ -2,11 +2,8 @@
 
 import contextlib
 import json
-import os
 import queue
 import signal
-import subprocess
-import sys
 import threading
 from collections import deque
 from collections.abc import Sequence
@@ -16,31 +13,23 @@ from typing import Any
 
 from hmr.local.job import Job
 from hmr.local.progress import Watcher
-from hmr_common import allocator
+from hmr_common import allocator, forking
 from hmr_common.errors import HmrError, InputError
 from hmr_common.names import SCHEDULER
 from hmr_common.net.certificates import Authority
 from hmr_common.protocol.messages import Status
 from hmr_common.schema import Profile
+from hmr_party.learners.catalogue import is_network
+from hmr_server.orders import Order
 
 Message = dict[str, Any]
 
 
 class _Child:
-    def __init__(
-        self, name: str, package: str, threads: int, neighbours: int, inbox: "queue.Queue[tuple[_Child, Message]]"
-    ) -> None:
-        self.name = name
-        self.title = "the scheduler" if package == "hmr_server" else f"party {name!r}"
+    def __init__(self, name: str, process: forking.Process, inbox: "queue.Queue[tuple[_Child, Message]]") -> None:
+        self.name, self.process = name, process
+        self.title = "the scheduler" if name == SCHEDULER else f"party {name!r}"
         self.last_words: deque[str] = deque(maxlen=5)
-        limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
-        limits |= allocator.environment(neighbours)
-        # The caller's import path, so that a child can unpickle the caller's own classes.
-        env = {"GRPC_VERBOSITY": "NONE", **os.environ, **limits, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-        pipe = subprocess.PIPE
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", package], stdin=pipe, stdout=pipe, stderr=pipe, env=env, errors="replace"
-        )
         self._listeners = [threading.Thread(target=t, args=(inbox,), daemon=True) for t in (self._logs, self._messages)]
         for listener in self._listeners:
             listener.start()
@@ -59,12 +48,13 @@ class _Child:
             try:
                 inbox.put((self, {"log": dict(json.loads(line))}))
             except (ValueError, TypeError):
-                self.last_words.append(line.strip())
+                self.last_words.append(line.decode(errors="replace").strip())
 
     def order(self, **fields: Any) -> None:
         assert self.process.stdin
         with contextlib.suppress(BrokenPipeError):  # its death is reported through the inbox
-            print(json.dumps(fields), file=self.process.stdin, flush=True)
+            self.process.stdin.write(json.dumps(fields).encode() + b"\n")
+            self.process.stdin.flush()
 
     def end(self) -> None:
         self.process.kill()
@@ -76,6 +66,15 @@ class _Child:
                 stream.close()
 
 
+def _imports_for(job: Job) -> list[str]:
+    """What the parties are sure to import. The last is then done with all the others loaded."""
+    models = [party.model or "" for party in job.parties]
+    has_images = any(Path(str(party.data)).suffix == ".npz" and not party.encoder for party in job.parties)
+    has_networks = any(is_network(model) for model in models) or (has_images and not any(models))
+    learners = "network" if has_networks else "blend"
+    return [f"hmr_party.learners.{learners}", f"hmr_party.methods.{job.settings.method}.method", "hmr_party.warm"]
+
+
 class Cluster:
     """Only a party's own process opens its data. `close` ends every process."""
 
@@ -83,10 +82,14 @@ class Cluster:
         self._job, self._watcher = job, watcher
         self._inbox: queue.Queue[tuple[_Child, Message]] = queue.Queue()
         self._children: list[_Child] = []
+        self._allocation = allocator.environment(len(job.parties))
+        self._forking = contextlib.ExitStack()
 
-    def _start(self, name: str, package: str, threads: int = 1) -> _Child:
-        self._children.append(child := _Child(name, package, threads, len(self._job.parties), self._inbox))
-        return child
+    def _start(self, name: str, package: str, imports: Sequence[str], threads: int = 1) -> _Child:
+        limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
+        process = forking.start(package, env=limits | self._allocation, imports=imports)
+        self._children.append(_Child(name, process, self._inbox))
+        return self._children[-1]
 
     def _await(self, children: Sequence[_Child], key: str) -> list[Any]:
         """That message from each of the children. Any child's failure ends the wait."""
@@ -113,22 +116,19 @@ class Cluster:
         return [answers[child] for child in children]
 
     def profiles(self) -> list[Profile]:
+        self._forking.enter_context(forking.fork_server(self._allocation))
+        # The scheduler is forked first, while the server has loaded no numerical library.
+        self._start(SCHEDULER, "hmr_server", ["hmr_server.service"])
         for settings in self._job.parties:
-            child = self._start(settings.name, "hmr_party", settings.threads or 1)
+            child = self._start(settings.name, "hmr_party", _imports_for(self._job), settings.threads or 1)
             child.order(settings=settings.model_dump(mode="json"), run=self._job.settings.model_dump())
-        return [Profile(**profile) for profile in self._await(self._children, "profile")]
+        return [Profile(**profile) for profile in self._await(self._children[1:], "profile")]
 
-    def run(self, out: Path, new_run: bool, update: bool, again: str = "", arguments: str = "") -> None:
-        parties, authority, settings = list(self._children), Authority.create(), self._job.settings
-        scheduler = self._start(SCHEDULER, "hmr_server")
+    def run(self, out: Path, order: Order) -> None:
+        (scheduler, *parties), authority, settings = self._children, Authority.create(), self._job.settings
         scheduler.order(
             folder=str(out / "scheduler"),
-            settings=settings.model_dump(),
-            parties=[party.name for party in parties],
-            new_run=new_run,
-            update=update,
-            again=again,
-            arguments=arguments,
+            order=vars(order) | {"settings": settings.model_dump()},
             credentials=asdict(authority.issue(SCHEDULER, days=30)),
         )
         (address,) = self._await([scheduler], "address")
@@ -147,3 +147,4 @@ class Cluster:
             child.process.kill()
         for child in self._children:
             child.end()
+        self._forking.close()

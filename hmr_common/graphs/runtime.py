@@ -101,6 +101,7 @@ def _make_capped_pool() -> None:
 def open_session(content: bytes, threads: int = 1, bounded: bool = False) -> Any:
     import onnxruntime
 
+    onnxruntime.disable_telemetry_events()  # for a program that imported it before it imported HMR
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
     options.log_severity_level = 4

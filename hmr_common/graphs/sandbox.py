@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import signal
-import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 import safetensors.numpy
 
-from hmr_common import allocator, limits
+from hmr_common import allocator, forking, limits
 from hmr_common.errors import Refused
 from hmr_common.graphs.runtime import EMBEDDING, SCORES, LocalRuntime, Outputs, Parts, batch_size
 from hmr_common.rows import TEXTS, Rows
@@ -46,17 +45,16 @@ class Sandbox:
         # A network on a GPU takes none of the machine's memory, and just its own size there.
         self._most_open = limits.OPEN_MODEL_BYTES // neighbours if device == "cpu" else limits.DEVICE_SCORING_BYTES // 4
         self._device = device
-        self._command = [sys.executable, "-P", "-m", __name__, str(threads), str(memory), device]
+        self._arguments = [str(threads), str(memory), device]
         # OpenBLAS reserves address space for each core.
-        self._env = os.environ | allocator.environment(neighbours) | {"OPENBLAS_NUM_THREADS": "1"}
+        self._env = allocator.environment(neighbours) | {"OPENBLAS_NUM_THREADS": "1"}
         self._seconds = seconds
         self._lock = threading.Lock()
         self._kept: set[str] | None = None
         self._start()
 
     def _start(self) -> None:
-        pipe = subprocess.PIPE
-        self._child = subprocess.Popen(self._command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=self._env)
+        self._child = forking.start(__name__, self._arguments, self._env, keeps_stderr=False)
         self._open: dict[str, int] = {}  # the bases that the child has loaded, and their sizes
         self._ready = False
 
@@ -127,15 +125,15 @@ def _start_the_device(device: str) -> None:
 
 
 def _limit_memory(most_bytes: int, device: str) -> None:
+    """To that much more than its libraries have taken."""
     import resource
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    if device == "cpu":
-        resource.setrlimit(resource.RLIMIT_AS, (most_bytes, most_bytes))
-        return
-    # CUDA reserves far more addresses than it uses. So only what can be written counts, beyond what it has already.
-    used = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_DATA, (used + most_bytes, used + most_bytes))
+    pages, _, _, _, _, writable_pages, _ = map(int, Path("/proc/self/statm").read_text().split())
+    # CUDA reserves far more addresses than it uses, so there only what can be written counts.
+    limit, used = (resource.RLIMIT_AS, pages) if device == "cpu" else (resource.RLIMIT_DATA, writable_pages)
+    most = used * resource.getpagesize() + most_bytes
+    resource.setrlimit(limit, (most, most))
 
 
 def _serve(threads: int, memory: int, device: str) -> None:
@@ -150,8 +148,11 @@ def _serve(threads: int, memory: int, device: str) -> None:
         _limit_memory(memory, device)
     runtime = LocalRuntime(threads, device=device)
     print("ready", flush=True)
-    while True:  # until the party closes the pipe, and reading fails
-        request, (arrays, content) = _receive(sys.stdin.buffer)
+    while True:
+        try:
+            request, (arrays, content) = _receive(sys.stdin.buffer)
+        except ValueError:  # the party has closed the pipe
+            os._exit(0)
         if hasattr(signal, "alarm"):  # ends a runaway even if the party was killed meanwhile
             signal.alarm(2 * int(limits.SCORING_SECONDS))
         inputs = safetensors.numpy.load(arrays) | (

@@ -12,7 +12,7 @@ from hmr_common import limits
 from hmr_common.data.dataset import Dataset, Query
 from hmr_common.errors import Refused
 from hmr_common.graphs.building import Graph
-from hmr_common.protocol.messages import Cells
+from hmr_common.protocol.fields import Cells
 from hmr_common.rows import NUMBERS, PIXELS, TEXTS, VECTORS, Array, Rows
 from hmr_common.scales import Scales
 from hmr_common.schema import Profile, Schema

@@ -12,7 +12,7 @@ from pydantic import Field
 from hmr_common import limits
 from hmr_common.errors import InputError, Refused
 from hmr_common.formats import Format
-from hmr_common.protocol.messages import Digest
+from hmr_common.protocol.fields import Digest
 from hmr_common.records import Record
 from hmr_common.rows import Array
 

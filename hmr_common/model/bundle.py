@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
@@ -17,12 +17,15 @@ from hmr_common.formats import Format, Stored
 from hmr_common.graphs.runtime import Parts
 from hmr_common.model.columns import ColumnFacts, categories_in
 from hmr_common.model.parts import Manifest, Published
-from hmr_common.protocol.messages import Digest, Short, Version
+from hmr_common.protocol.fields import Digest, Short
 from hmr_common.records import digest
 from hmr_common.scales import Scales
 from hmr_common.schema import Schema
 from hmr_common.storage import files
 from hmr_common.storage.archives import check_members
+
+if TYPE_CHECKING:
+    from hmr_common.protocol.messages import Version
 
 INDEX = "model.json"
 MODEL_FILE = "model.hmr"
@@ -124,7 +127,7 @@ class Bundle:
         manifest = Manifest(schema_digest=schema.digest, base=digest(base), columns=facts.digest, **fields)
         return Bundle(schema, [Published(manifest)], parts | {facts.digest: facts.to_bytes()})
 
-    def compared_with(self, final: Sequence[Version]) -> "Bundle":
+    def compared_with(self, final: Sequence["Version"]) -> "Bundle":
         """The same, marked with how it differs from the versions that the run ended with."""
         held = {model.manifest.party: model.manifest.digest for model in self.models}
         lacking = tuple(version.party for version in final if version.party not in held)

@@ -14,7 +14,7 @@ from hmr_common.model.columns import ColumnFacts
 from hmr_common.model.gate import Gate
 from hmr_common.model.joint import Joint
 from hmr_common.model.site import SiteFormula
-from hmr_common.protocol.messages import Count, Digest, Short
+from hmr_common.protocol.fields import Count, Digest, Short
 from hmr_common.records import Record
 from hmr_common.schema import Schema
 
@@ -78,10 +78,15 @@ class Published:
     joint: Joint | None = None
 
     @staticmethod
-    def load(manifest: Manifest, parts: Parts) -> "Published":
+    def from_parts(manifest: Manifest, parts: Parts) -> "Published":
         gate = Gate.from_bytes(parts[manifest.gate], len(manifest.classes)) if manifest.gate else None
         joint = Joint.from_bytes(parts[manifest.joint]) if manifest.joint else None
-        model = Published(manifest, gate, joint)
+        return Published(manifest, gate, joint)
+
+    @staticmethod
+    def load(manifest: Manifest, parts: Parts) -> "Published":
+        """As `from_parts`, for a manifest of any format."""
+        model = Published.from_parts(manifest, parts)
         return model if manifest.columns else upgrader("models:published")(model, parts)
 
     @staticmethod

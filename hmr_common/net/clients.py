@@ -11,6 +11,7 @@ from hmr_common.net.relay import RelayLink
 from hmr_common.net.rpc import CALL_SECONDS, calling
 from hmr_common.net.wire import from_wire, to_wire
 from hmr_common.protocol import messages
+from hmr_common.protocol.fields import Cells
 from hmr_common.records import digest
 from hmr_common.schema import Profile
 from hmr_common.stubs import hmr_pb2 as pb
@@ -152,7 +153,7 @@ class PeerClient:
         self._count(len(share.content) + len(reply.content))
         return from_wire(reply, messages.Total)
 
-    def predict(self, cells: messages.Cells) -> messages.Prediction:
+    def predict(self, cells: Cells) -> messages.Prediction:
         with self._calling():
             reply = self._stub.Predict(to_wire(cells, pb.Cells), timeout=_TRANSFER_SECONDS)
         return from_wire(reply, messages.Prediction)

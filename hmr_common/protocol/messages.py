@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Protocol
 from pydantic import Field
 
 from hmr_common import limits
+from hmr_common.protocol.fields import Cells, Count, Digest, Short
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.protocol.tasks import TaskKind
 from hmr_common.records import Record, digest
@@ -18,9 +19,6 @@ FREE_REPAIRS = 3  # for each party, in one run
 HEARTBEAT_SECONDS = 1.0
 MOST_RIVALS = 16
 
-Digest = Annotated[str, Field(pattern=r"^([0-9a-f]{64})?$")]
-Short = Annotated[str, Field(max_length=300)]
-Count = Annotated[int, Field(ge=0, lt=2**62)]
 Sums = Annotated[tuple[Annotated[float, Field(ge=-1e100, le=1e100)], ...], Field(max_length=32)]
 
 # How a turn ended. The last six found nothing to send. `proposed` ends a task in which a party learns.
@@ -153,14 +151,6 @@ class Confirmation(Record):
     exchange: Short
     sender: Short
     commitment: Digest
-
-
-class Cells(Record):
-    rows: Count
-    numbers: bytes = b""
-    texts: tuple[str, ...] = ()
-    pixels: bytes = b""
-    vectors: bytes = b""
 
 
 class Example(Record):

@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from hmr_common.errors import InputError
 
 _LOCK = ".lock"
@@ -73,6 +71,8 @@ def _sync(path: Path, flags: int) -> None:
 @contextmanager
 def owning(folder: Path, patience: float = 3.0) -> Iterator[None]:
     """Keep every other HMR process out of `folder`. The system drops the lock when a process dies."""
+    from filelock import FileLock, Timeout  # it is slow to import, and predicting takes no lock
+
     lock = FileLock(folder / _LOCK, mode=0o600)
     try:
         lock.acquire(timeout=patience)

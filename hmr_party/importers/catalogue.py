@@ -10,7 +10,7 @@ from hmr_common.errors import InputError, listing
 from hmr_common.settings import MODEL_SUFFIXES, PartySettings
 from hmr_party.importers.xgboost_file import load_xgboost
 from hmr_party.learners.base import Learner, Setup
-from hmr_party.learners.catalogue import BUILT_IN
+from hmr_party.learners.catalogue import BUILT_IN, is_network
 from hmr_party.plugins.user_code import load_object, refuse_exported
 
 
@@ -76,7 +76,7 @@ def can_retrain(model: Any) -> bool:
 def is_costly(model: Any) -> bool:
     """Whether it is, or builds, a network."""
     if isinstance(model, str):
-        return model in ("mlp", "cnn") or model.startswith("paper-")
+        return is_network(model)
     return _is_module(model) or (callable(model) and not _is_estimator(model))
 
 

@@ -29,3 +29,7 @@ BUILT_IN: dict[str, Callable[[Setup], Learner]] = {
         for name in ("fashion", "latin", "hiragana", "devanagari", "katakana")
     },
 }
+
+
+def is_network(name: str) -> bool:
+    return name in BUILT_IN and (name in ("mlp", "cnn") or name.startswith("paper-"))

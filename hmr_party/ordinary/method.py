@@ -14,7 +14,8 @@ from hmr_common.model.bundle import MODEL_FILE, Bundle
 from hmr_common.model.parts import NO_PROPOSAL, Published
 from hmr_common.model.scoring import Scorer
 from hmr_common.model.site import OWN_FILE, SITE_FILE
-from hmr_common.protocol.messages import FREE_REPAIRS, Cells, Example, Outcome, Prediction, Report, Task, Version
+from hmr_common.protocol.fields import Cells
+from hmr_common.protocol.messages import FREE_REPAIRS, Example, Outcome, Prediction, Report, Task, Version
 from hmr_common.protocol.tasks import TASKS, Adds, TaskKind
 from hmr_party.held_back.collecting import Collector
 from hmr_party.held_back.evaluation import HeldBackRows, final_tally

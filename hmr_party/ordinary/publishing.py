@@ -125,7 +125,7 @@ def _next_manifest(context: Context, new: NewVersion) -> Manifest:
 
 def _column_facts(context: Context, manifest: Manifest, new: NewVersion) -> ColumnFacts:
     schema, parts, known = context.schema, context.parts, context.categories
-    bases = Published.load(manifest, parts).bases
+    bases = Published.from_parts(manifest, parts).bases
     context.categories = {base: known.get(base) or categories_in(base, parts, schema) for base in bases}
     scales = new.scales or (context.own.column_facts(schema, parts).scales if context.own else None)
     return ColumnFacts.of(scales, list(context.categories.values()))

@@ -108,7 +108,7 @@ class Context:
         return self.rng(self.local.secret, *keys)
 
     def training_rng(self, *keys: object) -> np.random.Generator:
-        """For a base. A network's or a stand-in's is secret, as known first weights and batches help to undo training."""
+        """For a base. A network's is secret, since known first weights and batches help to undo training."""
         is_classical = isinstance(self.model, str) and not is_costly(self.model)
         return self.rng(*keys) if is_classical or not self.local.by_content else self.secret_rng(*keys)
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hmr_common.protocol.messages import Cells, Example, Prediction, Report, Task, Version
+from hmr_common.protocol.fields import Cells
+from hmr_common.protocol.messages import Example, Prediction, Report, Task, Version
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.protocol.tasks import TaskKind
 from hmr_common.records import digest

@@ -27,7 +27,8 @@ from hmr_common.net.certificates import Authority, Credentials
 from hmr_common.net.clients import PeerClient, SchedulerClient
 from hmr_common.net.enrolment import enrol, enrolled_in
 from hmr_common.net.wire import from_wire
-from hmr_common.protocol.messages import Cells, Example, Member, SyncRequest
+from hmr_common.protocol.fields import Cells
+from hmr_common.protocol.messages import Example, Member, SyncRequest
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_party.service import RateLimit
 from hmr_server.federation import Federation

@@ -15,8 +15,9 @@ from hmr_common.model.arrays import unpack
 from hmr_common.model.bundle import MODEL_FILE
 from hmr_common.model.site import SITE_FILE
 from hmr_common.protocol.disclosures.carried import kinds_in
+from hmr_common.protocol.fields import Cells
 from hmr_common.protocol.joint_ends import WITHOUT_A_MODEL
-from hmr_common.protocol.messages import Cells, Example, HeldBack, Prediction, Report, Tally, Task, Version
+from hmr_common.protocol.messages import Example, HeldBack, Prediction, Report, Tally, Task, Version
 from hmr_common.protocol.tasks import TaskKind
 from hmr_common.records import digest
 from hmr_common.schema import Schema

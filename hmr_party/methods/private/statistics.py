@@ -7,7 +7,7 @@ from pydantic import Field
 from hmr_common import limits
 from hmr_common.errors import InputError
 from hmr_common.formats import Stored
-from hmr_common.protocol.messages import Digest
+from hmr_common.protocol.fields import Digest
 from hmr_common.records import Record
 
 LEAST, MOST = 1e-12, 1e12  # within these, no arithmetic on a peer's numbers overflows
