@@ -12,7 +12,7 @@ import typer
 
 from hmr.cli import options
 from hmr.cli.local import Again, NewRun, Statement, Update, check_statement
-from hmr.cli.options import Settings, with_groups
+from hmr.cli.options import Proxy, Settings, with_groups
 from hmr_common.errors import InputError
 from hmr_common.locations import located, settings_file
 
@@ -28,7 +28,6 @@ Listen = Annotated[
 ]
 Metrics = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve Prometheus metrics here.")]
 Serve = Annotated[bool, typer.Option("--serve", help="Keep serving after the run has ended.")]
-Proxy = Annotated[str | None, typer.Option(metavar="URL", help="An HTTP proxy, for the scheduler and any encoder.")]
 Certificate = Annotated[Path | None, typer.Option(metavar="PEM", help="A certificate of your own, with --key.")]
 Key = Annotated[Path | None, typer.Option(metavar="PEM", help="That certificate's key.")]
 

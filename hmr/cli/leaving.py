@@ -6,7 +6,7 @@ from hmr.cli.console import say
 from hmr_common.protocol.disclosures.catalogue import Disclosure, described
 from hmr_common.protocol.disclosures.concerns import Concern
 from hmr_common.protocol.disclosures.terms import Terms
-from hmr_common.protocol.disclosures.wording import Risk, promise, risks
+from hmr_common.protocol.disclosures.wording import Risk, guarantee_of, risks
 
 Line = tuple[str, Disclosure]  # who gets it, and what it is
 
@@ -49,4 +49,4 @@ def show_allowed(parties: Sequence[Terms], settings: str = "these settings") -> 
         for to, what in risk.by_recipient:
             say(f"  To {to}: {what}.")
         say(f"  What removes it: {risk.remedy}")
-    say(f"\nNo other kind of thing leaves. {promise(parties)}".rstrip())
+    say(f"\nNo other kind of thing leaves. {guarantee_of(parties)}".rstrip())

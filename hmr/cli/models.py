@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hmr.cli import options
-from hmr.cli.hosts import Proxy
 from hmr.cli.notes import noting, warn
-from hmr.cli.options import Settings, with_groups
+from hmr.cli.options import Proxy, Settings, with_groups
 from hmr_common.errors import InputError
 from hmr_common.locations import located
 from hmr_common.names import column_key

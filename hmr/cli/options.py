@@ -16,6 +16,7 @@ from hmr_common.protocol.strategies import STRATEGIES
 Settings = dict[str, Any]
 
 
+Proxy = Annotated[str | None, typer.Option(metavar="URL", help="An HTTP proxy, for the scheduler and any encoder.")]
 StrategyName = StrEnum("StrategyName", list(STRATEGIES))  # type: ignore[misc]
 
 

@@ -148,7 +148,7 @@ def _show_party(party: PartyRecord, latest: str) -> None:
     )
     epsilon, delta = privacy_spent(party.entries)
     if epsilon:
-        what = "Private runs and summaries" if "release" in kinds_left(party.entries) else "Private summaries"
+        what = "Private runs" if "summary" not in kinds_left(party.entries) else "Private runs and summaries"
         console.say(f"{what} over all runs: epsilon {epsilon:g}, delta {delta:g}")
     console.out.print(console.table(("entry", "time (UTC)", "kind", "what"), _lines(party.entries), left=4), "")
 

@@ -10,7 +10,7 @@ from hmr_common import __version__, logs
 from hmr_common.names import column_key, sorted_labels
 from hmr_common.protocol.disclosures.concerns import Concern
 from hmr_common.protocol.disclosures.terms import Terms
-from hmr_common.protocol.disclosures.wording import Risk, promise, risks
+from hmr_common.protocol.disclosures.wording import Risk, guarantee_of, risks
 from hmr_common.schema import Profile
 
 Party = tuple[Terms, Profile]
@@ -77,7 +77,7 @@ def render(
         unused=_shortened(unused, _MOST_WORDS // 3),
         risks=found,
         concerns={risk.concern.name for risk in found},
-        guarantee=promise(everyones),
+        guarantee=guarantee_of(everyones),
         factor=_in_two_digits(math.exp(max(epsilons, default=0))),
         on_one_machine=on_one_machine,
     )

@@ -44,7 +44,7 @@ def guarantee(parties: Iterable[tuple[float, float]]) -> str:
     )
 
 
-def promise(parties: Iterable[Terms]) -> str:
+def guarantee_of(parties: Iterable[Terms]) -> str:
     """The guarantee of a run under these settings, or nothing if it is not private."""
     spent = [terms.run.privacy_for(terms.policy) for terms in parties if terms.run.private]
     return guarantee(spent) if spent else ""
@@ -81,4 +81,4 @@ def risks(terms: Terms) -> list[Risk]:
 def in_one_line(parties: Sequence[Terms]) -> str:
     concerns = by_concern(kind for terms in parties for kind in allowed(terms))
     names = "; ".join(concern.value.title.lower() for concern in concerns if concern is not Concern.RUNNING)
-    return f"{promise(parties)} May leave a party: {names}. --check says what each is, and who gets it.".lstrip()
+    return f"{guarantee_of(parties)} May leave a party: {names}. --check says what each is, and who gets it.".lstrip()
