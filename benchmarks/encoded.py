@@ -26,7 +26,6 @@ from hmr_common.settings import PartySettings
 PROBLEMS: dict[str, Callable[..., Problem]] = {"banking77": banking, "grocery": grocery}
 MODES: dict[str, dict[str, Any]] = {
     "50 examples": {"budget": 50},
-    "summaries": {"budget": 0, "summaries": True},
     "sharing": {"budget": 50},
     "sharing, joint": {"joint": True},
 }

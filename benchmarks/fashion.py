@@ -29,7 +29,7 @@ def report() -> None:
     figure, axes = plots.panels(PAPER_SPLITS)
     summary = {"pooled": pooled}
     for split in PAPER_SPLITS:
-        runs = {mode: harness.finished(f"fashion-{split}-{mode}-*") for mode in ("paper", "tuned", "summaries")}
+        runs = {mode: harness.finished(f"fashion-{split}-{mode}-*") for mode in ("paper", "tuned")}
         runs = {mode: _longest(results) for mode, results in runs.items() if results}
         for mode, results in runs.items():
             budgets = [n for n in (0, 20, 50, 100, BUDGET) if n <= min(result["budget"] for result in results)]
@@ -42,7 +42,7 @@ def report() -> None:
 def main() -> None:
     parser = harness.arguments(__doc__)
     parser.add_argument("--splits", default=",".join(PAPER_SPLITS))
-    parser.add_argument("--modes", default="tuned,summaries", help="any of paper, tuned and summaries")
+    parser.add_argument("--modes", default="tuned", help="paper, tuned or both, with a comma")
     parser.add_argument("--budget", type=int, default=BUDGET)
     options = parser.parse_args()
     for seed in range(options.seeds):

@@ -3,12 +3,11 @@
 import argparse
 import contextlib
 import json
-import os
 import shutil
 import threading
 import time
 import warnings
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -31,7 +30,7 @@ def arguments(description: str | None, seeds: int = 3) -> argparse.ArgumentParse
 
 
 class Usage:
-    """Peak memory and processor time of the child processes. A party's include its scoring process's."""
+    """Peak memory and processor time of the child processes. The largest party's has the largest scoring process's added."""
 
     def __init__(self) -> None:
         self.peak_mb = {"scheduler": 0.0, "party": 0.0, "all": 0.0, "machine": 0.0}
@@ -43,17 +42,15 @@ class Usage:
 
     def _watch(self) -> None:
         while not self._stop.wait(0.5):
-            sizes: Counter[int] = Counter()
-            roles = {}
+            sizes: dict[str, list[int]] = defaultdict(list)  # by the processes' names
             for process in psutil.Process().children(recursive=True):
                 with contextlib.suppress(psutil.Error), process.oneshot():
-                    owner = process.pid if process.ppid() == os.getpid() else process.ppid()
-                    sizes[owner] += process.memory_info().rss
+                    sizes[process.name()].append(process.memory_info().rss)
                     self._seconds[process.pid] = sum(process.cpu_times()[:2])
-                    roles[process.pid] = "scheduler" if "hmr_server" in process.cmdline() else "party"
             for role, size in [
-                *((roles.get(pid, "party"), size) for pid, size in sizes.items()),
-                ("all", sizes.total()),
+                ("scheduler", max(sizes["hmr_server"], default=0)),
+                ("party", max(sizes["hmr_party"], default=0) + max(sizes["sandbox"], default=0)),
+                ("all", sum(map(sum, sizes.values()))),
                 ("machine", self._available - psutil.virtual_memory().available),  # counts shared libraries once
             ]:
                 self.peak_mb[role] = max(self.peak_mb[role], size / 2**20)
@@ -123,8 +120,8 @@ def save(name: str, content: Result) -> None:
 
 
 def mode_settings(mode: str, budget: int) -> Result:
-    """`paper` or `tuned`; or `summaries` or `joint`, which are `tuned` with that setting and no examples."""
-    if mode in ("summaries", "joint"):
+    """`paper` or `tuned`; or `joint`, which is `tuned` with that setting and no examples."""
+    if mode == "joint":
         return {"strategy": "tuned", mode: True, "budget": 0}
     return {"strategy": mode, "budget": budget}
 

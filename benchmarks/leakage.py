@@ -1,4 +1,4 @@
-"""What still leaks: membership inference, subtracting successive versions, and accuracy against epsilon.
+"""What still leaks: membership inference, and subtracting successive versions.
 
 These are measurements of particular attacks. A better attack may find more.
 """
@@ -43,16 +43,6 @@ LEARNERS: dict[str, dict[str, Any]] = {
     "cnn": {"model": "cnn", "options": {"epochs": 20}},
 }
 # Round figures from what a bean can be, in pixels and ratios. They are not the data's own range.
-BEAN_BOUNDS = {
-    **dict.fromkeys(("Area", "ConvexArea"), (0, 300_000)),
-    **dict.fromkeys(("MajorAxisLength", "MinorAxisLength", "EquivDiameter"), (0, 800)),
-    **dict.fromkeys(("Eccentricity", "Extent", "roundness", "Compactness", "ShapeFactor3"), (0, 1)),
-    **dict.fromkeys(("Solidity", "ShapeFactor4"), (0.9, 1)),
-    "Perimeter": (0, 2500),
-    "AspectRation": (1, 3),
-    "ShapeFactor1": (0, 0.02),
-    "ShapeFactor2": (0, 0.005),
-}
 
 
 def simulate(parties: Sequence[Any] | dict[str, Any], out: Path, **settings: Any) -> hmr.Result:
@@ -178,19 +168,9 @@ def subtraction(settings: dict[str, Any], seed: int) -> harness.Result:
     return {attack: [sum(found), len(found)] for attack, found in hits.items()}
 
 
-def private_accuracy(epsilon: float | None, seed: int) -> harness.Result:
-    """With no epsilon there are no summaries: the level that they have to beat."""
-    train, test = datasets.load("drybean", seed)
-    private = {"summaries": True, "bounds": BEAN_BOUNDS, "policy": {"epsilon": epsilon}} if epsilon else {}
-    with tempfile.TemporaryDirectory() as scratch:
-        parties = datasets.deal(train, datasets.DISJOINT["drybean"], seed)
-        found = simulate(parties, Path(scratch), test=test, budget=0, seed=seed, model="logistic", **private)
-    return {"accuracy": 100 * (found.accuracy or 0)}
-
-
 def main() -> None:
     parser = harness.arguments(__doc__)
-    parser.add_argument("--parts", default="membership,subtraction,epsilon")
+    parser.add_argument("--parts", default="membership,subtraction")
     parser.add_argument("--learners", default=";".join(LEARNERS), help="separated by semicolons")
     options = parser.parse_args()
 
@@ -199,7 +179,7 @@ def main() -> None:
 
     summary: harness.Result = {}
     for learner in options.learners.split(";") if "membership" in options.parts else ():
-        for mode in ("tuned",) if "leaves" in learner else ("paper", "tuned", "summaries"):
+        for mode in ("tuned",) if "leaves" in learner else ("paper", "tuned"):
             results = over_seeds(f"{learner}-{mode}", partial(membership, learner, mode))
             means = {key: round(float(np.mean([result[key] for result in results])), 3) for key in results[0]}
             summary[f"membership {learner} {mode}"] = means | {"seeds": options.seeds}
@@ -211,9 +191,6 @@ def main() -> None:
     for name, settings in variants.items() if "subtraction" in options.parts else ():
         results = over_seeds(f"subtraction-{name}", partial(subtraction, settings), 10)
         summary[f"subtraction {name}"] = {key: np.sum([r[key] for r in results], axis=0).tolist() for key in results[0]}
-    for epsilon in (None, 0.1, 0.3, 1, 3, 10) if "epsilon" in options.parts else ():
-        results = over_seeds(f"epsilon-{epsilon}", partial(private_accuracy, epsilon))
-        summary[f"epsilon {epsilon}"] = harness.spread([result["accuracy"] for result in results])
     harness.save("leakage", summary)
 
 

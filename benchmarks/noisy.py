@@ -93,13 +93,10 @@ def run(sites: Sites, seed: int, **settings: Any) -> harness.Result:
     }
 
 
-def measure(name: str, seed: int, summaries: bool) -> harness.Result:
+def measure(name: str, seed: int) -> harness.Result:
     sites = problems.by_site(name, *problems.NOISY[name])
     figures = harness.cached(f"noisy-{name}-{seed}", partial(run, sites, seed))
     figures |= harness.cached(f"noisy-pooled-{name}", partial(pooled, sites))
-    if summaries and name == "gusto":
-        found = harness.cached(f"noisy-{name}-summaries-{seed}", partial(run, sites, seed, summaries=True, budget=0))
-        figures["summaries"] = found["model.hmr"]
     figures["under pooled"] = max(figures["pooled logistic"], figures["pooled boosting"]) - figures["model.hmr"]
     figures["rate against logistic"] = figures["rate"] / figures["logistic rate"]
     print(name, seed, {key: round(value, 3) for key, value in figures.items()}, flush=True)
@@ -129,14 +126,9 @@ def main() -> None:
     parser = harness.arguments(__doc__)
     parser.add_argument("--problems", default=",".join(problems.NOISY))
     parser.add_argument("--parts", default="panel", help="panel, stations or both, with a comma")
-    parser.add_argument("--summaries", action="store_true", help="also run gusto with summaries and no examples")
     options = parser.parse_args()
     if "panel" in options.parts:
-        runs = [
-            measure(name, seed, options.summaries)
-            for seed in range(options.seeds)
-            for name in options.problems.split(",")
-        ]
+        runs = [measure(name, seed) for seed in range(options.seeds) for name in options.problems.split(",")]
         means = pd.DataFrame(runs).groupby("problem", sort=False).mean()
         harness.save("noisy", {str(name): row.dropna().round(3).to_dict() for name, row in means.iterrows()})
     for share in (0.1, 1) if "stations" in options.parts else ():

@@ -50,13 +50,11 @@ def run(problem: problems.Problem, seed: int, **settings: Any) -> harness.Result
     }
 
 
-def measure(name: str, seed: int, summaries: bool) -> harness.Result:
+def measure(name: str, seed: int) -> harness.Result:
     def cached(key: str, **settings: Any) -> harness.Result:
         return harness.cached(f"panel-{name}-{key}-{seed}", lambda: run(problems.load(name), seed, **settings))
 
     figures = cached("default")
-    if summaries:
-        figures["summaries"] = cached("summaries", budget=0, summaries=True)["end"]
     if name in GIVEN_A_BUDGET:
         given = cached("given", budget=BUDGET)
         figures |= {f"{key} with a budget": given[key] for key in ("end", "examples", "calibration error")}
@@ -70,12 +68,11 @@ def measure(name: str, seed: int, summaries: bool) -> harness.Result:
 def main() -> None:
     parser = harness.arguments(__doc__)
     parser.add_argument("--problems", default=",".join(problems.PANEL))
-    parser.add_argument("--summaries", action="store_true", help="also run with summaries and no examples")
     options = parser.parse_args()
     names = options.problems.split(",")
-    runs = pd.DataFrame([measure(name, seed, options.summaries) for seed in range(options.seeds) for name in names])
+    runs = pd.DataFrame([measure(name, seed) for seed in range(options.seeds) for name in names])
     means = runs.groupby("problem", sort=False).mean()
-    compared = means.filter(["start", "no examples", "end", "summaries", "pooled boosting"])
+    compared = means.filter(["start", "no examples", "end", "pooled boosting"])
     gaps = compared.rsub(means["pooled forest"], axis=0)
     summary = {str(name): row.dropna().round(3).to_dict() for name, row in means.iterrows()}
     summary["points under the pooled forest, mean"] = gaps.mean().round(2).to_dict()

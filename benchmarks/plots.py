@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.harness import RESULTS, Result, accuracy_at
 
-_COLOURS = {"paper": "#ee7733", "tuned": "#0077bb", "summaries": "#009988"}
+_COLOURS = {"paper": "#ee7733", "tuned": "#0077bb"}
 
 
 def panels(titles: Sequence[str], columns: int = 3) -> tuple[Figure, dict[str, Axes]]:

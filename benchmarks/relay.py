@@ -25,7 +25,7 @@ from hmr_common.net.clients import PeerClient
 from hmr_common.net.enrolment import enrol
 from hmr_common.net.relay import RELAYED, WINDOW_BYTES
 from hmr_common.protocol.messages import SyncRequest
-from hmr_common.protocol.revisions import REVISION
+from hmr_common.protocol.version import PROTOCOL
 from hmr_common.records import digest
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_common.stubs import hmr_pb2_grpc as stubs
@@ -119,8 +119,8 @@ def fetch_from_all(folder: Path, together: threading.Barrier, name: str) -> list
         relay = stack.enter_context(closing(member.relay_link()))
         relay.serve("127.0.0.1", rpc.start(server, "127.0.0.1:0", member.credentials))
         stack.callback(server.stop, 0)
-        run = scheduler.sync(SyncRequest(revision=REVISION)).run
-        scheduler.sync(request := SyncRequest(run=run, address=RELAYED, revision=REVISION))
+        run = scheduler.sync(SyncRequest(protocol=PROTOCOL)).run
+        scheduler.sync(request := SyncRequest(run=run, address=RELAYED, protocol=PROTOCOL))
         together.wait()
         others = [each for each in scheduler.sync(request).members if each.name != name]
         peers, tries = [PeerClient(each, member.credentials, relay=relay) for each in others], []

@@ -54,7 +54,7 @@ def oracle(result: harness.Result) -> float:
 
 def main() -> None:
     parser = harness.arguments(__doc__)
-    parser.add_argument("--modes", default="tuned,summaries", help="any of paper, tuned and summaries")
+    parser.add_argument("--modes", default="tuned", help="paper, tuned or both, with a comma")
     parser.add_argument("--folders", type=Path, nargs="+")
     parser.add_argument("--test", type=Path)
     parser.add_argument("--image-size", type=int, default=32)
@@ -73,9 +73,7 @@ def main() -> None:
             )
         if seed == 0:
             harness.run(f"{name}-pooled-0", pooled, strategy="paper", budget=0, **shared)
-    runs = {
-        mode: results for mode in ("paper", "tuned", "summaries") if (results := harness.finished(f"{name}-{mode}-*"))
-    }
+    runs = {mode: results for mode in ("paper", "tuned") if (results := harness.finished(f"{name}-{mode}-*"))}
     summary = {"pooled": harness.summarise(harness.finished(f"{name}-pooled-*"), [])}
     for mode, results in runs.items():
         summary[mode] = harness.summarise(results, (0, 50, 100, BUDGET)) | {

@@ -29,9 +29,7 @@ def report() -> None:
     summary: harness.Result = {}
     for name in datasets.DISJOINT:
         for variant in VARIANTS:
-            found = {
-                mode: harness.finished(f"tables-{name}-{variant}-{mode}-*") for mode in ("paper", "tuned", "summaries")
-            }
+            found = {mode: harness.finished(f"tables-{name}-{variant}-{mode}-*") for mode in ("paper", "tuned")}
             if runs := {mode: results for mode, results in found.items() if results}:
                 pooled = harness.spread([r["accuracy"] for r in harness.finished(f"tables-{name}-{variant}-pooled-*")])
                 summary |= {
@@ -48,7 +46,7 @@ def main() -> None:
     parser = harness.arguments(__doc__)
     parser.add_argument("--data", default=",".join(datasets.DISJOINT))
     parser.add_argument("--variants", default="disjoint", help=f"any of {', '.join(VARIANTS)}")
-    parser.add_argument("--modes", default="tuned,summaries", help="any of paper, tuned and summaries")
+    parser.add_argument("--modes", default="tuned", help="paper, tuned or both, with a comma")
     options = parser.parse_args()
     for seed in range(options.seeds):
         for name in options.data.split(","):

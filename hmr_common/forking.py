@@ -22,6 +22,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from importlib import import_module
+from pathlib import Path
 from typing import IO, Any
 
 from hmr_common.startup import start_lightly
@@ -204,6 +205,8 @@ def _become(request: Mapping[str, Any]) -> None:
     os.environ.update(request["env"])
     sys.path[:] = request["env"]["PYTHONPATH"].split(os.pathsep)
     sys.argv = request["argv"]
+    with contextlib.suppress(OSError):  # its command line stays the server's, so `top` shows this name
+        Path("/proc/self/comm").write_text(sys.argv[0].rpartition(".")[2])
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # Python seeds its own generator again at a fork, and secrets come from the system. These two must be told.
     for library in ("numpy.random", "torch"):
