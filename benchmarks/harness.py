@@ -30,7 +30,7 @@ def arguments(description: str | None, seeds: int = 3) -> argparse.ArgumentParse
 
 
 class Usage:
-    """Peak memory and processor time of the child processes. The largest party's has the largest scoring process's added."""
+    """Peak memory and processor time of the child processes. A party's has the largest scoring process's added."""
 
     def __init__(self) -> None:
         self.peak_mb = {"scheduler": 0.0, "party": 0.0, "all": 0.0, "machine": 0.0}

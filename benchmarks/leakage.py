@@ -42,7 +42,6 @@ LEARNERS: dict[str, dict[str, Any]] = {
     "boosting, 6 leaves": {"model": "boosting", "options": {"max_leaf_nodes": 6, "l2_regularization": 10.0}},
     "cnn": {"model": "cnn", "options": {"epochs": 20}},
 }
-# Round figures from what a bean can be, in pixels and ratios. They are not the data's own range.
 
 
 def simulate(parties: Sequence[Any] | dict[str, Any], out: Path, **settings: Any) -> hmr.Result:
