@@ -152,6 +152,8 @@ class PartySettings(Reading):
     model: str | None = None
     options: dict[str, Any] = Field(default_factory=dict)
     trained: bool | None = None
+    trained_on: int | None = Field(default=None, ge=1, le=10**12)
+    publish: Literal["model", "stand-in"] = "model"
     classes: Texts = ()
     inputs: Texts = ()
     selection: str | None = None

@@ -7,22 +7,20 @@ import numpy as np
 import onnx
 
 from hmr_common import limits
-from hmr_common.errors import HmrError, Refused, listing
+from hmr_common.errors import HmrError, Refused
 from hmr_common.graphs.inspection import graphs
 from hmr_common.graphs.runtime import EMBEDDING, SCORES, LocalRuntime
 from hmr_common.kinds.base import scales_of
 from hmr_common.records import digest
 from hmr_common.rows import PIXELS, TEXTS, Array, Labelled, Rows
 from hmr_common.scales import Scales
-from hmr_party.importers.raw import RawColumns
 from hmr_party.learners.base import CannotExport, Learner, rare_categories
 from hmr_party.models import leak_scan
 from hmr_party.models.embedding import emit_embedding
 
 _CHECKED_ROWS = 300
 _CHECKED_IMAGES = 24  # a network has no branch that few rows take, and an image is slow to score
-_COMPARED_ROWS = 5000
-_ROUNDED_SHARE = 0.02  # float32 thresholds may send a few rows down another branch of a tree
+ROUNDED_SHARE = 0.02  # float32 thresholds may send a few rows down another branch of a tree
 _PLAINER = "use more usual steps or layers, and export any ONNX file with a batch size that can vary"
 _SCANNED_CELLS = 20_000_000
 
@@ -37,18 +35,18 @@ class Base:
     layout: str = ""  # a digest of all but its weights
 
 
-def _spread_over(count: int, most: int) -> Array:
+def spread_over(count: int, most: int) -> Array:
     return np.unique(np.linspace(0, count - 1, most).astype(int))
 
 
-def _share_differing(scores: Array, expected: Array) -> float:
+def share_differing(scores: Array, expected: Array) -> float:
     return float((np.abs(scores - expected).max(axis=1) > 2e-3).mean()) if scores.shape == expected.shape else 1.0
 
 
 def _check(content: bytes, learner: Learner, rows: Rows) -> None:
     """The export must give the original's scores, at several batch sizes."""
     count = _CHECKED_IMAGES if learner.costly and PIXELS in rows.inputs else _CHECKED_ROWS
-    sample = rows[places := _spread_over(len(rows), count)]
+    sample = rows[places := spread_over(len(rows), count)]
     expected, runtime = learner.scores(sample), LocalRuntime()
     if given := learner.setup.given:  # a model in double precision may part from the export on rounded cells alone
         own = places < len(given.rows)
@@ -65,7 +63,7 @@ def _check(content: bytes, learner: Learner, rows: Rows) -> None:
     except Refused as refusal:
         raise CannotExport(f"its export is refused: {refusal}", _PLAINER) from refusal
     scores = np.concatenate(found)
-    if min(_share_differing(scores, reference) for reference in references) > _ROUNDED_SHARE:
+    if min(share_differing(scores, reference) for reference in references) > ROUNDED_SHARE:
         raise CannotExport("its export gives other scores than it does", _PLAINER)
     if scores.sum(axis=1).max() > 1.001 and not learner.supplied:
         raise CannotExport("its scores add up to more than 1")
@@ -125,42 +123,6 @@ def with_new_weights(learner: Learner, checked: str) -> Base | None:
         return None
     fields = {"learner": learner.name, "agreement": None}
     return Base(model.SerializeToString(), fields, scales_of(learner.view), layout=checked)
-
-
-def reading_notes(learner: Learner, base: Base) -> list[str]:
-    """Whether the published model says of HMR's rows what the user's model says of the user's own frame."""
-    given, view = learner.setup.given, learner.view
-    if given is None or not isinstance(view, RawColumns):
-        return []
-    given = given[_spread_over(len(given.rows), _COMPARED_ROWS)]
-    if base.fields["agreement"] is None:
-        scores = LocalRuntime().run("", {"": base.content}, given.rows).scores
-    else:
-        scores = learner.scores(given.rows)
-    share, columns = _share_differing(scores, learner.scores_as_given(given)), view.misread(given)
-    if share <= (0 if columns else _ROUNDED_SHARE):
-        return []
-    cause = (
-        f"HMR reads some cells of {listing(columns)} otherwise than pandas does. Check `types` and `missing`, or clean "
-        "those cells and fit the model again"
-        if columns
-        else "HMR keeps about seven digits of a number, and the model depends on more. Round them and fit it again"
-    )
-    return [f"{learner.name} scores {share:.1%} of its rows differently here than on your own table. {cause}"]
-
-
-def order_notes(learner: Learner, own: Labelled) -> list[str]:
-    """Whether a model that came trained does clearly worse than guessing, as when its outputs have the wrong labels."""
-    if not learner.pretrained:
-        return []
-    sample, chance = own[_spread_over(len(own), _COMPARED_ROWS)], 1 / learner.setup.reserved
-    right = float(np.mean(learner.scores(sample.rows).argmax(axis=1) == sample.y))
-    if right >= chance - 2 * np.sqrt(chance * (1 - chance) / len(sample)):  # two standard errors of a guesser's share
-        return []
-    return [
-        f"{learner.name} is right on only {right:.0%} of this party's rows, which is worse than guessing. "
-        "Check that `classes` lists the labels in the order of the model's outputs, and `inputs` its columns"
-    ]
 
 
 def export_base(learner: Learner, own: Labelled, everything: Rows, embed: bool, rng: np.random.Generator) -> Base:
