@@ -19,7 +19,11 @@ from hmr_common.names import lacks_many_classes
 from hmr_party.state.shared import Shared
 
 CAME_TRAINED = "Its model came trained, perhaps on the rows held back, which would flatter it."
-_SAID_NOTHING = "It was away at the end, or runs an earlier release of HMR."
+_SAID_NOTHING = "It was away at the end."
+_MISSES = (
+    "model.hmr misses most of its own cases, which look like other parties'. If its model was trained on more rows "
+    "than it gave, `trained_on` raises its weight; otherwise, try --class-weight balanced."
+)
 _MOST_MARGIN = 0.1  # as a share of a level that is shown without an interval
 _WIDEST_MARGIN = 0.25
 
@@ -82,6 +86,14 @@ class Evidence:
         return self._measure if len(self._classes.get(name, ())) > 1 else ACCURACY
 
     def verdict(self, name: str) -> Verdict | None:
+        """A gain on other parties' cases is none for a party whose own are lost."""
+        said, tally = self._verdict(name), self._tallies.get(name)
+        if said and said.on != "own" and tally and tally.misses_own_cases:
+            lost = verdicts.without_figures(LOSES, "own", ACCURACY, _MISSES)
+            return replace(lost, use=verdicts.FILES[OWN], file=verdicts.FILES[FINAL])
+        return said
+
+    def _verdict(self, name: str) -> Verdict | None:
         if not self._is_judged(name):
             return None
         tally, measure = self._tallies.get(name), self._measure_at(name)

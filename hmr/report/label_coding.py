@@ -5,12 +5,14 @@ answers to choose from. So neither is a sign by itself. The sign is that two par
 """
 
 from collections import defaultdict
+from collections.abc import Collection
 from itertools import combinations
 
 from hmr.predict.metrics import clearly_above
 from hmr.report.records import PartyResult, RunResult
+from hmr_common.data.cells.booleans import TRUTH
 from hmr_common.errors import listing
-from hmr_common.names import sorted_labels
+from hmr_common.names import label_number, sorted_labels
 from hmr_common.protocol.strategies import STRATEGIES
 
 _LEAST_OF_EXPECTED_LOSS = 0.75  # the rest allows for noise, and for cases that only one of the two parties has
@@ -31,6 +33,19 @@ def _is_harmed(party: PartyResult) -> bool:
     return clearly_above(party.own, party.final) if party.own and party.final else _loss(party) > 0
 
 
+def _style(labels: Collection[str]) -> str:
+    if all(label_number(label) is not None for label in labels):
+        return "numbers"
+    return "yes and no" if all(label.lower() in TRUTH for label in labels) else "names"
+
+
+def _may_be_the_same(ours: set[str], theirs: set[str]) -> bool:
+    """Disjoint classes are the usual case. They look like two codings only if they are as many, and of two styles."""
+    if ours.isdisjoint(theirs):
+        return len(ours) == len(theirs) and _style(ours) != _style(theirs)
+    return ours != theirs
+
+
 def _compete(one: PartyResult, other: PartyResult) -> bool:
     """Whether two parties lose about as much as they would if their unshared labels named the same cases.
 
@@ -38,8 +53,6 @@ def _compete(one: PartyResult, other: PartyResult) -> bool:
     losses then add up to the share of the cases that are coded differently, whichever party wins.
     """
     ours, theirs = set(one.classes), set(other.classes)
-    if ours == theirs:
-        return False
     unshared = len(ours - theirs) / len(ours)
     # Where the sets cannot be matched label for label, or mostly agree, the sign is a whole loss, as 0-4 and 1-5 give.
     expected = unshared if len(ours) == len(theirs) and unshared >= _LEAST_UNSHARED else 1.0
@@ -71,8 +84,12 @@ def is_suspect(result: RunResult) -> bool:
     harmed = {party.name for party in measured if _is_harmed(party)}
     if not harmed or len(_holders(result)) < 2 or not _had_its_chance(result):
         return False
-    pairs = (pair for pair in combinations(measured, 2) if any(party.name in harmed for party in pair))
-    return any(_compete(*pair) for pair in pairs) or _strays_from_the_test_labels(result)
+    pairs = [
+        (one, other)
+        for one, other in combinations(measured, 2)
+        if harmed & {one.name, other.name} and _may_be_the_same(set(one.classes), set(other.classes))
+    ]
+    return any(_compete(*pair) or _strays_from_the_test_labels(result) for pair in pairs)
 
 
 def _holders(result: RunResult) -> dict[tuple[str, ...], list[str]]:

@@ -69,7 +69,10 @@ class OnTestSet:
         self._alone: dict[str, Array] = {}
         rivals: dict[tuple[str, str], Judged] = {}
         for model in [] if private else snapshots.at(status.marks[0]):
-            answers = of_some(self._scorer, [model])
+            # A party's gain is over its real model, and not over a stand-in.
+            own = snapshots.own_model(model.manifest.party) if model.manifest.agreement is not None else None
+            scorer = Scorer(rows, schema, own.parts, self._runtime) if own else self._scorer
+            answers = of_some(scorer, own.models if own else [model])
             self._alone[model.manifest.party] = answers.labels
             rivals[ALONE, model.manifest.party] = self._judge(answers)
         self._predicted: dict[int, Array] = {}

@@ -35,6 +35,7 @@ class Evidence(NamedTuple):
     network: Matrix  # those of the gate's network
     network_odds: Matrix  # that the row is one of the party's, as a column
     tree_odds: Matrix  # the same, by the gate's trees
+    confidence_odds: Matrix  # the same, by how sure the base is
 
 
 class Offers(NamedTuple):
@@ -46,6 +47,11 @@ class Offers(NamedTuple):
 
 def class_numbers(schema: Schema, manifest: Manifest) -> Array:
     return np.array([schema.positions[label] for label in manifest.classes])
+
+
+def confidence_of(scores: Matrix) -> Matrix:
+    """As a column. It is 0 for a top score of 0, and grows by the same step each time that the doubt is halved."""
+    return np.log(scores.max(axis=1, keepdims=True) * -1 + (1 + FLOOR)) * -1
 
 
 def _log_class_weights(manifest: Manifest) -> Array:
@@ -89,15 +95,16 @@ class Formula(ABC):
         """Without a gate, the base stands in for the network, and the odds are even."""
         base, gate, even = self.base_scores(model.manifest), model.gate, self.zeros(1)
         if gate is None:
-            return Evidence(np.log(base + FLOOR), np.log(base + FLOOR), even, even)
+            return Evidence(np.log(base + FLOOR), np.log(base + FLOOR), even, even, even)
         network, odds = gate.opinion(self.features(gate.sources), len(model.manifest.classes))
         tree_odds = self.embedding(Feed(base=gate.trees, columns=(0,))).clip(-1e30, 1e30) if gate.trees else even
-        return Evidence(np.log(base + FLOOR), np.log(network + FLOOR), odds, tree_odds)
+        confidence_odds = confidence_of(base) * gate.confidence[0] + gate.confidence[1] if gate.confidence else even
+        return Evidence(np.log(base + FLOOR), np.log(network + FLOOR), odds, tree_odds, confidence_odds)
 
     def log_weight(self, model: Published, mixing: Sequence[float]) -> Matrix:
-        """log w(y), for each of the party's classes."""
+        """log w(y), for each of the party's classes. Evidence that has no coefficient counts for nothing."""
         manifest = model.manifest
-        terms = [coefficient * kind for coefficient, kind in zip(mixing, self.evidence(model), strict=True)]
+        terms = [coefficient * kind for coefficient, kind in zip(mixing, self.evidence(model), strict=False)]
         prior = np.log(max(manifest.rows, 1)) + _log_class_weights(manifest) + (manifest.offsets or 0)
         return (reduce(np.add, terms) + prior).astype(np.float32)
 

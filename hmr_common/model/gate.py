@@ -10,6 +10,7 @@ from hmr_common.model.arrays import Feed, Layers, Matrix, log_sum_exp, logits_of
 
 MOST_FOREIGN = 256  # outputs
 MOST_UNITS = 1024
+_STEEPEST = 1e3
 
 
 @dataclass(frozen=True)
@@ -17,12 +18,14 @@ class Gate:
     """A small network with an output for each own class and then one or more for rows that are not the party's.
 
     It reads the embeddings in `sources`. `trees` names a base whose one-column embedding is a second opinion: the
-    logarithm of how much denser the party's rows are at a row than made-up rows are.
+    logarithm of how much denser the party's rows are at a row than made-up rows are. `confidence` is a third: the slope
+    and the intercept that turn the base's confidence into such a logarithm.
     """
 
     sources: tuple[Feed, ...]
     layers: Layers
     trees: str = ""
+    confidence: tuple[float, ...] = ()
 
     @property
     def bases(self) -> list[str]:
@@ -48,7 +51,8 @@ class Gate:
             f"layer{n}": np.vstack(layer).astype(np.float16 if half else np.float32)
             for n, layer in enumerate(self.layers)
         }
-        return pack(arrays, sources=[source.model_dump() for source in self.sources], trees=self.trees)
+        line = {"confidence": self.confidence} if self.confidence else {}
+        return pack(arrays, sources=[source.model_dump() for source in self.sources], trees=self.trees, **line)
 
     @staticmethod
     def from_bytes(content: bytes, classes: int) -> "Gate":
@@ -56,6 +60,7 @@ class Gate:
         try:
             sources, trees = tuple(map(Feed.model_validate, fields["sources"])), fields["trees"]
             Feed(base=trees, columns=(0,))  # checks the digest's form
+            confidence = tuple(map(float, fields.get("confidence", ())))
             stacked = [arrays[f"layer{number}"] for number in range(len(arrays))]
             inputs, outputs = zip(*(array.shape for array in stacked), strict=True)
         except (KeyError, TypeError, ValueError):
@@ -67,6 +72,8 @@ class Gate:
             or not classes < widths[-1] <= classes + MOST_FOREIGN
             or max(widths[:-1]) > MOST_UNITS
             or len(stacked) > 4
+            or len(confidence) not in (0, 2)
+            or not all(abs(number) < _STEEPEST for number in confidence)
         ):
             raise Refused("a gate's arrays do not fit together")
-        return Gate(sources, [(array[:-1], array[-1]) for array in stacked], trees)
+        return Gate(sources, [(array[:-1], array[-1]) for array in stacked], trees, confidence)

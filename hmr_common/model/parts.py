@@ -52,9 +52,9 @@ class Manifest(Stored):
     embedding_spread: tuple[Annotated[float, Field(ge=0, le=1e3)], ...] = ()
     # For a stand-in, the share of rows on which it predicts as the original does.
     agreement: float | None = None
-    # Its training rows, and what each kind of evidence counts for. A model with `mixing` is combined by gates.
+    # The rows behind its base, and what each kind of evidence counts for. A model with `mixing` is combined by gates.
     rows: Count = 0
-    mixing: tuple[Weight, Weight, Weight, Weight] | None = None
+    mixing: Annotated[tuple[Weight, ...], Field(min_length=4, max_length=5)] | None = None
     # Added to the logarithm of its weight for each own class.
     offsets: tuple[Annotated[float, Field(ge=-100, le=100)], ...] = ()
     sketch: Digest = ""

@@ -1,6 +1,6 @@
 """A fixed set of rows under changing models. Each base and each gate sees the rows once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from hmr_common.rows import Array, Rows
 from hmr_common.schema import Schema
 
 _LARGEST = 1e30
+InProcess = dict[str, Callable[[Rows], Outputs]]  # bases that are run as Python objects, and not as graphs
 
 
 class BadBase(Refused):
@@ -42,8 +43,11 @@ def _are_sound(*arrays: Array) -> bool:
 class Scorer(Formula):
     """The formula in NumPy. It checks what each part gives, and caches that by the parts' digests."""
 
-    def __init__(self, rows: Rows, schema: Schema, parts: Parts, runtime: Runtime) -> None:
+    def __init__(
+        self, rows: Rows, schema: Schema, parts: Parts, runtime: Runtime, in_process: InProcess | None = None
+    ) -> None:
         super().__init__(schema)
+        self._in_process = {} if in_process is None else in_process
         self.rows, self._parts, self._runtime = rows, parts, runtime
         self._outputs: dict[str, Outputs] = {}
         self._pinned: set[str] = set()
@@ -52,6 +56,8 @@ class Scorer(Formula):
         self._scores: dict[tuple[object, ...], Array] = {}
         self._joint_logits: tuple[str, Array] | None = None
         self.joint_in_place: Joint | None = None  # scores the rows in place of the published one
+        # For a party whose gate has trained on these rows: by how much that has raised its evidence.
+        self.optimism: dict[str, Evidence] = {}
 
     def combined(self, models: Sequence[Published]) -> MaxModel:
         self.keep_only(models)
@@ -73,6 +79,8 @@ class Scorer(Formula):
         return self.in_combination([model], with_joint=False).scores[0]
 
     def outputs(self, base: str) -> Outputs:
+        if base not in self._outputs and base in self._in_process:
+            self._outputs[base] = self._in_process[base](self.rows)
         if base not in self._outputs:
             try:
                 self._outputs[base] = self._runtime.run(base, self._parts, self.rows)
@@ -126,6 +134,8 @@ class Scorer(Formula):
                 evidence = super().evidence(model)
             if not _are_sound(evidence.network, evidence.network_odds):
                 raise BadBase(model.manifest.gate, "the model's gate gave numbers that are not finite")
+            if model.gate and (optimism := self.optimism.get(model.manifest.party)):
+                evidence = Evidence(*map(np.subtract, evidence, optimism))
             self._evidence[key] = evidence
         return self._evidence[key]
 

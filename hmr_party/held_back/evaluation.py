@@ -102,15 +102,20 @@ class HeldBackRows:
         return comparison
 
     def conclude(
-        self, task: Task, models: Sequence[Published], site: Sequence[Published], came_trained: bool
+        self,
+        task: Task,
+        first: Published | None,
+        models: Sequence[Published],
+        site: Sequence[Published],
+        came_trained: bool,
     ) -> dict[str, object]:
-        """Keep the exact figures for the totals. Returns the fields of the tally."""
-        context, first, start = self._context, self._context.first_model(), self._store.first_measurement
+        """Keep the exact figures for the totals. Returns the fields of the tally. `first` is the party's own model."""
+        context, start = self._context, self._store.first_measurement
         if not len(self) or not first or not start:
             return {}
         comparison = self._compare(first, models, site)
         if len(set(self._groups)) < SMALLEST_CELL:
-            return {"came_trained": came_trained}
+            return {}
         exact, told = self._counts(task, start), {}
         # A model that has seen these rows flatters every combination that it is in.
         if is_compared := comparison.is_shared and not came_trained:
@@ -124,7 +129,6 @@ class HeldBackRows:
             told |= self._own_figures(pledge, compared, start, final, self._predict(site))
         return told | {
             "pledge": pledge,
-            "came_trained": came_trained,
             "held_back_groups": context.local.held_back_groups,
             "confusion": self._confusion(final) if context.policy.class_counts else (),
         }

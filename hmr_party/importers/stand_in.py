@@ -1,4 +1,4 @@
-"""A small network distilled from a model that cannot be published as it is."""
+"""A built-in model distilled from one that cannot be published as it is, or that its owner keeps at home."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +8,9 @@ import numpy as np
 from hmr_common.kinds.base import InputKind
 from hmr_common.rows import NUMBERS, Array, Labelled, Rows
 from hmr_party.importers.typed import TypedColumns
-from hmr_party.learners.base import Learner
+from hmr_party.learners.base import Learner, Setup, seed_from
+from hmr_party.learners.blend import leads_clearly
+from hmr_party.learners.forest import Forest
 from hmr_party.learners.network import Network
 from hmr_party.learners.training import Recipe
 from hmr_party.rows import holdout
@@ -19,7 +21,7 @@ _EPOCHS = {"cnn": 6, "mlp": 20}
 
 
 def _variations(kind: InputKind, rows: Rows, rng: np.random.Generator) -> Rows:
-    """Made-up rows near the real ones. The stand-in learns from these alone, which blurs any single row."""
+    """Made-up rows near the real ones."""
     first, second = (rng.integers(len(rows), size=_TEACHING_ROWS) for _ in range(2))
     share = rng.beta(0.5, 2.0, (_TEACHING_ROWS, 1))
     return kind.mixed(rows[first], rows[second], share / 2, rng)
@@ -43,25 +45,64 @@ def _set_aside(kind: InputKind, own: Labelled, rng: np.random.Generator) -> Arra
     return fifth[:_MEASURED_ROWS] if len(fifth) else distinct[:1]
 
 
-def distil(teacher: Learner, own: Labelled, everything: Rows, rng: np.random.Generator) -> tuple[Network, float]:
+def _lesson(teacher: Learner, real: Rows, rng: np.random.Generator) -> tuple[Rows, Array]:
+    """Made-up rows, and the teacher's scores for them. Any rest of 1 goes to the reserved class."""
+    rows = _variations(teacher.setup.kind, real, rng)
+    if isinstance(teacher.view, TypedColumns):
+        rows = _with_real_codes(rows, real, teacher.view.coded_places)
+    return rows, _answers(teacher, rows)
+
+
+def _answers(teacher: Learner, rows: Rows) -> Array:
+    scores = np.concatenate([teacher.scores(batch) for batch in rows.batches(1000)]).clip(0, 1)
+    return np.hstack([scores, (1 - scores.sum(axis=1, keepdims=True)).clip(0)])
+
+
+def _plain(setup: Setup) -> Setup:
+    """For a student, which has none of its teacher's options."""
+    return replace(setup, settings=setup.settings.but(options={}, publish="model", trained=None))
+
+
+def _network(teacher: Learner, own: Labelled, real: Rows, rng: np.random.Generator) -> Learner:
+    """It learns from made-up rows alone, which blurs any single row."""
+    student = Network(_plain(teacher.setup), teacher.setup.kind.default_network)
+    student.prepare(own, rng)
+    rows, targets = _lesson(teacher, real, rng)
+    if has_reserved := targets[:, -1].max() > 1e-3:
+        student.model.reserve()
+    recipe = Recipe(_EPOCHS[student.name], 128, 6e-3, augment=False)
+    student.fit(rows, targets if has_reserved else targets[:, :-1], recipe, rng)
+    return student
+
+
+def _forest(teacher: Learner, own: Labelled, real: Rows, rng: np.random.Generator) -> Learner:
+    """It follows sharp rules and exact values, which a network blurs. So it needs the real rows too."""
+    student = Forest(_plain(teacher.setup))
+    student.view = student.setup.flat_view(own.rows)
+    rows, scores = _lesson(teacher, real, rng)
+    x, y = student.view(Rows.join([real, rows])), np.vstack([_answers(teacher, real), scores]).argmax(axis=1)
+    unseen = np.setdiff1d(np.arange(student.setup.reserved), y)  # each class needs its column of scores
+    student.model = student.fit(np.vstack([x, x[: len(unseen)]]), np.r_[y, unseen], seed_from(rng))
+    return student
+
+
+def distil(teacher: Learner, own: Labelled, everything: Rows, rng: np.random.Generator) -> tuple[Learner, float]:
     """The stand-in, and the share of rows on which it picks the class that the teacher picks in its owner's hands.
 
     Those rows, and their copies, are kept out of the distilling.
     """
     setup = teacher.setup
-    plain = replace(setup, settings=setup.settings.but(options={}))
-    student = Network(plain, setup.kind.default_network)
-    student.prepare(own, rng)
     aside, keys = _set_aside(setup.kind, own, rng), setup.kind.row_keys(everything)
-    taught = ~np.isin(keys, setup.kind.row_keys(own.rows[aside]))
-    real = everything[taught] if taught.any() else everything
-    rows = _variations(setup.kind, real, rng)
-    if isinstance(teacher.view, TypedColumns):
-        rows = _with_real_codes(rows, real, teacher.view.coded_places)
-    targets = np.concatenate([teacher.scores(batch) for batch in rows.batches(1000)]).clip(0, 1)
-    if (rest := 1 - targets.sum(axis=1, keepdims=True)).max() > 1e-3:
-        student.model.reserve()
-        targets = np.hstack([targets, rest.clip(0)])
-    student.fit(rows, targets, Recipe(_EPOCHS[student.name], 128, 6e-3, augment=False), rng)
+    is_used = ~np.isin(keys, setup.kind.row_keys(own.rows[aside]))
+    real = everything[is_used] if is_used.any() else everything
     expected = teacher.scores_as_given(setup.given[aside]) if setup.given else teacher.scores(own.rows[aside])
-    return student, float((student.scores(own.rows[aside]).argmax(axis=1) == expected.argmax(axis=1)).mean())
+
+    def agreeing(student: Learner) -> Array:
+        return np.asarray(student.scores(own.rows[aside]).argmax(axis=1) == expected.argmax(axis=1))
+
+    student = _network(teacher, own, real, rng)
+    # A forest shows more of the rows. It is for a party that hides its model, and only for that party's own rows.
+    if setup.settings.publish == "stand-in" and setup.kind.has_columns and len(everything) == len(own):
+        forest = _forest(teacher, own, real, rng)
+        student = forest if leads_clearly(agreeing(forest), agreeing(student)) else student
+    return student, float(agreeing(student).mean())

@@ -153,11 +153,11 @@ class Blend(Classical):
         """Only the forest can bend around a few rows."""
         if self._forest_copies or not self._share:
             return None
-        taught = Blend(self.setup)
-        vars(taught).update(vars(self))
+        again = Blend(self.setup)
+        vars(again).update(vars(self))
         forest = self._forest.fit_again(self.view(data.rows), data.y, weights, rng)
-        taught.model = replace(self.model, forest=forest)
-        return taught
+        again.model = replace(self.model, forest=forest)
+        return again
 
     def fit(self, x: Array, y: Array, seed: int) -> _Blended:
         return _Blended(self._forest.fit(x, y, seed), _logistic(x, y, self._strength), self._share)
@@ -177,16 +177,16 @@ class Blend(Classical):
         return graph.op("Sum", *terms)
 
 
-def _errs_clearly_less(trees: Array, linear: Array, y: Array) -> bool:
-    """McNemar's test, on the rows that just one of the two gets right."""
-    lead = (trees.argmax(axis=1) == y).astype(int) - (linear.argmax(axis=1) == y)
+def leads_clearly(right: Array, rival_right: Array) -> bool:
+    """McNemar's test, on the rows that just one of two models gets right."""
+    lead = right.astype(int) - rival_right
     return bool(lead.sum() > _CLEAR_LEAD * np.sqrt(np.abs(lead).sum()))
 
 
 def _best_share(trees: Array, linear: Array, y: Array) -> float:
     """A logistic model is sure of itself on rows unlike its own, which are the peers' rows. Its own rows cannot show
     that harm, so on clean labels a forest that is clearly the better of the two stands alone."""
-    if _errs_clearly_less(trees, linear, y) and not is_noisy(trees, y):
+    if leads_clearly(trees.argmax(axis=1) == y, linear.argmax(axis=1) == y) and not is_noisy(trees, y):
         return 1.0
     losses = [_loss(share * trees + (1 - share) * linear, y) + _PULL * (share - 0.5) ** 2 for share in _SHARES]
     return float(_SHARES[np.argmin(losses)])

@@ -54,9 +54,9 @@ class Forest(Classical):
         return self.fit(x, y, seed_from(rng), weights, **changes)
 
     def retrained(self, data: Labelled, weights: Array, rng: np.random.Generator) -> "Forest":
-        taught = copy.copy(self)
-        taught.model = self.fit_again(self.view(data.rows), data.y, weights, rng)
-        return taught
+        again = copy.copy(self)
+        again.model = self.fit_again(self.view(data.rows), data.y, weights, rng)
+        return again
 
     def out_of_bag(self, own: Labelled, indices: Array, cases: Array) -> Array | None:
         if self.model is None:

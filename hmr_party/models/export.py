@@ -108,6 +108,14 @@ def _export(learner: Learner, own: Labelled, everything: Rows, embed: bool, rng:
     return Base(content, fields, scales_of(learner.view), holds_rows, layout=layout)
 
 
+def export_for_home(learner: Learner, own: Rows) -> bytes:
+    """A base for the party's own files. It never leaves, so it may hold rows and rare categories."""
+    graph = learner.setup.kind.graph()
+    content: bytes = graph.finish({SCORES: learner.emit(graph)[0]}).SerializeToString()
+    _check(content, learner, own)
+    return content
+
+
 def _layout_of(model: onnx.ModelProto) -> str:
     nodes = b"".join(node.SerializeToString() for node in model.graph.node)
     return digest(nodes + repr([(tensor.name, list(tensor.dims)) for tensor in model.graph.initializer]).encode())
@@ -127,19 +135,21 @@ def with_new_weights(learner: Learner, checked: str) -> Base | None:
 
 def export_base(learner: Learner, own: Labelled, everything: Rows, embed: bool, rng: np.random.Generator) -> Base:
     """`everything` is the party's rows and the examples that it has. `embed` adds an embedding for gates."""
-    try:
-        return _export(learner, own, everything, embed, rng)
-    except CannotExport as reason:
-        if not learner.supplied:
-            raise HmrError(f"the {learner.name} model cannot be published: {reason}") from reason
-        why, remedy = str(reason), reason.remedy or _PLAINER
+    why, remedy = "the setting `publish` says so", ""
+    if learner.setup.settings.publish == "model":
+        try:
+            return _export(learner, own, everything, embed, rng)
+        except CannotExport as reason:
+            if not learner.supplied:
+                raise HmrError(f"the {learner.name} model cannot be published: {reason}") from reason
+            why, remedy = str(reason), f". To publish the model itself, {reason.remedy or _PLAINER}"
     from hmr_party.importers.stand_in import distil
 
     student, agreement = distil(learner, own, everything, rng)
     base = export_base(student, own, everything, embed, rng)
     note = (
         f"{learner.name} is published as a stand-in, because {why}. The two agree on {agreement:.1%} of the rows set "
-        f"aside to compare them. To publish the model itself, {remedy}"
+        f"aside to compare them{remedy}"
     )
     fields = base.fields | {"learner": f"{learner.name} (stand-in)", "agreement": agreement}
     return Base(base.content, fields, base.scales, notes=[note])

@@ -9,5 +9,5 @@ outbox.py       the only way out for a row; inbox.py is the only way in
 
 DISCLOSES = frozenset(
     {"profile", "sizes", "common_categories", "model", "class_weights", "rows_in_model", "rows", "grants"}
-    | {"contact", "held_back", "tally", "scores", "comparisons", "bands", "class_counts", "answers"}
+    | {"contact", "held_back", "tally", "scores", "comparisons", "missed", "bands", "class_counts", "answers"}
 )

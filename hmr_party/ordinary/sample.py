@@ -75,6 +75,10 @@ class Sample:
         self._learner = self._trained(np.ones(len(self._all_folds), bool))[0]
         return self._learner
 
+    @property
+    def learner(self) -> Learner:
+        return self._learner or self.trained_learner()
+
     def _trained(self, rows: Array) -> tuple[Learner, Array]:
         """On some of the training rows, and the own classes that those have."""
         context, own = self._context, self._context.local.own
@@ -89,7 +93,7 @@ class Sample:
             learner.train(own, context.training_rng("train"))
         return learner, known
 
-    @property
+    @cached_property
     def came_trained(self) -> bool:
         context = self._context
         if isinstance(context.model, str):
@@ -114,9 +118,11 @@ class Sample:
         context, own = self._context, self._context.local.own
         if not isinstance(context.model, str) or is_costly(context.model) or context.setup.reserved == 1:
             return None
+        if context.settings.publish != "model":
+            return None
         if len(self.out_of_fold.places) < len(self.indices) or not context.may_leave[self.indices].any():
             return None
-        first = self._learner or self.trained_learner()
+        first = self.learner
         pool, originals = self._pool
         places, _ = surrogates_of(
             first.view(examples.rows), context.local.targets[examples.y], first.view(pool.rows), pool.y
@@ -154,7 +160,7 @@ class Sample:
         places, scores = [np.zeros(0, int)], [np.zeros((0, context.setup.reserved))]
         if not context.setup.kind.has_columns and is_costly(context.model):
             return Scored(places[0], scores[0])
-        learner = self._learner or self.trained_learner()
+        learner = self.learner
         assert context.setup.cases is not None
         if (found := learner.out_of_bag(local.own, self.indices, context.setup.cases)) is not None:
             return Scored(np.arange(len(found)), found)

@@ -11,7 +11,7 @@ from hmr_common.graphs.runtime import Runtime
 from hmr_common.model.bundle import MODEL_FILE, Bundle
 from hmr_common.model.columns import Categories
 from hmr_common.model.parts import Manifest, Published
-from hmr_common.model.scoring import Scorer
+from hmr_common.model.scoring import InProcess, Scorer
 from hmr_common.model.versions import deliver
 from hmr_common.protocol.disclosures.carried import kinds_in
 from hmr_common.protocol.messages import Tally, Task
@@ -56,6 +56,7 @@ class Context:
     own: Published | None = None  # the party's latest version
     kept: Manifest | None = None  # in an update, the last run's version, if its base still fits the party's rows
     categories: dict[str, Categories] = field(default_factory=dict)  # of the graphs that `own` runs, by their digests
+    in_process: InProcess = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -113,7 +114,7 @@ class Context:
         return self.rng(*keys) if is_classical or not self.local.by_content else self.secret_rng(*keys)
 
     def scorer(self, rows: Rows) -> Scorer:
-        return Scorer(rows, self.schema, self.drafts, self.runtime)
+        return Scorer(rows, self.schema, self.drafts, self.runtime, self.in_process)
 
     def labelled(self, examples: Sequence[HeldExample]) -> Labelled:
         rows = Rows.join([self.setup.kind.from_cells(held.example.cells) for held in examples])

@@ -134,7 +134,7 @@ DISCLOSURES = (
         "model",
         "model weights with column means and spreads",
         "every version of its model, with its classes and preprocessing, which for a table includes the common "
-        "categories; for a stand-in, how often it agrees with the original",
+        "categories; or a stand-in in its place, and how often that agrees with it",
         PARTIES,
         fields={
             "Manifest": "party version schema_digest classes learner base columns agreement",
@@ -142,7 +142,10 @@ DISCLOSURES = (
             "Chunk": "content total_bytes digest",
         },
         concern=Concern.MODEL,
-        plainly=lambda terms: "each version of its weights" + (", with column averages" if terms.table else ""),
+        plainly=lambda terms: (
+            ("each version of its weights" if terms.party.publish == "model" else "a model that imitates its own")
+            + (", with column averages" if terms.table else "")
+        ),
     ),
     Disclosure(
         "class_weights",
@@ -182,8 +185,8 @@ DISCLOSURES = (
         "gate",
         "gates",
         "a network and any trees that show where its rows lie, from which lifelike rows can be drawn; with their "
-        "scaling, their weights in the mix, a correction for each class, `publish_every` and the number of "
-        "training rows",
+        "scaling, their weights in the mix, a correction for each class, two numbers on how sure its model is of its "
+        "own rows, `publish_every` and the number of rows that its model was trained on",
         PARTIES,
         fields={"Manifest": "gate rows mixing offsets batch"},
         concern=Concern.MODEL,
@@ -274,12 +277,13 @@ DISCLOSURES = (
     Disclosure(
         "tally",
         "final counts",
-        "rows sent in this run and in all runs, rows received, models and gates published, epsilon "
-        "and delta spent, whose models it lacks, how any joint rounds ended, and which of these kinds left it",
+        "rows sent in this run and in all runs, rows received, models and gates published, epsilon and delta spent, "
+        "whether its model came trained, whose models it lacks, how any joint rounds ended, and which of these kinds "
+        "left it",
         PARTIES,
         fields={
             "Tally": "learner rows_sent rows_received rows_in_model summary_classes epsilon delta stale "
-            "rows_sent_all_runs joint_end left bases gates"
+            "rows_sent_all_runs joint_end left bases gates came_trained"
         },
         concern=Concern.RUNNING,
         plainly="counts of what it sent",
@@ -287,12 +291,12 @@ DISCLOSURES = (
     Disclosure(
         "scores",
         "final scores",
-        "whether its model came trained, and with `group` about how many groups its held-back rows are in; only if it "
+        "with `group`, about how many groups its held-back rows are in; only if it "
         "has many cases, how many of them four models get right, with noise, and rough balanced accuracy",
         PARTIES,
         "held-back rows",
         lambda terms: terms.run.holdout > 0,
-        {"Tally": "balanced_own balanced_initial balanced_final right held_back_groups came_trained"},
+        {"Tally": "balanced_own balanced_initial balanced_final right held_back_groups"},
         concern=Concern.COUNTS,
         plainly=lambda terms: (
             "with many test records, its accuracy, with noise"
@@ -316,6 +320,17 @@ DISCLOSURES = (
         },
         concern=Concern.COMPARISONS,
         plainly="its verdict; how well each model does, with noise, and only in totals unless it has many test records",
+    ),
+    Disclosure(
+        "missed",
+        "missed cases",
+        "whether model.hmr gets under half as many of its training rows right as its own model does",
+        PARTIES,
+        "unless `comparisons` is false",
+        lambda terms: terms.policy.comparisons,
+        {"Tally": "misses_own_cases"},
+        concern=Concern.COMPARISONS,
+        plainly="whether the combined model misses most of its own cases",
     ),
     Disclosure(
         "bands",
@@ -406,7 +421,8 @@ DISCLOSURES = (
     Disclosure(
         "answers",
         "answers to queries",
-        "the agreed columns and classes, and its scores for a client's own rows",
+        "the agreed columns and classes, and its scores for a client's own rows, which come from the model itself "
+        "even if it has chosen to publish a stand-in",
         CLIENTS,
         "`clients`",
         lambda terms: terms.policy.clients,

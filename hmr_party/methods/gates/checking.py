@@ -25,6 +25,7 @@ from hmr_party.run.context import Context
 _MOST_ROWS = 1000
 _LEAST_PROBABILITY = 1e-4  # bounds the loss of any one row, such as one with a wrong label
 _COUNT = len(Evidence._fields)
+_OF_THE_BASE = [Evidence._fields.index(kind) for kind in ("base", "confidence_odds")]
 _TAIL = 4.0  # in log loss. Once the pull towards the bases has cost this much, it has fallen to half its strength
 _BASES_ALONE = np.eye(_COUNT)[0]  # the coefficients that give the mean of the bases' scores
 
@@ -52,17 +53,15 @@ def split(context: Context, tuning: Tuning, sample: Sample) -> tuple[Array, Arra
 class CheckRows:
     """Gives no sums at all where they would rest on a row that may not leave, or on fewer than the policy's minimum."""
 
-    def __init__(
-        self, context: Context, tuning: Tuning, sample: Sample, checked: OutOfFold, are_trained_on: bool
-    ) -> None:
-        """`are_trained_on` if the party is too small to spare any rows."""
+    def __init__(self, context: Context, tuning: Tuning, sample: Sample, checked: OutOfFold, spare: Array) -> None:
+        """`spare` marks the rows that a model can do without. A party that is too small for that marks all."""
         check, scorer = checked.rows, checked.scorer
         self.rows = check
         self._schema, self._y = context.schema, sample.data.y[check]
         rows, least = sample.indices[check], context.policy.min_summary_rows
         self._enough = len(np.unique(context.local.keys[rows])) >= least and context.may_leave[rows].all()
-        self.can_judge_a_joint_model = self._enough and not are_trained_on
-        self._weight = len(context.local.training) / len(self._y)
+        self.for_a_joint_model = check & spare & (self._enough and not spare.all())
+        self._weight = (context.peers.models[context.name].manifest.rows or len(context.local.training)) / len(self._y)
         # A base that knows the check rows by heart would talk its own weight up, so its rows do not count towards that.
         self._judges_base = len(sample.out_of_fold.places) > 0 or context.setup.reserved == 1
         copies: Rows | None = None
@@ -107,7 +106,7 @@ class CheckRows:
         # The derivative of each class's probability by each coefficient.
         centred = [kind - (shares * kind).sum(axis=1, keepdims=True) for kind in evidence]
         slopes = np.stack([(shares * kind) @ to_classes for kind in centred])
-        slopes[0] *= self._judges_base
+        slopes[_OF_THE_BASE] *= self._judges_base
         each = np.arange(len(self._y))
         true = probabilities[each, self._y]
         gradient = -(slopes[:, each, self._y] / true).sum(axis=1)

@@ -9,6 +9,7 @@ import numpy as np
 from hmr_common import logs
 from hmr_common.agreement.artefacts import find_artefacts
 from hmr_common.errors import Refused, Unreachable
+from hmr_common.model.formula import FLOOR, Evidence
 from hmr_common.model.gate import Gate
 from hmr_common.model.parts import NO_PROPOSAL, Manifest, Published
 from hmr_common.model.scoring import BadBase, Scorer
@@ -22,12 +23,23 @@ from hmr_party.fitting.newton import Newton
 from hmr_party.learners.base import Learner
 from hmr_party.methods.gates import checking
 from hmr_party.methods.gates.checking import CheckRows
+from hmr_party.methods.gates.few_rows import MADE_UP_ROWS, confidence_line
 from hmr_party.methods.gates.sender import Sender
 from hmr_party.methods.gates.sketch import Sketch
 from hmr_party.methods.gates.space_choice import choose_space, has_a_lone_class, needs_embedding, needs_sketches
-from hmr_party.methods.gates.spaces import Columns, Trees
+from hmr_party.methods.gates.spaces import Columns, Space, Trees
 from hmr_party.methods.gates.trainer import Trainer
-from hmr_party.methods.gates.tuning import BLURRED, ON_IMAGES, ON_NOISE, ON_VECTORS, Tuning
+from hmr_party.methods.gates.tuning import (
+    BLURRED,
+    HALF_BLURRED,
+    ON_FEW_ROWS,
+    ON_IMAGES,
+    ON_NOISE,
+    ON_VECTORS,
+    WITH_A_SAMPLE,
+    Tuning,
+)
+from hmr_party.methods.gates.weight import any_gave_a_sample, known_weight, weight_of
 from hmr_party.ordinary.at_hand import Models
 from hmr_party.ordinary.choosing import Allowance
 from hmr_party.ordinary.method import Ordinary, Step
@@ -45,7 +57,12 @@ class Gates(Ordinary):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         stated = Tuning.parse(context.settings.tuning, "`tuning`")
-        self._is_checked, self._is_trained_on = checking.split(context, stated, self.sample)
+        self._is_spare, self._is_trained_on = checking.split(context, stated, self.sample)
+        self._is_checked = self._is_spare
+        self._is_a_table = context.setup.kind.has_columns and not context.schema.encoder
+        self._has_few_rows = self._is_a_table and len(context.local.training) <= stated.few_rows
+        if self._has_few_rows:  # its gate needs them all, and is quick to train again for each fold
+            self._is_checked = self._is_trained_on = np.ones(len(self._is_spare), bool)
         self._trainer_for: tuple[object, Trainer | None] = None, None
         self._fitted_trees: Trees | None = None
         self._last_retrained: tuple[int, Retrained | None] = 0, None
@@ -75,7 +92,12 @@ class Gates(Ordinary):
         retrained = self._retrained_base(count) if count >= context.settings.publish_every else None
         if retrained:
             return replace(retrained, fields=retrained.fields | {"lessons": count})
-        return first_base(context, self.trained_learner(), embed=needs_embedding(context.schema))
+        return self._weighted(first_base(context, self.trained_learner(), embed=needs_embedding(context.schema)))
+
+    def _weighted(self, first: NewVersion) -> NewVersion:
+        """The weight of a model that came trained is published at once, as the peers may have to go by it."""
+        is_trained = self.sample.came_trained
+        return replace(first, fields=first.fields | {"rows": known_weight(self.context)}) if is_trained else first
 
     def kept_version(self) -> NewVersion | None:
         """A base that has learned examples stays only if the surrogates of those that remain give it again."""
@@ -84,7 +106,8 @@ class Gates(Ordinary):
             again = self._retrained_base(kept.lessons)
             if again is None or again.fields["base"] != kept.base:
                 return None
-        return super().kept_version()
+        version = super().kept_version()
+        return version and self._weighted(version)
 
     def _retrained(self, count: int) -> Retrained | None:
         """Give the own model after it has learned the first so many examples."""
@@ -101,6 +124,8 @@ class Gates(Ordinary):
     def tuning(self) -> Tuning:
         setup = self.context.setup
         to_suit_the_rows = ON_VECTORS if setup.schema.encoder else {} if setup.kind.has_columns else ON_IMAGES
+        if self._has_few_rows:
+            to_suit_the_rows = ON_FEW_ROWS
         return Tuning.parse(self._to_suit_the_base() | to_suit_the_rows | setup.settings.tuning, "`tuning`")
 
     def _to_suit_the_base(self) -> dict[str, float]:
@@ -110,7 +135,7 @@ class Gates(Ordinary):
             return ON_NOISE if self.sample.is_noisy else {}
         # A base of one class has no trees, whatever its learner. A user's model shows them by its ONNX operators.
         of_trees = manifest.learner in ("forest", "boosting") or b"TreeEnsemble" in self.context.parts[manifest.base]
-        return {} if of_trees else BLURRED
+        return {} if of_trees else HALF_BLURRED if self.sample.came_trained and self._is_a_table else BLURRED
 
     # The party's own rows, out of fold.
 
@@ -126,7 +151,7 @@ class Gates(Ordinary):
 
     @cached_property
     def _check_rows(self) -> CheckRows:
-        return CheckRows(self.context, self.tuning, self.sample, self._counted_rows, bool(self._is_checked.all()))
+        return CheckRows(self.context, self.tuning, self.sample, self._counted_rows, self._is_spare)
 
     @cached_property
     def _sender(self) -> Sender:
@@ -149,6 +174,24 @@ class Gates(Ordinary):
             for rows in both if trees else ():
                 assert trees
                 rows.add(gate.trees, trees.out_of_fold, "embedding")
+        if gate and self._has_few_rows and not self._all_rows.scorer.optimism:
+            trainer = self._trainer(self.context.peers.in_order())
+            optimism = trainer and self._optimism(trainer)
+            for rows in both if optimism else ():
+                assert optimism
+                rows.scorer.optimism[self.context.name] = Evidence(*(kind[rows.rows] for kind in optimism))
+
+    def _optimism(self, trainer: Trainer) -> Evidence:
+        """For each row, how much more the first gate says for it than a copy does that has not trained on its fold."""
+        context, folds, scorer = self.context, self.sample.folds, self._plain_scorer
+        features, classes = scorer.features(trainer.space.sources), context.setup.reserved
+        scores, odds = trainer.first_gate.opinion(features, classes)
+        unseen_scores, unseen_odds = scores.copy(), odds.copy()
+        for fold in np.unique(folds) if np.ptp(folds) else ():
+            copy = Trainer(context, self.tuning, trainer.space, self.sample, scorer, folds != fold).first_gate
+            unseen_scores[folds == fold], unseen_odds[folds == fold] = copy.opinion(features[folds == fold], classes)
+        none = scorer.zeros(1)
+        return Evidence(none, np.log((scores + FLOOR) / (unseen_scores + FLOOR)), odds - unseen_odds, none, none)
 
     def check_rows(self, models: Models) -> CheckRows:
         self._use_out_of_fold_scores(models)
@@ -190,17 +233,19 @@ class Gates(Ordinary):
         return self._fitted_trees
 
     def _sketch(self, task: Task, models: Models) -> NewVersion:
-        context, fields = self.context, {"rows": len(self.context.local.training)}
+        context = self.context
+        weight, notes = weight_of(context, models, self.sample.came_trained)
+        fields = {"rows": weight}
         if context.store.artefacts is None:  # the run was stored without them, and a gate must not read such columns
             profiles = context.roster.gather("its columns", context.profile, context.profile_of)
             context.store.artefacts = find_artefacts(list(profiles.values()))
         if not needs_sketches(context.schema, models) or context.policy.epsilon:
-            return NewVersion(fields)
+            return NewVersion(fields, notes=notes)
         rows = context.secret_rng("sketch").permutation(context.permissions.for_statistics)[:_SKETCHED_ROWS]
         sketch = Sketch.of(
             context.local.training.rows[rows], context.policy, self.tuning.levels, context.setup.reserved
         )
-        return NewVersion(fields | {"sketch": sketch.digest}, [sketch.to_bytes()])
+        return NewVersion(fields | {"sketch": sketch.digest}, [sketch.to_bytes()], notes=notes)
 
     def _adapt(self, task: Task | None, models: Models) -> NewVersion:
         """A gate that replaces another learns the examples that the other had learned."""
@@ -209,12 +254,30 @@ class Gates(Ordinary):
         if trainer is None:
             return NewVersion(fields)
         trees = self._trees(models)
-        gate, learned = trainer.first_gate(digest(trees.base) if trees else ""), context.learned_examples()
+        gate = replace(trainer.first_gate, trees=digest(trees.base) if trees else "")
+        gate = replace(gate, confidence=self._confidence(trainer.space, self.own.manifest))
+        learned = context.learned_examples()
         if len(learned) >= context.settings.publish_every:
             gate = trainer.mended(gate, context.labelled(learned), context.secret_rng("relearn"))
         content = self._content(gate)
         bases = [*context.drafts.made_among(gate.bases), *([trees.base] if trees else [])]
         return NewVersion(fields | {"gate": digest(content)}, [content, *bases])
+
+    def _confidence(self, space: Space, manifest: Manifest) -> tuple[float, ...]:
+        context = self.context
+        if not (self._has_few_rows and isinstance(space, Columns)) or context.setup.reserved == 1:
+            return ()
+        made_up = space.far_cells(self.sample.data.rows, MADE_UP_ROWS, context.secret_rng("confidence"))
+        places, scores = self.sample.out_of_fold
+        own = scores if len(places) else self._plain_scorer.base_scores(manifest)
+        return confidence_line(own, context.scorer(made_up).base_scores(manifest))
+
+    def fitted_to_its_base(self, model: Published) -> Published:
+        trainer = model.gate and model.gate.confidence and self._trainer(self.context.peers.in_order())
+        if not (trainer and model.gate):
+            return model
+        gate = replace(model.gate, confidence=self._confidence(trainer.space, model.manifest))
+        return replace(model, manifest=model.manifest.but(gate=self.context.drafts.add(self._content(gate))), gate=gate)
 
     def refit(self, models: Models) -> NewVersion | None:
         """Make a new gate, under the coefficients that the parties have fitted together."""
@@ -228,6 +291,8 @@ class Gates(Ordinary):
     def _fit(self, task: Task, models: Models) -> Newton:
         # The pull towards the plain mean would drown a class that one party alone has.
         tuning = self.tuning.but(plain_pull=0) if has_a_lone_class(models) else self.tuning
+        if any_gave_a_sample(self.context, models):
+            tuning = Tuning.parse(tuning.model_dump() | WITH_A_SAMPLE | self.context.settings.tuning, "`tuning`")
         return checking.fit_mixing([totals.sums for totals in task.totals], tuning)
 
     def _weigh(self, task: Task, models: Models) -> tuple[float, ...]:

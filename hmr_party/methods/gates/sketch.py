@@ -18,6 +18,7 @@ from hmr_common.settings import Policy
 from hmr_party.methods.gates.vector_sketch import VectorSketch
 
 Level = Annotated[float, Field(ge=-1e30, le=1e30)]
+_FEW_LEVELS = 25
 OTHER = "\N{REPLACEMENT CHARACTER}"  # stands for any category that is too rare to be named
 
 
@@ -72,13 +73,21 @@ class Sketch(Stored):
             inputs[NUMBERS] = np.full((count, len(self.numbers)), np.nan, np.float32)
         for column in range(len(self.numbers)):
             if levels := next(filter(None, (sketch.numbers[column].levels for sketch in sketches)), None):
-                inputs[NUMBERS][:, column] = np.take(levels, (places * len(levels)).astype(int))
+                inputs[NUMBERS][:, column] = _between(levels, places)
         if self.texts:
             inputs[TEXTS] = np.empty((count, len(self.texts)), object)
         for column, text in enumerate(self.texts):
             names = np.array([*(category.spellings[0] for category in text.categories), OTHER], object)
             inputs[TEXTS][:, column] = names[np.searchsorted(np.cumsum([c.share for c in text.categories]), places)]
         return Rows(inputs)
+
+
+def _between(levels: Sequence[float], places: Array) -> Array:
+    """The values at those places among the sorted ones. A few levels are spikes that no row has, so they are joined."""
+    if not 1 < len(levels) <= _FEW_LEVELS:
+        return np.take(levels, (places * len(levels)).astype(int))
+    middles = (np.arange(-1, len(levels) + 1) + 0.5) / len(levels)
+    return np.asarray(np.interp(places, middles, np.pad(levels, 1, "reflect", reflect_type="odd")))
 
 
 def _numbers(cells: Array, least: int, most: int) -> NumberSketch:

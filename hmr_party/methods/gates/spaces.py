@@ -107,16 +107,32 @@ class Columns(Space):
 
     has_columns = True
 
-    def __init__(self, context: Context, tuning: Tuning, view: CommonView, peers: Sequence[tuple[Sketch, int]]) -> None:
+    def __init__(
+        self, context: Context, tuning: Tuning, view: CommonView, peers: Sequence[tuple[Sketch, int]], weight: int
+    ) -> None:
+        """Each of the `peers` comes with its weight, and `weight` is the party's own."""
         super().__init__(context, tuning)
+        weights = np.array([weight, *(rows for _, rows in peers)])
+        self._shares = weights / weights.sum()
         self._read(view.to_base(), view.width)
         self._view, self.column_of, self._peers = view, view.column_of, peers
         self._flags = np.flatnonzero(view.is_gap_flag)
 
-    def _typical(self, sketch: Sketch) -> Array:
+    def _typical_cells(self, sketch: Sketch) -> Rows:
         others = self._context.setup.kind.probe(_TYPICAL_CELLS).inputs  # for any input that the view does not read
-        cells = sketch.typical_cells(_TYPICAL_CELLS, [sketch for sketch, _ in self._peers])
-        return self._context.scorer(Rows(others | cells.inputs)).features(self.sources)
+        return Rows(others | sketch.typical_cells(_TYPICAL_CELLS, [sketch for sketch, _ in self._peers]).inputs)
+
+    def _typical(self, sketch: Sketch) -> Array:
+        return self._context.scorer(self._typical_cells(sketch)).features(self.sources)
+
+    def far_cells(self, own: Rows, count: int, rng: np.random.Generator) -> Rows:
+        """Far rows as a base reads them."""
+        parties = [own, *(self._typical_cells(sketch) for sketch, _ in self._peers)]
+        drawn = [
+            Rows({name: _shuffled(cells, np.arange(cells.shape[1]), share, rng) for name, cells in rows.inputs.items()})
+            for rows, share in zip(parties, rng.multinomial(count, self._shares), strict=True)
+        ]
+        return Rows.join(drawn)
 
     @cached_property
     def _peers_cells(self) -> list[Array]:
@@ -136,8 +152,7 @@ class Columns(Space):
 
     def far_rows(self, own: Array, scorer: Scorer, count: int, rng: np.random.Generator) -> Array:
         cells = self._peers_cells
-        sizes = np.array([len(self._context.local.training), *(rows for _, rows in self._peers)])
-        counts = rng.multinomial(count, sizes / sizes.sum())
+        counts = rng.multinomial(count, self._shares)
         return np.vstack([_shuffled(x, self.column_of, n, rng) for x, n in zip([own, *cells], counts, strict=True)])
 
     def filled(self, own: Array, rng: np.random.Generator) -> Array:
@@ -169,9 +184,9 @@ class Columns(Space):
         far = self.far_rows(self.filled(own, rng), scorer, count, rng)
         x = self.blanked(np.vstack([own, far]), np.vstack([own, own[rng.integers(len(own), size=count)]]), rng)
         is_own, prior = np.arange(len(x)) < len(own), float(np.log(len(own) / count))
-        # Where every row is a check row, some are set aside all the same.
-        aside = np.arange(len(own)) % 3 == 0 if check.all() else check
-        aside = np.r_[aside, rng.random(count) < aside.mean()]
+        # Where every row is a check row, each third is set aside in turn.
+        first, *others = [np.arange(len(own)) % 3 == third for third in range(3)] if check.all() else [check]
+        aside = np.r_[first, rng.random(count) < first.mean()]
         boosting = HistGradientBoostingClassifier(
             learning_rate=tuning.tree_rate,
             min_samples_leaf=tuning.tree_leaf,
@@ -185,14 +200,20 @@ class Columns(Space):
             tol=_LEAST_GAIN,
         )
         boosting.fit(x[~aside], is_own[~aside], X_val=x[aside], y_val=is_own[aside])
-        places, log_odds = np.zeros(0, int), np.zeros(0)  # the trial is its own copy, unless it is fitted again
+        places, log_odds = [np.zeros(0, int)], [np.zeros(0)]  # the trial is its own copy, unless it is fitted again
         if tuning.tree_refit:
-            rounds, places = max(1, int(boosting.validation_score_.argmax())), np.flatnonzero(aside[: len(own)])
-            log_odds = next(islice(boosting.staged_decision_function(own[places]), rounds - 1, None))
-            boosting.set_params(max_iter=rounds, early_stopping=False).fit(x, is_own)
+            rounds = max(1, int(boosting.validation_score_.argmax()))
+            places += map(np.flatnonzero, (first, *others))
+            log_odds.append(next(islice(boosting.staged_decision_function(own[first]), rounds - 1, None)))
+            boosting.set_params(max_iter=rounds, early_stopping=False)
+            for third in others:
+                used = ~np.r_[third, rng.random(count) < third.mean()]
+                log_odds.append(boosting.fit(x[used], is_own[used]).decision_function(own[third]))
+            boosting.fit(x, is_own)
         graph = self._context.setup.kind.graph()
         odds = emit_boosted(graph, self._view.emit(graph), boosting)
-        return Trees(as_base(graph, graph.op("Sub", odds, prior)), Scored(places, log_odds.reshape(-1, 1) - prior))
+        out_of_fold = Scored(np.concatenate(places), np.concatenate(log_odds)[:, None] - prior)
+        return Trees(as_base(graph, graph.op("Sub", odds, prior)), out_of_fold)
 
 
 class Components(Space):

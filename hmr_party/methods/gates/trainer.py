@@ -15,6 +15,7 @@ from hmr_party.fitting import network
 from hmr_party.fitting.network import Batch, Geometry
 from hmr_party.fitting.surrogates import surrogates_of
 from hmr_party.learners.base import gather_classes
+from hmr_party.methods.gates.few_rows import cloud
 from hmr_party.methods.gates.spaces import Space, smooth_features
 from hmr_party.methods.gates.tuning import Tuning
 from hmr_party.models import leak_scan
@@ -88,6 +89,12 @@ class Trainer:
         self._own, self._made_up_rows = self.geometry(own), self.geometry(made_up)
         self._scatter = network.residuals(self._own, self._targets)
         self._noise = self._jitter(whole, rng)
+        self._cloud: Array | None = None
+        if tuning.cloud:
+            smooth, scatter = smooth_features(whole), network.residuals(self._real, self._real_targets)
+            self._cloud = cloud(scatter, tuning.cloud, _NOISE_ROWS, rng) @ self.geometry.transform * smooth
+            # The clouds widen each class, so its rows move towards its mean, as in Liu and West's kernel.
+            self._own = self._own - tuning.cloud * self._scatter * smooth
         self._rate = tuning.rate if space.has_columns else tuning.component_rate
         self._decay = min(tuning.decay / len(self._real), _MOST_DECAY)
         if not space.has_columns:
@@ -118,6 +125,8 @@ class Trainer:
         made_up = self._made_up_rows[others := rng.integers(len(self._made_up_rows), size=size)]
         # Both sides get the jitter, or the network would learn that a noisy row is an own one.
         rows = np.concatenate([self._own[picked], made_up]) + self._noise[rng.integers(len(self._noise), size=2 * size)]
+        if self._cloud is not None:
+            rows[:size] += self._cloud[rng.integers(len(self._cloud), size=size)]
         return rows, np.concatenate([self._targets[picked], self._made_up_targets[others]])
 
     def _varied(self, examples: Array, classes: Array, count: int, rng: np.random.Generator) -> Batch:
@@ -132,7 +141,8 @@ class Trainer:
             rows += blend * rng.random((count, 1), np.float32) * (examples[alike] - examples[picked])
         return rows, picked
 
-    def first_gate(self, trees: str) -> Gate:
+    @cached_property
+    def first_gate(self) -> Gate:
         tuning, rng = self._tuning, self._context.secret_rng("gate")
         units = round(tuning.units * self._size**0.5)
         shapes: list[list[int]] = [[] if self.space.is_linear else [units, units]]
@@ -146,7 +156,7 @@ class Trainer:
             return network.fit(start, lambda: self._batch(rng), self._steps, self._rate, self._decay)
 
         layers = network.averaged(list(map(fitted, shapes)))
-        return self._checked(Gate(self.space.sources, self.geometry.folded_into(layers), trees), self._features)
+        return self._checked(Gate(self.space.sources, self.geometry.folded_into(layers)), self._features)
 
     def can_mend(self, gate: Gate) -> bool:
         """Not if it was fitted beside other peers' models."""

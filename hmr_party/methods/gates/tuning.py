@@ -30,6 +30,9 @@ class Tuning(Record):
     rate: float = Field(default=0.01, gt=0)
     decay: float = Field(default=10.0, ge=0)  # divided by the rows, as a prior counts for less against more of them
     jitter: float = Field(default=0.25, ge=0)  # on own rows, in standard deviations; it hides single rows
+    # Up to this many rows leave most of their region empty, so each stands for a cloud that is shaped as a class is.
+    few_rows: int = Field(default=250, ge=0)
+    cloud: float = Field(default=0.0, ge=0)  # its variance, as a share of a class's
     # Components are many, and their made-up rows are rough, so a network on them must be held back more.
     component_decay: float = Field(default=1.0, ge=0)
     component_rate: float = Field(default=0.004, gt=0)
@@ -50,7 +53,7 @@ class Tuning(Record):
     copies: int = Field(default=7, ge=0)
 
     # The mixing weights start here, and are pulled back with this strength, which matters only on few rows.
-    first_weights: tuple[float, float, float, float] = (0.8, 0.5, 0.3, 0.7)
+    first_weights: tuple[float, float, float, float, float] = (0.8, 0.5, 0.3, 0.7, 0.3)
     pull: float = Field(default=4.0, gt=0)
     # They are also pulled towards the plain mean of the bases. A gate that says little about the label still narrows
     # the weight to a few parties, whose mean is less steady, and small sites have too few check rows to show that.
@@ -111,5 +114,20 @@ BLURRED = {
     "near_share": 0.08,
     "moved_share": 0.5,
 }
+# A base that came trained cannot be changed for a better one, so its gate has more to do, and is blurred less.
+HALF_BLURRED = BLURRED | {"tree_rounds": 60, "rows_a_leaf": 100, "decay": 200}
+# A gate on few rows must be wide, so no made-up rows lie near its own.
+ON_FEW_ROWS = {
+    "cloud": 0.3,
+    "jitter": 0,
+    "near_share": 0,
+    "steps": 400,
+    "full_rows": 1,
+    "decay": 10,
+    "tree_refit": True,
+}
+# A trained base knows its rows by heart, so they make the gates look needless, and cannot show what it is worth. Where
+# it has learned from far more rows than its gate, the weights start here and are held more firmly.
+WITH_A_SAMPLE = {"first_weights": (1.4, 0.1, 0.45, 0.5, 0.35), "pull": 30.0, "plain_pull": 0.0}
 # Where the labels are noisy, a gate has little to add, and a small one is enough.
 ON_NOISE = BLURRED | {"units": 32, "steps": 200}

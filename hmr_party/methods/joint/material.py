@@ -51,7 +51,7 @@ def material(
     data = local.training[rows]
     if has_a_lone_class(models):  # a gap would then give the site away, and with it the class
         data = Labelled(_filled(data.rows, rng), data.y)
-    checked = check.rows & check.can_judge_a_joint_model
+    checked = check.for_a_joint_model
     batches = (context.scorer(batch).features(sources) for batch in data.rows.batches(_ROWS_AT_ONCE))
     x = np.vstack([scorer.features(sources)[:0], *batches])
     x, originals = with_copies(context, tuning, sources, data.rows, x, rng)

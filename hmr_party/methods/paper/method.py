@@ -64,7 +64,7 @@ class Paper(Ordinary):
     def steps(self) -> Mapping[TaskKind, Step]:
         return dict.fromkeys((TaskKind.LEARN, TaskKind.SETTLE), Step(self._learn))
 
-    def _learner(self) -> Learner:
+    def learner(self) -> Learner:
         """The learner behind the latest version."""
         context = self.context
         if self._loaded is None:
@@ -109,7 +109,7 @@ class Paper(Ordinary):
         others = involved & (each != me)
         wanted = others & ~allowance.already_has(indices)
         allowed = wanted & allowance.permits(indices)
-        learner = self._learner()
+        learner = self.learner()
         free = margins.violated & ~others.any(axis=1) & allowance.may_repair & (not learner.online)
         places = np.flatnonzero(allowed.any(axis=1) | free)
         place = places[0] if len(places) else None
@@ -132,7 +132,7 @@ class Paper(Ordinary):
         return self._retrained(task, emphasises=self.context.setup.kind.has_columns)
 
     def _retrained(self, task: Task, emphasises: bool) -> NewVersion:
-        context, own, learner = self.context, self.context.local.own, self._learner()
+        context, own, learner = self.context, self.context.local.own, self.learner()
         self._loaded = None  # it is about to differ from its checkpoint
         examples = context.store.examples()
         rng, new = context.training_rng("calibrate", task.number), [held for held in examples if not held.learned]
