@@ -23,7 +23,7 @@ from hmr.report import advice, joint_model
 from hmr_common.data.arrays import as_numpy, check_label_count, dimensions, label_column
 from hmr_common.errors import InputError, listing, plain
 from hmr_common.locations import located
-from hmr_party.plugins.user_code import refuse_exported
+from hmr_party.importers.sorts import is_exported
 from hmr_party.rows.own_frame import CATEGORIES_KEY
 from hmr_party.state.database import open_state
 from hmr_party.state.disclosure_log import DisclosureLog
@@ -160,7 +160,10 @@ class _Staging:
             return value and os.fspath(value)
         from hmr_party.plugins.pickling import pickled
 
-        refuse_exported(value)
+        if is_exported(value):  # it cannot be pickled
+            from hmr_party.importers.torch_files import program_as_onnx
+
+            value = program_as_onnx(value)
         try:
             content = pickled(value)
         except Exception as error:  # an object's own code can fail in any way

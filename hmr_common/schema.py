@@ -101,6 +101,7 @@ class Profile(Record):
     columns: tuple[ColumnProfile, ...] = Field(default=(), max_length=limits.COLUMNS)
     image: ImageShape | None = None
     image_size_fixed: bool = False
+    model_size: tuple[Side, ...] = Field(default=(), max_length=2)  # the height and width that its own model needs
     text_labels: bool = False
     coded_labels: bool = False  # the label is declared text
     encoder: EncoderSpec | None = None

@@ -1,5 +1,6 @@
 """Settings: for reading data, and for one party and its policy."""
 
+import operator
 import os
 import tomllib
 from collections.abc import Callable, Sequence
@@ -63,6 +64,42 @@ Epsilon = Annotated[Finite, Field(ge=0.001, le=100)]
 ColumnName = Annotated[Text, AfterValidator(_not_blank)]
 
 
+def _square(value: Any) -> Any:
+    return (value, value) if isinstance(value, int) else value
+
+
+def _numbers(value: Any) -> Any:
+    return _listed(value.tolist() if hasattr(value, "tolist") else value)
+
+
+Size = Annotated[tuple[Side, Side] | None, BeforeValidator(_square)]
+
+
+class Expects(Record):
+    """The input that a user's model was trained on. A table has only `mean` and `std`."""
+
+    size: Size = None  # height and width
+    resize: Side | tuple[Side, Side] | None = None  # before the middle is cropped to `size`; one is the shorter side
+    interpolation: Literal["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"] | None = None
+    channels: Literal[1, 3] | None = None
+    layout: Literal["first", "last"] | None = None  # where the channels are
+    range: tuple[Finite, Finite] | None = None  # the values of black and white, before `mean` and `std`
+    mean: Annotated[tuple[Finite, ...], BeforeValidator(_numbers)] = ()
+    std: Annotated[tuple[Annotated[Finite, Field(gt=0)], ...], BeforeValidator(_numbers)] = ()
+
+    def over(self, other: "Expects") -> "Expects":
+        """Take from `other` whatever this leaves unsaid."""
+        return other.but(**self.model_dump(exclude_defaults=True))
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        if self.range and self.range[0] == self.range[1]:
+            raise ValueError("`range` must be the two different values of black and white")
+        if self.resize and not (self.size and all(map(operator.le, self.size, _square(self.resize)))):
+            raise ValueError("`resize` needs a `size` to crop to, which is no larger")
+        return self
+
+
 class Reading(Record):
     """How to read a file. Whatever is left unset is worked out from the file."""
 
@@ -86,9 +123,7 @@ class Reading(Record):
     query: str | None = None
     key: ColumnName | None = None
     encoder: Annotated[str | None, BeforeValidator(_path_as_text)] = None
-    image_size: Annotated[tuple[Side, Side] | None, BeforeValidator(lambda v: (v, v) if isinstance(v, int) else v)] = (
-        None
-    )
+    image_size: Size = None
 
 
 class Policy(Record):
@@ -150,12 +185,15 @@ class PartySettings(Reading):
     data: Annotated[Location, PlainValidator(_located), PlainSerializer(str, when_used="json")]
     group: ColumnName | None = None
     model: str | None = None
+    weights: Annotated[str | None, BeforeValidator(_path_as_text)] = None
     options: dict[str, Any] = Field(default_factory=dict)
     trained: bool | None = None
     trained_on: int | None = Field(default=None, ge=1, le=10**12)
     publish: Literal["model", "stand-in"] = "model"
     classes: Texts = ()
     inputs: Texts = ()
+    expects: Expects | None = None
+    trial: Literal["stop", "warn"] = "stop"
     selection: str | None = None
     calibration: str | None = None
     pixel_range: tuple[Finite, Finite] | None = None
@@ -207,7 +245,16 @@ def read_toml(path: Path) -> dict[str, Any]:
     return SETTINGS_FORMAT.read(content, path)
 
 
-MODEL_SUFFIXES = (".onnx", ".pkl", ".pickle", ".joblib", ".json", ".ubj")
+FILE_SETTINGS = ("model", "weights", "selection", "calibration")  # each may name a file of the user's
+
+
+def names_a_file(spec: str, folder: Path = Path()) -> bool:
+    """Whether it is a path to a model, and neither `module:name` nor a bare word such as a built-in model's name."""
+    module, _, attribute = spec.rpartition(":")
+    if module and all(map(str.isidentifier, attribute.split("."))):
+        return (folder / spec).exists()
+    is_model_folder = any(Path(folder, spec, name).is_file() for name in ("MLmodel", "config.json"))
+    return is_model_folder or any(mark in spec for mark in "./\\")
 
 
 def anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -218,11 +265,11 @@ def anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
             fields[key] = located(fields[key], folder)
     if isinstance(name := fields.get("encoder"), str) and (folder / Path(name).expanduser()).is_dir():
         fields["encoder"] = str(folder / Path(name).expanduser())
-    for key in ("model", "selection", "calibration"):
+    for key in FILE_SETTINGS:
         value = fields.get(key)
         if isinstance(value, str):
             module, _, attribute = value.rpartition(":")
-            if value.endswith(MODEL_SUFFIXES) or module.endswith(".py"):
+            if names_a_file(value, folder) or module.endswith(".py") or key == "weights":
                 fields[key] = str(folder / Path(value).expanduser())
             elif module and (folder / f"{module}.py").exists():
                 fields[key] = f"{folder / module}.py:{attribute}"

@@ -111,6 +111,8 @@ class Cluster:
                 self._watcher.embedding(child.name, log["done"], log["total"])
             if log.get("event") == "training":
                 self._watcher.training(child.name, log["done"], log["total"])
+            if log.get("event") == "tried":
+                self._watcher.announce(f"{child.name}: {log['what']}")
             if key in message and child in children:
                 answers[child] = message[key]
         return [answers[child] for child in children]

@@ -15,7 +15,7 @@ from hmr_common.errors import InputError
 from hmr_common.rows import Array
 
 # Plain attention exports to fewer operators than torch's fused one.
-_LOADING: dict[str, Any] = {"dtype": torch.float32, "attn_implementation": "eager", "use_safetensors": True}
+LOADING: dict[str, Any] = {"dtype": torch.float32, "attn_implementation": "eager", "use_safetensors": True}
 _OWN_CODE = "it needs code of its own, which HMR does not run. Choose an encoder that transformers itself supports"
 
 
@@ -41,7 +41,7 @@ class TextNetwork(torch.nn.Module):
 
         super().__init__()
         self.model: Any = SentenceTransformer(
-            str(folder), device="cpu", trust_remote_code=False, local_files_only=True, model_kwargs=dict(_LOADING)
+            str(folder), device="cpu", trust_remote_code=False, local_files_only=True, model_kwargs=dict(LOADING)
         )
         self.model.max_seq_length = min(self.model.max_seq_length or MOST_TOKENS, MOST_TOKENS)
         self.model.tokenizer.truncation_side = "right"
@@ -74,7 +74,7 @@ class VisionNetwork(torch.nn.Module):
 
         super().__init__()
         self.input_names = [PIXEL_VALUES]
-        self.model: Any = AutoModel.from_pretrained(folder, trust_remote_code=False, local_files_only=True, **_LOADING)
+        self.model: Any = AutoModel.from_pretrained(folder, trust_remote_code=False, local_files_only=True, **LOADING)
         self._processor = image_processor(folder, side)
         self._has_text_side = hasattr(self.model, "get_image_features")
         can_resize = "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters

@@ -51,7 +51,8 @@ def image_recipe(processor: Any, width: int) -> ImageRecipe:
 
 
 def _by_channel(value: Any) -> Any:
-    return (value,) * 3 if isinstance(value, int | float) else tuple(value)
+    values = (value,) if isinstance(value, int | float) else tuple(value)
+    return values * 3 if len(values) == 1 else values
 
 
 def save_tokenizer(library: Any, recipe: TextRecipe, target: Path) -> None:

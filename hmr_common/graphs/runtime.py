@@ -26,6 +26,7 @@ _OUT_OF_MEMORY = (
     "can't allocate",
 )
 _BATCH_PIXELS, _DEVICE_BATCH_PIXELS = 150_000, 2_000_000  # a CPU is quickest while a layer's output fits its cache
+_BATCH_IMAGES = 64  # however small they are, since a user's model may enlarge them
 _WATCHDOG = Watchdog()
 
 
@@ -138,7 +139,8 @@ def refusal_for(error: Exception) -> Refused:
 def batch_size(rows: Rows, device: str = "cpu") -> int:
     if PIXELS in rows.inputs:
         pixels = _BATCH_PIXELS if device == "cpu" else _DEVICE_BATCH_PIXELS
-        return max(1, pixels // int(np.prod(rows.inputs[PIXELS].shape[1:3])))
+        size = max(1, pixels // int(np.prod(rows.inputs[PIXELS].shape[1:3])))
+        return min(size, _BATCH_IMAGES) if device == "cpu" else size
     return 2048
 
 

@@ -127,6 +127,27 @@ class ImageKind(InputKind):
         return Rows({PIXELS: pixels})
 
 
+def default_size(height: int, width: int) -> tuple[int, int]:
+    """Give the size to which such images are shrunk, unless a party or its model asks for another."""
+    shrink = min(1.0, DEFAULT_IMAGE_SIDE / max(height, width))
+    return max(4, round(height * shrink)), max(4, round(width * shrink))
+
+
+def _large_enough(size: tuple[int, int], profiles: Sequence[Profile]) -> tuple[int, int]:
+    """Raise a size until no party's own model loses any detail. Each model's graph then resizes to its own.
+
+    It never goes beyond the parties' images, since to enlarge them and shrink them again would blur them. To shrink
+    them twice blurs them too, so where a model is to get smaller images than the agreed ones, those are made larger.
+    """
+    needs = np.array([(p.model_size[0], p.model_size[-1]) for p in profiles if p.model_size])
+    if not len(needs):
+        return size
+    wanted = np.maximum(size, needs.max(axis=0))
+    largest = np.max([(p.image.height, p.image.width) for p in profiles if p.image], axis=0)
+    height, width = np.minimum(wanted if (needs == wanted).all() else 2 * wanted, largest).tolist()
+    return height, width
+
+
 def _agree_image(profiles: Sequence[Profile]) -> ImageShape:
     shapes = {p.party: p.image for p in profiles if p.image}
     fixed = {p.party: (p.image.height, p.image.width) for p in profiles if p.image and p.image_size_fixed}
@@ -134,8 +155,7 @@ def _agree_image(profiles: Sequence[Profile]) -> ImageShape:
         raise InputError(f"the parties ask for different image sizes: {fixed}; give them one image_size")
     height = median_low(shape.height for shape in shapes.values())
     width = median_low(shape.width for shape in shapes.values())
-    shrink = min(1.0, DEFAULT_IMAGE_SIDE / max(height, width))
-    height, width = next(iter(fixed.values()), (max(4, round(height * shrink)), max(4, round(width * shrink))))
+    height, width = next(iter(fixed.values()), _large_enough(default_size(height, width), profiles))
     channels = max(shape.channels for shape in shapes.values())
     return ImageShape(height=height, width=width, channels=channels, pixel_range=_agree_range(shapes))
 

@@ -1310,6 +1310,7 @@ class Profile(_message.Message):
     COLUMNS_FIELD_NUMBER: _builtins.int
     IMAGE_FIELD_NUMBER: _builtins.int
     IMAGE_SIZE_FIXED_FIELD_NUMBER: _builtins.int
+    MODEL_SIZE_FIELD_NUMBER: _builtins.int
     TEXT_LABELS_FIELD_NUMBER: _builtins.int
     CODED_LABELS_FIELD_NUMBER: _builtins.int
     earlier_schema: _builtins.str
@@ -1341,6 +1342,10 @@ class Profile(_message.Message):
     def columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___ColumnProfile]: ...
     @_builtins.property
     def image(self) -> Global___ImageShape: ...
+    @_builtins.property
+    def model_size(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """the height and width of the images that the party's own model needs"""
+
     def __init__(
         self,
         *,
@@ -1356,12 +1361,13 @@ class Profile(_message.Message):
         columns: _abc.Iterable[Global___ColumnProfile] | None = ...,
         image: Global___ImageShape | None = ...,
         image_size_fixed: _builtins.bool = ...,
+        model_size: _abc.Iterable[_builtins.int] | None = ...,
         text_labels: _builtins.bool = ...,
         coded_labels: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["encoder", b"encoder", "image", b"image"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "classes", b"classes", "coded_labels", b"coded_labels", "columns", b"columns", "earlier_schema", b"earlier_schema", "encoder", b"encoder", "image", b"image", "image_size_fixed", b"image_size_fixed", "label", b"label", "layout", b"layout", "party", b"party", "private", b"private", "rows", b"rows", "text_labels", b"text_labels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "classes", b"classes", "coded_labels", b"coded_labels", "columns", b"columns", "earlier_schema", b"earlier_schema", "encoder", b"encoder", "image", b"image", "image_size_fixed", b"image_size_fixed", "label", b"label", "layout", b"layout", "model_size", b"model_size", "party", b"party", "private", b"private", "rows", b"rows", "text_labels", b"text_labels"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,25 +1,21 @@
 """From a `model` setting to a learner."""
 
 import inspect
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from hmr_common.errors import InputError, listing
-from hmr_common.settings import MODEL_SUFFIXES, PartySettings
-from hmr_party.importers.xgboost_file import load_xgboost
+from hmr_common.settings import PartySettings, names_a_file
+from hmr_party.importers import model_files
+from hmr_party.importers.sorts import is_estimator, is_module, is_onnx
 from hmr_party.learners.base import Learner, Setup
 from hmr_party.learners.catalogue import BUILT_IN, is_network
-from hmr_party.plugins.user_code import load_object, refuse_exported
+from hmr_party.plugins.user_code import blaming, load_object
 
 
-def _is_module(model: Any) -> bool:
-    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
-
-
-def _is_estimator(model: Any) -> bool:
-    return not inspect.isclass(model) and (hasattr(model, "predict_proba") or hasattr(model, "fit"))
+def _is_factory(model: Any) -> bool:
+    return callable(model) and not is_module(model) and not is_estimator(model)
 
 
 def _needs_arguments(factory: Any) -> bool:
@@ -27,27 +23,36 @@ def _needs_arguments(factory: Any) -> bool:
     return any(p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters)
 
 
+def is_own(settings: PartySettings) -> bool:
+    """Whether the party gives a model of its own."""
+    return settings.model is not None and settings.model not in BUILT_IN
+
+
 def load_model(settings: PartySettings, default: str) -> Any:
     """A built-in learner's name, or the user's object."""
     spec = settings.model or default
     if spec in BUILT_IN:
+        if settings.weights:
+            raise InputError('`weights` needs the code that builds their network, as in `model = "networks.py:build"`')
         return spec
-    if spec.endswith(".onnx"):
-        from hmr_party.importers.onnx_file import load_onnx
-
-        return load_onnx(Path(spec))
-    if spec.endswith((".json", ".ubj")):
-        return load_xgboost(Path(spec))
-    if ":" not in spec and not spec.endswith(MODEL_SUFFIXES):
+    if names_a_file(spec) or Path(spec).exists():
+        model = model_files.load(Path(spec))
+    elif ":" in spec:
+        model = load_object(spec)
+    else:
         raise InputError(
-            f"there is no model {spec!r}. Choose from {listing(BUILT_IN, 20)}, or give module:factory or a "
-            f"file ending in {', '.join(MODEL_SUFFIXES)}"
+            f"there is no model {spec!r}. Choose from {listing(BUILT_IN, 20)}, or give module:factory, or the path "
+            "of a model's file or folder"
         )
-    model = load_object(spec)
-    if callable(model) and not _is_module(model) and not _is_estimator(model) and not _needs_arguments(model):
-        model = model()
-    refuse_exported(model)
-    if not (_is_estimator(model) or callable(model)):
+    with blaming(f"cannot load {spec}"):
+        if _is_factory(model) and not _needs_arguments(model):
+            model = model()
+        if settings.weights:
+            from hmr_party.importers.torch_files import with_weights
+
+            model = with_weights(model, Path(settings.weights))
+        model = model_files.adapted(model, spec, settings.trained)
+    if not (is_estimator(model) or is_onnx(model) or callable(model)):
         raise InputError(f"{spec} gives a {type(model).__name__}, which has no predict_proba and is no torch module")
     return model
 
@@ -62,7 +67,7 @@ def known_classes(model: Any, settings: PartySettings) -> list[str]:
 
 def known_categories(model: Any, columns: Sequence[str]) -> dict[str, list[Any]]:
     """The categories that a trained estimator was fitted on, by column key."""
-    if not _is_estimator(model) or _is_module(model):
+    if not is_estimator(model):
         return {}
     from hmr_party.importers import estimator
 
@@ -70,24 +75,24 @@ def known_categories(model: Any, columns: Sequence[str]) -> dict[str, list[Any]]
 
 
 def can_retrain(model: Any) -> bool:
-    return isinstance(model, str) or hasattr(model, "fit") or (callable(model) and not _is_estimator(model))
+    return isinstance(model, str) or hasattr(model, "fit") or is_module(model) or _is_factory(model)
 
 
 def is_costly(model: Any) -> bool:
     """Whether it is, or builds, a network."""
     if isinstance(model, str):
         return is_network(model)
-    return _is_module(model) or (callable(model) and not _is_estimator(model))
+    return is_module(model) or _is_factory(model)
 
 
 def make_learner(model: Any, setup: Setup) -> Learner:
     if isinstance(model, str):
         return BUILT_IN[model](setup)
-    if type(model).__name__ == "ModelProto":
+    if is_onnx(model):
         from hmr_party.importers.onnx_file import OnnxFile
 
         return OnnxFile(setup, model)
-    if _is_estimator(model) and not _is_module(model):
+    if is_estimator(model):
         from hmr_party.importers.estimator import Estimator
 
         return Estimator(setup, model)

@@ -17,7 +17,10 @@ from hmr_common.kinds.base import View
 from hmr_common.model.arrays import softmax
 from hmr_common.names import column_key
 from hmr_common.rows import Array, Labelled, Rows
+from hmr_common.settings import Expects
 from hmr_party.importers import catboost_models, fitted, refitting
+from hmr_party.importers.gaps import emit_guarded, fill_gaps
+from hmr_party.importers.image_input import BYTES, FLAT, ImageInput
 from hmr_party.importers.pipelines import emit_estimator
 from hmr_party.importers.raw import RawColumns, output_targets
 from hmr_party.importers.typed import Dates, TypedColumns
@@ -96,14 +99,25 @@ class Estimator(Learner):
         self.pretrained = is_trained(model) if setup.settings.trained is None else setup.settings.trained
         self.targets: Array | None = None  # None while there is a single class, and nothing to fit
 
+    @property
+    def output_classes(self) -> Array:
+        assert self.targets is not None
+        return self.targets
+
     def _views(self, own: Rows) -> Iterator[View]:
         """The ways to give it rows, the likeliest first. No model records how it takes dates, so it has to be tried."""
         model, setup = self.model, self.setup
         came_fitted = is_trained(model)
         width = fitted.input_width(model) if came_fitted else None
-        picks_columns = setup.settings.inputs or _picks_columns(model)
+        expects = setup.settings.expects
+        if not setup.kind.has_columns:
+            assert setup.schema.image
+            is_flat = not self.pretrained or width is not None
+            yield ImageInput(setup.schema.image, (expects or Expects()).over(FLAT if is_flat else BYTES), is_flat)
+            return
+        picks_columns = setup.settings.inputs or expects or _picks_columns(model)
         if not setup.kind.has_raw_columns or not (self.pretrained or picks_columns):
-            yield setup.network_view(own) if self.pretrained and width is None else setup.flat_view(own)
+            yield setup.flat_view(own)
             return
         names = fitted.column_names(model)
         as_frame = bool(names) or not self.pretrained or width is None
@@ -115,8 +129,9 @@ class Estimator(Learner):
             known = known_categories(model, plain.names) if self.pretrained else {}
             ways: list[Dates] = ["given", "datetime", "days"] if self.pretrained else ["days", "given", "datetime"]
             for dates in ways if any(column.type == "date" for column in setup.schema.columns) else ways[:1]:
-                yield TypedColumns(setup, names, as_frame, known, fitted.wants_category_type(model), dates, words)
-        yield plain
+                typed = TypedColumns(setup, names, as_frame, known, fitted.wants_category_type(model), dates, words)
+                yield typed.expecting(expects)
+        yield plain.expecting(expects)
 
     def train(self, own: Labelled, rng: np.random.Generator) -> None:
         setup, failures = self.setup, []
@@ -129,10 +144,11 @@ class Estimator(Learner):
         for view in self._views(own.rows):
             self.view = view
             try:
-                if self.pretrained:
-                    self.scores(own.rows[:_TRIED_ROWS])
-                else:
+                if not self.pretrained:
                     self._refit(own, rng)
+                if isinstance(view, RawColumns):
+                    fill_gaps(view, setup, own.rows, self.scores)
+                self.scores(own.rows[:_TRIED_ROWS])
                 return
             except Exception as error:
                 if not _refuses_a_type(error):
@@ -189,4 +205,5 @@ class Estimator(Learner):
         if self.targets is None:
             return graph.filled(1, 1.0), None
         probabilities = emit_estimator(graph, self.model, self.view, self.setup)
-        return graph.op("MatMul", probabilities, gather_classes(self.targets, self.setup.reserved)), None
+        scores = graph.op("MatMul", probabilities, gather_classes(self.targets, self.setup.reserved))
+        return emit_guarded(graph, scores, self.setup), None

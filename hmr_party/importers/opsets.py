@@ -1,4 +1,4 @@
-"""Rewriting a user's ONNX model so that it fits the pinned operator set, and takes any number of rows."""
+"""Rewriting a user's ONNX model so that it fits the pinned operator set, and takes any rows in any number."""
 
 from collections.abc import Collection
 
@@ -30,12 +30,16 @@ def _gelu(node: onnx.NodeProto) -> list[onnx.NodeProto]:
     return nodes
 
 
-def without_gelu(model: onnx.ModelProto) -> None:
-    """Gelu came with operator set 20, torch's default, and ONNX cannot convert it down."""
-    nodes = [new for node in model.graph.node for new in (_gelu(node) if node.op_type == "Gelu" else [node])]
+def _replace_nodes(model: onnx.ModelProto, nodes: list[onnx.NodeProto]) -> None:
     rewritten = onnx.GraphProto(node=nodes)
     del model.graph.node[:]
     model.graph.node.extend(rewritten.node)
+
+
+def without_gelu(model: onnx.ModelProto) -> None:
+    """Gelu came with operator set 20, torch's default, and ONNX cannot convert it down."""
+    nodes = [new for node in model.graph.node for new in (_gelu(node) if node.op_type == "Gelu" else [node])]
+    _replace_nodes(model, nodes)
 
 
 def for_any_batch(model: onnx.ModelProto, inputs: Collection[str], batch: int) -> None:
@@ -61,3 +65,24 @@ def for_any_batch(model: onnx.ModelProto, inputs: Collection[str], batch: int) -
     for value in (value for value in (*graph.input, *graph.output) if value.name in from_rows):
         for dimension in value.type.tensor_type.shape.dim[:1]:
             dimension.dim_param = "rows"
+
+
+def for_any_category(model: onnx.ModelProto) -> None:
+    """A new category must not fail a run. A one-hot encoder gives it zeros, and an embedding its nearest entry."""
+    graph, nodes = model.graph, []
+    # Clip takes integers from operator set 12.
+    can_clip = all(opset.version >= 12 for opset in model.opset_import if opset.domain in ("", "ai.onnx"))
+    tables = {tensor.name: tensor.dims for tensor in graph.initializer}
+    for node in graph.node:
+        attributes = {attribute.name: attribute for attribute in node.attribute}
+        if node.op_type == "OneHotEncoder" and "zeros" in attributes:
+            attributes["zeros"].i = 1
+        if can_clip and node.op_type == "Gather" and node.input[0] in tables and node.input[1] not in tables:
+            length, name = tables[node.input[0]][attributes["axis"].i if "axis" in attributes else 0], node.output[0]
+            ends = {f"{name}_least": -length, f"{name}_most": length - 1}
+            graph.initializer.extend(numpy_helper.from_array(np.array(end, np.int64), key) for key, end in ends.items())
+            nodes.append(helper.make_node("Cast", [node.input[1]], [f"{name}_index"], to=onnx.TensorProto.INT64))
+            nodes.append(helper.make_node("Clip", [f"{name}_index", *ends], [f"{name}_within"]))
+            node.input[1] = f"{name}_within"
+        nodes.append(node)
+    _replace_nodes(model, nodes)

@@ -1,16 +1,19 @@
 """Rows as a model that was trained elsewhere expects them: in the party's own units, under its own column names."""
 
+import copy
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+from onnx import TensorProto
 
 from hmr_common.data.tables.conversion import Conversion
 from hmr_common.errors import InputError, listing
 from hmr_common.graphs.building import ML, Graph
 from hmr_common.names import column_key
 from hmr_common.rows import NUMBERS, TEXTS, Array, Rows
+from hmr_common.settings import Expects
 from hmr_party.learners.base import CannotExport, Given, Setup
 
 _FLAGS = {
@@ -24,10 +27,23 @@ def _in_order(inputs: Sequence[str], names: Sequence[str]) -> list[str]:
     return list(names if same or not inputs else inputs)
 
 
+def gaps_in(cells: Array) -> Array:
+    return np.asarray(cells == "" if cells.dtype == object else np.isnan(cells))
+
+
+def _emit_filled(graph: Graph, cells: str, fill: Any) -> str:
+    if not isinstance(fill, str):
+        return graph.op("Where", graph.op("IsNaN", cells), fill, cells)
+    is_gap = graph.op("LabelEncoder", cells, domain=ML, keys_strings=[""], values_int64s=[1], default_int64=0)
+    return graph.op("Where", graph.op("Cast", is_gap, to=TensorProto.BOOL), np.array([fill], object), cells)
+
+
 class RawColumns:
     factors: Mapping[str, float] = {}  # from `scale`, to be undone
     offsets: Mapping[str, float] = {}  # from the schema, likewise
     flags: Collection[str] = ()  # columns of true and false that the model takes as 1 and 0
+    fills: Mapping[str, Any] = {}  # the cell that takes a gap's place, where the model takes none
+    scaling: Mapping[str, tuple[float, float]] = {}  # the mean and spread from `expects`
 
     def __init__(self, setup: Setup, names: Sequence[str] = (), as_frame: bool = False) -> None:
         schema = setup.schema
@@ -54,6 +70,25 @@ class RawColumns:
         self.numeric = max(places) < count
         self.as_frame = as_frame or not self.numeric
 
+    @property
+    def numbers(self) -> list[str]:
+        return [name for name, (kind, _) in self.places.items() if kind == NUMBERS]
+
+    def expecting(self, expects: Expects | None) -> Self:
+        """Give a copy that standardises its numbers as `expects` says."""
+        view, names = copy.copy(self), self.numbers
+        view.scaling = {}
+        if not expects or not (expects.mean or expects.std):
+            return view
+        if not {len(expects.mean), len(expects.std)} <= {0, 1, len(names)}:
+            raise InputError(
+                f"in `expects`, `mean` and `std` need an entry for each of the model's {len(names)} columns of "
+                f"numbers, in this order: {listing(names)}"
+            )
+        means, spreads = np.full(len(names), expects.mean or 0.0), np.full(len(names), expects.std or 1.0)
+        view.scaling = dict(zip(names, zip(means.tolist(), spreads.tolist(), strict=True), strict=True))
+        return view
+
     def read_flags(self, own: Rows, names: Collection[str]) -> None:
         """Among these columns, which the model takes as numbers, read those of true and false as 1 and 0."""
         texts = {name: own.inputs[TEXTS][:, place] for name, (kind, place) in self.places.items() if kind == TEXTS}
@@ -66,10 +101,14 @@ class RawColumns:
         columns = {}
         for name, (kind, place) in self.places.items():
             cells = rows.inputs[kind][:, place]
+            if name in self.fills:
+                cells = np.where(gaps_in(cells), self.fills[name], cells)
             if kind == NUMBERS:
                 # By way of its shortest decimal, so that 0.1 comes back as 0.1 and not as 0.10000000149.
                 cells = pa.array(cells).cast(pa.string()).cast(pa.float64()).to_numpy()
                 cells = (cells + self.offsets.get(name, 0.0)) / self.factors.get(name, 1.0)
+                mean, spread = self.scaling.get(name, (0.0, 1.0))
+                cells = (cells - mean) / spread
             columns[name] = np.array([_FLAGS.get(cell, np.nan) for cell in cells]) if name in self.flags else cells
         return columns
 
@@ -109,17 +148,20 @@ class RawColumns:
     def emit(self, graph: Graph) -> str:
         if not self.numeric:
             raise CannotExport("it reads text columns as one matrix")
-        if self.flags or self.factors or self.offsets:
+        if self.flags or self.factors or self.offsets or self.fills or self.scaling:
             return graph.op("Concat", *self.emit_each(graph), axis=1)
         return graph.columns(NUMBERS, [place for _, place in self.places.values()])
 
     def emit_each(self, graph: Graph) -> list[str]:
         columns = {name: graph.columns(kind, [place]) for name, (kind, place) in self.places.items()}
+        columns |= {name: _emit_filled(graph, columns[name], fill) for name, fill in self.fills.items()}
         table: dict[str, Any] = {"keys_strings": list(_FLAGS), "values_floats": list(_FLAGS.values())}
         for name in self.flags:
             columns[name] = graph.op("LabelEncoder", columns[name], domain=ML, default_float=np.nan, **table)
         columns |= {name: graph.op("Add", columns[name], float(offset)) for name, offset in self.offsets.items()}
         columns |= {name: graph.op("Div", columns[name], factor) for name, factor in self.factors.items()}
+        for name, (mean, spread) in self.scaling.items():
+            columns[name] = graph.op("Div", graph.op("Sub", columns[name], mean), spread)
         return list(columns.values())
 
 

@@ -1,10 +1,13 @@
 """Trying a user's model on its party's rows, before it is published."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from hmr_common.errors import listing
+from hmr_common import logs
+from hmr_common.errors import InputError, Refused, listing
 from hmr_common.graphs.runtime import LocalRuntime
-from hmr_common.rows import Labelled
+from hmr_common.rows import NUMBERS, TEXTS, Labelled, Rows
 from hmr_party.importers.raw import RawColumns
 from hmr_party.learners.base import Learner
 from hmr_party.models.export import ROUNDED_SHARE, Base, share_differing, spread_over
@@ -12,7 +15,49 @@ from hmr_party.models.export import ROUNDED_SHARE, Base, share_differing, spread
 _COMPARED_ROWS = 5000
 
 
-def reading_notes(learner: Learner, base: Base) -> list[str]:
+@dataclass(frozen=True)
+class Trial:
+    outcome: str  # in one sentence
+    notes: list[str]
+
+
+def try_model(learner: Learner, own: Labelled, base: Base) -> Trial:
+    """Stop the run unless the model works as it was given, and its base can score any row."""
+    outcome, notes = f"{learner.name} trains and exports", list(learner.notes)
+    if not learner.supplied:
+        return Trial(outcome, notes)
+    if learner.pretrained:
+        from hmr_party.importers.fitness import check_fitness  # SciPy's statistics are slow to import
+
+        outcome, doubts = check_fitness(learner, own)
+        notes += doubts
+        logs.event("tried", what=outcome)
+    if isinstance(learner.view, RawColumns):
+        _check_odd_rows(learner, own.rows[:1], base)
+        notes += _reading_notes(learner, base)
+        if learner.view.fills and base.fields["agreement"] is None:
+            notes.append(
+                f"{learner.name} takes no gaps in {listing(learner.view.fills)}, so any gap there is filled with this "
+                "party's rounded mean or commonest category. To fill them another way, put an imputer in the model"
+            )
+    return Trial(outcome, notes)
+
+
+def _check_odd_rows(learner: Learner, row: Rows, base: Base) -> None:
+    """A row that the reader accepts must never fail a file, or keep a server from starting."""
+    largest = np.finfo(np.float32).max
+    odd = {NUMBERS: [np.nan, largest, -largest, -1.5], TEXTS: ["", "\0new", "", "\0new"]}
+    rows = Rows({kind: np.array(odd[kind], x.dtype)[:, None].repeat(x.shape[1], 1) for kind, x in row.inputs.items()})
+    try:
+        LocalRuntime().run("", {"": base.content}, rows)
+    except Refused:
+        raise InputError(
+            f"{learner.name} fails on a row with a gap, a new category or a very large number, which the other "
+            'parties may have. Make it accept those, or set `publish = "stand-in"`'
+        ) from None
+
+
+def _reading_notes(learner: Learner, base: Base) -> list[str]:
     """Whether the published model says of HMR's rows what the user's model says of the user's own frame."""
     given, view = learner.setup.given, learner.view
     if given is None or not isinstance(view, RawColumns):
@@ -32,17 +77,3 @@ def reading_notes(learner: Learner, base: Base) -> list[str]:
         else "HMR keeps about seven digits of a number, and the model depends on more. Round them and fit it again"
     )
     return [f"{learner.name} scores {share:.1%} of its rows differently here than on your own table. {cause}"]
-
-
-def order_notes(learner: Learner, own: Labelled) -> list[str]:
-    """Whether a model that came trained does clearly worse than guessing, as when its outputs have the wrong labels."""
-    if not learner.pretrained:
-        return []
-    sample, chance = own[spread_over(len(own), _COMPARED_ROWS)], 1 / learner.setup.reserved
-    right = float(np.mean(learner.scores(sample.rows).argmax(axis=1) == sample.y))
-    if right >= chance - 2 * np.sqrt(chance * (1 - chance) / len(sample)):  # two standard errors of a guesser's share
-        return []
-    return [
-        f"{learner.name} is right on only {right:.0%} of this party's rows, which is worse than guessing. "
-        "Check that `classes` lists the labels in the order of the model's outputs, and `inputs` its columns"
-    ]

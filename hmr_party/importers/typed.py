@@ -7,13 +7,14 @@ categories that the model stores, and the party's own frame, row by row beside H
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
 from hmr_common.names import column_key, label_key, label_number, label_spelling
 from hmr_common.rows import NUMBERS, Array, Rows
+from hmr_common.settings import Expects
 from hmr_party.importers.raw import RawColumns
 from hmr_party.learners.base import Given, Setup
 
@@ -150,6 +151,13 @@ class TypedColumns(RawColumns):
                 self._compared.append(name)
         self.as_frame = as_frame or any(form.dtype.kind not in "biuf" for form in self.forms.values())
 
+    def expecting(self, expects: Expects | None) -> Self:
+        """A standardised column is one of floats, whatever type its owner has it in."""
+        view = super().expecting(expects)
+        view.forms = self.forms | dict.fromkeys(view.scaling, Form(np.dtype(float)))
+        view._compared = [name for name in self._compared if name not in view.scaling]
+        return view
+
     def _frame(self, rows: Rows) -> Any:
         columns = {name: self.forms[name](cells) for name, cells in self.exact(rows).items()}
         return self._with_words(pd.DataFrame(columns))
@@ -171,6 +179,8 @@ class TypedColumns(RawColumns):
                 theirs = pd.Categorical.from_codes(form.dtype.categories.get_indexer(theirs), dtype=form.dtype)
             elif form.dtype == object:  # Parquet does not say whether a gap was None or NaN
                 theirs = theirs.astype(object).where(theirs.notna(), None if form.gap is None else np.nan)
+            if name in self.fills:
+                theirs = ours[name].mask(~pd.isna(theirs), pd.Series(theirs).astype(ours[name].dtype, errors="ignore"))
             ours[name] = theirs
         return self._with_words(ours) if self.as_frame else ours.to_numpy(float)
 

@@ -1,7 +1,7 @@
 """What every learner is given, and what it must do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,10 +40,12 @@ class Setup:
     given: Given | None = None  # for a user's model of a table
     cases: Array | None = None  # a number for each own row, which its copies and its group share
     joint_axes: int = 0  # of a network's features, that it offers to a joint model
+    originals: Callable[[Array], Rows] | None = None  # reads some own images again, at their own size
 
     def __getstate__(self) -> dict[str, Any]:
         """A checkpoint is given the party's setup again when it is loaded, so it need not hold rows."""
-        return vars(self) | {"shareable": None, "held_back_texts": frozenset(), "given": None, "cases": None}
+        rows = dict.fromkeys(("shareable", "given", "cases", "originals"))
+        return vars(self) | rows | {"held_back_texts": frozenset()}
 
     def shareable_among(self, own: Rows) -> Rows:
         return own if self.shareable is None else self.shareable
@@ -126,6 +128,7 @@ class Learner(ABC):
     online = False
     costly = False  # to calibrate
     emphasis: Array | int = 0  # what free repairs have added to the own rows' weights
+    notes: Sequence[str] = ()  # for its owner, on how it was taken
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -148,6 +151,11 @@ class Learner(ABC):
     def changes_only_weights(self) -> bool:
         """Whether calibrating it is gradient descent and nothing else, so that no row can be copied into it."""
         return False
+
+    @property
+    def output_classes(self) -> Array:
+        """The own class that each of the model's outputs stands for."""
+        return np.arange(self.setup.reserved)
 
     def rows_to_calibrate_on(self, rows: int) -> int:
         """How many of that many own rows it wants beside the examples."""

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import onnx
 import torch
 from torch import nn
 
@@ -28,6 +29,7 @@ _SHAPE_OPTIONS: dict[str, dict[str, Any]] = {
 class Network(Learner):
     costly = True
     model: Classifier
+    _cpu_batch = 256
 
     def __init__(self, setup: Setup, name: str) -> None:
         super().__init__(setup)
@@ -80,6 +82,10 @@ class Network(Learner):
     def changes_only_weights(self) -> bool:
         return has_only_torch_layers(self.model)
 
+    @property
+    def output_classes(self) -> Array:
+        return self._targets
+
     def rows_to_calibrate_on(self, rows: int) -> int:
         return rows if self.setup.kind.has_columns else self._recipe(rows).rows_to_calibrate_on(rows)
 
@@ -107,7 +113,7 @@ class Network(Learner):
         exported = self._exported().to(device)
         try:
             with torch.no_grad():
-                batches = rows.batches(256 if device == "cpu" else batch_size(rows, device))
+                batches = rows.batches(self._cpu_batch if device == "cpu" else batch_size(rows, device))
                 return np.concatenate([exported(as_input(self.view(b), device))[output].cpu().numpy() for b in batches])
         finally:
             exported.cpu()
@@ -121,7 +127,10 @@ class Network(Learner):
     def features(self, rows: Rows) -> Array:
         return self._apply(rows, 1)
 
+    def _as_onnx(self, example: torch.Tensor) -> onnx.ModelProto:
+        return export(self._exported(), example)
+
     def emit(self, graph: Graph) -> tuple[str, str]:
         example = as_input(self.view(self.setup.kind.probe(2))).contiguous()
-        outputs = graph.include(export(self._exported(), example), {"x": self.view.emit(graph)})
+        outputs = graph.include(self._as_onnx(example), {"x": self.view.emit(graph)})
         return graph.op("MatMul", outputs["p"], self._gather()), outputs["f"]

@@ -9,7 +9,7 @@ from onnx import numpy_helper
 
 from hmr_common.graphs.inspection import graphs, tensors, texts_compared
 from hmr_common.graphs.runtime import open_session
-from hmr_common.rows import TEXTS, Array, Rows
+from hmr_common.rows import PIXELS, TEXTS, Array, Rows
 from hmr_common.schema import Schema
 
 _TOLERANCE = 1e-5
@@ -92,7 +92,7 @@ def inner_forms(model: onnx.ModelProto, rows: Rows) -> Iterator[Array]:
     )
     session = open_session(opened.SerializeToString())
     picked = np.unique(np.r_[np.linspace(0, len(rows) - 1, _ROWS_THROUGH_GRAPH), len(rows) - 1].astype(int))
-    for batch in rows[picked].batches(64):
+    for batch in rows[picked].batches(8 if PIXELS in rows.inputs else 64):  # every layer's output is kept
         for form in session.run(None, batch.inputs):
             if isinstance(form, np.ndarray) and form.dtype.kind == "f" and form.ndim == 2 and len(form) == len(batch):
                 # What is the same for every row is the model's own constant, not a row.

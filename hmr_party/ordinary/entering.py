@@ -1,5 +1,6 @@
 """How a party enters an ordinary run once there is a schema, and what it must not change afterwards."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ from hmr_common.errors import InputError
 from hmr_common.model.parts import Published
 from hmr_common.schema import Schema
 from hmr_common.settings import changes, holds
-from hmr_party.learners.base import Setup
 from hmr_party.methods import method_of
 from hmr_party.models.peer_models import PeerModels
 from hmr_party.ordinary.inheritance import Inheritance
@@ -114,16 +114,7 @@ def _fill_in(context: Context, data: OwnData, schema: Schema, local: LocalData) 
     store = context.store
     permissions = Permissions(data.settings, schema, local, context.log, store.runs, record, data.declines)
     usable, rows = np.sort(permissions.for_statistics), local.training.rows
-    context.setup = Setup(
-        schema,
-        local.classes,
-        data.settings,
-        data.dataset.layout,
-        local.held_back_texts,
-        shareable=rows if len(usable) == len(rows) else rows[usable],
-        given=data.given(local),
-        cases=np.unique(local.together, return_inverse=True)[1],
-    )
+    context.setup = replace(data.setup(schema, local), shareable=rows if len(usable) == len(rows) else rows[usable])
     context.local, context.permissions, context.drafts = local, permissions, Drafts(context.parts)
     context.own = Published.at(store.manifest, context.parts) if store.manifest else None
     context.model = _model(data, context)

@@ -1,10 +1,14 @@
 """A party's rows and model, as an ordinary run reads them."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from hmr_common import limits
 from hmr_common.data.dataset import Dataset
+from hmr_common.data.images.image_set import Images
 from hmr_common.errors import InputError
 from hmr_common.kinds.catalogue import kind_in
 from hmr_common.kinds.reading import open_dataset
@@ -13,10 +17,13 @@ from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.records import digest
 from hmr_common.rows import Array, Rows
 from hmr_common.schema import Profile, Schema
+from hmr_common.settings import Expects
 from hmr_common.storage import files
 from hmr_common.storage.database import Database
 from hmr_party.importers import catalogue
-from hmr_party.learners.base import Given
+from hmr_party.importers.declared import settled_input
+from hmr_party.importers.image_input import resized_shape
+from hmr_party.learners.base import Given, Setup
 from hmr_party.plugins.user_code import load_object
 from hmr_party.policy.declines import Declines
 from hmr_party.rows.holdout import FOLDS
@@ -31,6 +38,8 @@ class OwnData(Prepared):
     @cached_property
     def dataset(self) -> Dataset:
         dataset = open_dataset(self.settings, self._notes)
+        if isinstance(dataset, Images):
+            dataset.is_for_own_model = catalogue.is_own(self.settings)
         if self._folder:
             dataset.keep_in(self._folder)
         return dataset
@@ -42,6 +51,26 @@ class OwnData(Prepared):
     @cached_property
     def model(self) -> Any:
         return catalogue.load_model(self.settings, kind_in(self._as_read).default_model)
+
+    @cached_property
+    def _expects(self) -> Expects | None:
+        """The input of the party's own model, as far as that is known before there is a schema."""
+        stated, profile = self.settings.expects, self._as_read
+        kind = kind_in(profile)
+        if stated and (isinstance(self.model, str) or (kind.has_columns and not kind.has_raw_columns)):
+            raise InputError("`expects` describes your own model of images or of a table, and this party gives none")
+        if stated and kind.has_columns and stated != Expects(mean=stated.mean, std=stated.std):
+            raise InputError("for a table, `expects` takes only `mean` and `std`")
+        if kind.has_columns or isinstance(self.model, str):
+            return stated
+        assert profile.image
+        return settled_input(self.model, self.settings, profile.image)
+
+    def _model_size(self) -> tuple[int, ...]:
+        expects, image = self._expects, self._as_read.image
+        if not (expects and expects.size and image):
+            return ()
+        return tuple(min(side, limits.IMAGE_SIDE) for side in resized_shape(image, expects))
 
     def keep_in(self, folder: Path) -> None:
         self._folder = folder
@@ -79,9 +108,27 @@ class OwnData(Prepared):
         return profile.but(
             classes=(*profile.classes, *dict.fromkeys(extra)),
             aliases=aliases,
+            model_size=self._model_size(),
         )
 
-    def given(self, local: LocalData) -> Given | None:
+    def setup(self, schema: Schema, local: LocalData) -> Setup:
+        """Give what the party's learner needs, before the policy has a say."""
+        return Setup(
+            schema,
+            local.classes,
+            self.settings.but(expects=self._expects),
+            self.dataset.layout,
+            local.held_back_texts,
+            given=self._given(local),
+            cases=np.unique(local.together, return_inverse=True)[1],
+            originals=partial(self._originals, schema, local) if schema.has_plain_images else None,
+        )
+
+    def _originals(self, schema: Schema, local: LocalData, places: Array) -> Rows:
+        assert isinstance(self.dataset, Images) and schema.image
+        return self.dataset.unshrunk(local.sources[places], schema.image)
+
+    def _given(self, local: LocalData) -> Given | None:
         """The training rows as the owner has them, if the party brings its own model to a table."""
         if isinstance(self.model, str) or not kind_in(self.profile).has_raw_columns:
             return None

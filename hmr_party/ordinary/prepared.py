@@ -1,6 +1,7 @@
 """What a party does with its data for an ordinary run: try its model on it, agree on a schema, and resume."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,8 +14,7 @@ from hmr_common.protocol.messages import Report, Task
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.schema import Profile, Schema
 from hmr_party.importers.catalogue import make_learner
-from hmr_party.importers.trial import order_notes, reading_notes
-from hmr_party.learners.base import Setup
+from hmr_party.importers.trial import try_model
 from hmr_party.models.export import export_base
 from hmr_party.ordinary.entering import Changed, enter
 from hmr_party.ordinary.own_data import OwnData
@@ -96,17 +96,11 @@ def _trial(prepared: OwnData) -> str:
     rng = np.random.default_rng(0)
     local = LocalData.of(prepared.dataset, schema, profile, RunSettings(holdout=0), prepared.settings.policy)
     picked = np.union1d(np.unique(local.own.y, return_index=True)[1], rng.permutation(len(local.own))[:_TRIAL_ROWS])
-    own, given = local.own[picked], prepared.given(local)
-    setup = Setup(schema, local.classes, prepared.settings, prepared.dataset.layout, given=given and given[picked])
+    own, setup = local.own[picked], prepared.setup(schema, local)
     with blaming("the model failed on a sample of the rows"):
-        learner = make_learner(prepared.model, setup)
+        learner = make_learner(prepared.model, replace(setup, given=setup.given and setup.given[picked], cases=None))
         learner.train(own, rng)
         base = export_base(learner, own, own.rows, False, rng)
-        return ". ".join(
-            [
-                f"{learner.name} trains and exports",
-                *order_notes(learner, own),
-                *reading_notes(learner, base),
-                *base.notes,
-            ]
-        )
+        learner.setup = setup
+        trial = try_model(learner, local.own, base)
+    return ". ".join([trial.outcome, *trial.notes, *base.notes])

@@ -15,7 +15,7 @@ from hmr_common.records import digest
 from hmr_common.rows import Array, Rows
 from hmr_common.scales import Scales
 from hmr_party.importers.raw import RawColumns
-from hmr_party.importers.trial import order_notes, reading_notes
+from hmr_party.importers.trial import try_model
 from hmr_party.learners.base import Learner
 from hmr_party.models.export import Base, export_base
 from hmr_party.plugins.user_code import blaming
@@ -52,7 +52,7 @@ def first_base(context: Context, learner: Learner, embed: bool, everything: Rows
     local = context.local
     with blaming("scoring with the model failed"):
         base = export_base(learner, local.own, everything or local.training.rows, embed, context.training_rng("export"))
-        notes = [*order_notes(learner, local.own), *reading_notes(learner, base), *base.notes]
+        notes = [*try_model(learner, local.own, base).notes, *base.notes]
     kept_home = int((~context.may_leave).sum())
     if kept_home and isinstance(learner.view, RawColumns) and base.fields["agreement"] is None:
         notes.append(

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from hmr_common.errors import HmrError, InputError
-from hmr_common.settings import MODEL_SUFFIXES
+from hmr_common.settings import names_a_file
 
 # For each folder of users' code, its modules that are set aside while another folder's have their names.
 _set_aside: dict[Path, dict[str, ModuleType]] = {}
@@ -25,15 +25,6 @@ def blaming(what: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise InputError(f"{what}: {type(error).__name__}: {error}") from error
-
-
-def refuse_exported(model: Any) -> None:
-    """What `torch.export` gives is tied to the shapes and the mode that it was exported in."""
-    if type(model).__name__ == "ExportedProgram" or hasattr(model, "range_constraints"):
-        raise InputError(
-            "a model from torch.export cannot be given as it is. Give the module that it was exported from, or "
-            'save it with `torch.onnx.export(program).save("model.onnx")` and give that file, with `classes`'
-        )
 
 
 def _folder_of(name: str) -> Path | None:
@@ -56,7 +47,7 @@ def _set_rivals_aside(folder: Path, wanted: str) -> None:
 
 def use_folder_of(spec: str | None) -> None:
     """Let imports and pickles mean the modules beside this file. Parties in one process may each have a `model.py`."""
-    is_pickle = bool(spec and spec.endswith(MODEL_SUFFIXES))
+    is_pickle = bool(spec and names_a_file(spec))
     file = Path(spec if spec and is_pickle else (spec or "").rpartition(":")[0])
     if not (is_pickle or file.suffix == ".py") or not file.is_file():
         return
@@ -77,7 +68,7 @@ def load_object(spec: str) -> Any:
         if str(Path.cwd()) not in sys.path:
             sys.path.append(str(Path.cwd()))
         use_folder_of(spec)
-        if spec.endswith(MODEL_SUFFIXES):
+        if names_a_file(spec):
             import joblib
 
             return joblib.load(spec)

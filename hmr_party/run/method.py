@@ -11,7 +11,7 @@ from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.protocol.tasks import TaskKind
 from hmr_common.records import digest
 from hmr_common.schema import Profile
-from hmr_common.settings import MODEL_SUFFIXES, PartySettings
+from hmr_common.settings import FILE_SETTINGS, PartySettings, names_a_file
 from hmr_common.storage import files
 from hmr_common.storage.database import Database
 from hmr_party.masked_sums.rounds import Work
@@ -21,6 +21,14 @@ from hmr_party.state.shared import Shared
 
 Handler = Callable[[Task], Report]
 _MAY_CHANGE = {"data", "query", "key", "encoder", "device", "threads", "policy"}
+
+
+def _digest_of(path: Path) -> str:
+    """Of a file, or of a folder's files other than the caches that libraries leave there."""
+    if not path.is_dir():
+        return digest(files.read(path))
+    inside = sorted(each for each in path.iterdir() if not each.name.startswith((".", "__pycache__")))
+    return digest("".join(map(_digest_of, inside)).encode())
 
 
 class Method(ABC):
@@ -128,7 +136,7 @@ class Prepared(ABC):
     def fixed_settings(self) -> dict[str, Any]:
         """What must not change within a run. The policy may, and so may the way to the same rows."""
         fixed = self.settings.model_dump(mode="json", exclude=_MAY_CHANGE)
-        for key in ("model", "selection", "calibration"):
-            if (spec := fixed[key]) and spec.endswith(MODEL_SUFFIXES):
-                fixed[key] = f"a file with digest {digest(files.read(Path(spec)))[:12]}"
+        for key in FILE_SETTINGS:
+            if (spec := fixed[key]) and names_a_file(spec):
+                fixed[key] = f"a file with digest {_digest_of(Path(spec))[:12]}"
         return fixed

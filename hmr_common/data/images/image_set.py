@@ -96,6 +96,8 @@ def _batches(
 
 
 class Images(Dataset):
+    is_for_own_model = False  # which has a say in the size
+
     def __init__(self, settings: PartySettings, notes: list[str]) -> None:
         path = settings.data
         self._settings, self._notes = settings, notes
@@ -130,9 +132,10 @@ class Images(Dataset):
         heights, widths, colours = zip(*shapes, strict=True)
         natural = median_low(heights), median_low(widths)
         shrink = min(1.0, limits.IMAGE_SIDE / max(natural))
-        height, width = settings.image_size or (max(4, round(side * shrink)) for side in natural)
+        self._size = [max(4, round(side * shrink)) for side in natural]
+        height, width = settings.image_size or self._size
         self._are_photographs = min(natural) >= _PHOTO_SIDE and any(colours)
-        if self._are_photographs and not (settings.encoder or settings.image_size):
+        if self._are_photographs and not (settings.encoder or settings.image_size or self.is_for_own_model):
             self._notes.append(
                 f"{settings.data}: the images are shrunk from about {natural[1]}x{natural[0]} pixels to at most 32 "
                 "a side. For photographs, a pretrained encoder does far better: try --encoder facebook/dinov2-small"
@@ -157,6 +160,13 @@ class Images(Dataset):
         if not self._are_photographs:
             note_lost_detail(x, schema.image, self._settings, self._notes)
         return Rows.join(list(_batches(x, Fitting(schema.image, self._settings.data), self._notes)))
+
+    def unshrunk(self, sources: NDArray[Any], shape: ImageShape) -> Rows:
+        """Read those images again, in the agreed colours and at the size that most of them have."""
+        place_of = {source: place for place, source in enumerate(self.sources.tolist())}
+        fitting = Fitting(shape.but(height=self._size[0], width=self._size[1]), self._settings.data)
+        pictures = (self._pictures[place_of[source]] for source in sources.tolist())
+        return Rows({PIXELS: np.stack([fitting.resized(fitting.of_one(picture)) for picture in pictures])})
 
     def embedded(self, schema: Schema, embedding: Embedding) -> tuple[Rows, NDArray[Any]]:
         """The images' vectors, and a hash of each image."""

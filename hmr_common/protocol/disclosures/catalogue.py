@@ -96,7 +96,7 @@ DISCLOSURES = (
         PARTIES,
         fields={
             "Profile": "party rows classes label layout aliases columns image image_size_fixed text_labels "
-            "coded_labels encoder earlier_schema",
+            "coded_labels encoder earlier_schema model_size",
             "EncoderSpec": "name digest takes width side revision",
             "ColumnProfile": "name type constant missing bounds scarce vouched unit declared codes words odd_spaces "
             "notation recode booleans percent",
