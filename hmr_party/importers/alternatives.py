@@ -74,18 +74,24 @@ def _other_values(view: ImageInput, sample: Rows | None) -> Iterator[Expects]:
         yield Expects(range=(0, 1), mean=_rounded(mean), std=_rounded(std.clip(1e-3)))
 
 
-def _other_images(learner: Learner, view: ImageInput, own: Rows) -> Iterator[OtherInput]:
-    """A size that the model does not take fails when it is tried."""
-    setup, now = learner.setup, view.expects
-    as_read = setup.originals or own.__getitem__
-    height, width, channels = as_read(np.zeros(1, int)).inputs[PIXELS].shape[1:]
-    original = ImageShape(height=height, width=width, channels=channels)
+def _other_normalisations(learner: Learner, view: ImageInput, own: Rows) -> Iterator[OtherInput]:
+    now = view.expects
     values = [each.over(now.but(mean=(), std=())) for each in _other_values(view, _rows_for_statistics(learner, own))]
     if view.channels == 3:
         values.append(now.but(layout="first" if now.layout == "last" else "last"))
     for expects in values:
         if expects != now:
-            yield OtherInput(_as_setting(expects), _scores_through(learner, view.expecting(expects), own.__getitem__))
+            remedy = _as_setting(expects)
+            remedy += ", or the values that it was trained with" if expects.mean else ""
+            yield OtherInput(remedy, _scores_through(learner, view.expecting(expects), own.__getitem__))
+
+
+def _other_sizes(learner: Learner, view: ImageInput, own: Rows) -> Iterator[OtherInput]:
+    """The images are read again for these. A size that the model does not take fails when it is tried."""
+    setup, now = learner.setup, view.expects
+    as_read = setup.originals or own.__getitem__
+    height, width, channels = as_read(np.zeros(1, int)).inputs[PIXELS].shape[1:]
+    original = ImageShape(height=height, width=width, channels=channels)
     usual = [(side, side) for side in _USUAL_SIDES if side <= 4 * max(height, width)]
     for size in dict.fromkeys([view.size, (height, width), default_size(height, width), *usual]):
         expects = now if size == view.size else now.but(size=size, resize=None)
@@ -98,6 +104,15 @@ def _other_images(learner: Learner, view: ImageInput, own: Rows) -> Iterator[Oth
             yield OtherInput(" and ".join(remedies), scores)
 
 
+def _scaler(starts: Array, spreads: Array) -> Expects:
+    """From masked arrays. An empty or constant column is not divided."""
+    spreads = np.ma.filled(spreads, 0)
+    spreads = np.where(spreads > 0, spreads, 1)
+    places = 2 - np.floor(np.log10(spreads)).astype(int)  # a start is kept to a hundredth of its spread
+    starts = np.ma.filled(starts, 0)
+    return Expects(mean=tuple(map(round, starts.tolist(), places.tolist())), std=_rounded(spreads))
+
+
 def _other_scalings(learner: Learner, view: RawColumns, own: Rows) -> Iterator[OtherInput]:
     plain, sample = view.expecting(Expects()), _rows_for_statistics(learner, own)
     if view.scaling:
@@ -106,21 +121,19 @@ def _other_scalings(learner: Learner, view: RawColumns, own: Rows) -> Iterator[O
         return
     columns = plain.exact(sample)
     x = np.ma.masked_invalid(np.column_stack([columns[name] for name in view.numbers]))
-    scalers = {"StandardScaler": (x.mean(axis=0), x.std(axis=0)), "MinMaxScaler": (x.min(axis=0), x.ptp(axis=0))}
-    for scaler, (start, spread) in scalers.items():
-        spread = np.ma.filled(spread, 0)
-        expects = Expects(mean=_rounded(np.ma.filled(start, 0)), std=_rounded(np.where(spread > 0, spread, 1)))
-        remedy = f"a {scaler} before it. Put the one that it was trained with in a pipeline with it, or "
-        # A least or greatest value is one row's cell, so it is never offered for publishing.
-        is_private = scaler == "MinMaxScaler"
-        remedy += "give its minima as `mean` and its ranges as `std` under `expects`" if is_private else "set "
-        remedy += "" if is_private else _as_setting(expects)
-        yield OtherInput(remedy, _scores_through(learner, view.expecting(expects), own.__getitem__))
+    standard = _scaler(x.mean(axis=0), x.std(axis=0))
+    remedy = f"a StandardScaler. Put the one that it was trained with in a pipeline, or set {_as_setting(standard)}"
+    yield OtherInput(remedy, _scores_through(learner, view.expecting(standard), own.__getitem__))
+    # A least or greatest value is one row's cell, so it is not offered for publishing.
+    remedy = "a MinMaxScaler. Put the one that it was trained with in a pipeline"
+    within_0_and_1 = view.expecting(_scaler(x.min(axis=0), x.ptp(axis=0)))
+    yield OtherInput(remedy, _scores_through(learner, within_0_and_1, own.__getitem__))
 
 
 def other_inputs(learner: Learner, own: Rows) -> list[OtherInput]:
+    """Give the likeliest first."""
     if isinstance(learner.view, ImageInput):
-        return list(_other_images(learner, learner.view, own))
+        return [*_other_sizes(learner, learner.view, own), *_other_normalisations(learner, learner.view, own)]
     return list(_other_scalings(learner, learner.view, own)) if isinstance(learner.view, RawColumns) else []
 
 

@@ -8,14 +8,14 @@ from typing import Any
 from hmr_common.errors import InputError, listing
 from hmr_common.settings import PartySettings, names_a_file
 from hmr_party.importers import model_files
-from hmr_party.importers.sorts import is_estimator, is_module, is_onnx
+from hmr_party.importers.sorts import is_estimator, is_exported, is_module, is_onnx
 from hmr_party.learners.base import Learner, Setup
 from hmr_party.learners.catalogue import BUILT_IN, is_network
 from hmr_party.plugins.user_code import blaming, load_object
 
 
 def _is_factory(model: Any) -> bool:
-    return callable(model) and not is_module(model) and not is_estimator(model)
+    return callable(model) and not is_module(model) and not is_estimator(model) and not is_exported(model)
 
 
 def _needs_arguments(factory: Any) -> bool:

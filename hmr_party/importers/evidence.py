@@ -13,7 +13,7 @@ from hmr_common.rows import Array
 
 _DOUBT = 1e-3  # the chance that luck alone gives a finding, over all that is tried
 _USEFUL = 0.2  # of the way from guessing to no error: an AUC of 0.6
-_GOOD_AUC = 0.8
+_WEAK_AUC = 0.65  # of a model that must pass, whatever its accuracy
 _LEAST_GAIN = 0.03
 _ERRORS_MENDED = 1 / 3
 _RULED_OUT = 0.005  # a score
@@ -64,8 +64,20 @@ class Performance:
 
     @property
     def auc_error(self) -> float:
-        """A guesser's standard error. U's variance is pairs (n + 1) / 12, and each pair counts for two classes."""
-        return float(np.sqrt(2 * (len(self.y) + 1) / (12 * self._pairs.sum())))
+        """A guesser's standard error. Each class's U has the variance pairs (n + 1) / 12.
+
+        The scores of K classes add up to 1, which ties their U's together and multiplies that by K / (K - 1).
+        """
+        shares = np.bincount(self.y) / len(self.y)
+        count = max(1 / np.square(shares).sum(), 2)  # rare classes hardly count
+        return float(np.sqrt(count / (count - 1) * (len(self.y) + 1) / (12 * self._pairs.sum())))
+
+    @property
+    def is_sure_and_wrong(self) -> bool:
+        """Whether it is mostly wrong, and its log loss is clearly above that of equal scores."""
+        losses = -np.log(self.scores[np.arange(len(self.y)), self.y].clip(_RULED_OUT))
+        least = losses.mean() - stats.norm.isf(_DOUBT) * losses.std() / np.sqrt(len(losses))
+        return self.accuracy < 0.5 and bool(least > -np.log(self.chance))
 
     @property
     def chance(self) -> float:
@@ -89,7 +101,7 @@ class Performance:
         if not self.is_seldom_right:
             return not ranks_them and highest_auc < 0.5 + _USEFUL / 2
         rules_out_truth = np.mean(self.scores[np.arange(len(self.y)), self.y] < _RULED_OUT) > 0.5
-        return bool((not ranks_them and highest_auc < _GOOD_AUC) or (rules_out_truth and len(self.classes) > 2))
+        return bool((not ranks_them and highest_auc < _WEAK_AUC) or (rules_out_truth and len(self.classes) > 2))
 
     @property
     def has_room(self) -> bool:

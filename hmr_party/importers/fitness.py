@@ -29,9 +29,8 @@ def _cases(learner: Learner, own: Labelled) -> Array:
 
 
 def _merit(performance: Performance) -> float:
-    """For choosing among alternatives. The mean score of the true class breaks ties."""
-    belief = performance.scores[np.arange(len(performance.y)), performance.y].mean()
-    return float(performance.balanced_accuracy + performance.auc + belief / 10)
+    """For choosing among alternatives. It is coarse, so that of equally good ones the likeliest is named."""
+    return round(performance.balanced_accuracy + performance.auc, 2)
 
 
 def _better_inputs(
@@ -82,7 +81,7 @@ def check_fitness(learner: Learner, own: Labelled) -> tuple[str, list[str]]:
     if better:
         found, remedy = max(better, key=lambda pair: _merit(pair[0]))
         fault = f"{outcome}. It is right on {_in_words(found)} with {remedy}"
-    elif given.is_near_chance:
+    elif given.is_near_chance or (learner.is_presumed_trained and given.is_sure_and_wrong):
         fault = f"{outcome}, which is no better than guessing. {_usual_causes(learner)}"
     elif given.is_seldom_right:
         return outcome, [f"{outcome}, which is no more than by guessing. {_usual_causes(learner)}"]

@@ -11,6 +11,7 @@ from torch import nn
 from hmr_common.rows import Array
 
 _DOUBT = 1e-6  # the chance that a test takes a fresh layer for a trained one
+_TRIAL_BATCHES = 5
 _TELLING_WEIGHTS = 100  # fewer could be trained and still pass for fresh ones
 
 
@@ -42,18 +43,19 @@ class Layer:
         return bool(np.ptp(self.bias) == 0) if len(self.bias) > 1 else bool(len(self.bias) and self.bias[0] == 0)
 
     @property
-    def has_a_usual_start(self) -> bool:
-        """Whether its weights have the variance of one of the usual initialisations, within sampling error."""
+    def usual_starts(self) -> set[int]:
+        """Number the usual initialisations whose variance its weights have, within sampling error."""
+        if len(self.bias) and not self._is_torch_default(self.bias):
+            return set()
         fan_in, fan_out = self._fan_in, self.weight.size / self.weight.shape[1]
-        # Torch's own; LeCun's and He's, by either fan; Glorot's; orthogonal; and the constants of common recipes.
-        variances = [1 / (3 * fan_in), 1 / fan_in, 2 / fan_in, 1 / fan_out, 2 / fan_out]
+        # LeCun's and He's, by either fan; Glorot's; orthogonal; and the constants of common recipes.
+        variances = [1 / fan_in, 2 / fan_in, 1 / fan_out, 2 / fan_out]
         variances += [2 / (fan_in + fan_out), 4 / (fan_in + fan_out), 1 / max(len(self.weight), fan_in)]
-        variances += [1, 0.1**2, 0.02**2, 0.01**2]
+        variances += [0.1**2, 0.02**2, 0.01**2]
         # The sum of squares of n normal weights, over their variance, is chi-squared with n degrees of freedom.
         low, high = stats.chi2(self.weight.size).interval(1 - _DOUBT)
         squares = float(np.square(self.weight).sum())
-        has_fresh_bias = not len(self.bias) or self.has_untouched_bias or self._is_torch_default(self.bias)
-        return has_fresh_bias and any(low <= squares / variance <= high for variance in variances)
+        return {number for number, variance in enumerate(variances) if low <= squares / variance <= high}
 
 
 def _layers(module: nn.Module) -> Iterator[Layer]:
@@ -67,8 +69,14 @@ def _layers(module: nn.Module) -> Iterator[Layer]:
 @dataclass(frozen=True)
 class Freshness:
     is_certain: bool  # every layer is just as torch made it
-    of_all: bool  # every layer looks fresh
-    of_output: bool  # the last one does, as where a pretrained network has been given a new one
+    of_all: bool  # every layer is fresh
+    of_output: bool  # the last one looks so, as where a pretrained network has been given a new one
+
+
+def _has_seen_data(module: nn.Module) -> bool:
+    """Batch norm counts its batches. A few may come from trying the module's shapes."""
+    counts = (count for name, count in module.named_buffers() if name.endswith("num_batches_tracked"))
+    return any(int(count) > _TRIAL_BATCHES for count in counts)
 
 
 def freshness(module: nn.Module) -> Freshness:
@@ -77,11 +85,14 @@ def freshness(module: nn.Module) -> Freshness:
     if not layers:
         is_lazy = any(map(nn.parameter.is_lazy, module.parameters()))
         return Freshness(is_lazy, is_lazy, is_lazy)
-    are_default = [layer.is_default for layer in layers]
+    others = [layer for layer in layers if not (layer.is_default or layer.has_untouched_bias)]
+    last_is_fresh = not others or others[-1] is not layers[-1]
+    if _has_seen_data(module):
+        return Freshness(False, False, last_is_fresh)
     are_many = sum(layer.weight.size for layer in layers) >= _TELLING_WEIGHTS
-    are_fresh = [
-        default or layer.has_untouched_bias or (are_many and layer.has_a_usual_start)
-        for layer, default in zip(layers, are_default, strict=True)
-    ]
-    of_output = all(are_fresh) or are_default[-1] or layers[-1].has_untouched_bias
-    return Freshness(all(are_default) and are_many, all(are_fresh), of_output)
+    if not others:
+        return Freshness(are_many and all(layer.is_default for layer in layers), True, True)
+    # A variance alone proves little, so the layers must share one way to start, and have biases that are as drawn.
+    shared_starts = set.intersection(*(layer.usual_starts for layer in others))
+    has_biases = any(len(layer.bias) for layer in others)
+    return Freshness(False, False, last_is_fresh or (are_many and has_biases and bool(shared_starts)))

@@ -38,7 +38,7 @@ def _resampling(side: int, resized: int, kept: int, interpolation: str) -> Array
     identity = Image.fromarray(np.eye(side, dtype=np.int32) * _FIXED_POINT)
     weights = np.asarray(identity.resize((resized, side), Image.Resampling[interpolation.upper()])) / _FIXED_POINT
     start = (resized - kept) // 2
-    return weights[:, start : start + kept]
+    return np.asarray(weights[:, start : start + kept])
 
 
 class ImageInput:

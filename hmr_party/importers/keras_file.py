@@ -58,12 +58,29 @@ def keras_as_onnx(model: Any) -> onnx.ModelProto:
     shape = getattr(network, "input_shape", None)
     if not isinstance(shape, tuple):
         raise InputError("the Keras model must have a single input, of a known shape. Start it with `keras.Input`")
+
+    class Predicting(torch.nn.Module):
+        """Keras's layers that augment images do so unless they are told not to."""
+
+        def __init__(self) -> None:
+            super().__init__()
+            self.network = network
+
+        def forward(self, x: torch.Tensor) -> Any:
+            return self.network(x, training=False)
+
     example = torch.zeros(2, *(size or _FREE_SIDE for size in shape[1:]))
     free = {"x": {axis: f"size{axis}" for axis, size in enumerate(shape) if not axis or not size}}
     file: Any = io.BytesIO()
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         options: dict[str, Any] = {"input_names": ["x"], "dynamic_axes": free, "opset_version": OPSET}
-        torch.onnx.export(model, (example,), file, dynamo=False, **options)
+        try:
+            torch.onnx.export(Predicting(), (example,), file, dynamo=False, **options)
+        except Exception as error:  # a layer can fail in any way, with pages of text
+            raise InputError(
+                f"torch cannot convert the Keras model to ONNX ({type(error).__name__}). "
+                'Export it with `model.export("model.onnx", format="onnx")` on its own backend, and give that file'
+            ) from error
     converted = onnx.load_from_string(file.getvalue())
     onnx.helper.set_model_props(converted, {CONVERTED_FROM: "Keras", EXPECTS: _declared(model).model_dump_json()})
     return converted

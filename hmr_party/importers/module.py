@@ -38,8 +38,8 @@ def _plain_copy(module: nn.Module) -> nn.Module:
 
 def on_arrays(module: nn.Module) -> Callable[[Array], object]:
     """Give a function that runs a copy of the module, to find out which shapes it takes."""
-    copied = _plain_copy(getattr(module, "_orig_mod", module)).eval().requires_grad_(False)
-    return lambda x: copied(torch.tensor(x).float().contiguous())
+    copied = _plain_copy(getattr(module, "_orig_mod", module)).eval()
+    return torch.no_grad()(lambda x: copied(torch.tensor(x).float().contiguous()))
 
 
 def _same_weights(first: nn.Module, second: nn.Module) -> bool:
@@ -148,13 +148,14 @@ class Module(Network):
             return True
         if not is_drawn_anew and not fresh.of_all:
             self.notes = [
-                f"{self.name} is trained on this party's rows, since its last layer is as it was initialised. "
+                f"{self.name} is trained on this party's rows, since its last layer looks untrained. "
                 "`trained = false` accepts that, and `trained = true` leaves it as it is"
             ]
         return False
 
     def train(self, own: Labelled, rng: np.random.Generator) -> None:
         self.pretrained = self.comes_trained(own, rng)
+        self.is_presumed_trained = self.pretrained and not self._is_stated
         super().train(own, rng)
         if isinstance(self.view, RawColumns) and self.pretrained:
             fill_gaps(self.view, self.setup, own.rows, self.scores)

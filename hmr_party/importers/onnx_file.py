@@ -73,9 +73,8 @@ def declared_images(model: onnx.ModelProto) -> Expects:
         del stated["size"]
     if any(kind.elem_type == onnx.TensorProto.UINT8 for kind in _inputs_of(model).values()):
         stated["range"] = (0, 255)
-    return Expects.parse(stated, "the model's input").over(
-        Expects.model_validate_json(_metadata(model, EXPECTS) or "{}")
-    )
+    noted = Expects.model_validate_json(_metadata(model, EXPECTS) or "{}")
+    return Expects.parse(stated, "the model's input").over(noted)
 
 
 def _place_of_scores(outputs: Sequence[Array], classes: int) -> int:
@@ -163,9 +162,8 @@ class OnnxFile(Learner):
         if isinstance(self.view, RawColumns):
             self._fill_gaps(self.view, own.rows)
         # From all over the table, since a single logit may well lie in 0..1 on the first few rows.
-        probe = self._output_for(
-            own.rows[:: 1 + len(own) // (_PROBED_ROWS if setup.kind.has_columns else _PROBED_IMAGES)]
-        )
+        probed = _PROBED_ROWS if setup.kind.has_columns else _PROBED_IMAGES
+        probe = self._output_for(own.rows[:: 1 + len(own) // probed])
         self._gives_logits = bool(((probe < -1e-4) | (probe > 1 + 1e-4)).any())
 
     def _run(self, rows: Rows) -> list[Array]:

@@ -125,6 +125,7 @@ class Learner(ABC):
     model: Any = None
     supplied = False  # by the user, so not known to be safe to publish as it is
     pretrained = False
+    is_presumed_trained = False  # only its weights suggest that it came trained
     online = False
     costly = False  # to calibrate
     emphasis: Array | int = 0  # what free repairs have added to the own rows' weights

@@ -84,12 +84,12 @@ def inner_forms(model: onnx.ModelProto, rows: Rows) -> Iterator[Array]:
     opened = onnx.ModelProto()
     opened.CopyFrom(model)
     known = {output.name for output in model.graph.output}
-    opened.graph.output.extend(
-        onnx.ValueInfoProto(name=name)
-        for node in model.graph.node
-        for name in node.output
-        if name and name not in known
-    )
+    from_rows = dict.fromkeys(rows.inputs)  # and not from constants alone, one of which may be as long as a batch
+    for node in model.graph.node:
+        if any(name in from_rows for name in node.input) or node.op_type in ("If", "Scan"):
+            from_rows |= dict.fromkeys(filter(None, node.output))
+    inner = (name for name in from_rows if name not in known and name not in rows.inputs)
+    opened.graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner)
     session = open_session(opened.SerializeToString())
     picked = np.unique(np.r_[np.linspace(0, len(rows) - 1, _ROWS_THROUGH_GRAPH), len(rows) - 1].astype(int))
     for batch in rows[picked].batches(8 if PIXELS in rows.inputs else 64):  # every layer's output is kept

@@ -134,8 +134,8 @@ class Images(Dataset):
         shrink = min(1.0, limits.IMAGE_SIDE / max(natural))
         self._size = [max(4, round(side * shrink)) for side in natural]
         height, width = settings.image_size or self._size
-        self._are_photographs = min(natural) >= _PHOTO_SIDE and any(colours)
-        if self._are_photographs and not (settings.encoder or settings.image_size or self.is_for_own_model):
+        self._are_photographs = min(natural) >= _PHOTO_SIDE and any(colours) and not self.is_for_own_model
+        if self._are_photographs and not (settings.encoder or settings.image_size):
             self._notes.append(
                 f"{settings.data}: the images are shrunk from about {natural[1]}x{natural[0]} pixels to at most 32 "
                 "a side. For photographs, a pretrained encoder does far better: try --encoder facebook/dinov2-small"
