@@ -81,6 +81,8 @@ def check_fitness(learner: Learner, own: Labelled) -> tuple[str, list[str]]:
     if better:
         found, remedy = max(better, key=lambda pair: _merit(pair[0]))
         fault = f"{outcome}. It is right on {_in_words(found)} with {remedy}"
+        if found.accuracy < 0.5:
+            fault += f", which is still poor. {_usual_causes(learner)}"
     elif given.is_near_chance or (learner.is_presumed_trained and given.is_sure_and_wrong):
         fault = f"{outcome}, which is no better than guessing. {_usual_causes(learner)}"
     elif given.is_seldom_right:
