@@ -42,9 +42,10 @@ def on_arrays(module: nn.Module) -> Callable[[Array], object]:
     return torch.no_grad()(lambda x: copied(torch.tensor(x).float().contiguous()))
 
 
-def _same_weights(first: nn.Module, second: nn.Module) -> bool:
+def _drawn_anew(first: nn.Module, second: nn.Module) -> list[bool]:
+    """For each matrix of weights, whether two calls of a factory gave it different values."""
     pairs = zip(first.parameters(), second.parameters(), strict=True)
-    return all(not nn.parameter.is_lazy(one) and torch.equal(one, other) for one, other in pairs)
+    return [not torch.equal(one, other) for one, other in pairs if not nn.parameter.is_lazy(one) and one.ndim > 1]
 
 
 class Module(Network):
@@ -142,11 +143,12 @@ class Module(Network):
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
             module = self._build(own) if is_factory else _plain_copy(self._source)
-            is_drawn_anew = is_factory and not _same_weights(module, self._build(own))
+            drawn = _drawn_anew(module, self._build(own)) if is_factory else [False]
         fresh = freshness(module)
-        if not (is_drawn_anew or fresh.is_certain) and (not fresh.of_output or self._already_fits(own, rng)):
+        is_in_doubt = not any(drawn) and not fresh.is_certain
+        if is_in_doubt and (not fresh.of_output or self._already_fits(own, rng)):
             return True
-        if not is_drawn_anew and not fresh.of_all:
+        if not all(drawn) and not fresh.of_all:
             self.notes = [
                 f"{self.name} is trained on this party's rows, since its last layer looks untrained. "
                 "`trained = false` accepts that, and `trained = true` leaves it as it is"

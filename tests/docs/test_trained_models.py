@@ -23,7 +23,7 @@ def test_three_models_go_from_their_own_files_to_a_served_answer(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     example = runpy.run_path(str(ROOT / "examples" / "three_image_models.py"))
     outside = example["make"](Path("sites"))
-    (settings,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / "trained-models.md").read_text(), re.DOTALL)
+    (settings,) = re.findall(r"<<'END'\n(.*?)END", (ROOT / "docs" / "trained-models.md").read_text(), re.DOTALL)
     Path("sites/run.toml").write_text(settings)
     result = hmr.run("sites/run.toml", out="combined", transport="in-process")
     assert result.accuracy > 0.93
