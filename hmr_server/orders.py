@@ -16,6 +16,7 @@ from pydantic import BaseModel, Field
 
 from hmr_common import logs
 from hmr_common.errors import InputError
+from hmr_common.formats import Fields, upgrader
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.records import digest
 from hmr_server.core import succession
@@ -47,16 +48,22 @@ class Order:
     @property
     def digest(self) -> str:
         """Empty if it asks for no further run. A federation's parties are no argument: a restart reads them anew."""
-        settings = self.settings.model_dump(exclude=_DEADLINES, exclude_defaults=True)
-        given = [self.update, settings, self.again, self.arguments]
-        return digest(json.dumps(given, sort_keys=True).encode()) if self.new_run or self.update else ""
+        return self._digest_with(self._stated, self.arguments) if self.new_run or self.update else ""
+
+    @property
+    def _stated(self) -> Fields:
+        return self.settings.model_dump(exclude=_DEADLINES, exclude_defaults=True)
+
+    def _digest_with(self, settings: Fields, arguments: str) -> str:
+        return digest(json.dumps([self.update, settings, self.again, arguments], sort_keys=True).encode())
 
     def began(self, run: Run) -> bool:
         """Whether the run goes back to it. One that recorded no order goes by its kind, settings and parties."""
         if not self.digest:
             return False
         if run.lineage.order:
-            return run.lineage.order == self.digest
+            earlier = upgrader("settings:orders")(self._stated, self.arguments)
+            return run.lineage.order in (self.digest, *(self._digest_with(*each) for each in earlier))
         is_of_that_kind = bool(run.lineage.follows) if self.update else run.lineage.is_afresh
         is_alike = (run.settings, run.parties) == (self.settings, self.parties)
         return is_of_that_kind and is_alike and not self.again

@@ -9,7 +9,7 @@
 A kind of document keeps its number for as long as it does not change. Other folders reach this one through
 `hmr_common.formats.upgrader`, and only when they meet something old.
 
-    settings.py      settings files, and the settings that runs have stored
+    settings.py      settings files, and the settings that runs and their orders have stored
     models.py        schemas, manifests and the parts that they name; heads.py and spreads.py serve it
     shared.py        shared.json
     ledger.py        the scheduler's database

@@ -1,8 +1,12 @@
 """Settings that name class summaries, which runs could ask for up to format 4."""
 
+import re
 import warnings
 
 from hmr_common.formats import Fields
+
+# In a party's settings as JSON, the fields of its policy before which `summaries` stood.
+_AFTER_SUMMARIES = re.compile(r'("min_summary_rows":\d+,)?"joint":(true|false)')
 
 
 def without_summaries(settings: Fields) -> Fields:
@@ -26,3 +30,14 @@ def file(fields: Fields, found: int) -> Fields:
     if isinstance(parties := fields.get("party"), list):
         fields["party"] = [without_summaries(party) if isinstance(party, dict) else party for party in parties]
     return fields
+
+
+def orders(settings: Fields, arguments: str) -> list[tuple[Fields, str]]:
+    """Give an order's settings and arguments as format 4 had them, without summaries and with them.
+
+    A ledger holds only their digest. If that were not recognised, a restart would spend epsilon or a budget again.
+    """
+    return [
+        (settings, _AFTER_SUMMARIES.sub(r'"summaries":false,\g<0>', arguments)),
+        (settings | {"summaries": True}, _AFTER_SUMMARIES.sub(r'"summaries":true,\g<0>', arguments)),
+    ]
