@@ -25,7 +25,7 @@ def write_demo(
     for name, (x, y) in tables.items():
         write_rows(text := io.StringIO(), [columns, *([*row, label] for row, label in zip(x.tolist(), y, strict=True))])
         files.write(folder / f"{name}.csv", text.getvalue().encode())
-    general = tomli_w.dumps({"format": SETTINGS_FORMAT, "label": columns[-1], "test": "test.csv", **settings})
+    general = tomli_w.dumps({"format": SETTINGS_FORMAT.latest, "label": columns[-1], "test": "test.csv", **settings})
     parties = [tomli_w.dumps({"data": f"{name}.csv", "model": model}) for name, model in models.items()]
     files.write(path := folder / "federation.toml", "\n[[party]]\n".join([general, *parties]).encode())
     return path
