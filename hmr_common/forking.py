@@ -76,11 +76,15 @@ class Forked:
                 os.close(self._news)
             return self.returncode
 
+    def _has_news(self) -> bool:
+        watched = select.poll()
+        watched.register(self._news, select.POLLIN)
+        return bool(watched.poll(0))
+
     def poll(self) -> int | None:
-        if self.returncode is None and self._pid and not self._status_lock.locked():
-            watched = select.poll()
-            watched.register(self._news, select.POLLIN)
-            if watched.poll(0):
+        if self.returncode is None and not self._status_lock.locked() and self._has_news():
+            self.pid  # noqa: B018  # that news may have been only the id
+            if self._has_news():
                 self.wait()
         return self.returncode
 
