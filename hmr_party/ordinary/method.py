@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from hmr_common.agreement.artefacts import find_artefacts
 from hmr_common.errors import Refused, Unreachable
 from hmr_common.model.bundle import MODEL_FILE, Bundle
 from hmr_common.model.parts import NO_PROPOSAL, Published
@@ -174,7 +175,15 @@ class Ordinary(Method):
         has_proposed = self._latest().manifest.proposal and TASKS[task.kind].adds is not Adds.SUMS
         return Report(task=task.number, sums=step.sums(task, models), outcome="proposed" if has_proposed else "")
 
+    def _recover_artefacts(self) -> None:
+        """Find them from the parties' profiles, if the run was stored without them."""
+        context = self.context
+        if context.store.artefacts is None:
+            profiles = context.roster.gather("its columns", context.profile, context.profile_of)
+            context.store.artefacts = find_artefacts(list(profiles.values()))
+
     def _measure(self, task: Task, models: Models) -> Report:
+        self._recover_artefacts()
         store = self.context.store
         marked = {version.manifest for version in task.versions if version.party == self.context.name}
         with store.database.transaction():

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from hmr_common import logs
-from hmr_common.agreement.artefacts import find_artefacts
 from hmr_common.errors import Refused, Unreachable
 from hmr_common.model.gate import Gate
 from hmr_common.model.parts import NO_PROPOSAL, Manifest, Published
@@ -191,9 +190,7 @@ class Gates(Ordinary):
 
     def _sketch(self, task: Task, models: Models) -> NewVersion:
         context, fields = self.context, {"rows": len(self.context.local.training)}
-        if context.store.artefacts is None:  # the run was stored without them, and a gate must not read such columns
-            profiles = context.roster.gather("its columns", context.profile, context.profile_of)
-            context.store.artefacts = find_artefacts(list(profiles.values()))
+        self._recover_artefacts()  # a gate must not read such columns
         if not needs_sketches(context.schema, models) or context.policy.epsilon:
             return NewVersion(fields)
         rows = context.secret_rng("sketch").permutation(context.permissions.for_statistics)[:_SKETCHED_ROWS]
