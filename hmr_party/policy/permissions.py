@@ -55,6 +55,7 @@ class Permissions:
             np.zeros(len(local.held_back), bool),
         )
         self.may_leave = local.consent & ~np.isin(local.training.y, barred) & ~self._declined()[0]
+        self.may_leave.flags.writeable = False  # every method is given this very array
         self.disclosed = log.rows_disclosed()
         self._first_sources = dict(sorted(self.disclosed, reverse=True))
         self._lost = log.rows_lost()
