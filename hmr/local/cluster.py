@@ -71,8 +71,9 @@ def _imports_for(job: Job) -> list[str]:
     models = [party.model or "" for party in job.parties]
     has_images = any(Path(str(party.data)).suffix == ".npz" and not party.encoder for party in job.parties)
     has_networks = any(is_network(model) for model in models) or (has_images and not any(models))
-    learners = "network" if has_networks else "blend"
-    return [f"hmr_party.learners.{learners}", f"hmr_party.methods.{job.settings.method}.method", "hmr_party.warm"]
+    # torch imports its compiler when it makes its first optimiser, which takes as long as torch itself.
+    learners = ["hmr_party.learners.network", "torch._dynamo"] if has_networks else ["hmr_party.learners.blend"]
+    return [*learners, f"hmr_party.methods.{job.settings.method}.method", "hmr_party.warm"]
 
 
 class Cluster:
