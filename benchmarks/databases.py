@@ -10,9 +10,10 @@ import pandas as pd
 import psycopg
 
 import hmr
-from benchmarks import harness, postgres, problems, scale
+from benchmarks import harness, problems, scale
 from benchmarks.images import WORK
 from hmr_common.locations import DatabaseUrl
+from tests.support import postgres
 
 ROWS = 1_000_000
 _TYPES = {"f": "double precision", "i": "bigint"}

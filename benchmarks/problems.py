@@ -7,6 +7,10 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.images import DATA
+from tests.support.sites import NOISY as NOISY
+from tests.support.sites import by_site as by_site
+from tests.support.sites import of_the_largest_sites as of_the_largest_sites
+from tests.support.sites import one_for_each_site
 
 Frame = pd.DataFrame
 Problem = tuple[list[Frame], Frame]  # the parties' rows and the test rows, with the label in `y`
@@ -55,10 +59,6 @@ def _avila() -> tuple[Frame, Frame]:
     return train, test
 
 
-def _natural(rows: Frame) -> list[Frame]:
-    return [own.drop(columns="site") for _, own in rows.groupby("site")]
-
-
 def _disjoint(parties: int, rows: Frame) -> list[Frame]:
     return [rows[rows["y"].isin(own)] for own in np.array_split(np.unique(rows["y"]), parties)]
 
@@ -73,8 +73,8 @@ def _shared(parties: int, rows: Frame) -> list[Frame]:
 
 
 PANEL: dict[str, tuple[Callable[[], tuple[Frame, Frame]], Callable[[Frame], list[Frame]]]] = {
-    "cover": (_covertype, _natural),
-    "gas": (_gas, _natural),
+    "cover": (_covertype, one_for_each_site),
+    "gas": (_gas, one_for_each_site),
     "pen-3": (_pen, partial(_disjoint, 3)),
     "pen-10": (_pen, partial(_disjoint, 10)),
     "beans-7": (_beans, partial(_disjoint, 7)),
@@ -85,32 +85,6 @@ PANEL: dict[str, tuple[Callable[[], tuple[Frame, Frame]], Callable[[Frame], list
     "avila-4": (_avila, partial(_disjoint, 4)),
     "avila-d5": (_avila, partial(_shared, 5)),
 }
-
-
-# How many of a table's largest sites take part, and at most how many of their rows.
-NOISY: dict[str, tuple[int, int | None]] = {
-    "support2": (8, None),
-    "gusto": (8, 16_000),
-    "stroke_countries": (12, 16_000),
-    "stroke_hospitals": (24, None),
-    "diabetes130": (8, 20_000),
-    "weather": (8, 20_000),
-    "fars": (8, 16_000),
-    "microbiome": (10, None),
-}
-
-
-def of_the_largest_sites(table: str, sites: int) -> Frame:
-    rows = pd.read_csv(DATA / "sites" / f"{table}.csv.gz", keep_default_na=False, na_values=[""], low_memory=False)
-    largest = rows["site"].value_counts().head(sites).index
-    return rows[rows["site"].isin(largest)]
-
-
-def by_site(table: str, sites: int, most_rows: int | None) -> tuple[list[Frame], list[Frame]]:
-    """Each site's training rows, and each site's test rows."""
-    rows = of_the_largest_sites(table, sites).sample(frac=1, random_state=0).iloc[:most_rows]
-    train, test = rows.iloc[len(rows) // 4 :], rows.iloc[: len(rows) // 4]
-    return _natural(train), [test[test["site"] == site].drop(columns="site") for site in sorted(set(train["site"]))]
 
 
 def load(name: str) -> Problem:

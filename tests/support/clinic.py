@@ -9,7 +9,9 @@ import pandas as pd
 import sqlalchemy
 from scipy.special import expit
 
-from hmr_common.locations import DatabaseUrl
+from hmr_common.data.readers.table_files import open_sheet
+from hmr_common.locations import DatabaseUrl, located
+from hmr_common.settings import Reading
 from tests.support.data import wait_for
 
 
@@ -46,6 +48,11 @@ def engine(url):
 def execute(url, *statements):
     with engine(url).begin() as connection:
         return [list(found) for each in statements if (found := connection.exec_driver_sql(each)).returns_rows]
+
+
+def columns_of(url, query):
+    chunks = open_sheet(located(url), Reading(query=query), (), []).all_chunks()
+    return [[cell for chunk in chunks for cell in chunk.columns[n].to_pylist()] for n in range(len(chunks[0].columns))]
 
 
 def client_of(server, **options):

@@ -1,10 +1,7 @@
 """Small seeded data sets, and short ways to run the product on them."""
 
 import json
-import os
 import sqlite3
-import subprocess
-import sys
 import time
 import warnings
 from contextlib import closing
@@ -16,8 +13,6 @@ import pandas as pd
 import hmr
 
 ROOT = Path(__file__).parents[2]
-SHARED = Path(os.environ.get("HMR_DATA", ROOT.parent / "shared" / "data"))
-HMR = str(Path(sys.executable).with_name("hmr"))
 CLASSES = ["alpha", "bravo", "charlie", "delta", "echo", "foxtrot"]
 
 
@@ -54,13 +49,6 @@ def stripes(classes, rows=30, seed=0, side=12):
 def simulate(parties=None, **settings):
     with warnings.catch_warnings(action="ignore"):
         return hmr.run(parties or three(), **{"model": "logistic", "transport": "in-process", "trace": True} | settings)
-
-
-def command(*arguments, status=0, **options):
-    done = subprocess.run([HMR, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
-    assert done.returncode == status, done.stdout + done.stderr
-    assert "Traceback" not in done.stderr or "--debug" in arguments
-    return done
 
 
 def result(folder):

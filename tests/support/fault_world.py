@@ -6,7 +6,6 @@ import random
 import shutil
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +26,7 @@ from hmr_common.storage.database import Database
 from hmr_party.party import Participant
 from hmr_party.state.entries import Sent
 from hmr_server.ledger import LEDGER_FILE, Granted, Ledger
+from hmr_server.orders import Order
 from hmr_server.scheduler import Scheduler
 
 BUDGET, MORE_BUDGET = 4, 3  # of the first run, and what each later one adds
@@ -172,7 +172,11 @@ class World(InProcess):
 
     def _new_scheduler(self) -> Scheduler:
         folder = files.owner_only_folder(self.out / "scheduler")
-        start = partial(Scheduler, folder, self.job.settings, list(self.prepared), clock=lambda: self.now)
+
+        def start(new_run: bool, update: bool = False, again: str = "") -> Scheduler:
+            order = Order(self.job.settings, list(self.prepared), new_run, update, again)
+            return Scheduler(folder, order, clock=lambda: self.now)
+
         has_ledger = (folder / LEDGER_FILE).exists()  # an operator who has lost it is told so
         is_update = self._goes_on_by == "update" and has_ledger
         # As in a pod, the flags stay among the arguments of every restart.
@@ -240,7 +244,7 @@ class World(InProcess):
 
     def _observe_total(self, party: str, share: MaskedShare, total: Total) -> None:
         if total.content:
-            run = (self._stepping or self.parties[party]).mode.seat.store.run_id
+            run = (self._stepping or self.parties[party]).runner.context.store.run_id
             self.totals.setdefault(run, {}).setdefault(share.attempt, {})[share.round] = share.but(
                 content=total.content
             )

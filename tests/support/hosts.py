@@ -3,14 +3,11 @@
 import os
 import secrets
 import shutil
-import signal
 import socket
 import subprocess
 from pathlib import Path
 
 import pytest
-
-from tests.support.data import HMR
 
 
 def require(*programs, root=False):
@@ -26,40 +23,6 @@ def free_addresses(count):
     for each in sockets:
         each.close()
     return addresses
-
-
-class Processes:
-    """Started in the background, with their output in files, and all ended by `close`."""
-
-    def __init__(self):
-        self.started = []
-
-    def start(self, arguments, **options):
-        log = Path(f"process-{len(self.started)}.log").absolute()
-        environment = os.environ | {"PATH": f"{Path(HMR).parent}:{os.environ['PATH']}"}
-        # A shell that starts the tests in the background has them ignore Ctrl-C, and children would inherit that.
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        with log.open("w") as file:
-            process = subprocess.Popen(
-                list(map(str, arguments)), stdout=file, stderr=file, env=environment, start_new_session=True, **options
-            )
-        process.output = log.read_text
-        self.started.append(process)
-        return process
-
-    def hmr(self, *arguments):
-        return self.start([HMR, *arguments])
-
-    def close(self):
-        for process in self.started:
-            if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
-
-
-def succeed(*processes):
-    for process in processes:
-        assert process.wait(400) == 0, process.output()
 
 
 class Network:

@@ -15,8 +15,8 @@ import hmr
 from hmr_common.rows import Labelled, Rows
 from hmr_common.schema import Column, Schema
 from hmr_common.settings import PartySettings
-from hmr_party.learners.base import Given, Lesson, Setup
 from hmr_party.importers.catalogue import make_learner
+from hmr_party.learners.base import Given, Lesson, Setup
 from hmr_party.models.export import export_base
 
 WARDS = ["west", "north", "south", "east"]

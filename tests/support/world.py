@@ -3,8 +3,8 @@
 from contextlib import suppress
 from pathlib import Path
 
-from benchmarks.fault_world import World, write_parties
 from hmr_common.errors import Unreachable
+from tests.support.fault_world import World, write_parties
 
 
 class QuietWorld(World):
