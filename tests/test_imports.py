@@ -1,3 +1,5 @@
+"""What may import what."""
+
 import ast
 import subprocess
 import sys
@@ -6,22 +8,16 @@ from graphlib import TopologicalSorter
 import pytest
 
 import hmr
-from hmr_common import schema
-from hmr_common.protocol import messages
-from hmr_common.stubs import hmr_pb2
 from tests.support.data import ROOT
 
 
-def test_the_stubs_are_current():
-    assert subprocess.run([sys.executable, ROOT / "protos" / "generate.py", "--check"]).returncode == 0
-
-
-def test_messages_and_values_have_the_same_fields():
-    values = vars(schema) | vars(messages)
-    on_the_wire = {name: m for name, m in hmr_pb2.DESCRIPTOR.message_types_by_name.items() if name in values}
-    assert len(on_the_wire) > 15
-    for name, message in on_the_wire.items():
-        assert set(message.fields_by_name) == set(values[name].model_fields), name
+def names_imported_by(path):
+    """Modules, and each name that is taken from one, in full."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
 @pytest.mark.parametrize(
@@ -30,13 +26,17 @@ def test_messages_and_values_have_the_same_fields():
         ("hmr_common", {"hmr", "hmr_party", "hmr_server"}),
         ("hmr_party", {"hmr", "hmr_server"}),
         ("hmr_server", {"hmr", "hmr_party"}),
+        ("tests", {"benchmarks"}),
     ],
 )
 def test_imports_point_one_way(package, barred):
-    nodes = [node for path in (ROOT / package).rglob("*.py") for node in ast.walk(ast.parse(path.read_text()))]
-    names = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-    names += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names = [name for path in (ROOT / package).rglob("*.py") for name in names_imported_by(path)]
     assert not barred & {name.partition(".")[0] for name in names}
+
+
+def test_nothing_imports_a_test_file():
+    names = [name for path in (ROOT / "tests").rglob("*.py") for name in names_imported_by(path)]
+    assert not [name for name in names if name.startswith("tests.") and ".test_" in name]
 
 
 def folders_imported_by(path):

@@ -14,7 +14,7 @@ from tests.support.clinic import client_of, records
 from tests.support.data import ROOT, ring
 
 
-def test_users_models_go_through_real_processes_as_themselves(processes):
+def test_users_models_go_through_real_processes_as_themselves(processes, own_fork_server):
     models = [make_pipeline(StandardScaler(), LogisticRegression()), HistGradientBoostingClassifier(max_iter=20)]
     parties = [ring((0, 2, 4)), ring((1, 3, 5))]
     result = hmr.run(parties, model=models, budget=3, test=ring(seed=1), out="out")

@@ -9,8 +9,8 @@ import httpx
 import hmr
 from tests.containers.programs import answers, call, listing
 from tests.support.clinic import records
-from tests.support.data import command, ring, three, wait_for, write
-from tests.support.hosts import succeed
+from tests.support.data import ring, three, wait_for, write
+from tests.support.processes import command, succeed
 
 HUB, USER = "10.99.0.1", 4242  # that user has no account in the image
 

@@ -1,6 +1,7 @@
 """The manual's commands, code and settings run as they are written. tests/hosts runs those of hosts.md."""
 
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -13,7 +14,8 @@ import pytest
 from hmr.local.job import job_from_file
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.settings import PartySettings, Policy
-from tests.support.data import ROOT, command, ring, simulate, three, write
+from tests.support.data import ROOT, ring, simulate, three, write
+from tests.support.processes import command
 
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 
@@ -40,8 +42,11 @@ def test_the_commands(pages):
 
 @pytest.mark.parametrize("number", range(len(blocks("python"))))
 def test_the_python_as_a_script_with_no_main_guard(number):
-    Path("script.py").write_text(blocks("python")[number])
-    assert subprocess.run([sys.executable, "script.py"]).returncode == 0
+    Path("script.py").write_text(script := blocks("python")[number])
+    if "in-process" in script:  # it starts no process, so it cannot be run again by one
+        runpy.run_path("script.py", run_name="__main__")
+    else:
+        assert subprocess.run([sys.executable, "script.py"]).returncode == 0
 
 
 @pytest.mark.parametrize("recipe", ["shap", "partial_dependence"])

@@ -10,7 +10,8 @@ import pandas as pd
 import hmr
 from tests.support.clinic import client_of
 from tests.support.data import ROOT, result
-from tests.support.hosts import free_addresses, require, succeed
+from tests.support.hosts import free_addresses, require
+from tests.support.processes import succeed
 
 
 def test_from_a_database_to_a_served_answer_to_the_second_month(shared, processes):

@@ -12,7 +12,8 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.inspection import partial_dependence, permutation_importance
 
 import hmr
-from tests.support.data import CLASSES, command, ring, simulate, stripes, three
+from tests.support.data import CLASSES, ring, simulate, stripes, three
+from tests.support.processes import command
 
 
 @pytest.mark.parametrize(
@@ -29,8 +30,8 @@ def test_labels_of_any_type_come_back_as_they_were(labels):
     assert (model.predict(x) == y).mean() > 0.7
 
 
-def test_the_model_works_with_scikit_learns_metrics():
-    model, test = pickle.loads(pickle.dumps(simulate(budget=12).model)), ring(seed=1)
+def test_the_model_works_with_scikit_learns_metrics(ring_run):
+    model, test = pickle.loads(pickle.dumps(ring_run.model)), ring(seed=1)
     probabilities, scores = model.predict_proba(test), model.predict_scores(test)
     np.testing.assert_allclose(probabilities.sum(axis=1), 1)
     assert (model.classes_[scores.argmax(axis=1)] == model.predict(test)).all()

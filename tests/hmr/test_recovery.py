@@ -12,13 +12,13 @@ from hmr.cli import showing_audits
 from hmr.local import in_process
 from hmr.recovery import recover
 from hmr_common.errors import HmrError, InputError, Refused, Unreachable
-from hmr_common.protocol.messages import SyncRequest
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_party.state.entries import Recovered, Sent, kinds_left
 from hmr_server.copies import SILENCE_SECONDS
 from hmr_server.scheduler import Scheduler
-from tests.server.test_scheduler import PARTIES, at_a_turn
-from tests.support.data import command, simulate, three, write
+from tests.support.data import simulate, three, write
+from tests.support.processes import command
+from tests.support.scheduling import PARTIES, at_a_turn, scheduler_for, sync
 from tests.support.world import started_without_faults
 
 OUT, NORTH, SCHEDULER = Path("out"), Path("out/parties/north"), Path("out/scheduler")
@@ -78,14 +78,14 @@ def test_a_party_that_went_backwards_stops_and_after_recovery_keeps_its_cap(wire
     assert not any("did not reach" in text for text in found.unfinished)
 
 
-def test_a_lost_summary_counts_against_max_epsilon():
-    settings = {"strategy": "tuned", "summaries": True, "tuning": {"steps": 5, "tree_rounds": 0}}
+def test_lost_noised_statistics_count_against_max_epsilon():
+    settings = {"strategy": "tuned", "private": True, "epsilon": 50, "model": None, "holdout": 0}
     settings["bounds"] = dict.fromkeys("abc", (-3, 3))
-    run(0, {"epsilon": 1, "max_epsilon": 1.5}, **settings)
+    run(0, {"max_epsilon": 75}, **settings)
     go_back(NORTH, "deleted")
     recover(NORTH)
-    with pytest.raises(InputError, match=r"`max_epsilon`, 1.5; 1 is spent"):
-        run(0, {"epsilon": 1, "max_epsilon": 1.5}, new_run=True, **settings)
+    with pytest.raises(InputError, match=r"`max_epsilon`, 75; 50 is spent"):
+        run(0, {"max_epsilon": 75}, new_run=True, **settings)
 
 
 @pytest.mark.parametrize(("loss", "new_run"), [("restored", False), ("restored", True), ("deleted", False)])
@@ -122,17 +122,16 @@ def test_a_new_federation_is_recovered_or_is_given_a_budget_of_its_own(wire, mon
 def test_a_scheduler_grants_nothing_until_it_has_heard_from_every_party():
     now = [0.0]
     _, sender, asked = at_a_turn()
-    scheduler = Scheduler(Path(), RunSettings(budget=2), PARTIES, clock=lambda: now[0])
-    hello = SyncRequest(run=scheduler.state.run.id, address="h:1")
+    scheduler = scheduler_for(RunSettings(budget=2), clock=lambda: now[0])
     silent = asked.receivers[0]
     for party in set(PARTIES) - {silent}:
-        scheduler.sync(party, hello)
+        sync(scheduler, party)
     with pytest.raises(Unreachable, match=f"not heard from '{silent}'"):
         scheduler.grant(sender, asked)
     now[0] = 601
     with pytest.raises(Refused, match=f"not heard from '{silent}'"):
         scheduler.grant(sender, asked)
-    scheduler.sync(silent, hello)
+    sync(scheduler, silent)
     scheduler.grant(sender, asked)
     assert scheduler.status().spent == 1
 

@@ -1,37 +1,50 @@
+import sys
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, get_args
+from types import SimpleNamespace
 
 import pytest
 
 from hmr import InputError
-from hmr_common.formats import Since, Stored, only_adds_fields
-from hmr_common.records import Record, digest
+from hmr_common.formats import Format, Stored, upgrader
+from hmr_common.records import digest
 from hmr_common.storage.database import Database
 from tests.support.data import ROOT, sql
 
 
-class Inner(Record):
-    extra: Annotated[int, Since(3)] = 0
-
-
 class Document(Stored):
-    MIGRATIONS = (lambda fields: {"name": fields["title"]}, only_adds_fields)
-    name: Annotated[str, Since(2)] = ""
-    inner: tuple[Inner, ...] = ()
+    FORMAT = Format(3, "made_up:document")
+    name: str = ""
 
 
-def test_a_document_is_migrated_in_steps_and_keeps_its_bytes_until_it_changes():
-    stored = b'{ "format": 1, "title": "x" }'
+@pytest.fixture(autouse=True)
+def _made_up_upgrades(monkeypatch):
+    def document(fields, found):
+        return {"name": fields["title"]} if found < 2 else fields
+
+    def add_column(database, found):
+        database.query("ALTER TABLE t ADD COLUMN b DEFAULT 2")
+
+    def crash(database, found):
+        add_column(database, found)
+        raise KeyboardInterrupt
+
+    upgrades = SimpleNamespace(document=document, add_column=add_column, crash=crash)
+    monkeypatch.setitem(sys.modules, "hmr_common.upgrade.made_up", upgrades)
+
+
+@pytest.mark.parametrize(
+    "stored", [b'{ "title": "x" }', b'{ "format": 1, "title": "x" }', b'{"format": 2, "name":"x"}']
+)
+def test_a_document_is_upgraded_and_keeps_its_bytes_until_it_changes(stored):
     document = Document.from_bytes(stored, "")
     assert (document, document.to_bytes(), document.digest) == (Document(name="x"), stored, digest(stored))
-    assert document.but(name="y").to_bytes() == b'{"format":2,"name":"y","inner":[]}'
+    assert document.but(name="y").to_bytes() == b'{"format":3,"name":"y"}'
 
 
-def test_a_document_states_the_lowest_format_that_holds_it():
+def test_a_document_of_the_latest_format_needs_no_upgrade(monkeypatch):
+    monkeypatch.delitem(sys.modules, "hmr_common.upgrade.made_up")
     assert Document.from_bytes(Document().to_bytes(), "") == Document()
-    assert Document(inner=(Inner(),)).to_bytes() == b'{"format":2,"inner":[{}]}'
-    assert Document(inner=(Inner(), Inner(extra=1))).to_bytes() == b'{"format":3,"inner":[{},{"extra":1}]}'
 
 
 @pytest.mark.parametrize(("found", "message"), [("4", "upgrade HMR"), ('"1"', "without quotes"), ("0", "whole number")])
@@ -40,38 +53,27 @@ def test_an_unknown_format_is_refused(found, message):
         Document.from_bytes(f'{{"format": {found}}}'.encode(), "")
 
 
-def test_a_database_is_migrated_whole_or_not_at_all():
-    def add_column(database):
-        database.query("ALTER TABLE t ADD COLUMN b DEFAULT 2")
-
-    def crash(database):
-        raise KeyboardInterrupt
-
-    path, tables = Path("x.db"), "CREATE TABLE t (a); INSERT INTO t VALUES (1);"
-    Database(path, tables, ()).close()
+def test_a_database_is_upgraded_whole_or_not_at_all():
+    path, first = Path("x.db"), "CREATE TABLE t (a); INSERT INTO t VALUES (1);"
+    second = "CREATE TABLE t (a, b); INSERT INTO t VALUES (1, 2);"
+    Database(path, first, Format(1)).close()
     with pytest.raises(KeyboardInterrupt):
-        Database(path, tables, (add_column, crash))
+        Database(path, second, Format(2, "made_up:crash"))
     assert (sql(path, "PRAGMA user_version"), sql(path, "SELECT * FROM t")) == ([(1,)], [(1,)])
     for each in (path, path, Path("new.db")):
-        Database(each, tables, (add_column,)).close()
+        Database(each, second, Format(2, "made_up:add_column")).close()
         assert (sql(each, "PRAGMA user_version"), sql(each, "SELECT * FROM t")) == ([(2,)], [(1, 2)])
     with pytest.raises(InputError, match="upgrade HMR"):
-        Database(path, tables, ())
+        Database(path, first, Format(1))
 
 
-def newest_field(kind):
-    """The highest format that a field of it needs, at any depth."""
-    if not (isinstance(kind, type) and issubclass(kind, Record)):
-        return max(map(newest_field, get_args(kind)), default=1)
-    fields = kind.model_fields.values()
-    marks = [mark.format for field in fields for mark in field.metadata if isinstance(mark, Since)]
-    return max([1, *marks, *(newest_field(field.annotation) for field in fields)])
-
-
-def test_every_stored_document_has_a_format_for_all_that_it_can_hold():
+def test_every_upgrade_that_a_format_names_exists():
+    formats = set()
     for path in ROOT.glob("hmr*/**/*.py"):
-        if "(Stored):" in path.read_text():
-            import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
-    assert len(Stored.__subclasses__()) > 8
-    assert newest_field(Document) == 3
-    assert not [kind for kind in Stored.__subclasses__() if newest_field(kind) > len(kind.MIGRATIONS) + 1]
+        if "Format(" in path.read_text():
+            names = vars(import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))).values()
+            formats |= {each for each in names if isinstance(each, Format)}
+    formats |= {kind.FORMAT for kind in Stored.__subclasses__() if kind is not Document}
+    upgrades = {each.upgrade for each in formats} - {""}
+    assert len(upgrades) >= 6
+    assert all(callable(upgrader(name)) for name in upgrades)

@@ -8,7 +8,8 @@ import pytest
 from sklearn.neighbors import KNeighborsClassifier
 
 import hmr
-from tests.support.data import CLASSES, ROOT, ring, simulate, stripes
+from tests.support import tap
+from tests.support.data import CLASSES, ring, simulate, stripes
 from tests.support.logs import entries
 
 LEARNERS = ["logistic", "linear", "svm", "forest", "boosting", "mlp"]
@@ -16,9 +17,7 @@ LEARNERS = ["logistic", "linear", "svm", "forest", "boosting", "mlp"]
 
 @pytest.fixture(autouse=True)
 def _curious(monkeypatch, tmp_path):
-    (tmp_path / "tap").mkdir()
-    monkeypatch.setenv("HMR_TAP", str(tmp_path / "tap"))
-    monkeypatch.syspath_prepend(ROOT / "tests" / "support" / "tap")
+    tap.install(monkeypatch, tmp_path / "tap")
 
 
 def tables(names):
@@ -69,7 +68,9 @@ def discrepancies(parties, markers, labels):
 
 
 @pytest.mark.parametrize(
-    "run", [{"strategy": "paper"}, {"strategy": "tuned", "summaries": True}], ids=["paper", "tuned"]
+    "run",
+    [{"strategy": "paper"}, {"strategy": "tuned", "joint": True, "tuning": {"joint_rounds": 12, "joint_units": 16}}],
+    ids=["paper", "tuned"],
 )
 def test_with_every_table_learner_each_finds_exactly_what_the_log_says(run):
     frames, markers = tables(LEARNERS)

@@ -16,17 +16,16 @@ from hmr.local import in_process, repeats
 from hmr.recovery import recover
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_party.methods.private.joint_work import PrivateWork
-from hmr_party.methods.private.method import PrivateMode
+from hmr_party.methods.private.method import Private
 from hmr_party.state.entries import privacy_spent
 from hmr_server.orders import Order
 from hmr_server.scheduler import Scheduler
-from tests.support.data import HMR, command, grants, result, simulate, sql, three, write
-from tests.support.hosts import free_addresses, succeed
+from tests.support.data import grants, result, simulate, sql, three, write
+from tests.support.hosts import free_addresses
+from tests.support.processes import HMR, command, succeed
 
 BOUNDS = dict.fromkeys("abc", (-3, 3))
 PRIVATE = {"private": True, "epsilon": 3, "model": None, "bounds": BOUNDS}
-SUMMARIES = {"summaries": True, "budget": 0, "bounds": BOUNDS, "policy": {"epsilon": 3}}
-SUMMARIES["tuning"] = {"steps": 3, "tree_rounds": 0}
 EXAMPLES = {"strategy": "paper", "model": "linear", "budget": 2}
 
 
@@ -54,7 +53,7 @@ def fail(*_):
 
 def test_a_failing_private_run_spends_its_epsilon_once(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(PrivateMode, "_finish", fail)
+        patch.setattr(Private, "_finish", fail)
         for _ in range(2):
             with pytest.raises(hmr.HmrError, match="it failed"):
                 run(**PRIVATE, new_run=True)
@@ -98,15 +97,6 @@ def test_what_a_restart_cannot_do_or_spends_nothing_still_begins_a_run():
     versions += [run(**EXAMPLES, new_run=True, ignore=["c"]).model.version_]  # a second call in one process
     versions += [restarted(**EXAMPLES, update=True, ignore=["c"]).model.version_ for _ in range(2)]
     assert versions == [1, 2, 3, 4, 5, 6, 7]
-
-
-def test_an_update_publishes_noised_summaries_once():
-    run(**SUMMARIES)
-    for _ in range(2):
-        restarted(**SUMMARIES, update=True)
-    assert epsilons() == {6}
-    run(**SUMMARIES, update=True, again="monday")
-    assert epsilons() == {9}
 
 
 @pytest.mark.parametrize("settings", [PRIVATE, EXAMPLES], ids=["epsilon", "budget"])
@@ -162,7 +152,10 @@ def test_a_restored_ledger_does_not_take_the_order_that_it_forgot_for_a_new_one(
 
 def test_hmr_run_resumes_under_a_supervisor_and_asks_a_person_at_a_terminal():
     arguments = ["run", *write(three(rows=20))[:2], "--strategy=paper", "--model=linear", "--budget=2", "--new-run"]
-    command(*arguments, "--out=out", stdin=subprocess.DEVNULL)
+    command(
+        *arguments,
+        "--out=out",
+    )
     assert "--new-run --again" in command(*arguments, "--out=out", input="y\n").stderr
     assert grants("out/scheduler") == 2
     keyboard, terminal = pty.openpty()

@@ -1,31 +1,20 @@
 import random
-import secrets
 from collections import Counter
-from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hmr_common.errors import InputError, Refused, Unreachable
-from hmr_common.protocol.messages import Confirmation, GrantRequest, Report, SyncRequest, Version
-from hmr_common.protocol.revisions import REVISION
+from hmr_common.errors import InputError, Refused
+from hmr_common.protocol.messages import Confirmation, Report, Version
 from hmr_common.protocol.run_settings import RunSettings
-from hmr_common.protocol.strategies import STRATEGIES
 from hmr_common.protocol.tasks import Phase, TaskKind
 from hmr_server import service
 from hmr_server.core import attendance, exchange, resuming, steps
 from hmr_server.core.run import Run
-from hmr_server.scheduler import Scheduler
-from tests.support.data import simulate
+from tests.support.scheduling import PARTIES, at_a_turn, request, scheduler_for, sync
 
-PARTIES = ["a", "b", "c"]
 OUTCOMES = ["sent", "repaired", "no_violations", "no_progress", "policy", "absence", "", "silent"]
-
-
-def request(turn, receivers=("b",)):
-    return GrantRequest(exchange=secrets.token_hex(16), turn=turn, receivers=receivers, commitment="c" * 64)
 
 
 def play(budget, behave, seed=0):
@@ -76,20 +65,10 @@ def test_turns_are_in_proportion_to_size():
     assert [turns[party] / 10_000 for party in PARTIES] == pytest.approx([0.1, 0.3, 0.6], abs=0.02)
 
 
-def at_a_turn(**options):
-    scheduler = Scheduler(Path(), RunSettings(budget=2), PARTIES, **options)
-    while (run := scheduler.state.run).stage != "turn":
-        party = run.task.awaited[0]
-        report = Report(task=run.task.number, version=Version(party=party, number=0, manifest=""))
-        scheduler.sync(party, SyncRequest(run=run.id, address="h:1", rows=5, report=report))
-    sender = run.task.awaited[0]
-    return scheduler, sender, request(run.task.number, (next(party for party in PARTIES if party != sender),))
-
-
 def test_a_grant_is_durable_before_it_is_answered_and_a_retry_is_free():
     scheduler, sender, asked = at_a_turn()
     scheduler.grant(sender, asked)
-    restarted = Scheduler(Path(), RunSettings(budget=2), PARTIES)
+    restarted = scheduler_for(RunSettings(budget=2))
     restarted.grant(sender, asked)
     assert restarted.status().spent == 1
     with pytest.raises(Refused, match="has had its grant"):
@@ -128,14 +107,14 @@ def test_a_party_that_misses_its_deadline_is_left_behind_and_catches_up():
     scheduler.tick()
     assert scheduler.status().absent == (slow,)
     assert slow not in scheduler.status().awaited
-    scheduler.sync(slow, SyncRequest(run=scheduler.state.run.id, address="h:1"))
+    sync(scheduler, slow)
     assert (scheduler.status().absent, scheduler.state.run.attendance.returned) == ((), [slow])
 
 
 def test_waiting_for_parties_to_join_ends_and_names_them():
     now = [0.0]
-    scheduler = Scheduler(Path(), RunSettings(start_deadline=5), PARTIES, clock=lambda: now[0])
-    scheduler.sync("a", SyncRequest(run=scheduler.state.run.id, address="h:1"))
+    scheduler = scheduler_for(RunSettings(start_deadline=5), clock=lambda: now[0])
+    sync(scheduler, "a")
     now[0] = 6
     scheduler.tick()
     assert "b, c" in scheduler.status().failure
@@ -144,8 +123,8 @@ def test_waiting_for_parties_to_join_ends_and_names_them():
 def test_resuming_with_other_settings_names_the_change():
     at_a_turn()
     with pytest.raises(InputError, match="seed was 0 and is now 4"):
-        Scheduler(Path(), RunSettings(budget=2, seed=4), PARTIES)
-    assert Scheduler(Path(), RunSettings(seed=4), PARTIES, new_run=True).status().stage == "join"
+        scheduler_for(RunSettings(budget=2, seed=4))
+    assert scheduler_for(RunSettings(seed=4), new_run=True).status().stage == "join"
 
 
 @pytest.mark.parametrize(("phase", "kind"), [("ending", "finish"), ("ending", "collect"), ("done", None)])
@@ -157,42 +136,17 @@ def test_a_run_that_is_reopened_at_its_end_goes_back_to_work_on_a_model_with_a_n
     assert (run.stage, run.lineage.earlier_models) == ("turn", 1)
 
 
-def test_where_releases_cannot_share_a_strategy_each_party_is_told_who_must_upgrade(monkeypatch):
-    monkeypatch.setitem(STRATEGIES, "tuned", replace(STRATEGIES["tuned"], revision=5))
-    scheduler = Scheduler(Path(), RunSettings(), PARTIES)
-
-    def sync(party, revision):
-        return scheduler.sync(party, SyncRequest(run=scheduler.state.run.id, address="h:1", revision=revision))
-
-    sync("a", 0)
-    sync("b", 0)
-    with pytest.raises(Unreachable, match="'a', 'b' must upgrade"):
-        sync("c", 5)
-    with pytest.raises(Refused, match="'a', 'b' must upgrade"):
-        sync("a", 0)
-    with pytest.raises(Unreachable, match=r"^'b' must upgrade"):
-        sync("a", 5)
-    sync("b", 5)
-    assert sync("c", 5).task.kind == "agree"
-
-
-def test_a_party_says_when_the_scheduler_must_upgrade(monkeypatch):
-    monkeypatch.setitem(STRATEGIES, "tuned", replace(STRATEGIES["tuned"], revision=REVISION + 1))
-    with pytest.raises(InputError, match="the scheduler must upgrade"):
-        simulate()
-
-
 def answer(scheduler, parties):
     """Report on tasks for as long as one of those parties is awaited."""
     while names := [name for name in parties if name in scheduler.state.run.task.awaited]:
         run = scheduler.state.run
         report = Report(task=run.task.number, outcome="no_progress")
-        scheduler.sync(names[0], SyncRequest(run=run.id, address="h:1", report=report))
+        sync(scheduler, names[0], report=report)
 
 
 def reopened(now):
     answer(at_a_turn()[0], PARTIES)
-    return Scheduler(Path(), RunSettings(budget=3), PARTIES, clock=lambda: now[0])
+    return scheduler_for(RunSettings(budget=3), clock=lambda: now[0])
 
 
 def test_after_the_budget_is_raised_each_party_is_awaited_as_at_a_start():
@@ -200,7 +154,7 @@ def test_after_the_budget_is_raised_each_party_is_awaited_as_at_a_start():
     for party in PARTIES:
         now[0] += 5000
         scheduler.tick()
-        scheduler.sync(party, SyncRequest(run=scheduler.state.run.id, address="h:1"))
+        sync(scheduler, party)
         scheduler.tick()
         assert not scheduler.status().absent
         answer(scheduler, [party])

@@ -18,8 +18,9 @@ from hmr_common.net import certificates, expiry, rpc
 from hmr_common.net.certificates import Authority, Credentials, identify
 from hmr_common.net.enrolment import enrol, read_invitation
 from hmr_server.federation import Federation, FederationSettings
-from tests.support.data import command, three, wait_for
+from tests.support.data import three, wait_for
 from tests.support.hosts import free_addresses
+from tests.support.processes import command
 
 PEM = serialization.Encoding.PEM
 DAY = timedelta(days=1)

@@ -14,7 +14,8 @@ import hmr
 from hmr.audit import audit
 from hmr_server.core.run import Run
 from tests.support.data import ROOT, grants, result, ring, sql, three, wait_for
-from tests.support.hosts import require, succeed
+from tests.support.hosts import require
+from tests.support.processes import succeed
 
 HOSTS = [f"{name}.example" for name in ("hub", "north", "south", "east")]
 (LISTING,) = re.findall(r"```sh\n(# on .*?)```", (ROOT / "docs" / "hosts.md").read_text(), re.DOTALL)

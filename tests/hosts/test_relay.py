@@ -14,9 +14,7 @@ from pathlib import Path
 
 import grpc
 import pytest
-from typer.testing import CliRunner
 
-from hmr.cli import app
 from hmr_common import logs
 from hmr_common.errors import Denied, InputError, PasswordRefused, Refused, Throttled, Unreachable
 from hmr_common.net import rpc
@@ -25,8 +23,8 @@ from hmr_common.net.enrolment import Enrolled, read_invitation
 from hmr_common.net.proxy import proxy_url
 from hmr_common.net.relay import FRAME_BYTES, RELAYED
 from hmr_common.protocol.messages import Member, SyncRequest
-from hmr_common.protocol.revisions import REVISION
 from hmr_common.protocol.run_settings import RunSettings
+from hmr_common.protocol.version import PROTOCOL
 from hmr_common.settings import PartySettings
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_common.stubs import hmr_pb2_grpc as stubs
@@ -34,10 +32,12 @@ from hmr_party import service as party_service
 from hmr_party.preparation import Preparation
 from hmr_server import relay, service
 from hmr_server.federation import Federation, FederationSettings
+from hmr_server.orders import Order
 from hmr_server.scheduler import Scheduler
 from hmr_server.site_settings import site_settings
 from tests.support.data import CLASSES, ring, wait_for, write
 from tests.support.hosts import free_addresses, require
+from tests.support.processes import invoke
 
 
 class Hub:
@@ -51,7 +51,7 @@ class Hub:
             scheduler=self.address, enrolment=enrolment, strategy="paper", budget=4, **members
         )
         self.federation = Federation.create(Path("fed"), settings, None, ())
-        self.scheduler = Scheduler(Path("fed"), settings.run, settings.parties)
+        self.scheduler = Scheduler(Path("fed"), Order(settings.run, settings.parties))
         self.restart()
 
     def restart(self):
@@ -171,7 +171,7 @@ def test_streams_connections_and_frames_are_bounded_and_the_scheduler_still_answ
     assert all(next_frame(stream) == pb.Frame() for stream in streams)
     with pytest.raises(Throttled, match="already has 8"):
         next_frame(hub.raw(north, pb.Frame()))
-    assert members[0].scheduler_client().sync(SyncRequest(revision=REVISION)).run
+    assert members[0].scheduler_client().sync(SyncRequest(protocol=PROTOCOL)).run
 
 
 def test_a_stream_that_takes_nothing_is_dropped_before_its_queue_grows(monkeypatch):
@@ -185,7 +185,7 @@ def test_a_stream_that_takes_nothing_is_dropped_before_its_queue_grows(monkeypat
 
 
 def test_a_party_of_the_first_release_is_told_to_upgrade(hub):
-    with pytest.raises(Refused, match="'north' must upgrade HMR: some parties only dial out"):
+    with pytest.raises(Refused, match="'north' must upgrade HMR to the release that the scheduler has"):
         hub.member("north").scheduler_client().sync(SyncRequest())
 
 
@@ -196,7 +196,7 @@ def test_a_scheduler_without_a_relay_is_named_as_the_obstacle(hub):
     link = Enrolled(south.invitation.but(scheduler=f"127.0.0.1:{port}"), south.credentials).relay_link()
     with closing(link):
         link.address_of("north")
-        assert "must be upgraded" in wait_for(lambda: link.obstacle("north"), 30)
+        assert f"the relay at 127.0.0.1:{port} did not answer" in wait_for(lambda: link.obstacle("north"), 30)
 
 
 def test_a_proxy_is_used_only_on_request_and_its_password_is_in_no_message(hub, processes, monkeypatch, capfd):
@@ -297,7 +297,7 @@ def said(monkeypatch):
     monkeypatch.setattr(logs, "log_as_json", lambda name: None)
     monkeypatch.setattr(logs.LOGGER, "disabled", False)
     monkeypatch.setattr(rpc, "stop_on_sigterm", lambda: None)
-    return lambda *arguments: CliRunner().invoke(app, arguments)
+    return lambda *arguments: invoke(*arguments, catch_exceptions=True)
 
 
 def test_members_are_added_as_clients_or_as_either_kind_of_party(said):
@@ -312,7 +312,7 @@ def test_members_are_added_as_clients_or_as_either_kind_of_party(said):
     assert re.search(r"west +\(outbound only\)", said("members", "list", "fed").stdout)
 
 
-@pytest.mark.parametrize("run", [{}, {"summaries": True}, {"private": True, "epsilon": 1}])
+@pytest.mark.parametrize("run", [{}, {"joint": True}, {"private": True, "epsilon": 1}])
 def test_a_sites_settings_consent_to_nothing_and_every_suggested_line_is_valid(run):
     text = site_settings("north", RunSettings(**run))
     assert tomllib.loads(text) == {"data": "north.csv", "policy": {}}

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from tests.support.data import command, result, ring, wait_for, write
+from tests.support.data import result, ring, wait_for, write
 from tests.support.hosts import free_addresses
+from tests.support.processes import command
 
 
 def test_a_finished_party_whose_rows_have_changed_waits_for_the_update(processes):

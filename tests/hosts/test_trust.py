@@ -32,9 +32,10 @@ from hmr_common.protocol.messages import Example, Member, SyncRequest
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_party.service import RateLimit
 from hmr_server.federation import Federation
-from tests.support.data import CLASSES, command, ring, sql, three, wait_for, write
-from tests.support.hosts import Processes, free_addresses, require, succeed
+from tests.support.data import CLASSES, ring, sql, three, wait_for, write
+from tests.support.hosts import free_addresses, require
 from tests.support.logs import entries
+from tests.support.processes import Processes, command, succeed
 
 ROW = Cells(rows=1, numbers=bytes(12))
 

@@ -8,12 +8,16 @@ import pytest
 
 import hmr
 from hmr_party.policy import review as queue
-from tests.party.test_declines import briefings, counted  # noqa: F401
-from tests.released.test_format_3 import _unpacked  # noqa: F401
 from tests.released.write_format_2 import DECLARED, PARTIES
 from tests.support.data import simulate, sql
+from tests.support.released import unpack
 
 NORTH = Path("declined/parties/north")
+
+
+@pytest.fixture(autouse=True)
+def _unpacked(_work_in_scratch):
+    unpack(3)
 
 
 def change(alter):
@@ -32,30 +36,30 @@ def run(**settings):
     )
 
 
-def lines_kept_home(briefing):
-    return set(briefing.local.sources[~briefing.may_leave])
+def lines_kept_home(context):
+    return set(context.local.sources[~context.may_leave])
 
 
-def test_a_stored_decline_is_found_after_a_column_is_added_and_then_after_one_is_dropped(briefings):  # noqa: F811
+def test_a_stored_decline_is_found_after_a_column_is_added_and_then_after_one_is_dropped(norths_contexts):
     lines = change(lambda frame: frame.assign(w=np.arange(len(frame)) % 7))
     run(strategy="paper", budget=0)
-    assert lines_kept_home(briefings[-1]) == set(lines.values())
+    assert lines_kept_home(norths_contexts[-1]) == set(lines.values())
     for name in PARTIES:
         pd.read_csv(f"{name}.csv").drop(columns="a").to_csv(f"{name}.csv", index=False)
     run(strategy="paper", budget=0)
-    assert lines_kept_home(briefings[-1]) == set(lines.values())
+    assert lines_kept_home(norths_contexts[-1]) == set(lines.values())
 
 
-def test_a_stored_decline_that_is_lost_stops_the_party_until_it_is_settled(briefings):  # noqa: F811
+def test_a_stored_decline_that_is_lost_stops_the_party_until_it_is_settled(norths_contexts):
     lines = change(lambda frame: frame.drop(columns="a"))
     with pytest.raises(hmr.InputError, match="cannot be found for sure"):
         run(strategy="paper", budget=3)
     queue.settle(NORTH, {entry: [str(line)] for entry, line in lines.items()})
     run(strategy="paper", budget=3)
-    assert lines_kept_home(briefings[-1]) == set(lines.values())
+    assert lines_kept_home(norths_contexts[-1]) == set(lines.values())
 
 
-def test_a_stored_decline_is_left_out_of_a_private_run_after_its_line_has_moved(counted):  # noqa: F811
+def test_a_stored_decline_is_left_out_of_a_private_run_after_its_line_has_moved(counted):
     lines = change(lambda frame: frame)
     private = {"private": True, "epsilon": 50, "model": None, **DECLARED}
     run(**private)

@@ -3,6 +3,7 @@
 import json
 import pickle
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -19,19 +20,20 @@ import tomli_w
 import hmr
 from hmr.audit import audit
 from hmr_common.model.bundle import Bundle
-from tests.support.data import command, result, sql
-from tests.support.hosts import free_addresses, succeed
+from tests.support.data import grants, result, sql
+from tests.support.hosts import free_addresses
 from tests.support.logs import entries
+from tests.support.processes import command, succeed
+from tests.support.released import PARTIES, unpack
 
 HERE = Path(__file__).parent
 FINISHED = ["paper", "tuned", "summaries", "images"]
 INTERRUPTED = ["paper-interrupted", "paper-network-interrupted"]
-PARTIES = ["north", "south", "east"]
 
 
 @pytest.fixture(autouse=True)
 def _unpacked(_work_in_scratch):
-    shutil.unpack_archive(HERE / "format_1.zip")
+    unpack(1)
 
 
 def recorded(name):
@@ -75,14 +77,19 @@ def test_a_pickled_model_loads_and_can_be_pickled_again():
     assert_predicts_as_recorded(pickle.loads(pickle.dumps(model)), "tuned")
 
 
-@pytest.mark.parametrize("name", FINISHED)
-def test_a_finished_run_passes_the_audit_and_goes_on_with_more_budget(name):
+@pytest.mark.parametrize(
+    ("name", "sent", "stop_reason"),
+    [("paper", 14, "budget"), ("tuned", 14, "budget"), ("summaries", 11, "no_progress"), ("images", 2, "no_progress")],
+)
+def test_a_finished_run_passes_the_audit_and_goes_on_with_more_budget(name, sent, stop_reason):
+    """With the images, the new gates leave no row that is worth sending."""
     assert not audit([Path(name)]).faults
     before = recorded(name)["trace"]
     assert_predicts_as_recorded(run(name).model, name)
     longer = run(name, budget=14)
     assert longer.trace[: len(before)] == before
-    assert longer.summary["examples_sent"] > len(before) or longer.summary["stop_reason"] != "budget"
+    assert (longer.summary["examples_sent"], longer.summary["stop_reason"]) == (sent, stop_reason)
+    assert (longer.model.version_, grants(f"{name}/scheduler")) == (2, sent)
     assert not audit([Path(name)]).faults
 
 
@@ -106,12 +113,12 @@ def test_a_run_with_heads_goes_on_with_gates_and_keeps_its_bases_examples_and_le
         }
         return bases, examples, set(sql(f"{name}/scheduler/ledger.db", "SELECT * FROM grants"))
 
-    bases, examples, grants = kept()
+    bases, examples, granted = kept()
     found = run(name, budget=14)
     assert kept()[0] == bases
     assert kept()[1] >= examples
-    assert kept()[2] >= grants
-    assert all(model.gate and not model.head for model in Bundle.load(Path(name)).models)
+    assert kept()[2] >= granted
+    assert all(model.gate and not getattr(model, "head", None) for model in Bundle.load(Path(name)).models)
     assert found.accuracy > 0.8
     assert not audit([Path(name)]).faults
 
@@ -178,6 +185,7 @@ from hmr_common.model.parts import Manifest
 for kind in (Schema, Manifest):
     kind.__pydantic_fields__["later"] = FieldInfo(annotation=int, default=7)
     kind.model_rebuild(force=True)
+Schema.OMITS_DEFAULTS = False  # so that a schema that is written again has other bytes
 assert b'"later":7' in Schema(classes=("a",)).to_bytes()
 
 import pickle, hmr
@@ -193,5 +201,6 @@ def test_a_release_with_one_more_field_in_the_schema_and_the_manifest_opens_them
     assert printed == [" ".join(recorded("tuned")["labels"])] * 2 + ["10"]
 
 
-def test_a_program_that_uses_the_whole_python_interface_still_runs():
-    assert subprocess.run([sys.executable, HERE / "program_1.py"]).returncode == 0
+def test_a_program_that_uses_what_the_manual_shows_still_runs():
+    with warnings.catch_warnings():
+        runpy.run_path(str(HERE / "program_1.py"), run_name="__main__")

@@ -2,8 +2,6 @@
 
 import json
 import pickle
-import re
-import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -21,10 +19,9 @@ from hmr_common.settings import Reading
 from hmr_party.methods.private import method as mode
 from hmr_party.state.entries import privacy_spent
 from tests.support.clinic import records
-from tests.support.data import command, result, sql
-from tests.support.hosts import free_addresses, succeed
+from tests.support.data import grants, result, sql
+from tests.support.released import PARTIES, assert_predicts_as_recorded, assert_the_federation_goes_on, run, unpack
 
-PARTIES = ["north", "south", "east"]
 MODELS = {
     **{name: name for name in ("gates", "european", "noised", "private", "update")},
     "gates-site": "gates/parties/north/site.hmr",
@@ -39,23 +36,11 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 @pytest.fixture(autouse=True)
 def _unpacked(_work_in_scratch):
-    with tarfile.open(Path(__file__).with_name("format_2.tar.xz")) as archive:
-        archive.extractall(filter="tar")
-
-
-def run(name, **settings):
-    return hmr.run(f"{name}.toml", out=name, transport="in-process", **settings)
+    unpack(2)
 
 
 def bases(name):
     return [model.manifest.base for model in Bundle.load(Path(name)).models]
-
-
-def assert_predicts_as_recorded(model, name, **reading):
-    expected = json.loads(Path(f"{name}.json").read_text())
-    assert model.predict(expected["new"], **reading).tolist() == expected["labels"]
-    assert model.predict_party(expected["new"], **reading).tolist() == expected["parties"]
-    np.testing.assert_allclose(model.predict_scores(expected["new"], **reading), expected["scores"], atol=1e-4)
 
 
 def test_every_model_predicts_as_it_did():
@@ -84,13 +69,25 @@ def test_a_model_with_gates_still_exports():
     np.testing.assert_allclose(scores, json.loads(Path("gates.json").read_text())["scores"], atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["gates", "european", "noised", "encoder"])
-def test_a_finished_run_passes_the_audit_and_goes_on_with_more_budget(name):
-    before = result(name)
+@pytest.mark.parametrize(
+    ("name", "sent", "stop_reason"),
+    [
+        ("european", 12, "budget"),
+        ("gates", 6, "no_progress"),
+        ("noised", 0, "no_progress"),
+        ("encoder", 0, "no_violations"),
+    ],
+)
+def test_a_finished_run_passes_the_audit_and_goes_on_with_more_budget(name, sent, stop_reason):
+    """Under `tuned` the parties make new gates, and then find no further row that is worth sending."""
+    before, earlier = result(name), Bundle.load(Path(name)).models
     assert not audit([Path(name)]).faults
     assert_predicts_as_recorded(run(name).model, name, **({"encoder": "tiny-encoder"} if name == "encoder" else {}))
     longer = run(name, budget=12).summary
-    assert longer["examples_sent"] > before["examples_sent"] or longer["stop_reason"] != "budget"
+    assert (longer["examples_sent"], longer["stop_reason"], longer["version"]) == (sent, stop_reason, 2)
+    assert grants(f"{name}/scheduler") == sent
+    for old, new in zip(earlier, Bundle.load(Path(name)).models, strict=True):
+        assert new.manifest.version > old.manifest.version
     assert [party["epsilon"] for party in longer["parties"]] == [party["epsilon"] for party in before["parties"]]
     assert not audit([Path(name)]).faults
 
@@ -134,19 +131,6 @@ def test_a_run_is_updated_and_keeps_its_bases_and_earlier_models(name):
     assert bases(name) == before
     assert_predicts_as_recorded(hmr.load(f"{name}/versions/model-{version}.hmr"), name)
     assert not audit([Path(name)]).faults
-
-
-def assert_the_federation_goes_on(processes):
-    """Only its ports are changed, to free ones."""
-    folders = [Path("fed"), *(Path(f"hmr-{name}") for name in PARTIES)]
-    ports = dict(zip(("47400", "47401"), free_addresses(2), strict=True))
-    for path in [Path("fed/federation.toml"), *Path().glob("hmr-*/keys/member.json"), *Path().glob("fed/*/*.invite")]:
-        path.write_text(re.sub(r"127\.0\.0\.1:(\d+)", lambda match: ports[match[1]], path.read_text()))
-    assert json.loads(command("status", "fed", "--json").stdout)["spent"] == 3
-    parties = [processes.hmr("party", f"hmr-{name}", f"{name}.toml", "--patience=120") for name in PARTIES]
-    succeed(processes.hmr("scheduler", "fed", "--budget=5"), *parties)
-    assert result("hmr-north")["examples_sent"] == 5
-    assert not audit(folders).faults
 
 
 def test_a_relayed_federation_goes_on_with_its_keys_and_settings(processes):

@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import tarfile
 from pathlib import Path
 
 import pandas as pd
@@ -11,8 +10,8 @@ import pytest
 import hmr
 from hmr.audit import audit
 from hmr_party.state.entries import privacy_spent
-from tests.released.test_format_2 import assert_predicts_as_recorded, assert_the_federation_goes_on, run
 from tests.support.data import result
+from tests.support.released import assert_predicts_as_recorded, assert_the_federation_goes_on, run, unpack
 
 MODELS = {
     **{name: name for name in ("examples", "joint", "private-joint", "summaries", "typed", "declined")},
@@ -24,8 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 @pytest.fixture(autouse=True)
 def _unpacked(_work_in_scratch):
-    with tarfile.open(Path(__file__).with_name("format_3.tar.xz")) as archive:
-        archive.extractall(filter="tar")
+    unpack(3)
 
 
 def spent(name):

@@ -12,7 +12,8 @@ from hmr.audit import audit
 from hmr_party.state.database import open_state
 from hmr_party.state.disclosure_log import DisclosureLog
 from hmr_party.state.entries import Sent, read_entry
-from tests.support.data import command, simulate, sql, three, write
+from tests.support.data import simulate, sql, three, write
+from tests.support.processes import command
 
 NORTH, LEDGER = "out/parties/north/state.db", "out/scheduler/ledger.db"
 
@@ -51,16 +52,9 @@ TAMPERINGS = {
 }
 
 
-@pytest.fixture(scope="module")
-def sound_run(tmp_path_factory):
-    out = tmp_path_factory.mktemp("sound") / "out"
-    simulate(budget=8, strategy="paper", out=out)
-    return out
-
-
 @pytest.mark.parametrize("tampering", TAMPERINGS)
-def test_the_audit_fails_on(sound_run, tampering):
-    shutil.copytree(sound_run, "out")
+def test_the_audit_fails_on(paper_run, tampering):
+    shutil.copytree(paper_run.out, "out")
     assert not audit([Path("out")]).faults
     TAMPERINGS[tampering]()
     assert audit([Path("out")]).faults

@@ -17,8 +17,10 @@ from PIL import Image
 
 import hmr
 from hmr.audit import audit
-from hmr.cli import console
-from tests.support.data import ROOT, command, grants, result, ring, simulate, stripes, three, wait_for, write
+from hmr.cli import progress
+from tests.support.clinic import patients
+from tests.support.data import ROOT, grants, result, ring, simulate, stripes, three, wait_for, write
+from tests.support.processes import command, is_alive, succeed
 
 LONG_RUN = ["--strategy=paper", "--model=logistic", "--budget=30", "--out=out"]
 
@@ -29,7 +31,13 @@ def rows(done):
 
 def test_run_predict_and_evaluate():
     done = command(
-        "run", *write(three(rows=80)), "--label=label", "--model=logistic,forest,svm", "--budget=10", "--out=out"
+        "run",
+        *write(three(rows=80)),
+        "--label=label",
+        "--model=logistic,forest,svm",
+        "--budget=10",
+        "--out=out",
+        fresh=True,
     )
     found = result("out")
     fixed = "strategy budget examples_sent rows_disclosed stop_reason accuracy curve seconds bytes_sent parties"
@@ -40,18 +48,18 @@ def test_run_predict_and_evaluate():
     assert "\x1b" not in done.stdout + done.stderr
     new = ring(seed=2).sample(frac=1, random_state=0).assign(id=lambda frame: [f"=id{n}" for n in range(len(frame))])
     write({"new": new})
-    predicted = rows(command("predict", "out/model.hmr", "new.csv", "--keep=id", "--abstain-below=0.5"))
+    predicted = rows(command("predict", "out/model.hmr", "new.csv", "--keep=id", "--abstain-below=0.5", fresh=True))
     assert list(predicted[0]) == ["label", "score", "party", "id"]
     assert [row["id"] for row in predicted] == [f"'{name}" for name in new["id"]]
     assert [row["label"] or None for row in predicted] == list(hmr.load("out").predict(new, abstain_below=0.5))
-    evaluated = json.loads(command("evaluate", "out/model.hmr", "new.csv", "--json").stdout)
+    evaluated = json.loads(command("evaluate", "out/model.hmr", "new.csv", "--json", fresh=True).stdout)
     assert evaluated["accuracy"] == hmr.load("out").score(new, new["label"]) > 0.75
     site = "out/parties/north/site.hmr"
     assert [row["label"] for row in rows(command("predict", site, "new.csv"))] == list(hmr.load(site).predict(new))
 
 
-def test_a_failed_prediction_loses_nothing():
-    simulate(budget=0).model.save("m.hmr")
+def test_a_failed_prediction_loses_nothing(ring_run):
+    ring_run.model.save("m.hmr")
     write({"new": ring().drop(columns="b")})
     Path("kept.csv").write_text("earlier work")
     assert "no column 'b'" in command("predict", "m.hmr", "new.csv", "--out=kept.csv", status=2).stderr
@@ -67,7 +75,7 @@ def test_a_failed_prediction_loses_nothing():
         (["north.csv", "--model=tree"], "no model 'tree'"),
         (["north.csv", "south.csv", "--model=svm,svm,svm"], "3 models for 2 parties"),
         (["north.csv", "--budget=-1"], "budget"),
-        (["north.csv", "--strategy=paper", "--summaries"], "summaries need"),
+        (["north.csv", "--strategy=paper", "--joint"], "a joint model needs strategy"),
         (["north.csv", "narrow.csv"], "party 'narrow' lacks 'b'"),
         (["north.csv", "--test=narrow.csv"], "narrow.csv has no column 'b'"),
         (["north.csv", "--out=."], "holds other work"),
@@ -86,34 +94,59 @@ def test_a_traceback_needs_debug():
     assert "Traceback" in command("predict", "none.hmr", "x.csv", "--debug", status=2).stderr
 
 
+def holder_of(file, among):
+    """The processes of a run are forks of one, so only their files tell them apart."""
+    (holder,) = (each for each in among if any(opened.path.endswith(file) for opened in each.open_files()))
+    return holder
+
+
+def libraries_of(process):
+    return Path(f"/proc/{process.pid}/maps").read_text()
+
+
 @pytest.mark.parametrize("how", ["ctrl-c", "a party dies", "the parent dies"])
 def test_an_interrupted_run_leaves_no_process_and_the_same_command_resumes(how, processes):
     data = write(three(rows=200, noise=0.4))
-    running = processes.hmr("run", *data, *LONG_RUN)
+    running = processes.hmr("run", *data, *LONG_RUN, fresh=True)
     wait_for(lambda: grants("out/scheduler") >= 3)
     children = psutil.Process(running.pid).children(recursive=True)
-    assert len(children) == 7
+    assert len(children) == 8  # the fork server, the scheduler, and each party with its sandbox
     if how == "ctrl-c":
         os.killpg(running.pid, signal.SIGINT)
     else:
-        (children[0] if how == "a party dies" else running).kill()
+        (holder_of("north/state.db", children) if how == "a party dies" else running).kill()
     assert running.wait(60) != 0
-    assert how != "a party dies" or re.search("party '.*' was killed by SIGKILL", running.output())
+    assert how != "a party dies" or "party 'north' was killed by SIGKILL" in running.output()
     assert "Traceback" not in running.output()
-
-    def alive(child):
-        try:
-            return child.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    wait_for(lambda: not any(map(alive, children)), 30)
+    wait_for(lambda: not any(map(is_alive, children)), 30)
     if how == "ctrl-c":
         command("run", *data, *LONG_RUN)
     else:  # the same run, without starting its processes a third time
         simulate(data, strategy="paper", budget=30, out="out")
     assert result("out")["examples_sent"] == 30
     assert not audit([Path("out")]).faults
+
+
+def test_a_runs_scheduler_loads_no_numpy_and_no_process_outlives_the_run(processes):
+    running = processes.hmr("run", *write(three(rows=200, noise=0.4)), *LONG_RUN, fresh=True)
+    wait_for(lambda: grants("out/scheduler"))
+    children = psutil.Process(running.pid).children(recursive=True)
+    assert "/numpy/" not in libraries_of(holder_of("ledger.db", children))
+    assert "/numpy/" in libraries_of(holder_of("north/state.db", children))
+    assert "/pandas/" not in libraries_of(running)
+    succeed(running)
+    assert not any(map(is_alive, children))
+
+
+def test_predicting_for_a_text_file_loads_no_pandas(clinics_run):
+    new = patients(50, 9)
+    write({"new": new})
+    script = "import atexit, sys, hmr.cli; atexit.register(lambda: print(*sys.modules)); hmr.cli.main()"
+    words = ["predict", clinics_run.out, "new.csv", "--probabilities", "--out=found.csv"]
+    loaded = set(subprocess.check_output([sys.executable, "-c", script, *words], text=True).split())
+    assert "pyarrow" in loaded
+    assert not loaded & {"pandas", "sklearn", "torch"}
+    assert pd.read_csv("found.csv")["label"].tolist() == clinics_run.model.predict(new).tolist()
 
 
 def test_resuming_refuses_a_change_by_name_and_a_raised_budget_continues():
@@ -182,7 +215,7 @@ def test_help_version_and_completion():
     assert "hmr predict out/model.hmr" in command("--help").stdout
     assert command("--version").stdout == f"hmr {hmr.__version__}\n"
     asking = {"_HMR_COMPLETE": "complete_bash", "COMP_WORDS": "hmr pre", "COMP_CWORD": "1"}
-    assert command(env=os.environ | asking).stdout.split() == ["predict"]
+    assert command(env=os.environ | asking, fresh=True).stdout.split() == ["predict"]
 
 
 def test_a_wheel_holds_everything_that_a_run_needs(tmp_path):
@@ -202,7 +235,7 @@ def test_a_wheel_holds_everything_that_a_run_needs(tmp_path):
 
 def test_a_log_gets_a_line_for_each_phase_and_one_now_and_then(capsys):
     now = [0.0]
-    lines = console.Lines(lambda: now[0])
+    lines = progress.Lines(lambda: now[0])
     for now[0], phase, detail in [(0, "A", ""), (5, "A", ", 1"), (6, "B", ""), (7, "A", ""), (70, "B", ", epoch 3")]:
         lines.update(phase, detail)
     assert capsys.readouterr().err.splitlines() == ["[0:00:00] A", "[0:00:06] B", "[0:01:10] B, epoch 3"]

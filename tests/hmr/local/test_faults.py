@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import hmr
-from benchmarks import fault_world, faults
 from hmr.audit import audit
 from hmr.audit.reconciling import Reconciliation
 from hmr.local import in_process
@@ -18,17 +17,18 @@ from hmr_common.model.bundle import Bundle
 from hmr_common.protocol.messages import Progress, Task
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.schema import Column, Schema
-from hmr_party.models.peer_models import PeerModels
 from hmr_party.held_back.blurring import ROW_NOISE
-from hmr_party.ordinary.outbox import Outbox
-from hmr_party.ordinary.method import Tasks
+from hmr_party.methods.gates.tuning import Tuning
 from hmr_party.methods.private.joint_work import PrivateWork
+from hmr_party.models.peer_models import PeerModels
+from hmr_party.ordinary.outbox import Outbox
 from hmr_party.state import erasure
 from hmr_party.state.entries import Noised
-from hmr_party.methods.gates.tuning import Tuning
 from hmr_server.core import resuming
 from hmr_server.core.run import Run
+from tests.support import fault_stories, fault_world
 from tests.support.data import own_entry
+from tests.support.tasks import around_tasks
 from tests.support.world import started_without_faults
 
 
@@ -38,8 +38,8 @@ def test_every_kind_of_fault_leaves_the_invariants_intact_in_every_kind_of_run(f
     counts = Counter()
     for seed in range(first, first + 20):
         (folder := Path(str(seed))).mkdir()
-        counts += faults.simulate(folder, seed)
-    stories = {f"schedules of {story.__name__}" for story in faults.STORIES}
+        counts += fault_stories.simulate(folder, seed)
+    stories = {f"schedules of {story.__name__}" for story in fault_stories.STORIES}
     assert {*fault_world.FAULTS, *stories, "recovery", "noised draws", "receipts checked"} <= set(counts)
     assert counts["examples"] > 40
 
@@ -48,26 +48,26 @@ def test_a_joint_run_survives_every_kind_of_fault_in_every_story():
     counts = Counter()
     for seed in range(8):
         (folder := Path(str(seed))).mkdir()
-        counts += faults.simulate(folder, seed, joint=True)
-    stories = {f"schedules of {story.__name__}" for story in faults.STORIES}
+        counts += fault_stories.simulate(folder, seed, joint=True)
+    stories = {f"schedules of {story.__name__}" for story in fault_stories.STORIES}
     assert {*stories, "recovery", "joint models", "joint rounds begun again"} <= set(counts)
 
 
 def test_the_simulation_catches_noise_that_is_drawn_again_for_a_round(monkeypatch):
     monkeypatch.setattr(PrivateWork, "_release", lambda _, exact, *rest: np.random.default_rng().normal(exact))
     with pytest.raises(AssertionError, match="two totals of one round differ"):
-        faults.simulate(Path(), 7, joint=True)  # a private run whose rounds begin again
+        fault_stories.simulate(Path(), 7, joint=True)  # a private run whose rounds begin again
 
 
 def test_a_party_that_finished_without_a_peer_takes_its_model_when_it_is_back_before_the_end():
     """This schedule has p1 away for `finish`, and back for `collect`."""
-    faults.one_run(faults.write_parties(Path()), Path("out"), 75)
+    fault_stories.one_run(fault_stories.write_parties(Path()), Path("out"), 75)
     assert len({path.read_bytes() for path in Path("out/parties").glob("*/model.hmr")}) == 1
 
 
 def test_a_party_that_is_back_after_the_end_publishes_no_new_gate():
     """This schedule has p2 fit its gate without a peer, and then stay away. The story's audit must pass."""
-    counts = faults.rejoining(faults.write_parties(Path(), 4), Path("out"), 1349)
+    counts = fault_stories.rejoining(fault_stories.write_parties(Path(), 4), Path("out"), 1349)
     assert counts["examples"] > 0
 
 
@@ -100,20 +100,20 @@ def test_an_example_that_arrives_after_the_end_passes_the_audit(monkeypatch):
 def test_the_simulation_catches_a_party_that_sends_before_it_logs(monkeypatch):
     monkeypatch.setattr(Outbox, "_log_attempt", lambda *_: None)
     with pytest.raises(AssertionError):
-        faults.simulate(Path(), 0)
+        fault_stories.simulate(Path(), 0)
 
 
 def test_the_simulation_catches_a_party_that_says_erased_and_keeps_the_row(monkeypatch):
     monkeypatch.setattr(erasure, "_wipe", lambda *_: None)
     monkeypatch.setattr(Reconciliation, "check_receipts", lambda *_: None)
     with pytest.raises(AssertionError, match="a receipt calls a row erased"):
-        faults.update(faults.write_parties(Path(), 4), Path("out"), 2)
+        fault_stories.update(fault_stories.write_parties(Path(), 4), Path("out"), 2)
 
 
 def test_the_simulation_catches_noise_that_is_not_paid_for(monkeypatch):
     monkeypatch.setattr(Noised, "privacy_spent", lambda _: (0.0, 0.0))
     with pytest.raises(AssertionError, match="more left with noise"):
-        faults.private_run(faults.write_parties(Path()), Path("out"), 6)
+        fault_stories.private_run(fault_stories.write_parties(Path()), Path("out"), 6)
 
 
 @pytest.mark.parametrize("peers_have_left", [False, True])
@@ -166,12 +166,10 @@ def test_with_a_party_absent_at_the_end_the_figures_still_fit_together(monkeypat
 
 
 def test_a_party_that_misses_the_first_weighing_leaves_the_same_weights_as_if_it_had_not(monkeypatch):
-    perform = Tasks.perform
-
-    def stalling(tasks, task):
-        if (tasks.context.briefing.name, task.kind, task.totals) == ("p2", "weigh", ()) and not any(restarted):
+    def stalling(context, perform, task):
+        if (context.name, task.kind, task.totals) == ("p2", "weigh", ()) and not any(restarted):
             raise Unreachable("it is busy")
-        return perform(tasks, task)
+        return perform(task)
 
     def weights(out):
         world = started_without_faults(seed=1, out=out)
@@ -183,6 +181,6 @@ def test_a_party_that_misses_the_first_weighing_leaves_the_same_weights_as_if_it
     restarted = []
     (undisturbed,) = weights("whole")
     assert undisturbed != Tuning().first_weights and not any(restarted)
-    monkeypatch.setattr(Tasks, "perform", stalling)
+    around_tasks(monkeypatch, stalling)
     assert weights("missed") == {undisturbed}
     assert any(restarted)

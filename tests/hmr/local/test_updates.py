@@ -17,13 +17,15 @@ from hmr.local import in_process
 from hmr.recovery import recover
 from hmr.status import status_reader
 from hmr_common.model.bundle import Bundle
-from hmr_party.ordinary.method import Tasks
+from hmr_party.ordinary.method import Ordinary
 from hmr_party.state.database import open_state
 from hmr_party.state.stores import PartyStore, RunStore
 from hmr_server.ledger import Ledger
+from hmr_server.orders import Order
 from hmr_server.scheduler import Scheduler
 from tests.support.data import ring, simulate, sql, three, write
 from tests.support.results import typed
+from tests.support.tasks import around_tasks
 
 EAGER = {"tuning": {"steps": 20, "tree_rounds": 0, "systematic": 0}, "publish_every": 1}
 BOTH = pytest.mark.parametrize("strategy", ["paper", "tuned"])
@@ -161,16 +163,16 @@ def test_an_update_needs_a_run_to_go_on_from():
 
 @pytest.mark.parametrize("failing", ["north", "east"])
 def test_an_update_that_failed_begins_again_with_mended_data(monkeypatch, failing):
-    frames, train = three(), Tasks._train
+    frames, train = three(), Ordinary._train
 
-    def fail(tasks, task):
-        if tasks.context.briefing.name == failing:
+    def fail(method, task):
+        if method.context.name == failing:
             raise hmr.InputError("training failed")
-        return train(tasks, task)
+        return train(method, task)
 
     run(frames, 2)
     with monkeypatch.context() as patch:
-        patch.setattr(Tasks, "_train", fail)
+        patch.setattr(Ordinary, "_train", fail)
         with pytest.raises(hmr.InputError, match="training failed"):
             run(frames, 2, update=True)
     frames["north"] = ring((0, 3), seed=5)
@@ -246,7 +248,7 @@ def test_a_party_that_was_left_out_by_mistake_has_not_left(wire):
     frames = three(noise=0.45)
     run(frames, 8)
     settings = Ledger(Path("out/scheduler")).states()[-1].run.settings
-    Scheduler(Path("out/scheduler"), settings, ["north"], update=True).ledger.database.close()
+    Scheduler(Path("out/scheduler"), Order(settings, ["north"], update=True)).ledger.database.close()
     run(frames, 8, update=True)
     assert all(row in everything_in(receiver) for _, receiver, row in wire)
     assert not Path("out/scheduler/receipts").exists()
@@ -300,15 +302,15 @@ def test_an_update_names_a_new_column_that_it_leaves_out_and_counts_only_its_own
 
 
 def fails_once_in(monkeypatch, kind, party="east"):
-    perform, failed = Tasks.perform, []
+    failed = []
 
-    def failing(tasks, task):
-        if task.kind == kind and tasks.context.briefing.name == party and not failed:
+    def failing(context, perform, task):
+        if task.kind == kind and context.name == party and not failed:
             failed.append(task)
             raise hmr.InputError("it broke")
-        return perform(tasks, task)
+        return perform(task)
 
-    monkeypatch.setattr(Tasks, "perform", failing)
+    around_tasks(monkeypatch, failing)
 
 
 def with_consent(wire):

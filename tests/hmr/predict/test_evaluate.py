@@ -5,17 +5,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
-from typer.testing import CliRunner
 
 import hmr
-from hmr.cli import app
 from hmr.predict import evaluation
 from tests.support.data import ring, simulate, stripes
+from tests.support.processes import invoke
 from tests.support.wards import text_of, ward
 
 
 def evaluate(*arguments):
-    return CliRunner().invoke(app, ["evaluate", *map(str, arguments)], catch_exceptions=False).stdout
+    return invoke("evaluate", *arguments).stdout
 
 
 def figures(*arguments):

@@ -14,7 +14,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hmr
-from benchmarks import problems
 from hmr.predict.combiner import Combiner
 from hmr_common.data.tables.plain_records import PlainRecords
 from hmr_common.graphs.runtime import LocalRuntime
@@ -23,16 +22,19 @@ from hmr_common.model.bundle import Bundle
 from hmr_common.model.scoring import Scorer
 from hmr_common.model.spreads import Spreads
 from hmr_common.settings import Reading
+from tests.support import sites
 from tests.support.clinic import clinics, patients, records
-from tests.support.data import command, simulate
+from tests.support.data import simulate
+from tests.support.joint import QUICK
+from tests.support.processes import command
 
 NEW = patients(400, 9).drop(columns="label")
 NUMBERS = ["age", "pulse", "glucose", "cost", "change", "urea"]
 
 
-@pytest.fixture(scope="module")
-def model():
-    return simulate(clinics(), budget=0).model
+@pytest.fixture
+def model(clinics_run):
+    return clinics_run.model
 
 
 def noted(model, rows, **options):
@@ -42,7 +44,13 @@ def noted(model, rows, **options):
 
 
 @pytest.mark.parametrize(
-    "run", [{}, {"model": None}, {"strategy": "paper", "model": ["forest", "mlp"]}, {"summaries": True}]
+    "run",
+    [
+        {},
+        {"model": None},
+        {"strategy": "paper", "model": ["forest", "mlp"]},
+        {"joint": True, "tuning": QUICK, "policy": {"min_joint_parties": 2}},
+    ],
 )
 def test_the_model_holds_each_partys_means_and_spreads(run):
     bundle = simulate(clinics(), budget=0, holdout=0, **run).model._combiner.bundle
@@ -67,7 +75,8 @@ def test_ordinary_rows_raise_no_note_even_years_later(model):
 
 @pytest.mark.parametrize("name", ["gusto", "microbiome"])
 def test_real_sites_rows_raise_no_note_on_numbers(shared, name):
-    parties, new = problems.load(name)
+    parties, tests = sites.by_site(name, *sites.NOISY[name])
+    new = pd.concat(tests)
     model = simulate(parties, label="y", budget=0, strategy="paper").model
     assert not [note for note in noted(model, new)[1] if "far from" in note or "lack most" in note]
 

@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics
-from typer.testing import CliRunner
 
 from hmr import InputError
-from hmr.cli import app
 from hmr.predict.decision import Decision
 from hmr.predict.metrics import Confusion, StreamedMetrics, probability_metrics
 from hmr_common.storage.safe_csv import write_columns, write_rows
-from tests.support.data import CLASSES, command, ring, simulate, write
+from tests.support.data import CLASSES, ring, simulate, write
+from tests.support.processes import command, invoke
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +31,7 @@ def new(model, monkeypatch):
 
 
 def output(*arguments):
-    return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
+    return invoke(*arguments).stdout
 
 
 def test_probabilities_are_those_of_predict_proba(model, new):

@@ -79,8 +79,8 @@ def test_a_run_with_nothing_to_measure_on_says_so():
     assert "accuracy was not measured" in found.report
 
 
-def test_a_run_that_ends_clearly_below_its_start_says_so():
-    summary = simulate(budget=12).summary
+def test_a_run_that_ends_clearly_below_its_start_says_so(ring_run):
+    summary = ring_run.summary
     assert "worse" not in " ".join(advice.cautions(typed(summary)))
     fallen = summary | {"final": summary["final"] | {"accuracy": summary["initial"]["interval"][0] - 0.01}}
     assert "made the combination worse" in advice.cautions(typed(fallen))[0]

@@ -5,10 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
 
 import hmr
-from hmr.cli import app
 from hmr.report import statement
 from hmr_common.protocol.disclosures.catalogue import DISCLOSURES, allowed
 from hmr_common.protocol.disclosures.concerns import Concern
@@ -17,16 +15,18 @@ from hmr_common.protocol.disclosures.wording import risks
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.schema import ColumnProfile, Profile
 from hmr_common.settings import PartySettings, Policy, read_toml
-from tests.support.data import command, simulate, sql, three, write
+from hmr_party.methods import declared_by
+from tests.support.data import simulate, sql, three, write
+from tests.support.processes import command, invoke
 from tests.support.wards import text_of
 
-LOOSE = {"summaries": True, "joint": True, "class_counts": True, "rows_in_model": True, "clients": ["app", "analyst"]}
+LOOSE = {"joint": True, "class_counts": True, "rows_in_model": True, "clients": ["app", "analyst"]}
 LIMITS = {"max_rows": 7, "never_classes": ["rare"], "consent_column": "agreed", "review": True, "receivers": ["south"]}
-EVERYTHING = RunSettings(budget=30, summaries=True, joint=True)
+EVERYTHING = RunSettings(budget=30, joint=True)
 
 
 def terms(run=EVERYTHING, table=True, name="north", **party):
-    return Terms(run, PartySettings(name=name, data=Path("north.csv"), **party), table)
+    return Terms(run, PartySettings(name=name, data=Path("north.csv"), **party), table, declared_by(run))
 
 
 def profile(columns=3, classes=2):
@@ -39,7 +39,7 @@ def profile(columns=3, classes=2):
 
 
 def said(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+    return invoke(*arguments).stdout
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_it_has_every_kind_that_may_leave_in_under_a_thousand_words(each):
 
 @pytest.mark.parametrize(
     "concern",
-    [Concern.ALL_RECORDS, Concern.RECORDS, Concern.JOINT, Concern.SUMMARIES, Concern.ANSWERS, Concern.COMPARISONS],
+    [Concern.ALL_RECORDS, Concern.RECORDS, Concern.JOINT, Concern.ANSWERS, Concern.COMPARISONS],
 )
 def test_the_setting_that_is_named_removes_the_risk(concern):
     Path("policy.toml").write_text(concern.value.remedy.strip("`"))
@@ -117,10 +117,12 @@ def test_the_command_writes_the_real_columns_and_limits_for_each_party():
 def test_a_party_writes_its_statement_while_the_scheduler_is_down():
     write(three())
     command("init", "fed", "--scheduler", "127.0.0.1:1", "--party", "north", "--party", "south")
-    flags = "--check", "--statement", "s.html", "--allow-summaries"
+    flags = "--check", "--statement", "s.html", "--allow-joint"
     command("party", "fed/invitations/north.invite", "north.csv", *flags, status=1)
     text = text_of(Path("s.html").read_text())
-    assert all(each in text for each in ("What may leave north", "settings are assumed", "Statistics of each class"))
+    assert all(
+        each in text for each in ("What may leave north", "settings are assumed", "Masked sums for training together")
+    )
 
 
 def test_review_shows_the_record_and_takes_a_runs_folder():

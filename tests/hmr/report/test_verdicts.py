@@ -56,8 +56,9 @@ def test_a_rare_outcome_leads_with_the_auc_and_a_site_with_a_poor_model_gains(ca
     assert quality["log_loss"] < quality["rates_log_loss"]
     assert sorted(quality["auc_of"]) == ["large", "tiny", "weak"]
     words = {name: party["verdict"]["word"] for name, party in parties.items()}
-    assert (words["weak"], words["tiny"]) == ("gains", "too few cases to tell")
-    assert words["large"] in ("no difference", "loses")  # the weak model can only harm it
+    assert words == {"weak": "gains", "large": "loses", "tiny": "too few cases to tell"}
+    assert [parties[name]["verdict"]["use"] for name in ("weak", "large")] == ["site.hmr", "own.hmr"]
+    assert own_entry("large")["verdict"]["gain"] > -0.01  # the weak model harms it, but only a little
     for name in ("weak", "large"):
         verdict, folder = own_entry(name)["verdict"], Path("out/parties", name)
         joined, alone = (auc(hmr.load(folder / file), fresh) for file in (verdict["file"], "own.hmr"))
@@ -71,7 +72,7 @@ def test_a_rare_outcome_leads_with_the_auc_and_a_site_with_a_poor_model_gains(ca
     assert all(text in page for text in ("ROC curve", "Observed against predicted", "--threshold died=", " kB"))
     assert not any(text in page for text in ("--class-weight", "nobody", "examples sent"))
     show_result(typed(summary), Path("out"))
-    assert capsys.readouterr().out.startswith("Of 3 parties, 1 gains, ")
+    assert capsys.readouterr().out.startswith("Of 3 parties, 1 gains, 1 loses, and 1 has too few cases to tell.")
     assert "weak gains. On its own cases, AUC goes from" in text_of(Path("out/parties/weak/report.html").read_text())
 
 
@@ -133,7 +134,8 @@ def test_a_party_that_lacks_most_classes_is_judged_on_all_the_cases():
         assert verdict["alone"] * summary["final"]["rows"] == pytest.approx(right_at_home, abs=3 * noise)
         assert verdict["on_own_cases"]["word"] != "gains"
         assert party["as_outsider"] is None
-        assert party["gives"]["interval"][0] > 0
+        assert party["gives"]["gain"] > 0.12
+        assert party["gives"]["interval"][0] > 0.06
     tested = simulate(three(rows=150), test=ring(seed=1), **QUICK | {"out": "tested"}).summary
     for party in tested["parties"]:
         assert party["verdict"]["alone"] == pytest.approx(party["alone"]["accuracy"], abs=0.002)
@@ -217,6 +219,7 @@ def test_a_private_run_tells_each_party_alone_whether_it_did_better(capsys):
     own = {name: result(f"out/parties/{name}")["own_rows"] for name in parties}
     assert (own["odd"]["verdict"]["word"], own["odd"]["verdict"]["use"]) == ("loses", "own.hmr")
     assert abs(own["north"]["verdict"]["gain"]) < 0.03
+    assert own["north"]["own"]["auc"] > 0.75
     assert auc(hmr.load("out/parties/odd/own.hmr"), ward(5000, 9, sign=-1)) > 0.75
     assert Path("out/parties/odd/own.hmr").stat().st_mode & 0o777 == 0o600
     assert "odd loses" in text_of(Path("out/parties/odd/report.html").read_text())

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from hmr_common.net.certificates import Authority
-from tests.support.clinic import client_of, clinics, patients, records
-from tests.support.data import HMR, simulate
+from tests.support.clinic import client_of, patients, records
+from tests.support.processes import HMR
 
 ROWS = records(patients(300, 9).drop(columns="label"))
 BODY = json.dumps({"rows": ROWS[:1]}).encode()
@@ -20,15 +20,10 @@ TOKEN = "a-token-of-some-length"
 ALLOWED = {"Authorization": f"Bearer {TOKEN}"}
 
 
-@pytest.fixture(scope="module")
-def model():
-    return simulate(clinics(), budget=0).model
-
-
 @pytest.fixture
-def serve(model, processes):
+def serve(clinics_run, processes):
     def start(*flags, files=1024):
-        model.save("m.hmr")
+        clinics_run.model.save("m.hmr")
         Path("token").write_text(TOKEN)
         words = [HMR, "serve", "m.hmr", "--listen=127.0.0.1:0", "--token-file=token", *flags]
         server = processes.start(["sh", "-c", f'ulimit -n {files} && exec "$@"', "sh", *words])

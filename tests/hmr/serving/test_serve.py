@@ -31,8 +31,9 @@ from hmr_common import deadlines
 from hmr_common.net.certificates import Authority
 from hmr_common.settings import Reading
 from tests.support.clinic import client_of, clinics, patients, records
-from tests.support.data import ROOT, command, simulate, stripes, wait_for
+from tests.support.data import ROOT, simulate, stripes, wait_for
 from tests.support.encoders import tiny_text, tiny_vision
+from tests.support.processes import command
 
 NEW = patients(300, 9).drop(columns="label")
 ROWS = records(NEW)
@@ -40,8 +41,8 @@ TOKEN = "a-token-of-some-length"
 
 
 @pytest.fixture(scope="module")
-def models():
-    return [simulate(clinics(), budget=0, seed=seed).model for seed in (0, 1)]
+def models(clinics_run):
+    return [clinics_run.model, simulate(clinics(), budget=0, seed=1).model]
 
 
 @pytest.fixture
@@ -380,7 +381,7 @@ def test_a_caller_that_stalls_is_cut_off(model, processes):
 
 
 def test_schemathesis_finds_no_failure_and_torch_is_not_loaded(model, processes):
-    server = processes.hmr("serve", "m.hmr", "--listen=127.0.0.1:0")
+    server = processes.hmr("serve", "m.hmr", "--listen=127.0.0.1:0", fresh=True)
     with client_of(server) as client:
         checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
         flags = [f"--checks={checks}", "--max-examples=100", "--seed=0", "--generation-database=none"]

@@ -12,7 +12,8 @@ from sklearn.pipeline import make_pipeline
 import hmr
 from hmr_party.state.database import open_state
 from hmr_party.state.stores import PartyStore, RunStore
-from tests.support.data import command, result, ring, simulate, three, write
+from tests.support.data import result, ring, simulate, three, write
+from tests.support.processes import command
 
 
 def flawed():

@@ -18,6 +18,7 @@ from hmr_common.errors import HmrError, InputError, PasswordRefused
 from hmr_common.net.wire import from_wire, to_wire
 from hmr_common.schema import ColumnProfile, EncoderSpec, Profile
 from hmr_common.stubs import hmr_pb2
+from tests.support.cells import before_format_3
 from tests.support.encoders import tiny_text
 from tests.support.hosts import free_addresses
 
@@ -160,7 +161,7 @@ def test_the_download_goes_through_the_proxy_and_stops_at_a_refused_password(ser
     assert server.asked == [closed] and "barley" not in str(refusal.value)
 
 
-def test_the_schema_has_the_revision_only_if_every_partys_release_knows_of_one():
+def test_the_schema_has_the_revision_and_a_stored_one_without_it_still_serves():
     def agreed(*specs):
         columns = (ColumnProfile(name="message", type="prose"),)
         own = [
@@ -169,8 +170,8 @@ def test_the_schema_has_the_revision_only_if_every_partys_release_knows_of_one()
         return agree([from_wire(to_wire(each, hmr_pb2.Profile), Profile) for each in own])
 
     spec = EncoderSpec(name=NAME, digest="0" * 64, takes="prose", width=32, revision=FIRST)
-    copy, earlier = spec.but(name="copy", revision=""), spec.but(revision=None)
+    copy = spec.but(name="copy", revision="")
     assert agreed(copy, spec).encoder.pinned == f"{NAME}@{FIRST}"
-    assert agreed(spec, earlier).to_bytes() == agreed(earlier, earlier).to_bytes()
-    assert agreed(spec, spec).as_before_format_3().to_bytes() == agreed(earlier, earlier).to_bytes()
-    assert b"revision" not in agreed(spec, earlier).to_bytes() + agreed(copy, copy).to_bytes()
+    unpinned = before_format_3(agreed(spec, spec))
+    assert agreed(spec, spec).is_served_by(unpinned)
+    assert b"revision" not in unpinned.to_bytes() + agreed(copy, copy).to_bytes()

@@ -47,8 +47,8 @@ def parties():
     [
         {"budget": 0},
         {"budget": 3, "model": ["forest", "mlp", LogisticRegression()]},
-        {"budget": 0, "summaries": True, "model": ["linear", "svm", "boosting"]},
-        {"budget": 0, "summaries": True, "policy": {"epsilon": 50}},
+        {"budget": 0, "model": ["linear", "svm", "boosting"]},
+        {"budget": 0, "policy": {"epsilon": 50}},
         {"budget": 30, "strategy": "paper"},
     ],
 )

@@ -1,126 +1,14 @@
-import sys
 import zipfile
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
-from onnx import helper
 
 import hmr
-from hmr_common import limits
 from hmr_common.errors import Refused
-from hmr_common.graphs.building import integers
-from hmr_common.graphs.runtime import LocalRuntime
-from hmr_common.graphs.sandbox import Sandbox
-from hmr_common.kinds.catalogue import kind_of
-from hmr_common.model.arrays import Feed, pack
+from hmr_common.model.arrays import Feed
 from hmr_common.model.gate import MOST_FOREIGN, Gate
-from hmr_common.upgrade.heads import Head
-from hmr_common.schema import Column, Schema
-from tests.support.data import ring, simulate
-
-SCHEMA = Schema(classes=("a", "b"), columns=(Column(name="x", type="number"), Column(name="y", type="number")))
-ROWS = kind_of(SCHEMA).probe(4)
-
-
-def base(build=lambda graph: graph.op("Softmax", "numbers")):
-    graph = kind_of(SCHEMA).graph()
-    return graph.finish({"scores": build(graph)})
-
-
-def external_data_in_a_subgraph(graph):
-    tensor = onnx.TensorProto(name="t", data_type=1, dims=[4, 2], data_location=onnx.TensorProto.EXTERNAL)
-    tensor.external_data.add(key="location", value="secret.bin")
-    branch = helper.make_graph([], "branch", [], [helper.make_tensor_value_info("t", 1, None)], [tensor])
-    return graph.op("If", np.array(True), then_branch=branch, else_branch=branch)
-
-
-def square(graph, side):
-    """Its size depends on the input, so that nothing is folded away at load."""
-    seed = graph.op("ReduceMean", "numbers")
-    return graph.op("Expand", seed, integers(side, side))
-
-
-def runs_for_hours(graph):
-    matrix = square(graph, 4000)
-    for _ in range(3000):
-        matrix = graph.op("Tanh", graph.op("MatMul", matrix, matrix))
-    return graph.op("Softmax", graph.op("Add", "numbers", graph.op("ReduceMean", matrix)))
-
-
-BAD = {
-    "not an ONNX file": b"\xff" * 50,
-    "external files": base(external_data_in_a_subgraph).SerializeToString(),
-    "not allowed": base(lambda graph: graph.op("RandomUniformLike", "numbers")).SerializeToString(),
-    "not finite": base(lambda graph: graph.op("Div", "numbers", 0.0)).SerializeToString(),
-    "outside": base(lambda graph: "numbers").SerializeToString(),
-    "shape": base(lambda graph: graph.op("Softmax", graph.op("Transpose", "numbers"))).SerializeToString(),
-    "does not run": base(lambda graph: graph.columns("numbers", [7])).SerializeToString(),
-}
-
-
-@pytest.mark.parametrize("reason", BAD)
-def test_a_bad_base_is_refused(reason):
-    with pytest.raises(Refused, match=reason):
-        LocalRuntime().run("b", {"b": BAD[reason]}, ROWS)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="the memory limit is Linux's")
-def test_a_base_that_runs_or_allocates_without_bound_is_refused_and_the_next_one_runs():
-    parts = {
-        "good": base().SerializeToString(),
-        "slow": base(runs_for_hours).SerializeToString(),
-        "greedy": base(lambda graph: graph.op("Softmax", square(graph, 40_000))).SerializeToString(),
-    }
-    sandbox = Sandbox(seconds=3)
-    try:
-        for name, reason in (("slow", "ran for over"), ("greedy", "does not run")):
-            with pytest.raises(Refused, match=reason):
-                sandbox.run(name, parts, ROWS)
-            assert sandbox.run("good", parts, ROWS).scores.shape == (4, 2)
-    finally:
-        sandbox.close()
-
-
-def test_parties_on_one_machine_keep_loaded_only_their_share_of_the_models():
-    class Counted(dict):
-        def __getitem__(self, name):
-            loaded.append(name)
-            return super().__getitem__(name)
-
-    def of_width(width):
-        wide = np.ones((2, width), np.float32)
-        return base(lambda graph: graph.op("Softmax", graph.op("MatMul", "numbers", wide))).SerializeToString()
-
-    loaded, parts = [], Counted(small=of_width(2), large=of_width(1000), larger=of_width(1100))
-    sandbox = Sandbox(neighbours=limits.OPEN_MODEL_BYTES // 12_000)  # room for one of the large ones
-    try:
-        widths = [sandbox.run(name, parts, ROWS).scores.shape[1] for name in [*parts, *parts, "larger"]]
-    finally:
-        sandbox.close()
-    assert widths == [2, 1000, 1100, 2, 1000, 1100, 1100]
-    assert loaded == ["small", "large", "larger", "large", "larger"]
-
-
-def test_a_misshapen_head_is_refused():
-    sources = (Feed(base="0" * 64, columns=(0, 1)),)
-    arrays = {
-        "hidden": np.ones((2, 3)),
-        "hidden_bias": np.ones(3),
-        "output": np.ones((3, 3)),
-        "output_bias": np.ones(3),
-    }
-    head = pack(arrays, sources=[sources[0].model_dump()], blend=0.5)
-    assert Head.from_bytes(head, classes=2).sources == sources
-    for content, classes in [
-        (head, 5),
-        (b"junk" * 9, 2),
-        (pack({"hidden": np.array([np.nan])}), 2),
-        (pack({}), 2),
-    ]:
-        with pytest.raises(Refused):
-            Head.from_bytes(content, classes)
+from tests.support.data import ring
 
 
 def test_a_misshapen_gate_is_refused():
@@ -137,8 +25,8 @@ def test_a_misshapen_gate_is_refused():
             Gate.from_bytes(gate.to_bytes(), classes=2)
 
 
-def test_a_model_file_survives_saving_and_its_damage_is_named():
-    model = simulate(budget=3).model
+def test_a_model_file_survives_saving_and_its_damage_is_named(ring_run):
+    model = ring_run.model
     model.save("m.hmr")
     np.testing.assert_array_equal(hmr.load("m.hmr").predict_scores(ring()), model.predict_scores(ring()))
     with zipfile.ZipFile("m.hmr") as archive:

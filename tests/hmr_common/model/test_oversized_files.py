@@ -17,7 +17,7 @@ from hmr_common.limits import MB
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.parts import Published
 from hmr_common.records import digest
-from tests.support.data import ring, simulate
+from tests.support.data import ring
 
 
 def peak_while_refusing(message, action):
@@ -30,8 +30,8 @@ def peak_while_refusing(message, action):
         tracemalloc.stop()
 
 
-def test_padding_in_a_model_file_is_refused_without_being_unpacked():
-    simulate(strategy="paper", budget=0).model.save("model.hmr")
+def test_padding_in_a_model_file_is_refused_without_being_unpacked(paper_run):
+    paper_run.model.save("model.hmr")
     for count, message in ((1, "parts that no model uses"), (8, "unpacks to more than the limit")):
         with zipfile.ZipFile("model.hmr", "a", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             for number in range(count):
@@ -52,24 +52,24 @@ def test_running_out_of_memory_is_said_in_words():
     assert "not enough memory" in explain(MemoryError())[0]
 
 
-def with_base(build):
+def with_base(model, build):
     """A real model, whose first base adds what `build` computes to its scores."""
-    bundle = simulate(strategy="paper", budget=0).model._combiner.bundle
+    bundle = model._combiner.bundle
     graph = kind_of(bundle.schema).graph()
     scores = graph.op("Add", graph.filled(2, 0.5), graph.op("ReduceMax", build(graph), keepdims=0))
     base = graph.finish({"scores": scores}).SerializeToString()
     first = Published(bundle.models[0].manifest.but(base=digest(base)))
-    Bundle(bundle.schema, [first], {digest(base): base}).save(Path("model.hmr"))
+    Bundle(bundle.schema, [first], {**bundle.parts, digest(base): base}).save(Path("model.hmr"))
     return hmr.load("model.hmr")
 
 
-def test_a_graph_that_asks_for_too_much_memory_is_refused():
-    model = with_base(lambda graph: graph.op("ConstantOfShape", integers(5, 2**28)))
+def test_a_graph_that_asks_for_too_much_memory_is_refused(paper_run):
+    model = with_base(paper_run.model, lambda graph: graph.op("ConstantOfShape", integers(5, 2**28)))
     with pytest.raises(InputError, match="more memory than it may have"):
         model.predict(ring())
 
 
-def test_a_graph_that_runs_too_long_is_stopped(monkeypatch):
+def test_a_graph_that_runs_too_long_is_stopped(paper_run, monkeypatch):
     def endless(graph):
         square = graph.op("ConstantOfShape", integers(1500, 1500))
         for _ in range(2000):
@@ -78,4 +78,4 @@ def test_a_graph_that_runs_too_long_is_stopped(monkeypatch):
 
     monkeypatch.setattr(limits, "SCORING_SECONDS", 0.2)
     with pytest.raises(InputError, match=r"ran for over 0\.2 s"):
-        with_base(endless).predict(ring())
+        with_base(paper_run.model, endless).predict(ring())

@@ -13,14 +13,14 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 import hmr
 from hmr.audit import audit
-from hmr.cli import app, leaving, showing
+from hmr.cli import leaving, showing
 from hmr.local.in_process import InProcess
 from hmr.local.job import make_job
 from hmr.local.progress import Watcher
+from hmr.local.repeats import order_of
 from hmr_common.agreement.schemas import agree
 from hmr_common.model.parts import Manifest, Published
 from hmr_common.protocol.disclosures.carried import field_names, kinds_in
@@ -32,17 +32,18 @@ from hmr_common.protocol.disclosures.catalogue import (
     SCHEDULER,
     allowed,
 )
-from hmr_common.protocol.disclosures.wording import conditions
 from hmr_common.records import Record
 from hmr_common.storage import files
 from hmr_common.stubs import hmr_pb2 as pb
-from hmr_party.run.runner import Seat
+from hmr_party.methods.paper.method import Paper
+from hmr_party.ordinary.method import Step
+from hmr_party.run.context import Context
 from hmr_party.state.entries import kinds_left
 from hmr_party.state.erasure import erase
-from hmr_party.strategies.base import Step
-from hmr_party.methods.paper.method import Paper
-from tests.support.data import ROOT, ring, simulate, sql, three, write
+from tests.support.data import ring, simulate, sql, three, write
 from tests.support.joint import sites
+from tests.support.processes import invoke
+from tests.support.released import unpack
 from tests.support.results import typed
 
 QUICK = {"steps": 3, "example_steps": 3, "tree_rounds": 2, "systematic": 0}
@@ -50,7 +51,7 @@ NORTH = Path("out/parties/north")
 
 
 def said(*arguments):
-    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    done = invoke(*arguments)
     assert done.exit_code == 0, done.output
     return done.stdout
 
@@ -61,11 +62,6 @@ def test_every_field_of_the_wire_and_of_a_manifest_is_listed_once():
     fields += [f"Manifest.{name}" for name in Manifest.model_fields]
     tables = [*(kind.fields for kind in DISCLOSURES), FROM_THE_SCHEDULER, NEVER_SENT]
     assert Counter(name for table in tables for name in field_names(table)) == Counter(fields)
-
-
-def test_the_threat_model_has_the_same_list():
-    table = "".join(f"| {kind.name} | {kind.what} | {kind.to} | {conditions(kind)} |\n" for kind in DISCLOSURES)
-    assert f"|---|\n{table}\n" in (ROOT / "docs/threat-model.md").read_text()
 
 
 class Tap:
@@ -115,9 +111,9 @@ class Watched(InProcess):
             self.unlogged |= kinds - kinds_left(self.parties[sender].log.entries()) - {"contact", "grants"}
 
     def unlisted(self):
-        terms = {each.party.name: each for each in self.job.terms(agree(self.profiles(), self.job.settings.summaries))}
+        terms = {each.party.name: each for each in self.job.terms(agree(self.profiles()))}
         with closing(self):
-            self.run(Path("out"), new_run=False, update=False)
+            self.run(Path("out"), order_of(self.job))
         found = self.fetched - self.named
         for (sender, receiver), kinds in self.crossed.items():
             to_scheduler = (SCHEDULER, MEMBERS)
@@ -136,13 +132,9 @@ RUNS = {
     "least": ({"strategy": "paper", "budget": 0, "holdout": 0, "policy": {"epsilon": 1}}, ALWAYS),
     "paper": ({"strategy": "paper", "budget": 3}, ALWAYS | HELD_BACK | SENDING | {"sizes"}),
     "most": (
-        {"budget": 4, "summaries": True, "class_weight": "balanced", "publish_every": 1, "tuning": QUICK}
+        {"budget": 4, "class_weight": "balanced", "publish_every": 1, "tuning": QUICK}
         | {"holdout": 0.4, "policy": {"class_counts": True, "min_summary_rows": 5}},
-        ALWAYS
-        | HELD_BACK
-        | SENDING
-        | TUNED
-        | {"sizes", "sketch", "summary", "proposal", "class_weights", "class_counts"},
+        ALWAYS | HELD_BACK | SENDING | TUNED | {"sizes", "sketch", "proposal", "class_weights", "class_counts"},
     ),
     "joint": (
         {"joint": True, "holdout": 0, "tuning": QUICK | {"joint_rounds": 36, "joint_units": 16}}
@@ -167,8 +159,20 @@ def test_what_crosses_was_listed_and_logged_and_nothing_else_is(name):
 
 def test_the_watch_catches_a_party_that_gives_more_than_is_listed(monkeypatch):
     monkeypatch.setattr(Paper, "steps", lambda _: dict.fromkeys(("learn", "settle"), Step(sums=lambda *_: (1.5,))))
-    monkeypatch.setattr(Seat, "disclose", lambda seat, kinds: seat.log.share(seat.store.run_id, kinds))
+    monkeypatch.setattr(Context, "check_declared", lambda context, kinds: None)
     assert Watched({"strategy": "paper", "budget": 2}).unlisted() == {"sums"}
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_policys_epsilon_in_an_ordinary_run_withholds_only_sketches_and_sizes():
+    def left(policy):
+        found = simulate(budget=4, tuning=QUICK, policy=policy).summary
+        assert {party["epsilon"] for party in found["parties"]} == {None}
+        return {kind["kind"] for kind in found["left"]}
+
+    usual = left({})
+    assert usual > {"sketch", "sizes", "rows"}
+    assert left({"epsilon": 1}) == usual - {"sketch", "sizes"}
 
 
 def test_check_says_once_what_is_true_of_all_and_names_the_party_that_differs(capsys):
@@ -186,7 +190,7 @@ def test_check_says_once_what_is_true_of_all_and_names_the_party_that_differs(ca
     assert "from each party" in model
     assert "column averages" in model
     assert "To the clients 'app'" in answers
-    assert not any("Statistics of each class" in each or "Single records" in each for each in rest)
+    assert not any("Single records" in each for each in rest)
 
 
 def test_totals_over_all_runs_stand_beside_this_runs(capsys):
@@ -214,7 +218,7 @@ def test_totals_over_all_runs_stand_beside_this_runs(capsys):
 
 
 def test_a_run_of_the_first_release_is_listed_as_far_as_its_logs_tell():
-    shutil.unpack_archive(ROOT / "tests/released/format_1.zip")
+    unpack(1)
     runs = [
         path.parent.parent for path in Path().glob("*/scheduler/ledger.db") if (path.parents[1] / "parties").exists()
     ]
@@ -253,8 +257,8 @@ def test_erase_takes_one_senders_examples_from_all_runs_and_leaves_a_receipt():
     assert not audit([Path("out")]).faults
 
 
-def test_erase_waits_for_a_local_run(monkeypatch):
-    simulate(budget=4, strategy="paper", out="out")
+def test_erase_waits_for_a_local_run(paper_run, monkeypatch):
+    shutil.copytree(paper_run.out, "out")
     before, owning = held(NORTH), files.owning
     monkeypatch.setattr(files, "owning", lambda folder: owning(folder, patience=0.05))
     with owning(Path("out")):

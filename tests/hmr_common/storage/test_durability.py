@@ -5,12 +5,13 @@ from pathlib import Path
 import pytest
 
 from hmr_common.errors import InputError
+from hmr_common.formats import Format
 from hmr_common.storage import files, mounts
 from hmr_common.storage.database import Database
 
 
 def test_commits_and_files_ask_macos_for_a_full_flush(monkeypatch):
-    database = Database(Path("state.db"), "", ())
+    database = Database(Path("state.db"), "", Format())
     assert [database.query(f"PRAGMA {name}")[0][0] for name in ("fullfsync", "checkpoint_fullfsync")] == [1, 1]
     database.close()
     asked = []
@@ -30,6 +31,6 @@ def test_a_state_folder_on_a_network_file_system_is_refused(monkeypatch):
     Path("mounts").write_text(f"/dev/a / ext4 rw 0 0\nnas:/x {share} nfs4 rw 0 0\n/dev/b {share}/disk xfs rw 0 0\n")
     monkeypatch.setattr(mounts, "_LINUX_MOUNTS", Path("mounts"))
     with pytest.raises(InputError, match=r"network file system \(nfs4\).*local disk"):
-        Database(Path("link/state.db"), "", ())
+        Database(Path("link/state.db"), "", Format())
     assert not Path("link/state.db").exists()
-    Database(Path("my share/disk/state.db"), "", ()).close()
+    Database(Path("my share/disk/state.db"), "", Format()).close()

@@ -5,39 +5,38 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import example_leakage
 from hmr_common.model.bundle import Bundle
 from hmr_common.rows import NUMBERS, Labelled, Rows
-from hmr_party.ordinary import sample
 from hmr_party.fitting import surrogates
-from hmr_party.strategies.briefing import Briefing
 from hmr_party.methods.gates import trainer
-from hmr_party.methods.gates.trainer import Trainer
-from tests.party.test_earning import run_on_chequers
+from hmr_party.ordinary import sample
+from hmr_party.run.context import Context
+from tests.support import example_attack
+from tests.support.chequers import run_on_chequers
 from tests.support.data import simulate, three
 from tests.support.logs import entries
 
 QUICK = {"steps": 60, "tree_rounds": 10, "systematic": 0}
 
 
-@pytest.mark.parametrize("problem", [example_leakage.halves, example_leakage.chequers])
+@pytest.mark.parametrize("problem", [example_attack.halves, example_attack.chequers])
 def test_the_peaks_of_a_proposal_are_no_nearer_to_its_examples_than_a_party_s_rows_are_to_each_other(problem):
-    found = example_leakage.figures([example_leakage.attack(problem(0), 0, budget=18, tuning=QUICK)])
+    found = example_attack.figures([example_attack.attack(problem(0), 0, budget=18, tuning=QUICK)])
     assert found["near, received"]["tries"] >= 5
     assert found["near, received"]["best"] > 1
 
 
-@pytest.mark.parametrize("problem", [example_leakage.halves, example_leakage.chequers])
+@pytest.mark.parametrize("problem", [example_attack.halves, example_attack.chequers])
 def test_no_published_part_changes_when_the_examples_move_a_little(problem, monkeypatch):
     """So no weight, leaf or threshold holds an example's own cells. A version's digest covers all of them."""
-    labelled = Briefing.labelled
+    labelled = Context.labelled
 
     def versions(step, out):
-        def moved(briefing, examples):
-            sent = labelled(briefing, examples)
+        def moved(context, examples):
+            sent = labelled(context, examples)
             return Labelled(Rows({NUMBERS: sent.rows.inputs[NUMBERS] + np.float32(step)}), sent.y)
 
-        monkeypatch.setattr(Briefing, "labelled", moved)
+        monkeypatch.setattr(Context, "labelled", moved)
         parties = dict(zip("ab", (rows.rename(columns={"y": "label"}) for rows in problem(0)), strict=True))
         assert simulate(parties, model=None, tuning=QUICK, budget=3, out=out).summary["examples_sent"] == 3
         return [entry["manifest"] for name in parties for entry in entries(f"{out}/parties/{name}", "published")]
@@ -48,20 +47,6 @@ def test_no_published_part_changes_when_the_examples_move_a_little(problem, monk
 def test_a_forest_learns_also_from_a_sender_that_names_its_receivers():
     run_on_chequers(budget=12, policy={"receivers": ["all", "some"]}, out="out")
     assert any(model.manifest.lessons for model in Bundle.load(Path("out")).models)
-
-
-def test_a_proposal_that_was_made_in_another_way_is_not_adopted(monkeypatch):
-    """As is one that an earlier release stored. This one would pass the vote."""
-    mended, made = Trainer.mended, set()
-
-    def otherwise_at_first(trainer, gate, examples, rng):
-        is_first = (key := (trainer, len(examples))) not in made
-        made.add(key)
-        return mended(trainer, gate, examples, rng).shifted(0.01 * is_first, trainer._foreign)
-
-    monkeypatch.setattr(Trainer, "mended", otherwise_at_first)
-    assert run_on_chequers(budget=12, out="out").summary["examples_sent"] == 12
-    assert not any(model.manifest.lessons for model in Bundle.load(Path("out")).models)
 
 
 def test_an_update_keeps_a_taught_forest_only_if_surrogates_give_it_again(monkeypatch):

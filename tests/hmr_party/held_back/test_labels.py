@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import labels
 from hmr.local.runner import write_results
 from hmr.predict.records import Accuracy, Interval
 from hmr.report import advice, baseline
@@ -15,6 +14,7 @@ from hmr.report.records import Baseline, PartyResult, RunResult
 from hmr_party.policy import noise
 from hmr_party.state.shared import Shared
 from tests.support.data import own_entry, result, simulate
+from tests.support.label_attack import attack
 from tests.support.results import partly, typed
 from tests.support.wards import text_of, ward
 from tests.support.world import started_without_faults
@@ -28,7 +28,7 @@ def shared_at(name):
 
 @pytest.mark.parametrize("case", ["three small among five", "one small of two"])
 def test_a_search_finds_few_labels_that_the_model_gets_wrong(case):
-    found = sum((labels.attack(case, seed, Path(f"out{seed}")) for seed in range(2)), Counter())
+    found = sum((attack(case, seed, Path(f"out{seed}")) for seed in range(2)), Counter())
     assert found["surprises"] >= 8
     assert found["surprises found for sure"] <= found["surprises"] / 5
     assert not found["parties with every label found"]
@@ -81,7 +81,7 @@ def test_a_share_is_masked_and_a_party_never_makes_a_second():
     assert before.parties == ("p0", "p1", "p2")
     assert np.abs(words.astype(float)).min() > 2**40  # most of the sums are 0
     world.down["p2"] = np.inf
-    world.parties["p0"].mode.catch_up()
+    world.parties["p0"].runner.catch_up()
     assert world.parties["p0"].tally().share == before
     assert shared_at("p0").totals is None
     world.close()

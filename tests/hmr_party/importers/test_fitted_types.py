@@ -20,7 +20,7 @@ from hmr_common.graphs.runtime import LocalRuntime
 from hmr_common.kinds.reading import queries
 from hmr_common.settings import Reading
 from hmr_party.importers import stand_in
-from tests.party.patients import assert_published_as_itself, patients, pipeline, run, with_categories
+from tests.support.patients import assert_published_as_itself, patients, pipeline, run, with_categories
 
 
 @pytest.mark.parametrize(("gaps", "file"), [(False, False), (True, False), (True, True)])

@@ -14,10 +14,10 @@ from hmr_common.graphs.runtime import LocalRuntime
 from hmr_common.rows import Labelled, Rows
 from hmr_common.schema import Column, Schema
 from hmr_common.settings import PartySettings
-from hmr_party.learners.base import Setup
 from hmr_party.importers.catalogue import load_model, make_learner
+from hmr_party.learners.base import Setup
 from hmr_party.models.export import export_base
-from tests.party.patients import patients, run, strangers, taught, with_categories
+from tests.support.patients import patients, run, strangers, taught, with_categories
 
 LABELS = ["well", "ill", "critical"]  # not in sorted order
 

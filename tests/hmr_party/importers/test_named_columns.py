@@ -13,9 +13,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import hmr
-from hmr_party.importers import fitted
-from hmr_party.importers import stand_in
-from tests.party.patients import assert_published_as_itself, patients, pipeline, run, strangers, taught
+from hmr_party.importers import fitted, stand_in
+from tests.support.patients import assert_published_as_itself, patients, pipeline, run, strangers, taught
 
 READ = ["visits", "body mass", "dose"]  # some of the columns, in another order than the table's
 WORDS = ["ward", "visits", "smoker"]

@@ -25,10 +25,17 @@ from sklearn.svm import SVC, LinearSVC
 from xgboost import XGBClassifier
 
 import hmr
-from hmr_party.importers import refitting
-from hmr_party.importers import stand_in
+from hmr_party.importers import refitting, stand_in
 from hmr_party.importers.wrappers import members_of, steps_of
-from tests.party.patients import assert_published_as_itself, patients, pipeline, run, strangers, taught, with_categories
+from tests.support.patients import (
+    assert_published_as_itself,
+    patients,
+    pipeline,
+    run,
+    strangers,
+    taught,
+    with_categories,
+)
 
 GRID = {"logisticregression__C": [0.1, 1]}
 

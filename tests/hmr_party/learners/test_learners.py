@@ -12,9 +12,10 @@ from hmr_common.graphs.runtime import LocalRuntime
 from hmr_common.rows import Labelled, Rows
 from hmr_common.schema import Column, ImageShape, Schema
 from hmr_common.settings import PartySettings
+from hmr_party.importers.catalogue import make_learner
 from hmr_party.learners.architectures import PRESETS
 from hmr_party.learners.base import Correction, Lesson, Setup
-from hmr_party.learners.catalogue import BUILT_IN, make_learner
+from hmr_party.learners.catalogue import BUILT_IN
 from hmr_party.models.export import export_base
 from tests.support.data import stripes
 

@@ -13,11 +13,11 @@ from sklearn.metrics import roc_auc_score
 import hmr
 from hmr.report import advice
 from hmr_common.model.bundle import Bundle
-from hmr_common.protocol.revisions import REVISION
 from hmr_party.fitting.class_rates import class_offsets
-from hmr_party.methods.gates.checking import fitted_weights
+from hmr_party.methods.gates.checking import fit_mixing
 from hmr_party.methods.gates.tuning import Tuning
-from tests.support.data import command, simulate, three, write
+from tests.support.data import simulate, three, write
+from tests.support.processes import command
 from tests.support.results import typed
 
 
@@ -79,20 +79,18 @@ def test_weights_reach_the_best_point_within_their_bounds_where_two_kinds_of_evi
     information = np.array([[285.0, 295, 0, 0], [295, 320, 0, 0], [0, 0, 50, 0], [0, 0, 0, 50]])
     free, tuning, rounds = np.array([2.5, -1.3, 0.3, 0.7]), Tuning(pull=1e-6, plain_pull=0), []
     for _ in range(3):
-        away = fitted_weights(rounds, tuning, REVISION)[1] - free
+        away = fit_mixing(rounds, tuning).trying - free
         loss, gradient = away @ information @ away / 2, information @ away
         rounds.append([100, 100, loss, *gradient, *information[np.triu_indices(4)]])
-    assert fitted_weights(rounds, tuning, REVISION)[0] == pytest.approx([2.5 - 1.3 * 295 / 285, 0, 0.3, 0.7], abs=1e-3)
-    assert fitted_weights(rounds[:1], tuning, 1)[1] == pytest.approx([2.5, 0, 0.3, 0.7], abs=1e-3)  # as 1.0.0 steps
+    assert fit_mixing(rounds, tuning).best == pytest.approx([2.5 - 1.3 * 295 / 285, 0, 0.3, 0.7], abs=1e-3)
 
 
 def test_gates_count_for_little_where_the_check_rows_cannot_tell_whether_they_help():
     indifferent = [[100, 100, 30, *np.zeros(14)]] * 6
     # A share s of the way from (1, 0, 0, 0) to the first weights, where 4 (1 - s) = 12 s / (1 + 1.5 * 0.87 s^2).
     expected = np.array([1, 0, 0, 0]) + 0.2671 * np.array([-0.2, 0.5, 0.3, 0.7])
-    assert fitted_weights(indifferent, Tuning(), REVISION)[0] == pytest.approx(expected, abs=1e-3)
-    assert fitted_weights(indifferent, Tuning(), 1)[0] == pytest.approx(Tuning().first_weights)  # as 1.0.0 does
-    assert fitted_weights([[]], Tuning(), REVISION)[0] == pytest.approx(Tuning().first_weights)  # nobody gave sums
+    assert fit_mixing(indifferent, Tuning()).best == pytest.approx(expected, abs=1e-3)
+    assert fit_mixing([[]], Tuning()).best == pytest.approx(Tuning().first_weights)  # nobody gave sums
 
 
 @pytest.mark.parametrize(("bend", "has_logistic"), [(0, True), (1.2, False)], ids=["straight", "bent"])

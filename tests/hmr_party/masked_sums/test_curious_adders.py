@@ -10,7 +10,8 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_party.masked_sums.shares import Masks, Share
-from tests.support.data import ROOT, simulate
+from tests.support import tap
+from tests.support.data import simulate
 from tests.support.joint import QUICK, sites
 
 NAMES = ("north", "south", "east", "west")
@@ -26,10 +27,8 @@ def kept(name, kind):
 
 @pytest.fixture
 def play(monkeypatch, tmp_path):
-    (tmp_path / "tap").mkdir()
-    monkeypatch.setenv("HMR_TAP", str(tmp_path / "tap"))
+    tap.install(monkeypatch, tmp_path / "tap")
     monkeypatch.setenv("HMR_CONFESS", "1")
-    monkeypatch.syspath_prepend(ROOT / "tests" / "support" / "tap")
     return lambda: simulate(sites(names=NAMES), joint=True, tuning=QUICK, holdout=0, transport="grpc")
 
 

@@ -1,7 +1,6 @@
-"""All that docs/architecture.md says a new strategy takes: an outline, and a module with its class."""
+"""All that a new method takes: an outline, and a folder that declares what leaves and has its class."""
 
 import sys
-from dataclasses import fields, replace
 from types import SimpleNamespace
 
 import pytest
@@ -11,24 +10,25 @@ from hmr.local.job import make_job
 from hmr_common.errors import Refused
 from hmr_common.protocol.disclosures.catalogue import allowed
 from hmr_common.protocol.messages import Task
-from hmr_common.protocol.strategies import ORDINARY, STRATEGIES, Outline
+from hmr_common.protocol.strategies import STRATEGIES, Outline
 from hmr_common.protocol.tasks import TaskKind
-from hmr_party.strategies.base import NewVersion, Step, Strategy
-from hmr_party.strategies.briefing import Briefing
+from hmr_party import ordinary
+from hmr_party.ordinary.method import Ordinary, Step
+from hmr_party.ordinary.publishing import NewVersion, first_base
 from tests.support.data import simulate
 from tests.support.world import started_without_faults
 
-OUTLINE = Outline(ORDINARY | {"sums"}, opening=(TaskKind.WEIGH,), revision=1)
+FOLDER = "hmr_party.methods.counting"
 
 
-class Counting(Strategy):
+class Counting(Ordinary):
     """It publishes a base, gives its number of rows as a sum, and sends nothing."""
 
     def first_version(self):
-        return self._first_base(self._sample.trained_learner(), embed=False)
+        return first_base(self.context, self.sample.trained_learner(), embed=False)
 
     def steps(self):
-        counting = Step(sums=lambda task, models: (float(len(self._briefing.local.training)),))
+        counting = Step(sums=lambda task, models: (float(len(self.context.local.training)),))
         return {TaskKind.WEIGH: counting, TaskKind.LEARN: Step(), TaskKind.SETTLE: Step()}
 
     def choose(self, task, models, allowance):
@@ -37,22 +37,21 @@ class Counting(Strategy):
 
 @pytest.fixture(autouse=True)
 def _added(monkeypatch):
-    monkeypatch.setitem(STRATEGIES, "counting", OUTLINE)
-    monkeypatch.setitem(sys.modules, "hmr_party.strategies.counting", SimpleNamespace(STRATEGY=Counting))
+    monkeypatch.setitem(STRATEGIES, "counting", Outline("counting", opening=(TaskKind.WEIGH,)))
+    monkeypatch.setitem(sys.modules, FOLDER, SimpleNamespace(DISCLOSES=ordinary.DISCLOSES | {"sums"}))
+    monkeypatch.setitem(sys.modules, f"{FOLDER}.method", SimpleNamespace(METHOD=Counting))
 
 
 def test_check_lists_all_that_it_discloses():
-    (terms,) = make_job([{"data": "a.csv"}], {"strategy": "counting"}).terms(
-        SimpleNamespace(image=None, private_summaries=False)
-    )
+    (terms,) = make_job([{"data": "a.csv"}], {"strategy": "counting"}).terms(SimpleNamespace(image=None))
     left = {kind["kind"] for kind in simulate(strategy="counting").summary["left"]}
     assert "sums" in left
     assert left <= {kind.key for kind in allowed(terms)}
     assert "gate" not in {kind.key for kind in allowed(terms)}
 
 
-def test_what_it_has_not_declared_does_not_leave(monkeypatch):
-    monkeypatch.setitem(STRATEGIES, "counting", replace(OUTLINE, discloses=ORDINARY))
+def test_what_it_has_not_declared_does_not_leave():
+    sys.modules[FOLDER].DISCLOSES = ordinary.DISCLOSES
     with pytest.raises(hmr.HmrError, match="does not declare that it discloses 'sums'"):
         simulate(strategy="counting")
 
@@ -60,26 +59,26 @@ def test_what_it_has_not_declared_does_not_leave(monkeypatch):
 def test_it_cannot_combine_otherwise_than_it_declares(monkeypatch):
     mixing = Step(lambda task, models: NewVersion({"mixing": (1, 1, 1, 1)}))
     monkeypatch.setattr(Counting, "steps", lambda _: {TaskKind.WEIGH: mixing})
-    with pytest.raises(hmr.HmrError, match="combine otherwise"):
+    with pytest.raises(hmr.HmrError, match="does not declare that it discloses 'gate'"):
         simulate(strategy="counting")
 
 
+def runner_at_a_turn():
+    world = started_without_faults()
+    while world.scheduler.state.run.stage != "turn":
+        world.step_all()
+    return world.parties["p0"].runner
+
+
 def test_a_task_that_the_run_does_not_have_is_refused_and_not_taken_for_another():
-    world = started_without_faults()
-    while world.scheduler.state.run.stage != "turn":
-        world.step_all()
     with pytest.raises(Refused, match="no task 'sketch'"):
-        world.parties["p0"].mode.perform(Task(number=99, kind="sketch"))
+        runner_at_a_turn().perform(Task(number=99, kind="sketch"))
 
 
-def test_a_strategy_cannot_loosen_the_policy_or_publish_a_part_by_itself():
-    world = started_without_faults()
-    while world.scheduler.state.run.stage != "turn":
-        world.step_all()
-    context = world.parties["p0"].mode.tasks.context
-    context.permissions.may_leave[0] = False
-    context.briefing.may_leave[:] = True
-    assert not context.permissions.may_leave[0]
+def test_a_method_cannot_loosen_the_policy_by_mistake_and_its_drafts_are_not_served():
+    runner = runner_at_a_turn()
+    context = runner.context
+    with pytest.raises(ValueError, match="read-only"):
+        context.may_leave[:] = True
     with pytest.raises(Refused):
-        world.parties["p0"].mode.part(context.briefing.parts.add(b"a draft"), "p1")
-    assert not {"store", "log", "permissions", "seat"} & {field.name for field in fields(Briefing)}
+        runner.method.part(context.drafts.add(b"a draft"), "p1")

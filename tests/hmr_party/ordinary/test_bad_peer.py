@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 
 from hmr_common.kinds.catalogue import kind_of
-from hmr_party.models.export import Base
+from hmr_common.protocol.messages import Report
 from hmr_party.methods.paper import method as paper
+from hmr_party.models.export import Base
 from tests.support.data import simulate
+from tests.support.tasks import around_tasks
 
 
 def garbage(schema):
@@ -25,21 +27,18 @@ def too_few_classes(schema):
 
 @pytest.mark.parametrize("bad", [garbage, fails_on_real_rows, too_few_classes])
 def test_the_others_go_on_when_a_peer_publishes_a_bad_model(bad, monkeypatch):
-    from hmr_common.protocol.messages import Report
-    from hmr_party.ordinary.method import Tasks
-
-    export, perform = paper.export_base, Tasks.perform
+    export = paper.export_base
 
     def corrupt(learner, *arguments):
         base = export(learner, *arguments)
-        return Base(bad(learner.setup.schema), base.fields) if learner.setup.settings.name == "east" else base
+        return Base(bad(learner.setup.schema), base.fields, None) if learner.setup.settings.name == "east" else base
 
-    def carry_on_regardless(self, task):
-        corrupted = self.context.briefing.name == "east" and self.own and self.own.manifest.version
-        return Report(task=task.number, outcome="no_progress") if corrupted else perform(self, task)
+    def carry_on_regardless(context, perform, task):
+        corrupted = context.name == "east" and context.own and context.own.manifest.version
+        return Report(task=task.number, outcome="no_progress") if corrupted else perform(task)
 
     monkeypatch.setattr(paper, "export_base", corrupt)
-    monkeypatch.setattr(Tasks, "perform", carry_on_regardless)
+    around_tasks(monkeypatch, carry_on_regardless)
     found = simulate(strategy="paper", budget=12)
     assert found.summary["examples_sent"] > 3
     assert found.summary["parties"][0]["stale"] == ["east"]

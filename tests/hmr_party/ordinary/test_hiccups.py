@@ -6,18 +6,16 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 import hmr
-from hmr.cli import app
 from hmr.local import runner
 from hmr_common.errors import HmrError, Refused
 from hmr_common.graphs.runtime import LocalRuntime
 from hmr_common.model.bundle import Bundle
-from hmr_party.ordinary.method import Tasks
-from hmr_party.methods.gates import space_choice
-from hmr_party.methods.gates import method as strategy
+from hmr_party.methods.gates import method, space_choice
 from tests.support.data import result, simulate, three, write
+from tests.support.processes import invoke
+from tests.support.tasks import around_tasks
 
 NAMES = ["north", "south", "east"]
 PAPER = {"strategy": "paper", "budget": 0, "out": "out"}
@@ -28,15 +26,15 @@ def failing(monkeypatch):
     """Makes a base fail while `when(party, the base's owner, task)` holds. Returns the list of failures."""
 
     def arrange(when):
-        perform, run, now, owners, failures = Tasks.perform, LocalRuntime.run, [], {}, []
+        run, now, owners, failures = LocalRuntime.run, [], {}, []
 
-        def watched(self, task):
-            now[:] = [(self.context.briefing.name, task)]
+        def watched(context, perform, task):
+            now[:] = [(context.name, task)]
             try:
-                return perform(self, task)
+                return perform(task)
             finally:
                 now.clear()
-                owners[self.own.manifest.base] = self.context.briefing.name
+                owners[context.own.manifest.base] = context.name
 
         def flaky(self, base, parts, rows):
             if now and base in owners and when(now[0][0], owners[base], now[0][1]):
@@ -44,7 +42,7 @@ def failing(monkeypatch):
                 raise Refused("the model crashed")
             return run(self, base, parts, rows)
 
-        monkeypatch.setattr(Tasks, "perform", watched)
+        around_tasks(monkeypatch, watched)
         monkeypatch.setattr(LocalRuntime, "run", flaky)
         return failures
 
@@ -67,7 +65,7 @@ def test_a_passing_failure_leaves_every_party_with_the_same_whole_model(failing,
 
 @pytest.mark.parametrize("during", [{"measure", "sketch", "adapt"}, {"weigh"}, {"weigh", "mix", "measure"}])
 def test_a_gate_is_fitted_again_when_the_peer_that_it_lacked_is_back(failing, monkeypatch, during):
-    for module in (strategy, space_choice):
+    for module in (method, space_choice):
         monkeypatch.setattr(module, "needs_sketches", lambda *_: False)  # so that gates read the peers' bases
     failures = failing(lambda party, owner, task: (party, owner) == ("east", "north") and task.kind in during)
     simulate(budget=0, out="out", tuning={"steps": 5, "tree_rounds": 0})
@@ -102,9 +100,9 @@ def test_a_model_that_lacks_a_party_says_so_everywhere_and_fails_the_command(fai
     monkeypatch.setattr(runner, "run_job", partial(runner.run_job, in_process=True))
     options = ["--strategy", "paper", "--model", "logistic", "--budget", "0", "--out", "out"]
     with warnings.catch_warnings(action="ignore"):
-        done = CliRunner().invoke(app, ["run", *write(three()), *options])
+        done = invoke("run", *write(three()), *options, catch_exceptions=True)
     assert isinstance(done.exception, HmrError)
     assert "not whole" in done.output
     assert result("out")["lacking"] == ["south"]
     assert "not whole" in Path("out/report.html").read_text()
-    assert "not whole" in CliRunner().invoke(app, ["predict", "out/model.hmr", "north.csv"]).output
+    assert "not whole" in invoke("predict", "out/model.hmr", "north.csv").output

@@ -13,10 +13,9 @@ from sklearn.metrics import log_loss
 import hmr
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.parts import Adaptation
-from hmr_common.model.site import SiteFormula
-from hmr_party.ordinary import site_model
-from hmr_party.ordinary.publishing import OwnModel
+from hmr_party.ordinary import publishing, site_model
 from tests.support.data import CLASSES, ring, simulate, three
+from tests.support.formula import site_scores
 
 
 def clinic(offset, rows, seed):
@@ -70,34 +69,15 @@ def test_a_small_site_that_is_like_the_rest_stays_close_to_the_model():
 def test_the_formula_by_hand():
     simulate({"me": ring((0, 1)), "near": ring((1, 2))}, budget=0, out="out")
     bundle = Bundle.load(site_of("me"))
-    adaptation = Adaptation(own=0.25, others=0.75, floor=0.1, parties={}, bias={"bravo": 0.5}, from_model=True)
+    adaptation = Adaptation(own=0.25, others=0.75, floor=0.1, parties={}, bias={"bravo": 0.5})
     models = [
         replace(bundle.models[0], manifest=bundle.models[0].manifest.but(adaptation=adaptation)),
         bundle.models[1],
     ]
     scores, own_base = [np.array([[0.5, 0.1]]), np.array([[0.3, 0.2]])], np.array([[0.9, 0.1]])
     expected = softmax(0.25 * np.log([1.0, 0.2, 0.1]) + 0.75 * np.log([0.5, 0.3, 0.2]) + [0, 0.5, 0])
-    found = SiteFormula.of(models, bundle.schema).combined(scores, own_base, 1e6)
-    assert found.scores[0] == pytest.approx(expected, abs=5e-6)
-
-
-def test_the_formula_of_format_2_by_hand():
-    simulate({"me": ring((0, 1)), "near": ring((1, 2)), "far": ring((1, 2))}, budget=0, out="out")
-    bundle = Bundle.load(site_of("me"))
-    adaptation = Adaptation(own=1, others=2, floor=0.1, parties={"near": 3, "far": 1}, bias={"bravo": 0.5})
-    mine = replace(bundle.models[0], manifest=bundle.models[0].manifest.but(adaptation=adaptation))
-    models = [mine, *bundle.models[1:]]
-    scores = [np.array([row]) for row in ([0.9, 0.1], [0.4, 0.6], [0.2, 0.3])]
-    log = np.log
-    expected = softmax(
-        [
-            3 * log(1.0),
-            log(0.2) + 2 * (0.75 * log(0.5) + 0.25 * log(0.3)) + 0.5,
-            log(0.1) + 2 * (0.75 * log(0.7) + 0.25 * log(0.4)),
-        ]
-    )
-    found = SiteFormula.of(models, bundle.schema).combined(scores, scores[0], 1e6)
-    assert found.scores[0] == pytest.approx(expected, abs=2e-6)
+    found = site_scores(models, bundle.schema, scores, own_base)
+    assert found == pytest.approx(expected, abs=5e-6)
 
 
 @pytest.mark.parametrize("strategy", ["paper", "tuned"])
@@ -110,7 +90,7 @@ def test_every_party_gets_a_private_one_that_exports_the_same(strategy):
     assert b'"adaptation"' not in published
     for name in parties:
         assert stat.S_IMODE(site_of(name).stat().st_mode) == 0o600
-        assert not any(model.manifest.sketch or model.manifest.summary for model in Bundle.load(site_of(name)).models)
+        assert not any(model.manifest.sketch for model in Bundle.load(site_of(name)).models)
         site = hmr.load(site_of(name))
         assert list(site.classes_) == CLASSES
         assert site.predict_scores(new).sum(axis=1) == pytest.approx(1, abs=1e-4)
@@ -138,14 +118,14 @@ def test_a_model_that_came_trained_gets_no_share_for_rows_that_it_knows_by_heart
 
 
 def test_a_peers_manifest_with_an_adaptation_is_refused(monkeypatch):
-    next_manifest = OwnModel._next_manifest
+    next_manifest = publishing._next_manifest
     adaptation = Adaptation(own=1, others=0, floor=0.1, parties={}, bias={})
 
-    def adapted(self, update):
-        manifest = next_manifest(self, update)
+    def adapted(context, new):
+        manifest = next_manifest(context, new)
         return manifest.but(adaptation=adaptation) if manifest.party == "east" else manifest
 
-    monkeypatch.setattr(OwnModel, "_next_manifest", adapted)
+    monkeypatch.setattr(publishing, "_next_manifest", adapted)
     with pytest.raises(hmr.HmrError, match=r"does not declare that it discloses .*Manifest\.adaptation"):
         simulate(strategy="paper", budget=0)
     monkeypatch.setattr("hmr_party.ordinary.publishing.kinds_in", lambda manifest: [])  # it lacks that guard

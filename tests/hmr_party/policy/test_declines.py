@@ -12,10 +12,9 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import hmr
 from hmr.audit import audit
-from hmr_party.methods.private import measuring
 from hmr_party.policy import review as queue
-from hmr_party.strategies.briefing import Briefing
-from tests.support.data import command, simulate, stripes, three, write
+from tests.support.data import simulate, stripes, three, write
+from tests.support.processes import command
 
 NORTH = Path("out/parties/north")
 RUN = {"strategy": "paper", "model": "linear", "out": "out", "label": "label", "holdout": 0}
@@ -52,29 +51,8 @@ def declined():
     return {row["id"]: f"p{int(row['source']) - 2}" for row in decline_all()}
 
 
-@pytest.fixture
-def briefings(monkeypatch):
-    """Examples, sketches, summaries and joint shares all come from the rows that a briefing lets leave."""
-    seen, make = [], Briefing.__init__
-
-    def tapped(briefing, **fields):
-        make(briefing, **fields)
-        seen.extend([briefing] if briefing.name == "north" else [])
-
-    monkeypatch.setattr(Briefing, "__init__", tapped)
-    return seen
-
-
-@pytest.fixture
-def counted(monkeypatch):
-    """The rows behind each party's noised statistics."""
-    seen, noised = set(), measuring.noised_statistics
-    monkeypatch.setattr(measuring, "noised_statistics", lambda x, *rest: seen.add(x.tobytes()) or noised(x, *rest))
-    return seen
-
-
-def kept_home(briefing):
-    sources = briefing.local.sources[~briefing.may_leave]
+def kept_home(context):
+    sources = context.local.sources[~context.may_leave]
     return set(sources if sources.dtype == object else pd.read_csv("north.csv")["id"][sources - 2])
 
 
@@ -129,14 +107,14 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_declined_row_is_found_and_no_other_is_kept_home(declined, briefings, change):
+def test_a_declined_row_is_found_and_no_other_is_kept_home(declined, norths_contexts, change):
     alter, settings = CHANGES[change]
     tables = {name: moved(alter(frame, declined.values())) for name, frame in frames().items()}
     run(tables, budget=0, new_run=True, **settings)
-    assert kept_home(briefings[-1]) == set(declined.values())
+    assert kept_home(norths_contexts[-1]) == set(declined.values())
 
 
-def test_copies_stay_home_too_and_no_model_may_hold_them(declined, briefings):
+def test_copies_stay_home_too_and_no_model_may_hold_them(declined, norths_contexts):
     tables = frames()
     copies = tables["north"][tables["north"]["id"] == declined[1]].assign(id="copy", w=9.0)
     tables["north"] = moved(pd.concat([tables["north"], copies]))
@@ -144,7 +122,7 @@ def test_copies_stay_home_too_and_no_model_may_hold_them(declined, briefings):
         run(
             tables, ["id"], {"model": KNeighborsClassifier(), "policy": {"rows_in_model": True}}, budget=0, new_run=True
         )
-    assert kept_home(briefings[-1]) == {*declined.values(), "copy"}
+    assert kept_home(norths_contexts[-1]) == {*declined.values(), "copy"}
 
 
 def test_a_declined_row_does_not_count_in_the_profile(declined):
@@ -162,7 +140,7 @@ def test_a_declined_row_does_not_count_in_the_profile(declined):
     assert "rare" in common["south"] and "rare" not in common["north"]
 
 
-def test_a_row_that_cannot_be_found_stops_the_party_until_a_person_has_settled_it(declined, briefings):
+def test_a_row_that_cannot_be_found_stops_the_party_until_a_person_has_settled_it(declined, norths_contexts):
     first, *others = declined
     tables = frames()
     north = edited(tables["north"], [declined[first]], a=0.1, b=0.2, c=0.3, w=0.4)
@@ -181,21 +159,21 @@ def test_a_row_that_cannot_be_found_stops_the_party_until_a_person_has_settled_i
 
     queue.settle(NORTH, {first: [str(line)]})
     run(tables, budget=3, new_run=True)
-    assert kept_home(briefings[-1]) == {declined[first]}
+    assert kept_home(norths_contexts[-1]) == {declined[first]}
     assert f"declined entry {first}, once line" in command("audit", "out", "--csv").stdout
     with pytest.raises(hmr.InputError, match="cannot be called gone"):
         queue.settle(NORTH, {first: []})
     run(frames(), budget=0, new_run=True)
-    assert kept_home(briefings[-1]) == set(declined.values())
+    assert kept_home(norths_contexts[-1]) == set(declined.values())
 
 
-def test_a_row_that_waited_through_a_change_can_still_be_declined(briefings):
+def test_a_row_that_waited_through_a_change_can_still_be_declined(norths_contexts):
     run(frames(), budget=6, deadline=0.01, own={"policy": {"review": True}})
     tables = {name: moved(frame) for name, frame in frames().items()}
     run(tables, ["id"], budget=0, new_run=True)
     ids = {f"p{int(row['source']) - 2}" for row in decline_all()}
     run(tables, ["id"], budget=0)
-    assert kept_home(briefings[-1]) == ids
+    assert kept_home(norths_contexts[-1]) == ids
 
 
 def test_a_private_run_leaves_out_the_same_rows_whichever_others_there_are(declined, counted):
@@ -210,7 +188,7 @@ def test_a_private_run_leaves_out_the_same_rows_whichever_others_there_are(decli
         run(tables | {"north": edited(north, declined.values(), a=0.5)}, **PRIVATE)
 
 
-def test_a_declined_image_is_found_under_another_name_size_and_label(briefings):
+def test_a_declined_image_is_found_under_another_name_size_and_label(norths_contexts):
     for name, classes in {"north": (0, 1), "south": (0, 1, 2)}.items():
         for number, (image, label) in enumerate(zip(*stripes(classes, rows=8), strict=True)):
             Path(name, str(label)).mkdir(parents=True, exist_ok=True)
@@ -223,7 +201,7 @@ def test_a_declined_image_is_found_under_another_name_size_and_label(briefings):
         names.add(name := f"{1 - int(row['label'])}/new-{row['id']}.png")
         shutil.move(Path("north", row["source"]), Path("north", name))
     simulate(["north", "south"], **settings | {"budget": 0}, new_run=True, image_size=[8, 8])
-    assert kept_home(briefings[-1]) == names
+    assert kept_home(norths_contexts[-1]) == names
     Image.fromarray(np.zeros((12, 12), np.uint8)).save(Path("north", name))
     with pytest.raises(hmr.InputError, match="give its file name"):
         simulate(["north", "south"], **settings, new_run=True)

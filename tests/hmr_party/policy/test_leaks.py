@@ -18,11 +18,10 @@ from hmr_common.rows import Rows
 from hmr_common.schema import Column, Schema
 from hmr_common.settings import STRICTER, Policy
 from hmr_party.learners.training import seed_torch
-from hmr_party.models import leak_scan
-from hmr_party.policy.review import review
-from hmr_party.strategies.tuned import private_summaries
 from hmr_party.methods.gates.checking import CheckRows
 from hmr_party.methods.gates.sketch import Sketch
+from hmr_party.models import leak_scan
+from hmr_party.policy.review import review
 from tests.support.data import own_entry, ring, simulate, three
 from tests.support.logs import entries
 
@@ -106,7 +105,7 @@ def test_a_declined_row_stays_home_in_a_later_run_without_review():
 
 def test_for_every_limit_the_stricter_holds():
     strict = {"max_rows": 1, "epsilon": 1, "delta": 1e-9, "max_epsilon": 2, "client_rows_per_minute": 5, "review": True}
-    strict |= {"summaries": False, "class_counts": False, "rows_in_model": False, "receivers": ["a"], "clients": []}
+    strict |= {"class_counts": False, "rows_in_model": False, "receivers": ["a"], "clients": []}
     strict |= {"min_summary_rows": 50, "min_category_rows": 50, "never_classes": ["x"], "withhold": ["y"]}
     strict |= {"not_identifiers": ["k"], "private": True, "comparisons": False}
     strict |= {"joint": False, "min_joint_parties": 5, "min_joint_rows": 500}
@@ -118,31 +117,13 @@ def test_for_every_limit_the_stricter_holds():
         "client_rows_per_minute": 99,
         "review": False,
     }
-    loose |= {"summaries": True, "class_counts": True, "rows_in_model": True, "receivers": ["a", "b"], "clients": "c"}
+    loose |= {"class_counts": True, "rows_in_model": True, "receivers": ["a", "b"], "clients": "c"}
     loose |= {"min_summary_rows": 5, "min_category_rows": 2, "never_classes": [], "withhold": []}
     loose |= {"not_identifiers": ["k", "name"], "private": False, "comparisons": True}
     loose |= {"joint": True, "min_joint_parties": 2, "min_joint_rows": 10}
     assert set(strict) == set(STRICTER) == set(Policy.model_fields) - {"consent_column"}
     for first, second in ((strict, loose), (loose, strict)):
         assert merge({"policy": first}, {"policy": second}) == {"policy": strict}
-
-
-@pytest.mark.parametrize("removed", [0, 80, 81, 82])
-def test_one_row_of_the_file_moves_the_private_statistics_by_one_row_at_most(removed, monkeypatch):
-    """The last rows are a class so small that whether it trains depends on each of them."""
-    seen, statistics = [], private_summaries.statistics
-
-    def overheard(view, y, classes, centres):
-        seen.append({row.tobytes() for row in view})
-        return statistics(view, y, classes, centres)
-
-    monkeypatch.setattr(private_summaries, "statistics", overheard)
-    rows = pd.concat([three()["north"], ring([1], rows=3)], ignore_index=True)
-    run = {"summaries": True, "bounds": dict.fromkeys("abc", (-3, 3)), "policy": {"epsilon": 1}, "holdout": 0.7}
-    for file in (rows, rows.drop(removed)):
-        simulate([file], **run, **QUICK)
-    assert len(seen[0]) > 10
-    assert len(seen[0] ^ seen[-1]) <= 1
 
 
 def test_a_networks_starting_weights_do_not_follow_from_the_seed():

@@ -12,8 +12,9 @@ from hmr.audit import audit
 from hmr.local.job import merge
 from hmr_party.policy.review import review
 from hmr_server.core import exchange
-from tests.support.data import command, grants, simulate, three, wait_for
+from tests.support.data import grants, simulate, three, wait_for
 from tests.support.logs import entries
+from tests.support.processes import command
 
 both = pytest.mark.parametrize("strategy", ["paper", "tuned"])
 
@@ -37,7 +38,7 @@ def test_a_scheduler_that_grants_too_much_and_asks_again_gets_nothing_beyond_the
     def insatiable(run, review_is_over):
         turns.append(run.task.number)
         run.settings, run.exchange.gains = run.settings.but(budget=1000), []
-        run.exchange.dry = {} if len(turns) < 80 else run.exchange.dry
+        run.exchange.idle = {} if len(turns) < 80 else run.exchange.idle
         return honest(run, review_is_over)
 
     monkeypatch.setattr(exchange, "_next_turn", insatiable)

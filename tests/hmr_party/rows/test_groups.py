@@ -12,11 +12,11 @@ from hmr.predict.metrics import wilson
 from hmr_common.agreement.schemas import agree, agree_privately
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.settings import PartySettings, Policy, Reading
+from hmr_party.methods.gates import checking
 from hmr_party.methods.private import method as mode
+from hmr_party.ordinary.sample import Sample
 from hmr_party.preparation import Preparation
 from hmr_party.rows.local_data import LocalData
-from hmr_party.ordinary.sample import Sample
-from hmr_party.methods.gates import checking
 from tests.support.data import simulate
 
 
@@ -56,9 +56,9 @@ def trained_patients(frame, local):
 def test_the_reported_accuracy_is_that_of_new_patients_and_no_split_parts_a_group(monkeypatch):
     seen, split_rows = [], checking.split
 
-    def watched(briefing, tuning, sample):
-        check, trains = split_rows(briefing, tuning, sample)
-        seen.append((frames[briefing.name].patient_id.to_numpy()[briefing.local.sources - 1], sample, check, trains))
+    def watched(context, tuning, sample):
+        check, trains = split_rows(context, tuning, sample)
+        seen.append((frames[context.name].patient_id.to_numpy()[context.local.sources - 1], sample, check, trains))
         return check, trains
 
     monkeypatch.setattr(checking, "split", watched)
@@ -75,7 +75,7 @@ def test_the_reported_accuracy_is_that_of_new_patients_and_no_split_parts_a_grou
         assert pd.Series(sample.folds).groupby(patients).nunique().max() == 1
         assert 40 <= check.sum() < 46 and not set(patients[check]) & set(patients[trains])
         # Scored as if new, a patient's rows must tell the forest nothing.
-        places, scores = sample.unseen
+        places, scores = sample.out_of_fold
         assert (scores.argmax(axis=1) == sample.data.y[places]).mean() < 0.7
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from hmr_common.agreement.schemas import agree, agree_privately
+from hmr_common.agreement.schemas import agree_privately
 from hmr_common.data.cells.rules import as_text
 from hmr_common.data.readers.frames import to_arrow
 from hmr_common.protocol.run_settings import RunSettings
@@ -79,31 +79,6 @@ def test_in_a_private_run(name):
 def test_a_table_with_no_rows_says_what_one_with_rows_says(name):
     form = FORMATS[name]
     assert read_privately(form, []) == (read_privately(form, usual_rows(np.random.default_rng(0), 3))[0], Counter())
-
-
-@pytest.mark.parametrize("name", FORMATS)
-def test_for_summaries_with_epsilon(name):
-    """The schema is public there, so it is held fixed."""
-
-    def prepared(rows):
-        more = {"categories": {}, "types": {"seen": "date", "ward": "text"}} if "types" in form.settings else {}
-        return prepare(form, rows, policy={"summaries": True, "epsilon": 1}, **more)
-
-    def read(party):
-        return each_row(party.ordinary.dataset.rows(schema), party.ordinary.dataset.labels)
-
-    form, rng = FORMATS[name], np.random.default_rng(list(name.encode()))
-    rows = usual_rows(rng, 20)
-    first = prepared(rows)
-    schema = agree([first.ordinary.profile], summaries=True)
-    before = read(first)
-    assert before.total() == 20
-    for odd, more in with_one_more(rows, form.odd_rows, rng):
-        party = prepared(more)
-        assert [column.type for column in party.ordinary.profile.columns] == [
-            column.type for column in first.ordinary.profile.columns
-        ]
-        assert_one_row_at_most_is_new(before, read(party), odd)
 
 
 def test_the_usual_rows_are_read_rightly():

@@ -1,4 +1,4 @@
-"""The table of tasks, rounds of sums, revisions, and what `hmr status` shows."""
+"""The table of tasks, rounds of sums, and what `hmr status` shows."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -9,17 +9,15 @@ from hmr.cli import console
 from hmr.cli.showing_status import status_table
 from hmr.status import status_reader
 from hmr_common import __version__
-from hmr_common.protocol import revisions
-from hmr_common.protocol.messages import Report, SyncRequest, Version
+from hmr_common.protocol.messages import Report, Version
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.protocol.strategies import PRIVATE, STRATEGIES
 from hmr_common.protocol.tasks import TASKS, TaskKind
 from hmr_common.storage import files
 from hmr_server.core import attendance, rounds, steps
 from hmr_server.core.run import Run
-from hmr_server.scheduler import Scheduler
+from tests.support.scheduling import PARTIES, scheduler_for, sync
 
-PARTIES = ["a", "b", "c"]
 SUMS = {"a": 1.0, "b": 10.0, "c": 100.0}
 PRIVATE_RUN = RunSettings(private=True, epsilon=1)
 
@@ -31,13 +29,12 @@ def report(run, party, sums=()):
 def tasks_of(settings, is_away=lambda party, weighings: False, gives_sums=PARTIES):
     """Each task that party `a` gets in a run with nothing to send."""
     run, seen = Run(id="r", settings=settings, parties=PARTIES, rows=dict.fromkeys(PARTIES, 9)), []
-    run.attendance.revisions = dict.fromkeys(PARTIES, revisions.REVISION)
     while steps.advance(run) or not run.is_done:
         seen += filter(None, [run.task_for("a")])
         weighings = sum(task.kind == "weigh" for task in seen)
         for party in PARTIES:
             if run.stage != "weigh" or not is_away(party, weighings):
-                attendance.heard_from(run, party, revisions.REVISION)
+                attendance.heard_from(run, party)
                 steps.accept(run, party, report(run, party, (SUMS[party],) if party in gives_sums else ()))
         if run.task.awaited:
             attendance.give_up_waiting(run)
@@ -53,7 +50,6 @@ def totals_for_mix(tasks):
     [
         (RunSettings(strategy="paper", budget=0), ""),
         (RunSettings(budget=0), "sketch adapt" + " weigh" * 6 + " mix measure"),
-        (RunSettings(budget=0, summaries=True), "sketch summarise adapt" + " weigh" * 6 + " mix measure"),
         (PRIVATE_RUN, ""),
     ],
 )
@@ -90,8 +86,8 @@ def test_a_task_has_as_many_rounds_as_its_totals_call_for(monkeypatch):
 
 def call(scheduler, party, **more):
     run = scheduler.state.run
-    said = {"address": "h:1", "revision": 1, "instance": party, "report": report(run, party)} | more
-    return scheduler.sync(party, SyncRequest(run=run.id, **said))
+    said = {"release": "1.0.0", "instance": party, "report": report(run, party)} | more
+    return sync(scheduler, party, **said)
 
 
 def until(scheduler, stage, **more):
@@ -100,16 +96,8 @@ def until(scheduler, stage, **more):
     return scheduler
 
 
-@pytest.mark.parametrize("settings", [PRIVATE_RUN, RunSettings(budget=0)])
-def test_a_later_revision_does_not_shut_todays_parties_out(monkeypatch, settings):
-    monkeypatch.setattr(revisions, "REVISION", 2)
-    assert until(Scheduler(Path(), settings, PARTIES), "done").status().finished
-    if not settings.private:
-        assert until(Scheduler(Path(), settings, PARTIES[:2], update=True), "done").status().changes
-
-
 def test_a_number_that_a_party_has_written_is_not_given_again():
-    scheduler = until(Scheduler(Path(), RunSettings(budget=0), PARTIES), "finish", last_model=4)
+    scheduler = until(scheduler_for(RunSettings(budget=0)), "finish", last_model=4)
     assert call(scheduler, "a", last_model=5).earlier_models == 4
 
 
@@ -121,7 +109,7 @@ def shown(status):
 
 def test_the_status_of_a_private_run_says_what_is_happening_who_is_dead_and_each_release():
     now = [0.0]
-    scheduler = until(Scheduler(Path(), PRIVATE_RUN, PARTIES, clock=lambda: now[0]), "train")
+    scheduler = until(scheduler_for(PRIVATE_RUN, clock=lambda: now[0]), "train")
     assert shown(scheduler.status())[0].startswith("Publishing noised statistics.")
     until(scheduler, "measure")
     now[0] = 6
@@ -139,7 +127,7 @@ def test_the_status_of_a_private_run_says_what_is_happening_who_is_dead_and_each
 
 
 def test_the_status_of_a_scheduler_that_is_not_running_shows_nobody_as_working():
-    until(Scheduler(Path(), RunSettings(), PARTIES), "train")
+    until(scheduler_for(RunSettings()), "train")
     lines = " ".join(shown(status_reader(Path())()))
     assert "The scheduler is not running" in lines
     assert "working" not in lines

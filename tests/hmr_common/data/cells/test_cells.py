@@ -1,5 +1,6 @@
 """Cells that can be read in more than one way."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from hmr_common.agreement.artefacts import find_artefacts, warnings_about
 from hmr_common.agreement.schemas import agree
 from hmr_common.kinds.reading import open_dataset, queries
 from hmr_common.model.bundle import Bundle
+from hmr_common.schema import Schema
 from hmr_common.settings import PartySettings, Policy, Reading
 from hmr_party.methods.gates.common_view import _codes
 from hmr_party.methods.gates.sketch import Sketch
@@ -30,8 +32,8 @@ def read(cells, name="a", labels=None, column="x", **settings):
     return open_dataset(PartySettings(name=name, data=write(name, cells, labels, column), **settings), notes), notes
 
 
-def agreed(*tables, **changes):
-    return agree([table.profile(str(n)).but(**changes) for n, table in enumerate(tables)])
+def agreed(*tables):
+    return agree([table.profile(str(n)) for n, table in enumerate(tables)])
 
 
 def first(rows, kind="texts"):
@@ -67,10 +69,10 @@ def test_padding_to_one_width_stays_a_number_with_a_note_and_a_declared_type_is_
         (["a\u00a0b", "c"], {}, "texts", ["a\u00a0b", "c"]),
     ],
 )
-def test_beside_the_first_release_cells_are_read_as_it_reads_them(cells, settings, kind, expected):
+def test_under_a_schema_of_the_first_release_cells_are_read_as_it_read_them(cells, settings, kind, expected):
     table, _ = read(cells, **settings)
-    schema = agreed(table, exact_cells=False)
-    assert schema.to_bytes().startswith(b'{"format":1,')
+    columns = [{"name": "x", "type": kind.removesuffix("s")}, {"name": "z", "type": "number"}]
+    schema = Schema.from_bytes(json.dumps({"format": 1, "classes": ["p", "q"], "columns": columns}).encode(), "")
     assert first(table.rows(schema), kind) == expected
 
 

@@ -17,34 +17,9 @@ from hmr_common.rows import Rows
 from hmr_common.schema import Column
 from hmr_common.settings import PartySettings, Reading
 from hmr_party.preparation import Preparation
+from tests.support.cells import agreed, asked, column_file, party, values
 from tests.support.data import simulate, write
 from tests.support.odd_rows import FORMATS, ODD_TEXTS, usual_rows
-
-
-def column_file(cells, name="new", separator=";"):
-    lines = (f'"{cell}"{separator}{"pq"[number % 2]}\n' for number, cell in enumerate(cells))
-    (path := Path(f"{name}.csv")).write_text(f"x{separator}label\n" + "".join(lines))
-    return path
-
-
-def party(cells, name="a", separator=";", **settings):
-    return open_dataset(
-        PartySettings(name=name, data=column_file(cells, name, separator), label="label", **settings), []
-    )
-
-
-def agreed(*parties):
-    return agree([each.profile(str(number)) for number, each in enumerate(parties)])
-
-
-def values(rows):
-    return next(iter(rows.inputs.values()))[:, 0].tolist()
-
-
-def asked(data, schema, separator=";", **reading):
-    data = column_file(data, separator=separator) if isinstance(data, list) else data
-    batches = queries(data, schema, Reading(**reading), notes := [])
-    return [value for batch in batches for value in values(batch.rows)], notes
 
 
 def test_each_number_is_read_on_its_own_in_a_private_run():
@@ -127,15 +102,14 @@ def test_a_row_to_predict_for_has_one_value_in_any_batch_or_none(trained):
     assert len(seen) > 10
 
 
-@pytest.mark.parametrize("mode", ["ordinary", "summaries", "private"])
+@pytest.mark.parametrize("mode", ["ordinary", "private"])
 @pytest.mark.parametrize("name", FORMATS)
 def test_training_and_prediction_read_a_file_alike(name, mode):
     form, rows = FORMATS[name], usual_rows(np.random.default_rng(0), 40)
     if len(form.odd_rows[0]) != 2 and not name.startswith("npz"):
         rows += [[0.5, "12 kg", "2020-01-05 22:00-24:00", "TYPE 2 dm", 1], [0.5, "1,5", "", "None", 0]]
-    policy = {"summaries": True, "epsilon": 1} if mode == "summaries" else {}
     stated = form.settings | ({"decimal": "."} if mode == "ordinary" and "types" in form.settings else {})
-    prepared = Preparation(PartySettings(name="a", data=form.write(rows, "data"), policy=policy, **stated), id)
+    prepared = Preparation(PartySettings(name="a", data=form.write(rows, "data"), **stated), id)
     if mode == "private":
         schema = agree_privately([prepared.private.describe()])
         trained = prepared.private.declared.rows(schema, Path())[0]

@@ -30,7 +30,7 @@ from hmr_common.kinds.reading import open_dataset
 from hmr_common.locations import located
 from hmr_common.settings import PartySettings, Reading
 from hmr_party.preparation import Preparation
-from tests.common.test_plans import agreed, asked, column_file, party, values
+from tests.support.cells import agreed, asked, before_format_4, column_file, party, values
 from tests.support.data import simulate
 from tests.support.joint import QUICK
 
@@ -109,8 +109,6 @@ def test_a_duration_is_in_hours_whatever_file_holds_it(files, types):
         assert asked(path, schema) == (HOURS, [])
         found, declared = read_privately(path, bounds={"x": (0, 500)}, types=types)
         assert found == asked(path, declared)[0] == HOURS
-        noised = opened(path, bounds={"x": (0, 500)}, types=types, policy={"summaries": True, "epsilon": 1})
-        assert values(noised.rows(agreed(noised))) == HOURS
 
 
 def test_durations_in_memory_are_in_hours_beside_any_other_cell():
@@ -159,7 +157,7 @@ def test_a_duration_is_refused_in_a_column_of_plain_numbers():
 
 
 def test_an_earlier_model_reads_the_stored_integer_and_says_so():
-    schema = agreed(party(["1.5", "2"])).as_before_format_4()
+    schema = before_format_4(agreed(party(["1.5", "2"])))
     found, (note,) = asked(parquet(pa.array(SPANS, pa.duration("s"))), schema)
     assert found == [3600 * hours for hours in HOURS] and "stored integer, here in 's'" in note
 
@@ -190,7 +188,7 @@ def test_every_spelling_of_true_and_false_is_read_alike(trained):
 
 
 def test_an_earlier_model_takes_its_booleans_from_the_categories_that_it_knows():
-    schema = agreed(party(["true", "false"])).as_before_format_4()
+    schema = before_format_4(agreed(party(["true", "false"])))
     assert asked(["t", "0"], with_booleans(schema, [{"true", "True", "false"}]))[0] == ["true", "false"]
     assert asked(["t", "false"], with_booleans(schema, [{"true", "false", "t", "f"}]))[0] == ["t", "false"]
 
@@ -274,7 +272,7 @@ def test_a_sign_that_the_parties_did_not_write_is_noted_or_refused(trained, cell
 def test_an_odd_percent_sign_is_noted_in_training_and_by_an_earlier_model():
     open_dataset(PartySettings(name="a", data=column_file(["70", "8", "71%", "9"]), label="label"), notes := [])
     assert ["line 4, column 'x': '71%'" in note for note in notes] == [True]
-    found, (note,) = asked(Request([{"x": "50%"}]), agreed(party(["70", "8"])).as_before_format_4())
+    found, (note,) = asked(Request([{"x": "50%"}]), before_format_4(agreed(party(["70", "8"]))))
     assert found == [0.5] and "divided by 100" in note
     assert asked(["50%", "0.25"], agreed(party(["70%", "8%"]), party(["0.7", "0.1"], "b"))) == ([0.5, 0.25], [])
 

@@ -9,7 +9,8 @@ from hmr_common import limits
 from hmr_common.agreement.schemas import agree
 from hmr_common.kinds.reading import open_dataset
 from hmr_common.settings import PartySettings
-from tests.support.data import command, simulate, stripes
+from tests.support.data import simulate, stripes
+from tests.support.processes import command
 
 PICTURE = np.kron([[255, 0], [255, 255]], np.ones((16, 16))).astype(np.uint8)
 

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import time
 from datetime import date
 from pathlib import Path
 
@@ -12,15 +13,14 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import hmr
-from benchmarks import postgres
 from hmr import InputError
 from hmr_common.data.readers import databases
-from hmr_common.data.readers.table_files import open_sheet
 from hmr_common.locations import DatabaseUrl, located
-from hmr_common.settings import Reading
-from tests.support.clinic import clinics, engine, execute, patients
-from tests.support.data import command, result, simulate, three, wait_for, write
+from tests.support import postgres
+from tests.support.clinic import clinics, columns_of, engine, execute, patients
+from tests.support.data import result, simulate, three, wait_for, write
 from tests.support.hosts import free_addresses
+from tests.support.processes import command
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -41,11 +41,6 @@ def settings(url, names, top=""):
     Path("run.toml").write_text(f'label = "label"\nkey = "id"\nmodel = "logistic"\n{top}\n{"".join(parties)}')
 
 
-def columns_of(url, query):
-    chunks = open_sheet(located(url), Reading(query=query), (), []).all_chunks()
-    return [[cell for chunk in chunks for cell in chunk.columns[n].to_pylist()] for n in range(len(chunks[0].columns))]
-
-
 @pytest.mark.parametrize(
     "run", [{"model": "forest"}, {"private": True, "model": None, "epsilon": 9, "bounds": {"age": [18, 99]}}]
 )
@@ -59,8 +54,8 @@ def test_a_database_gives_the_model_that_its_rows_give_as_files(url, run):
         np.testing.assert_array_equal(found.model.predict_proba(new), expected.predict_proba(new))
 
 
-def test_predict_and_evaluate_read_a_query(url):
-    model, new = simulate(clinics(), budget=0).model, patients(50, 9)
+def test_predict_and_evaluate_read_a_query(url, clinics_run):
+    model, new = clinics_run.model, patients(50, 9)
     new.loc[3, "age"] = 999
     model.save("m.hmr")
     store(url, {"new": new})
@@ -112,6 +107,7 @@ def test_reviews_and_the_audit_name_rows_by_their_key_and_no_file_has_the_passwo
         for row in waiting():
             command("review", "out", "--approve", row["decide_as"])
             approved.add(row["source"])
+        time.sleep(0.2)
     assert run.returncode == 0, run.output()
     audited = command("audit", "out").stdout
     assert sum(f"row {source} (" in audited for source in approved) == 1
@@ -239,11 +235,11 @@ def test_a_database_that_cannot_be_opened_is_named(url, message):
     assert not Path("absent.db").exists()
 
 
-def test_an_sqlite_file_is_found_from_the_settings_file_and_never_overwritten():
+def test_an_sqlite_file_is_found_from_the_settings_file_and_never_overwritten(paper_run):
     assert located("sqlite:///a.db", Path("/site")) == DatabaseUrl("sqlite:////site/a.db")
     assert located("passes=3", Path("/site")) == Path("/site/passes=3")
     assert located("sqlite:////other/a.db", Path("/site")) == DatabaseUrl("sqlite:////other/a.db")
-    simulate(budget=0, strategy="paper").model.save("m.hmr")
+    paper_run.model.save("m.hmr")
     store(url := "sqlite:///a.db", three())
     assert (
         "would be lost"

@@ -9,7 +9,7 @@ import pytest
 
 from hmr import InputError
 from hmr_common.data.readers import databases
-from tests.front.test_databases import columns_of
+from tests.support.clinic import columns_of
 
 URL = "sqlite:///site/a.db"
 

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,32 +12,15 @@ import hmr
 from hmr.audit import audit
 from hmr.report import advice
 from hmr_common.model.bundle import Bundle
-from hmr_common.protocol.votes import LEAST_EXPECTED_GAIN, SHIFTS, Verdict
-from hmr_party.policy.permissions import Permissions
-from hmr_party.methods.gates import checking
-from hmr_party.methods.gates import selection
+from hmr_common.protocol.votes import LEAST_EXPECTED_GAIN, SHIFTS, Vote
+from hmr_party.methods.gates import checking, selection
 from hmr_party.methods.gates.batches import Batches
 from hmr_party.methods.gates.trainer import Trainer
+from hmr_party.policy.permissions import Permissions
+from tests.support.chequers import POOR_GATES, chequers, run_on_chequers, sites_that_need_examples
 from tests.support.data import ring, simulate, three
 from tests.support.logs import entries
 from tests.support.results import typed
-
-POOR_GATES = {"tree_rounds": 0, "steps": 8}
-
-
-def chequers(rows, seed):
-    """Sharp classes that no flat border parts. Both sites meet all cases, and the second has never seen `ash`."""
-    x = np.random.default_rng(seed).uniform(0, 5, (rows, 2))
-    label = np.array(["ash", "elm", "oak"])[x.astype(int).sum(axis=1) % 3]
-    return pd.DataFrame(x, columns=["a", "b"]).assign(label=label)
-
-
-def sites_that_need_examples():
-    return {"all": chequers(700, 0), "some": chequers(1500, 1).query("label != 'ash'")}
-
-
-def run_on_chequers(**settings):
-    return simulate(sites_that_need_examples(), model=None, tuning=POOR_GATES, test=chequers(1500, 2), **settings)
 
 
 def test_without_a_budget_no_row_leaves_for_noise_and_the_run_says_what_one_would_buy():
@@ -118,9 +100,9 @@ def test_a_forest_forgets_the_examples_of_a_party_that_has_left():
 def test_no_check_row_is_sent_while_others_would_do(monkeypatch):
     check_rows, split = {}, checking.split
 
-    def noted(briefing, tuning, sample):
-        check, used = split(briefing, tuning, sample)
-        check_rows[briefing.name] = set(sample.indices[check])
+    def noted(context, tuning, sample):
+        check, used = split(context, tuning, sample)
+        check_rows[context.name] = set(sample.indices[check])
         return check, used
 
     monkeypatch.setattr(checking, "split", noted)
@@ -133,8 +115,8 @@ def test_no_check_row_is_sent_while_others_would_do(monkeypatch):
 
 def test_the_level_that_helps_most_is_taken_and_none_that_costs_accuracy():
     changes = [(2, 0), (-1, 3), (-4, 1), (-9, -1), (5, 5), (0, 0), (1, -1)]
-    assert Verdict.of([100, *np.ravel(changes)]) == Verdict(100, -4, 1, SHIFTS[2])
-    assert not Verdict.of([100, -9, -1]).helps
+    assert Vote.of([100, *np.ravel(changes)]) == Vote(100, -4, 1, SHIFTS[2])
+    assert not Vote.of([100, -9, -1]).helps
 
 
 def test_a_proposal_that_is_only_too_shy_is_kept_at_another_level(monkeypatch):

@@ -11,9 +11,11 @@ from sklearn.ensemble import RandomForestClassifier
 from hmr.predict.metrics import probability_metrics
 from hmr_common.margin import max_model
 from hmr_common.model.bundle import Bundle
-from hmr_common.model.gate import Gate, mixed
+from hmr_common.model.gate import Gate
+from hmr_common.model.scoring import Scorer
 from hmr_common.protocol.votes import PATIENCE
 from hmr_common.rows import Rows
+from hmr_common.schema import Schema
 from hmr_common.settings import Policy
 from hmr_party.fitting import network
 from hmr_party.methods.gates import selection
@@ -112,7 +114,8 @@ def test_the_max_model_of_the_mixed_scores_is_the_mixture(seed):
     says = np.zeros((3, 5, 3))
     for party, known in enumerate(classes):
         says[party][:, known] = np.exp(log_says[party])
-    combined = max_model(mixed(log_says, classes, 3), classes)
+    formula = Scorer(Rows({"numbers": np.zeros((5, 1))}), Schema(classes=tuple("abc")), {}, None)
+    combined = max_model(formula._shared_out(log_says, classes), classes)
     np.testing.assert_allclose(combined.scores, says.sum(axis=0) / says.sum(axis=(0, 2))[:, None], atol=1e-6)
     assert (combined.parties == says.argmax(axis=0)).all()
 

@@ -13,12 +13,12 @@ from scipy.optimize import least_squares
 from scipy.special import softmax
 
 from hmr_common.protocol.messages import Offer
+from hmr_party.fitting import network
 from hmr_party.methods.joint import descent as joint_descent
 from hmr_party.methods.joint import fitting as joint_fitting
 from hmr_party.methods.joint import jitter as joint_jitter
 from hmr_party.methods.joint import material as joint_material
 from hmr_party.methods.joint import view as joint_view
-from hmr_party.fitting import network
 from tests.support.data import simulate
 from tests.support.joint import QUICK, bent
 

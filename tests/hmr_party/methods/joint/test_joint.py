@@ -20,13 +20,14 @@ from hmr_common.model.arrays import pack, unpack
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.joint import Joint
 from hmr_party.masked_sums.shares import Share
-from hmr_party.modes.ordinary.joint_work import OrdinaryWork
 from hmr_party.methods.joint import descent as joint_descent
 from hmr_party.methods.joint import fitting as joint_fitting
+from hmr_party.methods.joint import method as joint_method
 from hmr_party.methods.joint import view as joint_view
-from tests.support.data import command, result, ring, simulate, stripes, three, write
+from tests.support.data import result, ring, simulate, stripes, three, write
 from tests.support.joint import QUICK, bent, sites
 from tests.support.logs import entries
+from tests.support.processes import command
 from tests.support.results import typed
 from tests.support.wards import ward
 
@@ -44,7 +45,7 @@ def joint_in(folder):
 @pytest.fixture
 def totals(monkeypatch):
     """What the first party that steps is given in each round, less its own share."""
-    found, steps = [], OrdinaryWork.steps
+    found, steps = [], joint_method._Work.steps
 
     def watched(work, offers):
         inner, total = steps(work, offers), None
@@ -54,10 +55,10 @@ def totals(monkeypatch):
             except StopIteration:
                 return
             total = yield share
-            if work._own_model.latest.manifest.party == next(iter(offers)):
+            if work._context.name == next(iter(offers)):
                 found.append(total - share.values)
 
-    monkeypatch.setattr(OrdinaryWork, "steps", watched)
+    monkeypatch.setattr(joint_method._Work, "steps", watched)
     return found
 
 
@@ -174,10 +175,10 @@ def test_an_update_trains_it_again_and_its_totals_do_not_give_the_changed_row_aw
         write(parties | {"south": south.drop(row) if change == "removed" else south}), out="out", holdout=0, update=True
     )
     assert joint_in("out").to_bytes() != first
-    # With exact counts, the third class would gain a third of a row at most, and so show where the change was.
-    rows_moved = np.abs(class_shares() - before)[:, 2] * 3015
-    assert (rows_moved.max() > 0.5) == bool(blur)
-    assert not blur or rows_moved.min() > 0.01
+    rows_moved = np.abs(class_shares() - before) * 3015
+    assert (rows_moved.sum(axis=1) > 3).tolist() == [bool(blur)] * 2, rows_moved
+    # With exact counts, the third class would gain under half a row, and so show where the change was.
+    assert (rows_moved[:, 2] > 0.5).tolist() == [bool(blur)] * 2, rows_moved
 
 
 def test_an_update_trains_it_again_without_a_party_that_has_left():

@@ -14,12 +14,10 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
-from typer.testing import CliRunner
 
 import hmr
 from hmr import recovery
 from hmr.audit import audit
-from hmr.cli import app
 from hmr.local.in_process import InProcess
 from hmr.local.job import make_job
 from hmr.local.progress import Watcher
@@ -31,15 +29,16 @@ from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.records import Record
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_party.masked_sums import rounds
-from hmr_party.methods.private import gradients
-from hmr_party.methods.private import measuring
+from hmr_party.methods.private import gradients, measuring
 from hmr_party.party import Participant
 from hmr_party.policy import noise
 from hmr_party.state.entries import Noised, NoisedGradient, kinds_left, privacy_spent
+from hmr_server.orders import Order
 from hmr_server.scheduler import Scheduler
-from tests.support.data import command, result, ring, stripes, three, write
+from tests.support.data import result, ring, stripes, three, write
 from tests.support.encoders import tiny_text
 from tests.support.odd_rows import FORMATS, usual_rows
+from tests.support.processes import command, invoke
 from tests.support.wards import ward
 
 BOUNDS = dict.fromkeys("abc", (-5, 5))
@@ -94,7 +93,7 @@ class World(InProcess):
 
     def start(self, out=OUT):
         (out / "scheduler").mkdir(parents=True, exist_ok=True)
-        self.scheduler = Scheduler(out / "scheduler", self.settings, list(self.prepared), clock=lambda: 0.0)
+        self.scheduler = Scheduler(out / "scheduler", Order(self.settings, list(self.prepared)), clock=lambda: 0.0)
         for name in self.prepared:
             self.start_party(name, out)
         return self
@@ -187,7 +186,7 @@ def test_one_row_changes_only_the_noised_statistics_and_those_within_their_sensi
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_that_holds_in_every_format(monkeypatch, name):
-    """tests/party/test_rows_alone.py tries every odd row. Each needs a whole run here, so four stand for the rest."""
+    """test_rows_alone.py tries every odd row. Each needs a whole run here, so four stand for the rest."""
     replay, form, rng = Replay(monkeypatch), FORMATS[name], np.random.default_rng(list(name.encode()))
     rows, settings = usual_rows(rng, 120), form.settings | {"private": True, "epsilon": 8}
 
@@ -282,7 +281,7 @@ def test_the_logged_steps_and_the_threshold_meet_epsilon_and_delta():
 def test_the_command_says_that_the_run_is_private_and_resumes_for_nothing():
     paths = write(three(rows=300))
     flags = ["run", *paths, "--private", "--epsilon", "3", "--out", "out", *(f"--bounds={c}=-5,5" for c in "abc")]
-    checked = " ".join(CliRunner().invoke(app, [*flags, "--check"], catch_exceptions=False).stdout.split())
+    checked = " ".join(invoke(*flags, "--check").stdout.split())
     assert "epsilon 3 and delta 1e-06" in checked and "model weights" not in checked and not OUT.exists()
     done = command(*flags)
     assert "warning" not in done.stderr
@@ -298,7 +297,7 @@ def test_the_command_says_that_the_run_is_private_and_resumes_for_nothing():
     assert {path.read_bytes() for path in OUT.rglob("model.hmr")} == models and spent() == (3, 1e-6)
     record = audit([OUT])
     assert not record.faults and kinds_left(record.parties[0].entries) == IN_PRIVATE_RUNS
-    assert "Private runs and summaries over all runs: epsilon 3" in CliRunner().invoke(app, ["audit", "out"]).stdout
+    assert "Private runs over all runs: epsilon 3" in invoke("audit", "out").stdout
 
 
 def test_epsilon_adds_up_and_the_stricter_party_has_its_way():
@@ -348,16 +347,16 @@ def test_no_peer_gets_a_release_before_the_scheduler_holds_its_cost(monkeypatch)
             north.step()
         (entry,) = north.log.of_kind(Noised)
         with pytest.raises(Unreachable):
-            north.mode.part(entry.digest, "south")
+            north.runner.method.part(entry.digest, "south")
         monkeypatch.delattr(north.contact, "lodge")
         north.step()
         assert world.scheduler.ledger.lodged("north").epsilon == 3 and json.loads(
-            north.mode.part(entry.digest, "south")
+            north.runner.method.part(entry.digest, "south")
         )
         for refused in (
-            partial(north.mode.receive, "south", None),
-            partial(north.mode.answer, "app", None, None),
-            partial(north.mode.perform, Task(number=9, kind="turn")),
+            partial(north.runner.method.receive, "south", None),
+            partial(north.runner.method.answer, "app", None, None),
+            partial(north.runner.perform, Task(number=9, kind="turn")),
         ):
             with pytest.raises(Refused):
                 refused()
@@ -386,7 +385,6 @@ def test_a_party_that_did_not_demand_it_keeps_the_guarantee_too():
     ("settings", "named"),
     [
         ({"budget": 5}, "`budget`"),
-        ({"summaries": True}, "`summaries`"),
         ({"model": "forest"}, "`model`"),
         ({"policy": {"class_counts": True, "rows_in_model": True, "review": True}}, "counts`, `rows_in_model`, `rev"),
         ({"epsilon": None}, "needs `epsilon`"),
