@@ -14,6 +14,7 @@ from hmr_common.rows import Array
 _DOUBT = 1e-3  # the chance that luck alone gives a finding, over all that is tried
 _USEFUL = 0.2  # of the way from guessing to no error: an AUC of 0.6
 _WEAK_AUC = 0.65  # of a model that must pass, whatever its accuracy
+_GOOD_ACCURACY = 0.9
 _LEAST_GAIN = 0.03
 _ERRORS_MENDED = 1 / 3
 _RULED_OUT = 0.005  # a score
@@ -113,6 +114,13 @@ def _is_large(before: float, after: float) -> bool:
     return after - before >= max(_LEAST_GAIN, _ERRORS_MENDED * (1 - before))
 
 
+def _tells_them_apart_better(other: Performance, given: Performance) -> bool:
+    """Where the rows show few of a model's classes, merely to favour those makes it right more often."""
+    y = np.searchsorted(given.classes, given.y)
+    before, after = (Performance(each.scores[:, given.classes], y).balanced_accuracy for each in (given, other))
+    return _is_large(before, after) or other.balanced_accuracy > _GOOD_ACCURACY
+
+
 def is_clearly_better(other: Performance, given: Performance, log_tries: float) -> bool:
     """Whether `other` beats `given` on the same rows. `log_tries` is the logarithm of how many it was picked from.
 
@@ -126,6 +134,7 @@ def is_clearly_better(other: Performance, given: Performance, log_tries: float) 
         _is_large(given.accuracy, other.accuracy)
         and _is_large(given.balanced_accuracy, other.balanced_accuracy)
         and other.auc >= given.auc
+        and _tells_them_apart_better(other, given)
         and stats.binom.logsf(won - 1, won + lost, 0.5) < log_doubt  # McNemar's exact test
     )
     # Two AUCs differ by at most twice the error of one, which they do if one model is the other's opposite.

@@ -128,12 +128,17 @@ def test_the_single_output_of_torchscript_may_be_a_probability_or_a_logit(last):
     assert own_model(model, X[:, 0] > 0, **GATES)[1] == 1
 
 
+def test_an_exported_program_and_its_module_work_as_the_module_that_they_came_from():
+    program = torch.export.export((module := trained()).eval(), (TENSOR[:2],))
+    expected = "ExportedProgram", own_model(module, **GATES)[1]
+    assert own_model(program, **GATES) == own_model(program.module(), **GATES) == expected
+
+
 def test_models_that_cannot_work_are_refused_with_a_remedy():
-    program, locked = torch.export.export(trained(), (TENSOR[:2],)), trained()
+    locked = trained()
     locked.lock = threading.Lock()
     frozen = torch.jit.freeze(torch.jit.script(nn.Linear(4, 3).eval()))
-    for model, remedy in [(program, "onnx.export"), (program.module(), "onnx.export"), (locked, "Take that part out")]:
-        with pytest.raises(hmr.InputError, match=remedy):
-            own_model(model, **QUICK)
+    with pytest.raises(hmr.InputError, match="Take that part out"):
+        own_model(locked, **QUICK)
     with pytest.raises(hmr.InputError, match="unfrozen"):
         own_model(frozen, trained=False, **QUICK)

@@ -20,6 +20,7 @@ from hmr_common.graphs.runtime import LocalRuntime
 from hmr_common.kinds.reading import queries
 from hmr_common.settings import Reading
 from hmr_party.importers import stand_in
+from tests.support.brought import fitted
 from tests.support.patients import assert_published_as_itself, patients, pipeline, run, with_categories
 
 
@@ -154,6 +155,7 @@ def test_an_onnx_file_with_gelu_and_a_fixed_batch(batch, approximate):
     )
     net[3].bias.data += torch.tensor([2.0, 3.0])  # plainly logits
     rows = torch.tensor(x.to_numpy(np.float32))
+    fitted(nn.Sequential(*net), rows, y.to_numpy(copy=True), steps=20)
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(net.eval(), (rows[:batch],), "net.onnx", dynamo=False, opset_version=20)
     tuned = {"strategy": "tuned", "tuning": {"steps": 5, "tree_rounds": 0}}

@@ -103,5 +103,5 @@ def test_a_single_onnx_output_cannot_serve_three_classes():
 def test_classes_in_the_wrong_order_are_noticed():
     x, y = patients(classes=2)
     xgboost.XGBClassifier(n_estimators=5, n_jobs=1).fit(x[["body mass", "dose"]], y).save_model("model.json")
-    _, _, notes = run("model.json", x, y, file=True, classes=[1, 0])
-    assert "worse than guessing" in " ".join(notes)
+    with pytest.raises(hmr.InputError, match=r'It is right on 8.* with `classes = \["0", "1"\]`'):
+        run("model.json", x, y, file=True, classes=[1, 0])

@@ -64,7 +64,9 @@ def test_an_untrained_estimator_is_trained_calibrated_and_exported_as_itself(mod
 def test_a_trained_model_is_not_trained_again():
     backwards = three()["north"].assign(label=lambda frame: frame["label"][::-1].to_numpy())
     joblib.dump(fitted(LogisticRegression(), backwards), "model.joblib")
-    assert with_north("model.joblib")[1]["own"]["accuracy"] < 0.1
+    with pytest.raises(hmr.InputError, match="came trained, and is right on 0"):
+        with_north("model.joblib")
+    assert with_north("model.joblib", trial="warn")[1]["own"]["accuracy"] < 0.1
     assert with_north("model.joblib", trained=False)[1]["own"]["accuracy"] > 0.9
 
 

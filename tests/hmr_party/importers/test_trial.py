@@ -103,6 +103,14 @@ def test_a_party_of_one_class_may_bring_a_model_that_knows_more():
     assert (brought.trial.notes, "right on 100.0% of 20" in brought.trial.outcome) == ([], True)
 
 
+def test_to_favour_the_classes_that_a_party_has_is_no_gain():
+    rng, y = np.random.default_rng(0), np.arange(2000) % 2
+    scores = rng.normal(size=(2000, 5)) + 0.6 * np.eye(5)[y]
+    favouring = Performance(scores + np.array([9, 9, 0, 0, 0]), y)
+    assert favouring.accuracy > Performance(scores, y).accuracy + 0.25
+    assert not is_clearly_better(favouring, Performance(scores, y), 0)
+
+
 def test_the_auc_is_the_usual_one():
     rng = np.random.default_rng(0)
     y, score = rng.integers(2, size=50), rng.random(50).round(1)
