@@ -22,7 +22,7 @@ CLASSES = {"north": WORDS[:4], "east": WORDS[4:7], "south": WORDS[7:]}
 
 
 def resized(images: Any, side: int) -> Any:
-    return np.stack([Image.fromarray(image).resize((side, side), Image.Resampling.BILINEAR) for image in images])
+    return np.array([Image.fromarray(image).resize((side, side), Image.Resampling.BILINEAR) for image in images])
 
 
 def train(logits_of: Callable[[Any], Any], network: nn.Module, x: Any, y: Any, steps: int) -> None:
