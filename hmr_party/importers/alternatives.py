@@ -81,8 +81,7 @@ def _other_normalisations(learner: Learner, view: ImageInput, own: Rows) -> Iter
         values.append(now.but(layout="first" if now.layout == "last" else "last"))
     for expects in values:
         if expects != now:
-            remedy = _as_setting(expects)
-            remedy += ", or the values that it was trained with" if expects.mean else ""
+            remedy = f"{_as_setting(expects)}. Set that, or the exact values that it was trained with"
             yield OtherInput(remedy, _scores_through(learner, view.expecting(expects), own.__getitem__))
 
 

@@ -66,7 +66,7 @@ def lightgbm_from(text: str, name: object) -> Any:
 
 
 def load_lightgbm(path: Path) -> Any:
-    text = path.read_text("utf-8")  # which also mends Windows' line ends, on which LightGBM would abort
+    text = path.read_text("utf-8-sig")  # which also mends Windows' line ends, on which LightGBM would abort
     if "end of trees" not in text:  # as it would on this
         raise InputError(f"{path} is not a whole model that LightGBM's `save_model` wrote; save or copy it again")
     return lightgbm_from(text, path)
