@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from hmr_common import logs
-from hmr_common.agreement.artefacts import find_artefacts
 from hmr_common.errors import Refused, Unreachable
 from hmr_common.model.formula import FLOOR, Evidence
 from hmr_common.model.gate import Gate
@@ -96,8 +95,7 @@ class Gates(Ordinary):
 
     def _weighted(self, first: NewVersion) -> NewVersion:
         """The weight of a model that came trained is published at once, as the peers may have to go by it."""
-        is_trained = self.sample.came_trained
-        return replace(first, fields=first.fields | {"rows": known_weight(self.context)}) if is_trained else first
+        return replace(first, fields=first.fields | {"rows": known_weight(self.context, self.sample.came_trained)})
 
     def kept_version(self) -> NewVersion | None:
         """A base that has learned examples stays only if the surrogates of those that remain give it again."""
@@ -236,9 +234,7 @@ class Gates(Ordinary):
         context = self.context
         weight, notes = weight_of(context, models, self.sample.came_trained)
         fields = {"rows": weight}
-        if context.store.artefacts is None:  # the run was stored without them, and a gate must not read such columns
-            profiles = context.roster.gather("its columns", context.profile, context.profile_of)
-            context.store.artefacts = find_artefacts(list(profiles.values()))
+        self._recover_artefacts()  # a gate must not read such columns
         if not needs_sketches(context.schema, models) or context.policy.epsilon:
             return NewVersion(fields, notes=notes)
         rows = context.secret_rng("sketch").permutation(context.permissions.for_statistics)[:_SKETCHED_ROWS]

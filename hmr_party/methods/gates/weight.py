@@ -12,11 +12,11 @@ _SMALL_SAMPLE = 1000  # rows
 _SEVERAL = 3
 
 
-def known_weight(context: Context) -> int:
-    """For a model that came trained. It is 0 if neither the settings nor the model say, and must then be guessed."""
+def known_weight(context: Context, came_trained: bool) -> int:
+    """What the settings or a trained model say. It is 0 if neither does."""
     if context.settings.trained_on:
         return context.settings.trained_on
-    stored = stored_rows(context.model)
+    stored = stored_rows(context.model) if came_trained else None
     return max(stored, len(context.local.training)) if stored else 0
 
 

@@ -14,10 +14,10 @@ from hmr_common.graphs.runtime import LocalRuntime
 from hmr_common.rows import Labelled, Rows
 from hmr_common.schema import Column, Schema
 from hmr_common.settings import PartySettings
-from hmr_party.learners.base import Setup
 from hmr_party.importers.catalogue import load_model, make_learner
+from hmr_party.learners.base import Setup
 from hmr_party.models.export import export_base
-from tests.party.patients import patients, run, strangers, taught, with_categories
+from tests.support.patients import patients, run, strangers, taught, with_categories
 
 LABELS = ["well", "ill", "critical"]  # not in sorted order
 
@@ -103,5 +103,5 @@ def test_a_single_onnx_output_cannot_serve_three_classes():
 def test_classes_in_the_wrong_order_are_noticed():
     x, y = patients(classes=2)
     xgboost.XGBClassifier(n_estimators=5, n_jobs=1).fit(x[["body mass", "dose"]], y).save_model("model.json")
-    _, _, notes = run("model.json", x, y, file=True, classes=[1, 0])
-    assert "worse than guessing" in " ".join(notes)
+    with pytest.raises(hmr.InputError, match=r'It is right on 8.* with `classes = \["0", "1"\]`'):
+        run("model.json", x, y, file=True, classes=[1, 0])
