@@ -24,8 +24,8 @@ from hmr_common.model.bundle import Bundle
 from hmr_common.model.scoring import Scorer
 from hmr_common.rows import Array
 from hmr_party.masked_sums.shares import Steps
-from hmr_party.methods.joint.fitting import Fitted, Fitting
 from hmr_party.methods.gates.tuning import Tuning
+from hmr_party.methods.joint.fitting import Fitted, Fitting
 
 # The problem, and how many of its largest parties take part.
 CASES = (("letter-d8", 8), ("avila-d5", 5), ("avila-d5", 2), ("gusto", 8))

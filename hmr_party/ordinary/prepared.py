@@ -14,8 +14,8 @@ from hmr_common.protocol.messages import Report, Task
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.schema import Profile, Schema
 from hmr_party.importers.catalogue import make_learner
-from hmr_party.importers.trial import try_model
 from hmr_party.models.export import export_base
+from hmr_party.models.trial import try_model
 from hmr_party.ordinary.entering import Changed, enter
 from hmr_party.ordinary.own_data import OwnData
 from hmr_party.plugins.user_code import blaming

@@ -15,9 +15,9 @@ from hmr_common.records import digest
 from hmr_common.rows import Array, Rows
 from hmr_common.scales import Scales
 from hmr_party.importers.raw import RawColumns
-from hmr_party.importers.trial import try_model
 from hmr_party.learners.base import Learner
 from hmr_party.models.export import Base, export_base
+from hmr_party.models.trial import try_model
 from hmr_party.plugins.user_code import blaming
 from hmr_party.run.context import Context
 from hmr_party.state.checkpoints import Checkpoints

@@ -20,10 +20,10 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+from hmr_party.modes.private.joint_work import PrivateWork
 
 import hmr
 import hmr_common
-from hmr_party.modes.private.joint_work import PrivateWork
 from hmr_party.policy.review import review
 from tests.released.write_format_2 import (
     DECLARED,

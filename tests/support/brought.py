@@ -13,9 +13,9 @@ from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.rows import Labelled
 from hmr_common.settings import PartySettings
 from hmr_party.importers.catalogue import make_learner
-from hmr_party.importers.trial import Trial, try_model
 from hmr_party.learners.base import Learner
 from hmr_party.models.export import Base, export_base
+from hmr_party.models.trial import Trial, try_model
 from hmr_party.ordinary.own_data import OwnData
 from hmr_party.ordinary.prepared import OrdinaryPrepared
 from hmr_party.plugins.pickling import pickled
