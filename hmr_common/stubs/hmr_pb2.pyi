@@ -1887,6 +1887,7 @@ class Tally(_message.Message):
     JOINT_END_FIELD_NUMBER: _builtins.int
     MEASUREMENTS_FIELD_NUMBER: _builtins.int
     CAME_TRAINED_FIELD_NUMBER: _builtins.int
+    MISSES_OWN_CASES_FIELD_NUMBER: _builtins.int
     EARLIER_VERSION_FIELD_NUMBER: _builtins.int
     BASES_FIELD_NUMBER: _builtins.int
     GATES_FIELD_NUMBER: _builtins.int
@@ -1916,6 +1917,8 @@ class Tally(_message.Message):
     """as in Offer"""
     came_trained: _builtins.bool
     """its model may have seen its held-back rows"""
+    misses_own_cases: _builtins.bool
+    """model.hmr gets under half as many of its rows right as its own model"""
     earlier_version: _builtins.int
     """in an update, that of the combined model that it compared with"""
     bases: _builtins.int
@@ -1975,6 +1978,7 @@ class Tally(_message.Message):
         joint_end: _builtins.str = ...,
         measurements: _abc.Iterable[Global___Measurement] | None = ...,
         came_trained: _builtins.bool = ...,
+        misses_own_cases: _builtins.bool = ...,
         earlier_version: _builtins.int = ...,
         bases: _builtins.int = ...,
         gates: _builtins.int = ...,
@@ -1986,7 +1990,7 @@ class Tally(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_held_back_groups", b"_held_back_groups", "_rows_sent_all_runs", b"_rows_sent_all_runs", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "delta", b"delta", "epsilon", b"epsilon", "held_back_groups", b"held_back_groups", "pledge", b"pledge", "rows_sent_all_runs", b"rows_sent_all_runs", "share", b"share"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_held_back_groups", b"_held_back_groups", "_rows_sent_all_runs", b"_rows_sent_all_runs", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "bases", b"bases", "came_trained", b"came_trained", "confusion", b"confusion", "delta", b"delta", "earlier_version", b"earlier_version", "epsilon", b"epsilon", "findings", b"findings", "gates", b"gates", "harm", b"harm", "held_back_groups", b"held_back_groups", "joint_end", b"joint_end", "learner", b"learner", "left", b"left", "measurements", b"measurements", "pledge", b"pledge", "right", b"right", "rows_in_model", b"rows_in_model", "rows_received", b"rows_received", "rows_sent", b"rows_sent", "rows_sent_all_runs", b"rows_sent_all_runs", "share", b"share", "stale", b"stale", "summary_classes", b"summary_classes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_held_back_groups", b"_held_back_groups", "_rows_sent_all_runs", b"_rows_sent_all_runs", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "bases", b"bases", "came_trained", b"came_trained", "confusion", b"confusion", "delta", b"delta", "earlier_version", b"earlier_version", "epsilon", b"epsilon", "findings", b"findings", "gates", b"gates", "harm", b"harm", "held_back_groups", b"held_back_groups", "joint_end", b"joint_end", "learner", b"learner", "left", b"left", "measurements", b"measurements", "misses_own_cases", b"misses_own_cases", "pledge", b"pledge", "right", b"right", "rows_in_model", b"rows_in_model", "rows_received", b"rows_received", "rows_sent", b"rows_sent", "rows_sent_all_runs", b"rows_sent_all_runs", "share", b"share", "stale", b"stale", "summary_classes", b"summary_classes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__balanced_final: _TypeAlias = _typing.Literal["balanced_final"]  # noqa: Y015
     _WhichOneofArgType__balanced_final: _TypeAlias = _typing.Literal["_balanced_final", b"_balanced_final"]  # noqa: Y015

@@ -76,7 +76,7 @@ def _holds_rows(model: onnx.ModelProto, learner: Learner, rows: Rows) -> bool:
     if any(attribute.name == "support_vectors" and attribute.floats for n in nodes for attribute in n.attribute):
         return True
     stored = leak_scan.Stored(leak_scan.constants(model))
-    cells = sum(array[0].size for array in rows.inputs.values())
+    cells = max(sum(array[0].size for array in rows.inputs.values()), np.size(learner.view(rows[:1])))
     for batch in rows.batches(max(1, _SCANNED_CELLS // 10 // cells)):
         forms: list[Array] = [array for name, array in batch.inputs.items() if name != TEXTS]
         viewed = np.asarray(learner.view(batch))

@@ -241,9 +241,7 @@ class Ordinary(Method):
             with blaming("scoring with the model failed"), warnings.catch_warnings(action="ignore"):
                 kept = self._kept_models[stand_in] = KeptModel(self.context, learner(), stand_in)
             if kept.obstacle:
-                self.context.note(
-                    f"site.hmr and own.hmr hold the stand-in, and not your model, because {kept.obstacle}"
-                )
+                self.context.note(f"site.hmr and own.hmr hold the stand-in, not your model, because {kept.obstacle}")
         return self._kept_models[stand_in]
 
     def _at_home(self, model: Published, learner: Callable[[], Learner]) -> Published:

@@ -25,6 +25,7 @@ from hmr_party.run.method import Method, Prepared
 
 # What a private run has no use for, or could not keep its guarantee with.
 _NOT_PRIVATE = ("model", "options", "trained", "inputs", "selection", "calibration", "class_weight", "tuning")
+_NOT_PRIVATE += ("weights", "expects", "trained_on", "publish")
 _NOT_PRIVATE_POLICY = ("class_counts", "rows_in_model", "review", "clients")
 
 
@@ -32,7 +33,7 @@ class PrivatePrepared(Prepared):
     @cached_property
     def declared(self) -> Declared:
         settings = self.settings
-        stated = [key for key in _NOT_PRIVATE if getattr(settings, key)]
+        stated = [key for key in _NOT_PRIVATE if settings.model_dump(include={key}, exclude_defaults=True).get(key)]
         stated += [key for key in _NOT_PRIVATE_POLICY if getattr(settings.policy, key)]
         if stated:
             raise InputError(
