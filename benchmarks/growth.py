@@ -14,7 +14,7 @@ from benchmarks import harness
 from benchmarks.harness import Result
 from benchmarks.images import fashion_split
 from hmr_common.protocol.messages import Report, Task
-from hmr_party.ordinary.method import Tasks
+from hmr_party.run.runner import Runner
 
 _COLUMNS, _ROWS_A_CLASS, _ROWS_A_PARTY = 20, 20, 300
 
@@ -50,19 +50,19 @@ def example(count: int) -> Result:
     """The paper's network on Fashion-MNIST 3B. Each training is cut to one batch, and its time is taken off."""
     from hmr_party.learners import network, training
 
-    trained, reached, perform = [0.0], dict[str, float](), Tasks.perform
+    trained, reached, perform = [0.0], dict[str, float](), Runner.perform
 
     def briefly(model: Any, x: Any, y: Any, recipe: training.Recipe, *rest: Any) -> None:
         started, few = time.process_time(), np.linspace(0, len(y) - 1, 64).astype(int)
         training.fit_network(model, x[few], y[few], training.Recipe(1, 64, 1e-4, augment=False), *rest)
         trained[0] += time.process_time() - started
 
-    def timed(tasks: Tasks, task: Task) -> Report:
+    def timed(runner: Runner, task: Task) -> Report:
         reached.setdefault(task.kind, time.process_time() - trained[0])
-        return perform(tasks, task)
+        return perform(runner, task)
 
     settings: dict[str, Any] = {"model": "paper-fashion", "strategy": "paper", "holdout": 0, "threads": 1}
-    with mock.patch.object(network, "fit_network", briefly), mock.patch.object(Tasks, "perform", timed):
+    with mock.patch.object(network, "fit_network", briefly), mock.patch.object(Runner, "perform", timed):
         hmr.run(fashion_split("3B")[0], budget=count, transport="in-process", **settings)
     return {"processor seconds an example": (reached["finish"] - reached["turn"]) / count}
 

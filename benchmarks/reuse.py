@@ -15,8 +15,8 @@ from sklearn.preprocessing import StandardScaler
 import hmr
 from benchmarks import harness, problems
 from hmr.local.in_process import InProcess
+from hmr.predict.remote import combine
 from hmr_common.kinds.reading import queries
-from hmr_common.margin import max_model
 from hmr_common.settings import Reading
 
 PROBLEMS = ("cover", "gas", "pen-3", "beans-d5", "letter-3", "letter-d8", "avila-4")
@@ -30,11 +30,11 @@ MODELS = (
 )
 # Who gives only a sample of its rows, and the run's settings.
 CASES: dict[str, tuple[str, dict[str, Any]]] = {
-    "all rows": ("none", {}),
-    "samples": ("all", {}),
+    "all rows": ("none", {"budget": 0}),
+    "samples": ("all", {"budget": 0}),
     "samples, budget 100": ("all", {"budget": 100}),
-    "the largest gives a sample": ("largest", {}),
-    "stand-ins": ("none", {"publish": "stand-in"}),
+    "the largest gives a sample": ("largest", {"budget": 0}),
+    "stand-ins": ("none", {"budget": 0, "publish": "stand-in"}),
 }
 
 
@@ -50,10 +50,9 @@ def live_accuracy(world: InProcess, test: pd.DataFrame) -> float:
     methods = [party.runner.serving() for party in world.parties.values()]
     setup, labels = methods[0].context.setup, []
     for batch in queries(test.drop(columns="y"), setup.schema, Reading(), []):
-        answers = [method.answer("client", setup.kind.to_cells(batch.rows), lambda rows: None) for method in methods]
-        scores = [np.frombuffer(answer.scores, "<f4").reshape(len(batch.rows), -1) for answer in answers]
-        classes = [np.array([setup.schema.positions[label] for label in answer.classes]) for answer in answers]
-        labels += [setup.schema.classes[number] for number in max_model(scores, classes).labels]
+        cells = setup.kind.to_cells(batch.rows)
+        answers = {method.context.name: method.answer("client", cells, lambda rows: None) for method in methods}
+        labels += [setup.schema.classes[number] for number in combine(answers, batch.rows, setup.schema).labels]
     return 100 * float(np.mean(np.array(labels) == test["y"].to_numpy(str)))
 
 
@@ -72,9 +71,7 @@ def run(name: str, case: str, seed: int) -> harness.Result:
 
     members = [hmr.Party(given(rows), model=model) for rows, model in zip(parties, models, strict=True)]
     with mock.patch.object(InProcess, "close", ask_and_close):
-        found = hmr.run(
-            members, label="y", holdout=0, seed=seed, transport="in-process", threads=1, **{"budget": 0} | settings
-        )
+        found = hmr.run(members, label="y", holdout=0, seed=seed, transport="in-process", threads=1, **settings)
     accuracy = 100 * float(np.mean(found.model.predict(test) == test["y"].to_numpy()))
     return figures | {"accuracy": accuracy, "examples": found.summary["examples_sent"]}
 

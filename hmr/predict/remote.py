@@ -2,7 +2,7 @@
 
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +11,14 @@ from hmr.predict.usual import Usual
 from hmr_common import limits
 from hmr_common.errors import Refused, Throttled, Unreachable
 from hmr_common.formats import Format, Stored
+from hmr_common.graphs.runtime import LocalRuntime
 from hmr_common.kinds.catalogue import kind_of
 from hmr_common.margin import MaxModel, max_model
+from hmr_common.model.scoring import Scorer
 from hmr_common.model.spreads import Spreads
 from hmr_common.net.clients import PeerClient
 from hmr_common.net.enrolment import Enrolled
-from hmr_common.protocol.messages import Member
+from hmr_common.protocol.messages import Member, Prediction
 from hmr_common.rows import Array, Rows
 from hmr_common.schema import Schema
 from hmr_common.storage import files
@@ -63,9 +65,9 @@ class LiveParties:
     def embedding(self, source: str | None) -> None:
         """The reader loads any encoder."""
 
-    def _ask(self, party: str, rows: Rows, waits: int = _WAITS_FOR_RATE_LIMIT) -> tuple[Array, Array]:
+    def _ask(self, party: str, rows: Rows, waits: int = _WAITS_FOR_RATE_LIMIT) -> Prediction:
         try:
-            answer = self._peers[party].predict(kind_of(self.schema).to_cells(rows))
+            return self._peers[party].predict(kind_of(self.schema).to_cells(rows))
         except Throttled as error:
             if not waits:
                 raise
@@ -73,15 +75,27 @@ class LiveParties:
                 self._note(f"{error}; waiting")
             time.sleep(5)
             return self._ask(party, rows, waits - 1)
-        classes = np.array([self.schema.positions.get(label, -1) for label in answer.classes])
-        if not len(classes) or len(answer.scores) != 4 * len(rows) * len(classes) or classes.min() < 0:
-            raise Refused(f"party {party!r} answered with the wrong shape or classes")
-        scores = np.frombuffer(answer.scores, "<f4").reshape(len(rows), -1)
-        if not ((scores >= 0) & (scores <= 1)).all():
-            raise Refused(f"party {party!r} answered with scores outside [0, 1]")
-        return scores, classes
 
     def __call__(self, rows: Rows) -> Iterator[MaxModel]:
         for batch in rows.batches(self._rows_a_call):
-            scores, classes = zip(*(self._ask(party, batch) for party in self.parties), strict=True)
-            yield max_model(scores, classes)
+            yield combine({party: self._ask(party, batch) for party in self.parties}, batch, self.schema)
+
+
+def _read(party: str, answer: Prediction, rows: int, schema: Schema) -> tuple[Array, Array, Array]:
+    """Its classes' numbers, its scores, and any logarithms of its shares."""
+    classes = np.array([schema.positions.get(label, -1) for label in answer.classes])
+    size = 4 * rows * len(classes)
+    if not len(classes) or len(answer.scores) != size or len(answer.log_shares) not in (0, size) or classes.min() < 0:
+        raise Refused(f"party {party!r} answered with the wrong shape or classes")
+    scores, shares = (np.frombuffer(each, "<f4").reshape(rows, -1) for each in (answer.scores, answer.log_shares))
+    if not ((scores >= 0) & (scores <= 1)).all() or not np.isfinite(shares).all():
+        raise Refused(f"party {party!r} answered with scores outside [0, 1]")
+    return classes, scores, shares
+
+
+def combine(answers: Mapping[str, Prediction], rows: Rows, schema: Schema) -> MaxModel:
+    """A party's scores rest on its peers' stand-ins, and its shares only on its own real model."""
+    classes, scores, shares = zip(*(_read(*each, len(rows), schema) for each in answers.items()), strict=True)
+    if all(each.size for each in shares):
+        return max_model(Scorer(rows, schema, {}, LocalRuntime()).shared_out(shares, classes), classes)
+    return max_model(scores, classes)

@@ -110,7 +110,7 @@ class Formula(ABC):
 
     # All the parties.
 
-    def _shared_out(self, log_weights: Sequence[Matrix], classes: Sequence[Array], factors: Matrix = 1) -> list[Matrix]:
+    def shared_out(self, log_weights: Sequence[Matrix], classes: Sequence[Array], factors: Matrix = 1) -> list[Matrix]:
         """Turn the weights into each party's scores. `factors` multiply them, for each row and class.
 
         The party with the most weight for a class gets P(y) as its score, and the others get less, in proportion. So
@@ -139,7 +139,7 @@ class Formula(ABC):
         classes = [class_numbers(self.schema, model.manifest) for model in models]
         plain = [each - _log_class_weights(model.manifest) for each, model in zip(log_weights, models, strict=True)]
         before = self.zeros(len(self.schema.classes), np.float64)
-        for scores, known in zip(self._shared_out(plain, classes), classes, strict=True):
+        for scores, known in zip(self.shared_out(plain, classes), classes, strict=True):
             before[:, known] = np.maximum(before[:, known], scores)
         return self.joint_of(holder).mixed_into(before, self.joint_logits(holder)) / np.maximum(before, _TINY)
 
@@ -151,7 +151,7 @@ class Formula(ABC):
         log_weights = [self.log_weight(model, mixing) for model in models]
         holder = with_the_joint_model(models) if with_joint else None
         factors = self._joint_factors(holder, models, log_weights) if holder else 1
-        return Offers([_rounded(scores) for scores in self._shared_out(log_weights, classes, factors)], classes)
+        return Offers([_rounded(scores) for scores in self.shared_out(log_weights, classes, factors)], classes)
 
     def offers(self, models: Sequence[Published]) -> Offers:
         """What each party offers in any model file. In a site.hmr, one party speaks for each class."""

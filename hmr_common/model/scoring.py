@@ -7,10 +7,10 @@ import numpy as np
 from hmr_common.errors import Refused
 from hmr_common.graphs.runtime import Outputs, Parts, Runtime
 from hmr_common.margin import Margins, MaxModel, max_model, mpmc_margin
-from hmr_common.model.arrays import Feed, Matrix
-from hmr_common.model.formula import Evidence, Formula, Offers
+from hmr_common.model.arrays import Feed, Matrix, log_sum_exp
+from hmr_common.model.formula import LEAST_LOG_WEIGHT, Evidence, Formula, Offers, class_numbers
 from hmr_common.model.joint import Joint
-from hmr_common.model.parts import Manifest, Published, mixing_of
+from hmr_common.model.parts import Manifest, Published, mixing_of, with_the_joint_model
 from hmr_common.rows import Array, Rows
 from hmr_common.schema import Schema
 
@@ -70,6 +70,19 @@ class Scorer(Formula):
     def all_scores(self, models: Sequence[Published]) -> Offers:
         self.keep_only(models)
         return self.in_combination(models)
+
+    def log_shares(self, models: Sequence[Published], real: Published) -> Array:
+        """The weights of a model in place of its party's stand-in, as shares of the weight of the published `models`.
+
+        All the parties divide by the same total, so a client can add up their shares.
+        """
+        mixing, holder = mixing_of(models) or (), with_the_joint_model(models)
+        logs = [self.log_weight(model, mixing) for model in models]
+        shares = self.log_weight(real, mixing) - log_sum_exp(np.hstack(logs))
+        if holder:
+            factors = self._joint_factors(holder, models, logs)[:, class_numbers(self.schema, real.manifest)]
+            shares = shares + np.log(factors.clip(1 / _LARGEST))
+        return np.asarray(shares).clip(LEAST_LOG_WEIGHT)
 
     def margins(self, models: Sequence[Published], y: Array) -> Margins:
         return mpmc_margin(*self.all_scores(models), y)

@@ -19,7 +19,7 @@ FREE_REPAIRS = 3  # for each party, in one run
 HEARTBEAT_SECONDS = 1.0
 MOST_RIVALS = 16
 
-Sums = Annotated[tuple[Annotated[float, Field(ge=-1e100, le=1e100)], ...], Field(max_length=32)]
+Sums = Annotated[tuple[Annotated[float, Field(ge=-1e100, le=1e100)], ...], Field(max_length=256)]
 
 # How a turn ended. The last six found nothing to send. `proposed` ends a task in which a party learns.
 Outcome = Literal[
@@ -199,6 +199,7 @@ class Prediction(Record):
     classes: tuple[str, ...]
     scores: bytes
     version: Count
+    log_shares: bytes = b""
 
 
 class Cell(Record):

@@ -1618,9 +1618,12 @@ class Prediction(_message.Message):
     CLASSES_FIELD_NUMBER: _builtins.int
     SCORES_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
+    LOG_SHARES_FIELD_NUMBER: _builtins.int
     scores: _builtins.bytes
     """rows x classes, little-endian float32"""
     version: _builtins.int
+    log_shares: _builtins.bytes
+    """laid out as `scores`, only in a run with a stand-in: add up their exponentials for each class"""
     @_builtins.property
     def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -1629,10 +1632,11 @@ class Prediction(_message.Message):
         classes: _abc.Iterable[_builtins.str] | None = ...,
         scores: _builtins.bytes = ...,
         version: _builtins.int = ...,
+        log_shares: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "scores", b"scores", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "log_shares", b"log_shares", "scores", b"scores", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,7 +1,9 @@
 """How many rows a trained model has learned from, where the model has stored that."""
 
 import json
+import tempfile
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,10 +23,13 @@ def _of_xgboost(model: Any) -> float:
 
 
 def _of_catboost(model: Any) -> float:
-    return float(model.get_leaf_weights()[: model.get_tree_leaf_counts()[0]].sum())
+    """Its `get_leaf_weights` fails with more than two classes, so they are read from its JSON."""
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_model(path := str(Path(folder, "model.json")), format="json")
+        return float(sum(json.loads(Path(path).read_bytes())["oblivious_trees"][0]["leaf_weights"]))
 
 
-# Each raises one of `_NOT_STORED` on a step that does not store its count in that way.
+# Each fails on a step that does not store its count in that way.
 _READERS: tuple[Callable[[Any], Any], ...] = (
     lambda step: np.max(step.n_samples_seen_),  # scalers
     lambda step: step.n_samples_fit_,  # nearest neighbours
@@ -40,7 +45,6 @@ _READERS: tuple[Callable[[Any], Any], ...] = (
     lambda step: _of_xgboost(step) if is_from("xgboost", step) else 0,
     lambda step: _of_catboost(step) if is_from("catboost", step) else 0,
 )
-_NOT_STORED = (AttributeError, LookupError, TypeError, ValueError)
 
 
 def _counts(model: Any) -> Iterator[float]:
@@ -48,7 +52,7 @@ def _counts(model: Any) -> Iterator[float]:
         for read in _READERS:
             try:
                 yield float(read(step))
-            except _NOT_STORED:
+            except Exception:  # each library has errors of its own
                 continue
         for member in members_of(step):
             yield from _counts(member)

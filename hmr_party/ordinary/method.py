@@ -301,7 +301,15 @@ class Ordinary(Method):
         context.disclose(["answers"], client)
         if self._answering[0] is not own:
             self._answering = own, self._at_home(own, self.learner)
-        models = (context.peers.models if own.manifest.mixing else {}) | {context.name: self._answering[1]}
-        scores = context.scorer(rows).all_scores(list(models.values())).scores[list(models).index(context.name)]
-        content = np.asarray(scores, "<f4").tobytes()
-        return Prediction(classes=own.manifest.classes, scores=content, version=own.manifest.version)
+        published = (context.peers.models if own.manifest.mixing else {}) | {context.name: own}
+        scorer, real, shares = context.scorer(rows), self._answering[1], np.zeros(0)
+        if own.manifest.mixing and any(model.manifest.agreement is not None for model in published.values()):
+            shares = scorer.log_shares(list(published.values()), real)
+        models = published | {context.name: real}
+        scores = scorer.all_scores(list(models.values())).scores[list(models).index(context.name)]
+        return Prediction(
+            classes=own.manifest.classes,
+            scores=np.asarray(scores, "<f4").tobytes(),
+            log_shares=np.asarray(shares, "<f4").tobytes(),
+            version=own.manifest.version,
+        )

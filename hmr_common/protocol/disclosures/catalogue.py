@@ -411,8 +411,8 @@ DISCLOSURES = (
     Disclosure(
         "sums",
         "sums over check rows",
-        "how well the combined model does on some of its training rows, and how many of those examples might "
-        "mend; the parties get the totals, and whose sums are in them, and every member the gain that is expected",
+        "how well the combined model does on some of its training rows, how often it predicts there each class that "
+        "only a small peer has, and how many of those rows examples might mend; the parties get the totals, and whose sums are in them, and every member the gain that is expected",
         SCHEDULER,
         fields={"Report": "sums"},
         concern=Concern.COUNTS,
@@ -426,7 +426,7 @@ DISCLOSURES = (
         CLIENTS,
         "`clients`",
         lambda terms: terms.policy.clients,
-        {"Prediction": "classes scores version"},
+        {"Prediction": "classes scores log_shares version"},
         concern=Concern.ANSWERS,
         plainly="the model's scores for records that a client supplies",
     ),

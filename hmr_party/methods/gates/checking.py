@@ -16,6 +16,7 @@ from hmr_common.model.parts import Published
 from hmr_common.protocol.votes import Appraisal
 from hmr_common.rows import Array, Rows
 from hmr_party.fitting.newton import Newton, Quadratic, gaussian_prior
+from hmr_party.methods.gates.scarce_classes import offsets_for, rate_sums, scarce_classes
 from hmr_party.methods.gates.trainer import copies_of_each
 from hmr_party.methods.gates.tuning import Tuning
 from hmr_party.ordinary.sample import OutOfFold, Sample
@@ -58,6 +59,7 @@ class CheckRows:
         check, scorer = checked.rows, checked.scorer
         self.rows = check
         self._schema, self._y = context.schema, sample.data.y[check]
+        self._own_classes = np.flatnonzero(context.local.targets < context.setup.reserved)
         rows, least = sample.indices[check], context.policy.min_summary_rows
         self._enough = len(np.unique(context.local.keys[rows])) >= least and context.may_leave[rows].all()
         self.for_a_joint_model = check & spare & (self._enough and not spare.all())
@@ -92,16 +94,29 @@ class CheckRows:
         changes = np.subtract([self._loss_and_right(models) for models in tried], now)
         return tuple((self._weight * np.r_[len(self._y), changes.ravel()]).tolist())
 
+    def _shares(self, models: Sequence[Published], mixing: Array) -> tuple[Array, Array, sparse.csr_array]:
+        """For each party's class: its evidence, and its share of all the weight. Then the matrix that adds them up."""
+        evidence = np.concatenate([np.stack(np.broadcast_arrays(*self.scorer.evidence(m))) for m in models], axis=2)
+        sizes = np.concatenate([np.full(len(m.manifest.classes), np.log(max(m.manifest.rows, 1))) for m in models])
+        classes = np.concatenate([class_numbers(self._schema, model.manifest) for model in models])
+        to_classes = sparse.eye_array(len(self._schema.classes), format="csr")[classes]
+        return evidence, softmax(np.tensordot(mixing, evidence, 1) + sizes), to_classes
+
+    def scarce_offsets(self, models: Sequence[Published], mixing: Array, others: Array) -> dict[int, float]:
+        """By the numbers of the party's own scarce classes. `others` are the totals of the other parties' rates."""
+        scarce = scarce_classes(self._schema, models)
+        if not (self._enough and others.shape[1] == len(scarce) and np.isin(scarce, self._y).any()):
+            return {}
+        _, shares, to_classes = self._shares(models, mixing)
+        true = self._weight * (self._y[:, None] == scarce).sum(axis=0)
+        offsets = offsets_for(true, others + rate_sums((shares @ to_classes)[:, scarce], self._weight))
+        return {number: offset for number, offset, rows in zip(scarce, offsets, true, strict=True) if rows}
+
     def weighing_sums(self, models: Sequence[Published], mixing: Array) -> tuple[float, ...]:
         """As `Weighing.of` reads them."""
         if not self._enough:
             return ()
-        evidence = np.concatenate([np.stack(np.broadcast_arrays(*self.scorer.evidence(m))) for m in models], axis=2)
-        sizes = np.concatenate([np.full(len(m.manifest.classes), np.log(max(m.manifest.rows, 1))) for m in models])
-        classes = np.concatenate([class_numbers(self._schema, model.manifest) for model in models])
-        log_weights = np.tensordot(mixing, evidence, 1) + sizes
-        shares = softmax(log_weights)  # of each party's class, in all the weight
-        to_classes = sparse.eye_array(len(self._schema.classes), format="csr")[classes]
+        evidence, shares, to_classes = self._shares(models, mixing)
         probabilities = shares @ to_classes + _LEAST_PROBABILITY
         # The derivative of each class's probability by each coefficient.
         centred = [kind - (shares * kind).sum(axis=1, keepdims=True) for kind in evidence]
@@ -112,7 +127,10 @@ class CheckRows:
         gradient = -(slopes[:, each, self._y] / true).sum(axis=1)
         fisher_information = np.tensordot(slopes / probabilities, slopes, ((1, 2), (1, 2)))
         log_loss = Quadratic(-np.log(true).sum(), gradient, fisher_information)
-        return Weighing(len(each), self._weight * len(each), log_loss.times(self._weight)).as_sums()
+        scarce = scarce_classes(self._schema, models)
+        # For a class of its own, that sum would be nearly its number of rows.
+        rates = rate_sums(probabilities[:, scarce], self._weight) * ~np.isin(scarce, self._own_classes)
+        return Weighing(len(each), self._weight * len(each), log_loss.times(self._weight), rates).as_sums()
 
 
 class Weighing(NamedTuple):
@@ -121,35 +139,39 @@ class Weighing(NamedTuple):
     rows: float
     weight: float
     log_loss: Quadratic
+    rates: Array  # of the other parties' scarce classes
 
     def as_sums(self) -> tuple[float, ...]:
         loss, gradient, hessian = self.log_loss
-        return tuple(np.r_[self.rows, self.weight, loss, gradient, hessian[np.triu_indices(_COUNT)]].tolist())
+        triangle = hessian[np.triu_indices(_COUNT)]
+        return tuple(np.r_[self.rows, self.weight, loss, gradient, triangle, self.rates.ravel()].tolist())
 
     @staticmethod
     def of(totals: Sequence[float]) -> "Weighing | None":
         """None if no party gave any."""
-        if len(totals) != 3 + _COUNT + _COUNT * (_COUNT + 1) // 2:
+        ends = np.cumsum([3, _COUNT, _COUNT * (_COUNT + 1) // 2])
+        if len(totals) < ends[-1] or (len(totals) - ends[-1]) % 2:
             return None
-        (rows, weight, loss), gradient, triangle = np.split(np.array(totals), [3, 3 + _COUNT])
+        (rows, weight, loss), gradient, triangle, rates = np.split(np.array(totals), ends)
         hessian, upper = np.zeros((_COUNT, _COUNT)), np.triu_indices(_COUNT)
         hessian[upper] = hessian[upper[::-1]] = triangle
-        return Weighing(rows, weight, Quadratic(loss, gradient, hessian)) if weight > 0 else None
+        return Weighing(rows, weight, Quadratic(loss, gradient, hessian), rates.reshape(2, -1)) if weight > 0 else None
 
 
-def fit_mixing(rounds: Sequence[Sequence[float]], tuning: Tuning) -> Newton:
+def fit_mixing(rounds: Sequence[Sequence[float]], tuning: Tuning) -> tuple[Newton, Array]:
     """Fisher scoring on the log loss of all the parties' check rows, from the totals of each round so far.
 
-    Every party replays the same rounds, and so tries the same coefficients.
+    Every party replays the same rounds, and so tries the same coefficients. The `rates` of the best come second.
     """
-    newton = Newton(np.array(tuning.first_weights))
+    newton, rates = Newton(np.array(tuning.first_weights)), np.zeros((2, 0))
     for weighing in map(Weighing.of, rounds if tuning.fit_weights else ()):
         if weighing is None:
             break
         # Scaled back to the number of rows that were really checked, against which the priors are measured.
         log_loss = weighing.log_loss.times(weighing.rows / weighing.weight)
-        newton.step(log_loss.plus(_priors(newton.trying, tuning)))
-    return newton
+        if newton.step(log_loss.plus(_priors(newton.trying, tuning))):
+            rates = weighing.rates
+    return newton, rates
 
 
 def _priors(mixing: Array, tuning: Tuning) -> Quadratic:

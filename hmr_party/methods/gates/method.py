@@ -284,7 +284,7 @@ class Gates(Ordinary):
 
     # Fitting the coefficients of the evidence.
 
-    def _fit(self, task: Task, models: Models) -> Newton:
+    def _fit(self, task: Task, models: Models) -> tuple[Newton, Array]:
         # The pull towards the plain mean would drown a class that one party alone has.
         tuning = self.tuning.but(plain_pull=0) if has_a_lone_class(models) else self.tuning
         if any_gave_a_sample(self.context, models):
@@ -292,21 +292,26 @@ class Gates(Ordinary):
         return checking.fit_mixing([totals.sums for totals in task.totals], tuning)
 
     def _weigh(self, task: Task, models: Models) -> tuple[float, ...]:
-        return self.check_rows(models).weighing_sums(models, self._fit(task, models).trying)
+        return self.check_rows(models).weighing_sums(models, self._fit(task, models)[0].trying)
 
     def _mix(self, task: Task, models: Models) -> NewVersion:
-        mixing, batch = self._fit(task, models).best, self.context.settings.publish_every
-        return NewVersion({"mixing": tuple(mixing.tolist()), "offsets": self._offsets(mixing), "batch": batch})
+        context, (newton, rates) = self.context, self._fit(task, models)
+        offsets = self._offsets(newton.best)
+        if self._has_few_rows:
+            for number, offset in self.check_rows(models).scarce_offsets(models, newton.best, rates).items():
+                offsets[context.local.targets[number]] = offset
+        fields = {"mixing": tuple(newton.best.tolist()), "batch": context.settings.publish_every}
+        return NewVersion(fields | {"offsets": tuple(offsets.round(2).tolist()) if offsets.any() else ()})
 
-    def _offsets(self, mixing: Array) -> tuple[float, ...]:
+    def _offsets(self, mixing: Array) -> Array:
         """Scores that are raised to a power above 1 would make a rare class rarer still."""
         places = self.sample.out_of_fold.places
         if not len(places) or self.context.setup.reserved == 1:
-            return ()
+            return np.zeros(self.context.setup.reserved)
         evidence = self.out_of_fold_scorer().evidence(self.own)
         logs = (mixing[0] * evidence.base + mixing[1] * evidence.network)[places]
         y = self.context.local.targets[self.sample.data.y[places]]
-        return tuple(class_offsets(logs, y, self.sample.row_weights(places)).clip(-20, 20).round(2).tolist())
+        return class_offsets(logs, y, self.sample.row_weights(places)).clip(-20, 20)
 
     # Examples: choosing them, proposing a version that has learned them, and voting on it.
 

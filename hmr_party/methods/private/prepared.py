@@ -24,8 +24,8 @@ from hmr_party.run.context import Context
 from hmr_party.run.method import Method, Prepared
 
 # What a private run has no use for, or could not keep its guarantee with.
-_NOT_PRIVATE = ("model", "options", "trained", "inputs", "selection", "calibration", "class_weight", "tuning")
-_NOT_PRIVATE += ("weights", "expects", "trained_on", "publish")
+_OF_A_MODEL = ("model", "options", "weights", "trained", "trained_on", "inputs", "expects", "publish")
+_NOT_PRIVATE = (*_OF_A_MODEL, "selection", "calibration", "class_weight", "tuning")
 _NOT_PRIVATE_POLICY = ("class_counts", "rows_in_model", "review", "clients")
 
 
