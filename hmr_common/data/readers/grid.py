@@ -29,7 +29,6 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _EXAMINED_BYTES = 4 * limits.MB  # for the encoding; chardet holds in memory all that it is given
 _EXAMINED_CHARACTERS = 4096  # for a zero, which no text has
-_CONTROLS_AS_SPACES = bytes.maketrans(bytes(range(1, 32)), b" " * 31)
 
 
 def _not_a_table(path: Path) -> InputError:
@@ -40,17 +39,13 @@ def _not_a_table(path: Path) -> InputError:
     )
 
 
-def _encoding_of(content: bytes) -> str | None:
-    known = (*_UNICODE, "cp1252")
-    return chardet.detect(content, max_bytes=_EXAMINED_BYTES, include_encodings=known, compat_names=False)["encoding"]
-
-
 def _detected(path: Path) -> str:
     """The encoding of the file's start. If the rest does not fit it, `text_lines` asks for the right one."""
     with unpacked(path) as file:
         start = file.read(_EXAMINED_BYTES)
-    # chardet takes text with many control characters for binary data, though a cell may hold them.
-    encoding = _encoding_of(start) or _encoding_of(start.translate(_CONTROLS_AS_SPACES))
+    encoding = chardet.detect(
+        start, max_bytes=_EXAMINED_BYTES, include_encodings=(*_UNICODE, "cp1252"), compat_names=False
+    )["encoding"]
     if encoding is None:
         raise _not_a_table(path)
     return "utf-8" if encoding == "ascii" else encoding  # other letters may come later

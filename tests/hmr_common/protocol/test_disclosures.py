@@ -284,7 +284,7 @@ def on_a_terminal(*arguments):
 def test_escape_codes_in_a_label_reach_a_pipe_and_never_a_terminal():
     title = "\x1b]0;title\x07"
     parties = {name: frame.assign(label=title + frame["label"]) for name, frame in three().items()}
-    simulate(write(parties), budget=3, strategy="paper", out="out")
+    simulate(write(parties), encoding="utf-8", budget=3, strategy="paper", out="out")
     write({"new": ring(rows=1).drop(columns="label")})
     for arguments in (("audit", "out", "--csv"), ("predict", "out/model.hmr", "new.csv", "--probabilities")):
         assert title in said(*arguments)

@@ -180,12 +180,6 @@ def test_a_table_reads_back_the_same_however_it_is_written(form):
                     np.testing.assert_array_equal(found.inputs[group][:, place], expected)
 
 
-@pytest.mark.parametrize(("encoding", "label"), [("ascii", "gout"), ("utf-8", "goût"), ("cp1252", "goût")])
-def test_control_characters_in_cells_do_not_make_a_file_binary(encoding, label):
-    table, _ = read((HEADER + BODY.replace("gout", f"\x1b[1m{label}\x07")).encode(encoding))
-    assert table.labels[2] == f"\x1b[1m{label}\x07"
-
-
 def test_an_odd_first_row_is_never_lost_in_silence():
     rng, kept = random.Random(0), 0
     for _ in range(150):
