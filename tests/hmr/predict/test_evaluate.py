@@ -149,12 +149,12 @@ def test_bad_input_is_named(models, arguments, message):
     assert sorted(path.name for path in Path().iterdir()) == ["new.csv"]
 
 
-def test_many_classes_one_class_and_images():
-    simulate(budget=0, strategy="paper", out="out")
+def test_many_classes_one_class_and_images(paper_run):
+    paper_run.model.save("m.hmr")
     ring(seed=1).to_csv("all.csv", index=False)
     ring([2], seed=1).to_csv("one.csv", index=False)
-    assert len(figures("out", "all.csv")["curves"]) == 6
-    evaluate("out", "one.csv", "--report", "one.html")
+    assert len(figures("m.hmr", "all.csv")["curves"]) == 6
+    evaluate("m.hmr", "one.csv", "--report", "one.html")
     assert "AUC guessing" not in (text := text_of(Path("one.html").read_text()))
     assert "no AUC" in text
     simulate([stripes([0, 1])], budget=0, strategy="paper", out="images")

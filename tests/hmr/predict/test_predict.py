@@ -12,13 +12,13 @@ from hmr import InputError
 from hmr.predict.decision import Decision
 from hmr.predict.metrics import Confusion, StreamedMetrics, probability_metrics
 from hmr_common.storage.safe_csv import write_columns, write_rows
-from tests.support.data import CLASSES, ring, simulate, write
+from tests.support.data import CLASSES, ring, write
 from tests.support.processes import command, invoke
 
 
-@pytest.fixture(scope="module")
-def model():
-    return simulate(budget=0, strategy="paper").model
+@pytest.fixture
+def model(paper_run):
+    return paper_run.model
 
 
 @pytest.fixture

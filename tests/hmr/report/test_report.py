@@ -48,14 +48,20 @@ def in_chromium(width):
     return json.loads(html.unescape(re.search("<body>(.*)</body>", page, re.DOTALL)[1]))
 
 
-@pytest.mark.parametrize("width", [420, 1000])
-def test_hostile_names_stay_text(width):
+@pytest.fixture(scope="module")
+def with_hostile_names():
     def renamed(frame):
         return frame.replace(dict(zip(CLASSES, HOSTILE, strict=True)))
 
-    found = simulate(
-        {f"<b>{name}&": renamed(frame) for name, frame in three().items()}, test=renamed(ring()), budget=5, out="out"
-    )
+    parties = {f"<b>{name}&": renamed(frame) for name, frame in three().items()}
+    return simulate(parties, model=None, test=renamed(ring()), budget=5)
+
+
+@pytest.mark.parametrize("width", [420, 1000])
+def test_hostile_names_stay_text(with_hostile_names, width):
+    found = with_hostile_names
+    Path("out").mkdir()
+    Path("out/report.html").write_text(found.report)
     page = in_chromium(width)
     assert (page["title"], page["foreign"], page["overflow"]) == ("HMR report", 0, 0)
     assert all(text in page["text"] for text in [*HOSTILE, "<b>north&", f"{found.accuracy:.1%}"])
