@@ -412,7 +412,8 @@ DISCLOSURES = (
         "sums",
         "sums over check rows",
         "how well the combined model does on some of its training rows, how often it predicts there each class that "
-        "only a small peer has, and how many of those rows examples might mend; the parties get the totals, and whose sums are in them, and every member the gain that is expected",
+        "only a small peer has, and how many of those rows examples might mend; the parties get the totals, and "
+        "whose sums are in them, and every member the gain that is expected",
         SCHEDULER,
         fields={"Report": "sums"},
         concern=Concern.COUNTS,

@@ -55,13 +55,9 @@ class Gates(Ordinary):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        stated = Tuning.parse(context.settings.tuning, "`tuning`")
-        self._is_spare, self._is_trained_on = checking.split(context, stated, self.sample)
-        self._is_checked = self._is_spare
+        self._stated = Tuning.parse(context.settings.tuning, "`tuning`")
+        self._is_spare, self._is_trained_on = checking.split(context, self._stated, self.sample)
         self._is_a_table = context.setup.kind.has_columns and not context.schema.encoder
-        self._has_few_rows = self._is_a_table and len(context.local.training) <= stated.few_rows
-        if self._has_few_rows:  # its gate needs them all, and is quick to train again for each fold
-            self._is_checked = self._is_trained_on = np.ones(len(self._is_spare), bool)
         self._trainer_for: tuple[object, Trainer | None] = None, None
         self._fitted_trees: Trees | None = None
         self._last_retrained: tuple[int, Retrained | None] = 0, None
@@ -117,6 +113,19 @@ class Gates(Ordinary):
     def _retrained_base(self, count: int) -> NewVersion | None:
         retrained = self._retrained(count)
         return first_base(self.context, retrained.learner, embed=True) if retrained else None
+
+    @cached_property
+    def _has_few_rows(self) -> bool:
+        """Whether much hangs on a gate from few rows. Small sites that are alike do better with a modest one."""
+        context, models = self.context, self.context.peers.in_order()
+        if not self._is_a_table or len(context.local.training) > self._stated.few_rows:
+            return False
+        return has_a_lone_class(models) or any_gave_a_sample(context, models)
+
+    @cached_property
+    def _is_checked(self) -> Array:
+        """A gate on few rows trains on all of them, and is quick to train again for each fold."""
+        return self._is_spare | self._has_few_rows
 
     @cached_property
     def tuning(self) -> Tuning:
@@ -218,7 +227,8 @@ class Gates(Ordinary):
             space = choose_space(context, self.tuning, models, self.sample.data.y) if has_enough else None
             trainer = None
             if space:
-                trainer = Trainer(context, self.tuning, space, self.sample, self._plain_scorer, self._is_trained_on)
+                used = self._is_trained_on | self._has_few_rows
+                trainer = Trainer(context, self.tuning, space, self.sample, self._plain_scorer, used)
             self._trainer_for, self._fitted_trees = (inputs, trainer), None
         return self._trainer_for[1]
 
@@ -239,7 +249,7 @@ class Gates(Ordinary):
             return NewVersion(fields, notes=notes)
         rows = context.secret_rng("sketch").permutation(context.permissions.for_statistics)[:_SKETCHED_ROWS]
         sketch = Sketch.of(
-            context.local.training.rows[rows], context.policy, self.tuning.levels, context.setup.reserved
+            context.local.training.rows[rows], context.policy, self._stated.levels, context.setup.reserved
         )
         return NewVersion(fields | {"sketch": sketch.digest}, [sketch.to_bytes()], notes=notes)
 

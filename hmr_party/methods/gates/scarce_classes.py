@@ -19,7 +19,9 @@ _LARGEST_OFFSET = 3.0
 
 
 def scarce_classes(schema: Schema, models: Sequence[Published]) -> Array:
-    """Their numbers in the schema, the smallest parties' first."""
+    """Their numbers in the schema, the smallest parties' first. Only a plain table has any."""
+    if schema.image or schema.encoder:
+        return np.zeros(0, int)
     manifests = sorted((model.manifest for model in models), key=lambda manifest: manifest.rows)
     holders = Counter(label for manifest in manifests for label in manifest.classes)
     small = (label for manifest in manifests if manifest.rows <= _SMALL_PARTY for label in manifest.classes)
@@ -28,12 +30,11 @@ def scarce_classes(schema: Schema, models: Sequence[Published]) -> Array:
 
 def rate_sums(probabilities: Array, row_weight: float) -> Array:
     """For each column, the rows that are predicted to be of that class, and how fast that grows with an offset."""
-    return row_weight * np.stack([probabilities.sum(axis=0), (probabilities * (1 - probabilities)).sum(axis=0)])
+    return np.asarray(np.stack([probabilities, probabilities * (1 - probabilities)]).sum(axis=1) * row_weight)
 
 
 def offsets_for(true: Array, sums: Array) -> Array:
     """One step of Newton's method on the logarithm of each predicted rate, which is nearly linear in the offset."""
     predicted, slope = sums + _SMOOTHING
-    return np.asarray(np.log((true + _SMOOTHING) / predicted) * predicted / slope).clip(
-        -_LARGEST_OFFSET, _LARGEST_OFFSET
-    )
+    step = np.log((true + _SMOOTHING) / predicted) * predicted / slope
+    return np.asarray(step).clip(-_LARGEST_OFFSET, _LARGEST_OFFSET)

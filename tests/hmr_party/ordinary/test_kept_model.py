@@ -39,9 +39,7 @@ def test_no_process_hears_a_weight_of_a_model_that_stays_home(publish, is_heard,
     shared = b"".join(bundle.parts[base] for base in bundle.bases)
     stored = b"".join(path.read_bytes() for path in Path("out/parties/north/parts").iterdir())
     weights = np.r_[model.coef_.ravel(), model.intercept_]
-    forms = [
-        kind(sign * weight).tobytes() for weight in weights for sign in (1, -1) for kind in (np.float32, np.float64)
-    ]
+    forms = [kind(weight).tobytes() for weight in np.r_[weights, -weights] for kind in (np.float32, np.float64)]
     assert [any(form in content for form in forms) for content in (heard, shared, stored)] == [is_heard] * 3
 
 
