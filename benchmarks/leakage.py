@@ -20,6 +20,7 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 import hmr
 from benchmarks import datasets, harness
+from benchmarks.reuse import MODELS
 from hmr.report.snapshots import Snapshots
 from hmr_common.graphs.runtime import LocalRuntime
 from hmr_common.kinds.reading import queries
@@ -41,6 +42,13 @@ LEARNERS: dict[str, dict[str, Any]] = {
     **{f"forest, leaves of {n}": {"model": "forest", "options": {"min_samples_leaf": n}} for n in (1, 10)},
     "boosting, 6 leaves": {"model": "boosting", "options": {"max_leaf_nodes": 6, "l2_regularization": 10.0}},
     "cnn": {"model": "cnn", "options": {"epochs": 20}},
+}
+# Models that come trained, and how many of their rows the party gives. They are tried under `tuned` only.
+BROUGHT: dict[str, tuple[int, int | None, dict[str, Any]]] = {
+    "a trained logistic model": (3, None, {}),
+    "a trained logistic model, 100 rows": (3, 100, {}),
+    "a trained forest": (0, None, {}),
+    "a trained forest's stand-in": (0, None, {"publish": "stand-in"}),
 }
 
 
@@ -80,25 +88,31 @@ def confidence(folder: Path, party: int, data: Data) -> Array:
     together = scorer.all_scores(bundle.models)[0][party]
     scores = np.stack([scorer.outputs(model.manifest.base).scores, scorer.scores(model), together])[:, each, true]
     evidence = np.stack(np.broadcast_arrays(*scorer.evidence(model)))[:, each, true]
-    say = np.dot(model.manifest.mixing or (1, 0, 0, 0), evidence)
+    say = np.dot(model.manifest.mixing or np.eye(len(evidence))[0], evidence)
     return np.vstack([np.log(scores + 1e-6) - np.log(1 + 1e-6 - scores), evidence[2:], say])
 
 
 def membership(learner: str, mode: str, seed: int) -> harness.Result:
     """The best attack: any sign, as it is or less what the attacker's own run on similar rows gives."""
     shares = thirds(learner == "cnn", seed)
-    settings = LEARNERS[learner] | {"seed": seed}
+    kind, given, settings = BROUGHT[learner] if learner in BROUGHT else (None, None, LEARNERS[learner])
+    settings = settings | {"seed": seed}
+
+    def party(data: Data) -> Any:
+        return data if kind is None else hmr.Party(data[0][:given], data[1][:given], model=MODELS[kind]().fit(*data))
+
     test = tuple(np.concatenate([share[1][part] for share in shares]) for part in (0, 1))
     figures = []
     with tempfile.TemporaryDirectory() as scratch:
         target, reference = Path(scratch, "target"), Path(scratch, "reference")
         run = settings | harness.mode_settings(mode, 10)
-        accuracy = simulate([share[0] for share in shares], target, test=test, **run).accuracy
-        simulate([share[2] for share in shares], reference, **run | {"budget": 0})
-        for party, (inside, outside, _) in enumerate(shares):
+        accuracy = simulate([party(share[0]) for share in shares], target, test=test, **run).accuracy
+        simulate([party(share[2]) for share in shares], reference, **run | {"budget": 0})
+        for number, (inside, outside, _) in enumerate(shares):
+            inside = inside[0][:given], inside[1][:given]
             asked = np.concatenate([inside[0], outside[0]]), np.concatenate([inside[1], outside[1]])
             member = np.arange(len(asked[1])) < len(inside[1])
-            seen, expected = (confidence(folder, party, asked) for folder in (target, reference))
+            seen, expected = (confidence(folder, number, asked) for folder in (target, reference))
             attacks = [*seen, *(seen - expected)]
             figures.append([(roc_auc_score(member, a), np.interp(0.01, *roc_curve(member, a)[:2])) for a in attacks])
     by_attack = np.mean(figures, axis=0)
@@ -170,7 +184,7 @@ def subtraction(settings: dict[str, Any], seed: int) -> harness.Result:
 def main() -> None:
     parser = harness.arguments(__doc__)
     parser.add_argument("--parts", default="membership,subtraction")
-    parser.add_argument("--learners", default=";".join(LEARNERS), help="separated by semicolons")
+    parser.add_argument("--learners", default=";".join([*LEARNERS, *BROUGHT]), help="separated by semicolons")
     options = parser.parse_args()
 
     def over_seeds(key: str, compute: Any, seeds: int = options.seeds) -> list[harness.Result]:
