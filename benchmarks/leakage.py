@@ -192,7 +192,7 @@ def main() -> None:
 
     summary: harness.Result = {}
     for learner in options.learners.split(";") if "membership" in options.parts else ():
-        for mode in ("tuned",) if "leaves" in learner else ("paper", "tuned"):
+        for mode in ("tuned",) if "leaves" in learner or learner in BROUGHT else ("paper", "tuned"):
             results = over_seeds(f"{learner}-{mode}", partial(membership, learner, mode))
             means = {key: round(float(np.mean([result[key] for result in results])), 3) for key in results[0]}
             summary[f"membership {learner} {mode}"] = means | {"seeds": options.seeds}

@@ -23,6 +23,7 @@ from hmr.report.snapshots import Snapshots
 from hmr_common.agreement.artefacts import Artefact
 from hmr_common.measures.judging import MEASURES
 from hmr_common.model.bundle import Bundle
+from hmr_common.model.parts import UNMEASURED
 from hmr_common.protocol.messages import Mark, Member, Tally
 from hmr_party.state.shared import Shared
 
@@ -55,7 +56,7 @@ def _party(
         present=member.present,
         classes=classes,
         model=model.manifest.learner if model else None,
-        stand_in_agreement=model.manifest.agreement if model else None,
+        stand_in_agreement=model.manifest.agreement if model and model.manifest.agreement != UNMEASURED else None,
         run_epsilon=released.epsilon if released else ABSENT,
         run_delta=released.delta if released else ABSENT,
         rows_sent_all_runs=tally.rows_sent_all_runs if tally else None,

@@ -19,6 +19,7 @@ from hmr_common.records import Record
 from hmr_common.schema import Schema
 
 NO_PROPOSAL: dict[str, object] = {"proposal": "", "proposed_base": ""}  # fields of a manifest
+UNMEASURED = -1.0  # the agreement of a stand-in, where too few rows may count towards it
 Weight = Annotated[float, Field(ge=0, le=1e4)]
 
 

@@ -264,7 +264,7 @@ class Tally(Record):
     held_back_groups: int | None = Field(default=None, ge=1, lt=2**62)
     measurements: tuple[Measurement, ...] = Field(default=(), max_length=4 * limits.PARTIES)
     came_trained: bool = False
-    misses_own_cases: bool = False
+    misses_own_cases: bool | None = None
     earlier_version: Count = 0
     bases: Count = 0
     gates: Count = 0

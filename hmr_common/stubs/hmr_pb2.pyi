@@ -1982,7 +1982,7 @@ class Tally(_message.Message):
         joint_end: _builtins.str = ...,
         measurements: _abc.Iterable[Global___Measurement] | None = ...,
         came_trained: _builtins.bool = ...,
-        misses_own_cases: _builtins.bool = ...,
+        misses_own_cases: _builtins.bool | None = ...,
         earlier_version: _builtins.int = ...,
         bases: _builtins.int = ...,
         gates: _builtins.int = ...,
@@ -1992,9 +1992,9 @@ class Tally(_message.Message):
         pledge: Global___Pledge | None = ...,
         share: Global___MaskedFigures | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_held_back_groups", b"_held_back_groups", "_rows_sent_all_runs", b"_rows_sent_all_runs", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "delta", b"delta", "epsilon", b"epsilon", "held_back_groups", b"held_back_groups", "pledge", b"pledge", "rows_sent_all_runs", b"rows_sent_all_runs", "share", b"share"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_held_back_groups", b"_held_back_groups", "_misses_own_cases", b"_misses_own_cases", "_rows_sent_all_runs", b"_rows_sent_all_runs", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "delta", b"delta", "epsilon", b"epsilon", "held_back_groups", b"held_back_groups", "misses_own_cases", b"misses_own_cases", "pledge", b"pledge", "rows_sent_all_runs", b"rows_sent_all_runs", "share", b"share"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_held_back_groups", b"_held_back_groups", "_rows_sent_all_runs", b"_rows_sent_all_runs", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "bases", b"bases", "came_trained", b"came_trained", "confusion", b"confusion", "delta", b"delta", "earlier_version", b"earlier_version", "epsilon", b"epsilon", "findings", b"findings", "gates", b"gates", "harm", b"harm", "held_back_groups", b"held_back_groups", "joint_end", b"joint_end", "learner", b"learner", "left", b"left", "measurements", b"measurements", "misses_own_cases", b"misses_own_cases", "pledge", b"pledge", "right", b"right", "rows_in_model", b"rows_in_model", "rows_received", b"rows_received", "rows_sent", b"rows_sent", "rows_sent_all_runs", b"rows_sent_all_runs", "share", b"share", "stale", b"stale", "summary_classes", b"summary_classes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_balanced_final", b"_balanced_final", "_balanced_initial", b"_balanced_initial", "_balanced_own", b"_balanced_own", "_delta", b"_delta", "_epsilon", b"_epsilon", "_held_back_groups", b"_held_back_groups", "_misses_own_cases", b"_misses_own_cases", "_rows_sent_all_runs", b"_rows_sent_all_runs", "balanced_final", b"balanced_final", "balanced_initial", b"balanced_initial", "balanced_own", b"balanced_own", "bases", b"bases", "came_trained", b"came_trained", "confusion", b"confusion", "delta", b"delta", "earlier_version", b"earlier_version", "epsilon", b"epsilon", "findings", b"findings", "gates", b"gates", "harm", b"harm", "held_back_groups", b"held_back_groups", "joint_end", b"joint_end", "learner", b"learner", "left", b"left", "measurements", b"measurements", "misses_own_cases", b"misses_own_cases", "pledge", b"pledge", "right", b"right", "rows_in_model", b"rows_in_model", "rows_received", b"rows_received", "rows_sent", b"rows_sent", "rows_sent_all_runs", b"rows_sent_all_runs", "share", b"share", "stale", b"stale", "summary_classes", b"summary_classes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__balanced_final: _TypeAlias = _typing.Literal["balanced_final"]  # noqa: Y015
     _WhichOneofArgType__balanced_final: _TypeAlias = _typing.Literal["_balanced_final", b"_balanced_final"]  # noqa: Y015
@@ -2008,6 +2008,8 @@ class Tally(_message.Message):
     _WhichOneofArgType__epsilon: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon"]  # noqa: Y015
     _WhichOneofReturnType__held_back_groups: _TypeAlias = _typing.Literal["held_back_groups"]  # noqa: Y015
     _WhichOneofArgType__held_back_groups: _TypeAlias = _typing.Literal["_held_back_groups", b"_held_back_groups"]  # noqa: Y015
+    _WhichOneofReturnType__misses_own_cases: _TypeAlias = _typing.Literal["misses_own_cases"]  # noqa: Y015
+    _WhichOneofArgType__misses_own_cases: _TypeAlias = _typing.Literal["_misses_own_cases", b"_misses_own_cases"]  # noqa: Y015
     _WhichOneofReturnType__rows_sent_all_runs: _TypeAlias = _typing.Literal["rows_sent_all_runs"]  # noqa: Y015
     _WhichOneofArgType__rows_sent_all_runs: _TypeAlias = _typing.Literal["_rows_sent_all_runs", b"_rows_sent_all_runs"]  # noqa: Y015
     @_typing.overload
@@ -2022,6 +2024,8 @@ class Tally(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__epsilon) -> _WhichOneofReturnType__epsilon | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__held_back_groups) -> _WhichOneofReturnType__held_back_groups | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__misses_own_cases) -> _WhichOneofReturnType__misses_own_cases | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rows_sent_all_runs) -> _WhichOneofReturnType__rows_sent_all_runs | None: ...
 

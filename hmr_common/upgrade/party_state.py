@@ -6,11 +6,13 @@ from hmr_common.upgrade.settings import without_summaries
 from hmr_common.upgrade.shared import current_tally
 
 _FREE_TO_CHANGE = ("constant", "log_size", "log_spread", "scarce", "vouched", "offset", "rare_share", "common")
+# A run from before a setting existed ran with its default. Unless that is recorded, a change would go unnoticed.
+_ADDED_SETTINGS: Fields = {"group": None, "recode": {}, "weights": None, "expects": None, "trained_on": None}
+_ADDED_SETTINGS |= {"publish": "model"}
 
 
 def _fixed(fixed: Fields) -> Fields:
-    # Runs from before `group` and `recode` ran without them.
-    settings: Fields = {"group": None, "recode": {}} | without_summaries(fixed["settings"])
+    settings = _ADDED_SETTINGS | without_summaries(fixed["settings"])
     profile = fixed["profile"]
     for column in profile.get("columns", ()):
         for key in (*_FREE_TO_CHANGE, "notation", "date_limits"):

@@ -12,7 +12,7 @@ from scipy.optimize import linear_sum_assignment
 
 from hmr_common.kinds.image import default_size
 from hmr_common.names import sorted_labels
-from hmr_common.rows import PIXELS, Array, Rows
+from hmr_common.rows import NUMBERS, PIXELS, Array, Rows
 from hmr_common.schema import ImageShape
 from hmr_common.settings import Expects
 from hmr_party.importers.evidence import Performance
@@ -119,9 +119,12 @@ def _other_scalings(learner: Learner, view: RawColumns, own: Rows) -> Iterator[O
     if not sample or not view.numbers:
         return
     columns = plain.exact(sample)
-    x = np.ma.masked_invalid(np.column_stack([columns[name] for name in view.numbers]))
+    gaps = np.isnan(sample.inputs[NUMBERS][:, [view.places[name][1] for name in view.numbers]])
+    x = np.ma.masked_array(np.column_stack([columns[name] for name in view.numbers]), gaps)
     standard = _scaler(x.mean(axis=0), x.std(axis=0))
-    remedy = f"a StandardScaler. Put the one that it was trained with in a pipeline, or set {_as_setting(standard)}"
+    remedy = "a StandardScaler. Put the one that it was trained with in a pipeline"
+    if x.count(axis=0).min() >= learner.setup.settings.policy.min_summary_rows:
+        remedy += f", or set {_as_setting(standard)}"
     yield OtherInput(remedy, _scores_through(learner, view.expecting(standard), own.__getitem__))
     # A least or greatest value is one row's cell, so it is not offered for publishing.
     remedy = "a MinMaxScaler. Put the one that it was trained with in a pipeline"

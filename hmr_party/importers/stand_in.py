@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from hmr_common.kinds.base import InputKind
+from hmr_common.model.parts import UNMEASURED
 from hmr_common.rows import NUMBERS, Array, Labelled, Rows
 from hmr_party.importers.typed import TypedColumns
 from hmr_party.learners.base import Learner, Setup, seed_from
@@ -18,6 +20,11 @@ from hmr_party.rows import holdout
 _TEACHING_ROWS = 8000
 _MEASURED_ROWS = 2000
 _EPOCHS = {"cnn": 6, "mlp": 20}
+
+
+class Agreement(NamedTuple):
+    at_home: float
+    shared: float  # as the policy lets it be published
 
 
 def _variations(kind: InputKind, rows: Rows, rng: np.random.Generator) -> Rows:
@@ -86,7 +93,7 @@ def _forest(teacher: Learner, own: Labelled, real: Rows, rng: np.random.Generato
     return student
 
 
-def distil(teacher: Learner, own: Labelled, everything: Rows, rng: np.random.Generator) -> tuple[Learner, float]:
+def distil(teacher: Learner, own: Labelled, everything: Rows, rng: np.random.Generator) -> tuple[Learner, Agreement]:
     """The stand-in, and the share of rows on which it picks the class that the teacher picks in its owner's hands.
 
     Those rows, and their copies, are kept out of the distilling.
@@ -105,4 +112,7 @@ def distil(teacher: Learner, own: Labelled, everything: Rows, rng: np.random.Gen
     if setup.settings.publish == "stand-in" and setup.kind.has_columns and len(everything) == len(own):
         forest = _forest(teacher, own, real, rng)
         student = forest if leads_clearly(agreeing(forest), agreeing(student)) else student
-    return student, float(agreeing(student).mean())
+    agrees = agreeing(student)
+    may_leave = np.isin(setup.kind.row_keys(own.rows[aside]), setup.kind.row_keys(setup.shareable_among(own.rows)))
+    is_enough = may_leave.sum() >= setup.settings.policy.min_summary_rows
+    return student, Agreement(float(agrees.mean()), float(agrees[may_leave].mean()) if is_enough else UNMEASURED)

@@ -18,6 +18,7 @@ from hmr_party.learners.base import CannotExport, Learner, rare_categories
 from hmr_party.models import leak_scan
 from hmr_party.models.embedding import emit_embedding
 
+STAND_IN = " (stand-in)"  # after the name of the learner that it imitates
 _CHECKED_ROWS = 300
 _CHECKED_IMAGES = 24  # a network has no branch that few rows take, and an image is slow to score
 ROUNDED_SHARE = 0.02  # float32 thresholds may send a few rows down another branch of a tree
@@ -105,7 +106,8 @@ def _export(learner: Learner, own: Labelled, everything: Rows, embed: bool, rng:
     if holds_rows and not (policy.rows_in_model and len(everything) == len(own)):
         raise CannotExport("it holds rows", "use a model that stores none, or allow the policy's `rows_in_model`")
     layout = _layout_of(model) if learner.changes_only_weights else ""
-    return Base(content, fields, scales_of(learner.view), holds_rows, layout=layout)
+    is_constant = setup.reserved == 1 and len(everything) == len(own) and not embed  # so its graph holds no scales
+    return Base(content, fields, None if is_constant else scales_of(learner.view), holds_rows, layout=layout)
 
 
 def export_for_home(learner: Learner, own: Rows) -> bytes:
@@ -148,8 +150,8 @@ def export_base(learner: Learner, own: Labelled, everything: Rows, embed: bool, 
     student, agreement = distil(learner, own, everything, rng)
     base = export_base(student, own, everything, embed, rng)
     note = (
-        f"{learner.name} is published as a stand-in, because {why}. The two agree on {agreement:.1%} of the rows set "
-        f"aside to compare them{remedy}"
+        f"{learner.name} is published as a stand-in, because {why}. The two agree on {agreement.at_home:.1%} of the "
+        f"rows set aside to compare them{remedy}"
     )
-    fields = base.fields | {"learner": f"{learner.name} (stand-in)", "agreement": agreement}
+    fields = base.fields | {"learner": learner.name + STAND_IN, "agreement": agreement.shared}
     return Base(base.content, fields, base.scales, notes=[note])

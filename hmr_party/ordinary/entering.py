@@ -11,6 +11,7 @@ from hmr_common.model.parts import Published
 from hmr_common.schema import Schema
 from hmr_common.settings import changes, holds
 from hmr_party.methods import method_of
+from hmr_party.models.export import STAND_IN
 from hmr_party.models.peer_models import PeerModels
 from hmr_party.ordinary.inheritance import Inheritance
 from hmr_party.ordinary.method import Ordinary
@@ -104,7 +105,7 @@ def _model(data: OwnData, context: Context) -> Any:
     if not is_default:
         return data.model
     out = context.own.manifest if context.own else context.kept
-    return out.learner if out else method_of(context.run).DEFAULT_FOR_TABLES
+    return out.learner.removesuffix(STAND_IN) if out else method_of(context.run).DEFAULT_FOR_TABLES
 
 
 def _fill_in(context: Context, data: OwnData, schema: Schema, local: LocalData) -> None:

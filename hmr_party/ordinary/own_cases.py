@@ -12,11 +12,13 @@ from hmr_party.ordinary.sample import Sample
 from hmr_party.run.context import Context
 
 
-def misses_own_cases(context: Context, sample: Sample, scorer: Scorer, models: Sequence[Published]) -> bool:
+def misses_own_cases(context: Context, sample: Sample, scorer: Scorer, models: Sequence[Published]) -> bool | None:
     """Whether it gets under half as many right as the party's own model, of all its rows or of its lone classes.
 
     `scorer` scores the sample out of fold. The answer leaves, so it rests on enough rows, all of which may leave.
     """
+    if not context.policy.comparisons:
+        return None
     schema, y, counted = context.schema, sample.data.y, context.may_leave[sample.indices]
     own = next(model for model in models if model.manifest.party == context.name)
     others = [schema.positions[label] for model in models if model is not own for label in model.manifest.classes]
@@ -28,4 +30,4 @@ def misses_own_cases(context: Context, sample: Sample, scorer: Scorer, models: S
         # An own model that gets most of them wrong is no standard to hold another to.
         return bool(is_enough and right_alone[rows].mean() > max(0.5, 2 * right_together[rows].mean()))
 
-    return context.policy.comparisons and (misses(counted) or misses(counted & ~np.isin(y, others)))
+    return misses(counted) or misses(counted & ~np.isin(y, others))

@@ -324,9 +324,10 @@ DISCLOSURES = (
     Disclosure(
         "missed",
         "missed cases",
-        "whether model.hmr gets under half as many of its training rows right as its own model does",
+        "whether model.hmr gets under half as many right as its own model does, either of its training rows or of "
+        "those in classes that only it has",
         PARTIES,
-        "unless `comparisons` is false",
+        "`comparisons` not set to false",
         lambda terms: terms.policy.comparisons,
         {"Tally": "misses_own_cases"},
         concern=Concern.COMPARISONS,

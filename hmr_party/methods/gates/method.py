@@ -153,6 +153,9 @@ class Gates(Ordinary):
     @cached_property
     def _counted_rows(self) -> OutOfFold:
         counted = self._is_checked & self.context.may_leave[self.sample.indices]
+        if self._has_few_rows and not counted.all():  # or the sums would count the rows that are kept home
+            places = self.context.secret_rng("counted").permutation(np.flatnonzero(counted))
+            counted[places[: len(places) % self.context.policy.min_summary_rows]] = False
         # Where none may be counted, `CheckRows` gives no sums.
         return OutOfFold(self.context, self.sample, counted if counted.any() else self._is_checked)
 

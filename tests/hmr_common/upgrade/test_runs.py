@@ -71,6 +71,14 @@ def test_a_run_with_summaries_predicts_alike_resumes_and_is_updated(name):
     assert ("Private runs and summaries over all runs: epsilon 5" in invoke("audit", name).stdout) == (name == "noised")
 
 
+def test_a_stored_run_notices_a_setting_that_it_did_not_have():
+    unpack(4)
+    with pytest.raises(hmr.InputError, match="publish was 'model' and is now 'stand-in'"):
+        run("summaries", publish="stand-in")
+    updated = run("summaries", publish="stand-in", update=True)
+    assert all(party["model"].endswith("(stand-in)") for party in updated.summary["parties"])
+
+
 def test_a_run_that_was_cut_off_at_its_summaries_ends_with_gates():
     unpack(4)
     model = run(name := "summaries-interrupted").model

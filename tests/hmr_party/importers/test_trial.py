@@ -88,6 +88,16 @@ def test_a_scaler_that_was_left_out_is_found_and_then_applied_in_the_graph():
     np.testing.assert_allclose(mended(model, x, y)[1].published(), model.predict_proba(scaled), atol=0.01)
 
 
+def test_no_mean_is_offered_for_publishing_if_a_column_has_too_few_cells():
+    x, y = clusters(150, 3)
+    x = np.c_[x, np.zeros(len(x))]
+    model = LogisticRegression().fit(StandardScaler().fit_transform(x), y)
+    x[3:, -1] = np.nan
+    with pytest.raises(hmr.InputError, match="a StandardScaler") as caught:
+        bring(model, x, y)
+    assert "expects" not in str(caught.value)
+
+
 def test_a_model_that_only_guesses_is_stopped_unless_its_owner_insists():
     x, y = clusters(600, 4)
     shuffled = np.random.default_rng(0).permutation(y)

@@ -26,7 +26,7 @@ def trained(model):
 def with_north(model, publish="stand-in", **settings):
     parties = three()
     parties["north"] = hmr.Party(parties["north"], model=model, publish=publish)
-    return simulate(parties, label="label", out="out", **{"budget": 0} | settings)
+    return simulate(parties, label="label", out="out", **{"budget": 0, "model": None} | settings)
 
 
 @pytest.mark.parametrize(("publish", "is_heard"), [("stand-in", False), ("model", True)], ids=["kept", "control"])
@@ -81,3 +81,15 @@ def test_a_client_is_answered_by_the_real_model_even_if_no_file_can_hold_it(monk
     with_north(model, strategy="paper")
     assert answers[0] == pytest.approx(model.predict_proba(NEW[COLUMNS]).ravel(), abs=1e-5)
     assert Bundle.load(Path("out/parties/north/own.hmr")).models[0].manifest.agreement is not None
+
+
+def test_a_built_in_model_behind_a_stand_in_resumes_and_is_updated():
+    first = with_north(None).summary["parties"][0]["model"]
+    assert first == with_north(None, update=True).summary["parties"][0]["model"] == "blend (stand-in)"
+
+
+def test_agreement_is_published_only_from_enough_rows_that_may_leave():
+    parties = three()
+    parties["north"] = hmr.Party(parties["north"].assign(ok=False), publish="stand-in", policy={"consent_column": "ok"})
+    north = simulate(parties, label="label", budget=0).summary["parties"][0]
+    assert (north["model"], north["stand_in_agreement"]) == ("logistic (stand-in)", None)

@@ -13,6 +13,7 @@ import hmr
 from hmr.local.progress import Watcher
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.export import to_onnx
+from hmr_party.methods.gates.checking import Weighing
 from tests.support.data import simulate
 
 WIDTH = 12
@@ -82,3 +83,11 @@ def test_a_party_is_not_told_that_it_gains_from_a_model_that_misses_its_cases(lo
     found = simulate(parties, label="y", budget=0, test=draw(3, a=100, b=100, e=30, f=30, **{lone: 10}))
     assert [party["verdict"]["word"] for party in found.summary["parties"]] == ["gains", "gains", word]
     assert "coded differently" not in found.report
+
+
+def test_the_sums_do_not_count_the_rows_that_are_kept_home(monkeypatch):
+    counted, give = set(), Weighing.as_sums
+    monkeypatch.setattr(Weighing, "as_sums", lambda sums: counted.add((sums.rows, round(sums.weight))) or give(sums))
+    small = hmr.Party(draw(0, a=40, b=34, c=3), policy={"never_classes": ["c"]})
+    simulate([small, draw(1, a=50, b=50)], label="y", budget=0, holdout=0)
+    assert counted == {(70, 77), (100, 100)}
