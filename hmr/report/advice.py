@@ -45,8 +45,8 @@ def _came_trained(result: RunResult) -> list[str]:
         return []
     return [
         f"The model of {listing(names)} came trained, perhaps on the rows held back. Those rows are left out of "
-        "the AUC and the log loss, but flatter the accuracy. For a verdict, give a --test file of rows that no model "
-        "has seen, or set trained = false and pass --update."
+        "the AUC and the log loss, but flatter the accuracy. For a verdict, compare on rows that no model has seen: "
+        "hmr evaluate model.hmr NEW.csv --against own.hmr, or a --new-run with --test NEW.csv."
     ]
 
 

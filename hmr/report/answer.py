@@ -23,6 +23,7 @@ _READINGS = {
     NO_DIFFERENCE: "That is no real change.",
     TOO_FEW: "That could be chance.",
 }
+_WIDEST_INTERVAL = 0.5
 _PERHAPS_NOISE = "That may only mean that the parties' own models fit noise: see the warning."
 _COUNTED = {  # said of one party, and of several
     GAINS: ("gains", "gain"),
@@ -70,6 +71,11 @@ def _on_average(mean: MeanGain, measure: str, everyone: int, may_be_useless: boo
     return f"its {numbers.NAMES[measure]} {change}{among}. {reading}"
 
 
+def _is_informative(mean: MeanGain) -> bool:
+    """The totals of a few small parties are mostly noise."""
+    return mean.word != TOO_FEW or mean.interval.high - mean.interval.low <= _WIDEST_INTERVAL
+
+
 def on_average(result: RunResult) -> str:
     """Left out where parties join for classes that they lack, since their own cases then say little."""
     verdicts = verdicts_by_party(result).values()
@@ -81,7 +87,7 @@ def on_average(result: RunResult) -> str:
     said = [
         _on_average(mean, measure, len(verdicts), bool(baseline.warning(result)))
         for measure, mean in means.items()
-        if 2 * mean.parties >= len(verdicts)
+        if 2 * mean.parties >= len(verdicts) and (measure == LOG_LOSS or _is_informative(mean))
     ]
     sentences = [f"With site.hmr, {each}" if each is said[0] else each[0].upper() + each[1:] for each in said]
     return " ".join(["Take the average party on its own cases.", *sentences]) if said else ""
@@ -165,6 +171,7 @@ def against_earlier(result: RunResult) -> str:
     return (
         f"Beside version {earlier.version}, this one is {VERSIONS[found.word]}. On {rows}, "
         f"{numbers.NAMES[measure]} {change} {_by(found, measure)}."
+        + (" These figures have noise." if earlier.parties else "")
     )
 
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from hmr.predict.gains import rounded
+from hmr.predict.records import Interval
 from hmr.report.records import Verdict, WhoseRows
 from hmr_common.measures.estimates import Estimate
 from hmr_common.measures.judging import LOG_LOSS
@@ -44,7 +45,7 @@ def _described(on: WhoseRows, found: Finding, level: Estimate | None, gain: Esti
         alone=round(alone, 4),
         joined=round(joined, 4),
         gain=shown.gain,
-        interval=shown.interval,
+        interval=Interval(max(shown.interval.low, -1), min(shown.interval.high, 1)),  # both measures lie in 0..1
     )
 
 

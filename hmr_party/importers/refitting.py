@@ -29,6 +29,8 @@ def fresh(model: Any, seed: int) -> Any:
         pipeline.steps = [(name, fresh(step, seed)) for name, step in model.steps]
         return pipeline
     model = clone(model)
+    if is_from("xgboost", model) and not model.enable_categorical:
+        model.feature_types = None  # a file stores those of the columns that it had, and it may now get others
     unset = [key for key, value in model.get_params().items() if key.endswith("random_state") and value is None]
     return model.set_params(**dict.fromkeys(unset, seed))
 

@@ -54,7 +54,8 @@ def _counts(model: Any) -> Iterator[float]:
                 yield float(read(step))
             except Exception:  # each library has errors of its own
                 continue
-        for member in members_of(step):
+        branches = [*getattr(step, "transformers_", ()), *getattr(step, "transformer_list", ())]
+        for member in [*members_of(step), *(branch for _, branch, *_ in branches)]:
             yield from _counts(member)
 
 

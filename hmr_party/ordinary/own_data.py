@@ -151,6 +151,8 @@ class OwnData(Prepared):
         if run.outline.retrains and not catalogue.can_retrain(self.model) and not self.settings.calibration:
             model = self.settings.model
             raise InputError(f"{model} cannot be retrained, which `{run.strategy}` needs; use --strategy tuned")
+        if self.settings.trained is False and not catalogue.can_retrain(self.model):
+            raise InputError(f"{self.settings.model} cannot be trained again; take out `trained = false`")
         rows, least = self.profile.rows * (1 - run.holdout), FOLDS * self.settings.policy.min_summary_rows
         if run.joint and rows < least:
             self.note(

@@ -79,7 +79,7 @@ def test_a_pickled_model_loads_and_can_be_pickled_again():
 
 @pytest.mark.parametrize(
     ("name", "sent", "stop_reason"),
-    [("paper", 14, "budget"), ("tuned", 14, "budget"), ("summaries", 11, "no_progress"), ("images", 2, "no_progress")],
+    [("paper", 14, "budget"), ("tuned", 13, "budget"), ("summaries", 11, "no_progress"), ("images", 2, "no_progress")],
 )
 def test_a_finished_run_passes_the_audit_and_goes_on_with_more_budget(name, sent, stop_reason):
     """With the images, the new gates leave no row that is worth sending."""
@@ -115,7 +115,10 @@ def test_a_run_with_heads_goes_on_with_gates_and_keeps_its_bases_examples_and_le
 
     bases, examples, granted = kept()
     found = run(name, budget=14)
-    assert kept()[0] == bases
+    final = {model.manifest.party: model.manifest for model in Bundle.load(Path(name)).models}
+    for folder, before, after in zip(folders, bases, kept()[0], strict=True):
+        # A forest is grown again only to learn examples.
+        assert after == before | ({final[folder.name].base} if final[folder.name].lessons else set())
     assert kept()[1] >= examples
     assert kept()[2] >= granted
     assert all(model.gate and not getattr(model, "head", None) for model in Bundle.load(Path(name)).models)

@@ -73,13 +73,12 @@ def test_a_model_with_gates_still_exports():
     ("name", "sent", "stop_reason"),
     [
         ("european", 12, "budget"),
-        ("gates", 6, "no_progress"),
-        ("noised", 0, "no_progress"),
+        ("gates", 12, "budget"),
+        ("noised", 12, "budget"),
         ("encoder", 0, "no_violations"),
     ],
 )
 def test_a_finished_run_passes_the_audit_and_goes_on_with_more_budget(name, sent, stop_reason):
-    """Under `tuned` the parties make new gates, and then find no further row that is worth sending."""
     before, earlier = result(name), Bundle.load(Path(name)).models
     assert not audit([Path(name)]).faults
     assert_predicts_as_recorded(run(name).model, name, **({"encoder": "tiny-encoder"} if name == "encoder" else {}))

@@ -15,8 +15,9 @@ from hmr_common.model.formula import Evidence, class_numbers
 from hmr_common.model.parts import Published
 from hmr_common.protocol.votes import Appraisal
 from hmr_common.rows import Array, Rows
+from hmr_party.fitting.class_rates import Rates
 from hmr_party.fitting.newton import Newton, Quadratic, gaussian_prior
-from hmr_party.methods.gates.scarce_classes import offsets_for, rate_sums, scarce_classes
+from hmr_party.methods.gates.scarce_classes import offsets_for, scarce_classes
 from hmr_party.methods.gates.trainer import copies_of_each
 from hmr_party.methods.gates.tuning import Tuning
 from hmr_party.ordinary.sample import OutOfFold, Sample
@@ -29,6 +30,7 @@ _COUNT = len(Evidence._fields)
 _OF_THE_BASE = [Evidence._fields.index(kind) for kind in ("base", "confidence_odds")]
 _TAIL = 4.0  # in log loss. Once the pull towards the bases has cost this much, it has fallen to half its strength
 _BASES_ALONE = np.eye(_COUNT)[0]  # the coefficients that give the mean of the bases' scores
+_PULLED = np.array([kind != "confidence_odds" for kind in Evidence._fields])  # most runs have no such evidence
 
 
 def split(context: Context, tuning: Tuning, sample: Sample) -> tuple[Array, Array]:
@@ -105,11 +107,11 @@ class CheckRows:
     def scarce_offsets(self, models: Sequence[Published], mixing: Array, others: Array) -> dict[int, float]:
         """By the numbers of the party's own scarce classes. `others` are the totals of the other parties' rates."""
         scarce = scarce_classes(self._schema, models)
-        if not (self._enough and others.shape[1] == len(scarce) and np.isin(scarce, self._y).any()):
+        if not (self._enough and len(others) == len(scarce) and np.isin(scarce, self._y).any()):
             return {}
         _, shares, to_classes = self._shares(models, mixing)
         true = self._weight * (self._y[:, None] == scarce).sum(axis=0)
-        offsets = offsets_for(true, others + rate_sums((shares @ to_classes)[:, scarce], self._weight))
+        offsets = offsets_for(Rates(true, others + self._weight * (shares @ to_classes)[:, scarce].sum(axis=0)))
         return {number: offset for number, offset, rows in zip(scarce, offsets, true, strict=True) if rows}
 
     def weighing_sums(self, models: Sequence[Published], mixing: Array) -> tuple[float, ...]:
@@ -129,7 +131,7 @@ class CheckRows:
         log_loss = Quadratic(-np.log(true).sum(), gradient, fisher_information)
         scarce = scarce_classes(self._schema, models)
         # For a class of its own, that sum would be nearly its number of rows.
-        rates = rate_sums(probabilities[:, scarce], self._weight) * ~np.isin(scarce, self._own_classes)
+        rates = self._weight * probabilities[:, scarce].sum(axis=0) * ~np.isin(scarce, self._own_classes)
         return Weighing(len(each), self._weight * len(each), log_loss.times(self._weight), rates).as_sums()
 
 
@@ -139,23 +141,23 @@ class Weighing(NamedTuple):
     rows: float
     weight: float
     log_loss: Quadratic
-    rates: Array  # of the other parties' scarce classes
+    rates: Array  # the predicted rows of each of the other parties' scarce classes
 
     def as_sums(self) -> tuple[float, ...]:
         loss, gradient, hessian = self.log_loss
         triangle = hessian[np.triu_indices(_COUNT)]
-        return tuple(np.r_[self.rows, self.weight, loss, gradient, triangle, self.rates.ravel()].tolist())
+        return tuple(np.r_[self.rows, self.weight, loss, gradient, triangle, self.rates].tolist())
 
     @staticmethod
     def of(totals: Sequence[float]) -> "Weighing | None":
         """None if no party gave any."""
         ends = np.cumsum([3, _COUNT, _COUNT * (_COUNT + 1) // 2])
-        if len(totals) < ends[-1] or (len(totals) - ends[-1]) % 2:
+        if len(totals) < ends[-1]:
             return None
         (rows, weight, loss), gradient, triangle, rates = np.split(np.array(totals), ends)
         hessian, upper = np.zeros((_COUNT, _COUNT)), np.triu_indices(_COUNT)
         hessian[upper] = hessian[upper[::-1]] = triangle
-        return Weighing(rows, weight, Quadratic(loss, gradient, hessian), rates.reshape(2, -1)) if weight > 0 else None
+        return Weighing(rows, weight, Quadratic(loss, gradient, hessian), rates) if weight > 0 else None
 
 
 def fit_mixing(rounds: Sequence[Sequence[float]], tuning: Tuning) -> tuple[Newton, Array]:
@@ -163,7 +165,7 @@ def fit_mixing(rounds: Sequence[Sequence[float]], tuning: Tuning) -> tuple[Newto
 
     Every party replays the same rounds, and so tries the same coefficients. The `rates` of the best come second.
     """
-    newton, rates = Newton(np.array(tuning.first_weights)), np.zeros((2, 0))
+    newton, rates = Newton(np.array(tuning.first_weights)), np.zeros(0)
     for weighing in map(Weighing.of, rounds if tuning.fit_weights else ()):
         if weighing is None:
             break
@@ -176,7 +178,7 @@ def fit_mixing(rounds: Sequence[Sequence[float]], tuning: Tuning) -> tuple[Newto
 
 def _priors(mixing: Array, tuning: Tuning) -> Quadratic:
     """The pull towards the bases alone has the long tails of Student's t. It gives way where gates clearly matter."""
-    from_plain = mixing - _BASES_ALONE
+    from_plain = (mixing - _BASES_ALONE) * _PULLED
     spent = gaussian_prior(from_plain, tuning.plain_pull).loss / _TAIL
     to_plain = gaussian_prior(from_plain, tuning.plain_pull / (1 + spent))._replace(loss=_TAIL * np.log1p(spent))
     return gaussian_prior(mixing - tuning.first_weights, tuning.pull).plus(to_plain)

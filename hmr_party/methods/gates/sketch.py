@@ -66,14 +66,17 @@ class Sketch(Stored):
     def is_empty(self) -> bool:
         return not any(column.levels for column in self.numbers) and not any(c.categories for c in self.texts)
 
-    def typical_cells(self, count: int, others: Sequence["Sketch"]) -> Rows:
-        """Each column's values in proportion. The rows mean nothing. A column with none takes another sketch's."""
+    def typical_cells(self, count: int, others: Sequence["Sketch"], smooth: bool = False) -> Rows:
+        """Each column's values in proportion. The rows mean nothing. A column with none takes another sketch's.
+
+        A few levels are spikes that no real row has. `smooth` joins them with lines.
+        """
         places, inputs, sketches = (np.arange(count) + 0.5) / count, {}, [self, *others]
         if self.numbers:
             inputs[NUMBERS] = np.full((count, len(self.numbers)), np.nan, np.float32)
         for column in range(len(self.numbers)):
             if levels := next(filter(None, (sketch.numbers[column].levels for sketch in sketches)), None):
-                inputs[NUMBERS][:, column] = _between(levels, places)
+                inputs[NUMBERS][:, column] = _values_at(places, levels, smooth)
         if self.texts:
             inputs[TEXTS] = np.empty((count, len(self.texts)), object)
         for column, text in enumerate(self.texts):
@@ -82,9 +85,8 @@ class Sketch(Stored):
         return Rows(inputs)
 
 
-def _between(levels: Sequence[float], places: Array) -> Array:
-    """The values at those places among the sorted ones. A few levels are spikes that no row has, so they are joined."""
-    if not 1 < len(levels) <= _FEW_LEVELS:
+def _values_at(places: Array, levels: Sequence[float], smooth: bool) -> Array:
+    if not (smooth and 1 < len(levels) <= _FEW_LEVELS):
         return np.take(levels, (places * len(levels)).astype(int))
     middles = (np.arange(-1, len(levels) + 1) + 0.5) / len(levels)
     return np.asarray(np.interp(places, middles, np.pad(levels, 1, "reflect", reflect_type="odd")))

@@ -120,7 +120,8 @@ class Columns(Space):
 
     def _typical_cells(self, sketch: Sketch) -> Rows:
         others = self._context.setup.kind.probe(_TYPICAL_CELLS).inputs  # for any input that the view does not read
-        return Rows(others | sketch.typical_cells(_TYPICAL_CELLS, [sketch for sketch, _ in self._peers]).inputs)
+        cells = sketch.typical_cells(_TYPICAL_CELLS, [peer for peer, _ in self._peers], smooth=bool(self._tuning.cloud))
+        return Rows(others | cells.inputs)
 
     def _typical(self, sketch: Sketch) -> Array:
         return self._context.scorer(self._typical_cells(sketch)).features(self.sources)
@@ -184,8 +185,9 @@ class Columns(Space):
         far = self.far_rows(self.filled(own, rng), scorer, count, rng)
         x = self.blanked(np.vstack([own, far]), np.vstack([own, own[rng.integers(len(own), size=count)]]), rng)
         is_own, prior = np.arange(len(x)) < len(own), float(np.log(len(own) / count))
-        # Where every row is a check row, each third is set aside in turn.
-        first, *others = [np.arange(len(own)) % 3 == third for third in range(3)] if check.all() else [check]
+        # Where every row is a check row, a third is set aside all the same. A gate on few rows takes each in turn.
+        thirds = [np.arange(len(own)) % 3 == third for third in range(3 if tuning.cloud else 1)]
+        first, *others = thirds if check.all() else [check]
         aside = np.r_[first, rng.random(count) < first.mean()]
         boosting = HistGradientBoostingClassifier(
             learning_rate=tuning.tree_rate,

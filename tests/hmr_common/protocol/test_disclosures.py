@@ -122,7 +122,7 @@ class Watched(InProcess):
         return found
 
 
-ALWAYS = {"contact", "profile", "model", "tally"}
+ALWAYS = {"contact", "profile", "model", "tally", "missed"}
 HELD_BACK, SENDING, TUNED = (
     {"held_back", "comparisons", "bands"},
     {"rows", "grants"},

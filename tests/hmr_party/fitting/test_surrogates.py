@@ -68,7 +68,7 @@ def test_a_row_that_may_not_leave_is_no_surrogate(monkeypatch):
     pools, choose = [], surrogates.surrogates_of
     for user in (sample, trainer):
         monkeypatch.setattr(user, "surrogates_of", lambda *given: pools.append(given[2:]) or choose(*given))
-    parties = {name: frame.assign(consent=frame.index % 4 > 0) for name, frame in three(rows=80, noise=0.6).items()}
+    parties = {name: frame.assign(consent=frame.index % 4 > 0) for name, frame in three(rows=160, noise=0.6).items()}
     simulate(parties, model="forest", budget=6, holdout=0, policy={"consent_column": "consent"})
     own_rows = [(targets < 2).sum() for _, targets in pools]  # the forests' pools, and the gates' without check rows
-    assert max(own_rows) == 120 > min(own_rows)
+    assert max(own_rows) == 240 > min(own_rows)

@@ -17,6 +17,7 @@ import hmr
 from hmr_common.settings import anchored
 from hmr_party.importers.keras_file import import_keras
 from tests.support.brought import bring, digit_images, fitted, party_with, scores_of
+from tests.support.data import simulate, three
 from tests.support.patients import patients, with_categories
 
 X, Y = digit_images()
@@ -155,3 +156,19 @@ def test_a_folder_or_weights_are_found_beside_the_settings_and_may_not_change_wi
     before = party_with("site/vit", X, Y).fixed_settings()
     Path("site/vit/model.safetensors").write_text("new")
     assert party_with("site/vit", X, Y).fixed_settings()["model"] != before["model"]
+
+
+def test_a_boosters_own_file_is_trained_again_or_says_that_it_cannot_be():
+    xgboost = pytest.importorskip("xgboost")
+    parties = {name: rows.assign(d=rows["a"].where(rows["b"] > 0)) for name, rows in three().items()}
+    x, y = parties["north"].drop(columns="label"), parties["north"]["label"] == "delta"
+    xgboost.XGBClassifier(n_estimators=3).fit(x, y).save_model("north.json")
+    lightgbm.LGBMClassifier(n_estimators=3, verbose=-1).fit(x, y).booster_.save_model("north.txt")
+
+    def again(file):
+        north = hmr.Party(parties["north"], model=file, classes=["alpha", "delta"], trained=False)
+        return simulate(parties | {"north": north}, label="label", budget=0)
+
+    assert again("north.json").accuracy > 0.8
+    with pytest.raises(hmr.InputError, match="cannot be trained again"):
+        again("north.txt")

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from sklearn import ensemble, linear_model, naive_bayes, neighbors, neural_network, svm, tree
+from sklearn.compose import make_column_transformer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -26,6 +27,10 @@ MODELS = {
     "neighbours": neighbors.KNeighborsClassifier,
     "perceptron": lambda: neural_network.MLPClassifier((4,), max_iter=3),
     "scaled": lambda: make_pipeline(StandardScaler(), linear_model.LogisticRegression()),
+    "columns": lambda: make_pipeline(
+        make_column_transformer((make_pipeline(StandardScaler()), [0]), remainder="passthrough"),
+        linear_model.LogisticRegression(),
+    ),
     "search": lambda: GridSearchCV(tree.DecisionTreeClassifier(), {"max_depth": [1, 2]}, cv=2),
     "xgboost": library("xgboost", "XGBClassifier"),
     "lightgbm": library("lightgbm", "LGBMClassifier", verbose=-1),

@@ -115,7 +115,7 @@ def test_the_max_model_of_the_mixed_scores_is_the_mixture(seed):
     for party, known in enumerate(classes):
         says[party][:, known] = np.exp(log_says[party])
     formula = Scorer(Rows({"numbers": np.zeros((5, 1))}), Schema(classes=tuple("abc")), {}, None)
-    combined = max_model(formula._shared_out(log_says, classes), classes)
+    combined = max_model(formula.shared_out(log_says, classes), classes)
     np.testing.assert_allclose(combined.scores, says.sum(axis=0) / says.sum(axis=(0, 2))[:, None], atol=1e-6)
     assert (combined.parties == says.argmax(axis=0)).all()
 
