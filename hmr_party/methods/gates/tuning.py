@@ -115,7 +115,7 @@ BLURRED = {
     "moved_share": 0.5,
 }
 # A base that came trained cannot be changed for a better one, so its gate has more to do, and is blurred less.
-HALF_BLURRED = BLURRED | {"tree_rounds": 60, "rows_a_leaf": 100, "decay": 200}
+HALF_BLURRED = BLURRED | {"tree_rounds": 60, "rows_a_leaf": 100, "decay": 100, "jitter": 0.35}
 # A gate on few rows must be wide, so no made-up rows lie near its own.
 ON_FEW_ROWS = {
     "cloud": 0.3,
