@@ -17,6 +17,7 @@ from benchmarks import harness, problems
 from hmr.local.in_process import InProcess
 from hmr.predict.remote import combine
 from hmr_common.kinds.reading import queries
+from hmr_common.rows import Rows
 from hmr_common.settings import Reading
 
 PROBLEMS = ("cover", "gas", "pen-3", "beans-d5", "letter-3", "letter-d8", "avila-4")
@@ -49,10 +50,11 @@ def live_accuracy(world: InProcess, test: pd.DataFrame) -> float:
     """From each party's answer to `Predict`, as `--live` combines them."""
     methods = [party.runner.serving() for party in world.parties.values()]
     setup, labels = methods[0].context.setup, []
-    for batch in queries(test.drop(columns="y"), setup.schema, Reading(), []):
-        cells = setup.kind.to_cells(batch.rows)
+    rows = Rows.join([batch.rows for batch in queries(test.drop(columns="y"), setup.schema, Reading(), [])])
+    for batch in rows.batches(1000):
+        cells = setup.kind.to_cells(batch)
         answers = {method.context.name: method.answer("client", cells, lambda rows: None) for method in methods}
-        labels += [setup.schema.classes[number] for number in combine(answers, batch.rows, setup.schema).labels]
+        labels += [setup.schema.classes[number] for number in combine(answers, batch, setup.schema).labels]
     return 100 * float(np.mean(np.array(labels) == test["y"].to_numpy(str)))
 
 
