@@ -20,9 +20,9 @@ from hmr_party.state.shared import Shared
 
 CAME_TRAINED = "Its model came trained, perhaps on the rows held back, which would flatter it."
 _SAID_NOTHING = "It was away at the end."
-_MISSES = (
-    "model.hmr misses most of its own cases, which look like other parties'. If its model was trained on more rows "
-    "than it gave, `trained_on` raises its weight; otherwise, try --class-weight balanced."
+MISSES = (
+    "model.hmr misses most of its own cases, which look like other parties'. More of its rows would help. "
+    "So does `trained_on`, if its model has learned from more rows than HMR knows of."
 )
 _MOST_MARGIN = 0.1  # as a share of a level that is shown without an interval
 _WIDEST_MARGIN = 0.25
@@ -89,7 +89,7 @@ class Evidence:
         """A gain on other parties' cases is none for a party whose own are lost."""
         said, tally = self._verdict(name), self._tallies.get(name)
         if said and said.on != "own" and tally and tally.misses_own_cases:
-            lost = verdicts.without_figures(LOSES, "own", ACCURACY, _MISSES)
+            lost = verdicts.without_figures(LOSES, "own", ACCURACY, MISSES)
             return replace(lost, use=verdicts.FILES[OWN], file=verdicts.FILES[FINAL])
         return said
 

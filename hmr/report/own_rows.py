@@ -8,7 +8,7 @@ from hmr.predict.depth import in_depth, with_metrics
 from hmr.predict.metrics import Confusion, accuracy_of, among_groups, probability_metrics
 from hmr.predict.records import Accuracy, ProbabilityMetrics
 from hmr.report import verdicts
-from hmr.report.evidence import CAME_TRAINED, outsider_of
+from hmr.report.evidence import CAME_TRAINED, MISSES, outsider_of
 from hmr.report.records import (
     AsOutsider,
     FinalOnOwnRows,
@@ -86,7 +86,7 @@ def _exact_entry(shared: RunResult, entry: PartyResult, scored: _Scored, verdict
     """The party's entry, with exact figures in place of those that it shared."""
     if not shared.private and shared.measured_on != "test":
         entry = scored.with_accuracies(entry)
-    if entry.verdict and entry.verdict.on == "own":
+    if entry.verdict and entry.verdict.on == "own" and entry.verdict.why != MISSES:
         entry = replace(entry, verdict=verdict)
     elif entry.verdict and entry.verdict.on == "all":
         entry = replace(entry, verdict=replace(entry.verdict, on_own_cases=verdict))

@@ -15,8 +15,8 @@ from hmr_common.extras import require
 
 Takes = Literal["prose", "images"]
 
-# Openly licensed, 90 MB, and quick without a GPU. Its vectors are short, which keeps summaries small and their
-# noise low. It was trained on English. It is pinned, so that sites which start on different days still agree.
+# Openly licensed, 90 MB, and quick without a GPU. Its vectors are short, which keeps the noise of a private
+# run low. It was trained on English. It is pinned, so that sites which start on different days still agree.
 DEFAULT_FOR_PROSE = "sentence-transformers/all-MiniLM-L6-v2"
 _DEFAULT_REVISION = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
 _DEFAULT_DIGEST = "0b40d68aaba88031619478e4aa310c939095b6ab5d4e584611d30752d206543c"

@@ -1922,7 +1922,7 @@ class Tally(_message.Message):
     came_trained: _builtins.bool
     """its model may have seen its held-back rows"""
     misses_own_cases: _builtins.bool
-    """model.hmr gets under half as many of its rows right as its own model"""
+    """model.hmr gets under a third as many of its rows right as its own model"""
     earlier_version: _builtins.int
     """in an update, that of the combined model that it compared with"""
     bases: _builtins.int

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.optimize import lsq_linear
 
 from hmr_common.rows import Array
@@ -23,6 +24,11 @@ class Quadratic(NamedTuple):
 
     def plus(self, other: "Quadratic") -> "Quadratic":
         return Quadratic(self.loss + other.loss, self.gradient + other.gradient, self.hessian + other.hessian)
+
+    def beside(self, other: "Quadratic") -> "Quadratic":
+        """The sum of two losses, of which each has coefficients of its own."""
+        hessian = block_diag(self.hessian, other.hessian)
+        return Quadratic(self.loss + other.loss, np.r_[self.gradient, other.gradient], hessian)
 
 
 def gaussian_prior(distance: Array, precision: float) -> Quadratic:

@@ -13,7 +13,7 @@ from hmr_party.run.context import Context
 
 
 def misses_own_cases(context: Context, sample: Sample, scorer: Scorer, models: Sequence[Published]) -> bool | None:
-    """Whether it gets under half as many right as the party's own model, of all its rows or of its lone classes.
+    """Whether it gets under a third as many right as the party's own model, of all its rows or of its lone classes.
 
     `scorer` scores the sample out of fold. The answer leaves, so it rests on enough rows, all of which may leave.
     """
@@ -28,6 +28,6 @@ def misses_own_cases(context: Context, sample: Sample, scorer: Scorer, models: S
     def misses(rows: Array) -> bool:
         is_enough = len(np.unique(context.local.keys[sample.indices[rows]])) >= context.policy.min_summary_rows
         # An own model that gets most of them wrong is no standard to hold another to.
-        return bool(is_enough and right_alone[rows].mean() > max(0.5, 2 * right_together[rows].mean()))
+        return bool(is_enough and right_alone[rows].mean() > max(0.5, 3 * right_together[rows].mean()))
 
     return misses(counted) or misses(counted & ~np.isin(y, others))

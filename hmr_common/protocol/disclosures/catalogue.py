@@ -324,7 +324,7 @@ DISCLOSURES = (
     Disclosure(
         "missed",
         "missed cases",
-        "whether model.hmr gets under half as many right as its own model does, either of its training rows or of "
+        "whether model.hmr gets under a third as many right as its own model does, either of its training rows or of "
         "those in classes that only it has",
         PARTIES,
         "`comparisons` not set to false",
@@ -412,8 +412,8 @@ DISCLOSURES = (
     Disclosure(
         "sums",
         "sums over check rows",
-        "how well the combined model does on some of its training rows, how often it predicts there each class that "
-        "only a small peer has, and how many of those rows examples might mend; the parties get the totals, and "
+        "how well the combined model does on some of its training rows, how that changes with the weight of each "
+        "small party, and how many of those rows examples might mend; the parties get the totals, and "
         "whose sums are in them, and every member the gain that is expected",
         SCHEDULER,
         fields={"Report": "sums"},

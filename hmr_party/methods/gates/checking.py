@@ -15,9 +15,7 @@ from hmr_common.model.formula import Evidence, class_numbers
 from hmr_common.model.parts import Published
 from hmr_common.protocol.votes import Appraisal
 from hmr_common.rows import Array, Rows
-from hmr_party.fitting.class_rates import Rates
 from hmr_party.fitting.newton import Newton, Quadratic, gaussian_prior
-from hmr_party.methods.gates.scarce_classes import offsets_for, scarce_classes
 from hmr_party.methods.gates.trainer import copies_of_each
 from hmr_party.methods.gates.tuning import Tuning
 from hmr_party.ordinary.sample import OutOfFold, Sample
@@ -28,6 +26,7 @@ _MOST_ROWS = 1000
 _LEAST_PROBABILITY = 1e-4  # bounds the loss of any one row, such as one with a wrong label
 _COUNT = len(Evidence._fields)
 _OF_THE_BASE = [Evidence._fields.index(kind) for kind in ("base", "confidence_odds")]
+_NO_BIAS = 2.0  # a coefficient is never negative, so a bias is counted from here
 _TAIL = 4.0  # in log loss. Once the pull towards the bases has cost this much, it has fallen to half its strength
 _BASES_ALONE = np.eye(_COUNT)[0]  # the coefficients that give the mean of the bases' scores
 _PULLED = np.array([kind != "confidence_odds" for kind in Evidence._fields])  # most runs have no such evidence
@@ -61,7 +60,6 @@ class CheckRows:
         check, scorer = checked.rows, checked.scorer
         self.rows = check
         self._schema, self._y = context.schema, sample.data.y[check]
-        self._own_classes = np.flatnonzero(context.local.targets < context.setup.reserved)
         rows, least = sample.indices[check], context.policy.min_summary_rows
         self._enough = len(np.unique(context.local.keys[rows])) >= least and context.may_leave[rows].all()
         self.for_a_joint_model = check & spare & (self._enough and not spare.all())
@@ -96,32 +94,25 @@ class CheckRows:
         changes = np.subtract([self._loss_and_right(models) for models in tried], now)
         return tuple((self._weight * np.r_[len(self._y), changes.ravel()]).tolist())
 
-    def _shares(self, models: Sequence[Published], mixing: Array) -> tuple[Array, Array, sparse.csr_array]:
-        """For each party's class: its evidence, and its share of all the weight. Then the matrix that adds them up."""
-        evidence = np.concatenate([np.stack(np.broadcast_arrays(*self.scorer.evidence(m))) for m in models], axis=2)
-        sizes = np.concatenate([np.full(len(m.manifest.classes), np.log(max(m.manifest.rows, 1))) for m in models])
-        classes = np.concatenate([class_numbers(self._schema, model.manifest) for model in models])
-        to_classes = sparse.eye_array(len(self._schema.classes), format="csr")[classes]
-        return evidence, softmax(np.tensordot(mixing, evidence, 1) + sizes), to_classes
-
-    def scarce_offsets(self, models: Sequence[Published], mixing: Array, others: Array) -> dict[int, float]:
-        """By the numbers of the party's own scarce classes. `others` are the totals of the other parties' rates."""
-        scarce = scarce_classes(self._schema, models)
-        if not (self._enough and len(others) == len(scarce) and np.isin(scarce, self._y).any()):
-            return {}
-        _, shares, to_classes = self._shares(models, mixing)
-        true = self._weight * (self._y[:, None] == scarce).sum(axis=0)
-        offsets = offsets_for(Rates(true, others + self._weight * (shares @ to_classes)[:, scarce].sum(axis=0)))
-        return {number: offset for number, offset, rows in zip(scarce, offsets, true, strict=True) if rows}
-
-    def weighing_sums(self, models: Sequence[Published], mixing: Array) -> tuple[float, ...]:
-        """As `Weighing.of` reads them."""
+    def weighing_sums(
+        self, models: Sequence[Published], small: Sequence[str], coefficients: Array
+    ) -> tuple[float, ...]:
+        """As `Weighing.of` reads them. The coefficients are the mixing's, and then a bias for each `small` party."""
         if not self._enough:
             return ()
-        evidence, shares, to_classes = self._shares(models, mixing)
+        evidence = np.concatenate([np.stack(np.broadcast_arrays(*self.scorer.evidence(m))) for m in models], axis=2)
+        owners = np.array([model.manifest.party for model in models for _ in model.manifest.classes])
+        kinds = [*evidence, *((owners == party).astype(np.float32) for party in small)]
+        sizes = np.concatenate([np.full(len(m.manifest.classes), np.log(max(m.manifest.rows, 1))) for m in models])
+        classes = np.concatenate([class_numbers(self._schema, model.manifest) for model in models])
+        log_weights = np.tensordot(coefficients[:_COUNT], evidence, 1) + sizes
+        for party, bias in biases(small, coefficients).items():
+            log_weights[:, owners == party] += bias
+        shares = softmax(log_weights)  # of each party's class, in all the weight
+        to_classes = sparse.eye_array(len(self._schema.classes), format="csr")[classes]
         probabilities = shares @ to_classes + _LEAST_PROBABILITY
         # The derivative of each class's probability by each coefficient.
-        centred = [kind - (shares * kind).sum(axis=1, keepdims=True) for kind in evidence]
+        centred = (kind - (shares * kind).sum(axis=1, keepdims=True) for kind in kinds)
         slopes = np.stack([(shares * kind) @ to_classes for kind in centred])
         slopes[_OF_THE_BASE] *= self._judges_base
         each = np.arange(len(self._y))
@@ -129,10 +120,7 @@ class CheckRows:
         gradient = -(slopes[:, each, self._y] / true).sum(axis=1)
         fisher_information = np.tensordot(slopes / probabilities, slopes, ((1, 2), (1, 2)))
         log_loss = Quadratic(-np.log(true).sum(), gradient, fisher_information)
-        scarce = scarce_classes(self._schema, models)
-        # For a class of its own, that sum would be nearly its number of rows.
-        rates = self._weight * probabilities[:, scarce].sum(axis=0) * ~np.isin(scarce, self._own_classes)
-        return Weighing(len(each), self._weight * len(each), log_loss.times(self._weight), rates).as_sums()
+        return Weighing(len(each), self._weight * len(each), log_loss.times(self._weight)).as_sums()
 
 
 class Weighing(NamedTuple):
@@ -141,39 +129,44 @@ class Weighing(NamedTuple):
     rows: float
     weight: float
     log_loss: Quadratic
-    rates: Array  # the predicted rows of each of the other parties' scarce classes
 
     def as_sums(self) -> tuple[float, ...]:
         loss, gradient, hessian = self.log_loss
-        triangle = hessian[np.triu_indices(_COUNT)]
-        return tuple(np.r_[self.rows, self.weight, loss, gradient, triangle, self.rates].tolist())
+        return tuple(np.r_[self.rows, self.weight, loss, gradient, hessian[np.triu_indices(len(gradient))]].tolist())
 
     @staticmethod
-    def of(totals: Sequence[float]) -> "Weighing | None":
-        """None if no party gave any."""
-        ends = np.cumsum([3, _COUNT, _COUNT * (_COUNT + 1) // 2])
-        if len(totals) < ends[-1]:
+    def of(totals: Sequence[float], count: int) -> "Weighing | None":
+        """For that many coefficients. None if no party gave any."""
+        if len(totals) != 3 + count + count * (count + 1) // 2:
             return None
-        (rows, weight, loss), gradient, triangle, rates = np.split(np.array(totals), ends)
-        hessian, upper = np.zeros((_COUNT, _COUNT)), np.triu_indices(_COUNT)
+        (rows, weight, loss), gradient, triangle = np.split(np.array(totals), [3, 3 + count])
+        hessian, upper = np.zeros((count, count)), np.triu_indices(count)
         hessian[upper] = hessian[upper[::-1]] = triangle
-        return Weighing(rows, weight, Quadratic(loss, gradient, hessian), rates) if weight > 0 else None
+        return Weighing(rows, weight, Quadratic(loss, gradient, hessian)) if weight > 0 else None
 
 
-def fit_mixing(rounds: Sequence[Sequence[float]], tuning: Tuning) -> tuple[Newton, Array]:
+def biases(small: Sequence[str], coefficients: Array) -> dict[str, float]:
+    """What is added to the logarithm of each small party's weight.
+
+    Any real row looks unlike the made-up ones in ways that only many rows show. So a gate on few rows gives lower odds.
+    """
+    return dict(zip(small, coefficients[_COUNT:] - _NO_BIAS, strict=True))
+
+
+def fit_mixing(rounds: Sequence[Sequence[float]], tuning: Tuning, small_parties: int = 0) -> Newton:
     """Fisher scoring on the log loss of all the parties' check rows, from the totals of each round so far.
 
-    Every party replays the same rounds, and so tries the same coefficients. The `rates` of the best come second.
+    Every party replays the same rounds, and so tries the same coefficients.
     """
-    newton, rates = Newton(np.array(tuning.first_weights)), np.zeros(0)
-    for weighing in map(Weighing.of, rounds if tuning.fit_weights else ()):
-        if weighing is None:
+    newton = Newton(np.r_[tuning.first_weights, np.full(small_parties, _NO_BIAS)])
+    for totals in rounds if tuning.fit_weights else ():
+        if (weighing := Weighing.of(totals, len(newton.trying))) is None:
             break
         # Scaled back to the number of rows that were really checked, against which the priors are measured.
         log_loss = weighing.log_loss.times(weighing.rows / weighing.weight)
-        if newton.step(log_loss.plus(_priors(newton.trying, tuning))):
-            rates = weighing.rates
-    return newton, rates
+        mixing, biased = np.split(newton.trying, [_COUNT])
+        newton.step(log_loss.plus(_priors(mixing, tuning).beside(gaussian_prior(biased - _NO_BIAS, tuning.bias_pull))))
+    return newton
 
 
 def _priors(mixing: Array, tuning: Tuning) -> Quadratic:

@@ -48,6 +48,7 @@ from hmr_party.run.context import Context
 from hmr_party.state.stores import Choice
 
 _SKETCHED_ROWS = 50_000
+_MOST_BIASED = 12
 
 
 class Gates(Ordinary):
@@ -114,13 +115,16 @@ class Gates(Ordinary):
         retrained = self._retrained(count)
         return first_base(self.context, retrained.learner, embed=True) if retrained else None
 
+    def _with_few_rows(self, models: Models) -> list[str]:
+        """Smallest first, and only if much hangs on their gates. Small sites that are alike need modest ones."""
+        if not (self._is_a_table and (has_a_lone_class(models) or any_gave_a_sample(self.context, models))):
+            return []
+        members = sorted(self.context.roster.members, key=lambda member: member.rows)
+        return [member.name for member in members if member.rows <= self._stated.few_rows]
+
     @cached_property
     def _has_few_rows(self) -> bool:
-        """Whether much hangs on a gate from few rows. Small sites that are alike do better with a modest one."""
-        context, models = self.context, self.context.peers.in_order()
-        if not self._is_a_table or len(context.local.training) > self._stated.few_rows:
-            return False
-        return has_a_lone_class(models) or any_gave_a_sample(context, models)
+        return self.context.name in self._with_few_rows(self.context.peers.in_order())
 
     @cached_property
     def _is_checked(self) -> Array:
@@ -297,23 +301,25 @@ class Gates(Ordinary):
 
     # Fitting the coefficients of the evidence.
 
-    def _fit(self, task: Task, models: Models) -> tuple[Newton, Array]:
+    def _fit(self, task: Task, models: Models) -> Newton:
         # The pull towards the plain mean would drown a class that one party alone has.
         tuning = self.tuning.but(plain_pull=0) if has_a_lone_class(models) else self.tuning
         if any_gave_a_sample(self.context, models):
             tuning = Tuning.parse(tuning.model_dump() | WITH_A_SAMPLE | self.context.settings.tuning, "`tuning`")
-        return checking.fit_mixing([totals.sums for totals in task.totals], tuning)
+        return checking.fit_mixing([totals.sums for totals in task.totals], tuning, len(self._biased(models)))
+
+    def _biased(self, models: Models) -> list[str]:
+        """The parties whose weights get a bias. Each adds many sums to a round, so only the smallest few do."""
+        return self._with_few_rows(models)[:_MOST_BIASED]
 
     def _weigh(self, task: Task, models: Models) -> tuple[float, ...]:
-        return self.check_rows(models).weighing_sums(models, self._fit(task, models)[0].trying)
+        return self.check_rows(models).weighing_sums(models, self._biased(models), self._fit(task, models).trying)
 
     def _mix(self, task: Task, models: Models) -> NewVersion:
-        context, (newton, rates) = self.context, self._fit(task, models)
-        offsets = self._offsets(newton.best)
-        if self._has_few_rows:
-            for number, offset in self.check_rows(models).scarce_offsets(models, newton.best, rates).items():
-                offsets[context.local.targets[number]] = offset
-        fields = {"mixing": tuple(newton.best.tolist()), "batch": context.settings.publish_every}
+        context, best = self.context, self._fit(task, models).best
+        mixing = best[: len(Evidence._fields)]
+        offsets = self._offsets(mixing) + checking.biases(self._biased(models), best).get(context.name, 0)
+        fields = {"mixing": tuple(mixing.tolist()), "batch": context.settings.publish_every}
         return NewVersion(fields | {"offsets": tuple(offsets.round(2).tolist()) if offsets.any() else ()})
 
     def _offsets(self, mixing: Array) -> Array:

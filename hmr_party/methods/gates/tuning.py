@@ -58,6 +58,7 @@ class Tuning(Record):
     # They are also pulled towards the plain mean of the bases. A gate that says little about the label still narrows
     # the weight to a few parties, whose mean is less steady, and small sites have too few check rows to show that.
     plain_pull: float = Field(default=12.0, ge=0)
+    bias_pull: float = Field(default=1.0, gt=0)  # towards 0, on the bias of each party with few rows
     fit_weights: bool = True
 
     # Examples. A short, slow fit mends the gate near their surrogates and leaves the rest as it was.
@@ -125,6 +126,7 @@ ON_FEW_ROWS = {
     "full_rows": 1,
     "decay": 10,
     "tree_refit": True,
+    "with_linear": True,
 }
 # A trained base knows its rows by heart, so they make the gates look needless, and cannot show what it is worth. Where
 # it has learned from far more rows than its gate, the weights start here and are held more firmly.

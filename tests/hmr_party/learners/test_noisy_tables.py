@@ -80,18 +80,18 @@ def test_weights_reach_the_best_point_within_their_bounds_where_two_kinds_of_evi
     information[0, 1] = information[1, 0] = 295
     free, tuning, rounds = np.array([2.5, -1.3, 0.3, 0.7, 0.3]), Tuning(pull=1e-6, plain_pull=0), []
     for _ in range(3):
-        away = fit_mixing(rounds, tuning)[0].trying - free
+        away = fit_mixing(rounds, tuning).trying - free
         loss, gradient = away @ information @ away / 2, information @ away
         rounds.append([100, 100, loss, *gradient, *information[np.triu_indices(5)]])
-    assert fit_mixing(rounds, tuning)[0].best == pytest.approx([2.5 - 1.3 * 295 / 285, 0, 0.3, 0.7, 0.3], abs=1e-3)
+    assert fit_mixing(rounds, tuning).best == pytest.approx([2.5 - 1.3 * 295 / 285, 0, 0.3, 0.7, 0.3], abs=1e-3)
 
 
 def test_gates_count_for_little_where_the_check_rows_cannot_tell_whether_they_help():
     indifferent = [[100, 100, 30, *np.zeros(20)]] * 6
     # A share s of the way from (1, 0, 0, 0) to the first weights, where 4 (1 - s) = 12 s / (1 + 1.5 * 0.87 s^2).
     expected = np.array([1, 0, 0, 0, 0.3]) + 0.2671 * np.array([-0.2, 0.5, 0.3, 0.7, 0])
-    assert fit_mixing(indifferent, Tuning())[0].best == pytest.approx(expected, abs=1e-3)
-    assert fit_mixing([[]], Tuning())[0].best == pytest.approx(Tuning().first_weights)  # nobody gave sums
+    assert fit_mixing(indifferent, Tuning()).best == pytest.approx(expected, abs=1e-3)
+    assert fit_mixing([[]], Tuning()).best == pytest.approx(Tuning().first_weights)  # nobody gave sums
 
 
 @pytest.mark.parametrize(("bend", "has_logistic"), [(0, True), (1.2, False)], ids=["straight", "bent"])

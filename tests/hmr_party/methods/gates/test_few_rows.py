@@ -14,7 +14,7 @@ from hmr.local.progress import Watcher
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.export import to_onnx
 from hmr_party.methods.gates.checking import Weighing
-from tests.support.data import simulate
+from tests.support.data import own_entry, simulate
 
 WIDTH = 12
 CENTRES = dict(zip("abcdef", 2.4 * np.eye(WIDTH), strict=False)) | {"twin": 2.4 * np.eye(WIDTH)[0]}
@@ -80,9 +80,10 @@ def test_a_class_that_only_a_tiny_party_has_is_found_at_its_rate():
 def test_a_party_is_not_told_that_it_gains_from_a_model_that_misses_its_cases(lone, word):
     """No model can tell `twin` from `a`, which is ten times as common."""
     parties = [draw(0, a=300, b=300), draw(1, e=100, f=100), draw(2, b=10, **{lone: 30})]
-    found = simulate(parties, label="y", budget=0, test=draw(3, a=100, b=100, e=30, f=30, **{lone: 10}))
+    found = simulate(parties, label="y", budget=0, out="out")
     assert [party["verdict"]["word"] for party in found.summary["parties"]] == ["gains", "gains", word]
     assert "coded differently" not in found.report
+    assert own_entry("party3")["verdict"]["word"] == word
 
 
 def test_the_sums_do_not_count_the_rows_that_are_kept_home(monkeypatch):
