@@ -4,6 +4,8 @@ Nothing here enters the part store, from which peers can fetch.
 """
 
 import threading
+import warnings
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +17,7 @@ from hmr_common.records import digest
 from hmr_common.rows import Rows
 from hmr_party.learners.base import CannotExport, Learner
 from hmr_party.models.export import export_for_home
+from hmr_party.plugins.user_code import blaming
 from hmr_party.run.context import Context
 
 
@@ -45,3 +48,31 @@ class KeptModel:
         scales = published.column_facts(context.schema, drafts).scales
         facts = ColumnFacts.of(scales, [categories_in(base, drafts, context.schema) for base in model.bases])
         return replace(model, manifest=manifest.but(columns=drafts.add(facts.to_bytes())))
+
+
+class AtHome:
+    """The party's own versions as it uses them itself. They differ only if it has asked for a stand-in."""
+
+    def __init__(self, context: Context, refit: Callable[[Published], Published]) -> None:
+        """`refit` makes again whatever was fitted to the stand-in's scores."""
+        self._context, self._refit = context, refit
+        self._kept: dict[str, KeptModel] = {}  # by their stand-ins' digests
+
+    def _behind(self, model: Published, learner: Callable[[], Learner]) -> KeptModel | None:
+        if self._context.settings.publish == "model":
+            return None
+        if (stand_in := model.manifest.base) not in self._kept:
+            with blaming("scoring with the model failed"), warnings.catch_warnings(action="ignore"):
+                kept = self._kept[stand_in] = KeptModel(self._context, learner(), stand_in)
+            if kept.obstacle:
+                self._context.note(f"site.hmr and own.hmr hold the stand-in, not your model, because {kept.obstacle}")
+        return self._kept[stand_in]
+
+    def real(self, model: Published, learner: Callable[[], Learner]) -> Published:
+        """`learner` gives the one behind that version. It is asked only if needed, as it may have to be trained."""
+        kept = self._behind(model, learner)
+        return self._refit(kept.in_place_of(model)) if kept else model
+
+    def for_a_file(self, model: Published, learner: Callable[[], Learner]) -> Published:
+        kept = self._behind(model, learner)
+        return model if kept and kept.obstacle else self.real(model, learner)

@@ -25,12 +25,11 @@ from hmr_party.learners.base import Learner
 from hmr_party.ordinary import inbox, site_model
 from hmr_party.ordinary.at_hand import Models, ModelsAtHand
 from hmr_party.ordinary.choosing import Allowance
-from hmr_party.ordinary.kept_model import KeptModel
+from hmr_party.ordinary.kept_model import AtHome
 from hmr_party.ordinary.outbox import Outbox
 from hmr_party.ordinary.own_cases import misses_own_cases
 from hmr_party.ordinary.publishing import NewVersion, kept_base, publish
 from hmr_party.ordinary.sample import OutOfFold, Sample
-from hmr_party.plugins.user_code import blaming
 from hmr_party.run.context import Context
 from hmr_party.run.method import Handler, Method
 from hmr_party.state.entries import Repaired
@@ -62,7 +61,7 @@ class Ordinary(Method):
         self._held_back = HeldBackRows(context)
         self._collector = Collector(context)
         self._mend_tries = 0
-        self._kept_models: dict[str, KeptModel] = {}  # by their stand-ins' digests
+        self._home = AtHome(context, self.fitted_to_its_base)
         self._answering: tuple[Published, ...] | tuple[None] = (None,)  # a version, and what answers for it
 
     # What each method does in its own way.
@@ -219,12 +218,12 @@ class Ordinary(Method):
         with warnings.catch_warnings(action="ignore"):
             site = site_model.adapt(context, self.sample, self.out_of_fold_scorer(), models)
         context.deliver(MODEL_FILE, bundle)
-        site = [self._for_a_file(model, self.learner) if model.manifest.adaptation else model for model in site]
+        site = [self._home.for_a_file(model, self.learner) if model.manifest.adaptation else model for model in site]
         context.deliver(SITE_FILE, replace(bundle, models=site, parts=context.drafts))
         if first := context.first_model():
-            own = self._for_a_file(first, lambda: self.sample.learner)
+            own = self._home.for_a_file(first, lambda: self.sample.learner)
             context.deliver(OWN_FILE, Bundle(context.schema, [own], context.drafts))
-            first = self._at_home(first, lambda: self.sample.learner)
+            first = self._home.real(first, lambda: self.sample.learner)
         tally = final_tally(context, self._latest()).but(
             came_trained=self.sample.came_trained,
             misses_own_cases=misses_own_cases(context, self.sample, self.out_of_fold_scorer(), models),
@@ -233,25 +232,6 @@ class Ordinary(Method):
         tally = with_any_share_given(tally, context.store.tally)
         context.keep_tally(tally.but(stale=tuple(sorted({*bundle.lacking, *bundle.stale}))), task)
         return report
-
-    def _kept_model(self, model: Published, learner: Callable[[], Learner]) -> KeptModel | None:
-        if self.context.settings.publish == "model":
-            return None
-        if (stand_in := model.manifest.base) not in self._kept_models:
-            with blaming("scoring with the model failed"), warnings.catch_warnings(action="ignore"):
-                kept = self._kept_models[stand_in] = KeptModel(self.context, learner(), stand_in)
-            if kept.obstacle:
-                self.context.note(f"site.hmr and own.hmr hold the stand-in, not your model, because {kept.obstacle}")
-        return self._kept_models[stand_in]
-
-    def _at_home(self, model: Published, learner: Callable[[], Learner]) -> Published:
-        """An own version, with the real model in place of a stand-in that the party has asked for."""
-        kept = self._kept_model(model, learner)
-        return self.fitted_to_its_base(kept.in_place_of(model)) if kept else model
-
-    def _for_a_file(self, model: Published, learner: Callable[[], Learner]) -> Published:
-        kept = self._kept_model(model, learner)
-        return model if kept and kept.obstacle else self._at_home(model, learner)
 
     def completed(self, shared: Shared) -> Shared:
         return shared.but(
@@ -300,7 +280,7 @@ class Ordinary(Method):
         charge(len(rows))
         context.disclose(["answers"], client)
         if self._answering[0] is not own:
-            self._answering = own, self._at_home(own, self.learner)
+            self._answering = own, self._home.real(own, self.learner)
         published = (context.peers.models if own.manifest.mixing else {}) | {context.name: own}
         scorer, real, shares = context.scorer(rows), self._answering[1], np.zeros(0)
         if own.manifest.mixing and any(model.manifest.agreement is not None for model in published.values()):

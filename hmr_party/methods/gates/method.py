@@ -8,7 +8,7 @@ import numpy as np
 
 from hmr_common import logs
 from hmr_common.errors import Refused, Unreachable
-from hmr_common.model.formula import FLOOR, Evidence
+from hmr_common.model.formula import Evidence
 from hmr_common.model.gate import Gate
 from hmr_common.model.parts import NO_PROPOSAL, Manifest, Published
 from hmr_common.model.scoring import BadBase, Scorer
@@ -87,7 +87,7 @@ class Gates(Ordinary):
         count = len(context.learned_examples()) if earlier and earlier.base_has_lessons else 0
         retrained = self._retrained_base(count) if count >= context.settings.publish_every else None
         if retrained:
-            return replace(retrained, fields=retrained.fields | {"lessons": count})
+            return self._weighted(replace(retrained, fields=retrained.fields | {"lessons": count}))
         return self._weighted(first_base(context, self.trained_learner(), embed=needs_embedding(context.schema)))
 
     def _weighted(self, first: NewVersion) -> NewVersion:
@@ -190,22 +190,10 @@ class Gates(Ordinary):
                 rows.add(gate.trees, trees.out_of_fold, "embedding")
         if gate and self._has_few_rows and not self._all_rows.scorer.optimism:
             trainer = self._trainer(self.context.peers.in_order())
-            optimism = trainer and self._optimism(trainer)
+            optimism = trainer and trainer.optimism()
             for rows in both if optimism else ():
                 assert optimism
                 rows.scorer.optimism[self.context.name] = Evidence(*(kind[rows.rows] for kind in optimism))
-
-    def _optimism(self, trainer: Trainer) -> Evidence:
-        """For each row, how much more the first gate says for it than a copy does that has not trained on its fold."""
-        context, folds, scorer = self.context, self.sample.folds, self._plain_scorer
-        features, classes = scorer.features(trainer.space.sources), context.setup.reserved
-        scores, odds = trainer.first_gate.opinion(features, classes)
-        unseen_scores, unseen_odds = scores.copy(), odds.copy()
-        for fold in np.unique(folds) if np.ptp(folds) else ():
-            copy = Trainer(context, self.tuning, trainer.space, self.sample, scorer, folds != fold).first_gate
-            unseen_scores[folds == fold], unseen_odds[folds == fold] = copy.opinion(features[folds == fold], classes)
-        none = scorer.zeros(1)
-        return Evidence(none, np.log((scores + FLOOR) / (unseen_scores + FLOOR)), odds - unseen_odds, none, none)
 
     def check_rows(self, models: Models) -> CheckRows:
         self._use_out_of_fold_scores(models)

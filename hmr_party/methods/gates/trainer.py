@@ -8,6 +8,7 @@ import numpy as np
 
 from hmr_common.errors import HmrError
 from hmr_common.model.arrays import Feed, Layers
+from hmr_common.model.formula import FLOOR, Evidence
 from hmr_common.model.gate import MOST_FOREIGN, MOST_UNITS, Gate
 from hmr_common.model.scoring import Scorer
 from hmr_common.rows import Array, Labelled, Rows
@@ -62,7 +63,7 @@ class Trainer:
     ) -> None:
         """`scorer` scores the sample, and the network trains on the rows of it that are `used`."""
         self._context, self._tuning, self.space, self._scorer = context, tuning, space, scorer
-        self._foreign = context.setup.reserved
+        self._sample, self._foreign = sample, context.setup.reserved
         rng = context.secret_rng("made-up rows")
         self._features = scorer.features(space.sources)
         own_rows = sample.data[used]
@@ -157,6 +158,18 @@ class Trainer:
 
         layers = network.averaged(list(map(fitted, shapes)))
         return self._checked(Gate(self.space.sources, self.geometry.folded_into(layers)), self._features)
+
+    def optimism(self) -> Evidence:
+        """For each row, how much more the first gate says for it than a copy does that has not trained on its fold."""
+        sample, features, classes = self._sample, self._features, self._context.setup.reserved
+        scores, odds = self.first_gate.opinion(features, classes)
+        unseen_scores, unseen_odds = scores.copy(), odds.copy()
+        for fold in np.unique(sample.folds) if np.ptp(sample.folds) else ():
+            inside = sample.folds == fold
+            copy = Trainer(self._context, self._tuning, self.space, sample, self._scorer, ~inside).first_gate
+            unseen_scores[inside], unseen_odds[inside] = copy.opinion(features[inside], classes)
+        none = self._scorer.zeros(1)
+        return Evidence(none, np.log((scores + FLOOR) / (unseen_scores + FLOOR)), odds - unseen_odds, none, none)
 
     def can_mend(self, gate: Gate) -> bool:
         """Not if it was fitted beside other peers' models."""
