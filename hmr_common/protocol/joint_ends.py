@@ -10,4 +10,8 @@ WITHOUT_A_MODEL: dict[JointEnd, str] = {
     ),
     "differ": "a party lacked another's model or sketch, has another `tuning`, or came back with no usable rows",
     "unfit": "the parties have no feature in common",
+    "sampled": (
+        "a party gave only a sample of the rows that its model was trained on, so a joint model would learn the wrong "
+        "share of its cases"
+    ),
 }

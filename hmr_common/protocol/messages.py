@@ -27,7 +27,7 @@ Outcome = Literal[
 ]
 StopReason = Literal["", "budget", "no_violations", "no_progress", "policy", "absence", "released"]
 
-JointEnd = Literal["", "kept", "no_help", "too_few", "differ", "unfit"]  # see `joint_ends`
+JointEnd = Literal["", "kept", "no_help", "too_few", "differ", "unfit", "sampled"]  # see `joint_ends`
 
 
 class Version(Record):

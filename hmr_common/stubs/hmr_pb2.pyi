@@ -1529,7 +1529,7 @@ class Offer(_message.Message):
     """of its policy"""
     least_rows: _builtins.int
     end: _builtins.str
-    """once the rounds are over: kept, no_help, too_few, differ or unfit"""
+    """once the rounds are over: kept, no_help, too_few, differ, unfit or sampled"""
     model: _builtins.str
     """in a private run, the digest of the part that holds the result"""
     def __init__(

@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 from hmr_common.model.joint import Joint
-from hmr_common.protocol.messages import Offer, Task
+from hmr_common.protocol.messages import JointEnd, Offer, Task
 from hmr_common.records import digest
 from hmr_party.learners.base import Learner
 from hmr_party.masked_sums.rounds import Offers, Work
 from hmr_party.masked_sums.shares import Steps
 from hmr_party.methods.gates.checking import CheckRows
 from hmr_party.methods.gates.method import Gates
+from hmr_party.methods.gates.weight import any_gave_a_sample
 from hmr_party.methods.joint.fitting import Fitting, Material
 from hmr_party.methods.joint.material import material
 from hmr_party.models.embedding import joint_axes
@@ -37,19 +38,24 @@ class GatesAndJoint(Gates):
         return check_rows
 
     def joint_work(self, task: Task) -> Work:
-        return _Work(self.context, self.at_hand.give_to(self._material, task))
+        return self.at_hand.give_to(self._work, task)
 
-    def _material(self, task: Task, models: Models) -> Material | None:
+    def _work(self, task: Task, models: Models) -> Work:
+        # A sample could be weighted up to its model's rows, but its few rows would then stand out in every total.
+        if any_gave_a_sample(self.context, models):
+            return _Work(self.context, None, "sampled")
         check_rows = self.check_rows(models)
-        return material(self.context, self.tuning, models, self.sample, self.out_of_fold_scorer(), check_rows)
+        found = material(self.context, self.tuning, models, self.sample, self.out_of_fold_scorer(), check_rows)
+        return _Work(self.context, found, "unfit")
 
 
 class _Work(Work):
     has_check_rows = True
 
-    def __init__(self, context: Context, material: Material | None) -> None:
+    def __init__(self, context: Context, material: Material | None, without: JointEnd) -> None:
+        """`without` says why there is no material, if there is none."""
         self._context, self._material = context, material
-        self.offer = _offer(context, material) if material else Offer(end="unfit")
+        self.offer = _offer(context, material) if material else Offer(end=without)
 
     def steps(self, offers: Offers) -> Steps[None]:
         context = self._context

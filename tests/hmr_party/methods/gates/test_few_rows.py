@@ -38,11 +38,11 @@ def weights():
     return [model.manifest.rows for model in Bundle.load(Path("out")).models]
 
 
-def beside_two_others(model, **settings):
+def beside_two_others(model, joint=False, **settings):
     rows = draw(0, a=300, b=300)
     sampled = hmr.Party(rows[:40], model=fitted(model, rows), **settings)
     parties = {"sampled": sampled, "second": draw(1, c=200, d=200), "third": draw(2, e=150, f=150)}
-    return simulate(parties, label="y", budget=0, out="out", test=draw(3, **dict.fromkeys("abcdef", 30)))
+    return simulate(parties, label="y", budget=0, joint=joint, out="out", test=draw(3, **dict.fromkeys("abcdef", 30)))
 
 
 def test_a_trained_model_with_a_sample_keeps_its_classes_and_exports_with_its_confidence():
@@ -92,3 +92,8 @@ def test_the_sums_do_not_count_the_rows_that_are_kept_home(monkeypatch):
     small = hmr.Party(draw(0, a=40, b=34, c=3), policy={"never_classes": ["c"]})
     simulate([small, draw(1, a=50, b=50)], label="y", budget=0, holdout=0)
     assert counted == {(70, 77), (100, 100)}
+
+
+def test_no_joint_model_learns_from_a_sample_as_if_it_were_all():
+    joint = beside_two_others(LogisticRegression(), joint=True, trained_on=600).summary["joint_model"]
+    assert (joint["used"], joint["end"]) == (False, "sampled")
