@@ -79,7 +79,7 @@ def test_a_pickled_model_loads_and_can_be_pickled_again():
 
 @pytest.mark.parametrize(
     ("name", "sent", "stop_reason"),
-    [("paper", 14, "budget"), ("tuned", 13, "budget"), ("summaries", 11, "no_progress"), ("images", 2, "no_progress")],
+    [("paper", 14, "budget"), ("tuned", 14, "budget"), ("summaries", 14, "budget"), ("images", 2, "no_progress")],
 )
 def test_a_finished_run_passes_the_audit_and_goes_on_with_more_budget(name, sent, stop_reason):
     """With the images, the new gates leave no row that is worth sending."""

@@ -11,7 +11,8 @@ import numpy as np
 from hmr_common.model.arrays import Feed, softmax
 from hmr_common.model.parts import Manifest
 from hmr_common.model.scoring import Scorer
-from hmr_common.rows import Array, Rows
+from hmr_common.names import column_key
+from hmr_common.rows import NUMBERS, TEXTS, Array, Rows
 from hmr_party.learners.base import seed_from
 from hmr_party.learners.trees import emit_boosted
 from hmr_party.methods.gates.common_view import CommonView, as_base
@@ -129,8 +130,11 @@ class Columns(Space):
     def far_cells(self, own: Rows, count: int, rng: np.random.Generator) -> Rows:
         """Far rows as a base reads them."""
         parties = [own, *(self._typical_cells(sketch) for sketch, _ in self._peers)]
+        # Columns draw in the order of their names, so that their order in a file does not matter.
+        kinds = {NUMBERS: self._context.schema.numbers, TEXTS: self._context.schema.texts}
+        ranks = {kind: np.argsort([column_key(c.name) for c in columns]).argsort() for kind, columns in kinds.items()}
         drawn = [
-            Rows({name: _shuffled(cells, np.arange(cells.shape[1]), share, rng) for name, cells in rows.inputs.items()})
+            Rows({kind: _shuffled(cells, ranks[kind], share, rng) for kind, cells in rows.inputs.items()})
             for rows, share in zip(parties, rng.multinomial(count, self._shares), strict=True)
         ]
         return Rows.join(drawn)
