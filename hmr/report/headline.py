@@ -139,12 +139,15 @@ def _missed_classes(classes: Sequence[ClassRecall], accuracy: float) -> str:
 
 def _remedy(result: RunResult) -> str:
     """Class weights would find more cases too, but they spoil the probabilities."""
-    if not (rarest := _rarest(result)):
+    own, commonest = result.own_rows, result.commonest
+    if rarest := _rarest(result):
+        label, risk = rarest.label, rarest.predicted
+    elif commonest and len(result.labels) == 2:
+        label, risk = next(each for each in result.labels if each != commonest.label), 1 - commonest.accuracy
+    else:
         return "To find more of them, give --threshold CLASS=P when you predict."
-    own = result.own_rows
     file = "site.hmr" if own else "model.hmr"
-    risk = own.site.mean_probabilities.get(rarest.label, 0) if own else rarest.predicted
-    flag = shlex.quote(f"{rarest.label}={risk:.2g}")
+    flag = shlex.quote(f"{label}={own.site.mean_probabilities.get(label, 0) if own else risk:.2g}")
     return f"To flag every row whose risk is above the average, give --threshold {flag} when you predict with {file}."
 
 
@@ -177,6 +180,17 @@ def _hidden_by_balanced_accuracy(parties: Sequence[PartyResult]) -> str:
     return f"Accuracy hides poor recall of a rare class: balanced accuracy is only about {balanced_right / rows:.0%}."
 
 
+def _hidden_by_the_commonest(result: RunResult, final: Accuracy) -> str:
+    """For where noise has left the totals with no figures by class."""
+    commonest, has_classes = result.commonest, bool(result.quality and result.quality.by_class)
+    if has_classes or not commonest or len(result.labels) != 2 or not _RARE / 2 > 1 - commonest.accuracy > 0:
+        return ""
+    # A model that found most of the rare rows would make under half as many errors.
+    if 1 - final.accuracy < (1 - commonest.accuracy) / 2:
+        return ""
+    return f"Accuracy hides a rare class: always answering {commonest.label!r} is right nearly as often."
+
+
 def rare_class_warning(result: RunResult) -> str:
     """Empty unless accuracy hides a rare class with poor recall. The most exact sign of it is given."""
     final, own = result.final, result.own_rows
@@ -189,5 +203,6 @@ def rare_class_warning(result: RunResult) -> str:
     if final and result.measured_on == "held_back":
         signs.append(_hidden_by_totals(result.quality, final))
         signs.append(_hidden_by_balanced_accuracy(result.parties))
+        signs.append(_hidden_by_the_commonest(result, final))
     sign = next(filter(None, signs), "")
     return f"{sign} {_remedy(result)}" if sign else ""
