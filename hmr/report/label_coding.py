@@ -89,7 +89,7 @@ def is_suspect(result: RunResult) -> bool:
         for one, other in combinations(measured, 2)
         if harmed & {one.name, other.name} and _may_be_the_same(set(one.classes), set(other.classes))
     ]
-    return any(_compete(*pair) or _strays_from_the_test_labels(result) for pair in pairs)
+    return any(_compete(*pair) for pair in pairs) or (bool(pairs) and _strays_from_the_test_labels(result))
 
 
 def _holders(result: RunResult) -> dict[tuple[str, ...], list[str]]:

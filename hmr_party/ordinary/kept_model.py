@@ -57,6 +57,7 @@ class AtHome:
         """`refit` makes again whatever was fitted to the stand-in's scores."""
         self._context, self._refit = context, refit
         self._kept: dict[str, KeptModel] = {}  # by their stand-ins' digests
+        self._real: dict[str, Published] = {}  # by the digests of the published manifests
 
     def _behind(self, model: Published, learner: Callable[[], Learner]) -> KeptModel | None:
         if self._context.settings.publish == "model":
@@ -70,8 +71,11 @@ class AtHome:
 
     def real(self, model: Published, learner: Callable[[], Learner]) -> Published:
         """`learner` gives the one behind that version. It is asked only if needed, as it may have to be trained."""
-        kept = self._behind(model, learner)
-        return self._refit(kept.in_place_of(model)) if kept else model
+        if (kept := self._behind(model, learner)) is None:
+            return model
+        if (version := model.manifest.digest) not in self._real:
+            self._real[version] = self._refit(kept.in_place_of(model))
+        return self._real[version]
 
     def for_a_file(self, model: Published, learner: Callable[[], Learner]) -> Published:
         kept = self._behind(model, learner)

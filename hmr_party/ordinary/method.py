@@ -62,7 +62,6 @@ class Ordinary(Method):
         self._collector = Collector(context)
         self._mend_tries = 0
         self._home = AtHome(context, self.fitted_to_its_base)
-        self._answering: tuple[Published, ...] | tuple[None] = (None,)  # a version, and what answers for it
 
     # What each method does in its own way.
 
@@ -216,7 +215,8 @@ class Ordinary(Method):
         report, context = self._measure(task, models), self.context
         bundle = Bundle(context.schema, models, context.parts).compared_with(task.versions)
         with warnings.catch_warnings(action="ignore"):
-            site = site_model.adapt(context, self.sample, self.out_of_fold_scorer(), models)
+            out_of_fold = self.out_of_fold_scorer()
+            site = site_model.adapt(context, self.sample, out_of_fold, models)
         context.deliver(MODEL_FILE, bundle)
         site = [self._home.for_a_file(model, self.learner) if model.manifest.adaptation else model for model in site]
         context.deliver(SITE_FILE, replace(bundle, models=site, parts=context.drafts))
@@ -226,7 +226,7 @@ class Ordinary(Method):
             first = self._home.real(first, lambda: self.sample.learner)
         tally = final_tally(context, self._latest()).but(
             came_trained=self.sample.came_trained,
-            misses_own_cases=misses_own_cases(context, self.sample, self.out_of_fold_scorer(), models),
+            misses_own_cases=misses_own_cases(context, self.sample, out_of_fold, models),
         )
         tally = tally.but(**self._held_back.conclude(task, first, models, site, tally.came_trained))
         tally = with_any_share_given(tally, context.store.tally)
@@ -279,10 +279,8 @@ class Ordinary(Method):
         rows = context.setup.kind.from_cells(cells)
         charge(len(rows))
         context.disclose(["answers"], client)
-        if self._answering[0] is not own:
-            self._answering = own, self._home.real(own, self.learner)
         published = (context.peers.models if own.manifest.mixing else {}) | {context.name: own}
-        scorer, real, shares = context.scorer(rows), self._answering[1], np.zeros(0)
+        scorer, real, shares = context.scorer(rows), self._home.real(own, self.learner), np.zeros(0)
         if own.manifest.mixing and any(model.manifest.agreement is not None for model in published.values()):
             shares = scorer.log_shares(list(published.values()), real)
         models = published | {context.name: real}

@@ -101,6 +101,11 @@ class Context:
         """For each training row, whether the policy lets it leave."""
         return self.permissions.may_leave
 
+    @property
+    def weight(self) -> int:
+        """The rows that the party counts for in the open task."""
+        return self.peers.models[self.name].manifest.rows or len(self.local.training)
+
     def rng(self, *keys: object) -> np.random.Generator:
         return derive_rng(self.run.seed, self.name, *keys)
 

@@ -63,7 +63,7 @@ class CheckRows:
         rows, least = sample.indices[check], context.policy.min_summary_rows
         self._enough = len(np.unique(context.local.keys[rows])) >= least and context.may_leave[rows].all()
         self.for_a_joint_model = check & spare & (self._enough and not spare.all())
-        self._weight = (context.peers.models[context.name].manifest.rows or len(context.local.training)) / len(self._y)
+        self._weight = context.weight / len(self._y)
         # A base that knows the check rows by heart would talk its own weight up, so its rows do not count towards that.
         self._judges_base = len(sample.out_of_fold.places) > 0 or context.setup.reserved == 1
         copies: Rows | None = None

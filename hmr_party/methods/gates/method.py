@@ -188,11 +188,10 @@ class Gates(Ordinary):
             for rows in both if trees else ():
                 assert trees
                 rows.add(gate.trees, trees.out_of_fold, "embedding")
-        if gate and self._has_few_rows and not self._all_rows.scorer.optimism:
-            trainer = self._trainer(self.context.peers.in_order())
-            optimism = trainer and trainer.optimism()
-            for rows in both if optimism else ():
-                assert optimism
+        is_due = gate and self._has_few_rows and not self._all_rows.scorer.optimism
+        if is_due and (trainer := self._trainer(self.context.peers.in_order())):
+            optimism = trainer.optimism()
+            for rows in both:
                 rows.scorer.optimism[self.context.name] = Evidence(*(kind[rows.rows] for kind in optimism))
 
     def check_rows(self, models: Models) -> CheckRows:

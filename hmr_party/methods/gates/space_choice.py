@@ -77,5 +77,4 @@ def _columns(context: Context, tuning: Tuning, sketches: Sketches, most: int) ->
     rows = [manifest.rows for manifest, _ in sketches]
     view = CommonView(context.schema, [sketch for _, sketch in sketches], rows, barred_columns(context), most)
     peers = [(sketch, manifest.rows) for manifest, sketch in sketches if manifest.party != context.name]
-    weight = context.peers.models[context.name].manifest.rows or len(context.local.training)
-    return Columns(context, tuning, view, peers, weight) if 0 < view.width <= most else None
+    return Columns(context, tuning, view, peers) if 0 < view.width <= most else None

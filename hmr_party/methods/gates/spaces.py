@@ -108,12 +108,10 @@ class Columns(Space):
 
     has_columns = True
 
-    def __init__(
-        self, context: Context, tuning: Tuning, view: CommonView, peers: Sequence[tuple[Sketch, int]], weight: int
-    ) -> None:
-        """Each of the `peers` comes with its weight, and `weight` is the party's own."""
+    def __init__(self, context: Context, tuning: Tuning, view: CommonView, peers: Sequence[tuple[Sketch, int]]) -> None:
+        """Each of the `peers` comes with its weight."""
         super().__init__(context, tuning)
-        weights = np.array([weight, *(rows for _, rows in peers)])
+        weights = np.array([context.weight, *(rows for _, rows in peers)])
         self._shares = weights / weights.sum()
         self._read(view.to_base(), view.width)
         self._view, self.column_of, self._peers = view, view.column_of, peers
