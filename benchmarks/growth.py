@@ -40,9 +40,11 @@ def parties(count: int) -> Result:
     centres = rng.normal(0, 0.6, (10, _COLUMNS))
     own = [_around(centres, rng.choice(rng.choice(10, 3, replace=False), _ROWS_A_PARTY), rng) for _ in range(count)]
     fresh, usage = _around(centres, rng.integers(10, size=2000), rng), harness.Usage()
+    started = time.monotonic()
     model = hmr.run(own, threads=1).model
     used = usage.finish()
-    found = {"processor seconds": used["cpu_seconds"], "megabytes": used["peak_mb"]["machine"]}
+    found = {"seconds": time.monotonic() - started, "processor seconds": used["cpu_seconds"]}
+    found |= {"megabytes": used["peak_mb"]["machine"]}
     return found | {"accuracy": 100 * model.score(fresh, fresh["label"])}
 
 

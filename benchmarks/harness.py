@@ -41,12 +41,14 @@ class Usage:
         self._thread.start()
 
     def _watch(self) -> None:
-        while not self._stop.wait(0.5):
+        pause = 0.5
+        while not self._stop.wait(pause):
             sizes: dict[str, list[int]] = defaultdict(list)  # by the processes' names
             for process in psutil.Process().children(recursive=True):
                 with contextlib.suppress(psutil.Error), process.oneshot():
                     sizes[process.name()].append(process.memory_info().rss)
                     self._seconds[process.pid] = sum(process.cpu_times()[:2])
+            pause = max(0.5, sum(map(len, sizes.values())) / 50)  # or watching many would slow them
             for role, size in [
                 ("scheduler", max(sizes["hmr_server"], default=0)),
                 ("party", max(sizes["hmr_party"], default=0) + max(sizes["sandbox"], default=0)),

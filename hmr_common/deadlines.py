@@ -3,10 +3,9 @@
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
 
 from hmr_common.errors import HmrError
 
@@ -34,19 +33,20 @@ def check() -> None:
 
 
 class Watchdog:
-    """Sets `terminate` on whatever is overdue. It has one thread for all, since starting one outlasts a short call."""
+    """Stops whatever is overdue. It has one thread for all, since starting one outlasts a short call."""
 
     def __init__(self) -> None:
-        self._watched: dict[int, tuple[float, Any]] = {}
+        self._watched: dict[object, tuple[float, Callable[[], None]]] = {}
         self._thread: threading.Thread | None = None
         self._changed = threading.Condition()
         self._wakes_at = math.inf
 
     @contextmanager
-    def watching(self, options: Any, seconds: float) -> Iterator[None]:
-        end = time.monotonic() + seconds
+    def watching(self, stop: Callable[[], None], seconds: float) -> Iterator[None]:
+        """`stop` is called if the block lasts longer."""
+        key, end = object(), time.monotonic() + seconds
         with self._changed:
-            self._watched[id(options)] = end, options
+            self._watched[key] = end, stop
             if self._thread is None or not self._thread.is_alive():  # a fork leaves it behind
                 self._thread = threading.Thread(target=self._watch, daemon=True)
                 self._thread.start()
@@ -56,13 +56,17 @@ class Watchdog:
             yield
         finally:
             with self._changed:
-                del self._watched[id(options)]
+                del self._watched[key]
 
     def _watch(self) -> None:
         with self._changed:
             while True:
                 now = time.monotonic()
-                for end, options in self._watched.values():
-                    options.terminate = end <= now
+                for end, stop in self._watched.values():
+                    if end <= now:
+                        stop()
                 self._wakes_at = min((end for end, _ in self._watched.values() if end > now), default=math.inf)
                 self._changed.wait(None if self._wakes_at == math.inf else self._wakes_at - now)
+
+
+WATCHDOG = Watchdog()

@@ -1,6 +1,7 @@
 """A party's gRPC shell: who may call what, protobuf in and out, and the loop that drives the party."""
 
 import contextlib
+import gc
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -182,6 +183,7 @@ def take_part(party: Participant, patience: float | None) -> None:
             report = party.step(wait=True)
             failing_since = None
             if report:
+                gc.collect()  # gRPC's finished calls are cycles, which hold on to what they carried
                 allocator.give_back()
             if report and report.outcome == "review":
                 time.sleep(_RETRY_SECONDS)

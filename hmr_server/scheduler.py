@@ -33,7 +33,8 @@ from hmr_server.orders import Order, Orders
 from hmr_server.receipts import Erasures
 from hmr_server.status import status_of
 
-LONG_POLL_SECONDS = 3.0
+# A waiting party is answered without news after so long. Each board lists all the members, so many wait longer.
+_POLL_SECONDS, _POLL_SECONDS_A_PARTY, _LONGEST_POLL_SECONDS = 3.0, 0.2, 12.0
 
 
 class Scheduler:
@@ -67,6 +68,7 @@ class Scheduler:
         """Memory never runs ahead of the disk: if the commit fails, the change is undone."""
         with self._changed:
             before, task = self.state.model_dump_json(), self._open_task()
+            awaited = set(self.state.run.task.awaited)
             try:
                 with self.ledger.database.transaction():
                     yield self.state.run
@@ -79,7 +81,8 @@ class Scheduler:
                 raise
             if self._open_task() != task:
                 self._task_started = self._clock()
-            self._changed.notify_all()
+            if self._open_task() != task or not set(self.state.run.task.awaited) <= awaited or self.state.run.is_done:
+                self._changed.notify_all()
 
     def _open_task(self) -> tuple[str, int]:
         return self.state.run.id, self.state.run.task.number
@@ -124,6 +127,8 @@ class Scheduler:
         self._check_may_take_part(party, request.protocol)
         with self._changed:
             self._copies.admit(party, request)
+            if request.is_heartbeat:
+                return self._answer_to_a_heartbeat(party)
             self._check_progress(party, request)
             if request.start_over and request.run == self.state.run.id and self.state.run.has_begun:
                 with self._changing() as run:
@@ -136,7 +141,8 @@ class Scheduler:
             self._hear(party)
             self._take(party, request, tls_name)
             if request.wait:
-                self._changed.wait_for(lambda: self._has_news(party), LONG_POLL_SECONDS)
+                seconds = max(_POLL_SECONDS, _POLL_SECONDS_A_PARTY * len(self.state.run.parties))
+                self._changed.wait_for(lambda: self._has_news(party), min(seconds, _LONGEST_POLL_SECONDS))
             if request.run != self.state.run.id:  # it started over meanwhile
                 return self._board(party)
             return self._with_news(self._board(party), party)
@@ -234,6 +240,13 @@ class Scheduler:
     def _has_news(self, party: str) -> bool:
         run = self.state.run
         return party in run.task.awaited or (run.is_done and party not in self.state.told_finished)
+
+    def _answer_to_a_heartbeat(self, party: str) -> Board:
+        """It has no roster, which every party would otherwise read every second."""
+        run = self.state.run
+        return Board(
+            run=run.id, settings=run.settings, members=(), protocol=PROTOCOL, rivals=self._copies.rivals(party)
+        )
 
     def _board(self, party: str) -> Board:
         """All that a party gets whose request was not taken."""

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from hmr_common import limits
-from hmr_common.deadlines import Watchdog
+from hmr_common.deadlines import WATCHDOG
 from hmr_common.errors import Refused
 from hmr_common.rows import PIXELS, Array, Rows
 
@@ -27,7 +27,6 @@ _OUT_OF_MEMORY = (
 )
 _BATCH_PIXELS, _DEVICE_BATCH_PIXELS = 150_000, 2_000_000  # a CPU is quickest while a layer's output fits its cache
 _BATCH_IMAGES = 64  # however small they are, since a user's model may enlarge them
-_WATCHDOG = Watchdog()
 
 
 class Parts(Protocol):
@@ -121,7 +120,7 @@ def run_in_time(session: Any, names: list[str], inputs: Mapping[str, Array], wha
 
     options = onnxruntime.RunOptions()
     try:
-        with _WATCHDOG.watching(options, limits.SCORING_SECONDS):
+        with WATCHDOG.watching(lambda: setattr(options, "terminate", True), limits.SCORING_SECONDS):
             return session.run(names, inputs, options)
     except Exception:
         if options.terminate:

@@ -13,12 +13,15 @@ import numpy as np
 import safetensors.numpy
 
 from hmr_common import allocator, forking, limits
+from hmr_common.deadlines import WATCHDOG
 from hmr_common.errors import Refused
 from hmr_common.graphs.runtime import EMBEDDING, SCORES, LocalRuntime, Outputs, Parts, batch_size
 from hmr_common.rows import TEXTS, Rows
 
 PROBE_ROWS = 8
 PROBE_SECONDS = 15.0
+_SESSION_BYTES = limits.MB // 4  # what onnxruntime takes for a base, however small that is
+_LEAST_OPEN_BYTES = 24 * limits.MB
 
 
 def _send(pipe: IO[bytes], header: dict[str, Any], *bodies: bytes) -> None:
@@ -43,7 +46,8 @@ class Sandbox:
     ) -> None:
         """`neighbours` counts the parties that are known to share this machine's memory, this one included."""
         # A network on a GPU takes none of the machine's memory, and just its own size there.
-        self._most_open = limits.OPEN_MODEL_BYTES // neighbours if device == "cpu" else limits.DEVICE_SCORING_BYTES // 4
+        share = max(limits.OPEN_MODEL_BYTES // neighbours, _LEAST_OPEN_BYTES)
+        self._most_open = share if device == "cpu" else limits.DEVICE_SCORING_BYTES // 4
         self._device = device
         self._arguments = [str(threads), str(memory), device]
         # OpenBLAS reserves address space for each core.
@@ -78,23 +82,20 @@ class Sandbox:
                 self._kept = None
             content = b"" if base in self._open else parts[base]
             if content:
-                self._make_room(len(content))
-            timer = threading.Timer(seconds, self._child.kill)
-            timer.start()
+                self._make_room(len(content) + _SESSION_BYTES)
             try:
                 request = {"base": base, "texts": texts, "keep": list(self._open)}
-                _send(self._child.stdin, request, safetensors.numpy.save(arrays), content)
-                reply, bodies = _receive(self._child.stdout)
+                with WATCHDOG.watching(self._child.kill, seconds):
+                    _send(self._child.stdin, request, safetensors.numpy.save(arrays), content)
+                    reply, bodies = _receive(self._child.stdout)
                 outputs = safetensors.numpy.load(bodies[0]) if bodies else {}
             except (OSError, ValueError, safetensors.SafetensorError):
                 self.close()
                 raise Refused(f"the model ran for over {seconds:g} s on one batch, or crashed") from None
-            finally:
-                timer.cancel()
             if "refused" in reply:
                 self.close()  # other models may have used up its memory, so the next try gets a fresh child
                 raise Refused(reply["refused"])
-            self._open.setdefault(base, len(content))
+            self._open.setdefault(base, len(content) + _SESSION_BYTES)
         return Outputs.checked(outputs, len(rows))
 
     def _make_room(self, size: int) -> None:
@@ -164,7 +165,7 @@ def _serve(threads: int, memory: int, device: str) -> None:
             _send(sys.stdout.buffer, {}, safetensors.numpy.save({SCORES: outputs.scores, EMBEDDING: outputs.embedding}))
         except Refused as refusal:
             _send(sys.stdout.buffer, {"refused": str(refusal)})
-        if content:  # loading a model takes several times the memory that it keeps
+        if len(content) > _SESSION_BYTES:  # loading a model takes several times the memory that it keeps
             allocator.give_back()
         if hasattr(signal, "alarm"):
             signal.alarm(0)

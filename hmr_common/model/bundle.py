@@ -52,9 +52,10 @@ class Index(Stored):
 
 
 def _compression_for(content: bytes) -> int:
-    """A network's weights shrink by under a tenth, and a large one would take many seconds to try."""
-    sample = memoryview(content)[len(content) // 2 :][:_SAMPLE_BYTES] if len(content) > limits.MB else b""
-    return zipfile.ZIP_STORED if len(zlib.compress(sample, 1)) > 0.85 * _SAMPLE_BYTES else zipfile.ZIP_DEFLATED
+    """A network's weights shrink by under a tenth, and are the slowest to try. So a sixteenth is tried first."""
+    sample = memoryview(content)[len(content) // 2 :][: min(len(content) // 16, _SAMPLE_BYTES)]
+    is_dense = len(sample) > 1000 and len(zlib.compress(sample, 1)) > 0.85 * len(sample)
+    return zipfile.ZIP_STORED if is_dense else zipfile.ZIP_DEFLATED
 
 
 def shortfall(lacking: Sequence[str], stale: Sequence[str]) -> str:

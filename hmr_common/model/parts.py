@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
@@ -95,16 +96,16 @@ class Published:
         """By its manifest's digest."""
         return Published.load(Manifest.from_bytes(parts[manifest], "a manifest"), parts)
 
-    @property
+    @cached_property
     def bases(self) -> list[str]:
         """Its own base, and those that its gate or joint model reads."""
         read = [base for reader in (self.gate, self.joint) if reader for base in reader.bases]
         return list(dict.fromkeys([self.manifest.base, *read]))
 
-    @property
-    def scoring_parts(self) -> set[str]:
+    @cached_property
+    def scoring_parts(self) -> frozenset[str]:
         """What a model file holds of it."""
-        return {self.manifest.columns, self.manifest.gate, self.manifest.joint, *self.bases} - {""}
+        return frozenset({self.manifest.columns, self.manifest.gate, self.manifest.joint, *self.bases} - {""})
 
     @property
     def parts(self) -> set[str]:

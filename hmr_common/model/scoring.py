@@ -27,7 +27,7 @@ class BadBase(Refused):
 def _key(model: Published, mixing: Sequence[float] | None) -> tuple[object, ...]:
     manifest = model.manifest
     return (
-        frozenset(model.scoring_parts),
+        model.scoring_parts,
         manifest.base,
         manifest.rows,
         manifest.class_weights,
@@ -108,7 +108,9 @@ class Scorer(Formula):
 
     def keep_only(self, models: Sequence[Published]) -> None:
         """Drop whatever other models left in the cache."""
-        keys, parts = {_key(m, mixing_of(models)) for m in models}, {"", *(p for m in models for p in m.scoring_parts)}
+        mixing = mixing_of(models)
+        keys = {_key(model, mixing) for model in models}
+        parts = {"", *(part for model in models for part in model.scoring_parts)}
         parts |= {source.base for source in self._features[0]} if self._features else set()
         self._scores = {key: scores for key, scores in self._scores.items() if key in keys}
         self._evidence = {key: evidence for key, evidence in self._evidence.items() if parts.issuperset(key)}

@@ -113,6 +113,13 @@ class SyncRequest(Record):
     last_model: Count = 0
     joint_rounds: Count = 0
 
+    @property
+    def is_heartbeat(self) -> bool:
+        """Whether it only shows that the process is alive."""
+        return bool(self.instance) and self == SyncRequest(
+            instance=self.instance, rivals=self.rivals, protocol=self.protocol
+        )
+
 
 class Member(Record):
     name: Short

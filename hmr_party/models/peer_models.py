@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from hmr_common import limits, logs
@@ -37,6 +37,12 @@ class _Fetching:
 
     def __getitem__(self, part: str) -> bytes:
         return self.peers.fetch(self.owner, part)
+
+
+def _has_the_same_parts(new: Manifest, old: Manifest) -> bool:
+    """If so, all that was checked for the old version holds for the new one."""
+    fields = ("base", "columns", "gate", "joint", "classes", "embedding_width")
+    return all(getattr(new, field) == getattr(old, field) for field in fields)
 
 
 class PeerModels:
@@ -114,12 +120,16 @@ class PeerModels:
             raise Refused("the manifest is not that of this party and version")
         if manifest.adaptation:
             raise Refused("the manifest is that of a site.hmr, which is never published")
+        held = self.models.get(version.party)
+        if held and manifest.columns and _has_the_same_parts(manifest, held.manifest):
+            return replace(held, manifest=manifest)
         parts = _Fetching(self, version.party)
         model = Published.load(manifest, parts)
         if self.rests_on_refused(model):
             raise _RestsOnRefused("the model rests on a part that was refused")
-        for base in set(model.bases) - {base for held in self.models.values() for base in held.bases}:
-            self.fetch(version.party, base)
+        for base in model.bases:
+            if not any(base in each.bases for each in self.models.values()):
+                self.fetch(version.party, base)
         model.column_facts(self._schema, parts)
         self._probe.scores(model)
         if model.joint:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hmr_common.errors import InputError, Refused
+from hmr_common.errors import InputError, Refused, Unreachable
 from hmr_common.protocol.messages import Confirmation, Report, Version
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.protocol.tasks import Phase, TaskKind
@@ -184,3 +184,12 @@ def test_a_pause_of_the_scheduler_counts_against_no_party(monkeypatch):
         service.supervise(scheduler)
     assert scheduler.status().absent == (slow,)
     assert now[0] == pytest.approx(5600, abs=2)
+
+
+def test_a_heartbeat_hears_of_a_rival_and_gets_no_roster():
+    scheduler = scheduler_for(RunSettings(), clock=lambda: 0)
+    assert sync(scheduler, "a", instance="first").members
+    with pytest.raises(Unreachable):
+        sync(scheduler, "a", instance="second")
+    board = sync(scheduler, "a", instance="first", run="", address="")
+    assert (board.rivals, board.members) == (("second",), ())

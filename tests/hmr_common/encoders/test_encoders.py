@@ -400,8 +400,8 @@ def test_held_files_are_not_trusted(text, monkeypatch):
 
 
 def test_a_held_encoder_has_a_deadline(text, monkeypatch):
-    def at_once(watchdog, options, seconds):
-        options.terminate = True
+    def at_once(watchdog, stop, seconds):
+        stop()
         return nullcontext()
 
     monkeypatch.setattr(Watchdog, "watching", at_once)

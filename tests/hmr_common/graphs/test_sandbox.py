@@ -82,7 +82,7 @@ def test_a_base_that_runs_or_allocates_without_bound_is_refused_and_the_next_one
         sandbox.close()
 
 
-def test_parties_on_one_machine_keep_loaded_only_their_share_of_the_models():
+def test_parties_on_one_machine_keep_loaded_only_their_share_of_the_models(monkeypatch):
     class Counted(dict):
         def __getitem__(self, name):
             loaded.append(name)
@@ -93,7 +93,8 @@ def test_parties_on_one_machine_keep_loaded_only_their_share_of_the_models():
         return base(lambda graph: graph.op("Softmax", graph.op("MatMul", "numbers", wide))).SerializeToString()
 
     loaded, parts = [], Counted(small=of_width(2), large=of_width(1000), larger=of_width(1100))
-    sandbox = Sandbox(neighbours=limits.OPEN_MODEL_BYTES // 12_000)  # room for one of the large ones
+    monkeypatch.setattr("hmr_common.graphs.sandbox._LEAST_OPEN_BYTES", 0)
+    sandbox = Sandbox(neighbours=limits.OPEN_MODEL_BYTES // (limits.MB // 2 + 12_000))  # room for one large one
     try:
         widths = [sandbox.run(name, parts, ROWS).scores.shape[1] for name in [*parts, *parts, "larger"]]
     finally:
