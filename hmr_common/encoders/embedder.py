@@ -15,7 +15,7 @@ from hmr_common.devices import choose_device
 from hmr_common.encoders import converted, origins
 from hmr_common.encoders.origins import Origin, Takes
 from hmr_common.encoders.recipes import GRAPH, RECIPE, TOKENIZER, ImageRecipe, TextRecipe, parse_recipe
-from hmr_common.encoders.runners import OnnxRunner, Runner, TorchRunner
+from hmr_common.encoders.runners import Runner
 from hmr_common.encoders.tokens import Tokenizer, batches
 from hmr_common.encoders.vectors import VectorCache, key_of
 from hmr_common.errors import HmrError, InputError, Refused
@@ -202,12 +202,8 @@ class Embedder:
     @cached_property
     def _runner(self) -> Runner:
         with self._loading():
-            if self._held:
-                return OnnxRunner(self._read(GRAPH), self._threads)
-            device = choose_device(self._device)
-            if device != "cpu" and origins.has_safetensors(self._source.folder):
-                return TorchRunner(self._source, self.spec.takes, self.spec.side, device)
-            return OnnxRunner(self._folder / GRAPH, self._threads)
+            graph = self._read(GRAPH) if self._held else self._folder / GRAPH
+            return Runner(graph, self._threads, choose_device(self._device))
 
     @contextmanager
     def _loading(self) -> Iterator[None]:

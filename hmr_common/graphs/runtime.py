@@ -5,6 +5,7 @@ import functools
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
@@ -114,6 +115,23 @@ def open_session(content: bytes, threads: int = 1, bounded: bool = False) -> Any
     return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"], disabled_optimizers=skipped)
 
 
+def open_on_device(graph: bytes | Path, device: str, bounded: bool) -> Any:
+    """Give a session that runs on a GPU, or None where onnxruntime must run the graph on the CPU."""
+    if device == "cpu":
+        return None
+    import onnx
+
+    from hmr_common.graphs import on_torch
+
+    if bounded:
+        on_torch.limit_memory(device, limits.DEVICE_SCORING_BYTES)
+    model = onnx.load_from_string(graph) if isinstance(graph, bytes) else onnx.load(graph)
+    try:
+        return on_torch.TorchSession(model, device)
+    except on_torch.Unsupported:
+        return None
+
+
 def run_in_time(session: Any, names: list[str], inputs: Mapping[str, Array], what: str) -> Any:
     """onnxruntime looks at the flag between one operator and the next."""
     import onnxruntime
@@ -164,15 +182,9 @@ class LocalRuntime:
     def _open(self, content: bytes) -> Any:
         from hmr_common.graphs.inspection import inspect_base
 
-        model = inspect_base(content)
-        if self._device != "cpu":
-            from hmr_common.graphs import on_torch
-
-            if self._bounded:
-                on_torch.limit_memory(self._device, limits.DEVICE_SCORING_BYTES)
-            with contextlib.suppress(on_torch.Unsupported):
-                return on_torch.TorchSession(model, self._device)
-        return open_session(content, self._threads, self._bounded)
+        inspect_base(content)
+        on_device = open_on_device(content, self._device, self._bounded)
+        return on_device or open_session(content, self._threads, self._bounded)
 
     def run(self, base: str, parts: Parts, rows: Rows) -> Outputs:
         try:

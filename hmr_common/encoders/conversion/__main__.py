@@ -9,7 +9,7 @@ from hmr_common.children import Ask, Tell, run_child
 from hmr_common.encoders.conversion.probes import prepared, probes
 from hmr_common.encoders.origins import Takes, has_safetensors
 from hmr_common.encoders.recipes import GRAPH, RECIPE
-from hmr_common.encoders.runners import OnnxRunner, inspect_encoder
+from hmr_common.encoders.runners import Runner, inspect_encoder
 from hmr_common.errors import HmrError, InputError
 from hmr_common.storage import files
 
@@ -28,7 +28,7 @@ def convert(published: Path, target: Path, takes: Takes, side: int) -> None:
         recipe, expected = from_onnx.convert(published, target, takes, side)
     gc.collect()
     inspect_encoder((target / GRAPH).read_bytes())
-    runner = OnnxRunner(target / GRAPH, threads=1)
+    runner = Runner(target / GRAPH, threads=1)
     *together, alone = probes(takes)
     found = np.concatenate([runner.run(prepared(batch, recipe, target)) for batch in (together, [alone])])
     distance = np.linalg.norm(found - expected, axis=1).max()

@@ -57,7 +57,9 @@ def _shares(terms: Terms) -> str:
         if least == 2
         else f"read only in a total of {least} or more parties"
     )
-    return f"sums, {who}; they show each class's average record, and can show a single one"
+    return (
+        f"sums, {who}; they show each class's average record and how columns vary together, and can show a single one"
+    )
 
 
 DISCLOSURES = (
@@ -161,7 +163,9 @@ DISCLOSURES = (
     Disclosure(
         "embedding",
         "features",
-        "a table's scaled columns and categories by name, or else the mean, principal axes and spread of its rows",
+        "a table's scaled columns and categories by name, or else the mean, principal axes and spread of its rows as "
+        "its network sees them, in which an unusual image can show; 128 axes, or with `joint` up to 750 from earlier "
+        "layers too",
         PARTIES,
         fields={"Manifest": "embedding_width embedding_names embedding_spread"},
         concern=Concern.MODEL,
@@ -222,8 +226,9 @@ DISCLOSURES = (
         "shares",
         "masked sums",
         "some hundred sums over its rows, mostly gradients, which can be read only in the total of all the parties; "
-        "totals show each class's average row and how common it is, and can show a single row that the model gets "
-        "badly wrong; with two parties, each can work out the other's sums; in a private run every sum is noised first",
+        "totals show each class's average row, how common it is and how the features vary together, and can show a "
+        "single row that the model gets badly wrong; "
+        "with two parties, each can work out the other's sums; in a private run every sum is noised first",
         PARTIES,
         "`joint`, in both the run and the policy",
         lambda terms: terms.run.joint,

@@ -67,13 +67,13 @@ def vision(tmp_path):
 @pytest.fixture
 def computed(monkeypatch):
     """The size of each batch that is run."""
-    sizes, run = [], runners.OnnxRunner.run
+    sizes, run = [], runners.Runner.run
 
     def counting(self, inputs):
         sizes.append(len(vectors := run(self, inputs)))
         return vectors
 
-    monkeypatch.setattr(runners.OnnxRunner, "run", counting)
+    monkeypatch.setattr(runners.Runner, "run", counting)
     return sizes
 
 
@@ -346,12 +346,14 @@ def test_images_of_any_mode_and_shape(vision):
     np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-5)
 
 
-def test_the_runner_for_gpus_gives_the_same_vectors(text, vision, monkeypatch):
-    expected = text.texts(TEXTS)[0], vision.images(photos(), 4)
+def test_the_path_for_gpus_gives_the_same_vectors(text, vision, monkeypatch):
+    larger = embedder("pictures", "images", side=48)  # so that its positions are resized
+    expected = text.texts(TEXTS)[0], vision.images(photos(), 4), larger.images(photos(), 4)
     monkeypatch.setattr("hmr_common.encoders.embedder.choose_device", lambda device: "cpu:0")
-    monkeypatch.setattr(runners.OnnxRunner, "run", None)
-    np.testing.assert_allclose(Embedder(text.spec, "words").texts(TEXTS)[0], expected[0], atol=1e-5)
+    monkeypatch.setattr("onnxruntime.InferenceSession", None)
+    np.testing.assert_allclose(Embedder(text.spec, held=text.files()).texts(TEXTS)[0], expected[0], atol=1e-5)
     np.testing.assert_allclose(Embedder(vision.spec, "pictures").images(photos(), 4), expected[1], atol=1e-5)
+    np.testing.assert_allclose(Embedder(larger.spec, "pictures").images(photos(), 4), expected[2], atol=1e-5)
 
 
 def test_a_device_that_is_not_there_is_named(text):

@@ -15,6 +15,9 @@ from hmr_common.graphs.runtime import EMBEDDING, SCORES, LocalRuntime
 from hmr_common.graphs.sandbox import Sandbox
 from hmr_common.kinds.image import Planes
 from hmr_common.rows import PIXELS, Rows
+from hmr_common.schema import ImageShape
+from hmr_common.settings import Expects
+from hmr_party.importers.image_input import ImageInput
 from hmr_party.learners import architectures
 from hmr_party.learners.classifier import Classifier, Exported, export
 
@@ -74,6 +77,14 @@ def test_a_network_gives_the_scores_and_features_that_onnxruntime_gives(name):
     assert np.ptp(expected.scores, axis=0).max() > 1e-4
 
 
+def test_images_are_resized_for_a_users_model_as_onnxruntime_resizes_them():
+    view = ImageInput(ImageShape(height=16, width=16, channels=3), Expects(size=(9, 11), channels=1, range=(0, 1)))
+    graph, on_device = Graph({PIXELS: (16, 16, 3)}), LocalRuntime(device=DEVICE)
+    model = graph.finish({SCORES: graph.op("Flatten", view.emit(graph))})
+    np.testing.assert_allclose(scored(model, on_device).scores, scored(model, LocalRuntime()).scores, atol=1e-6)
+    assert isinstance(on_device._sessions["base"], on_torch.TorchSession)
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -81,7 +92,7 @@ def test_a_network_gives_the_scores_and_features_that_onnxruntime_gives(name):
         lambda graph, x: graph.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1),
         lambda graph, x: graph.op("MaxPool", x, kernel_shape=[2, 2], pads=[0, 0, 1, 1]),
         lambda graph, x: graph.op("AveragePool", x, kernel_shape=[3, 3], auto_pad="SAME_UPPER"),
-        lambda graph, x: graph.floats(graph.op("Cast", x, to=TensorProto.DOUBLE)),
+        lambda graph, x: graph.floats(graph.op("Cast", x, to=TensorProto.INT32)),
     ],
 )
 def test_any_other_graph_stays_with_onnxruntime(make):
@@ -99,11 +110,11 @@ def test_a_place_out_of_range_is_refused_and_the_device_still_works():
 
 def test_a_graph_that_runs_too_long_is_stopped(monkeypatch):
     @contextmanager
-    def out_of_time(options, seconds):
-        options.terminate = True
+    def out_of_time(stop, seconds):
+        stop()
         yield
 
-    monkeypatch.setattr(runtime._WATCHDOG, "watching", out_of_time)
+    monkeypatch.setattr(runtime.WATCHDOG, "watching", out_of_time)
     with pytest.raises(Refused, match="ran for over"):
         scored(base_with(lambda graph, x: x), LocalRuntime(bounded=True, device=DEVICE))
 
