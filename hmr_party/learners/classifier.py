@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 import warnings
 from typing import Any
 
@@ -11,6 +12,8 @@ from torch import nn
 
 from hmr_common.graphs.building import OPSET
 from hmr_party.learners.base import CannotExport
+
+_EARLIER_FEATURES = 2048
 
 
 def has_script(module: nn.Module) -> bool:
@@ -112,10 +115,11 @@ class Exported(nn.Module):
 
 
 def _coarse(maps: torch.Tensor) -> torch.Tensor:
-    """Each map's means over a grid of at most 3 x 3 windows, in one row."""
-    sides = [int(side) for side in maps.shape[2:]]
-    strides = [max(side // 3, 1) for side in sides]
-    windows = [max(side - 2 * stride, 1) for side, stride in zip(sides, strides, strict=True)]
+    """Each map's means over a grid of 3 x 3 to 6 x 6 windows, in one row. The more maps, the coarser the grid."""
+    count, *sides = (int(size) for size in maps.shape[1:])
+    grid = min(max(math.isqrt(_EARLIER_FEATURES // count), 3), 6)
+    strides = [max(side // grid, 1) for side in sides]
+    windows = [max(side - (grid - 1) * stride, 1) for side, stride in zip(sides, strides, strict=True)]
     return nn.functional.avg_pool2d(maps, windows, strides).flatten(1)
 
 

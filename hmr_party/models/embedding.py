@@ -14,9 +14,10 @@ from hmr_common.rows import Array, Rows
 from hmr_party.learners.base import Learner
 
 WIDTH = 128  # the axes that a gate reads
-_JOINT_WIDTH, _MOST_JOINT_AXES = 2048, 768  # of all the parties together, and of one
+_JOINT_WIDTH, _MOST_JOINT_AXES = 3072, 1024  # of all the parties together, and of one
 _BLIND_WIDTH = 32
 _SAMPLE = 3000
+_ROWS_AN_AXIS = 4  # at least. As many axes as rows would span the rows themselves
 _MOST_EXACT_CELLS = 5_000_000  # with more, single precision saves seconds
 
 
@@ -50,7 +51,8 @@ def emit_embedding(
     """A table's own features, by name. For images, their principal components."""
     shareable = learner.setup.shareable_among(own)
     enough = len(shareable) >= learner.setup.settings.policy.min_summary_rows
-    sample = shareable[rng.permutation(len(shareable))[:_SAMPLE]] if enough else learner.setup.kind.probe(1)
+    wanted = max(_SAMPLE, _ROWS_AN_AXIS * learner.setup.joint_axes)
+    sample = shareable[rng.permutation(len(shareable))[:wanted]] if enough else learner.setup.kind.probe(1)
     if features and not learner.setup.kind.has_columns:
         values = learner.features(sample)
         assert values is not None
@@ -64,8 +66,7 @@ def emit_embedding(
     if not enough:  # fixed directions, which say nothing of the rows
         axes = np.random.default_rng(0).normal(0, values.shape[1] ** -0.5, (values.shape[1], _BLIND_WIDTH))
         return graph.op("MatMul", features, axes), {"embedding_width": _BLIND_WIDTH}
-    # Far fewer directions than rows: as many would span the rows themselves.
-    most = min(learner.setup.joint_axes or WIDTH, max(1, len(sample) // 4))
+    most = min(learner.setup.joint_axes or WIDTH, max(1, len(sample) // _ROWS_AN_AXIS))
     axes, variances = principal_axes(values - values.mean(axis=0), most)
     usual = float(variances[:WIDTH].mean()) + 1e-9
     axes = axes / np.sqrt(usual)

@@ -164,7 +164,7 @@ DISCLOSURES = (
         "embedding",
         "features",
         "a table's scaled columns and categories by name, or else the mean, principal axes and spread of its rows as "
-        "its network sees them, in which an unusual image can show; 128 axes, or with `joint` up to 750 from earlier "
+        "its network sees them, in which an unusual image can show; 128 axes, or with `joint` up to 1,024 from earlier "
         "layers too",
         PARTIES,
         fields={"Manifest": "embedding_width embedding_names embedding_spread"},

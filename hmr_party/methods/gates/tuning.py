@@ -97,9 +97,9 @@ ON_IMAGES = _GATES_MATTER | {
     "example_jitter": 0.7,
     "example_blend": 1,
     "example_stride": 0.3,
-    # The joint model reads some 2,000 features, so its batches are large, and fewer rounds do.
+    # The joint model reads some 3,000 features, so its batches are large, and fewer rounds do.
     "joint_rounds": 150,
-    "joint_weights": 150_000,
+    "joint_weights": 230_000,
     "joint_rate": 0.015,
     "joint_dropout": 0.25,
     "joint_decay": 5,

@@ -21,7 +21,7 @@ from hmr_party.ordinary.sample import Sample, sample_of
 from hmr_party.run.context import Context
 
 _MOST_ROWS, _MOST_CELLS = 50_000, 20_000_000  # that one party trains on, which bounds its time and memory
-_MOST_IMAGE_CELLS = 50_000_000
+_MOST_IMAGE_CELLS = 75_000_000
 _ROWS_AT_ONCE = 8192
 _LEAST_SPREAD = 0.02  # they are published to two decimals
 
