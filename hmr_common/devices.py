@@ -1,12 +1,19 @@
 """Where networks run."""
 
 import platform
+import re
 import shutil
 import sys
 from functools import cache
 
 from hmr_common import logs
 from hmr_common.errors import InputError
+
+
+def check_device_name(name: str) -> str:
+    if not re.fullmatch(r"auto|(cpu|cuda|mps|xpu)(:\d+)?", name):
+        raise InputError(f"there is no device {name!r}. Use auto, cpu, cuda, cuda:1 or mps")
+    return name
 
 
 def _fault(device: str) -> str:

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
 from hmr_common import limits
+from hmr_common.devices import check_device_name
 from hmr_common.errors import InputError
 from hmr_common.formats import Format
 from hmr_common.locations import DatabaseUrl, Location, located
@@ -202,7 +203,7 @@ class PartySettings(Reading):
     class_weight: Literal["balanced"] | None = None
     publish_every: int = Field(default=3, ge=1)
     tuning: dict[str, Any] = Field(default_factory=dict)
-    device: str = "auto"
+    device: Annotated[str, AfterValidator(check_device_name)] = "auto"
     threads: int | None = Field(default=None, ge=1)
     policy: Policy = Policy()
 

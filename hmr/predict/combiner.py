@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from hmr.predict.usual import Usual
 from hmr_common import limits
 from hmr_common.data.embedding import Embedding
-from hmr_common.devices import scoring_device
+from hmr_common.devices import check_device_name, scoring_device
 from hmr_common.errors import InputError, Refused
 from hmr_common.graphs.runtime import SCORES, LocalRuntime, batch_size, open_session, refusal_for, run_in_time
 from hmr_common.margin import MaxModel
@@ -57,7 +57,7 @@ class Combiner:
         known = {label for model in bundle.models for label in model.manifest.classes}
         self.classes = [label for label in self.schema.classes if label in known]  # the columns of its scores
         self.class_numbers = np.array([self.schema.positions[label] for label in self.classes])
-        self._wanted = device
+        self._wanted = check_device_name(device)
         self._embedding: Embedding | None = None
 
     @cached_property

@@ -1,5 +1,6 @@
 """A party's rows and model, as an ordinary run reads them."""
 
+from collections import Counter
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -159,6 +160,16 @@ class OwnData(Prepared):
                 f"with about {rows:.0f} training rows, this party is unlikely to count towards `min_joint_parties`, "
                 f"which takes about {least}. There is a joint model only if enough others do"
             )
+        elif run.joint and not self._has_a_common_class(run):
+            self.note(
+                f"no class has {self.settings.policy.min_summary_rows} training rows here (`min_summary_rows`), so "
+                "this party cannot count towards a joint model. There is one only if enough others do"
+            )
+
+    def _has_a_common_class(self, run: RunSettings) -> bool:
+        """Beside the rows that are held back, and the fold of check rows."""
+        largest = max(Counter(self.dataset.labels.tolist()).values())
+        return bool(largest * (1 - run.holdout) * (1 - 1 / FOLDS) >= self.settings.policy.min_summary_rows)
 
     def recipe(self) -> str:
         """A digest of what else shapes the base: the policy on statistics, and the user's own code.

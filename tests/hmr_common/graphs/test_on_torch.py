@@ -8,7 +8,7 @@ import torch
 from onnx import TensorProto
 from torch import nn
 
-from hmr_common.errors import Refused
+from hmr_common.errors import InputError, Refused
 from hmr_common.graphs import on_torch, runtime
 from hmr_common.graphs.building import Graph, integers
 from hmr_common.graphs.runtime import EMBEDDING, SCORES, LocalRuntime
@@ -20,6 +20,7 @@ from hmr_common.settings import Expects
 from hmr_party.importers.image_input import ImageInput
 from hmr_party.learners import architectures
 from hmr_party.learners.classifier import Classifier, Exported, export
+from tests.support.data import simulate
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu:0"  # any name but "cpu" takes the GPU's path
 CLOSE = {"atol": 5e-3, "rtol": 5e-3} if DEVICE == "cuda" else {"atol": 1e-5, "rtol": 1e-4}  # a GPU keeps ten bits
@@ -134,3 +135,13 @@ def test_the_child_scores_on_the_device_and_refuses_a_model_that_needs_too_much_
         np.testing.assert_allclose(scored(model, child).scores, scored(model, LocalRuntime()).scores, **CLOSE)
     finally:
         child.close()
+
+
+def test_a_misspelt_device_is_refused_even_where_no_network_would_use_it():
+    with pytest.raises(InputError, match="no device 'gpu'"):
+        simulate(device="gpu")
+
+
+def test_whole_numbers_that_would_fill_the_memory_are_no_shape():
+    with pytest.raises(ValueError, match="too many axes"):
+        on_torch._OPERATORS["Reshape"]()(torch.ones(1), torch.ones(1000, dtype=torch.int64))
