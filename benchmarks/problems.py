@@ -10,7 +10,7 @@ from benchmarks.images import DATA
 from tests.support.sites import NOISY as NOISY
 from tests.support.sites import by_site as by_site
 from tests.support.sites import of_the_largest_sites as of_the_largest_sites
-from tests.support.sites import one_for_each_site
+from tests.support.sites import one_for_each_site as one_for_each_site
 
 Frame = pd.DataFrame
 Problem = tuple[list[Frame], Frame]  # the parties' rows and the test rows, with the label in `y`

@@ -87,16 +87,24 @@ def run(name: str, seed: int, shuffled: bool) -> harness.Result:
     given, fresh = divide(name, seed, shuffled)
     with tempfile.TemporaryDirectory() as out:
         result = hmr.run(given, label="y", seed=seed, budget=0, out=out, transport="in-process", threads=1).summary
+        result["ranked"] = json.loads(Path(out, "parties", "site-0", "shared.json").read_text())["totals"]["ranked"]
         result["parties"] = [_in_its_own_result(Path(out), party["name"]) for party in result["parties"]]
         if shuffled:  # the truth is known
             return _as_reported(result) | {"verdicts": [[p["verdict"]["word"], 0, False] for p in result["parties"]]}
         answers = {site: _answers(Path(out), site, rows) for site, rows in fresh.items()}
     labels = {site: rows["y"].astype(str).to_numpy() for site, rows in fresh.items()}
-    verdicts = []
+    verdicts, gains = [], []
     for party in result["parties"]:
         cases, own = Cases(labels[party["name"]]), answers[party["name"]]
         truth = cases.judge(own[party["verdict"]["file"] or "site.hmr"]).gain_over(cases.judge(own["own.hmr"]), AUC)
         verdicts.append([party["verdict"]["word"], truth and truth.value, bool(truth and truth.high < 0)])
+        if said := party["verdict"]["interval"]:
+            is_leaning = party["verdict"].get("borrowed")
+            gains += (
+                [["a leaning gain" if is_leaning else "a site's gain", *said, truth.value, truth.error]]
+                if truth
+                else []
+            )
     intervals = [*_of_the_parties(result, labels, answers), *_of_the_model(result["quality"], labels, answers)]
     return _as_reported(result) | {
         "intervals": [
@@ -105,16 +113,16 @@ def run(name: str, seed: int, shuffled: bool) -> harness.Result:
             if found and found["interval"] and not math.isnan(truth)
         ],
         "verdicts": verdicts,
+        "gains": gains,
         "held back over fresh": _HOLDOUT * sum(map(len, given.values())) / sum(map(len, fresh.values())),
     }
 
 
 def _of_the_parties(result: harness.Result, labels: dict[str, Array], answers: BySite) -> Iterator[Checked]:
     areas = {site: {model: _auc(labels[site], each) for model, each in own.items()} for site, own in answers.items()}
-    measured = [party["name"] for party in result["parties"] if party["verdict"]["interval"]]
+    measured = result["ranked"]
     for party in result["parties"]:
-        site, verdict = party["name"], party["verdict"]
-        yield "a site's gain", verdict, areas[site][verdict["file"] or "site.hmr"] - areas[site]["own.hmr"]
+        site = party["name"]
         yield "a site that took no part", party["as_outsider"], areas[site][site]
         if others := [other for other in measured if other != site]:
             lost = [areas[other]["model.hmr"] - areas[other][site] for other in others]
@@ -149,6 +157,13 @@ def summarise(runs: list[harness.Result]) -> harness.Result:
     found = pd.DataFrame(rows, columns=["what", "low", "high", "fresh", "ratio"])
     found["covered"] = found["fresh"].between(found["low"], found["high"])
     found["expected"] = [2 * NormalDist().cdf(1.96 / math.sqrt(1 + ratio)) - 1 for ratio in found["ratio"]]
+    gains = pd.DataFrame([each for run in runs for each in run.get("gains", ())], columns=[*found.columns[:4], "error"])
+    margins = (gains["high"] - gains["low"]) / 2
+    gains["covered"] = gains["fresh"].between(gains["low"], gains["high"])
+    gains["expected"] = [
+        2 * NormalDist().cdf(z) - 1 for z in margins / (margins**2 / 1.96**2 + gains["error"] ** 2) ** 0.5
+    ]
+    found = pd.concat([found, gains])
     verdicts = [each for run in runs for each in run["verdicts"]]
     return {
         "runs": len(runs),
@@ -157,6 +172,7 @@ def summarise(runs: list[harness.Result]) -> harness.Result:
             for what, own in found.groupby("what")
         },
         "verdicts": Counter(word for word, _, _ in verdicts),
+        "leaning verdicts": int((gains["what"] == "a leaning gain").sum()),
         "mean verdicts": Counter(
             f"{measure}: {word}" for run in runs for measure, word in run["mean verdicts"].items()
         ),

@@ -185,6 +185,7 @@ class PartySettings(Reading):
     name: PartyName
     data: Annotated[Location, PlainValidator(_located), PlainSerializer(str, when_used="json")]
     group: ColumnName | None = None
+    time: ColumnName | None = None
     model: str | None = None
     weights: Annotated[str | None, BeforeValidator(_path_as_text)] = None
     options: dict[str, Any] = Field(default_factory=dict)

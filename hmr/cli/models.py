@@ -110,6 +110,10 @@ def evaluate(
     group: Annotated[
         str | None, typer.Option(metavar="COL", help="Rows with the same value here count as one case in intervals.")
     ] = None,
+    costs: Annotated[
+        str | None,
+        typer.Option(metavar="[CLASS=]MISS,ALARM", help="Find the threshold for what a miss and a false alarm cost."),
+    ] = None,
     device: Device = "auto",
     *,
     settings: Settings,
@@ -120,8 +124,10 @@ def evaluate(
     """
     from hmr.cli import console, showing_evaluations
     from hmr.predict.combiner import Combiner
+    from hmr.predict.costs import Costs
     from hmr.predict.evaluation import Evaluation
     from hmr.predict.json_form import as_dict
+    from hmr.predict.seen import SeenRows
     from hmr.report import evaluation_page
     from hmr_common.settings import Reading
     from hmr_common.storage import files
@@ -131,7 +137,11 @@ def evaluate(
         options.check_page(report, model, source, *filter(None, [against]))
     reading, thresholds = Reading.parse(settings, "the command line"), options.pairs(threshold, "--threshold")
     with noting() as notes:
-        evaluation = Evaluation(source, reading, thresholds, notes, by or (), group)
+        asked = None if costs is None else Costs.parse(costs)
+        with_importances = bool(report or as_json)
+        evaluation = Evaluation(
+            source, reading, thresholds, notes, by or (), group, asked, with_importances, SeenRows(model)
+        )
         found = evaluation.of(Combiner(_open(model), device), Combiner(_open(against), device) if against else None)
     if as_json:
         console.say_json(as_dict(found))

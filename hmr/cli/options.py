@@ -143,6 +143,9 @@ def party(
     group: Annotated[
         str | None, _run("Rows with the same value here stay on one side of every split.", metavar="COL")
     ] = None,
+    time: Annotated[
+        str | None, _run("Hold back the latest rows, by this column. It is no feature.", metavar="COL")
+    ] = None,
     image_size: Annotated[int | None, _file("Default: the images' own, up to 32.", metavar="PIXELS")] = None,
     pixel_range: Annotated[
         str | None, _file("The values that are black and white in images of over 8 bits.", metavar="LOW,HIGH")
@@ -171,7 +174,9 @@ def party(
     data |= given(
         bounds=_lists(bounds, "--bounds"), categories=_lists(categories, "--categories"), classes=commas(classes)
     )
-    return data | given(group=group, class_weight=class_weight, device=device, threads=threads, policy=policy)
+    return data | given(
+        group=group, time=time, class_weight=class_weight, device=device, threads=threads, policy=policy
+    )
 
 
 def with_groups(*groups: Callable[..., Settings]) -> Callable[[Callable[..., None]], Callable[..., None]]:

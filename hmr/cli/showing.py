@@ -61,12 +61,25 @@ def _show_rows(parties: Sequence[PartyResult]) -> None:
         out.print(table(list(columns), zip(*columns.values(), strict=True)))
 
 
-def _show_ordinary(result: RunResult, folder: Path) -> None:
-    if shared := answer.verdicts_by_party(result):
-        at_hand = own_verdicts(result, folder) if result.is_shared else {}
-        exact = {name: own for name, own in at_hand.items() if name in shared and shared[name].on == "own"}
-        _show_verdicts(shared | exact)
-        if any(verdict.gain is not None for verdict in exact.values()):
+def _with_own_verdicts(result: RunResult, folder: Path) -> RunResult:
+    """On one machine the parties' own results are at hand, and their verdicts rest on more rows."""
+    if result.private or not result.is_shared:
+        return result
+    at_hand = own_verdicts(result, folder)
+
+    def surest(party: PartyResult) -> PartyResult:
+        has_another = party.verdict and party.verdict.on == "own" and not party.verdict.misses_own_cases
+        return replace(party, verdict=at_hand.get(party.name, party.verdict)) if has_another else party
+
+    return replace(result, parties=list(map(surest, result.parties)))
+
+
+def _show_ordinary(result: RunResult) -> None:
+    if verdicts := answer.verdicts_by_party(result):
+        _show_verdicts(verdicts)
+        if leaning := [name for name, verdict in verdicts.items() if verdict.borrowed]:
+            say(f"For {listing(leaning)}, the verdict leans on what the other parties gain.")
+        if result.is_shared and any(verdict.rows and verdict.gain is not None for verdict in verdicts.values()):
             say("That table is from the parties' own reports, so do not pass it on. report.html is the one to share.")
         elif not result.is_shared and (whose := answer.whose_figures(result)):
             say(whose)
@@ -80,6 +93,7 @@ def _show_ordinary(result: RunResult, folder: Path) -> None:
 
 
 def show_result(result: RunResult, folder: Path) -> None:
+    result = _with_own_verdicts(result, folder)
     lines = [
         answer.for_own_party(result),
         answer.in_all(result),
@@ -95,7 +109,7 @@ def show_result(result: RunResult, folder: Path) -> None:
     if result.private:
         _show_private(result, folder)
     else:
-        _show_ordinary(result, folder)
+        _show_ordinary(result)
     say(f"\nWrote model.hmr, report.html and result.json in {folder}")
     if result.is_shared:
         say(f"Each party's site.hmr, own.hmr and report are in {folder / 'parties' / 'NAME'}")

@@ -1,9 +1,10 @@
 """`hmr evaluate`, as it is shown in a terminal."""
 
+import shlex
 from collections.abc import Iterable, Sequence
 
 from hmr.cli.console import out, say, table
-from hmr.predict.records import AgainstModel, Breakdown, ClassQuality, EvaluationResult, Interval
+from hmr.predict.records import AgainstModel, Breakdown, ClassQuality, DecisionCurve, EvaluationResult, Interval
 from hmr.report import answer, evaluation_page, numbers
 from hmr.report.numbers import decimal, percent, span
 from hmr_common.measures.judging import ACCURACY, AUC, LOG_LOSS
@@ -81,6 +82,24 @@ def _show_comparison(against: AgainstModel) -> None:
     say("Both are scored on the same rows. Improvements in AUC and accuracy are in points.")
 
 
+def _show_decision(decision: DecisionCurve) -> None:
+    (found,) = decision.thresholds
+    flag = shlex.quote(f"{decision.label}={found.threshold:g}")
+    say(
+        f"\nIf a miss costs {found.miss_cost:g} and a false alarm {found.alarm_cost:g}, predict with --threshold {flag}"
+    )
+    if decision.recalibrated:
+        say("The probabilities are clearly off on these rows, and that threshold allows for it.")
+    false_alarms = "{:.0f} ({:.0f} to {:.0f})".format(found.false_alarms, *found.false_alarms_interval)
+    misses = "{:.0f} ({:.0f} to {:.0f})".format(found.misses, *found.misses_interval)
+    say(
+        f"In 1,000 rows like these, expect {found.alarms:.0f} alarms, of which {false_alarms} are false, and {misses} "
+        f"misses among {1000 * decision.rate:.0f} cases."
+    )
+    cost, without = numbers.amount(found.cost), numbers.amount(found.cost_without)
+    say(f"That costs {cost}, against {without} for flagging every row or none.")
+
+
 def show(found: EvaluationResult) -> None:
     _show_figures(found)
     _show_classes(found)
@@ -88,3 +107,9 @@ def show(found: EvaluationResult) -> None:
         _show_subgroups(by)
     if found.against:
         _show_comparison(found.against)
+    if found.decision:
+        _show_decision(found.decision)
+    if found.importances:
+        _show_table(
+            ("column", "rise in log loss if shuffled"), [(c.column, f"{c.rise:.3f}") for c in found.importances]
+        )

@@ -18,8 +18,9 @@ from hmr.report.snapshots import Snapshots
 from hmr_common.agreement.artefacts import find_artefacts, warnings_about
 from hmr_common.agreement.schemas import agree_for
 from hmr_common.errors import HmrError, InputError
+from hmr_common.measures.totals import HeldBackTotals
 from hmr_common.model.bundle import MODEL_FILE, Bundle
-from hmr_common.model.versions import deliver, earlier_model
+from hmr_common.model.versions import deliver, earlier_model, keep_version
 from hmr_common.protocol.disclosures.wording import in_one_line
 from hmr_common.schema import Profile, Schema
 from hmr_common.storage import files
@@ -42,17 +43,30 @@ def compare(job: Job, watcher: Watcher) -> list[Profile]:
         return cluster.profiles()
 
 
+def _keep_the_earlier(folder: Path, digest: str, owner_only: bool) -> None:
+    """Another model's result and report go to versions/, as that model did."""
+    try:
+        earlier = json.loads(files.read(folder / RESULT_FILE))
+        version, is_another = int(earlier.get("version", 1)), earlier.get("digest") != digest
+    except (InputError, ValueError, TypeError, AttributeError):  # there is none, or it is damaged
+        return
+    for path in (folder / RESULT_FILE, folder / REPORT_FILE):
+        if is_another and path.exists():
+            keep_version(path, version, owner_only)
+
+
 def _write(result: RunResult, folder: Path, owner_only: bool = False) -> None:
     from hmr.report.page import render
 
+    _keep_the_earlier(folder, result.digest, owner_only)
     text = json.dumps(as_dict(result), indent=1, ensure_ascii=False)
     files.write(folder / RESULT_FILE, text.encode(), owner_only)
     files.write(folder / REPORT_FILE, render(result).encode(), owner_only)
 
 
-def _write_for_party(shared: RunResult, party: Path, run: str, schema: Schema) -> RunResult:
+def _write_for_party(for_all: RunResult, party: Path, shared: Shared, schema: Schema) -> RunResult:
     """The shared figures, and those that are for this party alone."""
-    result = with_own_rows(shared, OwnScores.load(party, run), schema)
+    result = with_own_rows(for_all, OwnScores.load(party, shared.status.run), schema, shared.totals or HeldBackTotals())
     _write(result, party, owner_only=True)
     return result
 
@@ -95,11 +109,11 @@ def write_results(
     )
     result = build_result(_with_logs(shared, parties or [party]), bundle, test, snapshots, earlier)
     if out == party:
-        return _write_for_party(result, party, shared.status.run, bundle.schema)
+        return _write_for_party(result, party, shared, bundle.schema)
     deliver(out / MODEL_FILE, bundle.to_bytes() if bundle.shortfall else files.read(party / MODEL_FILE))
     _write(result, out)
     for folder in filter(Path.is_dir, parties):
-        _write_for_party(result, folder, shared.status.run, bundle.schema)
+        _write_for_party(result, folder, shared, bundle.schema)
     return result
 
 

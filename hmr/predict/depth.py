@@ -18,9 +18,10 @@ from hmr_common.rows import Array
 _NEWTON_STEPS = 30
 
 
-class _Slope(NamedTuple):
-    value: float
-    influence: Array  # how far each row moves it
+class Line(NamedTuple):
+    intercept: float
+    slope: float
+    influence: Array  # how far each row moves the slope
 
 
 def value_of(estimate: Estimate | None) -> float | None:
@@ -52,8 +53,8 @@ def of_class(label: str, chances: Array, inside: Array, groups: Array | None = N
     )
 
 
-def _slope(chances: Array, inside: Array) -> _Slope | None:
-    """Of a logistic fit of the outcome to the predicted log odds (Cox, 1958).
+def calibration_line(chances: Array, inside: Array) -> Line | None:
+    """A logistic fit of the outcome to the predicted log odds (Cox, 1958).
 
     None where the scores part the two sides completely, or do not vary.
     """
@@ -68,7 +69,7 @@ def _slope(chances: Array, inside: Array) -> _Slope | None:
         step = inverse @ x.T @ (inside - fitted)
         weights += step / max(1.0, np.abs(step[1]))  # a longer step can overshoot
         if np.abs(step).max() < 1e-6:
-            return _Slope(float(weights[1]), x @ inverse[1] * (inside - fitted))
+            return Line(float(weights[0]), float(weights[1]), x @ inverse[1] * (inside - fitted))
     return None
 
 
@@ -76,8 +77,8 @@ def _calibration_slope(cases: Cases, answers: Answers) -> Estimate | None:
     """The classes' slopes, each weighted by its rows. Two classes have the same one."""
     slope, influence, rows = 0.0, np.zeros(len(cases.groups)), 0
     for label, inside in cases.ranked.items():
-        if fit := _slope(answers.chance_of(label), inside):
-            slope += inside.sum() * fit.value
+        if fit := calibration_line(answers.chance_of(label), inside):
+            slope += inside.sum() * fit.slope
             influence += inside.sum() * fit.influence
             rows += inside.sum()
     return from_influence(float(slope / rows), influence / rows, cases.groups) if rows else None

@@ -10,11 +10,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from hmr.predict import subgroups
+from hmr.predict import costs, subgroups
 from hmr.predict.combiner import Combiner, true_labels
-from hmr.predict.decision import Decision
+from hmr.predict.costs import Costs
+from hmr.predict.decision import Decision, probabilities
 from hmr.predict.depth import in_depth, with_metrics
 from hmr.predict.gains import compared
+from hmr.predict.json_form import ABSENT
 from hmr.predict.metrics import Confusion, StreamedMetrics, fitting_measure, wilson
 from hmr.predict.predictions import Predictor
 from hmr.predict.records import (
@@ -22,6 +24,7 @@ from hmr.predict.records import (
     AgainstModel,
     ClassRecall,
     Comparison,
+    DecisionCurve,
     EvaluatedClass,
     EvaluationResult,
     Interval,
@@ -29,16 +32,20 @@ from hmr.predict.records import (
     ProbabilityMetrics,
     Quality,
 )
+from hmr.predict.seen import SeenRows
+from hmr_common.data.cells.plan import within_date_limits
 from hmr_common.data.dataset import group_keys
 from hmr_common.data.readers.columns import missing_codes
 from hmr_common.errors import InputError, listing
 from hmr_common.locations import Location
+from hmr_common.measures.importance import Importance, importances
 from hmr_common.measures.judging import ACCURACY, AUC, LOG_LOSS, Answers, Cases
 from hmr_common.names import column_key
-from hmr_common.rows import Array, scrambled
+from hmr_common.rows import Array, Rows, scrambled
 from hmr_common.settings import Reading
 
 _MOST_SCORES, _MOST_ROWS = 4_000_000, 500_000  # in the sample
+_ROWS_TO_SHUFFLE, _SHUFFLED_ROWS = 2000, 40_000  # for each column, and for all together
 
 
 @dataclass(frozen=True)
@@ -49,19 +56,19 @@ class _Scored:
     labels: Array  # empty where a row has none
     answers: Answers
     cells: Array  # rows x the columns that were asked for
+    rows: Rows
+
+    def without_rows(self) -> "_Scored":
+        return replace(self, rows=Rows({"": np.zeros((len(self.lots), 0))}))
 
     def __getitem__(self, rows: Array) -> "_Scored":
-        return _Scored(self.lots[rows], self.labels[rows], self.answers[rows], self.cells[rows])
+        return _Scored(self.lots[rows], self.labels[rows], self.answers[rows], self.cells[rows], self.rows[rows])
 
     @staticmethod
     def join(parts: Sequence["_Scored"]) -> "_Scored":
-        answers = Answers(
-            parts[0].answers.classes,
-            np.concatenate([part.answers.probabilities for part in parts]),
-            np.concatenate([part.answers.chosen for part in parts]),
-        )
+        answers, rows = Answers.join([part.answers for part in parts]), Rows.join([part.rows for part in parts])
         lots, labels = np.concatenate([part.lots for part in parts]), np.concatenate([part.labels for part in parts])
-        return _Scored(lots, labels, answers, np.concatenate([part.cells for part in parts]))
+        return _Scored(lots, labels, answers, np.concatenate([part.cells for part in parts]), rows)
 
 
 @dataclass(frozen=True)
@@ -72,6 +79,9 @@ class Evaluation:
     notes: list[str]
     by: Sequence[str] = ()
     group: str | None = None
+    costs: Costs | None = None
+    with_importances: bool = False
+    seen: SeenRows | None = None
 
     def _scored(self, model: Combiner, keep: Sequence[str] = ()) -> Iterator[_Scored]:
         schema, decision, done = model.schema, Decision(model.schema, self.thresholds), 0
@@ -84,7 +94,8 @@ class Evaluation:
             cells = np.array(kept, object).reshape(len(keep), len(labels)).T
             lots = scrambled(np.arange(done, done + len(labels), dtype=np.uint64) + np.uint64(1)) / 2.0**64
             done += len(labels)
-            yield _Scored(lots, labels, replace(Answers.of(found.scores, model.classes), chosen=found.chosen), cells)
+            answers = replace(Answers.of(found.scores, model.classes), chosen=found.chosen)
+            yield _Scored(lots, labels, answers, cells, found.query.rows)
 
     def of(self, model: Combiner, other: Combiner | None = None) -> EvaluationResult:
         columns = list({column_key(name): name for name in [*self.by, *filter(None, [self.group])]}.values())
@@ -92,18 +103,29 @@ class Evaluation:
         most = min(_MOST_ROWS, _MOST_SCORES // len(model.classes))
         kept: list[_Scored] = []
         share, held = 1.0, 0
+        to_shuffle: list[_Scored] = []
         for part in self._scored(model, columns):
             unlabelled += int((part.labels == "").sum())
             part = part[part.labels != ""]
             confusion.add(part.labels, part.answers.labels)
             streamed.add(part.labels, part.answers.probabilities)
-            kept.append(part[part.lots < share])
+            if self.seen:
+                self.seen.add(part.rows, model.schema)
+            if self.with_importances and not model.schema.image:
+                joined = _Scored.join([*to_shuffle, part])
+                to_shuffle = [joined[np.argsort(joined.lots)[:_ROWS_TO_SHUFFLE]]]
+            kept.append(part.without_rows()[part.lots < share])
             held += len(kept[-1].lots)
             while held > most:
                 share /= 2
                 kept = [each[each.lots < share] for each in kept]
                 held = sum(len(each.lots) for each in kept)
         self._check_labels(confusion, unlabelled, model)
+        if self.seen and (parties := self.seen.parties):
+            self.notes.append(
+                f"{self.data} holds the rows that {listing(parties)} trained on, so these figures are too high for new "
+                "cases. Evaluate on rows that no party has"
+            )
         sample = _Scored.join(kept)
         cells = dict(zip(map(column_key, columns), sample.cells.T, strict=True))
         groups = self._groups(self.group, cells[column_key(self.group)]) if self.group else None
@@ -141,7 +163,19 @@ class Evaluation:
             sampled_rows=held,
             by=by,
             against=against,
+            decision=self._decision(self.costs, model, sample, cases.count()) if self.costs else ABSENT,
+            importances=_importances(model, to_shuffle[0]) if to_shuffle else ABSENT,
         )
+
+    def _decision(self, asked: Costs, model: Combiner, sample: _Scored, cases: int) -> DecisionCurve:
+        label = costs.rarest(sample.labels, sample.answers)
+        if asked.label is not None:
+            (label,) = true_labels(np.array([asked.label], object), model.schema)
+            if label not in model.classes:
+                raise InputError(f"--costs names the class {label!r}, and the model has {listing(model.classes, 20)}")
+        if label is None or not 0 < (sample.labels == label).sum() < len(sample.labels):
+            raise InputError(f"--costs needs rows both in and outside the class to find, which {self.data} lacks")
+        return costs.decide(sample.labels, sample.answers, cases, label, [asked])
 
     def _groups(self, column: str, cells: Array) -> Array:
         keys = group_keys(pa.array(cells, pa.string()), missing_codes(column, self.reading), str(self.data), self.notes)
@@ -159,7 +193,7 @@ class Evaluation:
 
     def _against(self, model: Combiner, other: Combiner, sample: _Scored, groups: Array | None) -> AgainstModel:
         """The other model reads the file in its own way, since it may have other columns."""
-        parts = [part[np.isin(part.lots, sample.lots)] for part in self._scored(other)]
+        parts = [part.without_rows()[np.isin(part.lots, sample.lots)] for part in self._scored(other)]
         theirs = _Scored.join(parts)
         if len(theirs.lots) != len(sample.lots):
             raise InputError(f"the two models find different rows in {self.data}; state its layout with --header")
@@ -176,6 +210,14 @@ class Evaluation:
             return compared(measure, level, gain) if level and gain else None
 
         return AgainstModel(model=_described(other), accuracy=by(ACCURACY), auc=by(AUC), log_loss=by(LOG_LOSS))
+
+
+def _importances(model: Combiner, some: _Scored) -> list[Importance]:
+    def predict(rows: Rows) -> Array:
+        return probabilities(np.concatenate([each.scores for each in model(within_date_limits(rows, model.schema))]))
+
+    targets = some.labels[:, None] == np.array(model.classes, object)
+    return importances(some.rows, model.schema, predict, some.answers.probabilities, targets, _SHUFFLED_ROWS)
 
 
 def _described(model: Combiner) -> ModelDescription:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from hmr.predict.json_form import ABSENT, Absent
+from hmr_common.measures.importance import Importance
 from hmr_common.measures.judging import ACCURACY, AUC, LOG_LOSS
 
 
@@ -145,6 +146,35 @@ class Comparisons:
         return {measure: comparison for measure, comparison in each.items() if comparison}
 
 
+# A decision
+
+
+@dataclass(frozen=True, kw_only=True)
+class Threshold:
+    """The one to use at these costs. The counts and costs are for 1,000 rows."""
+
+    miss_cost: float
+    alarm_cost: float
+    threshold: float
+    alarms: float  # true and false
+    false_alarms: float
+    false_alarms_interval: Interval
+    misses: float
+    misses_interval: Interval
+    cost: float
+    cost_without: float  # of flagging every row or none, whichever is less
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecisionCurve:
+    label: str  # the class to find
+    rate: float  # its share of the rows
+    recalibrated: bool  # whether the thresholds allow for probabilities that are clearly off
+    thresholds: list[Threshold]
+    risks: list[float]  # at which one would act
+    net_benefit: list[float]
+
+
 # An evaluation
 
 
@@ -215,3 +245,5 @@ class EvaluationResult(Quality, Accuracy, _Heading):
     sampled_rows: int  # behind the intervals, curves, subgroups and comparisons
     by: list[Breakdown]
     against: AgainstModel | None
+    decision: DecisionCurve | Absent = ABSENT  # only with costs
+    importances: list[Importance] | Absent = ABSENT

@@ -1,6 +1,6 @@
 """A result in words, for the terminal and the report alike."""
 
-from hmr.report import answer, baseline, joint_model, label_coding
+from hmr.report import answer, baseline, doubts, joint_model, label_coding
 from hmr.report.ending import Ending
 from hmr.report.records import RunResult
 from hmr_common.errors import listing
@@ -28,7 +28,11 @@ def _fall(result: RunResult) -> str:
 
 def failings(result: RunResult) -> list[str]:
     """Why the model should not be taken for a success. Two codings of the labels would explain a fall."""
-    return list(filter(None, [baseline.warning(result), label_coding.warning(result) or _fall(result)]))
+    return list(
+        filter(
+            None, [*doubts.warnings(result), baseline.warning(result), label_coding.warning(result) or _fall(result)]
+        )
+    )
 
 
 def stopped_because(result: RunResult) -> str:
@@ -107,15 +111,25 @@ def next_steps(result: RunResult) -> list[str]:
         steps = steps if result.budget else ["The same command with a --budget goes on from here, with examples."]
     else:
         steps.append("If every party allows it, --joint trains one more model from masked sums, and sends no row.")
-    return [*_about_the_figures(result), *steps]
+    return [*_about_the_figures(result), *steps, *_on_all_rows(result)]
+
+
+def _on_all_rows(result: RunResult) -> list[str]:
+    if not result.holdout or result.measured_on != "held_back":
+        return []
+    return [
+        f"This model was trained on {1 - result.holdout:.0%} of the rows. Once you have decided, train on all of them: "
+        "give the same command with --holdout 0 --new-run. That run has no verdicts, and this report stays in "
+        "versions/."
+    ]
 
 
 def _about_the_figures(result: RunResult) -> list[str]:
     steps = []
     if any(verdict.word == TOO_FEW for verdict in answer.verdicts_by_party(result).values()):
         steps.append(
-            "A party with too few cases can settle its verdict on new ones: hmr evaluate site.hmr NEW.csv --against "
-            "own.hmr. A larger --holdout narrows the intervals too, but leaves fewer rows to train on."
+            "A party that has too few cases in its own report too can settle its verdict on new ones: hmr evaluate "
+            "site.hmr NEW.csv --against own.hmr."
         )
     ranked = result.quality.auc_of if result.quality and result.quality.auc_of else []
     if result.measured_on == "held_back" and result.measure == AUC and 2 * len(ranked) < len(result.parties):

@@ -110,7 +110,7 @@ def _of_party(name: str, verdict: Verdict) -> str:
             f" On {ROWS[verdict.on]}, {numbers.NAMES[verdict.measure]} goes from {alone} alone to {joined} with "
             f"{verdict.file}, {_by(verdict.known_gain, verdict.measure)}."
         )
-    use = f"It should use {verdict.use}." if verdict.use else ""
+    use = f"It should {'use' if verdict.word == GAINS else 'keep'} {verdict.use}." if verdict.use else ""
     return " ".join(filter(None, [said, verdict.why, use]))
 
 
@@ -120,7 +120,8 @@ def whose_figures(result: RunResult) -> str:
         return ""
     return (
         "A small party's figures would give its labels away, so it shares its verdict, and they count only in totals. "
-        "Shared figures have a little noise, which their intervals allow for. A party's own report is exact."
+        "Shared figures have a little noise, which their intervals allow for. A party's own report is exact, "
+        "and its verdict there rests on more rows, so that is the one to go by."
     )
 
 

@@ -7,10 +7,9 @@ import numpy as np
 
 from hmr.predict.records import Interval, Quality
 from hmr.report.records import Baseline, RunResult
-from hmr_common.measures.judging import DOMINANT_SHARE
+from hmr_common.measures.judging import DOMINANT_SHARE, USEFUL_AUC
 from hmr_common.rows import Array
 
-_USEFUL_AUC = 0.6
 _ROOM_FOR_USE = 0.1  # an interval that reaches this far above a useless figure leaves it open that the model is good
 _DO_NOT_USE = "Do not use it as it is. Check the label column, and whether the other columns say anything about it."
 
@@ -74,10 +73,10 @@ def warning(result: RunResult) -> str:
     if ranking and (is_rare_outcome or have_the_same_labels):
         auc = ranking.value
         low, high = ranking.interval
-        if auc >= _USEFUL_AUC and low > 0.5:
+        if auc >= USEFUL_AUC and low > 0.5:
             return ""
         said += f" Its AUC is {auc:.2f} ({low:.2f} to {high:.2f}), where guessing gives 0.5."
-        if auc >= _USEFUL_AUC or high >= _USEFUL_AUC + _ROOM_FOR_USE:
+        if auc >= USEFUL_AUC or high >= USEFUL_AUC + _ROOM_FOR_USE:
             return f"{said} These rows are too few to show whether it is of use. {score_more}"
     elif is_rare_outcome:
         return (

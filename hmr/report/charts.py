@@ -4,8 +4,10 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from hmr.predict.records import CalibrationBin, Curves, Gain, Interval, Quality
-from hmr.report.records import CurvePoint
+from hmr.predict.records import CalibrationBin, Curves, DecisionCurve, Gain, Interval, Quality
+from hmr.report import numbers
+from hmr.report.records import CurvePoint, Period
+from hmr_common.measures.judging import ACCURACY
 
 Point = tuple[float, float]
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # Okabe and Ito's, for colour blindness
@@ -18,13 +20,14 @@ class Axis:
     low: float = 0
     high: float = 1
     in_percent: bool = True
+    is_a_count: bool = False
 
     def share(self, value: float) -> float:
         return (min(max(value, self.low), self.high) - self.low) / (self.high - self.low)
 
     def ticks(self) -> list[tuple[float, str]]:
         length = self.high - self.low
-        steps = (size * 10.0**power for power in range(-4 if self.in_percent else 0, 9) for size in (1, 2, 5))
+        steps = (size * 10.0**power for power in range(0 if self.is_a_count else -4, 9) for size in (1, 2, 5))
         step = next(step for step in steps if length / step <= 6.001)
         values = [n * step for n in range(math.ceil(self.low / step - 1e-9), math.floor(self.high / step + 1e-9) + 1)]
         return [(value, f"{100 * value:g}%" if self.in_percent else f"{value:g}") for value in values]
@@ -78,9 +81,36 @@ def accuracy_by_examples(curve: Sequence[CurvePoint]) -> Chart | None:
     if not most_examples:
         return None
     floor = min(math.floor(10 * min(interval.low for interval in intervals)), 9) / 10
-    across = Axis("examples sent", 0, most_examples, in_percent=False)
+    across = Axis("examples sent", 0, most_examples, in_percent=False, is_a_count=True)
     chart = Chart("Accuracy against examples sent", across, Axis("accuracy", floor), 820, 250, has_dots=True)
     chart.add("", points, intervals, as_band=True)
+    return chart
+
+
+def over_time(periods: Sequence[Period], measure: str) -> Chart | None:
+    if len(periods) < 2:
+        return None
+    floor = min(math.floor(10 * min(period.interval.low for period in periods)), 9) / 10
+    across = Axis(
+        "period of the held-back rows, from the earliest", 0.7, periods[-1].number + 0.3, False, is_a_count=True
+    )
+    up = Axis(numbers.NAMES[measure], floor, in_percent=measure == ACCURACY)
+    chart = Chart("model.hmr over time", across, up, 820, 250, has_dots=True)
+    chart.add("", [(period.number, period.value) for period in periods], [period.interval for period in periods])
+    return chart
+
+
+def decision_curve(decision: DecisionCurve) -> Chart | None:
+    if len(decision.risks) < 2:
+        return None
+    risks, rate = decision.risks, decision.rate
+    across, up = Axis("risk at which you would act", 0, risks[-1]), Axis("net benefit", -0.2 * rate, 1.05 * rate)
+    chart = Chart("Decision curve", across, up, 820, 280)
+    chart.add("the model", zip(risks, decision.net_benefit, strict=True))
+    fine = [step * risks[-1] / 100 for step in range(101)]
+    flagging_all = [(risk, rate - (1 - rate) * risk / (1 - risk)) for risk in fine]
+    chart.add("flag every row", [point for point in flagging_all if point[1] >= up.low])
+    chart.add("flag none", [(0, 0), (risks[-1], 0)])
     return chart
 
 

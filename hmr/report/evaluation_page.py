@@ -75,6 +75,8 @@ def render(found: EvaluationResult) -> str:
         has_auc=bool(classes),
         remarks=in_words(shown),
         drawn=charts.of_quality(shown, with_precision=True),
+        decision=found.decision if found.decision and found.decision.label in names else None,
+        charts=charts,
         words=answer.VERSIONS,
         least=LEAST_ROWS,
     )

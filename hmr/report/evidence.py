@@ -7,11 +7,22 @@ from hmr.predict.gains import compared, level_of_other, rounded, unit_of
 from hmr.predict.records import Comparison, Interval
 from hmr.report import verdicts
 from hmr.report.pooling import scorecard_of
-from hmr.report.records import AgainstEarlier, AsOutsider, Gives, MeanGain, Verdict, WhoseRows
+from hmr.report.records import AgainstEarlier, AsOutsider, Gives, MeanGain, Period, Verdict, WhoseRows
 from hmr.report.verdicts import NO_VERDICT
 from hmr_common.measures.estimates import Estimate
 from hmr_common.measures.judging import ACCURACY, AUC, LOG_LOSS
-from hmr_common.measures.scorecard import ALONE, EARLIER, FINAL, OUTSIDER, OWN, SITE, WITHOUT, Scorecard, subject_of
+from hmr_common.measures.scorecard import (
+    ALONE,
+    EARLIER,
+    FINAL,
+    OUTSIDER,
+    OWN,
+    PERIODS,
+    SITE,
+    WITHOUT,
+    Scorecard,
+    subject_of,
+)
 from hmr_common.measures.totals import HeldBackTotals
 from hmr_common.measures.verdicts import GAINS, LOSES, TOO_FEW, word_for
 from hmr_common.model.bundle import Bundle
@@ -20,7 +31,7 @@ from hmr_party.state.shared import Shared
 
 CAME_TRAINED = "Its model came trained, perhaps on the rows held back, which would flatter it."
 _SAID_NOTHING = "It was away at the end."
-MISSES = (
+_MISSES = (
     "model.hmr misses most of its own cases, which look like other parties'. More of its rows would help. "
     "So does `trained_on`, if its model has learned from more rows than HMR knows of."
 )
@@ -33,6 +44,10 @@ def _possible(value: float, measure: str) -> float:
     return max(value if measure == LOG_LOSS else min(value, 1), 0)
 
 
+def _possible_interval(level: Estimate) -> Interval:
+    return Interval(_possible(level.low, ACCURACY), _possible(level.high, ACCURACY))
+
+
 def outsider_of(measure: str, parties: int, without: Estimate | None, gain: Estimate | None) -> AsOutsider | None:
     """How the others' models do on a party's cases. `gain` is theirs over the final model."""
     if not without or not gain:
@@ -41,7 +56,7 @@ def outsider_of(measure: str, parties: int, without: Estimate | None, gain: Esti
         measure=measure,
         parties=parties,
         without=_possible(without.value, measure),
-        interval=Interval(_possible(without.low, measure), _possible(without.high, measure)),
+        interval=_possible_interval(without),
         with_own=_possible(without.value - gain.value, measure),
     )
 
@@ -89,8 +104,8 @@ class Evidence:
         """A gain on other parties' cases is none for a party whose own are lost."""
         said, tally = self._verdict(name), self._tallies.get(name)
         if said and said.on != "own" and tally and tally.misses_own_cases:
-            lost = verdicts.without_figures(LOSES, "own", ACCURACY, MISSES)
-            return replace(lost, use=verdicts.FILES[OWN], file=verdicts.FILES[FINAL])
+            lost = verdicts.without_figures(LOSES, "own", ACCURACY, _MISSES)
+            return replace(lost, use=verdicts.FILES[OWN], file=verdicts.FILES[FINAL], misses_own_cases=True)
         return said
 
     def _verdict(self, name: str) -> Verdict | None:
@@ -166,6 +181,14 @@ class Evidence:
         return MeanGain(
             gain=shown.gain, interval=shown.interval, parties=parties, alone=alone if is_known else None, word=word
         )
+
+    def over_time(self) -> list[Period]:
+        levels = [self._pooled.get(self._measure, period) for period in PERIODS]
+        return [
+            Period(number=number, value=_possible(level.value, self._measure), interval=_possible_interval(level))
+            for number, level in enumerate(levels, 1)
+            if level
+        ]
 
     def against_earlier(self, on_test: int) -> AgainstEarlier | None:
         """`on_test` is the version that was scored on the test rows, or 0. A party that has just joined has none."""

@@ -41,5 +41,9 @@ def stated(count: int | Absent | None) -> str:
     return str(count) if isinstance(count, int) else "?"
 
 
+def amount(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
 def size(count: int) -> str:
     return f"{count / 1e6:,.1f} MB" if count >= 1e5 else f"{max(count / 1e3, 1):.0f} kB"

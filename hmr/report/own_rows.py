@@ -1,27 +1,35 @@
 """The figures that only a party's own report has: three models on all its held-back rows, exactly."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from hmr.predict import costs
 from hmr.predict.depth import in_depth, with_metrics
+from hmr.predict.json_form import ABSENT, Absent
 from hmr.predict.metrics import Confusion, accuracy_of, among_groups, probability_metrics
-from hmr.predict.records import Accuracy, ProbabilityMetrics
+from hmr.predict.records import Accuracy, DecisionCurve, Interval, ProbabilityMetrics
 from hmr.report import verdicts
-from hmr.report.evidence import CAME_TRAINED, MISSES, outsider_of
+from hmr.report.evidence import CAME_TRAINED, outsider_of
 from hmr.report.records import (
     AsOutsider,
     FinalOnOwnRows,
     ModelOnOwnRows,
     OwnRows,
     PartyResult,
+    Period,
     RunResult,
     SiteOnOwnRows,
     Verdict,
 )
+from hmr_common.measures import borrowing
+from hmr_common.measures.estimates import Estimate
 from hmr_common.measures.judging import ACCURACY, Answers, Cases
 from hmr_common.measures.scorecard import FINAL, LEAST_CASES, OUTSIDER, OWN, SITE, Scorecard, on_own_cases
-from hmr_common.measures.verdicts import finding_on_own_cases
+from hmr_common.measures.totals import HeldBackTotals
+from hmr_common.measures.verdicts import GAINS, TOO_FEW, finding_on_own_cases
 from hmr_common.schema import Schema
 from hmr_party.rows.holdout import effective_groups
 from hmr_party.state.own_scores import OwnScores
@@ -33,7 +41,10 @@ class _Scored:
         self._true = np.array(self._classes, object)[scores.y]
         self._answers = {name: Answers.of(table, self._classes) for name, table in scores.probabilities.items()}
         self._cases = Cases(self._true, scores.groups, LEAST_CASES)
-        self._worth = len(scores.y) if scores.groups is None else effective_groups(scores.groups)
+        self._at_home = scores.at_home
+        cases = len(scores.y) if scores.groups is None else effective_groups(scores.groups)
+        self._worth = min(cases, self._at_home.independent_rows or cases)
+        self._widening = math.sqrt(cases / self._worth)  # for rows that are alike over time
 
     def _confusion(self, model: str) -> Confusion:
         return Confusion().add(self._true, self._answers[model].labels)
@@ -71,9 +82,51 @@ class _Scored:
             site=self._accuracy(SITE),
         )
 
-    def verdict(self, measure: str) -> Verdict:
-        card = Scorecard.of(on_own_cases(*(self._cases.judge(self._answers[name]) for name in (OWN, FINAL, SITE))))
-        return verdicts.on_own_cases(finding_on_own_cases(card, measure), card)
+    def _card(self) -> Scorecard:
+        if self._at_home.compared:
+            return Scorecard.of(self._at_home.compared)
+        held_back = on_own_cases(*(self._cases.judge(self._answers[name]) for name in (OWN, FINAL, SITE)))
+        return Scorecard.of(each.but(error=self._widening * each.error) for each in held_back)
+
+    def _borrowing(self, card: Scorecard, measure: str, totals: HeldBackTotals) -> Estimate | None:
+        """The gain of site.hmr, in the light of the other parties' gains."""
+        gain, lent = card.get(measure, SITE, OWN), Scorecard.of(self._at_home.lent).get(measure, SITE, OWN)
+        if not gain or measure not in totals.lent or not self._at_home.compared:
+            return None
+        own_part = borrowing.part_of(lent) if lent and self._scores.party in totals.rows else 0
+        return borrowing.borrowed(gain, np.array(totals.lent[measure]) - own_part)
+
+    def verdict(self, measure: str, totals: HeldBackTotals) -> Verdict:
+        """It leans on the other parties only where its own rows leave the answer open."""
+        card = self._card()
+        said = replace(verdicts.on_own_cases(finding_on_own_cases(card, measure), card), borrowed=False)
+        level = card.get(measure, SITE)
+        if said.word == TOO_FEW and level and (gain := self._borrowing(card, measure, totals)):
+            leaning = verdicts.leaning(measure, level, gain)
+            # The others' gains must not outvote the party's own rows.
+            if leaning.word != TOO_FEW and (leaning.word != GAINS or (said.gain or 0) > 0):
+                said = leaning
+        if self._at_home.compared:
+            said = verdicts.for_a_full_model(said)
+        return replace(said, rows=self._at_home.all_rows or len(self._true))
+
+    def over_time(self, measure: str) -> Iterator[Period]:
+        periods, groups = np.array(self._at_home.period_of_each_row), self._cases.groups
+        for number, (first, last) in enumerate(self._at_home.periods):
+            inside = periods == number
+            level = Cases(self._true[inside], groups[inside]).judge(self._answers[FINAL][inside]).level(measure)
+            if level:
+                interval = Interval(*level.within(0, 1))
+                yield Period(number=number + 1, value=level.value, interval=interval, first=first, last=last)
+
+    def decision(self, file: str | None) -> DecisionCurve | Absent:
+        """For an outcome with two classes."""
+        answers = self._answers[next((name for name, each in verdicts.FILES.items() if each == file), SITE)]
+        label = costs.rarest(self._true, answers)
+        if len(self._classes) != 2 or label is None or (self._true == label).sum() < LEAST_CASES:
+            return ABSENT
+        usual = [costs.Costs(ratio, 1) for ratio in costs.USUAL_RATIOS]
+        return costs.decide(self._true, answers, self._worth, label, usual)
 
     def as_outsider(self, measure: str) -> AsOutsider | None:
         if OUTSIDER not in self._answers:
@@ -86,7 +139,7 @@ def _exact_entry(shared: RunResult, entry: PartyResult, scored: _Scored, verdict
     """The party's entry, with exact figures in place of those that it shared."""
     if not shared.private and shared.measured_on != "test":
         entry = scored.with_accuracies(entry)
-    if entry.verdict and entry.verdict.on == "own" and entry.verdict.why != MISSES:
+    if entry.verdict and entry.verdict.on == "own" and not entry.verdict.misses_own_cases:
         entry = replace(entry, verdict=verdict)
     elif entry.verdict and entry.verdict.on == "all":
         entry = replace(entry, verdict=replace(entry.verdict, on_own_cases=verdict))
@@ -97,7 +150,7 @@ def _exact_entry(shared: RunResult, entry: PartyResult, scored: _Scored, verdict
     return entry
 
 
-def with_own_rows(shared: RunResult, scores: OwnScores | None, schema: Schema) -> RunResult:
+def with_own_rows(shared: RunResult, scores: OwnScores | None, schema: Schema, totals: HeldBackTotals) -> RunResult:
     """The result that all the parties have, with `own_rows`, and with exact figures in the party's own entry."""
     if scores is None:
         return replace(shared, own_rows=None)
@@ -107,10 +160,18 @@ def with_own_rows(shared: RunResult, scores: OwnScores | None, schema: Schema) -
     if entry.came_trained:
         verdict = verdicts.without_figures(verdicts.NO_VERDICT, "own", measure, CAME_TRAINED)
     else:
-        verdict = scored.verdict(measure)
+        verdict = scored.verdict(measure, totals)
     exact = _exact_entry(shared, entry, scored, verdict)
-    return replace(
-        shared,
-        parties=[exact if party is entry else party for party in shared.parties],
-        own_rows=OwnRows(party=entry.name, own=scored.own(), final=scored.final(), site=scored.site(), verdict=verdict),
+    own_rows = OwnRows(
+        party=entry.name,
+        own=scored.own(),
+        final=scored.final(),
+        site=scored.site(),
+        verdict=verdict,
+        flattery=scores.at_home.flattery or ABSENT,
+        giveaways=list(scores.at_home.giveaways) or ABSENT,
+        over_time=list(scored.over_time(measure)) or ABSENT,
+        decision=scored.decision(verdict.use),
+        importances=list(scores.at_home.importances) or ABSENT,
     )
+    return replace(shared, parties=[exact if party is entry else party for party in shared.parties], own_rows=own_rows)

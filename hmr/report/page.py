@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from hmr.predict.records import ConfusionCell
-from hmr.report import advice, answer, changes, charts, disclosed, headline, joint_model, rendering, verdicts
+from hmr.report import advice, answer, changes, charts, disclosed, doubts, headline, joint_model, rendering, verdicts
 from hmr.report.records import RunResult
 from hmr_common.names import sorted_labels
 
@@ -30,6 +30,7 @@ def render(result: RunResult) -> str:
         own=result.own_rows,
         answer=answer,
         headline=headline,
+        holds_for=doubts.holds_for(result),
         disclosed=disclosed,
         charts=charts,
         files=verdicts.FILES,

@@ -15,11 +15,14 @@ from hmr.predict.records import (
     ClassRecall,
     Comparisons,
     ConfusionCell,
+    DecisionCurve,
     Gain,
     Interval,
     ProbabilityMetrics,
     Quality,
 )
+from hmr_common.measures.flattery import Doubts, Flattery
+from hmr_common.measures.importance import Importance
 from hmr_common.protocol.messages import JointEnd, StopReason
 
 MeasuredOn = Literal["test", "held_back"]
@@ -43,6 +46,10 @@ class Verdict:
     joined: float | None
     gain: float | None
     interval: Interval | None  # of the gain
+    misses_own_cases: bool | Absent = ABSENT  # only if model.hmr does
+    # Only in a party's own result.
+    rows: int | Absent = ABSENT  # behind it, held back and out of fold
+    borrowed: bool | Absent = ABSENT  # whether it leans on the other parties' gains
     on_own_cases: "Verdict | Absent" = ABSENT  # only beside a verdict that is on "all"
 
     @property
@@ -129,6 +136,18 @@ class PartyResult:
     as_outsider: AsOutsider | None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Period:
+    """With `time`, model.hmr on one part of the held-back rows, by the result's `measure`."""
+
+    number: int  # from 1
+    value: float
+    interval: Interval
+    # Only in a party's own result.
+    first: str | Absent = ABSENT
+    last: str | Absent = ABSENT
+
+
 # What only a party's own result has
 
 
@@ -156,6 +175,11 @@ class OwnRows:
     final: FinalOnOwnRows
     site: SiteOnOwnRows
     verdict: Verdict
+    flattery: Flattery | Absent = ABSENT
+    giveaways: list[str] | Absent = ABSENT
+    over_time: list[Period] | Absent = ABSENT  # by the verdict's measure
+    decision: DecisionCurve | Absent = ABSENT  # of the file that the verdict advises
+    importances: list[Importance] | Absent = ABSENT  # to site.hmr
 
 
 # The run as a whole
@@ -325,6 +349,9 @@ class RunResult:
     flows: list[Deliveries]
     classes: list[ClassRecall]
     confusion: list[ConfusionCell]
+    doubts: Doubts | Absent = ABSENT  # only if some party has any
+    by_time: int | Absent = ABSENT  # the parties that held back their latest rows, if any
+    over_time: list[Period] | Absent = ABSENT
     own_rows: OwnRows | Absent | None = ABSENT  # only in a party's own result; None if it scored no rows
 
     @property

@@ -24,6 +24,7 @@ def _environment() -> Environment:
     formats = numbers.percent, numbers.decimal, numbers.level, numbers.span, numbers.signed, numbers.gain, numbers.size
     environment.filters |= {each.__name__: each for each in formats}
     environment.filters["count"] = "{:,}".format
+    environment.filters["amount"] = numbers.amount
     environment.filters["stated"] = numbers.stated
     environment.filters["with_code"] = _with_code
     environment.globals["measure_names"] = numbers.NAMES

@@ -21,7 +21,9 @@ from hmr.report.records import (
 )
 from hmr.report.snapshots import Snapshots
 from hmr_common.agreement.artefacts import Artefact
+from hmr_common.measures.flattery import Doubts
 from hmr_common.measures.judging import MEASURES
+from hmr_common.measures.totals import HeldBackTotals
 from hmr_common.model.bundle import Bundle
 from hmr_common.model.parts import UNMEASURED
 from hmr_common.protocol.messages import Mark, Member, Tally
@@ -135,6 +137,7 @@ def build_result(
     confusion = measured.confusion()
     measure = fitting_measure(len(bundle.schema.classes), _share_right(commonest), _share_right(final))
     evidence = Evidence(shared, bundle, measure, on_test.scorecard if on_test else None)
+    totals = shared.totals or HeldBackTotals()
     left = disclosed.kinds_that_left(shared)
     return RunResult(
         format=1,
@@ -186,4 +189,7 @@ def build_result(
         flows=[Deliveries(sender=flow.sender, receiver=flow.receiver, examples=flow.examples) for flow in status.flows],
         classes=confusion.classes(),
         confusion=confusion.cells(),
+        doubts=ABSENT if totals.doubts == Doubts() else totals.doubts,
+        by_time=totals.by_time or ABSENT,
+        over_time=evidence.over_time() or ABSENT,
     )

@@ -1,7 +1,7 @@
 """A party's data once it is read, whatever its kind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,12 @@ _ONE_HOT_CELLS = 200_000_000  # for one column: 800 MB
 IMAGE_KEY = "image"  # in a row of a request
 
 
+@dataclass(frozen=True)
+class Times:
+    values: NDArray[Any]  # for each row, or NaN. A date is in days since 1970
+    are_dates: bool
+
+
 class Dataset(ABC):
     """Labelled rows before the parties have agreed on a schema."""
 
@@ -26,6 +32,8 @@ class Dataset(ABC):
     sources: NDArray[Any]  # each row's line number, key or file name; these never leave the party
     consent: NDArray[np.bool_]
     groups: NDArray[np.uint64] | None = None  # with `group`, a hash of each row's, or 0 where it has none
+    times: Times | None = None  # with `time`
+    left_out: Mapping[str, NDArray[Any]] = {}  # for columns that are no features, a number for each row's value
     layout: tuple[str, ...] = ()  # a table's column names in file order, before any `rename`
 
     @abstractmethod

@@ -43,7 +43,7 @@ class Encoded(Dataset):
     def __init__(self, raw: Dataset, settings: PartySettings, notes: list[str]) -> None:
         self._raw, self._source, self._notes = raw, settings.data, notes
         self.labels, self.sources, self.consent, self.layout = raw.labels, raw.sources, raw.consent, raw.layout
-        self.groups = raw.groups
+        self.groups, self.times, self.left_out = raw.groups, raw.times, raw.left_out
         spec = describe_encoder(settings, isinstance(raw, Images))
         note_unreadable_prose(raw.prose(), spec, settings, notes)
         self._embedding = Embedding(spec, settings.encoder, threads=settings.threads, device=settings.device)

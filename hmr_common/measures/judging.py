@@ -17,6 +17,7 @@ ACCURACY, AUC, LOG_LOSS = MEASURES = "accuracy", "auc", "log_loss"
 LEAST_PROBABILITY = 1e-6  # so that one confident mistake does not make the log loss infinite
 # Where nearly all rows have one class, few models are right more often. One that ranks the rows still has its use.
 DOMINANT_SHARE = 0.75
+USEFUL_AUC = 0.6
 _MISPLACED = 0.25  # the share of the other side that an unseen case is taken to be ranked wrongly against
 
 
@@ -33,6 +34,12 @@ class Answers:
         """From scores that need not sum to 1, and may all be 0."""
         lifted = scores.astype(np.float64) + 1e-12
         return Answers(classes, lifted / lifted.sum(axis=1, keepdims=True), scores.argmax(axis=1))
+
+    @staticmethod
+    def join(parts: Sequence["Answers"]) -> "Answers":
+        """Of one model, or of several with the same classes."""
+        probabilities = np.concatenate([part.probabilities for part in parts])
+        return Answers(parts[0].classes, probabilities, np.concatenate([part.chosen for part in parts]))
 
     def __getitem__(self, rows: Array) -> "Answers":
         return Answers(self.classes, self.probabilities[rows], self.chosen[rows])

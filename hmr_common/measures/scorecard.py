@@ -17,6 +17,7 @@ RATES = "rates"  # gives every row the classes' shares
 EARLIER = "earlier"  # model.hmr before an update
 WITHOUT = "without"  # model.hmr without the model of `party`
 ALONE = "alone"  # the model of `party` by itself
+PERIODS = tuple(f"period {number}" for number in range(1, 5))  # model.hmr on each quarter of the latest rows
 
 LEAST_CASES = 5  # of a class, for it to count in a comparison of AUCs
 _MOST_FREEDOM = 128  # more would hardly narrow an interval

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from hmr_common.measures.bands import Bands
+from hmr_common.measures.flattery import Doubts
 from hmr_common.protocol.messages import Measurement, Version
 from hmr_common.records import Record, digest
 
@@ -39,3 +40,6 @@ class HeldBackTotals(Record):
     figures: tuple[Pooled, ...] = ()
     banded: tuple[str, ...] = ()  # the parties in the bands
     bands: tuple[Bands, ...] = ()
+    lent: dict[str, tuple[float, ...]] = Field(default_factory=dict)  # by measure, the sums of `borrowing`
+    doubts: Doubts = Doubts()
+    by_time: int = 0  # the parties that held back their latest rows

@@ -1,6 +1,7 @@
 """A fixed set of rows under changing models. Each base and each gate sees the rows once."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from hmr_common.errors import Refused
 from hmr_common.graphs.runtime import Outputs, Parts, Runtime
 from hmr_common.margin import Margins, MaxModel, max_model, mpmc_margin
 from hmr_common.model.arrays import Feed, Matrix, log_sum_exp
-from hmr_common.model.formula import LEAST_LOG_WEIGHT, Evidence, Formula, Offers, class_numbers
+from hmr_common.model.formula import FLOOR, LEAST_LOG_WEIGHT, Evidence, Formula, Offers, class_numbers
 from hmr_common.model.joint import Joint
 from hmr_common.model.parts import Manifest, Published, mixing_of, with_the_joint_model
 from hmr_common.rows import Array, Rows
@@ -83,6 +84,16 @@ class Scorer(Formula):
             factors = self._joint_factors(holder, models, logs)[:, class_numbers(self.schema, real.manifest)]
             shares = shares + np.log(factors.clip(1 / _LARGEST))
         return np.asarray(shares).clip(LEAST_LOG_WEIGHT)
+
+    def as_if_new_to(self, model: Published, scores: Array) -> "Scorer":
+        """Give a copy with those scores for the model's base, and for its gate's network if that knows the labels."""
+        other, base, logs = copy(self), model.manifest.base, np.log(scores + FLOOR)
+        evidence = self.evidence(model)._replace(base=logs)
+        if model.manifest.party not in self.optimism:
+            evidence = evidence._replace(network=logs)
+        other._outputs = self._outputs | {base: Outputs(scores, self.outputs(base).embedding)}
+        other._scores, other._evidence = {}, self._evidence | {(base, model.manifest.gate): evidence}
+        return other
 
     def margins(self, models: Sequence[Published], y: Array) -> Margins:
         return mpmc_margin(*self.all_scores(models), y)

@@ -14,15 +14,20 @@ from hmr_common.storage import files
 VERSIONS_FOLDER = "versions"
 
 
+def keep_version(path: Path, version: int, owner_only: bool) -> None:
+    """Copy a file to versions/, with the number in its name."""
+    name, content = f"{path.stem}-{version}", files.read(path)
+    kept = files.owner_only_folder(path.parent / VERSIONS_FOLDER) / f"{name}{path.suffix}"
+    # Two models can share a number, as when a partial model was mended.
+    if kept.exists() and files.read(kept) != content:
+        kept = kept.with_stem(f"{name}-{digest(content)[:8]}")
+    files.write(kept, content, owner_only)
+
+
 def deliver(path: Path, content: bytes, owner_only: bool = False) -> None:
     """Write a model file. A different one in its place is first copied to versions/NAME-VERSION.hmr."""
-    if path.exists() and (earlier := files.read(path)) != content:
-        name = f"{path.stem}-{_version_of(path)}"
-        kept = files.owner_only_folder(path.parent / VERSIONS_FOLDER) / f"{name}.hmr"
-        # Two models can share a number, as when a partial model was mended.
-        if kept.exists() and files.read(kept) != earlier:
-            kept = kept.with_stem(f"{name}-{digest(earlier)[:8]}")
-        files.write(kept, earlier, owner_only)
+    if path.exists() and files.read(path) != content:
+        keep_version(path, _version_of(path), owner_only)
     files.write(path, content, owner_only)
 
 

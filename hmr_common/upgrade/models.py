@@ -64,7 +64,7 @@ class _Earlier(Published):
         return list(dict.fromkeys([*super().bases, *read]))
 
     @property
-    def scoring_parts(self) -> set[str]:
+    def scoring_parts(self) -> frozenset[str]:
         return super().scoring_parts | ({self.head.part} if self.head else set())
 
     def corrected(self, scores: Matrix, features: Callable[[tuple[Feed, ...]], Matrix]) -> Matrix:

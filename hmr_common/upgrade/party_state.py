@@ -8,7 +8,7 @@ from hmr_common.upgrade.shared import current_tally
 _FREE_TO_CHANGE = ("constant", "log_size", "log_spread", "scarce", "vouched", "offset", "rare_share", "common")
 # A run from before a setting existed ran with its default. Unless that is recorded, a change would go unnoticed.
 _ADDED_SETTINGS: Fields = {"group": None, "recode": {}, "weights": None, "expects": None, "trained_on": None}
-_ADDED_SETTINGS |= {"publish": "model"}
+_ADDED_SETTINGS |= {"publish": "model", "time": None}
 
 
 def _fixed(fixed: Fields) -> Fields:

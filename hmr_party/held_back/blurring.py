@@ -11,6 +11,7 @@ as the difference between two like models can, gets noise of more than that row.
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import entr
@@ -37,13 +38,20 @@ def doubt_about(probabilities: Array, class_rows: Array, cases: float) -> float:
     return round(2 ** (math.floor(2 * math.log2(max(bits, 1))) / 2), 1)  # in half octaves
 
 
+class Labels(NamedTuple):
+    """Those behind a figure, where they are not all of a party's held-back labels."""
+
+    cases: int
+    doubt: float
+
+
 class Blur:
     """The noise that one party adds to its part of a figure. `others` add their own parts, and their own noise.
 
     Any one of those may be the attacker, who takes its own part off, so the one that would help most does not count.
     """
 
-    def __init__(self, own: Pledge, others: Sequence[Pledge]) -> None:
+    def __init__(self, own: Pledge | Labels, others: Sequence[Pledge]) -> None:
         self._own = own
         # A far larger party has a far smaller error, and so hides little in a mean over the parties.
         alike = sorted(min(other.doubt, 2 * own.doubt) for other in others if other.cases <= 2 * own.cases)[:-1]

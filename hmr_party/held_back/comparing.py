@@ -20,6 +20,7 @@ from hmr_common.measures.scorecard import (
     LEAST_CASES,
     OUTSIDER,
     OWN,
+    PERIODS,
     RATES,
     SITE,
     WITHOUT,
@@ -36,11 +37,16 @@ from hmr_common.model.versions import earlier_model
 from hmr_common.names import lacks_many_classes
 from hmr_common.protocol.messages import Finding, Measurement
 from hmr_common.rows import Array, Labelled
+from hmr_common.settings import Policy
 from hmr_party.held_back.totalling import banded_classes
 from hmr_party.run.context import Context
 from hmr_party.state.stores import RunStore
 
 _HARM_STEP = 0.25
+
+
+def least_of_a_class(policy: Policy) -> int:
+    return max(LEAST_CASES, policy.min_summary_rows // 2, policy.min_category_rows)
 
 
 class Comparison:
@@ -58,14 +64,12 @@ class Comparison:
         answers: Mapping[str, Answers],
         models: Sequence[Published],
     ) -> None:
-        context = context
         self._context, self._data, self._scorer, self._models = context, data, scorer, models
         self._schema, self._policy = context.schema, context.policy
         self._rows = np.flatnonzero(context.permissions.held_back_may_count()[places])
         self._labels = np.array(self._schema.classes, object)[data.y[self._rows]]
-        least_of_a_class = max(LEAST_CASES, self._policy.min_summary_rows // 2, self._policy.min_category_rows)
         groups = context.local.held_back_keys[places][self._rows]
-        self._cases = Cases(self._labels, groups, least_of_a_class)
+        self._cases = Cases(self._labels, groups, least_of_a_class(self._policy))
         self._judged: dict[str, Judged] = {}
         self._without: dict[str, Judged] = {}
         self.final, self.rows = answers[FINAL], len(self._rows)
@@ -133,6 +137,14 @@ class Comparison:
             *self._as_outsider(),
             *self._of_each_party(final),
         ]
+
+    def by_period(self, periods: Array) -> Iterator[Measurement]:
+        """Of model.hmr. `periods` has a number for each of the rows."""
+        for number, name in enumerate(PERIODS):
+            inside = periods[self._rows] == number
+            if self._cases.count(inside) >= self._policy.min_summary_rows:
+                cases = Cases(self._labels[inside], self._cases.groups[inside], least_of_a_class(self._policy))
+                yield from levels(name, cases.judge(self.final[self._rows[inside]]), [ACCURACY, AUC])
 
     def _rates(self) -> Answers:
         context, classes = self._context, self._schema.classes

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,13 +17,15 @@ from hmr_common.protocol.messages import Cell, Measurement, Pledge, Tally, Task
 from hmr_common.records import digest
 from hmr_common.rows import Array
 from hmr_party.held_back import totalling
+from hmr_party.held_back.all_rows import Unseen
+from hmr_party.held_back.at_home import OnTrainingRows, doubts_to_add, found_at_home
 from hmr_party.held_back.blurring import PUBLIC_DOUBT, ROW_NOISE, Blur, doubt_about
 from hmr_party.held_back.comparing import Comparison
 from hmr_party.rows.local_data import derive_rng
 from hmr_party.run.context import Context
 from hmr_party.state.entries import Received, RowsInModel, Summarised, VersionPublished, privacy_spent
 from hmr_party.state.held_back import ExactFigures, HeldBackStore, Measured
-from hmr_party.state.own_scores import OwnScores, rows_to_keep
+from hmr_party.state.own_scores import OwnFindings, OwnScores, rows_to_keep
 from hmr_party.state.stores import FirstMeasurement
 
 SMALLEST_CELL = 5
@@ -86,8 +89,10 @@ class HeldBackRows:
                     alone_right=float(np.mean([self._right_alone(model) for model in models])),
                 )
 
-    def _compare(self, first: Published, models: Sequence[Published], site: Sequence[Published]) -> Comparison:
-        """The scores are kept for the party's own report, and never sent."""
+    def _compare(
+        self, first: Published, models: Sequence[Published], site: Sequence[Published], training: OnTrainingRows
+    ) -> tuple[Comparison, OwnScores]:
+        """The scores are for the party's own report, and are never sent."""
         context, name = self._context, self._context.name
         data, places, scorer = self._data, self._places, self._scorer
         if len(kept := rows_to_keep(len(self), len(self._classes), context.rng("own scores"))) < len(self):
@@ -98,8 +103,9 @@ class HeldBackRows:
         labels, groups = np.array(self._classes, object)[data.y], context.local.held_back_keys[places]
         start = self._store.first_measurement
         initial = None if not start or start.initial_right is None else (start.initial_right, len(self), start.initial)
-        OwnScores.of(self._store.run_id, name, labels, groups, answers | outsider, initial).save(context.folder)
-        return comparison
+        scores = OwnScores.of(self._store.run_id, name, labels, groups, answers | outsider, initial)
+        at_home = found_at_home(context, data.rows, places, Unseen(labels, groups, answers), site, training)
+        return comparison, replace(scores, at_home=at_home)
 
     def conclude(
         self,
@@ -108,19 +114,26 @@ class HeldBackRows:
         models: Sequence[Published],
         site: Sequence[Published],
         came_trained: bool,
+        training: OnTrainingRows,
     ) -> dict[str, object]:
         """Keep the exact figures for the totals. Returns the fields of the tally. `first` is the party's own model."""
         context, start = self._context, self._store.first_measurement
         if not len(self) or not first or not start:
             return {}
-        comparison = self._compare(first, models, site)
+        comparison, scores = self._compare(first, models, site, training)
+        scores.save(context.folder)
         if len(set(self._groups)) < SMALLEST_CELL:
             return {}
-        exact, told = self._counts(task, start), {}
+        exact, told, at_home = self._counts(task, start), {}, scores.at_home
+        exact = exact.but(
+            doubts=doubts_to_add(context, at_home), by_time=bool(context.settings.time and context.policy.comparisons)
+        )
         # A model that has seen these rows flatters every combination that it is in.
         if is_compared := comparison.is_shared and not came_trained:
             version, against_earlier = comparison.against_earlier()
-            exact = exact.but(measurements=(*comparison.for_the_totals(), *against_earlier), bands=comparison.bands())
+            by_period = comparison.by_period(np.array(at_home.period_of_each_row)) if at_home.periods else ()
+            measurements = *comparison.for_the_totals(), *against_earlier, *by_period
+            exact = exact.but(measurements=measurements, bands=comparison.bands(), lent=at_home.lent)
             told = {"findings": comparison.findings(), "harm": comparison.harm(), "earlier_version": version}
         self._kept.exact = exact
         pledge, final = self._pledge(task, exact, comparison), self._predict(models)
@@ -129,9 +142,16 @@ class HeldBackRows:
             told |= self._own_figures(pledge, compared, start, final, self._predict(site))
         return told | {
             "pledge": pledge,
-            "held_back_groups": context.local.held_back_groups,
+            "held_back_groups": self._independent_cases(at_home),
             "confusion": self._confusion(final) if context.policy.class_counts else (),
         }
+
+    def _independent_cases(self, at_home: OwnFindings) -> int | None:
+        """What `time` says of that rests on the labels, so it leaves only if every row may count."""
+        context = self._context
+        may_tell = context.policy.comparisons and context.permissions.held_back_may_count().all()
+        by_time = at_home.independent_rows if may_tell else None
+        return min(filter(None, [context.local.held_back_groups, by_time]), default=None)
 
     def _counts(self, task: Task, start: FirstMeasurement) -> ExactFigures:
         curve = self._kept.curve

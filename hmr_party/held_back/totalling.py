@@ -19,7 +19,9 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from hmr_common import limits
 from hmr_common.errors import Refused
+from hmr_common.measures import borrowing
 from hmr_common.measures.bands import RISKS, Bands
+from hmr_common.measures.flattery import Doubts
 from hmr_common.measures.judging import ACCURACY, AUC, LOG_LOSS, MEASURES
 from hmr_common.measures.scorecard import (
     ALONE,
@@ -27,9 +29,11 @@ from hmr_common.measures.scorecard import (
     FINAL,
     OUTSIDER,
     OWN,
+    PERIODS,
     RATES,
     SITE,
     WITHOUT,
+    Scorecard,
     Subject,
     subject_of,
 )
@@ -37,13 +41,14 @@ from hmr_common.measures.totals import COMMONEST, HeldBackTotals, Pooled, Right
 from hmr_common.protocol.messages import MaskedFigures, Measurement, Pledge, Tally
 from hmr_common.records import digest
 from hmr_common.rows import Array
-from hmr_party.held_back.blurring import ROW_NOISE, Blur, freedom_for
+from hmr_party.held_back.blurring import ROW_NOISE, Blur, Labels, freedom_for
 from hmr_party.masked_sums.shares import Masks, Share
 from hmr_party.rows.local_data import derive_rng
 from hmr_party.state.held_back import ExactFigures, HeldBackStore
 from hmr_party.state.stores import PartyStore, RunStore
 
 _BOUND = 2.0**36
+_LENT = ACCURACY, AUC
 _EQUAL_WEIGHT = 1000  # of each party in a mean over the parties; about as large as a weight in rows
 _COVERING_CASES = 5  # at third parties, with which the first model's count of right answers needs no noise
 _BANDED_DOUBT = 40  # bits; with fewer, bands would be mostly noise
@@ -67,6 +72,8 @@ def _subjects(members: Sequence[str]) -> Iterator[Subject]:
     pairs = (FINAL, ""), (FINAL, EARLIER), (SITE, ""), (SITE, OWN), (OUTSIDER, ""), (OUTSIDER, FINAL)
     for measure, (model, against) in product(MEASURES, pairs):
         yield measure, model, against, ""
+    for measure, period in product((ACCURACY, AUC), PERIODS):
+        yield measure, period, "", ""
     for party, (measure, against) in product(members, [(AUC, WITHOUT), (ACCURACY, WITHOUT), (ACCURACY, ALONE)]):
         yield measure, FINAL, against, party
 
@@ -95,7 +102,9 @@ class Totalling:
         if sum(pledge.doubt for pledge in self._banded.values()) < _BANDED_DOUBT:
             self._banded = {}
         self._banded_classes = banded_classes(classes) if self._banded else ()
-        self._sizes = len(self._counted) + 2, 4 * len(self._subjects), 3 * len(RISKS) * len(self._banded_classes)
+        banded = 3 * len(RISKS) * len(self._banded_classes)
+        lent, doubts = len(_LENT) * borrowing.SUMS, len(Doubts.model_fields)
+        self._sizes = len(self._counted) + 2, 4 * len(self._subjects), banded, lent, doubts, 1
 
     def _givers(self, subject: Subject) -> dict[str, Pledge]:
         """The parties that can be counted on to add to a figure."""
@@ -140,7 +149,11 @@ class Totalling:
             if subject not in found:
                 yield from (0, 0, 0, 0)
                 continue
-            blurred = self._blur(me, self._givers(subject)).measurement(found[subject], rng)
+            blur = self._blur(me, self._givers(subject))
+            if subject[1] in PERIODS:  # any other party may lack a period, so none is counted on to hide it
+                own = self._pledges[me]
+                blur = Blur(Labels(math.ceil(own.cases / len(PERIODS)), own.doubt / len(PERIODS)), ())
+            blurred = blur.measurement(found[subject], rng)
             # In a figure of each party's own site.hmr or absence all count the same, so small ones are not drowned.
             weight = _EQUAL_WEIGHT if blurred.model in (SITE, OUTSIDER) else self._pledges[me].compared_rows
             yield from (1, weight, weight * blurred.value, (weight * blurred.error) ** 2)
@@ -157,10 +170,18 @@ class Totalling:
             variances = np.maximum(ratio**2 * rows * RISKS * (1 - RISKS) * size, least * size**2)
             yield from (*rows, *(inside + rng.normal(0, np.sqrt(variances))), *variances)
 
+    def _lent(self, exact: ExactFigures) -> Iterator[float]:
+        """Nothing is lent among so few parties that none could borrow."""
+        gains = Scorecard.of(exact.lent if len(self.parties) > borrowing.LEAST_LENDERS else ())
+        for measure in _LENT:
+            gain = gains.get(measure, SITE, OWN)
+            yield from borrowing.part_of(gain) if gain else np.zeros(borrowing.SUMS)
+
     def part(self, me: str, exact: ExactFigures, secret: str) -> Array:
         """What the party adds to the sums, with its noise."""
         rng = derive_rng(secret, self.parties, exact.model_dump_json())
         values = [*self._counts(me, exact, secret), *self._figures(me, exact, rng), *self._bands(me, exact, rng)]
+        values += [*self._lent(exact), *exact.doubts.model_dump().values(), exact.by_time]
         return np.clip(values, -_BOUND / limits.PARTIES, _BOUND / limits.PARTIES)
 
     def share(self, me: str, store: RunStore) -> MaskedFigures:
@@ -179,7 +200,7 @@ class Totalling:
         return self.totals(nothing.total_of(integers.tobytes()))
 
     def totals(self, sums: Array) -> HeldBackTotals:
-        counts, figures, bands = np.split(sums, np.cumsum(self._sizes)[:-1])
+        counts, figures, bands, lent, doubts, (by_time,) = np.split(sums, np.cumsum(self._sizes)[:-1])
         return HeldBackTotals(
             rows={name: pledge.rows for name, pledge in self._pledges.items()},
             right=self._right(counts),
@@ -189,6 +210,9 @@ class Totalling:
             figures=tuple(self._pooled(figures.reshape(-1, 4))),
             banded=tuple(self._banded),
             bands=tuple(map(_as_bands, self._banded_classes, bands.reshape(-1, 3, len(RISKS)))),
+            lent=dict(zip(_LENT, lent.reshape(len(_LENT), -1).tolist(), strict=True)),
+            doubts=_as_doubts(doubts),
+            by_time=round(by_time),
         )
 
     def _right(self, sums: Array) -> dict[str, Right]:
@@ -222,6 +246,12 @@ class Totalling:
 def banded_classes(classes: Sequence[str]) -> Sequence[str]:
     """Of two classes, one says it all."""
     return () if len(classes) > limits.BANDED_CLASSES else classes[1:] if len(classes) == 2 else classes
+
+
+def _as_doubts(sums: Array) -> Doubts:
+    giveaway, group, time = np.rint(sums[:3]).astype(int).tolist()
+    near, apart = (sums[3:] / max(group + time, 1)).round(3).tolist()
+    return Doubts(giveaway=giveaway, group=group, time=time, near=near, apart=apart)
 
 
 def _as_bands(label: str, sums: Array) -> Bands:

@@ -170,6 +170,10 @@ class Learner(ABC):
         """What the model says of the rows as its owner has them. Only a model that reads raw columns can differ."""
         return self.scores(given.rows)
 
+    def left_out_together(self, cases: Array) -> list[tuple[Array, float]]:
+        """For each part of `out_of_bag`'s scores: a key for the rows that are left out at once, and its weight."""
+        return [(cases, 1.0)]
+
     def out_of_bag(self, own: Labelled, indices: Array, cases: Array) -> Array | None:
         """Scores for some of the rows that it was trained on, as if it had not seen them, where it can tell.
 

@@ -149,6 +149,9 @@ class Blend(Classical):
             return None
         return self.model.mixed(trees, self._linear_copies.scores(x, folds))
 
+    def left_out_together(self, cases: Array) -> list[tuple[Array, float]]:
+        return [(self._folds, 1 - self._share), (self._folds if self._forest_copies else cases, self._share)]
+
     def retrained(self, data: Labelled, weights: Array, rng: np.random.Generator) -> "Blend | None":
         """Only the forest can bend around a few rows."""
         if self._forest_copies or not self._share:

@@ -49,6 +49,7 @@ def enter(data: OwnData, schema: Schema, context: Context) -> Ordinary:
     group, notes = data.settings.group, list[str]()
     grouping = Grouping(group, rows_alone=False, notes=notes) if group and knows_placeholders else None
     local = LocalData.of(data.dataset, schema, data.profile, run, data.settings.policy, by_content, split, grouping)
+    notes += _about_time(data, local, run.holdout)
     data.pass_on_notes()
     for note in notes:
         data.note(note)
@@ -72,6 +73,16 @@ def enter(data: OwnData, schema: Schema, context: Context) -> Ordinary:
     _fill_in(context, data, schema, local)
     method: Ordinary = method_of(run)(context)
     return method
+
+
+def _about_time(data: OwnData, local: LocalData, share: float) -> list[str]:
+    held = len(local.held_back) / len(data.dataset.labels)
+    if not data.settings.time or share / 2 <= held <= 2 * share:
+        return []
+    return [
+        f"--time holds back {held:.0%} of the rows, where {share:.0%} was asked for. Rows of one time stay on one "
+        "side, and none is held back that has been trained on, or whose class would have no other"
+    ]
 
 
 def _refuse(changed: list[str]) -> None:

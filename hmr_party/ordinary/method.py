@@ -18,6 +18,7 @@ from hmr_common.model.site import OWN_FILE, SITE_FILE
 from hmr_common.protocol.fields import Cells
 from hmr_common.protocol.messages import FREE_REPAIRS, Example, Outcome, Prediction, Report, Task, Version
 from hmr_common.protocol.tasks import TASKS, Adds, TaskKind
+from hmr_party.held_back.at_home import OnTrainingRows
 from hmr_party.held_back.collecting import Collector
 from hmr_party.held_back.evaluation import HeldBackRows, final_tally
 from hmr_party.held_back.totalling import with_any_share_given
@@ -26,8 +27,10 @@ from hmr_party.ordinary import inbox, site_model
 from hmr_party.ordinary.at_hand import Models, ModelsAtHand
 from hmr_party.ordinary.choosing import Allowance
 from hmr_party.ordinary.kept_model import AtHome
+from hmr_party.ordinary.out_of_fold import as_if_unseen
 from hmr_party.ordinary.outbox import Outbox
 from hmr_party.ordinary.own_cases import misses_own_cases
+from hmr_party.ordinary.own_checks import Honesty
 from hmr_party.ordinary.publishing import NewVersion, kept_base, publish
 from hmr_party.ordinary.sample import OutOfFold, Sample
 from hmr_party.run.context import Context
@@ -60,6 +63,7 @@ class Ordinary(Method):
         self._outbox = Outbox(context)
         self._held_back = HeldBackRows(context)
         self._collector = Collector(context)
+        self._honesty = Honesty(context, self.sample)
         self._mend_tries = 0
         self._home = AtHome(context, self.fitted_to_its_base)
 
@@ -136,6 +140,7 @@ class Ordinary(Method):
     def _train(self, task: Task) -> Report:
         store = self.context.store
         if self.context.own is None:
+            _ = self._honesty.giveaways  # so that the operator hears of one before any row leaves
             with warnings.catch_warnings(action="ignore"):
                 kept = self.kept_version()
                 first = kept or self.first_version()
@@ -211,12 +216,20 @@ class Ordinary(Method):
         kept = [self._latest(), *models, *context.peers.earlier.values(), *context.on_curve()]
         context.parts.keep_only({part for model in kept for part in model.parts})
 
+    def _on_training_rows(self, out_of_fold: Scorer, models: Models, site: Models) -> OnTrainingRows:
+        """Scores out of fold are as flattering as held-back rows are, so they then make no verdict surer."""
+        flattery = self._honesty.flattery
+        is_of_use = len(self._held_back) and not flattery
+        unseen = as_if_unseen(self.context, self.sample, out_of_fold, models, site) if is_of_use else None
+        return OnTrainingRows(unseen, flattery, self._honesty.giveaways)
+
     def _finish(self, task: Task, models: Models) -> Report:
         report, context = self._measure(task, models), self.context
         bundle = Bundle(context.schema, models, context.parts).compared_with(task.versions)
         with warnings.catch_warnings(action="ignore"):
             out_of_fold = self.out_of_fold_scorer()
             site = site_model.adapt(context, self.sample, out_of_fold, models)
+        on_training_rows = self._on_training_rows(out_of_fold, models, site)
         context.deliver(MODEL_FILE, bundle)
         site = [self._home.for_a_file(model, self.learner) if model.manifest.adaptation else model for model in site]
         context.deliver(SITE_FILE, replace(bundle, models=site, parts=context.drafts))
@@ -228,7 +241,7 @@ class Ordinary(Method):
             came_trained=self.sample.came_trained,
             misses_own_cases=misses_own_cases(context, self.sample, out_of_fold, models),
         )
-        tally = tally.but(**self._held_back.conclude(task, first, models, site, tally.came_trained))
+        tally = tally.but(**self._held_back.conclude(task, first, models, site, tally.came_trained, on_training_rows))
         tally = with_any_share_given(tally, context.store.tally)
         context.keep_tally(tally.but(stale=tuple(sorted({*bundle.lacking, *bundle.stale}))), task)
         return report

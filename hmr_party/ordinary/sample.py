@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from hmr_common.errors import InputError
 from hmr_common.names import column_key
@@ -59,6 +60,7 @@ class Sample:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._learner: Learner | None = None
+        self._is_by_the_bag = False  # whether the learner itself has given the scores out of fold
         local = context.local
         self._all_folds = (holdout.lots(local.together, context.run.seed + 1) * holdout.FOLDS).astype(int)
         self.indices = sample_of(local.training.y, SAMPLE_ROWS, context.secret_rng("sample"))
@@ -72,15 +74,15 @@ class Sample:
 
     def trained_learner(self) -> Learner:
         """A new learner, trained on all the training rows. It is the same every time."""
-        self._learner = self._trained(np.ones(len(self._all_folds), bool))[0]
+        self._learner = self.trained_on(np.ones(len(self._all_folds), bool))[0]
         return self._learner
 
     @property
     def learner(self) -> Learner:
         return self._learner or self.trained_learner()
 
-    def _trained(self, rows: Array) -> tuple[Learner, Array]:
-        """On some of the training rows, and the own classes that those have."""
+    def trained_on(self, rows: Array, built_in: str | None = None) -> tuple[Learner, Array]:
+        """A learner for some of the training rows, and the own classes that those have. It may be a `built_in` one."""
         context, own = self._context, self._context.local.own
         setup, known = context.setup, np.arange(context.setup.reserved)
         if not rows.all():
@@ -88,8 +90,10 @@ class Sample:
             cases = None if setup.cases is None else np.unique(setup.cases[rows], return_inverse=True)[1]
             setup = replace(setup, classes=tuple(setup.classes[k] for k in known), cases=cases)
             own = Labelled(own.rows[rows], y)
+        if built_in:
+            setup = replace(setup, settings=setup.settings.but(options={}), given=None)
         with blaming("training the model failed"):
-            learner = make_learner(context.model, setup)
+            learner = make_learner(built_in or context.model, setup)
             learner.train(own, context.training_rng("train"))
         return learner, known
 
@@ -153,6 +157,24 @@ class Sample:
         made_up = Labelled(rows, np.full(len(rows), context.setup.reserved))
         return Labelled.join([context.local.own[originals], made_up]), originals
 
+    def at_even_rates(self) -> Scored:
+        """`out_of_fold`, as if each copy had met every class at its true rate.
+
+        A copy that lacks some cases takes their class for rarer. That alone makes a weak model rank worse than chance.
+        """
+        (places, scores), y, cases = self.out_of_fold, self._context.local.own.y, self._context.setup.cases
+        assert cases is not None
+        counts, rows = np.bincount(y, minlength=scores.shape[1]), self.indices[places]
+        met = np.zeros(scores.shape)
+        for keys, weight in self.learner.left_out_together(cases) if self._is_by_the_bag else [(self._all_folds, 1)]:
+            left = (
+                counts
+                - sparse.csr_array((np.ones(len(y)), (keys, y)), (keys.max() + 1, len(counts)))[keys[rows]].toarray()
+            )
+            met += weight * (left + 0.5) / (left + 0.5).sum(axis=1, keepdims=True)
+        evened = scores * (counts + 0.5) / met
+        return Scored(places, evened / evened.sum(axis=1, keepdims=True).clip(1e-30))
+
     @cached_property
     def out_of_fold(self) -> Scored:
         """There are none if the model came trained, or is a network for images."""
@@ -163,6 +185,7 @@ class Sample:
         learner = self.learner
         assert context.setup.cases is not None
         if (found := learner.out_of_bag(local.own, self.indices, context.setup.cases)) is not None:
+            self._is_by_the_bag = True
             return Scored(np.arange(len(found)), found)
         few = len(local.training) <= _ALL_FOLDS_UP_TO and not learner.costly
         for fold in range(0 if learner.pretrained else holdout.FOLDS if few else 1):
@@ -170,7 +193,7 @@ class Sample:
             if not 0 < len(inside) < len(self.folds):
                 continue
             try:
-                copy, known = self._trained(self._all_folds != fold)
+                copy, known = self.trained_on(self._all_folds != fold)
             except InputError:  # a user's model may insist on every class, or on more rows
                 continue
             places.append(inside)

@@ -1,11 +1,12 @@
 """A party's rows in the agreed schema, less the share that it holds back."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from hmr_common.data.dataset import Dataset
+from hmr_common.data.dataset import Dataset, Times
 from hmr_common.errors import InputError, listing
 from hmr_common.kinds.catalogue import kind_of
 from hmr_common.protocol.run_settings import RunSettings
@@ -13,7 +14,7 @@ from hmr_common.records import digest
 from hmr_common.rows import Array, Labelled, Rows, key_of
 from hmr_common.schema import Profile, Schema
 from hmr_common.settings import Policy
-from hmr_party.rows import holdout
+from hmr_party.rows import holdout, times
 from hmr_party.rows.groups import Grouping
 
 
@@ -56,6 +57,15 @@ def _as_before(earlier: holdout.Split, keys: Array, held: Array, labels: Array, 
     return np.asarray(held)
 
 
+def _latest(when: Array, together: Array, share: float, keys: Array, earlier: holdout.Split | None) -> Array:
+    """In an update, rows that were held back train once there are newer ones. None that has trained is held back."""
+    held = times.latest(when, together, share)
+    if earlier:
+        has_trained = ~earlier.kept_for(keys, np.ones(len(keys), bool))[0]
+        held &= ~np.isin(together, together[has_trained])
+    return held
+
+
 @dataclass(frozen=True)
 class LocalData:
     """`y` counts through the schema's classes. `sources`, `consent` and both kinds of key go with the training rows."""
@@ -77,6 +87,9 @@ class LocalData:
     held_back_sources: Array
     held_back_consent: Array
     held_back_unemptied: Rows
+    held_back_times: Times | None
+    left_out: Mapping[str, Array]  # as `Dataset.left_out`, for the training rows
+    unique_contents: Array  # hashes of the training rows that have no copy
 
     @staticmethod
     def of(
@@ -108,10 +121,13 @@ class LocalData:
         together = holdout.together(keys, named)
         groups = None if named is None else together
         drawn = holdout.drawn(together, run)
-        if grouping and not earlier:
+        if grouping and not (earlier or dataset.times):
             drawn = grouping.held_back(together, run.holdout, run.seed)
         if not by_content:
             held = holdout.hold_back(data.y, run.holdout, derive_rng(run.seed, profile.party, "hold back"))
+        elif dataset.times:
+            held = _latest(dataset.times.values, together, run.holdout, as_read, earlier)
+            held = holdout.keep_every_class(held, data.y, groups)
         elif earlier:
             held = _as_before(earlier, as_read, drawn, dataset.labels, groups)
         else:
@@ -140,6 +156,9 @@ class LocalData:
             held_back_sources=dataset.sources[held],
             held_back_consent=dataset.consent[held],
             held_back_unemptied=whole[held],
+            held_back_times=dataset.times and replace(dataset.times, values=dataset.times.values[held]),
+            left_out={name: values[~held] for name, values in dataset.left_out.items()},
+            unique_contents=as_read[~held & (copies[group] == 1)],
         )
 
     @cached_property

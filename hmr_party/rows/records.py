@@ -1,13 +1,12 @@
 """A row as a reviewer is shown it: the cells that would be sent."""
 
-from datetime import datetime, timedelta
-
 import numpy as np
 
 from hmr_common.data.dataset import Dataset
 from hmr_common.names import column_key
 from hmr_common.rows import NUMBERS, TEXTS, Array, Rows
 from hmr_common.schema import Column, Schema
+from hmr_party.rows import times
 
 
 def _written(number: np.float32, column: Column) -> str:
@@ -15,8 +14,7 @@ def _written(number: np.float32, column: Column) -> str:
         return ""
     value = float(str(number)) + column.offset  # by its shortest digits, so that 0.1 stays 0.1
     if column.type == "date":
-        moment = datetime(1970, 1, 1) + timedelta(days=value)
-        return moment.isoformat(" ", "minutes").removesuffix(" 00:00")
+        return times.in_words(value, is_date=True)
     return f"{value:.15g}" + " hours" * (column.type == "duration")
 
 

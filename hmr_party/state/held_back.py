@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from hmr_common.measures.flattery import Doubts
 from hmr_common.protocol.messages import Measurement
 from hmr_common.records import Record
 from hmr_party.state.database import Kept, Store
@@ -22,6 +23,10 @@ class ExactFigures(Record):
     class_rows: tuple[int, ...]
     measurements: tuple[Measurement, ...] = ()
     bands: dict[str, tuple[list[int], list[int]]] = Field(default_factory=dict)  # by class: all rows, and its own
+    # These rest on its training rows, and have their noise already.
+    lent: tuple[Measurement, ...] = ()
+    doubts: Doubts = Doubts()
+    by_time: bool = False
 
 
 class HeldBackStore(Store):

@@ -143,6 +143,8 @@ def of_party(settings: PartySettings, notes: list[str], plainly: bool) -> Pictur
     assert isinstance(path, Path)
     if settings.policy.consent_column or settings.policy.withhold:
         raise InputError(f"{path} holds images, which have no columns for `consent_column` or `withhold`")
+    if settings.time:
+        raise InputError(f"{path} holds images, and --time is for tables. Measure on later images with --test")
     if path.is_dir():
         found = in_folder(path, settings, notes, settings.group, plainly)
     else:

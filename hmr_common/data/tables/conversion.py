@@ -72,6 +72,7 @@ class Conversion:
             bounds=self._by_new_name(settings.bounds, "bounds"),
             categories=self._by_new_name(settings.categories, "categories"),
             group=settings.group and self.new_name(settings.group),
+            time=settings.time and self.new_name(settings.time),
             policy=policy,
         )
 

@@ -32,7 +32,7 @@ def _named_by(settings: PartySettings) -> list[str]:
     label = columns.expected_names(settings)[:1]
     named = [*settings.bounds, *settings.categories, *settings.types, *settings.recode, *settings.scale]
     named += [*settings.rename, *policy.withhold, policy.consent_column or "", settings.group or "", *settings.missing]
-    named += [settings.key or ""]
+    named += [settings.key or "", settings.time or ""]
     return [columns.spellings(name, settings)[-1] for name in (*label, *named) if name and name != EVERY_COLUMN]
 
 
@@ -101,15 +101,14 @@ class PartyTable:
         for setting in ("types", "recode", "missing"):
             columns.require(set(getattr(settings, setting)) - {EVERY_COLUMN}, known, self.source, f"`{setting}`")
         special = {"`consent_column`": policy.consent_column, "--group": settings.group, "`key`": settings.key}
+        special["--time"] = settings.time
         for setting, name in special.items():
             columns.require([name] if name else [], self.names, self.source, setting)
         withheld = {column_key(name) for name in (*settings.ignore, *policy.withhold, *special.values()) if name}
         key = column_key(self.label)
-        for setting in ("--group", "`key`"):
+        for setting, wanted in (("--group", "identifiers"), ("`key`", "identifiers"), ("--time", "dates")):
             if key == column_key(special[setting] or ""):
-                raise InputError(
-                    f"{self.source}: {setting} names the label, {self.label!r}; name a column of identifiers"
-                )
+                raise InputError(f"{self.source}: {setting} names the label, {self.label!r}; name a column of {wanted}")
         if key in withheld:
             raise InputError(f"{self.source}: {self.label!r} is withheld, so it cannot be the label; see --label")
         if key in self.conversion.factors or key in self.recode:

@@ -14,9 +14,10 @@ from hmr_common.data.cells.misfits import Misfits
 from hmr_common.data.cells.plan import Plan, plan_for
 from hmr_common.data.cells.rules import WORDS, Arrow, as_text, count, distinct_cells, recoded, without_missing
 from hmr_common.data.cells.units import percent_signs
-from hmr_common.data.dataset import most_categories
+from hmr_common.data.dataset import Times, most_categories
 from hmr_common.data.readers import columns
 from hmr_common.data.tables.party_table import PartyTable
+from hmr_common.errors import InputError
 from hmr_common.names import column_key
 from hmr_common.rows import Array
 from hmr_common.schema import Column, ColumnProfile, Notation
@@ -62,6 +63,25 @@ class Profiler:
             else:
                 read.append(self._read(name, used.pop(name)) if name in used else ReadColumn(self._begin(name)))
         return [replace(each, profile=each.profile.but(vouched=self._vouches_for(each.profile))) for each in read]
+
+    def times(self, name: str) -> Times:
+        """From the column that `time` names."""
+        profile, given = self._begin(name), self._cells(name)
+        self._guesser.study({name: given})
+        stored = given if profile.declared else self._guesser.as_stored(name, given, profile.missing)
+        kind = self._type(profile, stored)
+        if kind not in ("date", "number", "duration"):
+            raise InputError(
+                f"{self._table.source}: --time needs a column of dates or numbers, and {name!r} is "
+                f"{'read as text' if kind else 'empty'}. If it holds dates, --type '{name}=date' shows which do not fit"
+            )
+        values = self._by_plan(profile, kind, stored).values
+        assert values is not None
+        if len(np.unique(_present(values))) < 2:
+            raise InputError(f"{self._table.source}: --time {name!r} has only one value, so no rows are the latest")
+        if gaps := int(np.isnan(values).sum()):
+            self._note(name, f"{gaps:,} row(s) have no time, so they count as the earliest, and are trained on")
+        return Times(values.astype(float), kind == "date")
 
     def _cells(self, name: str) -> Arrow:
         given = self._table.cells(name)

@@ -18,6 +18,12 @@ from hmr_common.rows import Array, Rows
 from hmr_common.schema import Column, Profile, Schema
 from hmr_common.settings import PartySettings
 
+_MOST_LEFT_OUT = 8
+
+
+def _numbered(cells: Arrow) -> Array:
+    return np.asarray(as_text(cells).dictionary_encode().indices.to_numpy(zero_copy_only=False))
+
 
 def _has_spelling(cells: Arrow, spelling: str) -> bool:
     marked = recoded(cells, {spelling: "(found)"})
@@ -77,6 +83,8 @@ class Table(Dataset):
         self._columns = {column_key(read.profile.name): read for read in profiler.read_all()}
         groups = table.groups(profiler.identifiers)
         self.groups = None if groups is None else groups[kept]
+        self.times = profiler.times(table.settings.time) if table.settings.time else None
+        self.left_out = {name: _numbered(table.cells(name))[kept] for name in self._left_out(table)}
         self.layout = tuple(filter(None, table.own_names))
         self._semicolons, self._factors = table.semicolons, table.conversion.factors
         self._profile = Profile(
@@ -89,6 +97,12 @@ class Table(Dataset):
             text_labels=table.typed and pa.types.is_string(table.cells(table.label).type),
             coded_labels=table.coded_labels,
         )
+
+    def _left_out(self, table: PartyTable) -> list[str]:
+        """Some of the columns that are no features, since one of those may say which rows are of one case."""
+        names = (read.profile.name for read in self._columns.values() if read.profile.type == "withheld")
+        in_use = {column_key(name or "") for name in (table.settings.group, table.settings.key, table.settings.time)}
+        return [name for name in names if column_key(name) not in in_use][:_MOST_LEFT_OUT]
 
     def profile(self, party: str) -> Profile:
         return self._profile.but(party=party)

@@ -40,6 +40,11 @@ class PrivatePrepared(Prepared):
                 f"a private run cannot have {', '.join(f'`{key}`' for key in stated)}: only noised statistics leave "
                 "a party, and the model is made from those. Leave that out, or run without --private"
             )
+        if settings.time:
+            raise InputError(
+                "a private run cannot have --time, since one row's time could then move another across the split. "
+                "Measure on later rows with --test, or with `hmr evaluate`"
+            )
         reader = DeclaredTable if kind_at(settings.data).has_columns else DeclaredImages
         return reader(settings, self._notes)
 
