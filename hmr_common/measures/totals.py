@@ -43,3 +43,4 @@ class HeldBackTotals(Record):
     lent: dict[str, tuple[float, ...]] = Field(default_factory=dict)  # by measure, the sums of `borrowing`
     doubts: Doubts = Doubts()
     by_time: int = 0  # the parties that held back their latest rows
+    design_effect: float = 1.0  # how many times the variance of a figure grows, because rows close in time are alike

@@ -38,7 +38,7 @@ from hmr_common.names import lacks_many_classes
 from hmr_common.protocol.messages import Finding, Measurement
 from hmr_common.rows import Array, Labelled
 from hmr_common.settings import Policy
-from hmr_party.held_back.totalling import banded_classes
+from hmr_party.held_back.totalling import LEAST_PERIOD, banded_classes
 from hmr_party.run.context import Context
 from hmr_party.state.stores import RunStore
 
@@ -138,11 +138,11 @@ class Comparison:
             *self._of_each_party(final),
         ]
 
-    def by_period(self, periods: Array) -> Iterator[Measurement]:
-        """Of model.hmr. `periods` has a number for each of the rows."""
+    def by_period(self, periods: Array, all_cases: int) -> Iterator[Measurement]:
+        """Of model.hmr. `periods` has a number for each of the rows, and `all_cases` counts all that are held back."""
         for number, name in enumerate(PERIODS):
             inside = periods[self._rows] == number
-            if self._cases.count(inside) >= self._policy.min_summary_rows:
+            if self._cases.count(inside) >= max(self._policy.min_summary_rows, LEAST_PERIOD * all_cases):
                 cases = Cases(self._labels[inside], self._cases.groups[inside], least_of_a_class(self._policy))
                 yield from levels(name, cases.judge(self.final[self._rows[inside]]), [ACCURACY, AUC])
 

@@ -48,6 +48,7 @@ from hmr_party.state.held_back import ExactFigures, HeldBackStore
 from hmr_party.state.stores import PartyStore, RunStore
 
 _BOUND = 2.0**36
+LEAST_PERIOD = 1 / 6  # of a party's held-back cases. Its noise is set for a period so small
 _LENT = ACCURACY, AUC
 _EQUAL_WEIGHT = 1000  # of each party in a mean over the parties; about as large as a weight in rows
 _COVERING_CASES = 5  # at third parties, with which the first model's count of right answers needs no noise
@@ -104,7 +105,7 @@ class Totalling:
         self._banded_classes = banded_classes(classes) if self._banded else ()
         banded = 3 * len(RISKS) * len(self._banded_classes)
         lent, doubts = len(_LENT) * borrowing.SUMS, len(Doubts.model_fields)
-        self._sizes = len(self._counted) + 2, 4 * len(self._subjects), banded, lent, doubts, 1
+        self._sizes = len(self._counted) + 2, 4 * len(self._subjects), banded, lent, doubts, 2
 
     def _givers(self, subject: Subject) -> dict[str, Pledge]:
         """The parties that can be counted on to add to a figure."""
@@ -152,7 +153,7 @@ class Totalling:
             blur = self._blur(me, self._givers(subject))
             if subject[1] in PERIODS:  # any other party may lack a period, so none is counted on to hide it
                 own = self._pledges[me]
-                blur = Blur(Labels(math.ceil(own.cases / len(PERIODS)), own.doubt / len(PERIODS)), ())
+                blur = Blur(Labels(math.ceil(LEAST_PERIOD * own.cases), LEAST_PERIOD * own.doubt), ())
             blurred = blur.measurement(found[subject], rng)
             # In a figure of each party's own site.hmr or absence all count the same, so small ones are not drowned.
             weight = _EQUAL_WEIGHT if blurred.model in (SITE, OUTSIDER) else self._pledges[me].compared_rows
@@ -171,10 +172,10 @@ class Totalling:
             yield from (*rows, *(inside + rng.normal(0, np.sqrt(variances))), *variances)
 
     def _lent(self, exact: ExactFigures) -> Iterator[float]:
-        """Nothing is lent among so few parties that none could borrow."""
-        gains = Scorecard.of(exact.lent if len(self.parties) > borrowing.LEAST_LENDERS else ())
+        """Nothing is lent among so few that one's part could be worked out."""
         for measure in _LENT:
-            gain = gains.get(measure, SITE, OWN)
+            lenders = sum(measure in pledge.lends for pledge in self._pledges.values())
+            gain = Scorecard.of(exact.lent).get(measure, SITE, OWN) if lenders > borrowing.LEAST_LENDERS else None
             yield from borrowing.part_of(gain) if gain else np.zeros(borrowing.SUMS)
 
     def part(self, me: str, exact: ExactFigures, secret: str) -> Array:
@@ -182,6 +183,7 @@ class Totalling:
         rng = derive_rng(secret, self.parties, exact.model_dump_json())
         values = [*self._counts(me, exact, secret), *self._figures(me, exact, rng), *self._bands(me, exact, rng)]
         values += [*self._lent(exact), *exact.doubts.model_dump().values(), exact.by_time]
+        values.append(self._pledges[me].rows * (exact.design_effect - 1))
         return np.clip(values, -_BOUND / limits.PARTIES, _BOUND / limits.PARTIES)
 
     def share(self, me: str, store: RunStore) -> MaskedFigures:
@@ -200,7 +202,7 @@ class Totalling:
         return self.totals(nothing.total_of(integers.tobytes()))
 
     def totals(self, sums: Array) -> HeldBackTotals:
-        counts, figures, bands, lent, doubts, (by_time,) = np.split(sums, np.cumsum(self._sizes)[:-1])
+        counts, figures, bands, lent, doubts, (by_time, excess) = np.split(sums, np.cumsum(self._sizes)[:-1])
         return HeldBackTotals(
             rows={name: pledge.rows for name, pledge in self._pledges.items()},
             right=self._right(counts),
@@ -213,6 +215,7 @@ class Totalling:
             lent=dict(zip(_LENT, lent.reshape(len(_LENT), -1).tolist(), strict=True)),
             doubts=_as_doubts(doubts),
             by_time=round(by_time),
+            design_effect=round(1 + excess / sum(pledge.rows for pledge in self._pledges.values()), 2),
         )
 
     def _right(self, sums: Array) -> dict[str, Right]:

@@ -23,10 +23,10 @@ class ExactFigures(Record):
     class_rows: tuple[int, ...]
     measurements: tuple[Measurement, ...] = ()
     bands: dict[str, tuple[list[int], list[int]]] = Field(default_factory=dict)  # by class: all rows, and its own
-    # These rest on its training rows, and have their noise already.
-    lent: tuple[Measurement, ...] = ()
+    lent: tuple[Measurement, ...] = ()  # from its training rows, with their noise
     doubts: Doubts = Doubts()
     by_time: bool = False
+    design_effect: float = 1.0
 
 
 class HeldBackStore(Store):

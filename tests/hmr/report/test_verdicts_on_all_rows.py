@@ -1,0 +1,41 @@
+"""A small site's own verdict rests on all its rows, and may lean on the other sites."""
+
+import numpy as np
+import pandas as pd
+
+from tests.support.data import own_entry, simulate
+
+
+def sites(count, rows, effect):
+    rng = np.random.default_rng(0)
+    effects = effect * rng.normal(size=30)
+
+    def site():
+        x = rng.normal(size=(rows, 30))
+        return pd.DataFrame(x.round(2)).add_prefix("x").assign(y=(rng.logistic(size=rows) < x @ effects - 1) * 1)
+
+    return [site() for _ in range(count)]
+
+
+def verdicts(parties, **settings):
+    shared = simulate(parties, label="y", out="out", budget=0, **settings).summary["parties"]
+    return [party["verdict"] for party in shared], [own_entry(party["name"])["verdict"] for party in shared]
+
+
+def test_small_sites_that_gain_are_told_so_in_their_own_results():
+    shared, own = verdicts(sites(8, 200, effect=0.25))
+    assert sum(each["word"] == "gains" for each in shared) <= 3
+    assert sum(each["word"] == "gains" for each in own) >= 6
+    assert {each["rows"] for each in own} == {200}
+    assert all(each["borrowed"] == ("leans on" in each["why"]) for each in own)
+    assert not any("rows" in each or "borrowed" in each for each in shared)
+
+
+def test_without_a_gain_every_site_is_told_to_keep_its_own_model():
+    shared, own = verdicts(sites(8, 200, effect=0))
+    assert {each["use"] for each in shared + own} == {"own.hmr"}
+
+
+def test_training_rows_count_only_if_no_other_model_has_learned_from_them():
+    simulate(sites(3, 200, effect=0.25), label="y", out="out", strategy="paper", budget=6)
+    assert max(own_entry(f"party{number}")["verdict"]["rows"] for number in (1, 2, 3)) < 60
