@@ -82,12 +82,14 @@ def _show_comparison(against: AgainstModel) -> None:
     say("Both are scored on the same rows. Improvements in AUC and accuracy are in points.")
 
 
-def _show_decision(decision: DecisionCurve) -> None:
+def _show_decision(decision: DecisionCurve, classes: int) -> None:
     (found,) = decision.thresholds
     flag = shlex.quote(f"{decision.label}={found.threshold:g}")
     say(
         f"\nIf a miss costs {found.miss_cost:g} and a false alarm {found.alarm_cost:g}, predict with --threshold {flag}"
     )
+    if classes > 2:
+        say(f"That is for finding {decision.label!r}. For another class, give --costs CLASS=MISS,ALARM.")
     if decision.recalibrated:
         say("The probabilities are clearly off on these rows, and that threshold allows for it.")
     false_alarms = "{:.0f} ({:.0f} to {:.0f})".format(found.false_alarms, *found.false_alarms_interval)
@@ -108,7 +110,7 @@ def show(found: EvaluationResult) -> None:
     if found.against:
         _show_comparison(found.against)
     if found.decision:
-        _show_decision(found.decision)
+        _show_decision(found.decision, len(found.classes))
     if found.importances:
         _show_table(
             ("column", "rise in log loss if shuffled"), [(c.column, f"{c.rise:.3f}") for c in found.importances]

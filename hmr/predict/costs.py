@@ -40,6 +40,10 @@ class Costs:
         return Costs(miss, alarm, label or None)
 
 
+def is_a_handful(flagged: int, rows: int) -> bool:
+    return 0 < min(flagged, rows - flagged) < LEAST_ROWS
+
+
 def rarest(labels: Array, answers: Answers) -> str | None:
     """Of the classes that the model knows, and that some but not all of the rows have."""
     counts = Counter(labels.tolist())
@@ -99,7 +103,8 @@ class Decisions:
         risks, benefits, last = [], [], -LEAST_ROWS
         for risk in np.linspace(0, min(max(5 * rate, 1.2 * asked), 0.95), _CURVE_POINTS + 1)[1:]:
             flagged = self._chances >= self._threshold_at(risk)
-            if abs(flagged.sum() - last) >= LEAST_ROWS:  # or a step would show how single rows fared
+            # A small step, or a small end, would show how single rows fared.
+            if abs(flagged.sum() - last) >= LEAST_ROWS and not is_a_handful(int(flagged.sum()), len(flagged)):
                 last = flagged.sum()
                 risks.append(round(float(risk), 4))
                 benefits.append(float((flagged & inside).mean() - (flagged & ~inside).mean() * risk / (1 - risk)))

@@ -46,17 +46,20 @@ def verdicts_by_party(result: RunResult) -> dict[str, Verdict]:
 
 
 def in_all(result: RunResult) -> str:
-    counts = Counter(verdict.word for verdict in verdicts_by_party(result).values())
+    verdicts = verdicts_by_party(result).values()
+    counts = Counter(verdict.word for verdict in verdicts)
     if not counts:
         return ""
     each = [f"{counts[word]} {forms[counts[word] > 1]}" for word, forms in _COUNTED.items() if counts[word]]
     each += ["none is shown to lose"] if counts[TOO_FEW] and not counts[LOSES] else []
+    may_know_more = any(said.word == TOO_FEW and said.on == "own" and not said.rows for said in verdicts)
+    more = " A party's own report goes by all its rows, and may be surer." if may_know_more else ""
     if counts[GAINS] == counts.total() > 1:
         return f"All {counts.total()} parties gain."
     if counts[TOO_FEW] == counts.total():
-        return "No party has enough cases for a clear verdict, and none is shown to lose."
+        return f"No party has enough cases for a clear verdict, and none is shown to lose.{more}"
     listed = ", and ".join(filter(None, [", ".join(each[:-1]), each[-1]]))
-    return f"Of {counts.total()} {'party' if counts.total() == 1 else 'parties'}, {listed}."
+    return f"Of {counts.total()} {'party' if counts.total() == 1 else 'parties'}, {listed}.{more}"
 
 
 def _on_average(mean: MeanGain, measure: str, everyone: int, may_be_useless: bool) -> str:

@@ -34,7 +34,8 @@ def _of_the_parties(result: RunResult) -> list[str]:
             f"These figures are too high for new cases. {_at(count, result)}, held-back rows have close neighbours "
             f"among the training rows. On rows that lie apart, those parties' own models have "
             f"{'an AUC' if measure == AUC else 'an accuracy'} of about {in_measure(doubts.apart, measure)}, and not "
-            f"{in_measure(doubts.near, measure)}. Run again with {flags}; a party's own report says more."
+            f"{in_measure(doubts.near, measure)}. Those parties need {flags}, in a "
+            "--new-run. Their own reports say more."
         )
     return found
 

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from hmr.predict.costs import is_a_handful
 from hmr.predict.curves import LEAST_ROWS
-from hmr.predict.records import ClassQuality, EvaluatedClass, EvaluationResult
+from hmr.predict.records import ClassQuality, DecisionCurve, EvaluatedClass, EvaluationResult
 from hmr.report import answer, charts, numbers, rendering
 from hmr_common import logs
 from hmr_common.errors import InputError
@@ -56,6 +57,13 @@ def _shown_classes(found: EvaluationResult) -> list[EvaluatedClass]:
     ]
 
 
+def _shown_decision(found: EvaluationResult, classes: set[str]) -> DecisionCurve | None:
+    decision, rows = found.decision, found.sampled_rows
+    if not decision or decision.label not in classes:
+        return None
+    return None if is_a_handful(round(decision.thresholds[0].alarms * rows / 1000), rows) else decision
+
+
 def render(found: EvaluationResult) -> str:
     if found.cases < LEAST_ROWS:
         raise InputError(f"a page needs {LEAST_ROWS} labelled cases, or it would show how single ones fared")
@@ -75,7 +83,7 @@ def render(found: EvaluationResult) -> str:
         has_auc=bool(classes),
         remarks=in_words(shown),
         drawn=charts.of_quality(shown, with_precision=True),
-        decision=found.decision if found.decision and found.decision.label in names else None,
+        decision=_shown_decision(found, names),
         charts=charts,
         words=answer.VERSIONS,
         least=LEAST_ROWS,

@@ -58,12 +58,14 @@ class OnHeldBackRows:
         return None if right is None else min(max(round(right.rows), 0), self._rows)
 
     def _cases(self, rows: dict[str, int]) -> float:
-        """The rows of one group tend to be right or wrong together, so an interval counts groups."""
+        """The rows of one group, or of one time, tend to be right or wrong together, so an interval counts fewer."""
         groups = {name: self._tallies[name].held_back_groups if name in self._tallies else None for name in rows}
+        by_time = sum(rows.values()) / self._totals.design_effect
         if not any(groups.values()):
-            return sum(rows.values())
+            return by_time
         # A party's mean has a variance in proportion to 1 / groups, and weighs by its rows.
-        return float(sum(rows.values()) ** 2 / sum(own**2 / (groups[name] or own) for name, own in rows.items()))
+        by_groups = sum(rows.values()) ** 2 / sum(own**2 / (groups[name] or own) for name, own in rows.items())
+        return min(by_groups, by_time)
 
     def at(self, place: int) -> Accuracy | None:
         model = FINAL if place == len(self._marks) - 1 else name_of(self._marks[place].versions)

@@ -91,7 +91,7 @@ class _Scored:
     def _borrowing(self, card: Scorecard, measure: str, totals: HeldBackTotals) -> Estimate | None:
         """The gain of site.hmr, in the light of the other parties' gains."""
         gain, lent = card.get(measure, SITE, OWN), Scorecard.of(self._at_home.lent).get(measure, SITE, OWN)
-        if not gain or measure not in totals.lent or not self._at_home.compared:
+        if not gain or not any(totals.lent.get(measure, ())) or not self._at_home.compared:
             return None
         own_part = borrowing.part_of(lent) if lent and self._scores.party in totals.rows else 0
         return borrowing.borrowed(gain, np.array(totals.lent[measure]) - own_part)

@@ -85,6 +85,8 @@ def on_own_cases(found: Finding, card: Scorecard) -> Verdict:
     if len(words) > 1 and words & {GAINS, LOSES}:
         gain = None
     said = _described("own", found, level, gain)
+    if found.word == TOO_FEW and gain and gain.low > 0:
+        return replace(said, why="It beats its own model on these rows, but is not clearly better than guessing.")
     loss = card.get(LOG_LOSS, found.model, OWN)
     if found.word != LOSES and loss and loss.high < 0:
         return replace(said, why="Its own model's probabilities have a clearly lower log loss.")

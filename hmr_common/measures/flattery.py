@@ -47,7 +47,7 @@ def of_flattery(found: Flattery) -> str:
     return (
         f"{neighbours} are alike, so the held-back figures are too high for new cases. The party's own model has "
         f"{'an AUC' if found.measure == AUC else 'an accuracy'} of {near} on random rows, but {apart} ({low} to "
-        f"{high}) on {others}. Run again with {remedy}"
+        f"{high}) on {others}. Start a --new-run with {remedy}"
     )
 
 

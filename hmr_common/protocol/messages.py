@@ -246,6 +246,7 @@ class Pledge(Record):
     ranks: bool = False
     has_earlier: bool = False
     bands: bool = False
+    lends: tuple[Short, ...] = Field(default=(), max_length=2)
 
 
 class MaskedFigures(Record):

@@ -1763,6 +1763,7 @@ class Pledge(_message.Message):
     RANKS_FIELD_NUMBER: _builtins.int
     HAS_EARLIER_FIELD_NUMBER: _builtins.int
     BANDS_FIELD_NUMBER: _builtins.int
+    LENDS_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """X25519, public, in hex"""
     final: _builtins.str
@@ -1792,6 +1793,10 @@ class Pledge(_message.Message):
     def changed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """those at which some answer is not the final model's"""
 
+    @_builtins.property
+    def lends(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """the measures in which it adds its gain on its training rows"""
+
     def __init__(
         self,
         *,
@@ -1808,10 +1813,11 @@ class Pledge(_message.Message):
         ranks: _builtins.bool = ...,
         has_earlier: _builtins.bool = ...,
         bands: _builtins.bool = ...,
+        lends: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bands", b"bands", "cases", b"cases", "changed", b"changed", "commonest", b"commonest", "compared_rows", b"compared_rows", "doubt", b"doubt", "earlier_models", b"earlier_models", "final", b"final", "has_earlier", b"has_earlier", "key", b"key", "ranks", b"ranks", "rows", b"rows", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bands", b"bands", "cases", b"cases", "changed", b"changed", "commonest", b"commonest", "compared_rows", b"compared_rows", "doubt", b"doubt", "earlier_models", b"earlier_models", "final", b"final", "has_earlier", b"has_earlier", "key", b"key", "lends", b"lends", "ranks", b"ranks", "rows", b"rows", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

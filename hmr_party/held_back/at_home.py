@@ -42,10 +42,12 @@ def _to_lend(context: Context, places: Array, unseen: Unseen) -> tuple[Measureme
         return ()
     exact = counted.gains(least_of_a_class(policy))
     rng = derive_rng(secret_of(context.store), "lent", exact)
-    return tuple(
-        each.but(value=rng.normal(each.value, _LENT_NOISE * each.error), error=math.hypot(1, _LENT_NOISE) * each.error)
-        for each in exact
-    )
+
+    def noised(gain: Measurement) -> Measurement:
+        error = math.hypot(1, _LENT_NOISE) * gain.error * rng.lognormal(0, _LENT_NOISE / 3)
+        return gain.but(value=rng.normal(gain.value, _LENT_NOISE * gain.error), error=error)
+
+    return tuple(map(noised, exact))
 
 
 def _importances(context: Context, rows: Rows, answers: Answers, site: Sequence[Published]) -> list[Importance]:
@@ -92,7 +94,7 @@ def found_at_home(
 
 def doubts_to_add(context: Context, at_home: OwnFindings) -> Doubts:
     """They rest on all the training rows, so a party that keeps any of those home adds nothing."""
-    if not (context.policy.comparisons and context.may_leave.all()):
+    if not context.may_leave.all():
         return Doubts()
     doubts, found = Doubts(giveaway=bool(at_home.giveaways)), at_home.flattery
     if found is None:

@@ -71,7 +71,8 @@ class Blur:
             spread = min(spread, math.sqrt(self._own.doubt) / self._own.cases)
         noise = max(self.ratio * spread, ROW_NOISE / math.sqrt(self._alike) / self._own.cases)
         jitter = _ERROR_NOISE * self.ratio
-        variance = (exact.error**2 + noise**2) * rng.lognormal(-(jitter**2) / 2, jitter)
+        # An error that is too small costs more coverage than one as much too large wins, so the jitter leans upwards.
+        variance = (exact.error**2 + noise**2) * rng.lognormal(jitter**2 / 2, jitter)
         value = exact.value + rng.normal(0, noise)
         return exact.but(value=value, error=math.sqrt(variance), freedom=freedom_for(self._own.doubt))
 

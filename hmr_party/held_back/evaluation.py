@@ -125,13 +125,13 @@ class HeldBackRows:
         if len(set(self._groups)) < SMALLEST_CELL:
             return {}
         exact, told, at_home = self._counts(task, start), {}, scores.at_home
-        exact = exact.but(
-            doubts=doubts_to_add(context, at_home), by_time=bool(context.settings.time and context.policy.comparisons)
-        )
+        if comparison.is_shared:
+            exact = self._with_doubts(exact, at_home)
         # A model that has seen these rows flatters every combination that it is in.
         if is_compared := comparison.is_shared and not came_trained:
             version, against_earlier = comparison.against_earlier()
-            by_period = comparison.by_period(np.array(at_home.period_of_each_row)) if at_home.periods else ()
+            periods = np.array(at_home.period_of_each_row)
+            by_period = comparison.by_period(periods, len(set(self._groups))) if at_home.periods else ()
             measurements = *comparison.for_the_totals(), *against_earlier, *by_period
             exact = exact.but(measurements=measurements, bands=comparison.bands(), lent=at_home.lent)
             told = {"findings": comparison.findings(), "harm": comparison.harm(), "earlier_version": version}
@@ -142,16 +142,17 @@ class HeldBackRows:
             told |= self._own_figures(pledge, compared, start, final, self._predict(site))
         return told | {
             "pledge": pledge,
-            "held_back_groups": self._independent_cases(at_home),
+            "held_back_groups": context.local.held_back_groups,
             "confusion": self._confusion(final) if context.policy.class_counts else (),
         }
 
-    def _independent_cases(self, at_home: OwnFindings) -> int | None:
-        """What `time` says of that rests on the labels, so it leaves only if every row may count."""
+    def _with_doubts(self, exact: ExactFigures, at_home: OwnFindings) -> ExactFigures:
+        """What `time` says of the rows' likeness rests on all their labels, so it is given only if all may count."""
         context = self._context
-        may_tell = context.policy.comparisons and context.permissions.held_back_may_count().all()
-        by_time = at_home.independent_rows if may_tell else None
-        return min(filter(None, [context.local.held_back_groups, by_time]), default=None)
+        worth = at_home.independent_rows if context.permissions.held_back_may_count().all() else None
+        design_effect = len(at_home.period_of_each_row) / worth if worth else 1.0
+        doubts = doubts_to_add(context, at_home)
+        return exact.but(doubts=doubts, by_time=bool(context.settings.time), design_effect=design_effect)
 
     def _counts(self, task: Task, start: FirstMeasurement) -> ExactFigures:
         curve = self._kept.curve
@@ -184,6 +185,7 @@ class HeldBackRows:
             ranks=any(each.measure == AUC for each in exact.measurements),
             has_earlier=any(each.against == EARLIER for each in exact.measurements),
             bands=bool(exact.bands),
+            lends=tuple(each.measure for each in exact.lent),
         )
 
     def _own_figures(

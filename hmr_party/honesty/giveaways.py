@@ -15,12 +15,13 @@ _COVERED = 0.98
 
 
 def _columns(data: Labelled, schema: Schema) -> Iterator[tuple[str, Array]]:
-    """Each as numbers that sort its cells. Of a date only the gaps count, since any label that lasts follows time."""
+    """Each as numbers, with infinity for a gap. Of a date only the gaps count, since a lasting label follows time."""
     for place, column in enumerate(schema.numbers):
         cells = data.rows.inputs[NUMBERS][:, place]
-        yield column.name, np.isnan(cells) if column.type == "date" else np.where(np.isnan(cells), np.inf, cells)
+        yield column.name, np.where(np.isnan(cells), np.inf, 0 if column.type == "date" else cells)
     for place, column in enumerate(schema.texts):
-        yield column.name, np.unique(data.rows.inputs[TEXTS][:, place], return_inverse=True)[1]
+        cells = data.rows.inputs[TEXTS][:, place]
+        yield column.name, np.where(cells == "", np.inf, np.unique(cells, return_inverse=True)[1])
 
 
 def _marked_class(cells: Array, y: Array) -> tuple[int, Array] | None:
@@ -30,6 +31,12 @@ def _marked_class(cells: Array, y: Array) -> tuple[int, Array] | None:
     if is_flag and _LEAST_MARKED <= marked.sum() < len(y) and len(np.unique(y[marked])) == 1:
         return int(y[marked][0]), marked
     return None
+
+
+def _is_filled_in_for_one_class(cells: Array, y: Array) -> bool:
+    """Whether its values, or else its gaps, are all in one class, and in most of that class's rows."""
+    found = (_marked_class(side, y) for side in (np.isfinite(cells), ~np.isfinite(cells)))
+    return any(marked[y == label].mean() > 0.5 for label, marked in filter(None, found))
 
 
 def find_giveaways(training: Labelled, schema: Schema, rng: np.random.Generator) -> list[str]:
@@ -50,7 +57,8 @@ def find_giveaways(training: Labelled, schema: Schema, rng: np.random.Generator)
         order = np.argsort(cells, kind="stable")
         changes = np.count_nonzero(np.diff(y[order])) - (classes - 1)
         values = np.count_nonzero(cells[order][1:] != cells[order][:-1]) + 1
-        if changes <= _MOST_CHANGES * by_chance and (has_every_class or values <= classes + 1):
+        sorts_the_labels = changes <= _MOST_CHANGES * by_chance and (has_every_class or values <= classes + 1)
+        if sorts_the_labels or (has_every_class and _is_filled_in_for_one_class(cells, y)):
             alone.append(name)
         elif has_every_class and (found := _marked_class(cells, y)):
             flags.append(name)

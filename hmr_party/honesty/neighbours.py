@@ -26,6 +26,7 @@ _ALIKE_LABELS = 0.4  # the share of the disagreements by chance that neighbours 
 _ALIKE_CELLS = 0.4  # neighbours' squared difference, as a share of that of any two rows of their class
 _DEVIATIONS = 4.0  # many keys are tried
 _FOLDS, _BLOCKS_A_FOLD = 3, 8
+_ENOUGH_FOR_ONE_FOLD = 900  # rows
 _LEAST_FALL = 0.05  # in accuracy or AUC
 
 
@@ -122,15 +123,21 @@ def _blocks(way: _Way) -> tuple[Array, Array]:
 
 
 def _measured(way: _Way, labels: Array, together: Array, measure: str, fit: Fit) -> Flattery | None:
-    """A random third of the rows is scored twice: with their neighbours among the training rows, and without."""
+    """Rows are scored twice: with their neighbours among the training rows, and without."""
     places, blocks = _blocks(way)
-    folds, is_drawn = blocks * _FOLDS // (blocks.max() + 1), holdout.lots(together[places], 1) < 1 / _FOLDS
-    if is_drawn.all() or not is_drawn.any():
+    by_lot = (holdout.lots(together[places], 1) * _FOLDS).astype(int)
+    if len(np.unique(by_lot)) < _FOLDS:
         return None
-    drawn = Cases(labels[places[is_drawn]], together[places[is_drawn]])
-    beside = drawn.judge(fit(places[~is_drawn], places[is_drawn]))
-    answers = Answers.join([fit(places[folds != fold], places[folds == fold]) for fold in range(_FOLDS)])
-    near, fall = beside.level(measure), beside.gain_over(drawn.judge(answers[is_drawn]), measure)
+
+    def scored(folds: Array, count: int) -> tuple[Array, Answers]:
+        """Which of the places are in the first so many folds, and their answers."""
+        inside = [np.flatnonzero(folds == fold) for fold in range(count)]
+        return np.concatenate(inside), Answers.join([fit(np.delete(places, each), places[each]) for each in inside])
+
+    _, answers = scored(blocks * _FOLDS // (blocks.max() + 1), _FOLDS)  # these folds are in order
+    drawn, beside = scored(by_lot, _FOLDS if len(places) < _ENOUGH_FOR_ONE_FOLD else 1)
+    cases = Cases(labels[places[drawn]], together[places[drawn]])
+    near, fall = cases.judge(beside).level(measure), cases.judge(beside).gain_over(cases.judge(answers[drawn]), measure)
     apart = Cases(labels[places], blocks).judge(answers).level(measure)
     if not (near and apart and fall) or fall.low < _LEAST_FALL / 2 or near.value - apart.value < _LEAST_FALL:
         return None
@@ -154,7 +161,7 @@ def find_flattery(
 
     tried: set[Cause] = set()
     for way in _suspects(data, schema, left_out):
-        if way.cause not in tried:  # each try trains four times
+        if way.cause not in tried:  # each try trains several times
             tried.add(way.cause)
             if found := _measured(way, labels, together, measure, fit):
                 return found

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from hmr_common.errors import Refused
+from hmr_common.errors import InputError, Refused
 from hmr_common.model.parts import Manifest
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.schema import Schema
@@ -24,6 +24,8 @@ class Inheritance:
     def of(store: RunStore, data: OwnData, run: RunSettings) -> "Inheritance | None":
         if (earlier := store.earlier) is None:
             return None
+        if run.holdout and earlier.fixed and bool(earlier.fixed.settings.get("time")) != bool(data.settings.time):
+            raise InputError("an update cannot add or drop --time, which changes the rows held back. Use --new-run")
         split = earlier.split or _unrecorded_split(earlier, data, run)
         if split is None and run.holdout:
             data.note(

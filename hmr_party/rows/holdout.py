@@ -91,9 +91,11 @@ class Split(Record):
         content = np.sort(scrambled(keys[~held]) + marks[~held]).astype("<u8")
         return Split(held=next(sides), training=next(sides), content=digest(content.tobytes()))
 
+    def has_trained_on(self, keys: Array) -> Array:
+        return np.isin(keys, np.frombuffer(base64.b64decode(self.training), "<u8"))
+
     def kept_for(self, keys: Array, held: Array) -> tuple[Array, Array]:
         """`held`, except that a row which was on one side only stays there; and which rows were held back."""
-        was_held, was_trained = (
-            np.isin(keys, np.frombuffer(base64.b64decode(side), "<u8")) for side in (self.held, self.training)
-        )
+        was_held = np.isin(keys, np.frombuffer(base64.b64decode(self.held), "<u8"))
+        was_trained = self.has_trained_on(keys)
         return np.where(was_held != was_trained, was_held, held), was_held & ~was_trained

@@ -61,8 +61,7 @@ def _latest(when: Array, together: Array, share: float, keys: Array, earlier: ho
     """In an update, rows that were held back train once there are newer ones. None that has trained is held back."""
     held = times.latest(when, together, share)
     if earlier:
-        has_trained = ~earlier.kept_for(keys, np.ones(len(keys), bool))[0]
-        held &= ~np.isin(together, together[has_trained])
+        held &= ~np.isin(together, together[earlier.has_trained_on(keys)])
     return held
 
 

@@ -101,8 +101,10 @@ class Table(Dataset):
     def _left_out(self, table: PartyTable) -> list[str]:
         """Some of the columns that are no features, since one of those may say which rows are of one case."""
         names = (read.profile.name for read in self._columns.values() if read.profile.type == "withheld")
-        in_use = {column_key(name or "") for name in (table.settings.group, table.settings.key, table.settings.time)}
-        return [name for name in names if column_key(name) not in in_use][:_MOST_LEFT_OUT]
+        settings, policy = table.settings, table.settings.policy
+        barred = settings.group, settings.key, settings.time, policy.consent_column, *policy.withhold
+        keys = {column_key(name or "") for name in barred}
+        return [name for name in names if column_key(name) not in keys][:_MOST_LEFT_OUT]
 
     def profile(self, party: str) -> Profile:
         return self._profile.but(party=party)

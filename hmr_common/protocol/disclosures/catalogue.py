@@ -296,7 +296,7 @@ DISCLOSURES = (
     Disclosure(
         "scores",
         "final scores",
-        "with `group` or `time`, about how many independent cases its held-back rows are worth; only if it "
+        "with `group`, about how many groups its held-back rows are in; only if it "
         "has many cases, how many of them four models get right, with noise, and rough balanced accuracy",
         PARTIES,
         "held-back rows",
@@ -305,25 +305,25 @@ DISCLOSURES = (
         concern=Concern.COUNTS,
         plainly=lambda terms: (
             "with many test records, its accuracy, with noise"
-            + ("; about how many independent cases it has" if terms.party.group or terms.party.time else "")
+            + ("; about how many groups" if terms.party.group else "")
         ),
     ),
     Disclosure(
         "comparisons",
         "comparisons of models",
         "its verdict; whether it has enough cases for an AUC; where the parties' labels differ, any clear loss of "
-        "accuracy, in quarters; a noised, masked share of the totals of accuracy, AUC and log loss for several models, "
-        "with `time` also by period, and of the parties' gains on their training rows; a masked share of the counts of "
-        "parties that use `time`, that have a column which gives the label away, and whose figures flatter, with "
-        "roughly how much; only if it has many cases, the figures behind its verdict and those of model.hmr without "
-        "it, with noise",
+        "accuracy, in quarters; noised, masked shares of the totals of accuracy, AUC and log loss for several models "
+        "and periods, and of the gains on training rows; masked shares of how many parties have a column that gives "
+        "the label away, figures that flatter, or `time`, with roughly how much they flatter and how alike successive "
+        "rows are; only if it has many cases, the figures behind its verdict and those of model.hmr without it, with "
+        "noise",
         PARTIES,
         "held-back rows, unless `comparisons` is false",
         lambda terms: terms.run.holdout > 0 and terms.policy.comparisons,
         {
             "Tally": "findings harm measurements earlier_version",
             "Finding": "measure model word by_much",
-            "Pledge": "compared_rows ranks has_earlier",
+            "Pledge": "compared_rows ranks has_earlier lends",
             "Measurement": "measure model against party value error freedom",
         },
         concern=Concern.COMPARISONS,

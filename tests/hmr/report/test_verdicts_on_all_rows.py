@@ -1,8 +1,12 @@
 """A small site's own verdict rests on all its rows, and may lean on the other sites."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
+import hmr
 from tests.support.data import own_entry, simulate
 
 
@@ -39,3 +43,10 @@ def test_without_a_gain_every_site_is_told_to_keep_its_own_model():
 def test_training_rows_count_only_if_no_other_model_has_learned_from_them():
     simulate(sites(3, 200, effect=0.25), label="y", out="out", strategy="paper", budget=6)
     assert max(own_entry(f"party{number}")["verdict"]["rows"] for number in (1, 2, 3)) < 60
+
+
+def test_nothing_is_lent_where_one_lenders_part_could_be_worked_out():
+    parties = [hmr.Party(rows, policy={"comparisons": n < 3}) for n, rows in enumerate(sites(5, 200, effect=0.25))]
+    simulate(parties, label="y", out="out", budget=0)
+    lent = json.loads(Path("out/parties/party1/shared.json").read_text())["totals"]["lent"]
+    assert not np.any(list(lent.values()))

@@ -21,6 +21,11 @@ def run(parties, **settings):
     return found, "\n".join(str(each.message) for each in caught)
 
 
+def mostly_with_hindsight(seed):
+    table = with_hindsight(seed)
+    return table.assign(days=table["days"].mask(table.index % 5 == 0))
+
+
 def one_hot(seed):
     table = dated(seed).drop(columns=["when", "y"])
     grade = pd.cut(table["x0"] + np.random.default_rng(seed).normal(size=len(table)), [-9, -0.5, 0.5, 9], labels=False)
@@ -39,15 +44,17 @@ def one_hot(seed):
 )
 def test_rows_with_neighbours_get_the_honest_figure_and_the_remedy(make, settings, remedy):
     found, said = run([make(0), make(1)], **settings)
-    assert f"Run again with {remedy}" in said
+    assert f"Start a --new-run with {remedy}" in said
     doubts = found.summary["doubts"]
-    assert doubts["apart"] < 0.8 < 0.85 < doubts["near"]
+    assert doubts["apart"] < min(0.8, doubts["near"] - 0.1)
     assert "too high for new cases" in found.report
     own = result("out/parties/party1")["own_rows"]["flattery"]
     assert own["interval"][0] < own["apart"] < own["near"] - 0.1
 
 
-@pytest.mark.parametrize(("make", "columns"), [(with_hindsight, "days"), (one_hot, "low,mid")])
+@pytest.mark.parametrize(
+    ("make", "columns"), [(with_hindsight, "days"), (mostly_with_hindsight, "days"), (one_hot, "low,mid")]
+)
 def test_a_column_that_gives_the_label_away_is_named_to_its_party_alone(make, columns):
     found, said = run([make(0), make(1)], model="logistic")
     assert f"--ignore {columns}" in said
@@ -78,6 +85,22 @@ def test_a_party_that_keeps_its_comparisons_home_adds_no_doubt():
     found, said = run([visits(0), visits(1)], policy={"comparisons": False})
     assert "--group k" in said
     assert "doubts" not in found.summary
+
+
+def test_a_withheld_column_is_not_looked_at():
+    found, _ = run([visits(0), visits(1)], policy={"withhold": ["k"]})
+    assert "doubts" not in found.summary
+
+
+def test_an_update_cannot_add_time():
+    run([dated(0), dated(1)], model="logistic", ignore="when")
+    with pytest.raises(hmr.InputError, match="cannot add or drop --time"):
+        run([dated(0), dated(1)], model="logistic", time="when", update=True)
+
+
+def test_a_period_of_a_few_rows_is_not_shared():
+    parties = [dated(seed, 1000).assign(when=np.r_[range(800), [900] * 188, [901] * 12]) for seed in range(2)]
+    assert [period["number"] for period in run(parties, time="when", model="logistic")[0].summary["over_time"]] == [1]
 
 
 def test_evaluate_knows_a_partys_training_rows_again():
