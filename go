@@ -3,6 +3,8 @@
 set -euo pipefail
 root=$(cd "$(dirname "$0")" && pwd)
 bin=$root/.venv/bin
+torch=torch==2.13.0  # the release that is tested
+torch_index=${TORCH_INDEX_URL:-https://download.pytorch.org/whl/cpu}
 
 install() {
     local target=$1 stamp
@@ -11,7 +13,14 @@ install() {
     "${PYTHON:-python3}" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15) and "./go needs Python 3.11 to 3.14; set PYTHON")'
     [ -x "$bin/pip" ] || "${PYTHON:-python3}" -m venv "$root/.venv"
     echo "Installing into $root/.venv. This takes a few minutes, once." >&2
-    "$bin/pip" install --quiet torch==2.13.0 --editable "$root$target"  # the release of torch that is tested
+    # On Linux, torch's default build brings gigabytes of CUDA, which only a machine with NVIDIA's driver can use.
+    if [ "$(uname)" = Linux ] && ! command -v nvidia-smi >/dev/null; then
+        "$bin/pip" install --quiet --no-deps --retries 1 --index-url "$torch_index" "$torch" || {
+            echo "Cannot get torch's CPU build from $torch_index. Set TORCH_INDEX_URL to an index that has $torch." >&2
+            exit 1
+        }
+    fi
+    "$bin/pip" install --quiet "$torch" --editable "$root$target"
     touch "$stamp"
 }
 

@@ -52,8 +52,7 @@ def on_a_table(name: str, seed: int) -> harness.Result:
         figures["under pooled"] = max(pooled["pooled logistic"], pooled["pooled boosting"]) - figures["model.hmr"]
         figures["rate against logistic"] = figures["rate"] / pooled["logistic rate"]
     else:
-        pooled = harness.cached(f"pooled-{name}-forest-{seed}", partial(panel.pooled, name, "forest", seed))
-        figures["under pooled"] = pooled["accuracy"] - figures["end"]
+        figures["under pooled"] = panel.pooled(name) - figures["end"]
     print(name, seed, {key: round(value, 3) for key, value in figures.items()}, flush=True)
     return figures | {"problem": name}
 

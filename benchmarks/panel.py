@@ -1,4 +1,4 @@
-"""`tuned` on the panel of table problems, against a forest and boosting on the pooled rows."""
+"""`tuned` on the panel of table problems, against the best of four models on the pooled rows."""
 
 import time
 from functools import partial
@@ -6,26 +6,28 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 
 import hmr
 from benchmarks import harness, problems
+from hmr.demos.pooled import best_pooled
 from hmr.predict.metrics import probability_metrics
 
 BUDGET = 200
 GIVEN_A_BUDGET = ("cover", "letter-d8", "avila-d5")  # where parties share classes and still err
-POOLED = {
-    "forest": RandomForestClassifier,
-    # Without the penalty, a class of a few rows makes it diverge.
-    "boosting": partial(HistGradientBoostingClassifier, l2_regularization=1.0, early_stopping=False),
-}
 
 
-def pooled(name: str, model: str, seed: int) -> harness.Result:
+def _pooled(name: str) -> harness.Result:
     parties, test = problems.load(name)
     rows = pd.concat(parties)
-    fitted = POOLED[model](random_state=seed).fit(rows.drop(columns="y"), rows["y"])
-    return {"accuracy": 100 * fitted.score(test.drop(columns="y"), test["y"])}
+    kind, model = best_pooled(rows.drop(columns="y").to_numpy(), rows["y"].to_numpy())
+    return {"accuracy": 100 * model.score(test.drop(columns="y").to_numpy(), test["y"].to_numpy()), "kind": kind}
+
+
+def pooled(name: str) -> float:
+    """The problems of one table have the same pooled rows."""
+    table = name.partition("-")[0]
+    first = next(each for each in problems.PANEL if each.startswith(table))
+    return float(harness.cached(f"pooled-{table}", partial(_pooled, first))["accuracy"])
 
 
 def run(problem: problems.Problem, seed: int, **settings: Any) -> harness.Result:
@@ -58,9 +60,7 @@ def measure(name: str, seed: int) -> harness.Result:
     if name in GIVEN_A_BUDGET:
         given = cached("given", budget=BUDGET)
         figures |= {f"{key} with a budget": given[key] for key in ("end", "examples", "calibration error")}
-    for model in POOLED:
-        found = harness.cached(f"pooled-{name}-{model}-{seed}", partial(pooled, name, model, seed))
-        figures[f"pooled {model}"] = found["accuracy"]
+    figures["pooled"] = pooled(name)
     print(name, seed, {key: round(value, 3) for key, value in figures.items()}, flush=True)
     return figures | {"problem": name}
 
@@ -72,11 +72,11 @@ def main() -> None:
     names = options.problems.split(",")
     runs = pd.DataFrame([measure(name, seed) for seed in range(options.seeds) for name in names])
     means = runs.groupby("problem", sort=False).mean()
-    compared = means.filter(["start", "no examples", "end", "pooled boosting"])
-    gaps = compared.rsub(means["pooled forest"], axis=0)
+    compared = means.filter(["start", "no examples", "end"])
+    gaps = compared.rsub(means["pooled"], axis=0)
     summary = {str(name): row.dropna().round(3).to_dict() for name, row in means.iterrows()}
-    summary["points under the pooled forest, mean"] = gaps.mean().round(2).to_dict()
-    summary["points under the pooled forest, worst"] = gaps.max().round(2).to_dict()
+    summary["points under pooled, mean"] = gaps.mean().round(2).to_dict()
+    summary["points under pooled, worst"] = gaps.max().round(2).to_dict()
     summary["over all"] = {
         "seeds": options.seeds,
         "deepest fall of any run": round(runs["deepest fall"].max(), 2),

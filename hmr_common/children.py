@@ -1,5 +1,6 @@
 """How a process started by `hmr run` talks to it: JSON lines on its standard input and output."""
 
+import errno
 import json
 import os
 import signal
@@ -23,7 +24,13 @@ def explain(error: BaseException) -> tuple[str, int]:
     if isinstance(error, MemoryError):
         return "there is not enough memory; free some, use fewer rows or a smaller model, or use a larger machine", 1
     if isinstance(error, sqlite3.OperationalError):
-        return f"cannot store its state: {error}. Mend that, and the same command resumes", 1
+        return f"cannot store its state: {error}. Free some space or mend that, and the same command resumes", 1
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        where = f" at {error.filename}" if error.filename else ""
+        return (
+            f"the disk is full{where}. Free some space, and give the same command again; a run goes on where it was",
+            1,
+        )
     if isinstance(error, OSError):
         return f"{error.strerror or error}" + (f": {error.filename}" if error.filename else ""), 1
     return f"{type(error).__name__}: {error} (--debug shows where)", 1

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 import hmr
+from hmr.cli.help import Command
 from hmr_common.errors import plain
 from hmr_common.startup import start_lightly
 
@@ -19,6 +20,8 @@ _PANELS = {
     "Across hosts": "hosts:init hosts:scheduler hosts:party hosts:status hosts:health hosts:recover members:members",
     "Privacy": "records:audit records:review records:erase",
 }
+_RESUMABLE = ("demo", "run", "party", "scheduler")
+_INTERRUPTED = 130  # the status after Ctrl-C
 
 
 def _version(asked: bool) -> None:
@@ -33,7 +36,7 @@ def _options(
     ] = False,
     debug: Annotated[bool, typer.Option("--debug", help="Show a traceback on failure. Goes with any command.")] = False,
 ) -> None:
-    """One classifier from several parties' private models, for a few dozen disclosed rows."""
+    """One classifier from several organisations' models, without pooling their data."""
 
 
 def make_app(wanted: str = "") -> typer.Typer:
@@ -42,7 +45,7 @@ def make_app(wanted: str = "") -> typer.Typer:
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
-        epilog="Examples:\n\n  hmr demo\n\n  hmr run north.csv south.csv east.csv --label species --budget 50 --out out"
+        epilog="Examples:\n\n  hmr demo\n\n  hmr run north.csv south.csv east.csv --label species --out out"
         "\n\n  hmr predict out/model.hmr new.csv",
     )
     app.callback()(_options)
@@ -52,7 +55,7 @@ def make_app(wanted: str = "") -> typer.Typer:
         if isinstance(found, typer.Typer):
             app.add_typer(found, name=command.partition(":")[2], rich_help_panel=panels[command])
         else:
-            app.command(rich_help_panel=panels[command])(found)
+            app.command(cls=Command, rich_help_panel=panels[command])(found)
     return app
 
 
@@ -65,6 +68,10 @@ def main() -> None:
     words = [word for place, word in enumerate(sys.argv) if place and (word != "--debug" or place > end)]
     try:
         make_app(*words[:1])(words, "hmr")
+    except SystemExit as ending:
+        if ending.code == _INTERRUPTED and words[:1] and words[0] in _RESUMABLE:
+            print("\nInterrupted. What was done is kept, and the same command goes on from there.", file=sys.stderr)
+        raise
     except Exception as error:
         import traceback
 

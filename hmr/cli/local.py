@@ -10,7 +10,7 @@ import typer
 
 from hmr.cli import options
 from hmr.cli.notes import noting, warn
-from hmr.cli.options import Settings, with_groups
+from hmr.cli.options import FIRST_RUN, Settings, first_run, with_groups
 from hmr_common.errors import InputError
 from hmr_common.locations import located, settings_file
 from hmr_common.startup import will_read_only
@@ -55,15 +55,18 @@ def run(
         list[str] | None,
         typer.Option(
             metavar="M,...",
+            rich_help_panel=FIRST_RUN,
             help="One for all, or one each: blend, logistic, linear, svm, forest, boosting, mlp, cnn, "
             "module:factory, or a model file. Default: blend, or cnn for images.",
         ),
     ] = None,
-    test: Annotated[str | None, typer.Option(metavar="DATA", help="Labelled data to measure accuracy on.")] = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: hmr-out.")] = None,
+    test: Annotated[
+        str | None, first_run("Labelled data to measure on, in place of held-back rows.", metavar="DATA")
+    ] = None,
+    out: Annotated[Path | None, first_run("Where the results go. Default: hmr-out.", metavar="DIR")] = None,
     check: Annotated[
         bool,
-        typer.Option("--check", help="Compare the parties' data, list what would leave, and stop. Nothing is sent."),
+        first_run("Compare the parties' data, list what would leave, and stop. Nothing is sent.", "--check"),
     ] = False,
     statement: Statement = None,
     new_run: NewRun = False,
@@ -74,7 +77,7 @@ def run(
 ) -> None:
     """Combine the parties' models into one classifier. The same command again resumes.
 
-    Example: hmr run north.csv south.csv east.csv --label species --budget 50 --out out
+    Example: hmr run north.csv south.csv east.csv --label species --out out
     """
     from hmr.local.job import job_from_file, make_job
 
@@ -121,21 +124,23 @@ def run(
 @with_groups(options.run)
 def demo(
     name: Annotated[
-        Demo, typer.Argument(help="Handwritten digits, or the paper's toy with its pictures.")
+        Demo, typer.Argument(help="digits, the default; or toy, the paper's own problem, with pictures.")
     ] = Demo.digits,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: hmr-demo, or hmr-demo-toy.")] = None,
     *,
     settings: Settings,
 ) -> None:
-    """Run three parties on built-in data. Nothing is downloaded.
+    """Compare the ways to combine three parties' models, on built-in data. Nothing is downloaded.
 
-    Example: hmr demo toy --out toy
+    With any flag of the run but --seed, it makes just that one run.
+
+    Example: hmr demo
     """
     import filecmp
     import tempfile
 
     from hmr.cli import console, progress, showing
-    from hmr.demos import digits, toy
+    from hmr.demos import digits, story, toy
     from hmr.local import folders, runner
     from hmr.local.job import job_from_file
     from hmr_common.protocol.run_settings import RunSettings
@@ -152,9 +157,15 @@ def demo(
             if filecmp.cmpfiles(scratch, out / "data", names, shallow=False)[0] != names:
                 raise InputError(f"{out} holds other work, which is never overwritten; choose another --out")
     path = write(folders.claim(out) / "data", seed)
+    compares = name is Demo.digits and not settings.keys() - {"seed"}
     with progress.watching() as watcher:
-        result = runner.run_job(job_from_file(path, settings), out, watcher)
-    showing.show_result(result, out)
+        result = (
+            story.tell(path, out, watcher) if compares else runner.run_job(job_from_file(path, settings), out, watcher)
+        )
+    if result.choices:
+        showing.show_choices(result, out)
+    else:
+        showing.show_result(result, out)
     if name is Demo.toy:
         console.say(f"The decision regions are in {toy.draw(out, result)}")
     console.say(f"The parties' files and their settings are in {path.parent}, as a pattern for your own.")
@@ -164,18 +175,20 @@ def demo(
 @with_groups(options.layout, options.cells)
 def split(
     data: Annotated[str, typer.Argument(help="A table, database URL, image folder or .npz.")],
-    out: Annotated[Path, typer.Option(metavar="DIR")] = Path("parties"),
-    parties: Annotated[int, typer.Option(min=1, help="Deal the classes out to this many.")] = 3,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Default: parties.")] = Path("parties"),
+    parties: Annotated[int, typer.Option(min=1, help="Deal the classes out to this many. Default: 3.")] = 3,
     classes: Annotated[
         list[str] | None, typer.Option(metavar="A,B,...", help="One party's classes. Repeat it.")
     ] = None,
     by: Annotated[str | None, typer.Option(metavar="COL", help="Make a party of each value of this column.")] = None,
     overlap: Annotated[float, typer.Option(min=0, max=1, help="The share of rows that go to a random party.")] = 0.0,
-    test_share: Annotated[float, typer.Option(min=0, max=0.9, help="The share of rows for the test file.")] = 0.2,
+    test_share: Annotated[
+        float, typer.Option(min=0, max=0.9, help="The share of rows for the test file. Default: 0.2.")
+    ] = 0.2,
     group: Annotated[
         str | None, typer.Option(metavar="COL", help="Rows with the same value are all in the test file, or none is.")
     ] = None,
-    seed: Annotated[int, typer.Option(min=0)] = 0,
+    seed: Annotated[int, typer.Option(min=0, help="Default: 0.")] = 0,
     *,
     settings: Settings,
 ) -> None:

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from hmr.cli.help import Command
 from hmr.cli.hosts import FederationFolder, Hours
 from hmr_common.errors import plain
 from hmr_common.names import SCHEDULER
@@ -11,7 +12,7 @@ from hmr_common.names import SCHEDULER
 members = typer.Typer(no_args_is_help=True, help="Add, revoke and renew members, between runs.")
 
 
-@members.command()
+@members.command(cls=Command)
 def add(
     folder: FederationFolder,
     name: str,
@@ -34,7 +35,7 @@ def add(
         typer.echo(plain(f"Send it with {federation.write_site_settings(name)}, the site's settings."), err=True)
 
 
-@members.command()
+@members.command(cls=Command)
 def revoke(folder: FederationFolder, name: str) -> None:
     """Remove a member. Its certificate is refused from now on."""
     from hmr.cli import console
@@ -44,7 +45,7 @@ def revoke(folder: FederationFolder, name: str) -> None:
     console.say(f"Revoked {name}. After a change of parties, start the scheduler with --update.")
 
 
-@members.command()
+@members.command(cls=Command)
 def renew(folder: FederationFolder, name: str, hours: Hours = 168) -> None:
     """Write a new invitation. Enrolling with it revokes the old certificate. Also renews the scheduler's own."""
     from hmr.cli import console
@@ -59,7 +60,7 @@ def renew(folder: FederationFolder, name: str, hours: Hours = 168) -> None:
         console.say_exactly(federation.invite(name, hours))
 
 
-@members.command("list")
+@members.command("list", cls=Command)
 def list_members(folder: FederationFolder) -> None:
     """Show the members and when their certificates expire."""
     from hmr.cli import console

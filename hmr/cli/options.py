@@ -24,6 +24,8 @@ def _option(panel: str, text: str, *names: str, metavar: str | None = None) -> A
     return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
 
 
+FIRST_RUN = "Start with these"
+first_run = functools.partial(_option, FIRST_RUN)
 _file = functools.partial(_option, "Reading data")
 _run = functools.partial(_option, "The run")
 _policy = functools.partial(_option, "Privacy")
@@ -64,7 +66,7 @@ def check_page(page: Path, *inputs: Location) -> None:
 def layout(
     label: Annotated[
         str | None,
-        _file(
+        first_run(
             "The label column: a name, or a position from 1. Default: label, class or target, else the last.",
             metavar="COL",
         ),
@@ -113,7 +115,9 @@ def run(
     budget: Annotated[
         int | None, _run("How many examples may be sent in all. Default: up to 50, if they would pay.", metavar="N")
     ] = None,
-    strategy: Annotated[StrategyName | None, _run("Default: tuned.")] = None,
+    strategy: Annotated[
+        StrategyName | None, _run("tuned, the default, or paper for the paper's Algorithm 1.", metavar="NAME")
+    ] = None,
     joint: Annotated[bool, _run("Also train one model together, from masked sums. Sends no row.", "--joint")] = False,
     seed: Annotated[int | None, _run("Default: 0.", metavar="S")] = None,
     holdout: Annotated[
@@ -139,12 +143,12 @@ def _lists(values: Iterable[str] | None, flag: str) -> dict[str, list[str]]:
 
 
 def party(
-    ignore: Annotated[list[str] | None, _file("Columns to leave out.", metavar="COL,...")] = None,
+    ignore: Annotated[list[str] | None, first_run("Columns to leave out.", metavar="COL,...")] = None,
     group: Annotated[
-        str | None, _run("Rows with the same value here stay on one side of every split.", metavar="COL")
+        str | None, first_run("If a person has several rows, the column that says whose they are.", metavar="COL")
     ] = None,
     time: Annotated[
-        str | None, _run("Hold back the latest rows, by this column. It is no feature.", metavar="COL")
+        str | None, first_run("Hold back the latest rows, by this column. It is no feature.", metavar="COL")
     ] = None,
     image_size: Annotated[int | None, _file("Default: the images' own, up to 32.", metavar="PIXELS")] = None,
     pixel_range: Annotated[

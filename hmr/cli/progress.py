@@ -75,7 +75,9 @@ class Terminal(Watcher):
         if self._embedded and status.stage in (Phase.JOIN, TaskKind.AGREE):
             return
         early = status.stage in (Phase.JOIN, TaskKind.AGREE, TaskKind.TRAIN)
-        total = len(status.members) if early else status.settings.budget
+        if status.finished:
+            return
+        total = len(status.members) if early else status.settings.budget if status.spent else 0
         done = total - len(status.awaited) if early else status.spent
         phase = status.settings.outline.in_words(status.stage)
         detail = stage_in_words(status).removeprefix(phase)

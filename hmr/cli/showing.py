@@ -1,15 +1,17 @@
 """A run's result as it is shown in a terminal."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from hmr.cli.console import complain, out, say, table
-from hmr.local.runner import own_verdicts
+from hmr.local.runner import REPORT_FILE, own_verdicts
 from hmr.predict.json_form import ABSENT
 from hmr.report import advice, answer, changes, disclosed, headline, joint_model, numbers
 from hmr.report.records import PartyResult, RunResult, Verdict
 from hmr_common.errors import HmrError, listing
+from hmr_common.model.bundle import MODEL_FILE
 
 
 def _show_verdicts(verdicts: Mapping[str, Verdict]) -> None:
@@ -92,17 +94,39 @@ def _show_ordinary(result: RunResult) -> None:
     say(f"Stopped because {advice.stopped_because(result)}.")
 
 
+def _show_next(result: RunResult, folder: Path) -> None:
+    say(f"\nNext, open {folder / REPORT_FILE}")
+    if result.is_shared:
+        say(f"Each party's own report, site.hmr and own.hmr are in {folder / 'parties' / 'NAME'}")
+    else:
+        say("That report, and the result.json, site.hmr and own.hmr beside it, are for this party alone.")
+    say(f"To predict: hmr predict {shlex.quote(str(folder / MODEL_FILE))} NEW_DATA")
+
+
+def show_choices(result: RunResult, folder: Path) -> None:
+    """The demo's comparison."""
+    assert result.choices and result.final
+    for party in result.parties:
+        say(f"{party.name}: {party.rows} rows of the classes {', '.join(party.classes)}; model: {party.model}")
+    say(f"\nAccuracy on the same {result.final.rows} test rows, of all the classes:\n")
+    rows = [(each.name, f"{each.accuracy:.1%}", each.rows_sent, each.also_left or "-") for each in result.choices]
+    out.print(table(("choice", "accuracy", "rows that left", "what else left"), rows))
+    say(f"\nNext, open {folder / REPORT_FILE}")
+    say("On files of your own: hmr run north.csv south.csv east.csv --label COLUMN")
+
+
 def show_result(result: RunResult, folder: Path) -> None:
     result = _with_own_verdicts(result, folder)
     lines = [
         answer.for_own_party(result),
         answer.in_all(result),
-        answer.on_average(result),
+        "" if any(party.verdict and party.verdict.rows for party in result.parties) else answer.on_average(result),
         answer.against_earlier(result),
         *headline.gains(result),
         joint_model.what_it_bought(result),
         headline.what_examples_bought(result),
         headline.rare_class_warning(result),
+        "" if result.final or result.holdout else "No rows were held back, so nothing was measured.",
     ]
     for line in filter(None, lines):
         say(line)
@@ -110,11 +134,7 @@ def show_result(result: RunResult, folder: Path) -> None:
         _show_private(result, folder)
     else:
         _show_ordinary(result)
-    say(f"\nWrote model.hmr, report.html and result.json in {folder}")
-    if result.is_shared:
-        say(f"Each party's site.hmr, own.hmr and report are in {folder / 'parties' / 'NAME'}")
-    else:
-        say("The site.hmr there is for this party's own cases. It, the report and result.json are not for sharing.")
+    _show_next(result, folder)
     cautions = advice.cautions(replace(result, artefacts=[]))  # those were named when the run began
     for caution in filter(None, [*cautions, advice.not_whole(result)]):
         complain("warning", caution)

@@ -19,4 +19,4 @@ def write(folder: Path, seed: int = 0) -> Path:
     columns = [f"pixel_{row}_{column}" for row in range(8) for column in range(8)]
     tables = {name: (x[rows].astype(int), y[rows]) for name, rows in shares.items()}
     models = {name: model for name, (_, model) in PARTIES.items()}
-    return write_demo(folder, [*columns, "digit"], tables, models, {"budget": 50, "seed": seed})
+    return write_demo(folder, [*columns, "digit"], tables, models, {"seed": seed})

@@ -55,7 +55,7 @@ def _keep_the_earlier(folder: Path, digest: str, owner_only: bool) -> None:
             keep_version(path, version, owner_only)
 
 
-def _write(result: RunResult, folder: Path, owner_only: bool = False) -> None:
+def write(result: RunResult, folder: Path, owner_only: bool = False) -> None:
     from hmr.report.page import render
 
     _keep_the_earlier(folder, result.digest, owner_only)
@@ -67,7 +67,7 @@ def _write(result: RunResult, folder: Path, owner_only: bool = False) -> None:
 def _write_for_party(for_all: RunResult, party: Path, shared: Shared, schema: Schema) -> RunResult:
     """The shared figures, and those that are for this party alone."""
     result = with_own_rows(for_all, OwnScores.load(party, shared.status.run), schema, shared.totals or HeldBackTotals())
-    _write(result, party, owner_only=True)
+    write(result, party, owner_only=True)
     return result
 
 
@@ -111,7 +111,7 @@ def write_results(
     if out == party:
         return _write_for_party(result, party, shared, bundle.schema)
     deliver(out / MODEL_FILE, bundle.to_bytes() if bundle.shortfall else files.read(party / MODEL_FILE))
-    _write(result, out)
+    write(result, out)
     for folder in filter(Path.is_dir, parties):
         _write_for_party(result, folder, shared, bundle.schema)
     return result

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from hmr.predict.records import Gain
+from hmr.predict.records import Gain, Interval
 from hmr.report import baseline, numbers
 from hmr.report.records import MeanGain, RunResult, Verdict, WhoseRows
 from hmr.report.verdicts import NO_VERDICT
@@ -35,9 +35,11 @@ _COUNTED = {  # said of one party, and of several
 
 
 def _by(found: Gain, measure: str) -> str:
-    """A gain, with its unit. In log loss a gain is a fall."""
-    kind = "a gain" if found.gain > 0 or measure == LOG_LOSS else "a change"
-    return f"{kind} of {numbers.gain(found, measure)}{'' if measure == LOG_LOSS else ' points'}"
+    """With its unit. A log loss is better when it falls, so its change is the opposite of the gain."""
+    if measure == LOG_LOSS:
+        change = Gain(gain=-found.gain, interval=Interval(-found.interval.high, -found.interval.low))
+        return f"a change of {numbers.gain(change, measure)}"
+    return f"{'a gain' if found.gain > 0 else 'a change'} of {numbers.gain(found, measure)} points"
 
 
 def verdicts_by_party(result: RunResult) -> dict[str, Verdict]:

@@ -81,8 +81,8 @@ def warning(result: RunResult) -> str:
     elif is_rare_outcome:
         return (
             f"Accuracy cannot show whether model.hmr is of use, since it is not clearly better than always answering "
-            f"{plain.label!r}, as is usual for a rare outcome. Check its AUC in a party's own report, or with "
-            "`hmr evaluate`, before you use it."
+            f"{plain.label!r}, as is usual where one class has most rows. Check its AUC in a party's own report, or "
+            "with `hmr evaluate`, before you use it."
         )
     has_a_lead = final.accuracy - plain.accuracy > 0.5 / final.rows**0.5  # a standard error at most
     if has_a_lead or (not ranking and final.interval.high > plain.accuracy + _ROOM_FOR_USE):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from hmr.predict.records import CalibrationBin, Curves, DecisionCurve, Gain, Interval, Quality
 from hmr.report import numbers
-from hmr.report.records import CurvePoint, Period
+from hmr.report.records import Choice, CurvePoint, Period
 from hmr_common.measures.judging import ACCURACY
 
 Point = tuple[float, float]
@@ -84,6 +84,19 @@ def accuracy_by_examples(curve: Sequence[CurvePoint]) -> Chart | None:
     across = Axis("examples sent", 0, most_examples, in_percent=False, is_a_count=True)
     chart = Chart("Accuracy against examples sent", across, Axis("accuracy", floor), 820, 250, has_dots=True)
     chart.add("", points, intervals, as_band=True)
+    return chart
+
+
+def of_choices(choices: Sequence[Choice]) -> Chart:
+    """The paper's method is a curve over its examples. Every other choice is a level."""
+    curve = [(choice.rows_sent, choice.accuracy) for choice in choices if choice.kind in ("plain", "paper")]
+    most = max(curve[-1][0], 1)
+    across = Axis("examples sent under the paper's method", 0, most, in_percent=False, is_a_count=True)
+    floor = math.floor(10 * min(choice.accuracy for choice in choices)) / 10
+    chart = Chart("Accuracy under each choice", across, Axis("accuracy", floor), 820, 340, has_dots=True)
+    chart.add("the paper's method", curve)
+    for choice in (choice for choice in choices if choice.kind != "paper"):
+        chart.add(f"{choice.name}, {choice.accuracy:.1%}", [(0, choice.accuracy), (most, choice.accuracy)])
     return chart
 
 

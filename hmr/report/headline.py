@@ -7,12 +7,14 @@ from typing import NamedTuple
 from hmr.predict.json_form import ABSENT
 from hmr.predict.metrics import wilson
 from hmr.predict.records import Accuracy, ClassQuality, ClassRecall, Quality
-from hmr.report import baseline, numbers
+from hmr.report import numbers
 from hmr.report.records import Baseline, PartyResult, RunResult
 from hmr.report.verdicts import NO_VERDICT
 from hmr_common.errors import listing
 from hmr_common.measures.judging import AUC
+from hmr_common.measures.scorecard import LEAST_CASES
 
+_NEARLY_ALL = 0.9
 _RARE = 0.5  # a rare class has less than this much of an even share of the rows
 _RECALL_GAP = 0.2  # accuracy hides a class whose recall is this far under it, even at the top of its interval
 _BALANCED_GAP = 0.1  # the same gap, as balanced accuracy shows it with two classes
@@ -81,7 +83,7 @@ def _against_the_commonest(plain: Baseline, final: Accuracy) -> str:
         f"Always answering {plain.label!r} is right on {plain.accuracy:.1%} of the rows, and model.hmr on "
         f"{final.accuracy:.1%}."
     )
-    return f"{said} With so rare an outcome, accuracy says little." if baseline.has_a_rare_outcome(plain) else said
+    return f"{said} With so rare an outcome, accuracy says little." if plain.accuracy >= _NEARLY_ALL else said
 
 
 def gains(result: RunResult) -> list[str]:
@@ -118,6 +120,8 @@ def what_examples_bought(result: RunResult) -> str:
     if not (sent and result.final and earlier):
         return ""
     examples = "The one example" if sent == 1 else f"The {sent} examples"
+    if f"{earlier[-1]:.1%}" == f"{result.final.accuracy:.1%}":
+        return f"{examples} left accuracy at {earlier[-1]:.1%}."
     return f"{examples} took accuracy from {earlier[-1]:.1%} to {result.final.accuracy:.1%}."
 
 
@@ -127,7 +131,7 @@ def _missed_classes(classes: Sequence[ClassRecall], accuracy: float) -> str:
     missed = [
         each
         for each in sorted(classes, key=lambda each: each.recall)
-        if each.rows < _RARE * even_share
+        if LEAST_CASES <= each.rows < _RARE * even_share
         if wilson(round(each.recall * each.rows), each.rows).high < accuracy - _RECALL_GAP
     ]
     if not missed:

@@ -295,6 +295,17 @@ class Deliveries:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Choice:
+    """In the demo, one way to go about the same problem."""
+
+    kind: str  # alone, plain, paper, default, joint or pooled
+    name: str
+    accuracy: float  # on the test rows
+    rows_sent: int
+    also_left: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunResult:
     format: int
     outcome: str | None  # the label column
@@ -352,6 +363,7 @@ class RunResult:
     doubts: Doubts | Absent = ABSENT  # only if some party has any
     by_time: int | Absent = ABSENT  # the parties that held back their latest rows, if any
     over_time: list[Period] | Absent = ABSENT
+    choices: list[Choice] | Absent = ABSENT  # only in the demo
     own_rows: OwnRows | Absent | None = ABSENT  # only in a party's own result; None if it scored no rows
 
     @property
