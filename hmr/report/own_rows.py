@@ -11,7 +11,7 @@ from hmr.predict.depth import in_depth, with_metrics
 from hmr.predict.json_form import ABSENT, Absent
 from hmr.predict.metrics import Confusion, accuracy_of, among_groups, probability_metrics
 from hmr.predict.records import Accuracy, DecisionCurve, Interval, ProbabilityMetrics
-from hmr.report import verdicts
+from hmr.report import baseline, verdicts
 from hmr.report.evidence import CAME_TRAINED, outsider_of
 from hmr.report.records import (
     AsOutsider,
@@ -96,15 +96,17 @@ class _Scored:
         own_part = borrowing.part_of(lent) if lent and self._scores.party in totals.rows else 0
         return borrowing.borrowed(gain, np.array(totals.lent[measure]) - own_part)
 
-    def verdict(self, measure: str, totals: HeldBackTotals) -> Verdict:
+    def verdict(self, measure: str, totals: HeldBackTotals, is_of_use: bool) -> Verdict:
         """It leans on the other parties only where its own rows leave the answer open."""
         card = self._card()
         said = replace(verdicts.on_own_cases(finding_on_own_cases(card, measure), card), borrowed=False)
         level = card.get(measure, SITE)
         if said.word == TOO_FEW and level and (gain := self._borrowing(card, measure, totals)):
             leaning = verdicts.leaning(measure, level, gain)
-            # The others' gains must not outvote the party's own rows.
-            if leaning.word != TOO_FEW and (leaning.word != GAINS or (said.gain or 0) > 0):
+            # The others' gains must not outvote the party's own rows. And a chance likeness between the parties'
+            # training rows lifts all their gains at once, so the held-back rows must show that the model is of use.
+            may_gain = is_of_use and (said.gain or 0) > 0
+            if leaning.word != TOO_FEW and (leaning.word != GAINS or may_gain):
                 said = leaning
         if self._at_home.compared:
             said = verdicts.for_a_full_model(said)
@@ -160,7 +162,7 @@ def with_own_rows(shared: RunResult, scores: OwnScores | None, schema: Schema, t
     if entry.came_trained:
         verdict = verdicts.without_figures(verdicts.NO_VERDICT, "own", measure, CAME_TRAINED)
     else:
-        verdict = scored.verdict(measure, totals)
+        verdict = scored.verdict(measure, totals, is_of_use=not baseline.warning(shared))
     exact = _exact_entry(shared, entry, scored, verdict)
     own_rows = OwnRows(
         party=entry.name,

@@ -43,8 +43,8 @@ def test_the_counts_are_those_of_predicting_with_the_threshold():
 
 
 def test_no_point_of_the_curve_flags_a_handful_of_rows():
-    risks = np.r_[np.full(100, 0.05), np.full(97, 0.3), np.full(3, 0.9)]
+    risks = np.r_[np.full(100, 0.05), np.full(97, 0.3), np.full(3, 0.91)]
     labels = np.where(np.random.default_rng(0).random(200) < risks, "ill", "well")
     found = decide(labels, Answers.of(np.c_[risks, 1 - risks], ["ill", "well"]), 200, "ill", [Costs(1, 1)])
     assert found.risks
-    assert not [risk for risk in found.risks if 0.3 < risk <= 0.9]
+    assert not [risk for risk in found.risks if 0.3 < risk <= 0.91]

@@ -242,7 +242,7 @@ def test_sites_with_next_to_no_cases_still_show_that_they_gain_on_average():
     }
     assert mean["parties"] == 11
     assert holds(mean["interval"], losses["own.hmr"] - losses["site.hmr"])
-    assert "With site.hmr, its log loss shows a gain of" in text_of(found.report)
+    assert "With site.hmr, its log loss shows a change of" in text_of(found.report)
     assert not any(tally.measurements or tally.right for name, tally in tallies().items() if name != "large")
 
 
@@ -270,10 +270,11 @@ def test_the_average_party_is_the_mean_of_the_parties_own_figures_but_for_its_no
     if not is_noised:
         monkeypatch.setattr(Blur, "measurement", lambda self, exact, rng: exact)
     found = simulate([ward(500 + 300 * seed, seed) for seed in range(4)], **QUICK)
-    verdicts = [own_entry(party["name"])["verdict"] for party in found.summary["parties"]]
+    own_rows = [result(f"out/parties/{party['name']}")["own_rows"] for party in found.summary["parties"]]
+    held_back_gains = [each["site"]["auc"] - each["own"]["auc"] for each in own_rows]
     mean = found.summary["mean_gain"]["auc"]
     margin = mean["interval"][1] - mean["gain"] if is_noised else 1e-4
-    assert mean["gain"] == pytest.approx(np.mean([verdict["gain"] for verdict in verdicts]), abs=margin)
+    assert mean["gain"] == pytest.approx(np.mean(held_back_gains), abs=margin)
     assert "Shared figures have a little noise" in text_of(found.report)
 
 

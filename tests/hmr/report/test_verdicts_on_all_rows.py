@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 import hmr
+from hmr_party.held_back.all_rows import Unseen
 from tests.support.data import own_entry, simulate
 
 
@@ -38,6 +39,14 @@ def test_small_sites_that_gain_are_told_so_in_their_own_results():
 def test_without_a_gain_every_site_is_told_to_keep_its_own_model():
     shared, own = verdicts(sites(8, 200, effect=0))
     assert {each["use"] for each in shared + own} == {"own.hmr"}
+
+
+def test_no_gain_is_borrowed_for_a_model_that_only_guesses(monkeypatch):
+    measured = Unseen.gains
+    monkeypatch.setattr(Unseen, "gains", lambda *given: tuple(each.but(value=0.15) for each in measured(*given)))
+    _, own = verdicts(sites(16, 80, effect=0))
+    assert any(each["joined"] > 0.6 and each["gain"] > 0 for each in own)
+    assert not any(each["borrowed"] and each["word"] == "gains" for each in own)
 
 
 def test_training_rows_count_only_if_no_other_model_has_learned_from_them():

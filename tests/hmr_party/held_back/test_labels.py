@@ -42,10 +42,7 @@ def test_only_a_party_with_many_cases_shows_figures_and_each_keeps_its_exact_one
     assert {name for name, tally in shared.tallies.items() if tally.right or tally.measurements} == {"large"}
     for name in ("rare", "tiny"):
         assert {entries[name][key] for key in ("own", "initial", "final", "site", "as_outsider")} == {None}
-        assert (entries[name]["verdict"]["gain"], entries[name]["verdict"]["word"]) == (
-            None,
-            own_entry(name)["verdict"]["word"],
-        )
+        assert (entries[name]["verdict"]["gain"], entries[name]["verdict"]["word"]) == (None, "too few cases to tell")
     own = [own_entry(name)["final"] for name in parties]
     assert found.summary["final"]["rows"] == sum(each["rows"] for each in own)
     assert found.accuracy == pytest.approx(

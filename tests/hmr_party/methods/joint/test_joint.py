@@ -328,7 +328,7 @@ def test_on_plain_images_it_reads_more_axes_than_the_gates_do():
 
 
 def test_classes_too_small_for_a_joint_model_are_named_before_the_work():
-    parties = [ring(rows=8, seed=seed) for seed in range(3)]
+    parties = [ring(rows=14, seed=seed) for seed in range(3)]
     with pytest.warns(UserWarning) as caught:
         hmr.run(parties, model="logistic", joint=True, transport="in-process")
     assert "no class has 10 training rows here" in str(caught[0].message)
