@@ -10,6 +10,7 @@ ENV PATH=/opt/hmr/bin:$PATH
 # What torch needs comes with the rest, below. Debian 12's pip rejects one of those wheels on PyTorch's index.
 RUN python3 -m venv /opt/hmr && pip install --no-cache-dir --no-deps --index-url "$TORCH_INDEX_URL" torch==2.13.0
 
+# Also encoders, formats, xgboost, catboost and lightgbm. The last needs libgomp1 in the base image.
 ARG EXTRAS=serve,sql
 COPY . /app
 # A new volume takes its owner from the folder that it is first mounted on. Ubuntu already has a user 1000.

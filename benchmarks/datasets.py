@@ -27,22 +27,13 @@ def load(name: str, seed: int) -> Frames:
     return train, test
 
 
-def deal(train: pd.DataFrame, owners: Sequence[int], seed: int, variant: str = "disjoint") -> list[pd.DataFrame]:
-    """`overlapping`: a third of each class goes to the next party. `unequal`: the parties keep 100%, 30% and 10%.
-
-    `noisy`: a tenth of the rows get another label of their party's. `noisy-any`: any other label at all.
-    """
+def deal(train: pd.DataFrame, owners: Sequence[int], seed: int, noisy: bool = False) -> list[pd.DataFrame]:
+    """Each class goes to its owner. If `noisy`, a tenth of the rows get another of their party's labels."""
     rng, classes = np.random.default_rng(seed), np.unique(train["label"])
     owner = np.array(owners)[np.searchsorted(classes, train["label"])]
-    if variant == "overlapping":
-        owner = (owner + (rng.random(len(owner)) < 1 / 3)) % 3
     parties = [train[owner == number].copy() for number in range(3)]
-    if variant == "unequal":
-        return [
-            party.sample(frac=share, random_state=seed) for party, share in zip(parties, (1, 0.3, 0.1), strict=True)
-        ]
-    for party in parties if variant.startswith("noisy") else ():
-        labels = classes if variant == "noisy-any" else np.unique(party["label"])
+    for party in parties if noisy else ():
+        labels = np.unique(party["label"])
         moved = np.searchsorted(labels, party["label"]) + rng.integers(1, len(labels), len(party))
         party["label"] = np.where(rng.random(len(party)) < 0.1, labels[moved % len(labels)], party["label"])
     return parties
@@ -57,16 +48,6 @@ def heart() -> dict[str, Any]:
     }
     sites = ("cleveland", "hungarian", "switzerland", "va")
     return {site: hmr.Party(DATA / "heart" / f"processed.{site}.data", label="disease", **settings) for site in sites}
-
-
-def heart_frames() -> dict[str, pd.DataFrame]:
-    """The same, already read, so that they can be split."""
-    frames = {}
-    for site in heart():
-        path = DATA / "heart" / f"processed.{site}.data"
-        rows = pd.read_csv(path, names=HEART_COLUMNS.split(), na_values="?", comment="(")  # one file has a header
-        frames[site] = rows.assign(chol=rows["chol"].replace(0, np.nan), disease=rows["disease"].clip(upper=1))
-    return frames
 
 
 def penguins() -> dict[str, pd.DataFrame]:

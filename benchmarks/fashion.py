@@ -5,7 +5,7 @@ from benchmarks import harness, plots
 from benchmarks.images import SPLITS, fashion_bases, fashion_split
 
 BUDGET = 200
-PAPER_SPLITS = [split for split in SPLITS if split not in ("dirichlet", "pooled")]
+PAPER_SPLITS = [split for split in SPLITS if split != "pooled"]
 
 
 def run(split: str, mode: str, seed: int, budget: int) -> harness.Result:

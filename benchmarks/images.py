@@ -14,15 +14,7 @@ WORK = Path(os.environ.get("HMR_BENCHMARK_WORK", Path(__file__).parent / "work")
 DATA = Path(os.environ.get("HMR_DATA", Path(__file__).parents[2] / "shared" / "data"))
 FASHION = Path(os.environ.get("HMR_FASHION", "/usr/share/datasets/fashion-mnist"))
 
-
-def _dirichlet(parties: int, concentration: float) -> list[str]:
-    """Each class is divided in proportions drawn from that distribution."""
-    shares = np.random.default_rng(0).dirichlet(np.full(parties, concentration), 10)
-    ends = np.c_[np.zeros(10), shares.cumsum(axis=1)]
-    return [" ".join(f"{c}:{ends[c, p]:.5f}-{ends[c, p + 1]:.5f}" for c in range(10)) for p in range(parties)]
-
-
-# But for the last two, from the settings of Wu, Liu and Zhou (2019).
+# But for the last, from the settings of Wu, Liu and Zhou (2019).
 # `c:a-b` is that stretch of class c's training rows.
 SPLITS = {
     "2A": [" ".join(f"{c}:{part}" for c in range(10)) for part in ("0-.5", ".5-1")],
@@ -39,7 +31,6 @@ SPLITS = {
         "7:.6-1 8:.2-.8 9:0-.4",
         "8:.8-1 9:.4-1",
     ],
-    "dirichlet": _dirichlet(parties=5, concentration=0.1),
     "pooled": ["0 1 2 3 4 5 6 7 8 9"],
 }
 

@@ -13,7 +13,7 @@ from benchmarks import fashion, harness, noisy, panel, problems
 from hmr.local.in_process import _PeerLink
 from hmr_common.protocol.messages import MaskedShare, Total
 
-FASHION_SPLITS = ("3B", "7", "dirichlet")
+FASHION_SPLITS = ("3B", "7")
 
 
 @contextmanager

@@ -68,7 +68,7 @@ def thirds(images: bool, seed: int) -> list[list[Data]]:
     else:
         # With a tenth of the labels wrong: untypical rows are the ones that a model gives away.
         sample = datasets.load("drybean", seed)[0].drop_duplicates().sample(6000, random_state=seed)
-        parties = datasets.deal(sample, datasets.DISJOINT["drybean"], seed, "noisy")
+        parties = datasets.deal(sample, datasets.DISJOINT["drybean"], seed, noisy=True)
         beans, owner = pd.concat(parties), np.repeat(range(3), list(map(len, parties)))
         x, y = beans.drop(columns="label").to_numpy(), beans["label"].to_numpy(str)
     third = np.random.default_rng(seed).integers(3, size=len(y))

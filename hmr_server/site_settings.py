@@ -6,7 +6,7 @@ _GENERAL = """\
 # The settings of party {name}. Keep this file at the site, and start the party with:
 #   hmr party {name}.invite {name}.toml
 # Add --check to test the settings, and to see what would leave the site. --statement FILE.html writes that down.
-# To use a setting, remove the # before it and put in your own value. docs/settings.md lists them all.
+# To use a setting, remove the # before it and put in your own value. docs/reference.md lists them all.
 
 # Your table, folder of images or .npz file. A path is taken from this file's folder.
 data = "{name}.csv"

@@ -5,16 +5,20 @@ import runpy
 import shlex
 import subprocess
 import sys
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import typer
 
+from hmr.cli import make_app
 from hmr.local.job import job_from_file
+from hmr.report.records import RunResult
 from hmr_common.protocol.run_settings import RunSettings
 from hmr_common.settings import PartySettings, Policy
-from tests.support.data import ROOT, ring, simulate, three, write
+from tests.support.data import ROOT, result, ring, simulate, three, write
 from tests.support.processes import command
 
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
@@ -32,7 +36,7 @@ def _spreadsheets():
     write({name: frame.rename(columns={"label": "species"}) for name, frame in frames.items()})
 
 
-@pytest.mark.parametrize("pages", [("README.md", "privacy.md"), ("commands.md", "joint.md")])
+@pytest.mark.parametrize("pages", [("README.md", "privacy.md"), ("reference.md", "report.md")])
 def test_the_commands(pages):
     lines = [line for block in blocks("sh", *pages) for line in block.splitlines() if line.startswith("hmr ")]
     assert len(lines) >= 5
@@ -49,8 +53,13 @@ def test_the_python_as_a_script_with_no_main_guard(number):
         assert subprocess.run([sys.executable, "script.py"]).returncode == 0
 
 
-@pytest.mark.parametrize("recipe", ["shap", "partial_dependence"])
-def test_the_recipes_take_integers_text_dates_and_gaps(recipe):
+def test_the_update():
+    for line in blocks("sh", "hosts.md")[1].splitlines():
+        command(*shlex.split(line)[1:])
+    assert result("growing")["changes"]["joined"] == ["east"]
+
+
+def test_the_recipes_for_explaining_take_integers_text_dates_and_gaps():
     for path in Path().glob("*.csv"):
         frame = pd.read_csv(path)
         frame["a"], frame["b"] = (10 * frame["a"]).astype(int), frame["b"].mask(frame.index % 7 == 0)
@@ -59,11 +68,10 @@ def test_the_recipes_take_integers_text_dates_and_gaps(recipe):
             pd.Timestamp("2020") + pd.to_timedelta(frame.index % 9, "D"),
         )
         frame.to_csv(path, index=False)
-    (script,) = (block for block in blocks("python", "python.md") if recipe in block)
-    exec(script, names := {})
+    names = runpy.run_path(str(ROOT / "examples" / "explain.py"))
     assert set(names["model"].feature_names_in_) == {"a", "b", "c", "ward", "seen"}
-    if recipe == "shap":  # the classes lie on a ring in the first two columns
-        assert set(names["effects"].abs().sum(axis=1).nlargest(2).index) <= {"a", "b"}
+    # The classes lie on a ring in the first two columns.
+    assert set(names["effects"].abs().sum(axis=1).nlargest(2).index) <= {"a", "b"}
 
 
 def test_the_first_run_goes_as_the_page_says():
@@ -82,12 +90,31 @@ def test_the_settings(number):
     assert len(simulate("settings.toml").summary["parties"]) == len(job_from_file(Path("settings.toml"), {}).parties)
 
 
-def test_every_setting_is_documented_and_every_link_leads_somewhere():
-    for name in {*RunSettings.model_fields, *PartySettings.model_fields, *Policy.model_fields}:
-        assert f"`{name}`" in PAGES["settings.md"] + PAGES["privacy.md"]
-    for page, text in PAGES.items():
+def commands(group):
+    for each in group.commands.values():
+        yield each
+        yield from commands(each) if hasattr(each, "commands") else ()
+
+
+def test_the_reference_has_every_command_setting_and_key_and_no_page_has_a_flag_that_is_gone():
+    app, reference = typer.main.get_command(make_app()), PAGES["reference.md"]
+    assert set(re.findall(r"`hmr ([a-z]+)`", reference)) == set(app.commands)
+    settings = reference[reference.index("| Of the run") : reference.index("## `result.json`")] + PAGES["privacy.md"]
+    keys = set(re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (`.*?) \|", settings, re.MULTILINE))))
+    assert keys == {"out", "test", *RunSettings.model_fields, *PartySettings.model_fields, *Policy.model_fields}
+    for field in fields(RunResult):
+        assert f"`{field.name.replace('expected_gain', 'promise')}`" in reference
+    parameters = [parameter for each in (app, *commands(app)) for parameter in each.params]
+    flags = {flag for parameter in parameters for flag in (*parameter.opts, *parameter.secondary_opts)} | {"--help"}
+    for page in set(PAGES) - {"containers.md", "benchmarks.md"}:  # those have other programs' flags
+        prose = re.sub(r"```.*?```", "", PAGES[page], flags=re.DOTALL)
+        assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]*", prose)) <= flags, page
+
+
+def test_every_link_leads_somewhere():
+    for page, text in (PAGES | {"CHANGELOG.md": (ROOT / "CHANGELOG.md").read_text()}).items():
         for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
-            path = ROOT / ("" if page == "README.md" else "docs") / (target or page)
+            path = ROOT / ("" if page in ("README.md", "CHANGELOG.md") else "docs") / (target or page)
             assert path.exists(), (page, target)
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else []
             anchors = {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}

@@ -1,4 +1,5 @@
 import csv
+import errno
 import io
 import json
 import os
@@ -18,6 +19,7 @@ from PIL import Image
 import hmr
 from hmr.audit import audit
 from hmr.cli import progress
+from hmr_common.children import explain
 from tests.support.clinic import patients
 from tests.support.data import ROOT, grants, result, ring, simulate, stripes, three, wait_for, write
 from tests.support.processes import command, is_alive, succeed
@@ -230,7 +232,32 @@ def test_a_wheel_holds_everything_that_a_run_needs(tmp_path):
     subprocess.run(
         [sys.executable, "-c", script, "demo"], check=True, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     )
-    assert result("hmr-demo")["accuracy"]["final"] > 0.9
+    choices = result("hmr-demo")["choices"]
+    last = {choice["kind"]: choice for choice in choices}
+    assert last["alone"]["accuracy"] < last["plain"]["accuracy"] < last["paper"]["accuracy"] < 0.95
+    assert min(last[kind]["accuracy"] for kind in ("default", "joint", "pooled")) > 0.95
+    assert last["default"]["rows_sent"] == last["joint"]["rows_sent"] == 0
+    test = pd.read_csv("hmr-demo/data/test.csv")
+    for kind, folder in {"default": ".", "paper": "choices/paper", "joint": "choices/joint"}.items():
+        assert hmr.load(Path("hmr-demo", folder)).score(test, test["digit"]) == pytest.approx(last[kind]["accuracy"])
+    assert "Accuracy under each choice" in Path("hmr-demo/report.html").read_text()
+
+
+def test_help_puts_a_first_runs_flags_first_and_shows_no_python_types():
+    shown = command("run", "--help").stdout
+    assert shown.index("--label COL") < shown.index("--budget N")
+    assert "hmr run DATA..." in shown
+    assert not set(shown) & set("<{")
+
+
+def test_ctrl_c_and_a_full_disk_say_how_to_go_on(processes):
+    paths = write(three())
+    running = processes.start([sys.executable, "-m", "hmr", "run", *paths, "--strategy=paper", "--budget=500"])
+    wait_for(lambda: Path("hmr-out/scheduler").exists())
+    running.send_signal(signal.SIGINT)
+    assert running.wait() == 130
+    assert "the same command goes on" in running.output()
+    assert "same command again" in explain(OSError(errno.ENOSPC, "No space left on device", "out"))[0]
 
 
 def test_a_log_gets_a_line_for_each_phase_and_one_now_and_then(capsys):
