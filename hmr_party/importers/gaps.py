@@ -24,6 +24,8 @@ def usual_cells(view: RawColumns, setup: Setup, own: Rows) -> dict[str, Any]:
     scales, shareable = scales_of(setup.flat_view(own)), setup.shareable_among(own)
     usual: dict[str, Any] = {}
     for name, (kind, place) in view.places.items():
+        if name in view.one_hot:  # a gap is all 0s
+            continue
         if kind == NUMBERS:
             assert scales
             usual[name] = scales.means[place] or 0.0

@@ -75,7 +75,7 @@ class Module(Network):
         view = RawColumns(setup)
         view.read_flags(own, view.names)
         if not view.numeric:
-            raise InputError("a trained torch module takes numbers only; name its columns under `inputs`")
+            raise view.takes_no_text()
         view.fills = usual_cells(view, setup, own)
         return view.expecting(expects)
 

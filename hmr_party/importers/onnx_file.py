@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from hmr_common.errors import InputError, listing
+from hmr_common.errors import InputError
 from hmr_common.graphs.building import IR_VERSION, OPSET, Graph, integers
 from hmr_common.graphs.runtime import open_session
 from hmr_common.model.arrays import softmax
@@ -125,10 +125,7 @@ class OnnxFile(Learner):
         fed = zip(view.names, itertools.cycle(self._inputs), strict=False)
         view.read_flags(own, [name for name, feed in fed if feed not in texts])
         if not texts and not view.numeric:
-            raise InputError(
-                f"the ONNX model takes numbers, and some of {listing(view.names, 20)} hold text. "
-                "List the columns that it reads, in order, under `inputs`"
-            )
+            raise view.takes_no_text()
         view.fills = usual_cells(view, self.setup, own)
         return view.expecting(self.setup.settings.expects)
 

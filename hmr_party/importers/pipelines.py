@@ -23,7 +23,6 @@ from sklearn.tree import DecisionTreeClassifier
 
 from hmr_common.graphs.building import Graph
 from hmr_common.kinds.base import View
-from hmr_common.rows import TEXTS
 from hmr_party.importers import boosters, catboost_models
 from hmr_party.importers.calibrations import emit_calibrated
 from hmr_party.importers.converters import convert
@@ -135,11 +134,10 @@ def _transformed(graph: Graph, step: Any, features: list[Feature]) -> list[Featu
 def _inputs(graph: Graph, view: View, width: int) -> list[Feature]:
     if not isinstance(view, RawColumns):
         return features_of(view.emit(graph), width)
-    features = []
+    features, texts = [], set(view.texts)
     for name, cells in zip(view.names, view.emit_each(graph), strict=True):
         form = view.forms[name] if isinstance(view, TypedColumns) else Form(object)
-        is_text = view.places[name][0] == TEXTS and name not in view.flags
-        features.append(Feature(cells, 0, is_text, form.values, form.gap, form.common, column=name))
+        features.append(Feature(cells, 0, name in texts, form.values, form.gap, form.common, column=name))
     return features
 
 

@@ -3,14 +3,18 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 from catboost import CatBoostClassifier
 from lightgbm import LGBMClassifier
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import VotingClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
+from xgboost import XGBClassifier
 
 import hmr
 from hmr_party.importers import fitted, stand_in
@@ -123,3 +127,49 @@ def test_an_untrained_catboost_is_trained_without_output_or_files(capfd):
     assert (party["model"], notes) == ("CatBoostClassifier", [])
     assert capfd.readouterr().out == ""
     assert not Path("catboost_info").exists()
+
+
+def one_hot(x):
+    return pd.get_dummies(x[["dose", "ward"]].astype({"ward": pd.CategoricalDtype(SPELT)}), dummy_na=True)
+
+
+SPELT = ["west", "north wing", "south", "east"]
+
+
+@pytest.mark.parametrize("file", [False, True])
+@pytest.mark.parametrize(
+    "model",
+    [
+        LGBMClassifier(n_estimators=8, verbose=-1),
+        XGBClassifier(n_estimators=8),
+        make_pipeline(SimpleImputer(), LogisticRegression()),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_a_model_of_one_hot_columns_gets_them_from_the_column_of_text(model, file):
+    (x, y), new = patients(), patients(seed=1)[0]
+    x, new = (rows.replace({"ward": {"north": "north wing"}}) for rows in (x, new))
+    party, published, notes = run(model.fit(one_hot(x), y), x, y, file=file)
+    assert (party["stand_in_agreement"], notes) == (None, [])
+    np.testing.assert_allclose(published.predict_scores(new), model.predict_proba(one_hot(new)), atol=1e-4)
+
+
+def test_a_network_takes_one_hot_columns_by_inputs_with_their_scaling():
+    x, y = patients(gaps=False)
+    wide = pd.get_dummies(x[["dose", "ward"]]).astype(float)
+    scaled = (wide - wide.mean()) / wide.std()
+    linear, network = LogisticRegression().fit(scaled, y), torch.nn.Linear(5, 1)
+    network.load_state_dict({"weight": torch.tensor(linear.coef_), "bias": torch.tensor(linear.intercept_)})
+    with pytest.raises(hmr.InputError, match=r"text in .*'ward'.*COLUMN_CATEGORY"):
+        run(network, x, y, trained=True)
+    expects = {"mean": wide.mean().tolist(), "std": wide.std().tolist()}
+    published = run(network, x, y, trained=True, inputs=list(wide), expects=expects)[1]
+    np.testing.assert_allclose(published.predict_scores(x), linear.predict_proba(scaled), atol=1e-4)
+
+
+def test_a_one_hot_column_of_a_rare_category_is_not_published():
+    x, y = patients(gaps=False)
+    x.loc[0, "ward"] = "the bishop's room"
+    party, _, notes = run(LogisticRegression().fit(pd.get_dummies(x[["dose", "ward"]]), y), x, y)
+    assert party["stand_in_agreement"] is not None
+    assert "categor" in notes[0]
