@@ -11,7 +11,7 @@ def main(ask: Ask, tell: Tell) -> None:
     from hmr_common.names import SCHEDULER
     from hmr_common.net.certificates import Credentials
     from hmr_common.protocol.run_settings import RunSettings
-    from hmr_common.settings import PartySettings
+    from hmr_common.settings import PartySettings, names_a_file
     from hmr_party import service
     from hmr_party.preparation import Preparation
 
@@ -19,7 +19,11 @@ def main(ask: Ask, tell: Tell) -> None:
     settings = PartySettings(**order["settings"])
     logs.log_as_json(settings.name)
     prepared = Preparation(settings, lambda note: tell(note=note))
-    tell(profile=prepared.for_run(RunSettings(**order["run"])).describe().model_dump(mode="json"))
+    data = prepared.for_run(RunSettings(**order["run"]))
+    profile = data.describe()
+    if order["trial"] and names_a_file(settings.model or "") and (trial := data.trial()):
+        trial()
+    tell(profile=profile.model_dump(mode="json"))
     order = ask()
     folder, credentials = Path(order["folder"]), Credentials(**order["credentials"])
     route = (order["scheduler"], SCHEDULER), "127.0.0.1:0"

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import hmr
-from hmr.cli.help import Command
+from hmr.cli.help import Command, Group
 from hmr_common.errors import plain
 from hmr_common.startup import start_lightly
 
@@ -42,11 +42,12 @@ def _options(
 def make_app(wanted: str = "") -> typer.Typer:
     """If a command is `wanted`, it has only that one, since setting up all their flags takes a while."""
     app = typer.Typer(
+        cls=Group,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
-        epilog="Examples:\n\n  hmr demo\n\n  hmr run north.csv south.csv east.csv --label species --out out"
-        "\n\n  hmr predict out/model.hmr new.csv",
+        epilog="Examples:\n  hmr demo\n  hmr run north.csv south.csv east.csv --label species --out out"
+        "\n  hmr predict out/model.hmr new.csv",
     )
     app.callback()(_options)
     panels = {command: panel for panel, commands in _PANELS.items() for command in commands.split()}

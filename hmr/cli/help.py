@@ -1,9 +1,9 @@
-"""`hmr COMMAND --help`. Typer's own shows Python's types, such as `<bool>`, and cannot put the usual flags first."""
+"""`--help`. Typer's own shows Python's types, such as `<bool>`, and cannot put the usual flags first."""
 
 import inspect
 from typing import Any
 
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
 from hmr.cli.options import FIRST_RUN
 
@@ -30,29 +30,47 @@ def _default(parameter: Any) -> str:
     return f"Default: {parameter.default}." if parameter.default and not is_told else ""
 
 
+def _sections(command: Any, ctx: Any) -> dict[str, list[tuple[str, str]]]:
+    """Each heading's lines, as what one types and what it does."""
+    sections: dict[str, list[tuple[str, str]]] = {_ARGUMENTS: [], FIRST_RUN: []}
+    for name, each in getattr(command, "commands", {}).items():
+        heading = each.rich_help_panel if isinstance(each.rich_help_panel, str) else "Commands"
+        sections.setdefault(heading, []).append((name, inspect.cleandoc(each.help or "").partition("\n\n")[0]))
+    for each in command.get_params(ctx):
+        heading = _ARGUMENTS if _is_argument(each) else getattr(each, "rich_help_panel", None) or _OPTIONS
+        if not getattr(each, "hidden", False):
+            meaning = " ".join(filter(None, [each.help, _default(each)]))
+            sections.setdefault(heading, []).append((_written(each), meaning))
+    sections[_OPTIONS] = sections.pop(_OPTIONS, [])
+    return {heading: lines for heading, lines in sections.items() if lines}
+
+
+def _show(command: Any, ctx: Any) -> None:
+    from rich.padding import Padding
+    from rich.table import Table
+
+    from hmr.cli.console import out
+
+    sections, width = _sections(command, ctx), min(out.width, _WIDEST)
+    arguments = " ".join(written for written, _ in sections.get(_ARGUMENTS, ()))
+    usage = f"{ctx.command_path} {'COMMAND' if isinstance(command, TyperGroup) else arguments} [OPTIONS]"
+    out.print(f"Usage: {usage}\n\n{inspect.cleandoc(command.help or '')}", width=width)
+    for heading, lines in sections.items():
+        table = Table.grid(padding=(0, 2))
+        table.add_column(style="bold", no_wrap=True, min_width=24)
+        for line in lines:
+            table.add_row(*line)
+        out.print(f"\n{heading}:", style="bold")
+        out.print(Padding(table, (0, 0, 0, 2), expand=False), width=width)
+    if command.epilog:
+        out.print(f"\n{command.epilog}", width=width)
+
+
 class Command(TyperCommand):
     def format_help(self, ctx: Any, formatter: Any) -> None:
-        from rich.padding import Padding
-        from rich.table import Table
+        _show(self, ctx)
 
-        from hmr.cli.console import out
 
-        parameters: list[Any] = [each for each in self.get_params(ctx) if not getattr(each, "hidden", False)]
-        arguments = " ".join(_written(each) for each in parameters if _is_argument(each))
-        width = min(out.width, _WIDEST)
-        out.print(
-            f"Usage: {ctx.command_path} {arguments} [OPTIONS]\n\n{inspect.cleandoc(self.help or '')}", width=width
-        )
-        panels: dict[str, list[Any]] = {_ARGUMENTS: [], FIRST_RUN: []}
-        for each in parameters:
-            panel = _ARGUMENTS if _is_argument(each) else getattr(each, "rich_help_panel", None) or _OPTIONS
-            panels.setdefault(panel, []).append(each)
-        panels[_OPTIONS] = panels.pop(_OPTIONS, [])
-        for title, listed in panels.items():
-            table = Table.grid(padding=(0, 2))
-            table.add_column(style="bold", no_wrap=True, min_width=24)
-            for each in listed:
-                table.add_row(_written(each), " ".join(filter(None, [each.help, _default(each)])))
-            if listed:
-                out.print(f"\n{title}:", style="bold")
-                out.print(Padding(table, (0, 0, 0, 2), expand=False), width=width)
+class Group(TyperGroup):
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        _show(self, ctx)

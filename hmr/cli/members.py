@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
-from hmr.cli.help import Command
+from hmr.cli.help import Command, Group
 from hmr.cli.hosts import FederationFolder, Hours
 from hmr_common.errors import plain
 from hmr_common.names import SCHEDULER
 
-members = typer.Typer(no_args_is_help=True, help="Add, revoke and renew members, between runs.")
+members = typer.Typer(cls=Group, no_args_is_help=True, help="Add, revoke and renew members, between runs.")
 
 
 @members.command(cls=Command)

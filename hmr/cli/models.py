@@ -146,7 +146,7 @@ def evaluate(
     if as_json:
         console.say_json(as_dict(found))
     else:
-        showing_evaluations.show(found)
+        showing_evaluations.show(found, model, against)
     if report:
         files.write(report, evaluation_page.render(found).encode())
         console.tell(f"Wrote {report}")

@@ -148,14 +148,17 @@ def party(
         str | None, first_run("If a person has several rows, the column that says whose they are.", metavar="COL")
     ] = None,
     time: Annotated[
-        str | None, first_run("Hold back the latest rows, by this column. It is no feature.", metavar="COL")
+        str | None, first_run("Hold back the latest rows, by this column, which is not learned from.", metavar="COL")
     ] = None,
     image_size: Annotated[int | None, _file("Default: the images' own, up to 32.", metavar="PIXELS")] = None,
     pixel_range: Annotated[
         str | None, _file("The values that are black and white in images of over 8 bits.", metavar="LOW,HIGH")
     ] = None,
     class_weight: Annotated[
-        str | None, _run("'balanced' makes a party's classes count the same, and spoils its risks.", metavar="balanced")
+        str | None,
+        _run(
+            "'balanced' makes a party's classes count the same, which distorts the probabilities.", metavar="balanced"
+        ),
     ] = None,
     device: Annotated[str | None, _run("Where networks run: auto, cpu, cuda or mps.", metavar="NAME")] = None,
     threads: Annotated[int | None, _run("Threads for each party.", metavar="N")] = None,

@@ -81,6 +81,8 @@ def _show_ordinary(result: RunResult) -> None:
         _show_verdicts(verdicts)
         if leaning := [name for name, verdict in verdicts.items() if verdict.borrowed]:
             say(f"For {listing(leaning)}, the verdict leans on what the other parties gain.")
+        for line in answer.what_the_verdicts_leave_open(result):
+            say(line)
         if result.is_shared and any(verdict.rows and verdict.gain is not None for verdict in verdicts.values()):
             say("That table is from the parties' own reports, so do not pass it on. report.html is the one to share.")
         elif not result.is_shared and (whose := answer.whose_figures(result)):
@@ -91,7 +93,8 @@ def _show_ordinary(result: RunResult) -> None:
     _show_rows(result.parties)
     for line in changes.in_words(result):
         say(line)
-    say(f"Stopped because {advice.stopped_because(result)}.")
+    why = advice.stopped_because(result)
+    say(f"The exchange stopped because {why}." if result.examples_sent else f"{why[0].upper()}{why[1:]}.")
 
 
 def _show_next(result: RunResult, folder: Path) -> None:

@@ -41,7 +41,8 @@ def _in_words(entry: Entry) -> str:
         case Received():
             return f"an example from {entry.sender}, grant {entry.exchange[:8]}"
         case VersionPublished():
-            return f"model version {entry.version} ({entry.manifest[:8]}), {len(entry.learned)} new example(s)"
+            what = "stand-in" if entry.stand_in else "model"
+            return f"{what} version {entry.version} ({entry.manifest[:8]}), {len(entry.learned)} new example(s)"
         case Told():
             return "; ".join(f"{kind.name} to {to}" for to, kind in _left([entry]))
         case Summarised():

@@ -64,7 +64,7 @@ def _show_subgroups(by: Breakdown) -> None:
     _show_table(headings, rows)
 
 
-def _show_comparison(against: AgainstModel) -> None:
+def _show_comparison(against: AgainstModel, model: object, other: object) -> None:
     comparisons = against.by_measure()
     rows = [
         (
@@ -78,7 +78,7 @@ def _show_comparison(against: AgainstModel) -> None:
         if (comparison := comparisons.get(measure))
     ]
     _show_table(("", "the other model", "this one", "improvement", "this one is"), rows)
-    say(f"The other is {against.model.kind}, version {against.model.version}.")
+    say(f"This one is {model}. The other is {other}: {against.model.kind}, version {against.model.version}.")
     say("Both are scored on the same rows. Improvements in AUC and accuracy are in points.")
 
 
@@ -102,13 +102,14 @@ def _show_decision(decision: DecisionCurve, classes: int) -> None:
     say(f"That costs {cost}, against {without} for flagging every row or none.")
 
 
-def show(found: EvaluationResult) -> None:
+def show(found: EvaluationResult, model: object, other: object) -> None:
+    """`model` and `other` are as the command named them."""
     _show_figures(found)
     _show_classes(found)
     for by in found.by:
         _show_subgroups(by)
     if found.against:
-        _show_comparison(found.against)
+        _show_comparison(found.against, model, other)
     if found.decision:
         _show_decision(found.decision, len(found.classes))
     if found.importances:

@@ -118,13 +118,14 @@ class Cluster:
                 answers[child] = message[key]
         return [answers[child] for child in children]
 
-    def profiles(self) -> list[Profile]:
+    def profiles(self, trial: bool = False) -> list[Profile]:
+        """With `trial`, each party also tries any model that it brings."""
         self._forking.enter_context(forking.fork_server(self._allocation))
         # The scheduler is forked first, while the server has loaded no numerical library.
         self._start(SCHEDULER, "hmr_server", ["hmr_server.service"])
         for settings in self._job.parties:
             child = self._start(settings.name, "hmr_party", _imports_for(self._job), settings.threads or 1)
-            child.order(settings=settings.model_dump(mode="json"), run=self._job.settings.model_dump())
+            child.order(settings=settings.model_dump(mode="json"), run=self._job.settings.model_dump(), trial=trial)
         return [Profile(**profile) for profile in self._await(self._children[1:], "profile")]
 
     def run(self, out: Path, order: Order) -> None:

@@ -40,7 +40,7 @@ def compare(job: Job, watcher: Watcher) -> list[Profile]:
     """What each party says of its data. Nothing is stored or sent."""
     with contextlib.closing(Cluster(job, watcher)) as cluster:
         watcher.doing("Reading the parties' data")
-        return cluster.profiles()
+        return cluster.profiles(trial=True)
 
 
 def _keep_the_earlier(folder: Path, digest: str, owner_only: bool) -> None:

@@ -55,7 +55,7 @@ def in_all(result: RunResult) -> str:
     each = [f"{counts[word]} {forms[counts[word] > 1]}" for word, forms in _COUNTED.items() if counts[word]]
     each += ["none is shown to lose"] if counts[TOO_FEW] and not counts[LOSES] else []
     may_know_more = any(said.word == TOO_FEW and said.on == "own" and not said.rows for said in verdicts)
-    more = " A party's own report goes by all its rows, and may be surer." if may_know_more else ""
+    more = " A party's own report may be surer." if may_know_more and not result.by_time else ""
     if counts[GAINS] == counts.total() > 1:
         return f"All {counts.total()} parties gain."
     if counts[TOO_FEW] == counts.total():
@@ -126,8 +126,21 @@ def whose_figures(result: RunResult) -> str:
     return (
         "A small party's figures would give its labels away, so it shares its verdict, and they count only in totals. "
         "Shared figures have a little noise, which their intervals allow for. A party's own report is exact, "
-        "and its verdict there rests on more rows, so that is the one to go by."
+        "and its verdict there may rest on more rows, so that is the one to go by."
     )
+
+
+def what_the_verdicts_leave_open(result: RunResult) -> list[str]:
+    verdicts, said = verdicts_by_party(result).values(), []
+    if any(verdict.on != "own" and verdict.word == GAINS for verdict in verdicts):
+        said.append(
+            "That gain is on cases from all the sites, with classes that a party may lack. "
+            "If it meets only its own cases, its site.hmr or own.hmr may do better."
+        )
+    if any(verdict.word == TOO_FEW for verdict in verdicts):
+        cause = "Under --time, only a party's latest rows can judge it. " if result.by_time else ""
+        said.append(f"{cause}New cases can settle an open verdict: hmr evaluate site.hmr NEW_DATA --against own.hmr")
+    return said
 
 
 def why_no_verdicts(result: RunResult) -> str:

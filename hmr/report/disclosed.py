@@ -79,7 +79,7 @@ def besides_rows(result: RunResult) -> str:
         "gate": "gates",
         "summary": "class summaries",
         "shares": "masked sums",
-        "sums": "sums over check rows",
+        "sums": "sums that weigh the models",
     }
     left = {kind.kind for kind in result.left}
     return ", ".join(name for key, name in names.items() if key in left)

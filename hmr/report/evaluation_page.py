@@ -17,7 +17,7 @@ def _slope(found: EvaluationResult) -> str:
     low, high = found.calibration_slope_interval
     reading = "which fits a slope of 1"
     if high < 1 or low > 1:
-        reading = f"so the probabilities {'lie too far apart' if high < 1 else 'lie too close together'}"
+        reading = f"so the probabilities {'are too extreme' if high < 1 else 'are too cautious'}"
     return f"Calibration slope: {found.calibration_slope:.2f} ({low:.2f} to {high:.2f}), {reading}."
 
 

@@ -109,7 +109,7 @@ def rates(result: RunResult) -> str:
     if result.measure != AUC or not result.quality or not result.quality.by_class or not rarest:
         return ""
     seen = f"{rarest.observed:.1%} ({numbers.span(rarest.observed_interval, 'accuracy')})"
-    return f"It predicts {rarest.label!r} for {rarest.predicted:.1%} of these rows on average, and {seen} have it."
+    return f"Its mean probability for {rarest.label!r} is {rarest.predicted:.1%}, and {seen} of these rows have it."
 
 
 def what_examples_bought(result: RunResult) -> str:
@@ -150,6 +150,8 @@ def _remedy(result: RunResult) -> str:
         label, risk = next(each for each in result.labels if each != commonest.label), 1 - commonest.accuracy
     else:
         return "To find more of them, give --threshold CLASS=P when you predict."
+    if own and own.decision:
+        return "To find more of them, choose a threshold from the table in the party's report."
     file = "site.hmr" if own else "model.hmr"
     flag = shlex.quote(f"{label}={own.site.mean_probabilities.get(label, 0) if own else risk:.2g}")
     return f"To flag every row whose risk is above the average, give --threshold {flag} when you predict with {file}."
@@ -168,7 +170,7 @@ def _hidden_by_totals(quality: Quality | None, final: Accuracy) -> str:
         if each.rows is not ABSENT and each.recall is not ABSENT
     ]
     missed = _missed_classes(classes, final.accuracy) if len(classes) == 2 else ""
-    return f"Accuracy hides a rare class: by the shared totals, {missed}." if missed else ""
+    return f"Accuracy hides a rare class: by the shared totals, which have noise, {missed}." if missed else ""
 
 
 def _hidden_by_balanced_accuracy(parties: Sequence[PartyResult]) -> str:

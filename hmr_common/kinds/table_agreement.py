@@ -46,8 +46,9 @@ def agree_columns(profiles: Sequence[Profile]) -> tuple[Column, ...]:
     conflicts += [f"party {party!r} lacks {listing(names)}" for party, names in lacking.items()]
     if conflicts:
         raise InputError(
-            f"the parties' columns cannot be reconciled: {'; '.join(conflicts)}. Leave a column out with "
-            "--ignore, or give a party `rename`, `columns`, `types`, `recode` or `missing` in a settings file. "
+            f"the parties' columns cannot be reconciled: {'; '.join(conflicts)}. If two names mean one column, "
+            "give --rename OLD=NEW. Leave a column out with --ignore, or give a party `columns`, `types`, `recode` or "
+            "`missing` in a settings file. "
             "A party can take part without the columns that it lists under `lacks` or --lacks. No row was sent."
         )
     if not agreed:

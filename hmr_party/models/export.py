@@ -137,7 +137,7 @@ def with_new_weights(learner: Learner, checked: str) -> Base | None:
 
 def export_base(learner: Learner, own: Labelled, everything: Rows, embed: bool, rng: np.random.Generator) -> Base:
     """`everything` is the party's rows and the examples that it has. `embed` adds an embedding for gates."""
-    why, remedy = "the setting `publish` says so", ""
+    why, remedy = "the setting `publish` says so", ". site.hmr and own.hmr may hold the real model, so keep them home"
     if learner.setup.settings.publish == "model":
         try:
             return _export(learner, own, everything, embed, rng)

@@ -143,6 +143,7 @@ def _log(context: Context, new: NewVersion, manifest: Manifest) -> None:
         manifest=manifest.digest,
         base=manifest.base,
         gate=manifest.gate,
+        stand_in=manifest.agreement is not None,
         learned=tuple(new.learned),
     )
     log.add(published, run)

@@ -74,7 +74,7 @@ class DeclaredTable(Declared):
         )
         spellings, codes = table.label_cells()
         self.labels = declared_labels(spellings, settings, codes, table.coded_labels, notes)
-        self.labels[~table.consent()] = ""
+        self.labels[~table.consent(may_refuse=False)] = ""
         self.sources, self.groups = table.lines, table.groups()
         self._note_unused()
         self._conversion, self._semicolons, self._row_word = table.conversion, table.semicolons, table.row_word

@@ -96,6 +96,7 @@ class VersionPublished(Entry):
     base: str
     head: str = ""  # in stored logs only
     gate: str = ""
+    stand_in: bool = False  # in place of the party's own model; not every stored log says
     learned: tuple[str, ...]  # exchanges
 
     def kinds_left(self) -> set[str]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -11,10 +12,12 @@ from hmr_common.data.cells.rules import DATE, NUMBER, SERIAL, WORDS, Arrow, matc
 from hmr_common.data.cells.units import units_in
 from hmr_common.errors import listing
 from hmr_common.names import column_key
+from hmr_common.rows import Array
 
 _STANDS_FOR_NUMBER = r"^([<>≤≥]=? ?[\d.,]+|\.[a-z])$"  # beyond a limit of detection, or missing in Stata and SAS
 _LIST_OF_CHOICES = r"^([1-9]|[12]\d)(,[1-9]\d?)?$"
 _RECENT_SERIAL = r"^(3[7-9]|4\d)\d{3}$"  # Excel's count of days, for 2001 to 2036
+_ALL_NINES = r"-?99+(\.9+)?"
 _MANY_SENTENCES = 20  # fewer may be the fixed answers of a form
 _MANY = 5  # distinct numbers or dates; fewer may well be categories, such as 0, 1, 2 and 3+
 
@@ -41,6 +44,20 @@ def about_numbers(name: str, distinct: Arrow, as_codes: bool) -> str | None:
     may_be_dates = (is_named or len(distinct) >= 2 * _MANY) and re.match(SERIAL, distinct[0].as_py())
     if may_be_dates and len(matching(distinct, SERIAL if is_named else _RECENT_SERIAL)) == len(distinct):
         return f"{_first(distinct)} is read as a number. If it is an Excel serial date, give --type '{name}=date'"
+    return None
+
+
+def about_nines(name: str, values: Array) -> str | None:
+    """Of a number such as -999 that recurs, and lies further from the rest than twice their whole range."""
+    for end in (np.nanmin(values), np.nanmax(values)):
+        if not re.fullmatch(_ALL_NINES, code := f"{end:.10g}"):
+            continue
+        count, rest = (values == end).sum(), values[(values != end) & ~np.isnan(values)]
+        if count > 1 and len(rest) > 1 and np.abs(rest - end).min() > 2 * np.ptp(rest) > 0:
+            return (
+                f"{count:,} rows have {code}, and the others lie from {rest.min():g} to {rest.max():g}. "
+                f"It is read as a number. If it is a code for a missing value, give --missing '{name}={code}'"
+            )
     return None
 
 

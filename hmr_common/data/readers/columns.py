@@ -31,13 +31,13 @@ def by_key(values: Mapping[str, T]) -> dict[str, T]:
     return {column_key(name): value for name, value in values.items()}
 
 
-def require(wanted: Iterable[str], names: Sequence[str], source: str, setting: str) -> list[int]:
+def require(wanted: Iterable[str], names: Sequence[str], source: str, setting: str, remedy: str = "") -> list[int]:
     known = places_of(names)
     places = {name: known.get(column_key(name)) for name in wanted}
     if unknown := [name for name, place in places.items() if place is None]:
         raise InputError(
             f"{source} has no column {listing(unknown)}, which {setting} names. "
-            f"Its columns are {listing(filter(None, names), 20)}"
+            f"Its columns are {listing(filter(None, names), 20)}{remedy}"
         )
     return [place for place in places.values() if place is not None]
 

@@ -155,11 +155,17 @@ class PartyTable:
         spellings = for_each_row(np.array(coded.dictionary.to_pylist(), object), coded).tolist()
         return spellings, columns.missing_codes(self.label, self.settings, general=False)
 
-    def consent(self) -> Array:
+    def consent(self, may_refuse: bool = True) -> Array:
+        """A private run may not refuse a file for what its rows hold."""
         if not (name := self.settings.policy.consent_column):
             return np.ones(len(self.lines), bool)
         coded = as_text(self.cells(name)).dictionary_encode()
         answers = [label_key(answer) for answer in coded.dictionary.to_pylist()]
+        if may_refuse and {"1", "2"} <= set(answers) and "0" not in answers:
+            raise InputError(
+                f"{self.source}: column {name!r} codes consent as 1 and 2, and either could mean yes. "
+                "Write yes and no in their place"
+            )
         if unclear := set(answers) - _CONSENT - _NO_CONSENT:
             self._notes.append(f"{self.source}: {listing(sorted(unclear))} is taken as no consent")
         return for_each_row(np.array([answer in _CONSENT for answer in answers], bool), coded)

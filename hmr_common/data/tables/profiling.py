@@ -150,6 +150,8 @@ class Profiler:
         if kind in ("number", "text") and self._is_left_out(profile, unscaled, distinct, doubt):
             return ReadColumn(ColumnProfile(name=name, type="withheld"))
         self._note(name, doubt and (f"it is read as text, since {doubt}" if kind == "text" else doubt))
+        if kind == "number" and len(_present(unscaled)):
+            self._note(name, doubts.about_nines(name, unscaled))
         return self._described(read, given, distinct)
 
     def _by_plan(self, profile: ColumnProfile, kind: ColumnType, given: Arrow) -> ReadColumn:

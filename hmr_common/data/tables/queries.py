@@ -146,7 +146,8 @@ class Match:
         had = dict.fromkeys([*(column.name for column in schema.columns), *schema.layout])
         columns.require(lacked, list(had), "the model", "`lacks`")
         asked = [_as_asked(column, reading) for column in schema.columns if column_key(column.name) not in lacked]
-        places = columns.require([column.name for column in asked], names, sheet.source, "the model")
+        remedy = ". If it has another name here, give --rename OLD=NEW"
+        places = columns.require([column.name for column in asked], names, sheet.source, "the model", remedy)
         return Match(conversion, reading, asked, places)
 
 

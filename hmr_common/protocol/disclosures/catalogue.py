@@ -194,7 +194,7 @@ DISCLOSURES = (
         PARTIES,
         fields={"Manifest": "gate rows mixing offsets batch"},
         concern=Concern.MODEL,
-        plainly="a map of where its records lie, from which lifelike ones can be drawn",
+        plainly="a gate, which is a map of where its records lie, from which lifelike ones can be drawn",
     ),
     Disclosure(
         "proposal",
@@ -296,7 +296,7 @@ DISCLOSURES = (
     Disclosure(
         "scores",
         "final scores",
-        "with `group`, about how many groups its held-back rows are in; only if it "
+        "with `group`, how many groups its held-back rows are in; only if it "
         "has many cases, how many of them four models get right, with noise, and rough balanced accuracy",
         PARTIES,
         "held-back rows",
@@ -304,8 +304,7 @@ DISCLOSURES = (
         {"Tally": "balanced_own balanced_initial balanced_final right held_back_groups"},
         concern=Concern.COUNTS,
         plainly=lambda terms: (
-            "with many test records, its accuracy, with noise"
-            + ("; about how many groups" if terms.party.group else "")
+            "with many test records, its accuracy, with noise" + ("; how many groups" if terms.party.group else "")
         ),
     ),
     Disclosure(
@@ -345,7 +344,7 @@ DISCLOSURES = (
         "bands",
         "score bands",
         "for each of up to 20 classes, a noised, masked share of the total of held-back rows in and outside the class, "
-        "by band of risk",
+        "by band of risk; the total of rows in each band is exact",
         PARTIES,
         "held-back rows, unless `comparisons` or `class_counts` is false",
         lambda terms: terms.run.holdout > 0 and terms.policy.comparisons and terms.policy.class_counts is not False,
@@ -389,9 +388,9 @@ DISCLOSURES = (
     Disclosure(
         "held_back",
         "held-back counts",
-        "a public key; how many rows it holds back, and how unsure the model is of them; its commonest class in "
-        "training; at which measurements some answer differed from the last; a masked share of the totals of "
-        "right answers",
+        "a public key; how many rows and groups it holds back, roughly what share of them its policy lets leave, and "
+        "how unsure the model is of them; its commonest class in training; at which measurements some answer "
+        "differed from the last; a masked share of the totals of right answers",
         PARTIES,
         "held-back rows",
         lambda terms: terms.run.holdout > 0,

@@ -4,6 +4,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from hmr_common.protocol.disclosures.terms import Terms
+from hmr_common.settings import names_a_file
 
 _ONLY_PRIVATE = "`private = true`"
 _MOST_EPSILON_OF_LOW_RISK = 3  # an outcome is then at most 20 times as likely with a row as without it
@@ -42,4 +43,10 @@ class Concern(Enum):
         return "low" if is_well_noised else self.value.level
 
     def remedy(self, terms: Terms) -> str:
-        return "The run's `holdout = 0`" if terms.run.private and self is Concern.COUNTS else self.value.remedy
+        if terms.run.private and self is Concern.COUNTS:
+            return "The run's `holdout = 0`"
+        if self.value.remedy != _ONLY_PRIVATE or not names_a_file(terms.party.model or ""):
+            return self.value.remedy
+        may_stay_home = self is Concern.MODEL and terms.party.publish == "model"
+        lesser = ' `publish = "stand-in"` keeps the weights at home.' if may_stay_home else ""
+        return f"{_ONLY_PRIVATE}, which cannot use your own model.{lesser}"

@@ -140,7 +140,7 @@ class Gates(Ordinary):
         return Tuning.parse(self._to_suit_the_base() | to_suit_the_rows | setup.settings.tuning, "`tuning`")
 
     def _to_suit_the_base(self) -> dict[str, float]:
-        """A gate follows single rows only as closely as the base does."""
+        """Beside a smooth base, a sharp gate would be what gives single rows away."""
         manifest = self.own.manifest
         if manifest.learner == "blend":
             return ON_NOISE if self.sample.is_noisy else {}

@@ -1,6 +1,5 @@
 """The report's answer to "should we join?", against figures from fresh rows."""
 
-import re
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -83,9 +82,10 @@ def test_a_site_whose_cases_go_the_other_way_is_never_told_that_it_gains():
     assert party["verdict"]["word"] != "gains"
     assert party["verdict"]["use"] != "model.hmr"
     assert own_entry("odd")["as_outsider"]["interval"][1] < 0.5
-    advised = float(re.search(r"--threshold died=([\d.]+)", Path("out/parties/odd/report.html").read_text())[1])
+    assert "choose a threshold from the table" in Path("out/parties/odd/report.html").read_text()
+    average_risk = result("out/parties/odd")["own_rows"]["site"]["mean_probabilities"]["died"]
     risks = hmr.load("out/parties/odd/site.hmr").predict_proba(ward(5000, 9, sign=-1))[:, 0]
-    assert advised == pytest.approx(risks.mean(), rel=0.15)
+    assert average_risk == pytest.approx(risks.mean(), rel=0.15)
     assert party["gives"]["gain"] <= 0.005
     assert any("run without --class-weight" in step for step in advice.next_steps(typed(found.summary)))
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pytest
 from sklearn.ensemble import RandomForestClassifier
@@ -12,7 +13,8 @@ from hmr.local.in_process import InProcess
 from hmr_common.model.bundle import Bundle
 from hmr_common.rows import NUMBERS, Rows
 from tests.support import tap
-from tests.support.data import ring, simulate, three
+from tests.support.data import ring, simulate, three, write
+from tests.support.processes import command
 
 COLUMNS = ["a", "b", "c"]
 NEW = ring(seed=5)
@@ -41,6 +43,22 @@ def test_no_process_hears_a_weight_of_a_model_that_stays_home(publish, is_heard,
     weights = np.r_[model.coef_.ravel(), model.intercept_]
     forms = [kind(weight).tobytes() for weight in np.r_[weights, -weights] for kind in (np.float32, np.float64)]
     assert [any(form in content for form in forms) for content in (heard, shared, stored)] == [is_heard] * 3
+
+
+def test_the_audit_says_whose_versions_were_stand_ins():
+    with_north(trained(LogisticRegression()))
+    shown = {name: command("audit", f"out/parties/{name}").stdout for name in ("north", "south")}
+    assert ("stand-in version" in shown["north"], "model version" in shown["north"]) == (True, False)
+    assert "stand-in version" not in shown["south"]
+
+
+def test_a_check_tries_the_model_and_offers_a_stand_in():
+    joblib.dump(trained(LogisticRegression()), "north.joblib")
+    paths = write(three())
+    checked = command("run", *paths, "--model=north.joblib,logistic,logistic", "--check")
+    assert 'cannot use your own model. `publish = "stand-in"`' in checked.stdout
+    refused = command("run", *paths, "--model=logistic,north.joblib,logistic", "--check", status=2)
+    assert "party 'south': the model's classes are" in refused.stderr
 
 
 def test_the_partys_own_files_hold_the_real_model():

@@ -348,3 +348,17 @@ BINARY = {
 def test_a_binary_file_is_refused(kind):
     with pytest.raises(InputError, match="not a table"):
         read(BINARY[kind])
+
+
+def test_consent_that_is_coded_1_and_2_is_refused():
+    with pytest.raises(InputError, match="either could mean yes"):
+        read("x,agreed,label\n1,1,a\n2,2,b\n3,1,a\n", policy={"consent_column": "agreed"})
+
+
+@pytest.mark.parametrize(
+    ("code", "top", "is_named"), [(-999, 30, True), (99, 9, True), (999.9, 30, True), (99, 98, False)]
+)
+def test_a_recurring_row_of_nines_far_from_the_rest_is_named(code, top, is_named):
+    text = "years,label\n" + "".join(f"{code if n % 10 == 0 else n % top},{n % 2}\n" for n in range(200))
+    assert any(f"--missing 'years={code}'" in note for note in read(text)[1]) == is_named
+    assert not any("--missing" in note for note in read(text, missing=[code])[1])
