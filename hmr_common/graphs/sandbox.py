@@ -21,7 +21,7 @@ from hmr_common.rows import TEXTS, Rows
 PROBE_ROWS = 8
 PROBE_SECONDS = 15.0
 _SESSION_BYTES = limits.MB // 4  # what onnxruntime takes for a base, however small that is
-_LEAST_OPEN_BYTES = 24 * limits.MB
+_LEAST_OPEN_BYTES = 6 * limits.MB
 
 
 def _send(pipe: IO[bytes], header: dict[str, Any], *bodies: bytes) -> None:
