@@ -12,7 +12,7 @@ def readings(seed: int, rows: int = 600) -> pd.DataFrame:
     return table.assign(when=pd.date_range("2025-03-01", periods=rows, freq="h"), y=states)
 
 
-def dated(seed, rows=600, drift=0.0):
+def dated(seed: int, rows: int = 600, drift: float = 0.0) -> pd.DataFrame:
     """Independent rows by the day. With `drift`, the rule behind the label turns by that angle over time."""
     rng = np.random.default_rng(seed)
     x, angle = rng.normal(size=(rows, 3)), np.linspace(0, drift, rows)
@@ -21,7 +21,7 @@ def dated(seed, rows=600, drift=0.0):
     return table.assign(when=pd.date_range("2023-01-01", periods=rows), y=np.where(is_ill, "ill", "well"))
 
 
-def visits(seed, patients=120):
+def visits(seed: int, patients: int = 120) -> pd.DataFrame:
     """Five shuffled rows for each patient, who has one outcome and much the same measurements at every visit."""
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(patients, 4))
@@ -32,7 +32,7 @@ def visits(seed, patients=120):
     return table.sample(frac=1, random_state=seed).reset_index(drop=True)
 
 
-def with_hindsight(seed):
+def with_hindsight(seed: int) -> pd.DataFrame:
     """`days` is filled in only once a patient is known to be ill."""
     table = dated(seed).drop(columns="when")
     return table.assign(days=(table["x2"].abs() * 9).round(1).where(table["y"] == "ill"))

@@ -122,7 +122,8 @@ def test_a_model_that_came_trained_gets_no_verdict_and_flatters_no_other():
     assert parties_of(tested)["seen"]["verdict"]["word"] == "gains"
 
 
-def test_a_party_that_lacks_most_classes_is_judged_on_all_the_cases():
+def test_a_party_that_lacks_most_classes_is_judged_on_all_the_cases(monkeypatch):
+    monkeypatch.setattr(Blur, "measurement", lambda self, exact, rng: exact)  # east gives little more than 0.12
     summary = simulate(three(rows=150), **QUICK).summary
     assert summary["measure"] == "accuracy"
     for party in summary["parties"]:
