@@ -21,7 +21,8 @@ from hmr_common.rows import TEXTS, Rows
 PROBE_ROWS = 8
 PROBE_SECONDS = 15.0
 _SESSION_BYTES = limits.MB // 4  # what onnxruntime takes for a base, however small that is
-_LEAST_OPEN_BYTES = 6 * limits.MB
+# Opening a base again costs more than scoring with it, so each party keeps this much, unless all would pass the total.
+_LEAST_OPEN_BYTES, _MACHINE_OPEN_BYTES = 24 * limits.MB, 600 * limits.MB
 
 
 def _send(pipe: IO[bytes], header: dict[str, Any], *bodies: bytes) -> None:
@@ -45,8 +46,9 @@ class Sandbox:
         device: str = "cpu",
     ) -> None:
         """`neighbours` counts the parties that are known to share this machine's memory, this one included."""
+        least = min(_LEAST_OPEN_BYTES, _MACHINE_OPEN_BYTES // neighbours)
+        share = max(limits.OPEN_MODEL_BYTES // neighbours, least)
         # A network on a GPU takes none of the machine's memory, and just its own size there.
-        share = max(limits.OPEN_MODEL_BYTES // neighbours, _LEAST_OPEN_BYTES)
         self._most_open = share if device == "cpu" else limits.DEVICE_SCORING_BYTES // 4
         self._device = device
         self._arguments = [str(threads), str(memory), device]
