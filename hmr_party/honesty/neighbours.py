@@ -47,11 +47,15 @@ def _agree_far_more(labels_agree: Array, by_chance: float) -> bool:
 def _names_cases(keys: Array, y: Array, shuffled: Array) -> bool:
     """Whether rows with the same key agree far more than rows with the next key do, as those of a measurement would."""
     order = shuffled[np.argsort(keys[shuffled], kind="stable")]
-    is_same, agree = keys[order][1:] == keys[order][:-1], y[order][1:] == y[order][:-1]
-    ends = np.r_[-1, np.flatnonzero(~is_same), len(is_same)]
-    if len(ends) <= _LEAST_VALUES or np.diff(ends).max() > _LARGEST_GROUP * len(y) or is_same.mean() < 0.2:
+    y, (_, starts, sizes) = y[order], np.unique(keys[order], return_index=True, return_counts=True)
+    group = np.repeat(np.arange(len(sizes)), sizes)
+    paired = np.flatnonzero(np.diff(group) == 0)  # rows that have the same key as the row after
+    if len(sizes) < _LEAST_VALUES or sizes.max() > _LARGEST_GROUP * len(y) or len(paired) < 0.2 * len(y):
         return False
-    return _agree_far_more(agree[is_same], float(agree[~is_same].mean()))
+    # Both figures are for the same rows, since a measurement's common values may be surer of the label than its rare.
+    following = (group[paired] + 1) % len(sizes)
+    others = starts[following] + paired % sizes[following]
+    return _agree_far_more(y[paired] == y[paired + 1], float(np.mean(y[paired] == y[others])))
 
 
 def _codes(data: Labelled, schema: Schema) -> Iterator[tuple[str, Array]]:

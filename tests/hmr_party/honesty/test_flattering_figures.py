@@ -52,6 +52,19 @@ def test_rows_with_neighbours_get_the_honest_figure_and_the_remedy(make, setting
     assert own["interval"][0] < own["apart"] < own["near"] - 0.1
 
 
+def test_a_measurement_whose_rare_values_are_risky_is_not_suspected_of_naming_cases(monkeypatch):
+    def pulses(seed):
+        rng = np.random.default_rng(seed)
+        pulse = (75 + 12 * rng.standard_t(3, 1500)).round()
+        is_ill = rng.random(1500) < np.where(abs(pulse - 75) > 30, 0.5, 0.03)
+        return pd.DataFrame({"pulse": pulse, "age": rng.normal(size=1500), "y": np.where(is_ill, "ill", "well")})
+
+    suspected = []
+    monkeypatch.setattr("hmr_party.honesty.neighbours._measured", lambda way, *_: suspected.append(way.column))
+    run([pulses(0), pulses(1), pulses(2)], model="logistic")
+    assert suspected == []
+
+
 @pytest.mark.parametrize(
     ("make", "columns"), [(with_hindsight, "days"), (mostly_with_hindsight, "days"), (one_hot, "low,mid")]
 )
