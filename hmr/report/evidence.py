@@ -32,7 +32,8 @@ from hmr_party.state.shared import Shared
 CAME_TRAINED = "Its model came trained, perhaps on the rows held back, which would flatter it."
 _SAID_NOTHING = "It was away at the end."
 _MISSES = (
-    "model.hmr misses most of its own cases, which look like other parties'. More of its rows would help. "
+    "model.hmr misses most of its own cases, which look like other parties'. Check that its labels are written "
+    "as theirs are. If so, more of its rows would help. "
     "So does `trained_on`, if its model has learned from more rows than HMR knows of."
 )
 _MOST_MARGIN = 0.1  # as a share of a level that is shown without an interval

@@ -80,7 +80,7 @@ def _by_auc(result: RunResult, final: Accuracy) -> str:
 
 def _against_the_commonest(plain: Baseline, final: Accuracy) -> str:
     said = (
-        f"Always answering {plain.label!r} is right on {plain.accuracy:.1%} of the rows, and model.hmr on "
+        f"Always answering {plain.label!r} is right on about {plain.accuracy:.1%} of the rows, and model.hmr on "
         f"{final.accuracy:.1%}."
     )
     return f"{said} With so rare an outcome, accuracy says little." if plain.accuracy >= _NEARLY_ALL else said

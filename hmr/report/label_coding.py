@@ -40,9 +40,9 @@ def _style(labels: Collection[str]) -> str:
 
 
 def _may_be_the_same(ours: set[str], theirs: set[str]) -> bool:
-    """Disjoint classes are the usual case. They look like two codings only if they are as many, and of two styles."""
+    """Disjoint classes are the usual case. Two codings are as many, and are not both names or both numbers."""
     if ours.isdisjoint(theirs):
-        return len(ours) == len(theirs) and _style(ours) != _style(theirs)
+        return len(ours) == len(theirs) and {_style(ours), _style(theirs)} not in ({"names"}, {"numbers"})
     return ours != theirs
 
 

@@ -89,7 +89,7 @@ def _yet_to_withdraw(context: Context) -> set[str]:
 
 
 def _trial(prepared: OwnData) -> str:
-    """Train and export on a sample, as if the other parties' columns were ours."""
+    """Train on a sample and export, as if the other parties' columns were ours."""
     profile = prepared.profile
     filled = tuple(column for column in profile.columns if column.type != "empty")
     schema = agree([profile.but(columns=filled, classes=(*profile.classes, "(another party's class)"))])
@@ -100,7 +100,11 @@ def _trial(prepared: OwnData) -> str:
     with blaming("the model failed on a sample of the rows"):
         learner = make_learner(prepared.model, replace(setup, given=setup.given and setup.given[picked], cases=None))
         learner.train(own, rng)
-        base = export_base(learner, own, own.rows, False, rng)
         learner.setup = setup
+        # In a sample of a table, a common category would look rare, and wrongly call for a stand-in.
+        exported = local.own if setup.kind.has_columns else own
+        base = export_base(learner, exported, exported.rows, False, rng)
         trial = try_model(learner, local.own, base)
-    return ". ".join([trial.outcome, *trial.notes, *base.notes])
+    for note in (*trial.notes, *base.notes):
+        prepared.note(note)
+    return trial.outcome

@@ -138,6 +138,7 @@ TIED = [("01", 190, 100), ("ny", 190, 90)]
     [
         pytest.param(outcome(TIED), True, id="two codings tie"),
         pytest.param(outcome([("01", 190, 190)] * 9 + [("ny", 190, 0)]), True, id="one party of ten is outvoted"),
+        pytest.param(outcome([(["no", "yes"], 190, 190), ("NY", 190, 0)]), True, id="two ways to write yes"),
         pytest.param(outcome([("ab", 190, 145), ("ac", 190, 140)]), True, id="one label of two differs"),
         pytest.param(outcome([("01234", 190, 100), ("12345", 190, 90)]), True, id="codes are shifted"),
         pytest.param(outcome([("abcde", 190, 145), ("abcdf", 190, 140)]), False, id="an unlike mix of classes"),

@@ -5,8 +5,12 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import hmr
 from hmr.local.in_process import InProcess
@@ -59,6 +63,22 @@ def test_a_check_tries_the_model_and_offers_a_stand_in():
     assert 'cannot use your own model. `publish = "stand-in"`' in checked.stdout
     refused = command("run", *paths, "--model=logistic,north.joblib,logistic", "--check", status=2)
     assert "party 'south': the model's classes are" in refused.stderr
+
+
+def test_a_check_says_that_a_model_with_rows_gets_a_stand_in():
+    joblib.dump(trained(KNeighborsClassifier()), "north.joblib")
+    checked = command("run", *write(three()), "--model=north.joblib,logistic,logistic", "--check")
+    assert "north: KNeighborsClassifier is published as a stand-in" in checked.stderr
+
+
+def test_a_check_counts_a_category_in_all_the_rows():
+    rows = ring((0, 3), rows=3000, seed=1).sample(frac=1, random_state=0)
+    rows["ward"] = np.where(np.arange(len(rows)) % 250, "day", "icu")
+    encoder = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["ward"]), remainder="passthrough")
+    joblib.dump(make_pipeline(encoder, LogisticRegression()).fit(rows.drop(columns="label"), rows["label"]), "m.joblib")
+    checked = command("run", *write({"north": rows, "south": rows[:300]}), "--model=m.joblib,logistic", "--check")
+    assert "came trained, and is right" in checked.stderr
+    assert "stand-in" not in checked.stderr
 
 
 def test_the_partys_own_files_hold_the_real_model():
