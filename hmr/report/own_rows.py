@@ -94,7 +94,8 @@ class _Scored:
         if not gain or not any(totals.lent.get(measure, ())) or not self._at_home.compared:
             return None
         own_part = borrowing.part_of(lent) if lent and self._scores.party in totals.rows else 0
-        return borrowing.borrowed(gain, np.array(totals.lent[measure]) - own_part)
+        scale = borrowing.scale_for(self._at_home.cases)
+        return borrowing.borrowed(gain, scale, np.array(totals.lent[measure]) - own_part)
 
     def verdict(self, measure: str, totals: HeldBackTotals, is_of_use: bool) -> Verdict:
         """It leans on the other parties only where its own rows leave the answer open."""

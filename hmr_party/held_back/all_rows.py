@@ -37,6 +37,12 @@ class Unseen:
         answers = {name: Answers.join([each, other.answers[name]]) for name, each in self.answers.items()}
         return Unseen(np.r_[self.labels, other.labels], np.r_[self.groups, other.groups], answers)
 
+    @property
+    def cases(self) -> int:
+        """Those outside the commonest class. They are what a model is short of."""
+        labels, counts = np.unique(self.labels, return_counts=True)
+        return len(np.unique(self.groups[self.labels != labels[counts.argmax()]]))
+
     def _judged(self, least: int) -> dict[str, Judged]:
         cases = Cases(self.labels, self.groups, least)
         return {name: cases.judge(each) for name, each in self.answers.items()}

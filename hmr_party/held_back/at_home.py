@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hmr_common.measures.borrowing import scale_for
 from hmr_common.measures.flattery import Doubts, Flattery
 from hmr_common.measures.importance import Importance, importances
 from hmr_common.measures.judging import Answers
@@ -36,16 +37,16 @@ class OnTrainingRows(NamedTuple):
 
 
 def _to_lend(context: Context, places: Array, unseen: Unseen) -> tuple[Measurement, ...]:
-    """Its gains out of fold, with a little noise. No held-back label is in them."""
+    """Its gains out of fold, with a little noise, and divided by its scale. No held-back label is in them."""
     counted, policy = unseen[context.may_leave[places]], context.policy
     if not policy.comparisons or len(np.unique(counted.groups)) < policy.min_summary_rows:
         return ()
     exact = counted.gains(least_of_a_class(policy))
-    rng = derive_rng(secret_of(context.store), "lent", exact)
+    rng, scale = derive_rng(secret_of(context.store), "lent", exact), scale_for(counted.cases)
 
     def noised(gain: Measurement) -> Measurement:
         error = math.hypot(1, _LENT_NOISE) * gain.error * rng.lognormal(0, _LENT_NOISE / 3)
-        return gain.but(value=rng.normal(gain.value, _LENT_NOISE * gain.error), error=error)
+        return gain.but(value=rng.normal(gain.value, _LENT_NOISE * gain.error) / scale, error=error / scale)
 
     return tuple(map(noised, exact))
 
@@ -85,7 +86,7 @@ def found_at_home(
         **_over_time(context, places, held_back),
     }
     if training.out_of_fold:
-        found["lent"] = _to_lend(context, *training.out_of_fold)
+        found |= {"lent": _to_lend(context, *training.out_of_fold), "cases": training.out_of_fold[1].cases}
     if training.out_of_fold and len(rows) < _ENOUGH_HELD_BACK:
         all_rows = held_back + training.out_of_fold[1]
         found |= {"all_rows": len(all_rows.labels), "compared": all_rows.compared()}

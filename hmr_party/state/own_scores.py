@@ -33,6 +33,7 @@ class OwnFindings(Record):
     all_rows: int = 0  # behind `compared`
     compared: tuple[Measurement, ...] = ()  # its three files, on the held-back rows and out of fold
     lent: tuple[Measurement, ...] = ()  # its part of the totals from which the parties borrow
+    cases: int = 0  # out of fold, which set the scale of what it borrows
     flattery: Flattery | None = None
     giveaways: tuple[str, ...] = ()
     importances: tuple[Importance, ...] = ()
