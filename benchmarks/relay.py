@@ -91,10 +91,8 @@ class OnePart(stubs.PartyServicer):
 
     content = os.urandom(PART_BYTES)
 
-    def Ping(self, request: pb.Empty, context: grpc.ServicerContext) -> pb.Empty:
-        return pb.Empty()
-
     def GetModel(self, request: pb.PartRequest, context: grpc.ServicerContext) -> Iterator[pb.Chunk]:
+        context.send_initial_metadata(())
         yield pb.Chunk(content=self.content, total_bytes=PART_BYTES, digest=request.digest)
 
 

@@ -36,13 +36,13 @@ class Watchdog:
     """Stops whatever is overdue. It has one thread for all, since starting one outlasts a short call."""
 
     def __init__(self) -> None:
-        self._watched: dict[object, tuple[float, Callable[[], None]]] = {}
+        self._watched: dict[object, tuple[float, Callable[[], object]]] = {}
         self._thread: threading.Thread | None = None
         self._changed = threading.Condition()
         self._wakes_at = math.inf
 
     @contextmanager
-    def watching(self, stop: Callable[[], None], seconds: float) -> Iterator[None]:
+    def watching(self, stop: Callable[[], object], seconds: float) -> Iterator[None]:
         """`stop` is called if the block lasts longer."""
         key, end = object(), time.monotonic() + seconds
         with self._changed:

@@ -72,6 +72,7 @@ def is_host_name(name: str) -> bool:
     return bool(_HOST_NAME.fullmatch(name.lower())) and ".." not in name and not name.replace(".", "").isdigit()
 
 
+@lru_cache(maxsize=1024)  # each call on a server is checked against every member's
 def certificate_name(name: str) -> str:
     """The DNS name that stands for `name` in a certificate."""
     return name.lower() if is_host_name(name) else "p-" + hashlib.sha256(name.encode()).hexdigest()[:32]

@@ -83,12 +83,14 @@ class PartyService(stubs.PartyServicer):
             return to_wire(self._party.describe(), pb.Profile)
 
     def GetModel(self, request: pb.PartRequest, context: grpc.ServicerContext) -> Iterator[pb.Chunk]:
+        context.send_initial_metadata(())  # tells the caller that this party is alive
         with answering(context, "GetModel"):
             caller = self._admit(context, clients=request.digest == "schema")
             content = self._party.runner.serving().part(request.digest, caller)
-        whole = digest(content)
+        whole, enclosed = digest(content), self._party.runner.context.enclosed.get(request.digest, ())
         for start in range(0, len(content), CHUNK_BYTES):
-            yield pb.Chunk(content=content[start : start + CHUNK_BYTES], total_bytes=len(content), digest=whole)
+            piece, is_last = content[start : start + CHUNK_BYTES], start + CHUNK_BYTES >= len(content)
+            yield pb.Chunk(content=piece, total_bytes=len(content), digest=whole, enclosed=enclosed if is_last else ())
 
     def Calibrate(self, request: pb.Example, context: grpc.ServicerContext) -> pb.Empty:
         with answering(context, "Calibrate"):

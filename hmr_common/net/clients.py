@@ -1,9 +1,9 @@
 """The scheduler and the parties, reached over gRPC."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from hmr_common.deadlines import WATCHDOG
 from hmr_common.errors import PasswordRefused, Refused, Unreachable
 from hmr_common.net import rpc
 from hmr_common.net.certificates import Credentials
@@ -88,7 +88,7 @@ class PeerClient:
         self._stub = stubs.PartyStub(self.channel)
         self._whom = f"party {member.name!r} {self.route}"
         self._count = count
-        self._answered = 0.0
+        self._enclosed: dict[str, bytes] = {}  # parts that came with the last manifest, until they are asked for
 
     @contextmanager
     def _calling(self) -> Iterator[None]:
@@ -108,7 +108,6 @@ class PeerClient:
     def ping(self) -> None:
         with self._calling():
             self._stub.Ping(pb.Empty(), timeout=_PING_SECONDS)
-        self._answered = time.monotonic()
 
     def describe(self) -> Profile:
         with self._calling():
@@ -117,20 +116,32 @@ class PeerClient:
         return from_wire(reply, Profile)
 
     def get_part(self, part: str, most_bytes: int) -> bytes:
-        if part != "schema" and time.monotonic() - self._answered > _PING_SECONDS:
-            self.ping()  # a transfer may take minutes, so its own deadline is no way to find a dead peer
-        content, claimed = bytearray(), ""
+        if part in self._enclosed and len(self._enclosed[part]) <= most_bytes:
+            return self._enclosed.pop(part)
         with self._calling():
             stream = self._stub.GetModel(pb.PartRequest(digest=part), timeout=_TRANSFER_SECONDS)
-            for chunk in stream:
-                content += chunk.content
-                claimed = chunk.digest
-                if not chunk.content or max(len(content), chunk.total_bytes) > most_bytes:
-                    stream.cancel()
-                    raise Refused(f"{self._whom} sent an empty chunk, or a part of over {most_bytes:,} bytes")
-        self._count(len(content))
+            # A transfer may take minutes, so its own deadline is no way to find a dead peer.
+            with WATCHDOG.watching(stream.cancel, _PING_SECONDS):
+                stream.initial_metadata()
+            if stream.cancelled():  # type: ignore[attr-defined]  # a call is a future too
+                raise Unreachable(f"{self._whom} did not answer within {_PING_SECONDS:g} s")
+            try:
+                return self._received(stream, most_bytes)
+            finally:
+                stream.cancel()
+
+    def _received(self, stream: Iterator[pb.Chunk], most_bytes: int) -> bytes:
+        content, claimed, enclosed = bytearray(), "", list[bytes]()
+        for chunk in stream:
+            content += chunk.content
+            claimed, enclosed = chunk.digest, list(chunk.enclosed)
+            if not chunk.content or max(len(content), chunk.total_bytes) > most_bytes:
+                raise Refused(f"{self._whom} sent an empty chunk, or a part of over {most_bytes:,} bytes")
+        self._count(len(content) + sum(map(len, enclosed)))
         if digest(bytes(content)) != claimed:
             raise Refused(f"{self._whom} sent a part that does not match its digest")
+        if enclosed:
+            self._enclosed = {digest(each): each for each in enclosed}
         return bytes(content)
 
     def calibrate(self, example: messages.Example) -> None:

@@ -1400,20 +1400,26 @@ class Chunk(_message.Message):
     CONTENT_FIELD_NUMBER: _builtins.int
     TOTAL_BYTES_FIELD_NUMBER: _builtins.int
     DIGEST_FIELD_NUMBER: _builtins.int
+    ENCLOSED_FIELD_NUMBER: _builtins.int
     content: _builtins.bytes
     total_bytes: _builtins.int
     digest: _builtins.str
     """of the whole part"""
+    @_builtins.property
+    def enclosed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """with a manifest's last chunk: small parts that are new in that version"""
+
     def __init__(
         self,
         *,
         content: _builtins.bytes = ...,
         total_bytes: _builtins.int = ...,
         digest: _builtins.str = ...,
+        enclosed: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "digest", b"digest", "total_bytes", b"total_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "digest", b"digest", "enclosed", b"enclosed", "total_bytes", b"total_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

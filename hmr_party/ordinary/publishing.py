@@ -23,6 +23,7 @@ from hmr_party.run.context import Context
 from hmr_party.state.checkpoints import Checkpoints
 from hmr_party.state.entries import Entry, RowsInModel, VersionPublished
 
+_ENCLOSED_BYTES = 1 << 17
 # The fields of a manifest that stay with its base.
 _OF_THE_BASE = {"learner", "base", "lessons", "agreement", "class_weights"}
 _OF_THE_BASE |= {"embedding_width", "embedding_names", "embedding_spread"}
@@ -97,7 +98,7 @@ def publish(context: Context, new: NewVersion, in_same_commit: Callable[[], None
     checkpoint = checkpoints.add(new.checkpoint) if new.checkpoint else ""
     for content in new.parts:
         context.parts.add(content)
-    manifest = manifest.but(columns=context.parts.add(_column_facts(context, manifest, new).to_bytes()))
+    manifest = manifest.but(columns=context.parts.add(facts := _column_facts(context, manifest, new).to_bytes()))
     context.parts.add(manifest.to_bytes())
     with store.database.transaction():
         _log(context, new, manifest)
@@ -108,12 +109,20 @@ def publish(context: Context, new: NewVersion, in_same_commit: Callable[[], None
         if checkpoint:
             store.checkpoint = checkpoint
         in_same_commit()
-    context.own = Published.load(manifest, context.parts)
+    published = Published.load(manifest, context.parts)
+    context.enclosed = {manifest.digest: _to_enclose(published, context.own, [*new.parts, facts])}
+    context.own = published
     if checkpoint:
         checkpoints.keep_only(checkpoint)
     for note in new.notes:
         context.note(note)
     logs.event("published", version=manifest.version)
+
+
+def _to_enclose(published: Published, before: Published | None, parts: Sequence[bytes]) -> list[bytes]:
+    """The small parts that every peer is about to ask for. A call for each would cost more than its bytes."""
+    are_new = published.parts.difference(before.parts if before else ())
+    return [part for part in parts if len(part) <= _ENCLOSED_BYTES and digest(part) in are_new]
 
 
 def _next_manifest(context: Context, new: NewVersion) -> Manifest:

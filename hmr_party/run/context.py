@@ -56,6 +56,7 @@ class Context:
     own: Published | None = None  # the party's latest version
     kept: Manifest | None = None  # in an update, the last run's version, if its base still fits the party's rows
     categories: dict[str, Categories] = field(default_factory=dict)  # of the graphs that `own` runs, by their digests
+    enclosed: dict[str, list[bytes]] = field(default_factory=dict)  # parts that go out with the latest manifest
     in_process: InProcess = field(default_factory=dict)
 
     @property

@@ -141,7 +141,7 @@ DISCLOSURES = (
         fields={
             "Manifest": "party version schema_digest classes learner base columns agreement",
             "PartRequest": "digest",
-            "Chunk": "content total_bytes digest",
+            "Chunk": "content total_bytes digest enclosed",
         },
         concern=Concern.MODEL,
         plainly=lambda terms: (

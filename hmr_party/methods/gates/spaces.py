@@ -139,7 +139,8 @@ class Columns(Space):
 
     @cached_property
     def _peers_cells(self) -> list[Array]:
-        return [self._typical(sketch) for sketch, _ in self._peers]
+        cells = [self._typical_cells(sketch) for sketch, _ in self._peers]
+        return np.split(self._context.scorer(Rows.join(cells)).features(self.sources), len(cells)) if cells else []
 
     def like(self, sketch: Sketch, count: int, rng: np.random.Generator) -> Array:
         """Rows whose every column is spread as in that sketch."""

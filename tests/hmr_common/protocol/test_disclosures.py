@@ -32,7 +32,7 @@ from hmr_common.protocol.disclosures.catalogue import (
     SCHEDULER,
     allowed,
 )
-from hmr_common.records import Record
+from hmr_common.records import Record, digest
 from hmr_common.storage import files
 from hmr_common.stubs import hmr_pb2 as pb
 from hmr_party.methods.paper.method import Paper
@@ -77,6 +77,8 @@ class Tap:
                 self._world.saw(self._callee, self._caller, reply)
             if method == "get_part":
                 self._world.fetched.add(arguments[0])
+                enclosed = self._world.parties[self._callee].runner.context.enclosed.get(arguments[0], ())
+                self._world.enclosed |= set(map(digest, enclosed))
             return reply
 
         return call
@@ -90,7 +92,8 @@ class Watched(InProcess):
         paths = write(bent if settings.get("joint") else three(rows=30))
         self.job = make_job([{"data": path} for path in paths], {"model": "logistic"} | settings)
         super().__init__(self.job, Watcher())
-        self.crossed, self.unlogged, self.fetched, self.named = defaultdict(set), set(), set(), set()
+        self.crossed, self.unlogged = defaultdict(set), set()
+        self.fetched, self.enclosed, self.named = set(), set(), set()
 
     def scheduler_link(self, caller):
         return Tap(self, super().scheduler_link(caller), caller, "scheduler")
@@ -114,7 +117,7 @@ class Watched(InProcess):
         terms = {each.party.name: each for each in self.job.terms(agree(self.profiles()))}
         with closing(self):
             self.run(Path("out"), order_of(self.job))
-        found = self.fetched - self.named
+        found = (self.fetched | self.enclosed) - self.named
         for (sender, receiver), kinds in self.crossed.items():
             to_scheduler = (SCHEDULER, MEMBERS)
             listed = allowed(terms[sender])
@@ -151,6 +154,7 @@ def test_what_crosses_was_listed_and_logged_and_nothing_else_is(name):
     world = Watched(settings)
     assert not world.unlisted()
     assert not world.unlogged
+    assert len(world.enclosed) >= 2 * len(world.parties)  # at least the base and the columns of each
     assert set().union(*world.crossed.values()) == expected
     found = audit([Path("out")])
     assert not found.faults
