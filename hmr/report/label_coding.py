@@ -46,6 +46,18 @@ def _may_be_the_same(ours: set[str], theirs: set[str]) -> bool:
     return ours != theirs
 
 
+def _are_linked(ours: set[str], theirs: set[str], label_sets: Collection[Collection[str]]) -> bool:
+    """Whether a chain of parties leads from our labels to theirs. A party has one coding, so a chain has too.
+
+    The labels that both sides have are no links, since 1 belongs to 0/1 and to 1/2 alike.
+    """
+    links = [set(labels) - (ours & theirs) for labels in label_sets]
+    reached = ours - theirs
+    while further := [labels for labels in links if labels & reached and labels - reached]:
+        reached = reached.union(*further)
+    return not reached.isdisjoint(theirs)
+
+
 def _compete(one: PartyResult, other: PartyResult) -> bool:
     """Whether two parties lose about as much as they would if their unshared labels named the same cases.
 
@@ -82,13 +94,15 @@ def is_suspect(result: RunResult) -> bool:
     # A model of one class is always right on its own rows, which is no standard to hold another to.
     measured = [p for p in result.parties if len(p.classes) > 1]
     harmed = {party.name for party in measured if _is_harmed(party)}
-    if not harmed or len(_holders(result)) < 2 or not _had_its_chance(result):
+    holders = _holders(result)
+    if not harmed or len(holders) < 2 or not _had_its_chance(result):
         return False
     pairs = [
         (one, other)
         for one, other in combinations(measured, 2)
         if harmed & {one.name, other.name} and _may_be_the_same(set(one.classes), set(other.classes))
     ]
+    pairs = [(one, other) for one, other in pairs if not _are_linked(set(one.classes), set(other.classes), holders)]
     return any(_compete(*pair) for pair in pairs) or (bool(pairs) and _strays_from_the_test_labels(result))
 
 
