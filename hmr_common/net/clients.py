@@ -121,10 +121,12 @@ class PeerClient:
         with self._calling():
             stream = self._stub.GetModel(pb.PartRequest(digest=part), timeout=_TRANSFER_SECONDS)
             # A transfer may take minutes, so its own deadline is no way to find a dead peer.
-            with WATCHDOG.watching(stream.cancel, _PING_SECONDS):
+            # The schema is a client's first call, which has to wait for the connection too.
+            seconds = CALL_SECONDS if part == "schema" else _PING_SECONDS
+            with WATCHDOG.watching(stream.cancel, seconds):
                 stream.initial_metadata()
             if stream.cancelled():  # type: ignore[attr-defined]  # a call is a future too
-                raise Unreachable(f"{self._whom} did not answer within {_PING_SECONDS:g} s")
+                raise Unreachable(f"{self._whom} did not answer within {seconds:g} s")
             try:
                 return self._received(stream, most_bytes)
             finally:

@@ -67,3 +67,11 @@ def test_a_silent_party_is_given_up_and_a_slow_transfer_is_not(ends, monkeypatch
     north.awake.clear()
     with pytest.raises(Unreachable, match="did not answer within 1 s"):
         client.get_part(digest(BASE), 100)
+
+
+def test_a_clients_first_call_may_wait_longer(ends, monkeypatch):
+    north, client, _ = ends
+    monkeypatch.setattr("hmr_common.net.clients._PING_SECONDS", 0.1)
+    north.awake.clear()
+    threading.Timer(0.6, north.awake.set).start()
+    assert client.get_part("schema", 100) == BASE
