@@ -19,7 +19,8 @@ from hmr_common.measures.estimates import Estimate
 from hmr_common.rows import Array
 
 LEAST_LENDERS = 3  # beside the party that borrows
-SUMS = 4
+_UNITS = np.array([1, 100, 100**2, 100**2])  # points, or a masked sum would round the squares to 0
+SUMS = len(_UNITS)
 _USUAL_SPREAD = 0.02  # in accuracy or AUC: the scale of the half-normal prior on tau
 _SPREADS = _USUAL_SPREAD * np.arange(0.05, 5, 0.1)
 _LEAST_SPREAD = 0.005  # by which sites differ however many cases they have
@@ -28,13 +29,17 @@ _UNLIKE_SHARE, _UNLIKE_SPREAD = 0.05, 0.1
 
 
 def scale_for(cases: int) -> float:
-    """It is 1 at 20 cases, and falls as the error of the party's own model does."""
-    return math.sqrt(30 / (cases + 10))
+    """It is about 1 at 20 cases, and falls as the error of the party's own model does.
+
+    What a party lends shows its scale, so the cases count only in half octaves.
+    """
+    half_octaves = round(2 * math.log2(cases + 10))
+    return math.sqrt(30 / 2 ** (half_octaves / 2))
 
 
 def part_of(scaled: Estimate) -> Array:
     """A party's terms of the sums of 1, gain, gain^2 and error^2, once the last three are divided by its scale."""
-    return np.array([1, scaled.value, scaled.value**2, scaled.error**2])
+    return np.array([1, scaled.value, scaled.value**2, scaled.error**2]) * _UNITS
 
 
 def _beliefs(logs: Array) -> Array:
@@ -44,7 +49,7 @@ def _beliefs(logs: Array) -> Array:
 
 def borrowed(own: Estimate, scale: float, others: Array) -> Estimate | None:
     """The mean and the standard deviation of the party's true gain, given its own measurement and the others' sums."""
-    count, gains, squared_gains, squared_errors = others
+    count, gains, squared_gains, squared_errors = others / _UNITS
     if round(count) < LEAST_LENDERS:
         return None
     scatter = max(squared_gains - gains**2 / count, 0)

@@ -41,8 +41,10 @@ def _to_lend(context: Context, places: Array, unseen: Unseen) -> tuple[Measureme
     counted, policy = unseen[context.may_leave[places]], context.policy
     if not policy.comparisons or len(np.unique(counted.groups)) < policy.min_summary_rows:
         return ()
-    exact = counted.gains(least_of_a_class(policy))
-    rng, scale = derive_rng(secret_of(context.store), "lent", exact), scale_for(counted.cases)
+    if counted.cases < least_of_a_class(policy):
+        return ()
+    exact, scale = counted.gains(least_of_a_class(policy)), scale_for(counted.cases)
+    rng = derive_rng(secret_of(context.store), "lent", exact, scale)
 
     def noised(gain: Measurement) -> Measurement:
         error = math.hypot(1, _LENT_NOISE) * gain.error * rng.lognormal(0, _LENT_NOISE / 3)

@@ -34,8 +34,8 @@ def test_lenders_with_large_gains_and_large_errors_count_as_much_as_the_rest():
 
 
 def test_a_large_party_does_not_borrow_the_whole_gain_of_small_ones():
-    small = totals([0.06] * 20, [0.03] * 20, scale_for(10))
-    assert borrowed(Estimate(0.02, 0.05), scale_for(170), small).value == pytest.approx(0.02, abs=0.001)
+    small = totals([0.08] * 20, [0.03] * 20, scale_for(6))
+    assert borrowed(Estimate(0.02, 0.05), scale_for(246), small).value == pytest.approx(0.02, abs=0.001)
 
 
 def test_a_party_that_clearly_differs_keeps_its_own_figure():
@@ -44,3 +44,7 @@ def test_a_party_that_clearly_differs_keeps_its_own_figure():
 
 def test_two_lenders_are_too_few():
     assert borrowed(Estimate(0, 0.1), 1, totals([0.03] * 2, [0.01] * 2)) is None
+
+
+def test_a_scale_shows_only_roughly_how_many_cases_there_are():
+    assert len({scale_for(cases) for cases in range(5, 44)}) == 4

@@ -312,10 +312,10 @@ DISCLOSURES = (
         "comparisons of models",
         "its verdict; whether it has enough cases for an AUC; where the parties' labels differ, any clear loss of "
         "accuracy, in quarters; noised, masked shares of the totals of accuracy, AUC and log loss for several models "
-        "and periods, and of the gains on training rows; masked shares of how many parties have a column that gives "
-        "the label away, figures that flatter, or `time`, with roughly how much they flatter and how alike successive "
-        "rows are; only if it has many cases, the figures behind its verdict and those of model.hmr without it, with "
-        "noise",
+        "and periods, and of the gains on training rows, scaled by a rough count of its cases if it has enough; "
+        "masked shares of how many parties have a column that gives the label away, figures that flatter, or `time`, "
+        "with roughly how much they flatter and how alike successive rows are; only if it has many cases, the figures "
+        "behind its verdict and those of model.hmr without it, with noise",
         PARTIES,
         "held-back rows, unless `comparisons` is false",
         lambda terms: terms.run.holdout > 0 and terms.policy.comparisons,

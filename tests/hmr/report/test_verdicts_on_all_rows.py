@@ -59,3 +59,11 @@ def test_nothing_is_lent_where_one_lenders_part_could_be_worked_out():
     simulate(parties, label="y", out="out", budget=0)
     lent = json.loads(Path("out/parties/party1/shared.json").read_text())["totals"]["lent"]
     assert not np.any(list(lent.values()))
+
+
+def test_a_party_with_a_handful_of_cases_lends_nothing():
+    parties = sites(5, 200, effect=0.25)
+    parties[0]["y"] = np.arange(200) % 70 == 0
+    simulate([rows.astype({"y": int}) for rows in parties], label="y", out="out", budget=0)
+    lent = json.loads(Path("out/parties/party2/shared.json").read_text())["totals"]["lent"]
+    assert [round(sums[0]) for sums in lent.values()] == [4, 4]
