@@ -39,7 +39,7 @@ def scale_for(cases: int) -> float:
 
 def part_of(scaled: Estimate) -> Array:
     """A party's terms of the sums of 1, gain, gain^2 and error^2, once the last three are divided by its scale."""
-    return np.array([1, scaled.value, scaled.value**2, scaled.error**2]) * _UNITS
+    return np.asarray(_UNITS * [1, scaled.value, scaled.value**2, scaled.error**2])
 
 
 def _beliefs(logs: Array) -> Array:
