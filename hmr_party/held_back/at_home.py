@@ -15,9 +15,9 @@ from hmr_common.model.answering import together
 from hmr_common.model.parts import Published
 from hmr_common.protocol.messages import Measurement
 from hmr_common.rows import Array, Rows
+from hmr_party.held_back import totalling
 from hmr_party.held_back.all_rows import Unseen
 from hmr_party.held_back.comparing import least_of_a_class
-from hmr_party.held_back.totalling import secret_of
 from hmr_party.rows import times
 from hmr_party.rows.local_data import derive_rng
 from hmr_party.run.context import Context
@@ -44,7 +44,7 @@ def _to_lend(context: Context, places: Array, unseen: Unseen) -> tuple[Measureme
     if counted.cases < least_of_a_class(policy):
         return ()
     exact, scale = counted.gains(least_of_a_class(policy)), scale_for(counted.cases)
-    rng = derive_rng(secret_of(context.store), "lent", exact, scale)
+    rng = derive_rng(totalling.secret_of(context.store), "lent", exact, scale)
 
     def noised(gain: Measurement) -> Measurement:
         error = math.hypot(1, _LENT_NOISE) * gain.error * rng.lognormal(0, _LENT_NOISE / 3)

@@ -109,7 +109,8 @@ def test_a_forest_stands_alone_only_where_it_clearly_errs_less(bend, has_logisti
 
 @pytest.mark.parametrize("tested", [False, True], ids=["held back", "test rows"])
 def test_a_model_that_knows_nothing_is_delivered_with_a_warning(tested):
-    parties, test = [patients(1500, seed, signal=0)[0] for seed in range(2)], patients(3000, 9, signal=0)[0]
+    """The rows are enough for the noised interval to rule out a good model, whatever the draw of the noise."""
+    parties, test = [patients(6000, seed, signal=0)[0] for seed in range(2)], patients(3000, 9, signal=0)[0]
     with pytest.warns(UserWarning, match="not clearly better than always answering 'lived'"):
         found = hmr.run(parties, transport="in-process", test=test if tested else None, out="out")
     assert any("Do not use it as it is" in caution for caution in advice.cautions(typed(found.summary)))
